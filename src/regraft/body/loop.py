@@ -23,8 +23,9 @@ def main() -> None:
             learnt = json.loads(given["state"].get("models", "{}"))
             every = own + [tool for server in servers for tool in server.tools()]
             offered = {tool.name: tool for tool in every if tool.name not in given["withheld"]}
+            step = Step(given["model"], learnt, given["withheld"], offered, given.get("notes", ""))
             try:
-                advance(Step(given["model"], learnt, given["withheld"], offered), entries)
+                advance(step, entries)
             except model.Failed as error:
                 root.append("done", error=str(error))
 

@@ -15,4 +15,4 @@ def system(step: Step) -> str:
     if "skill" in step.tools and (found := skills.find(step.withheld)):
         listed = "\n".join(f"- {name}: {skills.description(path)}" for name, path in found.items())
         parts.append(f"# Skills\nLoad one with `skill` when it fits.\n{clip(listed, step.most)}")
-    return "\n\n".join(parts)
+    return "\n\n".join(filter(None, [*parts, step.notes]))

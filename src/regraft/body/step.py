@@ -21,6 +21,7 @@ class Step(NamedTuple):
     learnt: Json  # about models, by name: `models` in the root's state
     withheld: list[str]
     tools: dict[str, Tool]
+    notes: str = ""  # what has been learned, for the prompt
     call: str = ""  # the one that is running
 
     @property

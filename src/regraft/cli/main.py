@@ -26,6 +26,7 @@ COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
     "The built-in agent": {
         "conversing": ("run", "chat"),
         "switching": ("stop", "panic", "undo", "redo", "self_"),
+        "refining": ("refine",),
     },
     "Inspect": {"inspecting": ("status", "log", "diff", "replays", "verify", "gc")},
 }

@@ -11,6 +11,7 @@ from regraft.config.plan import Limit, Plan
 from regraft.errors import InputError
 from regraft.files import Tree, within
 from regraft.store import snapshot
+from regraft.store.lineage import MAIN
 from regraft.targets import parts
 
 
@@ -69,3 +70,4 @@ class Project:
     # Not part of the plan, so that raising one goes on with the same run.
     campaign_limit: Limit = field(default_factory=Limit)
     day_limit: Limit | None = None  # None leaves the store's as it is
+    target: str = MAIN  # whose lineage the run belongs to, in a store that has several

@@ -11,9 +11,10 @@ from regraft.store.lineage import CANARY
 from regraft.store.store import Store
 from regraft.store.versions import Version, short
 from regraft.trials.judging import VERDICT
+from regraft.trials.run import Run
 
 
-def settle_harness(store: Store, harness: Harness) -> Harness:
+def settle_harness(store: Store, harness: Harness, target: str = lineage.MAIN) -> Harness:
     """Name the backend and the image's id. A version keeps those that it was measured on.
 
     A tag is looked up for each new run, since whoever rebuilds an image expects it to be used.
@@ -22,7 +23,7 @@ def settle_harness(store: Store, harness: Harness) -> Harness:
     if not isinstance(harness, CommandHarness):
         return harness
     wanted = harness.isolation
-    if wanted.backend == "auto" and (active := lineage.active(store.record)):
+    if wanted.backend == "auto" and (active := lineage.active(store.record, target)):
         measured = store.blobs.get_json(active)["harness"]
         if bool(measured.get("image")) == bool(wanted.image):
             wanted = replace(wanted, backend=measured.get("sandbox", "auto"))
@@ -39,7 +40,7 @@ def baseline_for(
     was rolled back. A source that is new to that line is a new target, or a person's own change,
     and must not be answered with an old winner. Files passed in Python are always taken as given.
     """
-    active = lineage.active(store.record)
+    active = lineage.active(store.record, project.target)
     # A source that was edited in place and offered as the candidate has yet to earn its place.
     known = (
         active is not None
@@ -54,12 +55,12 @@ def baseline_for(
     return store.versions.put(files, harness.model_dump(mode="json"), active), not known
 
 
-def adopt(store: Store, version: str, run: str, *, rooted: bool) -> str | None:
+def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
     """Make the baseline active if it is not. Gives a notice when that displaces another."""
-    active = lineage.active(store.record)
+    version, active = run.baseline, lineage.active(store.record, run.target)
     if active == version:
         return None
-    store.record.append("adopted", lineage.MAIN, active=version, run=run, rooted=rooted)
+    store.record.append("adopted", run.target, active=version, run=run.id, rooted=rooted)
     return active and (
         f"{'The source' if rooted else 'How the target is run'} has changed, so"
         f" {short(version)} is the baseline now. `regraft rollback` goes back to {short(active)}."

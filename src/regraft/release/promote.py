@@ -21,9 +21,10 @@ def approve(store: Store, version: str, progress: Progress) -> Gate | None:
 
 
 def approve_as_controller(store: Store, version: str, progress: Progress) -> Gate | None:
-    if lineage.active(store.record) == version:
-        return None
     receipt = receipt_of(store, version)
+    target = lineage.target_of_run(store.record, receipt.run) if receipt else lineage.MAIN
+    if lineage.active(store.record, target) == version:
+        return None
     if receipt is None:
         raise InputError(
             f"{short(version)} has not been judged;"
@@ -42,7 +43,8 @@ def objection_to(store: Store, receipt: Receipt) -> str | None:
         )
     if (last := store.record.last(CANARY, subject=receipt.run)) and not last.body["passed"]:
         return f"it failed a canary ({last.body['reason']}), and approval never overrides a gate"
-    if lineage.active(store.record) != receipt.baseline:
+    target = lineage.target_of_run(store.record, receipt.run)
+    if lineage.active(store.record, target) != receipt.baseline:
         return (
             f"it was judged against {short(receipt.baseline)}, which is no longer active; judge it"
             f" again with `regraft evolve CONFIG --candidate {short(receipt.candidate)}`"
@@ -67,7 +69,7 @@ def promote(bench: Bench, receipt: Receipt) -> Gate:
         if gate.passed:
             store.record.append(
                 "promoted",
-                lineage.MAIN,
+                bench.run.target,
                 active=candidate.id,
                 evidence=receipt.verdict.evidence,
                 run=receipt.run,

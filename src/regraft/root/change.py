@@ -10,7 +10,7 @@ from regraft.gates.comparison import Gate
 from regraft.root.dialogue import Dialogue, Name, Words, texts
 from regraft.root.probes import Probes
 from regraft.root.quarters import Quarters
-from regraft.root.resident import Json, Refusal, Resident, request
+from regraft.sandbox.resident import Json, Refusal, Resident, request
 from regraft.store.versions import Version
 
 MAX_REQUESTS = 100

@@ -11,6 +11,7 @@ from regraft.models.gateway import Gateway
 from regraft.models.relay.visit import Report, Terms
 from regraft.root import watch
 from regraft.root.keeper import Keeper, Stopped
+from regraft.root.learning import Learning
 from regraft.root.owner import Hosts
 from regraft.root.patrol import Patrol
 from regraft.store.ledger import Account
@@ -26,21 +27,47 @@ class Answer:
 class Conversation:
     def __init__(self, keeper: Keeper, account: Account, since: int) -> None:
         self._keeper, self.account = keeper, account
-        self._kept = kept = keeper.kept
+        self.kept = kept = keeper.kept
         self._history, self.name = kept.history, kept.name
         self._gateway = Gateway(account, kept.owner)
         hosts = Hosts(kept.history, kept.owner, kept.terms.allow_hosts, kept.terms.max_level)
         self._terms = Terms(kept.terms.max_calls, may_reach=hosts.may_reach)
         self._context = 0
+        self.learning = Learning(kept, keeper.quarters, self._gateway)
+        kept.desks.append(self.learning)
+        kept.additions = lambda: {"notes": self.learning.notes}
+        self._asking = self._stopping = False
         self._patrol = Patrol(keeper, since)
 
     @property
     def panicked(self) -> bool:
         return self._patrol.panicked
 
+    @property
+    def context(self) -> float:
+        """The share of the model's context that the last request took."""
+        return self._context / self.kept.chosen.context_tokens
+
+    def stop(self) -> None:
+        """End the turn, from any thread."""
+        with self.kept.changed:
+            if self._asking:
+                self._stopping = True
+                self._keeper.halt(Stopped("stopped"))
+
     def ask(self, text: str) -> Answer:
         """One turn. If it raises, the conversation can still go on."""
-        kept, keeper = self._kept, self._keeper
+        self._asking, self._stopping = True, False
+        try:
+            self.learning.before_turn(text)
+            answer = self._take_turn(text)
+        finally:
+            self._asking = False
+        self.learning.after_turn(self._keeper.turn, text, answer.text)
+        return answer
+
+    def _take_turn(self, text: str) -> Answer:
+        kept, keeper = self.kept, self._keeper
         with kept.changed:
             self._prepare(text)
             version = self._history.active_id()
@@ -64,16 +91,18 @@ class Conversation:
 
     def close(self) -> None:
         with ExitStack() as last_steps:
-            for step in (self.account.close, self._gateway.close, self._patrol.close):
-                last_steps.callback(step)
-            with self._kept.changed:
+            for part in (self.account, self._gateway, self._patrol, self.learning):
+                last_steps.callback(part.close)
+            with self.kept.changed:
                 self._keeper.halt(Stopped("the conversation ended"))
                 self._keeper.clear()
 
     def _prepare(self, text: str) -> None:
-        kept, history = self._kept, self._history
+        kept, history = self.kept, self._history
         if self.panicked:
             raise Stopped("ended by `regraft panic`")
+        if self._stopping:
+            raise Stopped("stopped")
         if trouble := self._patrol.disk_trouble():
             raise trouble
         last = next((e["n"] for e in reversed(kept.entries) if e["kind"] == "owner"), None)
@@ -85,15 +114,15 @@ class Conversation:
         self._keeper.new_turn()
 
     def _signal(self, version: str) -> str:
-        kept, spent = self._kept, self.account.spent()
+        kept, spent = self.kept, self.account.spent()
         cost = (
             f"{spent.tokens:,} tokens" if spent.unpriced_calls else f"${abs(spent.model_usd):.2f}"
         )
-        context = self._context / kept.chosen.context_tokens
-        return f"version {short(version)}, level {kept.level}, context {context:.0%}, spent {cost}"
+        used = f"context {self.context:.0%}, spent {cost}"
+        return f"version {short(version)}, level {kept.level}, {used}"
 
     def _conclude(self, version: str, report: Report, seconds: float) -> Answer:
-        kept, keeper, done = self._kept, self._keeper, self._kept.done or {}
+        kept, keeper, done = self.kept, self._keeper, self.kept.done or {}
         counts = [step.input_tokens for step in report.trajectory.steps if step.input_tokens]
         self._context = counts[-1] if counts else self._context
         text, failure = str(done.get("text") or ""), keeper.halted

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from regraft import files
 from regraft.files import File, Tree
-from regraft.root.resident import Json, Refusal, Resident, request
+from regraft.sandbox.resident import Json, Refusal, Resident, request
 
 ROOT = "root"
 ROOTS_ENTRIES = ("owner", "notice")
@@ -54,15 +54,7 @@ class Dialogue:
 
     def answer(self, who: Resident, op: str, asked: Json) -> Json | socket.socket:
         with self.changed:
-            self._bytes += who.request_bytes
-            if self._bytes > MAX_TURN:
-                self.overrun = f"sent over {MAX_TURN // 2**20} MiB in a turn"
-            if op not in ("hello", "step"):
-                if who is not self._briefed or not self._may(who):
-                    raise Refusal("you do not hold the pen; ask for a step")
-                if self.overrun:
-                    self.changed.notify_all()
-                    raise Refusal(f"the body {self.overrun}")
+            self.admit(who, op)
             if op in KERNELS_REQUESTS:
                 raise self.breach(who, f"it asked for {op}, which is the kernel's")
             if not (method := getattr(self, f"on_{op}", None)):
@@ -72,6 +64,17 @@ class Dialogue:
                 return reply
             finally:
                 self.changed.notify_all()
+
+    def admit(self, who: Resident, op: str) -> None:
+        self._bytes += who.request_bytes
+        if self._bytes > MAX_TURN:
+            self.overrun = f"sent over {MAX_TURN // 2**20} MiB in a turn"
+        if op not in ("hello", "step"):
+            if who is not self._briefed or not self._may(who):
+                raise Refusal("you do not hold the pen; ask for a step")
+            if self.overrun:
+                self.changed.notify_all()
+                raise Refusal(f"the body {self.overrun}")
 
     def breach(self, who: Resident, what: str) -> Refusal:
         return Refusal(f"that is a breach: {what}")

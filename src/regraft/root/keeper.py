@@ -8,8 +8,8 @@ from regraft.root.history import History
 from regraft.root.kept import Kept
 from regraft.root.owner import Owner
 from regraft.root.quarters import Quarters
-from regraft.root.resident import Refusal, Resident
 from regraft.root.swap import Swap
+from regraft.sandbox.resident import Refusal, Resident
 from regraft.sandbox.supervisor import ran_out_of_memory
 from regraft.store.lineage import SELF
 from regraft.store.versions import short

@@ -2,16 +2,18 @@
 
 import socket
 import threading
+from collections.abc import Callable
 from typing import Protocol
 
 from regraft.config.owner import Terms
+from regraft.errors import InputError
 from regraft.gates.use.autonomy import MODEL_LEVEL
 from regraft.models.relay.visit import Visit
 from regraft.root import watch
 from regraft.root.dialogue import Dialogue, Name, Words, remembering
 from regraft.root.history import History
 from regraft.root.owner import Owner
-from regraft.root.resident import Json, Refusal, Resident, request
+from regraft.sandbox.resident import Json, Refusal, Resident, request
 from regraft.store.versions import Version
 
 MAX_USES = 200
@@ -37,6 +39,9 @@ class Kept(Dialogue):
         self.uses: set[str] = set()
         # What a new body remembers before its commit. Only it sees that, and a failure drops it.
         self.provisional: dict[str, str | None] | None = None
+        # Each answers the requests that it has a method `on_NAME` for, without the lock.
+        self.desks: list[object] = []
+        self.additions: Callable[[], Json] = dict  # to each step: notes, tools and so on
         self._requests = 0
         self._served: tuple[Resident, Visit] | None = None
 
@@ -53,7 +58,15 @@ class Kept(Dialogue):
             self._requests += op != "say"
             if self._requests > REQUESTS_FOR_A_CALL * self.terms.max_calls:
                 self.overrun = "kept asking the root, and did not end its turn"
-            return super().answer(who, op, asked)
+            methods = (getattr(desk, f"on_{op}", None) for desk in self.desks)
+            if not (method := next(filter(None, methods), None)):
+                return super().answer(who, op, asked)
+            self.admit(who, op)
+        try:
+            reply: Json = method(**asked)
+        except InputError as error:
+            raise Refusal(str(error)) from None
+        return reply
 
     def write(self, entry: Json, writer: str) -> int:
         stamped = entry | {"n": len(self.entries), "writer": writer}
@@ -62,6 +75,7 @@ class Kept(Dialogue):
             if isinstance(uses := entry.get("uses"), list) and len(self.uses) < MAX_USES:
                 self.uses.update(str(use)[:200] for use in uses[:MAX_USES])
             self.owner.see(str(entry.get("tool", "")), str(entry.get("brief", "")))
+        self.owner.read(stamped)
         return super().write(entry, writer)
 
     def load_draft(self, version: Version) -> None:
@@ -102,7 +116,7 @@ class Kept(Dialogue):
             self._served = (who, self.visit)
             self.visit.serve(who.door.dup())
         self.state = remembering(self.history.state(), self.provisional or {})
-        return reply | {"state": self.state}
+        return reply | self.additions() | {"state": self.state}
 
     @request
     def on_say(self, who: Resident, text: str) -> Json:

@@ -1,6 +1,7 @@
 """The person at a conversation, and the hosts that they have let the agent reach."""
 
 import threading
+from typing import Any
 
 from regraft.gates.use.autonomy import NETWORK_LEVEL
 from regraft.models.relay.tunnel import is_local
@@ -16,6 +17,9 @@ class Owner(Progress):
 
     def see(self, tool: str, brief: str) -> None:
         """A tool starts."""
+
+    def read(self, entry: dict[str, Any]) -> None:
+        """An entry has been written. The root's lock is held, so this must not wait."""
 
     def allows(self, host: str) -> bool | None:
         """None if they have not answered."""

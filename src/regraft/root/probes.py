@@ -11,10 +11,10 @@ from dataclasses import replace
 from regraft.files import File, Tree
 from regraft.root.dialogue import Dialogue, Words
 from regraft.root.quarters import Quarters
-from regraft.root.resident import Json, Resident, request
 from regraft.root.stand_in import StandIn
+from regraft.sandbox.exits import explain
+from regraft.sandbox.resident import Json, Resident, request
 from regraft.store.versions import Version
-from regraft.trials.exits import explain
 
 ENTRY = "body/__main__.py"
 ROOMY = 10**9  # tokens, so that no probe is spent on compaction

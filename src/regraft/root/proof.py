@@ -14,9 +14,9 @@ from regraft.errors import Fault, RegraftError
 from regraft.home import home
 from regraft.root import history
 from regraft.root.owner import Owner
-from regraft.root.resident import Refusal
 from regraft.sandbox import backends
 from regraft.sandbox.door import PYTHON
+from regraft.sandbox.resident import Refusal
 from regraft.search import runs
 from regraft.store.versions import Version
 

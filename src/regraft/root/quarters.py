@@ -16,12 +16,12 @@ from regraft.config.owner import Terms
 from regraft.errors import InputError
 from regraft.files import Tree, looks_like_credential
 from regraft.home import DEFAULT_STORE, home
-from regraft.root.resident import Answer, Resident
 from regraft.root.stock import PACKAGE
 from regraft.sandbox import backends, programs
 from regraft.sandbox.door import PYTHON
 from regraft.sandbox.job import Exit, Job
 from regraft.sandbox.plan import Share
+from regraft.sandbox.resident import Answer, Resident
 from regraft.store.versions import Version
 
 # The root watches a resident itself. This is only for a warden whose root is stuck.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from regraft.root.resident import MAX_LINE, Json, Refusal
+from regraft.sandbox.resident import MAX_LINE, Json, Refusal
 
 MAX_REQUESTS, MAX_CONNECTIONS = 20, 60
 

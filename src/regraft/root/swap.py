@@ -12,7 +12,7 @@ from regraft.root.dialogue import remembering
 from regraft.root.kept import Kept
 from regraft.root.proof import Proof
 from regraft.root.quarters import Quarters
-from regraft.root.resident import Refusal, Resident
+from regraft.sandbox.resident import Refusal, Resident
 from regraft.store.versions import Version, short
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from regraft.gates.comparison import Verdict
 from regraft.search.feedback import Attempt
-from regraft.store.lineage import CANARY
+from regraft.store.lineage import CANARY, target_of
 from regraft.store.store import Store
 from regraft.trials.judging import VERDICT, receipt_of
 from regraft.trials.run import Run
@@ -35,6 +35,7 @@ def recover(store: Store, run: Run) -> Archive:
         chosen = store.record.last("chosen", subject=event.subject)
         if (
             not alike
+            or target_of(event) != run.target
             or event.body["source"] != this.body["source"]
             or not chosen
             or chosen.body["outside"]

@@ -96,7 +96,7 @@ class Conduct:
             run=bench.run.id,
             policy=bench.run.plan.policy.name,
             baseline=baseline,
-            active=lineage.active(store.record) or baseline.id,
+            active=lineage.active(store.record, bench.run.target) or baseline.id,
             candidate=candidate,
             verdict=self.receipt.verdict if self.receipt else None,
             canary=self.canary,

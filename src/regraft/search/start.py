@@ -18,7 +18,7 @@ def start(
 ) -> Run:
     """`caller` tells apart the Python functions that a run may be given."""
     key = _key(project, candidate, caller)
-    if run := _unfinished(store, key):
+    if run := _unfinished(store, key, project.target):
         progress.warn(f"Going on with {run.id}, under what is left of its budget.")
         return run
     last = store.record.last("run_started")
@@ -28,7 +28,7 @@ def start(
         run, rooted = draft(store, project, candidate, progress)
         store.record.append("run_started", run.id, key=key, **run.stored(store))
         exposure.remember(store, {case.key: str(case.lane) for case in run.cases}, run.id)
-        notice = baseline.adopt(store, run.baseline, run.id, rooted=rooted)
+        notice = baseline.adopt(store, run, rooted=rooted)
     if notice:
         progress.warn(notice)
     return run
@@ -38,7 +38,7 @@ def draft(
     store: Store, project: Project, candidate: Tree | None, progress: Progress
 ) -> tuple[Run, bool]:
     """The run that would start now, and whether its baseline is new from the source."""
-    harness = baseline.settle_harness(store, project.plan.harness)
+    harness = baseline.settle_harness(store, project.plan.harness, project.target)
     plan = project.plan.model_copy(update={"harness": harness})
     version, rooted = baseline.baseline_for(store, project, harness, candidate)
     if candidate is not None:
@@ -48,10 +48,8 @@ def draft(
     last = store.record.last("run_started")
     number = int(last.subject.removeprefix("run-")) + 1 if last else 1
     secret = tuple(path.resolve() for _, path in project.private)
-    run = Run(
-        f"run-{number}", plan, cases, version.id, project.grader_files, secret, project.source
-    )
-    return run, rooted
+    places = (secret, project.source, project.target)
+    return Run(f"run-{number}", plan, cases, version.id, project.grader_files, *places), rooted
 
 
 def _with_lanes(store: Store, project: Project, progress: Progress) -> list[Case]:
@@ -92,15 +90,15 @@ def _marks(tree: Tree) -> dict[str, list[object]]:
     return {path: [canonical.sha256(file.data), file.executable] for path, file in tree.items()}
 
 
-def _unfinished(store: Store, key: str) -> Run | None:
+def _unfinished(store: Store, key: str, target: str) -> Run | None:
     last = store.record.last("run_started")
     if (
         not last
-        or last.body["key"] != key
+        or (last.body["key"], lineage.target_of(last)) != (key, target)
         or store.record.last("run_finished", subject=last.subject)
     ):
         return None
-    active = lineage.lineage(store.record)[-1]
+    active = lineage.lineage(store.record, target)[-1]
     if active.version != last.body["baseline"] and active.run != last.subject:
         return None
     return Run.load(store, last.subject)

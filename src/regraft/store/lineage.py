@@ -57,9 +57,20 @@ def active(record: Record, target: str = MAIN) -> str | None:
     return event.body["active"] if event else None
 
 
+def target_of(started: Event) -> str:
+    """Of the run that this event started."""
+    return str(started.body.get("target", MAIN))
+
+
+def target_of_run(record: Record, run: str) -> str:
+    started = record.last("run_started", subject=run)
+    return target_of(started) if started else MAIN
+
+
 def retired_under(record: Record, run: str) -> bool:
     """Whether a rollback has taken away the run's baseline since it started."""
     started, undone = record.last("run_started", subject=run), record.last("rolled_back")
     if not started or not undone or undone.seq < started.seq:
         return False
-    return started.body["baseline"] not in {standing.version for standing in lineage(record)}
+    line = lineage(record, target_of(started))
+    return started.body["baseline"] not in {standing.version for standing in line}

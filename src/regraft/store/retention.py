@@ -62,12 +62,11 @@ def _whole_runs(store: Store, keep: int) -> set[str]:
     line = lineage.lineage(record)
     # `exec` asks the run that promoted a version which cases it is known to solve.
     whole |= {standing.run for standing in line[-1:] if standing.evidence}
-    standing = {one.version for one in line}
     whole |= {
         event.subject
         for event in record.events(VERDICT)
         if event.body["passed"]
-        and event.body["baseline"] in standing
+        and not lineage.retired_under(record, event.subject)
         and not record.last(CANARY, subject=event.subject)
     }
     if not started:
@@ -81,7 +80,7 @@ def _whole_runs(store: Store, keep: int) -> set[str]:
 
 
 def _named_versions(store: Store) -> set[str]:
-    """Those that were ever active, pinned, drafted, judged or audited."""
+    """Those that were ever active, pinned, drafted, offered, judged or audited."""
     fields = {
         "run_started": ("baseline",),
         "chosen": ("finalist",),
@@ -91,6 +90,7 @@ def _named_versions(store: Store) -> set[str]:
     } | dict.fromkeys(lineage.CHANGES, ("active",))
     events = store.record.events(*fields)
     named = {event.body[name] for event in events for name in fields[event.kind]}
+    named.update(v for event in store.record.events("offered") for v in event.body["versions"])
     return named | set(store.record.subjects("audit_started", ""))
 
 

@@ -14,6 +14,7 @@ from regraft.models.gateway import Gateway
 from regraft.models.messages import TooLong
 from regraft.models.names import split_name
 from regraft.progress import Progress
+from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Exit, Isolation, Job
 from regraft.sandbox.workers import Placement, Workers
 from regraft.store.ledger import Account, Spend
@@ -21,7 +22,6 @@ from regraft.store.store import Store
 from regraft.store.versions import Version, short
 from regraft.trial import Output
 from regraft.trials import prompts
-from regraft.trials.exits import explain
 from regraft.trials.replay import Replayer
 from regraft.trials.run import Run
 

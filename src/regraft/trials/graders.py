@@ -12,9 +12,9 @@ from regraft import canonical
 from regraft.cases.case import Case
 from regraft.config import plan
 from regraft.errors import Fault, InputError
+from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Exit
 from regraft.trial import Output
-from regraft.trials.exits import explain
 
 Grade = tuple[float, str]
 RunGrader = Callable[[plan.CommandGrader, bytes], Exit]

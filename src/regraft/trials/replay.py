@@ -18,11 +18,11 @@ from regraft.models.gateway import Gateway
 from regraft.models.names import split_name
 from regraft.models.relay.visit import Report, Terms
 from regraft.redaction import redact
+from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Exit, Isolation, Job
 from regraft.targets import skills
 from regraft.trajectory import ToolCall
 from regraft.trial import Output, Replay
-from regraft.trials.exits import explain
 
 Sandboxed = Callable[[Isolation, Job], Exit]
 

@@ -16,6 +16,7 @@ from regraft.models.gateway import is_priced
 from regraft.models.profile import ModelProfile
 from regraft.store import budgets
 from regraft.store.ledger import Account
+from regraft.store.lineage import MAIN, target_of
 from regraft.store.store import Store
 from regraft.trials import stored_cases
 
@@ -29,11 +30,13 @@ class Run:
     grader_files: Tree
     secret: tuple[Path, ...]
     source: Source | None
+    target: str = MAIN
 
     def stored(self, store: Store) -> dict[str, Any]:
         """Put the inputs in the store, and give the body of the event that starts the run."""
         grader = store.blobs.put_tree(self.grader_files)
         return {
+            "target": self.target,
             "baseline": self.baseline,
             "secret": [str(path) for path in self.secret],
             "source": self.source and [str(self.source.root.resolve()), list(self.source.paths)],
@@ -58,6 +61,7 @@ class Run:
             grader_files=store.blobs.get_tree(store.blobs.get_json(blobs["grader"])),
             secret=tuple(map(Path, event.body["secret"])),
             source=source and Source(Path(source[0]), tuple(source[1])),
+            target=target_of(event),
         )
 
     def account(self, store: Store, name: str | None = None) -> Account:

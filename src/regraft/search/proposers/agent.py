@@ -17,13 +17,13 @@ from regraft.canonical import clip
 from regraft.config.plan import CommandHarness
 from regraft.errors import Fault, InputError
 from regraft.files import File, Tree
+from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Isolation, Job, Limits
 from regraft.search.feedback import Feedback
 from regraft.search.proposal import BadProposal, Proposal, skill_name
 from regraft.search.proposers.reflect import SKILL
 from regraft.store import snapshot
 from regraft.trials.bench import Bench
-from regraft.trials.exits import explain
 
 PLACEHOLDER = "{task}"
 TASK_FILE = "REGRAFT_TASK.md"

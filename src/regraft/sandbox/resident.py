@@ -1,4 +1,4 @@
-"""A body or a kernel while it runs: a sandboxed process, and the requests on its line."""
+"""A body, kernel or tool while it runs: a sandboxed process, and the requests on its line."""
 
 import json
 import socket
@@ -13,8 +13,8 @@ from pydantic import ConfigDict, ValidationError, validate_call
 
 from regraft import canonical
 from regraft.errors import InputError
+from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Job, Link, Sandbox
-from regraft.trials.exits import explain
 
 MAX_LINE = 16 * 2**20
 Json = dict[str, Any]

@@ -1,0 +1,5 @@
+"""What the built-in agent learns from use."""
+
+
+def refine() -> None:
+    """Learn notes from conversations."""

@@ -1,0 +1,1 @@
+"""Generations: a driver, views, commands and settings, replaced as one."""

@@ -1,0 +1,1 @@
+"""The tools that the agent writes: submitted, evolved and rolled back."""
