@@ -13,6 +13,7 @@ MOST_REPEATS = 6
 SHAPES: dict[str, dict[str, type]] = {
     "assistant": {"text": str, "calls": list},
     "result": {"call": str, "text": str},
+    "hint": {"text": str},
     "summary": {"replaces": int, "text": str},
 }
 CUT_OFF = "\n[cut off at the output limit]"
@@ -41,6 +42,8 @@ def messages(entries: list[Json]) -> list[Json]:
                 found.append({"role": "user", "text": entry["text"] + signal, "owner": True})
             case "notice":
                 found.append({"role": "user", "text": f"[root] {entry['text']}"})
+            case "hint":
+                found.append({"role": "user", "text": f"[driver] {entry['text']}"})
             case "assistant":
                 calls = [_call(entry["n"], *each, results) for each in enumerate(entry["calls"])]
                 text = entry["text"] if entry["text"].strip() else "" if calls else "(no reply)"
@@ -58,7 +61,7 @@ def in_order(entries: list[Json]) -> list[Json]:
 def answer(entries: list[Json]) -> str | None:
     """The model's last word, if all that is left of the turn is to end it."""
     for entry in reversed(in_order(entries)):
-        if entry["kind"] in ("owner", "notice") or (
+        if entry["kind"] in ("owner", "notice", "hint") or (
             entry["kind"] == "assistant" and entry["calls"]
         ):
             return None

@@ -3,7 +3,7 @@
 import json
 import os
 
-from . import compaction, conversation, draft, mcp, model, prompt, root, tools
+from . import compaction, conversation, draft, driver, made, mcp, model, prompt, root, tools
 from .root import Json
 from .step import Step
 
@@ -22,8 +22,11 @@ def main() -> None:
                 draft.restore(given["draft"])
             learnt = json.loads(given["state"].get("models", "{}"))
             every = own + [tool for server in servers for tool in server.tools()]
+            taken = {tool.name for tool in every}
+            every += [made.tool(one) for one in given.get("tools", ()) if one["name"] not in taken]
             offered = {tool.name: tool for tool in every if tool.name not in given["withheld"]}
-            step = Step(given["model"], learnt, given["withheld"], offered, given.get("notes", ""))
+            added = given.get("notes", ""), given.get("driven", False)
+            step = Step(given["model"], learnt, given["withheld"], offered, *added)
             try:
                 advance(step, entries)
             except model.Failed as error:
@@ -36,20 +39,35 @@ def advance(step: Step, entries: list[Json]) -> None:
         for call, text in lost.items():
             root.append("result", call=call, text=text)
         return
-    if (answer := conversation.answer(entries)) is not None:
+    answer = conversation.answer(entries)
+    system, messages = prompt.system(step), conversation.messages(entries)
+    if answer is None:
+        if conversation.is_stuck(messages):
+            raise model.Failed("the model keeps making the same call, with the same result")
+        if compaction.is_due(step, system, messages) and compaction.compact(step, entries):
+            return
+    drivers_own = answer is not None and entries[-1].get("driven")
+    move = {} if drivers_own else driver.move(step, system, messages, answer)
+    reply = driver.reply(move)
+    if not reply and "tell" in move:
+        hint = {"kind": "hint", "text": move["tell"]}
+        entries = [*entries, hint | {"n": root.append(**hint)}]
+        messages = conversation.messages(entries)
+    elif not reply and answer is not None:
         root.append("done", text=answer)
         return
-    system, messages = prompt.system(step), conversation.messages(entries)
-    if conversation.is_stuck(messages):
-        raise model.Failed("the model keeps making the same call, with the same result")
-    if compaction.is_due(step, system, messages) and compaction.compact(step, entries):
-        return
-    try:
-        reply = model.ask(step, system, messages, root.say)
-    except model.TooLong:
-        if compaction.compact(step, entries):
-            return
-        raise
+    if not reply:
+        step = driver.narrowed(step, move)
+        try:
+            reply = model.ask(step, move.get("system", system), messages, root.say)
+        except model.TooLong:
+            if compaction.compact(step, entries):
+                return
+            raise
+    act(step, entries, reply)
+
+
+def act(step: Step, entries: list[Json], reply: Json) -> None:
     n = root.append("assistant", saw=len(entries), **reply)
     for index, call in enumerate(reply["calls"]):
         name = f"{n}.{index}"

@@ -22,6 +22,7 @@ class Step(NamedTuple):
     withheld: list[str]
     tools: dict[str, Tool]
     notes: str = ""  # what has been learned, for the prompt
+    driven: bool = False  # a generation's driver has a say
     call: str = ""  # the one that is running
 
     @property

@@ -3,3 +3,7 @@
 
 class Failed(Exception):
     """Its message is a phrase, such as "ran out of fuel"."""
+
+
+class Halted(Failed):
+    """It was stopped from outside, and may have done nothing wrong."""

@@ -3,6 +3,7 @@
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Literal
 
@@ -53,10 +54,13 @@ def read_cases(
     need_expected: bool = True,
     around: Surroundings | None = None,
     approved_in: Path | None = None,
+    text_inputs: Sequence[bool] = (),
+    text_expected: bool = False,
 ) -> CaseFile:
     """The distinct cases of a file, in its order. Raises InputError rather than lose a row.
 
     With `around`, they are tasks for an agent. `approved_in` is a store, for mined cases.
+    The last two keep columns as text where cells are JSON.
     """
     if approved_in and is_blank(path):
         return CaseFile([], [])
@@ -69,8 +73,10 @@ def read_cases(
         need_expected=need_expected and not (around and verified),
     )
     if format.cells == "json" and table.separator is not None:
+        texts = {*compress(columns.inputs, text_inputs), text_expected and columns.expected}
         for column in filter(None, dict.fromkeys((*columns.inputs, columns.expected))):
-            parse_column(table, column)
+            if column not in texts:
+                parse_column(table, column)
     table, waiting = _approved(table, approved_in)
     rows, unmet = list(_cases(table, columns, format, need_expected, around)), list[str]()
     if around:

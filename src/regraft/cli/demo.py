@@ -58,7 +58,7 @@ def run_demo(name: Demo, folder: Path, overrides: Overrides, json: bool) -> None
         fields = {"model": project.plan.model.name, "store": str(project.store)}
         output.emit_json(outcome.as_json() | fields | {"audit": audited and audited.model_dump()})
         return
-    ending.show_outcome(outcome, project, config, flags)
+    ending.show_outcome(outcome, project, ("evolve", config, *flags))
     if audited:
         _show_audit(audited)
 

@@ -14,6 +14,7 @@ from regraft.config.project import Project, Source
 from regraft.gates.comparison import Estimate, Gate, LaneScore
 from regraft.gates.statistics import points
 from regraft.search.outcome import Outcome
+from regraft.store.lineage import MAIN, TOOL
 from regraft.store.versions import short
 
 DIFF_LINES = 60
@@ -26,8 +27,8 @@ HEADLINES = {
 }
 
 
-def show_outcome(outcome: Outcome, project: Project, config: Path, flags: Sequence[str]) -> None:
-    """`flags` are those that a next command needs too."""
+def show_outcome(outcome: Outcome, project: Project, again: Sequence[str | Path]) -> None:
+    """`again` is the command that ran, with the flags that a next one needs too."""
     verdict, choice = outcome.verdict, outcome.choice
     if outcome.candidate:
         _show_change(outcome, project.store)
@@ -55,7 +56,7 @@ def show_outcome(outcome: Outcome, project: Project, config: Path, flags: Sequen
     title, style = HEADLINES[outcome.name]
     evidence = f" Evidence: {outcome.evidence}." if outcome.evidence else ""
     say(f"\n{title}: {outcome.reason}.{evidence}", style)
-    show_next(_next_steps(outcome, project, ("evolve", config, *flags)))
+    show_next(_next_steps(outcome, project, again))
 
 
 def show_lanes(lanes: Iterable[LaneScore]) -> None:
@@ -85,7 +86,11 @@ def approval(version: str, store: Path) -> tuple[str, str]:
     return "Run its canaries and make it active:", command("promote", version, "--store", store)
 
 
-def after_promotion(version: str, store: Path, source: Source | None) -> Sequence[tuple[str, str]]:
+def after_promotion(
+    version: str, store: Path, source: Source | None, target: str = MAIN
+) -> Sequence[tuple[str, str]]:
+    if target.startswith(TOOL):
+        return (("Go back at any time:", command("tool", "rollback", target.removeprefix(TOOL))),)
     place = source.root if source else "FOLDER"
     return (
         ("Put it in place:", command("install", short(version), place, "--store", store)),
@@ -111,7 +116,7 @@ def _next_steps(
     store = project.store
     version = short(outcome.candidate.id) if outcome.candidate else ""
     if outcome.name == "promoted":
-        yield from after_promotion(version, store, project.source)
+        yield from after_promotion(version, store, project.source, project.target)
         return
     if outcome.name == "awaiting_approval":
         yield approval(version, store)
@@ -154,7 +159,7 @@ def _ways_forward(
             command(*again, "--policy", "thresholds"),
         )
     elif "retention" in failed:
-        if not str(evolve[1]).endswith(".json"):
+        if project.target == MAIN and not str(evolve[1]).endswith(".json"):
             yield (
                 "To accept losing some solved cases for a better mean, set keep_solved = false"
                 " under [policy], and judge it again:",

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from itertools import count
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Group
@@ -26,6 +27,8 @@ COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
     "The built-in agent": {
         "conversing": ("run", "chat"),
         "switching": ("stop", "panic", "undo", "redo", "self_"),
+        "tooling": ("tool",),
+        "steering": ("harness",),
         "refining": ("refine",),
     },
     "Inspect": {"inspecting": ("status", "log", "diff", "replays", "verify", "gc")},
@@ -41,12 +44,17 @@ def build() -> App:
         help_format="plaintext",
         version=_version,
     )
+    order = count()
     for place, (title, modules) in enumerate(COMMANDS.items()):
         group = Group(title, sort_key=place)
         for module, names in modules.items():
-            for order, name in enumerate(names):
+            for name in names:
                 function = getattr(import_module(f"regraft.cli.commands.{module}"), name)
-                app.command(function, name=name.rstrip("_"), group=group, sort_key=order)
+                if isinstance(function, App):
+                    function.group, function.sort_key = group, next(order)
+                    app.command(function)
+                else:
+                    app.command(function, name=name.rstrip("_"), group=group, sort_key=next(order))
     for flag in ("--help", "--version"):
         app[flag].group = "Options"
     return app

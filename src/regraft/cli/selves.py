@@ -29,6 +29,9 @@ def show(agent: dict[str, Any]) -> None:
             )
             for c in agent["changes"]
         ],
+        "Tools, generations and notes": [
+            (short(c["version"]), c["evidence"] or "", c["summary"]) for c in agent["additions"]
+        ],
         "Rolled back": [
             (short(c["version"]), c["summary"], c["reason"]) for c in agent["rolled_back"]
         ],

@@ -10,6 +10,7 @@ from regraft.config import load, plan
 from regraft.config.agent_form import OUTPUT_TOKENS
 from regraft.config.overrides import Overrides
 from regraft.config.problems import validated
+from regraft.config.tool import ToolLimits
 from regraft.errors import InputError
 from regraft.home import home
 from regraft.models.names import split_name
@@ -68,6 +69,7 @@ class Terms(Settings):
     max_calls: int = Field(default=200, ge=1, le=10_000)
     budget: Budget = Budget()
     limits: Limits = LIMITS
+    tools: ToolLimits = ToolLimits()
     gate_seconds: float = Field(default=20, ge=0.1, le=3600)
     silence_seconds: float = Field(default=900, ge=0.1)
     disk_floor_mb: int = Field(default=256, ge=0)
@@ -81,15 +83,16 @@ def path() -> Path:
     return home() / "agent.toml"
 
 
-def read(overrides: Overrides, hosts: tuple[str, ...] = ()) -> Terms:
+def read(overrides: Overrides, hosts: tuple[str, ...] = (), *, needs_model: bool = True) -> Terms:
     data = load.parse(path())[1] if path().exists() else {}
     written = data.get("model", {})
     written = written if isinstance(written, dict) else {"name": written}
     if overrides.model and written.get("name") not in (None, overrides.model):
         written = {}  # the table is about another model
     profile = {key: value for key, value in written.items() if key in ModelProfile.model_fields}
-    if (model := overrides.profile(profile, f"{path()}: model")) is None:
+    if (model := overrides.profile(profile, f"{path()}: model")) is None and needs_model:
         raise InputError(f"no model is named; give --model NAME, or a [model] name in {path()}")
+    model = model or ModelProfile(name="unnamed")
     named = written | model.model_dump(exclude_unset=True)
     terms = validated(Terms, data | {"model": named}, str(path()))
     if terms.policy == "proven" and not terms.cases:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, TypeAdapter
 from regraft.agents import Agent
 from regraft.cases.case import Case
 from regraft.cases.split import HELD_OUT_SHARE
+from regraft.config.tool import ToolHarness
 from regraft.files import relative
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.measurement import Measurement
@@ -80,7 +81,8 @@ class CallbackHarness(Settings):
 
 
 Harness = Annotated[
-    CommandHarness | PromptHarness | AgentHarness | CallbackHarness, Field(discriminator="kind")
+    CommandHarness | PromptHarness | AgentHarness | CallbackHarness | ToolHarness,
+    Field(discriminator="kind"),
 ]
 _HARNESS: TypeAdapter[Harness] = TypeAdapter(Harness)
 

@@ -1,10 +1,11 @@
 """What a generation puts before the owner. It is all data, and bounded."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
 
+from regraft.errors import InputError
 from regraft.settings import Settings
 
 Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
@@ -77,3 +78,13 @@ class Snapshot:
     contributions: tuple[Contribution, ...] = ()
     trusted: bool = False  # the owner lets generations run on the host in this folder
     error: str | None = None  # why the last one could not be prepared
+
+
+def as_setting(name: str, usual: Value, given: Value) -> Value:
+    """`given` may be what a person typed."""
+    kind: Any = Label if isinstance(usual, str) else type(usual)
+    try:
+        value: Value = TypeAdapter(kind, config={"allow_inf_nan": False}).validate_python(given)
+    except ValidationError as error:
+        raise InputError(f"{name}: {error.errors()[0]['msg']}") from None
+    return value

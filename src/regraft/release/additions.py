@@ -4,6 +4,7 @@ Each has a lineage like any other, whose first version is empty. So its first re
 rolled back too, and taking it away is one more change, which can be undone.
 """
 
+from datetime import datetime
 from typing import Any
 
 from regraft.errors import InputError
@@ -12,7 +13,7 @@ from regraft.store.record import Event
 from regraft.store.store import Store
 from regraft.store.versions import Version
 
-TOOL, GENERATION, NOTE = KINDS = ("tool:", "generation:", "note:")
+TOOL, GENERATION, NOTE = KINDS = (lineage.TOOL, lineage.GENERATION, lineage.NOTE)
 NOTHING = {"kind": "nothing"}
 
 
@@ -73,6 +74,10 @@ def title(target: str) -> str:
 def summary(arrival: Event) -> str:
     """A run's promotion has none of its own."""
     return str(arrival.body.get("summary") or f"Evolve {title(arrival.subject)}")
+
+
+def arrived(arrival: Event) -> float:
+    return datetime.fromisoformat(arrival.at).timestamp()
 
 
 def _nothing(store: Store) -> str:

@@ -21,10 +21,9 @@ def approve(store: Store, version: str, progress: Progress) -> Gate | None:
 
 
 def approve_as_controller(store: Store, version: str, progress: Progress) -> Gate | None:
-    receipt = receipt_of(store, version)
-    target = lineage.target_of_run(store.record, receipt.run) if receipt else lineage.MAIN
-    if lineage.active(store.record, target) == version:
+    if lineage.active(store.record, target_of_version(store, version)) == version:
         return None
+    receipt = receipt_of(store, version)
     if receipt is None:
         raise InputError(
             f"{short(version)} has not been judged;"
@@ -34,6 +33,11 @@ def approve_as_controller(store: Store, version: str, progress: Progress) -> Gat
         raise InputError(f"{short(version)} cannot be promoted: {objection}")
     with open_bench(store, Run.load(store, receipt.run), progress) as bench:
         return promote(bench, receipt)
+
+
+def target_of_version(store: Store, version: str) -> str:
+    receipt = receipt_of(store, version)
+    return lineage.target_of_run(store.record, receipt.run) if receipt else lineage.MAIN
 
 
 def objection_to(store: Store, receipt: Receipt) -> str | None:

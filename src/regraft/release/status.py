@@ -96,7 +96,7 @@ def origin(store: Store, version: str) -> tuple[str | None, str | None]:
 
     receipt = receipt_of(store, version)
     if receipt is None:
-        admitted = store.record.events("promoted", subject=lineage.SELF)
+        admitted = store.record.events("promoted")
         evidence = next((e.body["evidence"] for e in admitted if e.body["active"] == version), None)
         return store.versions.made_from(version), evidence
     canary = store.record.last(CANARY, subject=receipt.run)

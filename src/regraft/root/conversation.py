@@ -10,8 +10,8 @@ from regraft.learn.episodes import is_correction
 from regraft.models.gateway import Gateway
 from regraft.models.relay.visit import Report, Terms
 from regraft.root import watch
+from regraft.root.extensions import Extensions
 from regraft.root.keeper import Keeper, Stopped
-from regraft.root.learning import Learning
 from regraft.root.owner import Hosts
 from regraft.root.patrol import Patrol
 from regraft.store.ledger import Account
@@ -33,11 +33,10 @@ class Conversation:
         hosts = Hosts(kept.history, kept.owner, kept.terms.allow_hosts, kept.terms.max_level)
         self._terms = Terms(kept.terms.max_calls, may_reach=hosts.may_reach)
         self._context = 0
-        self.learning = Learning(kept, keeper.quarters, self._gateway)
-        kept.desks.append(self.learning)
-        kept.additions = lambda: {"notes": self.learning.notes}
+        extensions = Extensions(keeper, self._gateway)
+        self.learning, self.generations = extensions.learning, extensions.generations
         self._asking = self._stopping = False
-        self._patrol = Patrol(keeper, since)
+        self._patrol = Patrol(keeper, since, self.generations.look)
 
     @property
     def panicked(self) -> bool:
@@ -63,6 +62,7 @@ class Conversation:
             answer = self._take_turn(text)
         finally:
             self._asking = False
+        self.generations.refresh()
         self.learning.after_turn(self._keeper.turn, text, answer.text)
         return answer
 
@@ -76,7 +76,8 @@ class Conversation:
             kept.visit, kept.model, began = visit, kept.chosen.for_body(), time.monotonic()
             try:
                 if not keeper.halted:
-                    keeper.turn = f"{self.name}/{kept.begin(text, self._signal(version))}"
+                    kept.begin(text, self._signal(version))
+                    keeper.turn = kept.turn
                 keeper.see_through()
             except KeyboardInterrupt:
                 keeper.halt(Stopped("stopped"))
@@ -93,6 +94,7 @@ class Conversation:
         with ExitStack() as last_steps:
             for part in (self.account, self._gateway, self._patrol, self.learning):
                 last_steps.callback(part.close)
+            last_steps.callback(self.generations.close, dispose=not self.panicked)
             with self.kept.changed:
                 self._keeper.halt(Stopped("the conversation ended"))
                 self._keeper.clear()

@@ -1,5 +1,6 @@
 """Keeps a body at the pen: starts one, replaces one that has died, and lets one succeed itself."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from regraft.config.owner import Terms
@@ -36,6 +37,7 @@ class Keeper:
         self.swap: Swap | None = None  # this turn's last
         self.turn = ""
         self.halted: Exception | None = None  # what has ended this turn
+        self.stoppers: list[Callable[[], None]] = []  # of what runs beside the body
         self._rollbacks_seen = history.position()
         self._why = "the conversation was resumed" if kept.entries else "a conversation began"
 
@@ -74,6 +76,8 @@ class Keeper:
         crashed = bool(old and not old.dismissed)
         if old:
             old.end()
+            if crashed:
+                self._stop_others()
             kept.pen = None
             if old.fault:
                 raise Fault(f"the body could not be run: {old.fault}") from old.fault
@@ -131,7 +135,12 @@ class Keeper:
             self.swap.stop()
         if self.kept.pen:
             self.kept.pen.dismiss()
+        self._stop_others()
         self.kept.changed.notify_all()
+
+    def _stop_others(self) -> None:
+        for stop in self.stoppers:
+            stop()
 
     def _start(self, old: Resident | None) -> None:
         kept, history, why = self.kept, self._history, self._why

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from regraft.config.owner import Terms
-from regraft.errors import InputError
+from regraft.errors import RegraftError
 from regraft.gates.use.autonomy import MODEL_LEVEL
 from regraft.models.relay.visit import Visit
 from regraft.root import watch
@@ -36,6 +36,7 @@ class Kept(Dialogue):
         self._changes = changes
         self.chosen = terms.model
         self.visit: Visit | None = None
+        self.turn = ""  # the name of the last one
         self.uses: set[str] = set()
         # What a new body remembers before its commit. Only it sees that, and a failure drops it.
         self.provisional: dict[str, str | None] | None = None
@@ -51,7 +52,20 @@ class Kept(Dialogue):
 
     def begin(self, text: str, signal: str) -> int:
         self.uses, self._requests = set(), 0
-        return super().begin(text, signal)
+        n = super().begin(text, signal)
+        self.turn = f"{self.name}/{n}"
+        return n
+
+    def still_wanted(self) -> Callable[[], bool]:
+        """Whether the body that is asking now is still there."""
+        asker = self.pen
+        return lambda: bool(asker and not asker.gone)
+
+    def may_extend(self) -> None:
+        if self.terms.policy == "proven":
+            raise Refusal("the owner wants each change proven; make it with change_self")
+        if self.history.free_mb() < self.terms.disk_floor_mb:
+            raise Refusal("the disk is at its floor")
 
     def answer(self, who: Resident, op: str, asked: Json) -> Json | socket.socket:
         with self.changed:
@@ -64,7 +78,7 @@ class Kept(Dialogue):
             self.admit(who, op)
         try:
             reply: Json = method(**asked)
-        except InputError as error:
+        except RegraftError as error:
             raise Refusal(str(error)) from None
         return reply
 

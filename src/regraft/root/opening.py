@@ -28,7 +28,7 @@ LAST = "last"
 def converse(
     terms: Terms, workspace: Path, owner: Owner, resume: str | None = None, clock: Clock = time.time
 ) -> Iterator[Conversation]:
-    workspace, day = workspace.resolve(), _day_caps(terms)
+    workspace, day = workspace.resolve(), day_caps(terms)
     with open_history(create=True, clock=clock) as history:
         notes = stock.keep_up(history)
         if terms.policy == "proven":
@@ -48,7 +48,7 @@ def converse(
         history.store.seal()
 
 
-def _day_caps(terms: Terms) -> dict[str, float]:
+def day_caps(terms: Terms) -> dict[str, float]:
     day = terms.budget.day.caps() if terms.budget.day else {}
     for model in (terms.model, *terms.other_models):
         providers.check(model.profile)

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from regraft.root import switches, watch
+from regraft.root import switches, undoing, watch
 from regraft.root.history import History
 from regraft.store import ledger
+from regraft.store.lineage import SELF
 
 
 def overview(history: History) -> dict[str, Any]:
@@ -32,10 +33,17 @@ def overview(history: History) -> dict[str, Any]:
             }
             for event in line
         ],
+        "additions": [
+            {"target": event.subject, "version": event.body["active"], "at": event.at}
+            | {name: event.body.get(name) for name in ("summary", "evidence")}
+            | {"watched": undoing.is_young(history, event)}
+            for event in undoing.changes(history)
+            if event.subject != SELF
+        ],
         "rolled_back": [
             {"version": event.body["retired"], "at": event.at}
             | {name: event.body[name] for name in ("summary", "reason")}
-            for event in switches.taken_away(history)
+            for event in undoing.taken_away(history)
         ],
         "refused": [
             {"version": event.subject, "at": event.at}

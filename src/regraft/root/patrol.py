@@ -1,6 +1,7 @@
 """Looks for orders and trouble. It needs nothing of the body, and goes on between turns."""
 
 import threading
+from collections.abc import Callable
 
 from regraft.errors import Fault
 from regraft.root.keeper import Keeper, Stopped
@@ -10,9 +11,9 @@ GROWTH_MB = 2048  # with less, a full disk is not laid at a change's door
 
 
 class Patrol:
-    def __init__(self, keeper: Keeper, since: int) -> None:
+    def __init__(self, keeper: Keeper, since: int, also: Callable[[], None]) -> None:
         self._keeper, self._kept, self._history = keeper, keeper.kept, keeper.kept.history
-        self._obeyed = since
+        self._obeyed, self._also = since, also
         # Counted in rounds, so that time for which the root was suspended is not the body's.
         self._heard_at: float | None = None
         self._quiet_rounds = 0
@@ -34,6 +35,7 @@ class Patrol:
         while not self._closed.wait(EVERY_SECONDS):
             with self._kept.changed:
                 try:
+                    self._also()  # first, so that an order is obeyed with its rollback seen
                     self._obey()
                     if self._kept.open:
                         self._look()

@@ -2,8 +2,9 @@
 
 from regraft.gates.use import autonomy, capabilities, sentinel
 from regraft.gates.use.facts import DAY
+from regraft.release import additions
 from regraft.root.history import History
-from regraft.store.lineage import SELF
+from regraft.store.lineage import SELF, TOOL
 
 TOP_LEVEL = len(autonomy.OPEN_GROUPS) - 1
 WITHHELD = ("archived", "quarantined")
@@ -61,6 +62,8 @@ def standings(history: History) -> dict[str, str]:
         since = {name: since.get(name, event.body["time"]) for name in _capabilities(paths)}
         if event.kind == "adopted":
             built_in = set(since)
+    for target, event in additions.standing(history.store, TOOL).items():
+        since.setdefault(target.removeprefix(TOOL), additions.arrived(event))
     for event in history.record.events("revived"):
         if event.subject in since:
             since[event.subject] = max(since[event.subject], event.body["time"])

@@ -66,7 +66,7 @@ class _Parent:
         """Start the job, then tell the warden its exit code and whether it left any process."""
         self.call("prctl", PR_SET_PDEATHSIG, self.signal.SIGKILL)
         message, ((_, _, passed),), _, _ = self.warden.recvmsg(MESSAGE_BYTES, 256)
-        cores, limits, shadowed = marshal.loads(message)
+        cores, limits, shadowed, linked = marshal.loads(message)
         descriptors = list(memoryview(passed).cast("i"))
         os.sched_setaffinity(0, cores)
         os.setsid()
@@ -82,7 +82,7 @@ class _Parent:
             if shadowed:
                 for name in self.preloaded:
                     del sys.modules[name]
-            return self.confine(descriptors, limits)
+            return self.confine(descriptors, limits, linked)
         while (ended := os.wait())[0] != job:
             pass
         alone = False
@@ -105,7 +105,7 @@ class _Parent:
                 os.mkdir(place)
             self.call("mount", source, place, kind, flags, options)
 
-    def confine(self, descriptors: list[int], limits: dict[int, int]) -> None:
+    def confine(self, descriptors: list[int], limits: dict[int, int], linked: bool) -> None:
         self.call("prctl", PR_SET_PDEATHSIG, self.signal.SIGKILL)
         self.call("prctl", PR_SET_DUMPABLE, 1)  # so that the warden can measure it
         self.signal.pthread_sigmask(self.signal.SIG_SETMASK, [])
@@ -116,12 +116,14 @@ class _Parent:
             self.call("capset", *self.no_capabilities)
         else:
             os.setsid()
-            self.call("syscall", LANDLOCK_RESTRICT_SELF, descriptors[4], 0)
+            self.call("syscall", LANDLOCK_RESTRICT_SELF, descriptors[-1], 0)
         self.call("prctl", PR_SET_SECCOMP, 2, self.filter)
         for kind, value in limits.items():
             self.resource.setrlimit(kind, (value, value))
         os.write(3, b".")
-        for descriptor in (3, *descriptors):
+        if linked:
+            os.dup2(descriptors[4], 3)
+        for descriptor in descriptors if linked else (3, *descriptors):
             os.close(descriptor)
 
     def call(self, function: str, *arguments: object) -> int:

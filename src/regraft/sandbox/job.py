@@ -4,7 +4,7 @@ import re
 import shlex
 import socket
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -77,8 +77,14 @@ class Job:
 
     @property
     def plain(self) -> bool:
-        """Whether its files and command say all, so that a fork or an earlier build can serve."""
-        return not (self.furnished or self.environment or self.loopback or self.door)
+        """Whether its files and command say all, so that an earlier build can serve."""
+        return self.forkable and not self.link
+
+    @property
+    def forkable(self) -> bool:
+        """A fork can be given a line too."""
+        more = replace(self, link=None).furnished if self.link else self.furnished
+        return not (more or self.environment or self.loopback or self.door)
 
 
 def exports(environment: Mapping[str, str]) -> str:

@@ -57,7 +57,7 @@ class LocalSandbox:
             linked=job.link is not None,
             share=job.share,
             # What covers a secret is fixed when a sandbox starts, and a parent's lasts.
-            forks=job.plain and not build and not shown.hidden and _forks(command, job.files),
+            forks=job.forkable and not build and not shown.hidden and _forks(command, job.files),
             **job.limits.model_dump(),
         )
         return Exit(*pool.run(plan, stops, job.door, job.link))

@@ -32,14 +32,15 @@ class Parent:
     def fork(
         self, plan: Plan, folder: Folder, cores: set[int], pipes: Sequence[int], beside: int
     ) -> None:
-        """Start the job, with `pipes` as its descriptors 0 to 3, `beside` others of its user."""
+        """Start the job, `beside` others of its user. `pipes`: its streams, marks and any line."""
         if plan.backend.ruleset is None:
             threads = plan.processes + 1  # a user namespace counts afresh, from its keeper
         else:
             threads = launch.allowed_threads(plan.processes + beside + 1, folder.user)
         limits = launch.limits(plan, threads, len(cores), memory=True)
         names = {part.partition(".")[0] for path in plan.files for part in path.split("/")}
-        request = marshal.dumps((cores, limits, not names.isdisjoint(self.preloaded)), 4)
+        shadowed = not names.isdisjoint(self.preloaded)
+        request = marshal.dumps((cores, limits, shadowed, plan.linked), 4)
         with ExitStack() as stack:
             if plan.backend.ruleset:
                 pipes = [*pipes, plan.backend.ruleset(plan, folder.places)]

@@ -18,7 +18,7 @@ from regraft.trials.run import Run
 def read(store: Store, project: Project, named: str) -> Tree:
     """An edited copy of the source root, or a version that the store has."""
     folder = Path(named).expanduser()
-    if not folder.is_dir():
+    if not (project.source and folder.is_dir()):
         try:
             return store.versions.get(store.versions.find(named)).files
         except InputError:
@@ -26,7 +26,6 @@ def read(store: Store, project: Project, named: str) -> Tree:
                 f"--candidate {named} is neither a folder nor a version in the store;"
                 " name an edited copy of the source root"
             ) from None
-    assert project.source, "a config always has a source"
     if folder.resolve() == project.source.root.resolve() and not lineage.active(store.record):
         raise InputError(
             "the candidate is the source itself, and the store has no earlier version to compare"

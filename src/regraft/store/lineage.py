@@ -8,6 +8,8 @@ from regraft.store.record import Event, Record
 MAIN = "main"
 # The built-in agent. Its body and kernel are one target, so a rollback restores a pair that worked.
 SELF = "self"
+# What it adds to itself. Each target's name begins with one of these.
+TOOL, GENERATION, NOTE = "tool:", "generation:", "note:"
 # What a candidate must pass on its way in. Each event's subject is its run.
 VERDICT, CANARY = "verdict", "canary"
 CHANGES = ("adopted", "promoted", "rolled_back")

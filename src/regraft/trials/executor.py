@@ -8,6 +8,7 @@ from typing import Any
 from regraft import canonical
 from regraft.cases.task import Task
 from regraft.config.plan import AgentHarness, CommandHarness, PromptHarness, harness_from
+from regraft.config.tool import ToolHarness
 from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.models.gateway import Gateway
@@ -24,6 +25,7 @@ from regraft.trial import Output
 from regraft.trials import prompts
 from regraft.trials.replay import Replayer
 from regraft.trials.run import Run
+from regraft.trials.tool_trials import ToolTrials
 
 CALLS_AT_ONCE = 4
 RESERVES = " (a job reserves all of its time limit)"
@@ -37,6 +39,7 @@ class Executor:
         self._store, self._asked = store, placement.workers
         self.workers = Workers(placement)
         self.gateway = Gateway(account, progress)
+        self._tools = ToolTrials(store, run, self.gateway)
         self.stopped = False
 
     def side_by_side(self) -> int:
@@ -60,6 +63,7 @@ class Executor:
         """End what other threads have in flight, as far as it can be ended."""
         self.stopped = True
         self.gateway.stop()
+        self._tools.stop()
         self.workers.stop()
 
     def close(self) -> None:
@@ -76,6 +80,8 @@ class Executor:
             return self._command(harness, version.files, value)
         if isinstance(harness, PromptHarness):
             return self._prompt(harness, version.files, value)
+        if isinstance(harness, ToolHarness):
+            return self._tools.run(version, harness, value)
         raise InputError(
             f"version {short(version.id)} is run by a Python program's own `evaluate`;"
             " only regraft.evolve can try it"

@@ -11,7 +11,7 @@ from ..step import Step, Tool, clip
 
 # New tools come after these, so that the start of the prompt stays as it was.
 FIRST = ["read", "write", "edit", "shell", "search", "delegate", "skill"]
-FIRST += ["change_self", "veto", "choose_model"]
+FIRST += ["change_self", "veto", "choose_model", "make_tool", "extend"]
 TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 TYPES |= {list: "array", dict: "object"}
 CUT_OFF = "Not run: your reply was cut off at the output limit. Send less at a time."

@@ -3,7 +3,7 @@ from ..root import Json
 from ..step import Step, clip
 
 MOST_REQUESTS, MOST_CALLS = 8, 24
-KEPT_BACK = ("delegate", "change_self", "veto", "choose_model")
+KEPT_BACK = ("delegate", "change_self", "veto", "choose_model", "make_tool", "extend")
 ROLE = f"""
 
 You are a sub-agent with one task, at most {MOST_REQUESTS} replies and {MOST_CALLS} tool calls. \

@@ -110,7 +110,7 @@ def evolve(
                 project, watcher, candidate=candidate, results=results, placement=placement
             )
             value = outcome.as_json()
-            show = partial(ending.show_outcome, outcome, project, config, flags)
+            show = partial(ending.show_outcome, outcome, project, ("evolve", config, *flags))
     if json:
         output.emit_json(value)
     else:

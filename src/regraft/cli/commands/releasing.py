@@ -16,7 +16,7 @@ def promote(version: VersionId, *, store: StorePath = DEFAULT_STORE, json: Json 
     """Run the canaries of a version that passed, and make it active."""
     from regraft.cli import ending, output
     from regraft.cli.display import display
-    from regraft.release.promote import approve
+    from regraft.release.promote import approve, target_of_version
     from regraft.store import lineage
     from regraft.store.store import open_store
     from regraft.store.versions import short
@@ -25,8 +25,9 @@ def promote(version: VersionId, *, store: StorePath = DEFAULT_STORE, json: Json 
     with open_store(store) as opened, display() as watcher:
         version = opened.versions.find(version)
         canary = approve(opened, version, watcher)
-        active = lineage.lineage(opened.record)[-1]
-        source = Run.load(opened, active.run).source
+        target = target_of_version(opened, version)
+        active = lineage.lineage(opened.record, target)[-1]
+        source = Run.load(opened, active.run).source if target == lineage.MAIN else None
     promoted = active.version == version
     if json:
         gates = [canary.model_dump()] if canary else []
@@ -36,7 +37,7 @@ def promote(version: VersionId, *, store: StorePath = DEFAULT_STORE, json: Json 
     ending.show_gates([canary] if canary else [])
     output.say(f"{short(active.version)} {'is' if promoted else 'stays'} active.", "bold")
     if promoted:
-        output.show_next(ending.after_promotion(version, store, source))
+        output.show_next(ending.after_promotion(version, store, source, target))
 
 
 def install(

@@ -17,7 +17,7 @@ def stop(*, json: Json = False) -> None:
     from regraft.cli import output
     from regraft.root import switches
 
-    with _history() as history:
+    with existing_history() as history:
         stopped = switches.stop(history) if history else []
     if json:
         output.emit_json({"stopped": stopped})
@@ -30,7 +30,7 @@ def panic(*, json: Json = False) -> None:
     from regraft.cli import selves
     from regraft.root import switches
 
-    with _history() as history:
+    with existing_history() as history:
         stopped, taken = switches.panic(history) if history else ([], [])
         selves.show_rollback(history, taken, stopped, json=json)
 
@@ -40,7 +40,7 @@ def undo(*, json: Json = False) -> None:
     from regraft.cli import selves
     from regraft.root import switches
 
-    with _history() as history:
+    with existing_history() as history:
         selves.show_rollback(history, switches.undo(_needed(history)), None, json=json)
 
 
@@ -55,13 +55,14 @@ def redo(
     from regraft.root import switches
     from regraft.store.versions import short
 
-    with _history() as opened:
+    with existing_history() as opened:
         history = _needed(opened)
         chain = switches.redo(
             history, version and history.store.versions.find(version), force=force
         )
+        active = history.active_id()
     if json:
-        output.emit_json({"active": chain[-1].body["retired"]})
+        output.emit_json({"active": active, "restored": [e.body["retired"] for e in chain]})
         return
     for event in chain:
         output.say(f"Brought back {short(event.body['retired'])}: {event.body['summary']}")
@@ -80,7 +81,7 @@ def self_(
     from regraft.root import stock, switches
     from regraft.root.overview import overview
 
-    with _history() as opened:
+    with existing_history() as opened:
         history = _needed(opened)
         if take_stock:
             stock.take(history)
@@ -94,7 +95,7 @@ def self_(
 
 
 @contextmanager
-def _history() -> Iterator["History | None"]:
+def existing_history() -> Iterator["History | None"]:
     """None before the agent's first run, when no switch should make a store."""
     from regraft.root.history import folder, open_history
     from regraft.store.store import DATABASE

@@ -1,0 +1,15 @@
+"""The tools that the agent has made with `make_tool`. The root keeps and runs them."""
+
+from . import root
+from .root import Json
+from .step import Step, Tool
+
+
+def tool(offered: Json) -> Tool:
+    name = offered["name"]
+
+    def run(step: Step, arguments: Json) -> object:
+        given = {key: value for key, value in arguments.items() if value is not None}
+        return root.ask("call_tool", name=name, arguments=given)["result"]
+
+    return Tool(name, offered["description"], offered["schema"], run, lambda *_: [name])

@@ -1,0 +1,237 @@
+"""Keeps a conversation on its folder's generation, and takes the owner's input to it."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from regraft.broker.calls import Broker
+from regraft.broker.failure import Failed, Halted
+from regraft.errors import InputError
+from regraft.generations import driving
+from regraft.generations.contributions import Contribution, Response, Snapshot, Value, as_setting
+from regraft.generations.folder import Folder, named
+from regraft.generations.graph import COMMAND, Provider
+from regraft.generations.instance import Instance, States, Wanted, checked
+from regraft.release import additions
+from regraft.store.versions import Version
+
+STATES = "generation_state"
+SECONDS_TO_CLOSE = 2
+
+
+class Live:
+    """Threads may share it. One call or replacement goes on at a time, which is the checkpoint."""
+
+    def __init__(
+        self, folder: Folder, broker: Broker, conversation: str, warn: Callable[[str], None]
+    ) -> None:
+        self.folder, self._broker, self._name, self._warn = folder, broker, conversation, warn
+        self._store = store = folder.store
+        with store.db.lock:
+            kept = store.record.last(STATES, subject=conversation)
+            self._states: States = store.blobs.get_json(kept.body["blobs"][STATES]) if kept else {}
+        self._checkpoint = threading.RLock()
+        self._instance: Instance | None = None
+        self._snapshot = Snapshot()
+        self._seen = 0  # the last mark that `look` has acted on
+        self._interrupted = self._closed = False
+        self._due = threading.Event()
+        self._follower: threading.Thread | None = None
+
+    def snapshot(self) -> Snapshot:
+        return self._snapshot
+
+    def look(self) -> None:
+        """For a change that was made elsewhere. Whatever is running is of what has been retired."""
+        with self._store.db.lock:
+            if (mark := self.folder.mark()) not in (self._seen, self._snapshot.ticket):
+                self._seen = mark
+                self._broker.stop()
+                self.refresh()
+
+    def refresh(self) -> None:
+        """Soon, and without keeping the caller waiting."""
+        with self._store.db.lock:
+            if self.folder.mark() and not self._closed:
+                self._due.set()
+                if not self._follower:
+                    self._follower = threading.Thread(target=self._follow, daemon=True)
+                    self._follower.start()
+
+    def stop(self) -> None:
+        self._broker.stop()
+
+    def close(self, *, dispose: bool) -> None:
+        self._closed = True
+        self._due.set()
+        self._broker.stop()
+        if self._follower:
+            self._follower.join()
+        give_up = time.monotonic() + SECONDS_TO_CLOSE
+        timer = threading.Timer(SECONDS_TO_CLOSE, self._broker.stop)
+        with self._checkpoint:
+            if self._instance and dispose:
+                timer.start()
+                self._instance.dispose(lambda: time.monotonic() < give_up)
+                timer.cancel()
+
+    def submit(
+        self, label: str, sources: Mapping[str, bytes], group: str, wanted: Wanted
+    ) -> Version:
+        """Until it is published, a failure changes nothing."""
+        version = self.folder.put(label, sources)
+        with self._at_checkpoint(wanted) as wanted:
+            if self._instance and self._instance.version.id == version.id:
+                return version
+            try:
+                new, contributions = self._prepare(version, wanted)
+            except Failed as failure:
+                raise InputError(f"the generation was refused: {failure}") from None
+            with self._store.transaction():
+                if in_time := wanted():
+                    facts = {"summary": f"Generation: {new.graph.label}", "evidence": "structural"}
+                    target = self.folder.target
+                    additions.activate(self._store, target, version.id, group=group, **facts)
+                    old = self._publish(self.folder.mark(), new, contributions)
+            self._dispose(old if in_time else new)
+            if not in_time:
+                raise InputError("the generation was changed or stopped meanwhile; submit it again")
+        return version
+
+    def roll_back(self, reason: str = "the owner rolled it back") -> None:
+        """It is on the record first, so that no generation's code can hold it up."""
+        self.folder.roll_back(reason)
+        self.look()
+
+    def disable(self, group: str | None = None) -> None:
+        self.folder.disable(group or f"owner-{self.folder.mark()}")
+        self.look()
+
+    def trust(self, granted: bool) -> None:
+        self.folder.trust(granted)
+        self.look()
+
+    def settled(self, wanted: Wanted = lambda: True) -> Snapshot:
+        with self._at_checkpoint(wanted):
+            return self._snapshot
+
+    def command(self, ticket: int, provider: str, name: str, text: str) -> Response:
+        with self._input(ticket, provider) as (instance, owner, wanted):
+            if name not in owner.commands:
+                raise InputError(f"{provider} has no command {name!r}")
+            try:
+                output = instance.call(owner, COMMAND + name, wanted, text=text)
+                output = {"text": output} if isinstance(output, str) else output or {}
+                return checked(Response, output, f"{provider}'s command {name}")
+            except Failed as failure:
+                raise InputError(str(failure)) from None
+
+    def set(self, ticket: int, provider: str, name: str, value: Value) -> None:
+        with self._input(ticket, provider) as (_, owner, _):
+            if name not in owner.settings:
+                raise InputError(f"{provider} has no setting {name!r}")
+            self.folder.set(owner, name, as_setting(name, owner.settings[name], value))
+
+    def drive(self, step: dict[str, Any], wanted: Wanted) -> driving.Move:
+        """Raises `Failed` for a driver that has."""
+        with self._at_checkpoint(wanted) as wanted:
+            if not (self._instance and (driver := self._instance.graph.driver)):
+                return driving.Move()
+            output = self._instance.call(driver, "drive", wanted, step=step)
+            self._keep(self._instance.states)
+            return checked(driving.Move, output or {}, f"{driver.name}'s drive")
+
+    @contextmanager
+    def _input(self, ticket: int, provider: str) -> Iterator[tuple[Instance, Provider, Wanted]]:
+        def check() -> None:
+            if ticket != self.folder.mark():
+                raise InputError("that was meant for a generation which has been replaced since")
+
+        check()  # also before the wait for a checkpoint
+        with self._at_checkpoint(lambda: True) as wanted:
+            check()
+            providers = self._instance.graph.providers if self._instance else ()
+            if not (owner := next((one for one in providers if one.name == provider), None)):
+                raise InputError(f"there is no provider {provider!r}")
+            assert self._instance
+            yield self._instance, owner, wanted
+            self._keep(self._instance.states)
+            self._draw(wanted)
+
+    @contextmanager
+    def _at_checkpoint(self, outer: Wanted) -> Iterator[Wanted]:
+        """With the generation that the record names. Gives whether work is still wanted."""
+        with self._checkpoint:
+            with self._store.db.lock:
+                mark = self._seen = self.folder.mark()
+
+            def wanted() -> bool:
+                return not self._closed and outer() and self.folder.mark() == mark
+
+            if mark != self._snapshot.ticket or self._interrupted:
+                self._take_up(mark, wanted)
+            yield wanted
+
+    def _take_up(self, mark: int, wanted: Wanted) -> None:
+        """A retired generation never stays. If its successor fails, the built-in behaviour runs."""
+        version, self._interrupted = self.folder.active(), False
+        old = self._publish(mark, None, ())
+        if version:
+            try:
+                self._publish(mark, *self._prepare(version, wanted))
+            except Failed as failure:
+                self._interrupted = isinstance(failure, Halted)
+                self._snapshot = replace(self._snapshot, error=str(failure))
+                if not self._interrupted:
+                    self._warn(f"The generation is set aside: {failure}")
+        self._dispose(old)
+
+    def _prepare(
+        self, version: Version, wanted: Wanted
+    ) -> tuple[Instance, tuple[Contribution, ...]]:
+        self._snapshot = replace(self._snapshot, pending=named(version))
+        try:
+            new = Instance(self.folder, self._broker, version, self._states)
+            return new, new.prepare(wanted)
+        finally:
+            self._snapshot = replace(self._snapshot, pending=None)
+
+    def _publish(
+        self, mark: int, new: Instance | None, contributions: tuple[Contribution, ...]
+    ) -> Instance | None:
+        old, self._instance, folder = self._instance, new, self.folder
+        if new:
+            self._keep(new.states)
+        active, previous = named(new.version if new else None), folder.previous()
+        self._snapshot = Snapshot(mark, active, previous, None, contributions, folder.trusted())
+        return old
+
+    def _dispose(self, instance: Instance | None) -> None:
+        if instance:
+            instance.dispose(lambda: not self._closed)
+
+    def _keep(self, states: States) -> None:
+        """A provider that has gone keeps its state for a while, in case it comes back."""
+        others = [item for item in self._states.items() if item[0] not in states]
+        merged = dict(others[-8:]) | states
+        if merged != self._states:
+            self._states = merged
+            with self._store.transaction():
+                blobs = {STATES: self._store.blobs.put_json(merged)}
+                self._store.record.append(STATES, self._name, blobs=blobs)
+
+    def _draw(self, wanted: Wanted) -> None:
+        if self._instance:
+            contributions = self._instance.contributions(wanted)
+            self._snapshot = replace(self._snapshot, contributions=contributions)
+
+    def _follow(self) -> None:
+        while self._due.wait() and not self._closed:
+            self._due.clear()
+            shown = self._snapshot.ticket
+            with suppress(Halted), self._at_checkpoint(lambda: True) as wanted:
+                if shown == self._snapshot.ticket:
+                    self._draw(wanted)

@@ -1,0 +1,91 @@
+"""Answers the body's requests about generations, and rolls back a driver that keeps failing."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from pydantic import Field
+
+from regraft.broker.failure import Failed, Halted
+from regraft.generations.live import Live
+from regraft.root.dialogue import Name
+from regraft.root.kept import Kept
+from regraft.sandbox.resident import Json, request
+from regraft.store.versions import short
+
+MOST_FAILURES = 2  # in a row
+STEPS_FOR_A_CALL = 2  # of the driver, for each call of the model that a turn may make
+
+
+class Steering:
+    def __init__(self, kept: Kept, live: Live) -> None:
+        self._kept, self._live = kept, live
+        self._failures: list[int] = []  # each with its generation's ticket
+        self._steps = ("", 0, 0)  # in a turn, of a generation
+
+    def is_driven(self) -> bool:
+        active = self._live.folder.active()
+        return bool(active and any("drive" in p["functions"] for p in active.harness["providers"]))
+
+    @request
+    def on_drive(self, step: Json) -> Json:
+        kept, live = self._kept, self._live
+        ticket = live.folder.mark()
+        steps = self._steps[2] + 1 if self._steps[:2] == (kept.turn, ticket) else 1
+        self._steps = (kept.turn, ticket, steps)
+        try:
+            if steps > (most := STEPS_FOR_A_CALL * kept.terms.max_calls):
+                raise Failed(f"the driver did not end the turn in {most} steps")
+            move = live.drive(step, kept.still_wanted())
+        except Failed as failure:
+            if not isinstance(failure, Halted):
+                self._fail(ticket, failure)
+            return {}
+        self._failures = []
+        return move.model_dump(exclude_defaults=True)
+
+    @request
+    def on_submit_generation(
+        self, label: Name, providers: Annotated[dict[Name, str], Field(max_length=100)]
+    ) -> Json:
+        kept = self._kept
+        kept.may_extend()
+        sources = {name: text.encode(errors="replace") for name, text in providers.items()}
+        version = self._live.submit(label, sources, kept.turn, kept.still_wanted())
+        return {"result": f"Generation {short(version.id)} is active."}
+
+    @request
+    def on_show_generation(self) -> Json:
+        snapshot, active = self._live.settled(self._kept.still_wanted()), self._live.folder.active()
+        files = active.files if active else {}
+        shown = {key: value for key, value in asdict(snapshot).items() if key != "contributions"}
+        sources = {path: file.data.decode(errors="replace") for path, file in files.items()}
+        errors = [one.error for one in snapshot.contributions if one.error]
+        return {"result": shown | {"view_errors": errors, "sources": sources}}
+
+    @request
+    def on_roll_back_generation(self) -> Json:
+        self._kept.may_extend()
+        self._live.roll_back("the agent rolled it back")
+        return self._now()
+
+    @request
+    def on_disable_generation(self) -> Json:
+        self._kept.may_extend()
+        self._live.disable(self._kept.turn)
+        return self._now()
+
+    def _now(self) -> Json:
+        now = self._live.settled(self._kept.still_wanted())
+        active = f"Generation {now.active.label!r}" if now.active else "No generation"
+        return {"result": f"{active} is active. {now.error or ''}".strip()}
+
+    def _fail(self, ticket: int, failure: Failed) -> None:
+        kept = self._kept
+        self._failures.append(ticket)
+        with kept.changed:
+            told = f"The built-in driver took a step, since {failure}"
+            if self._failures.count(ticket) >= MOST_FAILURES and ticket == self._live.folder.mark():
+                self._live.roll_back(str(failure)[:500])
+                told = f"The generation was rolled back, since {failure}"
+                kept.notices.append(told)
+        kept.owner.warn(told)

@@ -1,0 +1,174 @@
+"""Takes a tool in, once it has been seen to load, and says what tools there are."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import Field
+
+from regraft import canonical
+from regraft.broker import outline
+from regraft.broker.calls import Broker
+from regraft.broker.failure import Failed
+from regraft.broker.program import Program, read_steps
+from regraft.broker.scripts import Order
+from regraft.broker.steps import inputs
+from regraft.config.problems import validated
+from regraft.config.tool import POWERS, READ, SOURCES, WRITE, Runtime, ToolHarness
+from regraft.errors import InputError
+from regraft.files import File
+from regraft.release import additions
+from regraft.sandbox import backends
+from regraft.settings import Settings
+from regraft.store import lineage
+from regraft.store.lineage import SELF, TOOL
+from regraft.store.store import Store
+from regraft.store.versions import Version
+
+MOST_TOOLS = 64
+MOST_SCHEMA_BYTES = 8000
+ANY_ARGUMENTS = {"type": "object", "properties": {}}
+
+
+class Submission(Settings):
+    name: str
+    source: bytes = Field(repr=False)
+    runtime: Runtime = "python"
+    capabilities: tuple[str, ...] = ()
+    description: str = ""  # for Python, the docstring
+    parameters: dict[str, Any] | None = None  # only a component does not show its own
+
+
+def submit(
+    store: Store, broker: Broker, given: Submission, group: str, wanted: Callable[[], bool]
+) -> Version:
+    harness, target = _harness(given, broker), TOOL + given.name
+    with store.db.lock:
+        _check_place(store, harness)
+    files = {SOURCES[given.runtime]: File(given.source)}
+    _check_loads(broker, Program.of(Version("", files, harness.model_dump())), wanted)
+    with store.transaction():
+        old = additions.current(store, target)
+        parent = old.id if old else None
+        version = store.versions.put(files, harness.model_dump(mode="json"), parent)
+        if parent != version.id:
+            summary = f"{'Replace' if old else 'Add'} the tool {given.name}"
+            facts = {"group": group, "summary": summary, "evidence": "structural"}
+            additions.activate(store, target, version.id, **facts)
+    return version
+
+
+def find(store: Store, name: str) -> Version:
+    with store.db.lock:
+        return store.versions.get(active(store, name))
+
+
+def active(store: Store, name: str) -> str:
+    with store.db.lock:
+        version = lineage.active(store.record, TOOL + name)
+        if version and store.blobs.get_json(version)["files"]:
+            return version
+        known = ", ".join(harnesses(store)) or "there are none"
+    raise InputError(f"the agent has made no tool named {name[:50]!r} ({known})")
+
+
+def harnesses(store: Store) -> dict[str, ToolHarness]:
+    """Of the active tools, oldest first."""
+    manifests = (
+        store.blobs.get_json(e.body["active"]) for e in additions.standing(store, TOOL).values()
+    )
+    found = (ToolHarness.model_validate(manifest["harness"]) for manifest in manifests)
+    return {harness.name: harness for harness in found}
+
+
+def listing(store: Store) -> list[dict[str, Any]]:
+    rows = []
+    arrivals = additions.standing(store, TOOL)
+    for name, harness in harnesses(store).items():
+        came = arrivals[TOOL + name].body
+        calls = store.record.events("tool_called", subject=came["active"])
+        counts = Counter(call.body["failed"] for call in calls)
+        rows.append(
+            harness.model_dump(mode="json", exclude={"kind", "limits", "sandbox"})
+            | {"version": came["active"], "evidence": came["evidence"]}
+            | {"calls": counts.total(), "failures": counts[True]}
+        )
+    return rows
+
+
+def roll_back(store: Store, name: str, reason: str) -> Version | None:
+    """Gives what is active afterwards."""
+    with store.transaction():
+        if len(lineage.arrivals(store.record, TOOL + name)) < 2:
+            find(store, name)
+        additions.roll_back(store, TOOL + name, reason)
+        return additions.current(store, TOOL + name)
+
+
+def remove(store: Store, name: str, group: str) -> None:
+    with store.transaction():
+        find(store, name)
+        additions.withdraw(store, TOOL + name, group=group, summary=f"Remove the tool {name}")
+
+
+def _harness(given: Submission, broker: Broker) -> ToolHarness:
+    where = f"the tool {given.name[:50]}"
+    description, parameters = _declared(given, where)
+    if not (description := given.description or description):
+        raise InputError(f"{where} needs a description, or in Python a docstring")
+    capabilities = sorted({name.removeprefix(TOOL) for name in given.capabilities})
+    if given.runtime != "python" and {READ, WRITE} & set(capabilities):
+        raise InputError(f"{where}: only a Python tool can be given the workspace")
+    if given.runtime == "steps" and capabilities:
+        raise InputError(f"{where}: steps reach nothing, and so take no capability")
+    fields = {"name": given.name, "runtime": given.runtime, "capabilities": capabilities}
+    declared = {"description": description, "parameters": parameters}
+    confined = {"sandbox": backends.choose().name, "limits": broker.limits}
+    return validated(ToolHarness, {**fields, **declared, **confined}, where)
+
+
+def _declared(given: Submission, where: str) -> tuple[str, dict[str, Any]]:
+    if given.runtime == "python":
+        module = outline.read(given.source, where)
+        if not (run := module.functions.get("run")):
+            raise InputError(f"{where} has no function `run`; write def run(text: str) -> str")
+        description, parameters = run.description or module.description, run.schema
+    elif given.runtime == "steps":
+        names = inputs(read_steps(given.source, where))
+        properties = {name: {"type": "string"} for name in names}
+        description, parameters = "", ANY_ARGUMENTS | {"properties": properties, "required": names}
+    else:
+        description, parameters = "", ANY_ARGUMENTS | (given.parameters or {})
+        inner = parameters["properties"]
+        shaped = isinstance(inner, dict) and all(isinstance(one, dict) for one in inner.values())
+        if parameters["type"] != "object" or not shaped:
+            raise InputError(f"{where}: parameters must be the JSON Schema of an object")
+    if len(canonical.dumps(parameters)) > MOST_SCHEMA_BYTES:
+        raise InputError(f"{where} has too many parameters; every request would carry them")
+    return description, parameters
+
+
+def _check_place(store: Store, harness: ToolHarness) -> None:
+    name, there = harness.name, harnesses(store)
+    body = lineage.active(store.record, SELF)
+    if name in POWERS or (body and f"body/tools/{name}.py" in store.blobs.get_json(body)["files"]):
+        raise InputError(f"the name {name} is taken by the body; choose another")
+    if name not in there and len(there) >= MOST_TOOLS:
+        raise InputError(f"there are {MOST_TOOLS} tools, which is the limit; remove one")
+    if unknown := set(harness.capabilities) - {*POWERS, *there, name}:
+        raise InputError(
+            f"{min(unknown)} is no capability; there are {', '.join([*POWERS, *there])}"
+        )
+
+
+def _check_loads(broker: Broker, program: Program, wanted: Callable[[], bool]) -> None:
+    try:
+        if program.runtime == "wasm":
+            from regraft.broker import component  # type: ignore[attr-defined, unused-ignore]
+
+            component.check(program.source)
+        elif program.runtime == "python":
+            with broker.tree({}, wanted) as tree:
+                tree.run(program, Order({}, function=""))
+    except Failed as failure:
+        raise InputError(f"the tool {program.name} was refused: loaded, it {failure}") from None
