@@ -11,6 +11,8 @@ from regraft.config import owner
 from regraft.config.load import load
 from regraft.config.overrides import Overrides
 from tests.support import reports
+from tests.support.command import answer
+from tests.support.scripted import ScriptedModel
 
 ROOT = Path(__file__).parents[1]
 
@@ -89,3 +91,17 @@ def test_every_link_between_pages_leads_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_tool_and_generation_examples_run(tmp_path):
+    (tmp_path / "README.md").write_text("A long text.")
+    said = []
+    with ScriptedModel(lambda request: request["messages"][-1]["content"].upper()) as model:
+        owner.path().write_text(f'[model]\nname = "scripted"\nbase_url = "{model.url}"')
+        for page, name in (("tools.md", "summarise.py"), ("generations.md", "todo.py")):
+            (tmp_path / name).write_text(first_block(page, "python"))
+            for line in first_block(page, "sh").splitlines():
+                said.append(answer(*shlex.split(line, comments=True)[1:], cwd=tmp_path))
+    assert said[1]["output"] == "SUMMARISE IN 20 WORDS:\nA LONG TEXT."
+    assert said[3]["providers"][0]["commands"] == {"add": "Add an item."}
+    assert said[2]["active"] is said[4]["active"] is None

@@ -105,7 +105,7 @@ class Tree:
         return script.result(resident)
 
     def _component(self, program: Program, arguments: Json, serve: Callable[[Json], Json]) -> Any:
-        from regraft.broker import component  # type: ignore[attr-defined, unused-ignore]
+        from regraft.broker import component
 
         def ask(text: str) -> str:
             try:

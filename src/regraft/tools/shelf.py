@@ -164,7 +164,7 @@ def _check_place(store: Store, harness: ToolHarness) -> None:
 def _check_loads(broker: Broker, program: Program, wanted: Callable[[], bool]) -> None:
     try:
         if program.runtime == "wasm":
-            from regraft.broker import component  # type: ignore[attr-defined, unused-ignore]
+            from regraft.broker import component
 
             component.check(program.source)
         elif program.runtime == "python":
