@@ -1,5 +1,6 @@
 import json
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -172,3 +173,18 @@ def test_the_owner_proves_a_tool_on_a_spreadsheet(agent, tmp_path, table):
     assert tools()["again"]["evidence"] == "proven"
     regraft("undo")
     assert tools()["again"]["version"] == done["baseline"]
+
+
+def test_a_component_is_a_tool_under_the_same_broker(agent):
+    wat = (Path(__file__).parents[1] / "broker/component.wat").read_text()
+    # Now it passes an object on to the broker, and gives the reply.
+    (agent.workspace / "relay.wat").write_text(wat.replace("(i32.const 65)", "(i32.const 123)"))
+    about = {"runtime": "wasm", "path": "relay.wat", "description": "Relays."}
+    said = agent.do(
+        make("double", FIXED, "n: int"),
+        extend("make_tool", name="relay", capabilities=["double"], **about),
+        call("relay", op="call", tool="double", arguments={"n": 21}),
+        call("relay", op="ask", prompt="Hello"),
+    ).splitlines()
+    assert said[2] == '{"result": 42}'
+    assert said[3].endswith("relay has not declared the capability 'model'")

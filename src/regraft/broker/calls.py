@@ -1,6 +1,7 @@
 """The broker: one call with all that it leads to, under one set of limits."""
 
 import json
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from regraft import canonical
-from regraft.broker import scripts, steps
+from regraft.broker import component, scripts, steps
 from regraft.broker.failure import Failed, Halted
 from regraft.broker.program import Program, read_steps
 from regraft.config.tool import MODEL, READ, WRITE, ToolLimits
@@ -39,7 +40,7 @@ class Tree:
 
     def __init__(self, limits: ToolLimits, reach: Reach, tools: Mapping[str, Program]) -> None:
         self.limits, self._reach, self._tools = limits, reach, tools
-        self._deadline = time.monotonic() + limits.seconds
+        self._deadline = math.inf
         self._changed, self._over = threading.Condition(), threading.Event()
         self._residents: set[Resident] = set()
         self._ending: Exception | None = None
@@ -51,6 +52,13 @@ class Tree:
     def run(self, program: Program, order: scripts.Order) -> Any:
         """Raises `Failed` for the program's own doing, and regraft's errors for the machinery's."""
         try:
+            # Compiling can take longer than a call may, and is done once in a process.
+            for each in (program, *self._tools.values()):
+                if each.runtime == "wasm":
+                    component.check(each.source, self._over)
+            if program.runtime != "python" and not order.function:
+                return None
+            self._deadline = time.monotonic() + self.limits.seconds
             return self._run(program, order, program.capabilities, ())
         finally:
             self.stop()
@@ -105,8 +113,6 @@ class Tree:
         return script.result(resident)
 
     def _component(self, program: Program, arguments: Json, serve: Callable[[Json], Json]) -> Any:
-        from regraft.broker import component
-
         def ask(text: str) -> str:
             try:
                 asked = canonical.loads(text)

@@ -163,12 +163,7 @@ def _check_place(store: Store, harness: ToolHarness) -> None:
 
 def _check_loads(broker: Broker, program: Program, wanted: Callable[[], bool]) -> None:
     try:
-        if program.runtime == "wasm":
-            from regraft.broker import component
-
-            component.check(program.source)
-        elif program.runtime == "python":
-            with broker.tree({}, wanted) as tree:
-                tree.run(program, Order({}, function=""))
+        with broker.tree({}, wanted) as tree:
+            tree.run(program, Order({}, function=""))
     except Failed as failure:
-        raise InputError(f"the tool {program.name} was refused: loaded, it {failure}") from None
+        raise InputError(f"the tool {program.name} was refused: it {failure}") from None

@@ -11,7 +11,6 @@ from regraft.errors import InputError
 tool = App(name="tool", help="List, add, call, evolve and roll back the agent's own tools.")
 Name = Annotated[str, Parameter(help="A tool's name.")]
 RUNTIMES = {".py": "python", ".wasm": "wasm", ".wat": "wasm", ".json": "steps"}
-MOST_BYTES = 64 * 2**20
 
 
 @tool.command(name="list", sort_key=0)
@@ -56,6 +55,7 @@ def add(
     json: Json = False,
 ) -> None:
     """Give the agent a tool, or a new version of one."""
+    from regraft.broker.component import MOST_BYTES
     from regraft.cli import output
     from regraft.config.overrides import Overrides
     from regraft.config.problems import validated
