@@ -55,12 +55,29 @@ class Budget(plan.Limit):
     day: plan.Limit | None = None
 
 
+Mode = Literal["off", "manual", "shadow", "guarded"]
+
+
+class Notes(Settings):
+    policy: Literal["evidence", "reversible"] = "evidence"
+    mode: Mode = "manual"  # of a folder that has none of its own
+    every_turns: int = Field(default=25, ge=1)
+    idle_seconds: float = Field(default=30, ge=0, le=86_400)
+    cooldown_minutes: float = Field(default=20, ge=0)
+    day: plan.Limit = plan.Limit()  # the observer's
+
+
+class NoModel(InputError):
+    """Neither the command line nor agent.toml names one."""
+
+
 class Terms(Settings):
     model: Model
     other_models: tuple[Model, ...] = ()
     policy: Literal["reversible", "proven"] = "reversible"
     cases: str | None = None
     proof_budget: plan.Budget = plan.Budget()
+    notes: Notes = Notes()
     max_level: int = Field(default=4, ge=0, le=4)
     allow_hosts: tuple[Host, ...] = ()
     programs: tuple[str, ...] = ()
@@ -83,6 +100,10 @@ def path() -> Path:
     return home() / "agent.toml"
 
 
+def read_notes() -> Notes:
+    return read(Overrides(), needs_model=False).notes
+
+
 def read(overrides: Overrides, hosts: tuple[str, ...] = (), *, needs_model: bool = True) -> Terms:
     data = load.parse(path())[1] if path().exists() else {}
     written = data.get("model", {})
@@ -91,7 +112,7 @@ def read(overrides: Overrides, hosts: tuple[str, ...] = (), *, needs_model: bool
         written = {}  # the table is about another model
     profile = {key: value for key, value in written.items() if key in ModelProfile.model_fields}
     if (model := overrides.profile(profile, f"{path()}: model")) is None and needs_model:
-        raise InputError(f"no model is named; give --model NAME, or a [model] name in {path()}")
+        raise NoModel(f"no model is named; give --model NAME, or a [model] name in {path()}")
     model = model or ModelProfile(name="unnamed")
     named = written | model.model_dump(exclude_unset=True)
     terms = validated(Terms, data | {"model": named}, str(path()))

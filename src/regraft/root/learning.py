@@ -1,10 +1,21 @@
 """A conversation's side of the notes."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from regraft.config import owner
+from regraft.errors import InputError
 from regraft.models.gateway import Gateway
+from regraft.notes import briefing, citations, evidence, sources, use, wording
+from regraft.notes.note import Note
+from regraft.notes.notebook import Entry, Notebook
+from regraft.notes.observer import OBSERVING, Observer
+from regraft.notes.proposing import Harvest
 from regraft.root.kept import Kept
 from regraft.root.quarters import Quarters
+from regraft.sandbox.resident import Json, request
+
+MOST_PROPOSALS = 10  # of the agent's, in one turn
 
 
 class Learning:
@@ -12,17 +23,110 @@ class Learning:
 
     def __init__(self, kept: Kept, quarters: Quarters, gateway: Gateway) -> None:
         self._kept, self._quarters, self._gateway = kept, quarters, gateway
+        self._history, self._owner = kept.history, kept.owner
+        self._book = Notebook(kept.history.store, quarters.workspace)
+        self._observer = Observer(
+            kept.history.store.path, quarters.workspace, kept.owner, kept.history.clock
+        )
+        self._read = len(kept.entries)  # those before have given their lessons
+        self._proposals = 0
+        self._warned: set[str] = set()
+        self._stops: set[Callable[[], None]] = set()  # of the commands that are running
         self.notes = ""  # for the system prompt
-        self.tools: dict[str, Any] = {}
+        self.tools: dict[str, Note] = {}  # each has `steps`, and its `text` describes it
+        self._lenders: dict[str, Entry] = {}
+
+    @property
+    def _mode(self) -> owner.Mode:
+        return self._book.mode(self._kept.terms.notes)
 
     def before_turn(self, text: str) -> None:
-        pass
+        self._observer.wake()
+        kept = self._kept
+        with self._history.lock:
+            self._catch_up()  # with a turn that failed, or was stopped
+            entries = [] if self._mode == "off" else self._book.entries()
+            messages = [entry["text"] for entry in kept.entries if entry["kind"] == "owner"]
+            chosen = briefing.brief(entries, kept.name, [*messages, text])
+            use.give(self._book, kept.name, len(kept.entries), chosen.given)
+            self._warn(entries, chosen.left_out)
+        self.notes, self._proposals = chosen.text, 0
+        self._lenders = {str(e.whole.name): e for e in chosen.given if e.whole.steps}
+        self.tools = {name: entry.whole for name, entry in self._lenders.items()}
+
+    def used(self, name: str, ok: bool, arguments: Json) -> None:
+        """One of `tools` has been called."""
+        if entry := self._lenders.get(name):
+            use.called(self._book, entry, ok, arguments)
 
     def after_turn(self, turn: str, text: str, answer: str) -> None:
-        pass
+        with self._history.lock:
+            self._catch_up(admit=True)
+            if self._mode in OBSERVING:
+                self._observer.idle(self._kept.chosen, self._kept.terms.notes)
 
     def command(self, words: list[str]) -> str:
-        return ""
+        """What `/refine WORDS` means. It has a connection of its own, and so holds no turn up."""
+        from regraft.root.refining import Chat, Refining
+
+        kept = self._kept
+        chat = Chat(kept.name, kept.terms.model_copy(update={"model": kept.chosen}), self._gateway)
+        refining = Refining(self._book.folder, self._owner, "/refine", chat)
+        self._stops.add(refining.stop)
+        try:
+            return refining.run(words)
+        finally:
+            self._stops.discard(refining.stop)
 
     def close(self) -> None:
-        pass
+        self._observer.close()
+        for stop in list(self._stops):
+            stop()
+        with self._history.lock:
+            self._catch_up()
+
+    @request
+    def on_note(self, files: tuple[str, ...] = (), **fields: Any) -> Json:
+        """The agent proposes a note. With `files`, it is a codebase note."""
+        self._proposals += 1
+        if self._proposals > MOST_PROPOSALS:
+            raise InputError(f"a turn may propose {MOST_PROPOSALS} notes")
+        cited = citations.cite(self._book.folder, files, self._quarters.share().hidden)
+        proposed = {"kind": "codebase" if files else None} | fields | {"cites": cited}
+        harvest = Harvest()
+        with self._history.lock:
+            if self._mode == "off":
+                raise InputError("the owner has turned notes off for this folder")
+            harvest.take(self._book, proposed, "the agent", self._kept.name)
+            self._tell(harvest, admit=True)
+            if harvest.refused:
+                raise InputError(f"the note is refused: {harvest.refused[0]['reason']}")
+            entry = self._book.find((*harvest.new, *harvest.known)[0].id)
+        return {"id": entry.id, "state": entry.state}
+
+    def _catch_up(self, *, admit: bool = False) -> None:
+        new, self._read = self._kept.entries[self._read :], len(self._kept.entries)
+        if new and self._mode != "off":
+            harvest = Harvest()
+            harvest.take_stated(self._book, sources.conversation(self._kept.name, new))
+            self._tell(harvest, admit=admit)
+        for told in use.settle(self._book, self._history.turns()):
+            self._owner.note(told)
+
+    def _tell(self, harvest: Harvest, *, admit: bool) -> None:
+        admit = admit and self._mode == "guarded"
+        admitted = [e.id for e in harvest.new if admit and evidence.admit(self._book, e)]
+        for line in wording.harvested(harvest, admitted):
+            self._owner.note(line)
+
+    def _warn(self, entries: Sequence[Entry], left_out: dict[str, str]) -> None:
+        warnings = [f"The note {name} is left out: {why}." for name, why in left_out.items()]
+        warnings += [
+            f"The note {entry.id} is {entry.state}, and is ignored: {entry.reason}."
+            for entry in entries
+            if entry.state == "damaged" or (entry.state == "lapsed" and entry.is_released)
+        ]
+        for warning in warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self._owner.warn(warning)

@@ -1,6 +1,7 @@
-"""Under the `proven` policy, a change must also win on the owner's cases, like any candidate."""
+"""Tries a change to the agent, or a note, on the owner's cases, like any candidate."""
 
 import json
+from dataclasses import replace
 
 from regraft import agents
 from regraft.agents.preset import inside
@@ -10,39 +11,36 @@ from regraft.cases.workspaces import Workspaces
 from regraft.config import plan
 from regraft.config.owner import Terms
 from regraft.config.project import Consent, Project
-from regraft.errors import Fault, RegraftError
+from regraft.errors import Fault, InputError, RegraftError
+from regraft.files import File, Tree
 from regraft.home import home
+from regraft.notes import briefing, evidence
+from regraft.notes.notebook import VERIFIED, Entry, Notebook
+from regraft.progress import Progress
 from regraft.root import history
-from regraft.root.owner import Owner
 from regraft.sandbox import backends
 from regraft.sandbox.door import PYTHON
 from regraft.sandbox.resident import Refusal
 from regraft.search import runs
+from regraft.search.outcome import Outcome
 from regraft.store.versions import Version
 
 PLACE = ".regraft/self"  # of the version in a case's workspace, where no check sees it
+NOTES = "notes.md"  # among a version's files; the stand-in root gives it to the body
 
 
-class Proof(runs.Watcher):
-    def __init__(self, terms: Terms, owner: Owner) -> None:
-        self._terms, self._owner = terms, owner
+class Judging(runs.Watcher):
+    def __init__(self, owner: Progress) -> None:
+        self._owner = owner
         self.running = self._stopped = False
 
-    def run(self, parent: Version, candidate: Version) -> str:
-        """Gives the evidence. The body learns only yes or no, as the promise assumes."""
+    def judge(self, project: Project, candidate: str) -> Outcome:
         self.running = True
         try:
-            self.advance()
-            outcome = runs.evolve(project(self._terms, parent), self, candidate=candidate.id)
-        except RegraftError as error:
-            self._owner.note(f"The proof could not be run: {error}")
-            raise Refusal("the proof could not be run; the owner has been told why") from None
+            self.advance(0)
+            return runs.evolve(project, self, candidate=candidate)
         finally:
             self.running = False
-        self._owner.note(f"On your cases, {outcome.name.replace('_', ' ')}: {outcome.reason}.")
-        if outcome.name != "promoted":
-            raise Refusal("it was not proven better on the owner's cases")
-        return str(outcome.evidence)
 
     def stop(self) -> None:
         """While it runs, this ends every sandbox of the root's."""
@@ -56,6 +54,61 @@ class Proof(runs.Watcher):
     def advance(self, steps: int = 1) -> None:
         if self._stopped:
             raise Fault("it was stopped")
+        self._owner.advance(steps)
+
+
+class Proof(Judging):
+    def __init__(self, terms: Terms, owner: Progress) -> None:
+        super().__init__(owner)
+        self._terms = terms
+
+    def run(self, parent: Version, candidate: Version) -> str:
+        """Gives the evidence. The body learns only yes or no, as the promise assumes."""
+        try:
+            outcome = self.judge(project(self._terms, parent), candidate.id)
+        except RegraftError as error:
+            self._owner.note(f"The proof could not be run: {error}")
+            raise Refusal("the proof could not be run; the owner has been told why") from None
+        self._owner.note(f"On your cases, {outcome.name.replace('_', ' ')}: {outcome.reason}.")
+        if outcome.name != "promoted":
+            raise Refusal("it was not proven better on the owner's cases")
+        return str(outcome.evidence)
+
+
+class NoteProof(Judging):
+    def run(self, terms: Terms, body: Version, book: Notebook, entry: Entry) -> None:
+        """The agent with its other notes, against the same with this one too."""
+        note, entries = entry.whole, book.entries()
+        if note.kind == "fixture":
+            raise InputError("a fixture is a case, and needs only `refine approve`")
+        if note.cites or note.steps:
+            raise InputError(
+                "codebase notes and tools with steps are kept out of trials; give --results, or"
+                f" set {evidence.REVERSIBLE} in agent.toml"
+            )
+        if not terms.case_file:
+            raise InputError("there are no cases to try it on; give --cases FILE, or --results")
+        others = [e for e in entries if e.note and e.id != entry.id]
+        others = [e for e in others if not (e.whole.cites or e.whole.steps)]
+        before = briefing.brief(others, None, []).text
+        if len((after := briefing.extended(before, note)).encode()) > briefing.CAP:
+            raise InputError("it would not fit beside the active notes; roll one back first")
+        trial = project(terms, replace(body, files=_with(body.files, before)))
+        known = {case.key for case in trial.cases}
+        cases = [*trial.cases, *(c for c in evidence.fixtures(entries) if c.key not in known)]
+        # A lineage for each verdict: the run's own promotion releases nothing.
+        verdicts = len(list(book.record.events(VERIFIED, subject=entry.target)))
+        trial = replace(trial, cases=cases, target=f"trial:{entry.id}.{verdicts}")
+        candidate = book.store.versions.put(_with(body.files, after), body.harness, body.id)
+        outcome = self.judge(trial, candidate.id)
+        if not outcome.verdict or outcome.name == "budget_exhausted":
+            raise InputError(f"the trials gave no verdict: {outcome.reason}")
+        by = f"{outcome.trials:,} trials of {terms.model.name}"
+        evidence.write(book, entry, outcome.gates, outcome.verdict, by=by, run=outcome.run)
+
+
+def _with(files: Tree, notes: str) -> Tree:
+    return {**files, NOTES: File(notes.encode())} if notes else files
 
 
 def project(terms: Terms, baseline: Version) -> Project:

@@ -3,7 +3,7 @@
     python stand_in_root.py FOLDER_WITH_VERSION < task
 
 The workspace is the current folder, the model's settings are JSON in $REGRAFT_BODY_MODEL, and its
-gateway is at $OPENAI_BASE_URL. The answer is printed.
+gateway is at $OPENAI_BASE_URL. The answer is printed. A notes.md in the folder is for the prompt.
 """
 
 import json
@@ -30,6 +30,7 @@ class Root:
             for path in sorted(folder.rglob("*"))
             if path.is_file() and "__pycache__" not in path.parts
         }
+        self.notes = self.draft.pop("notes.md", "")
 
     def add(self, entry: Json, writer: str = "root") -> int:
         self.entries.append({**entry, "n": len(self.entries), "writer": writer})
@@ -66,7 +67,8 @@ class Root:
                 return {"version": "trial", "workspace": str(self.workspace), "mcp": {}}
             case {"op": "step", "after": int(after)}:
                 given = {"entries": self.entries[after:], "model": self.model, "state": self.state}
-                return {**given, "withheld": [], **({} if after else {"draft": self.draft})}
+                given |= {"withheld": [], "notes": self.notes}
+                return {**given, **({} if after else {"draft": self.draft})}
             case {"op": "append", "entry": {"kind": "owner" | "notice"}}:
                 return {"error": "only the root writes such entries"}
             case {"op": "append", "entry": dict(entry)}:

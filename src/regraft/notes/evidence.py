@@ -1,0 +1,115 @@
+"""What stands behind a note, and whether that lets it become active."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from regraft.cases.case import DEVELOPMENT, Case
+from regraft.config import owner
+from regraft.errors import InputError
+from regraft.gates.benchmark import Benchmark
+from regraft.gates.comparison import Gate, Verdict
+from regraft.notes.note import Scope
+from regraft.notes.notebook import VERIFIED, Entry, Notebook
+from regraft.release.additions import NOTHING
+from regraft.results.judge import judge_files
+
+FALSIFIED = "falsified"
+REVERSIBLE = 'policy = "reversible" under [notes]'
+
+
+def baseline(book: Notebook) -> str:
+    """The version that imported results give for runs without the note."""
+    return book.store.versions.put({}, NOTHING).id
+
+
+def check_open(entry: Entry) -> None:
+    if entry.state == "rejected":
+        raise InputError(f"the note {entry.id} was rejected, and that is final")
+    if entry.state in ("lapsed", "damaged"):
+        raise InputError(f"the note {entry.id} is {entry.state}: {entry.reason}")
+
+
+def import_results(book: Notebook, entry: Entry, results: tuple[Path, Path]) -> None:
+    verdict = judge_files(*results, Benchmark(), versions=(baseline(book), entry.version))
+    if not (identity := verdict.gates[0]).passed:  # then they say nothing of it, good or bad
+        raise InputError(f"these are not results of the note {entry.id}: {identity.reason}")
+    with book.store.transaction():
+        kept = {f"results {n}": book.store.blobs.put(p.read_bytes()) for n, p in enumerate(results)}
+        write(book, entry, verdict.gates, verdict, by="imported results", blobs=kept)
+
+
+def write(
+    book: Notebook, entry: Entry, gates: Sequence[Gate], verdict: Verdict, **about: Any
+) -> None:
+    """An active note outlasts a verdict that is undecided, but none that is against it."""
+    failed = next((gate for gate in gates if not gate.passed), None)
+    refuted = bool(failed) and not verdict.undecided
+    with book.store.transaction():
+        book.record.append(
+            VERIFIED,
+            entry.target,
+            version=entry.version,
+            evidence=None if failed else verdict.evidence,
+            refuted=refuted,
+            reason=f"{failed.name}: {failed.reason}" if failed else "every gate passed",
+            gates=[gate.model_dump() for gate in gates],
+            **about,
+        )
+        if failed and refuted and (now := book.find(entry.id)).is_released:
+            book.roll_back(now, f"it failed {failed.name}")
+
+
+def approve(
+    book: Notebook, name: str, scope: Scope | None = None, conversation: str | None = None
+) -> Entry:
+    """A person's approval."""
+    with book.store.transaction():
+        entry = book.find(name)
+        check_open(entry)
+        if scope:
+            book.confine(entry, scope, conversation)
+        if entry.state != "active":
+            book.activate(entry, _earned(book, entry), "the owner")
+    book.store.flush()
+    return book.find(entry.id)
+
+
+def admit(book: Notebook, entry: Entry) -> bool:
+    """Activates a new note with no person, if the owner's consent to that still stands."""
+    with book.store.transaction():
+        settings, entry = owner.read_notes(), book.find(entry.id)
+        allowed = book.mode(settings) == "guarded" and settings.policy == "reversible"
+        needs_person = entry.scope == "global" or entry.whole.kind == "fixture"
+        judged = book.record.last(VERIFIED, subject=entry.target)
+        if not allowed or needs_person or judged or entry.state != "candidate":
+            return False
+        book.activate(entry, "structural", "the guarded mode")
+    return True
+
+
+def fixtures(entries: Sequence[Entry]) -> list[Case]:
+    """Development cases, since whoever proposes notes has seen them."""
+    return [
+        Case(f"fixture-{entry.id}", entry.whole.text, entry.whole.expected, DEVELOPMENT)
+        for entry in entries
+        if entry.state == "active" and entry.whole.kind == "fixture"
+    ]
+
+
+def _earned(book: Notebook, entry: Entry) -> str:
+    last = book.record.last(VERIFIED, FALSIFIED, subject=entry.target)
+    if last and not last.body.get("evidence"):
+        raise InputError(
+            f"the note {entry.id} failed ({last.body['reason']}), and approval never overrides a"
+            " gate; it needs a new `refine verify` that passes"
+        )
+    if last:
+        return str(last.body["evidence"])
+    # A fixture changes nothing that the agent does.
+    if entry.whole.kind == "fixture" or owner.read_notes().policy == "reversible":
+        return "structural"
+    raise InputError(
+        f"the note {entry.id} has no evidence; get some with `refine verify {entry.id}`, or let"
+        f" notes be tried in use: set {REVERSIBLE} in {owner.path()}"
+    )

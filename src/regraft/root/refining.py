@@ -1,0 +1,273 @@
+"""The `refine` commands. The command line and the chat both give their words to `Refining.run`."""
+
+import io
+import json
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, CycloptsError, Parameter
+from rich.console import Console
+
+from regraft.config import owner
+from regraft.config.overrides import Overrides
+from regraft.config.owner import Mode, Terms
+from regraft.errors import InputError
+from regraft.models.gateway import Gateway
+from regraft.notes import evidence, report, sources, use, wording
+from regraft.notes.note import Scope
+from regraft.notes.notebook import Notebook
+from regraft.notes.proposing import Harvest
+from regraft.notes.report import Report
+from regraft.progress import Progress
+from regraft.root import history, opening, stock
+from regraft.root.history import History, open_history
+from regraft.root.proof import NoteProof
+from regraft.store import budgets
+from regraft.store.ledger import DAY
+from regraft.store.store import DATABASE
+from regraft.trajectory import Trajectory
+
+Told = tuple[Any, Iterable[str]]  # as JSON, and as lines
+Id = Annotated[str, Parameter(help="A note's id, or the start of it.")]
+Words = Annotated[str, Parameter(help="In your own words.")]
+Model = Annotated[str | None, Parameter(help="In place of the agent's own.")]
+BaseUrl = Annotated[str | None, Parameter(help="Any Chat Completions server.")]
+COMMANDS = (
+    *("status", "inspect", "verify", "approve", "reject"),
+    *("rollback", "feedback", "review", "mode", "cases"),
+)
+NEWEST = 20  # conversations that are kept for the model; it has room for fewer
+
+
+@dataclass(frozen=True)
+class Chat:
+    name: str
+    terms: Terms
+    gateway: Gateway
+
+
+class Refining:
+    def __init__(
+        self, folder: Path, progress: Progress, typed: str, chat: Chat | None = None
+    ) -> None:
+        """`typed` is how the command is given here."""
+        self._folder, self._progress, self._typed, self._chat = folder, progress, typed, chat
+        self._conversation = chat.name if chat else None
+        self._proof = NoteProof(progress)
+
+    def run(self, words: list[str]) -> str:
+        about = "Learn notes from this folder's conversations, or from other agents' logs."
+        app = App(
+            name=self._typed,
+            help=f"{about} Every command takes --json.",
+            help_format="plaintext",
+            version_flags=(),
+            default_parameter=Parameter(negative="", show_default=False),
+        )
+        app.default(self.learn)
+        for order, name in enumerate(COMMANDS):
+            app.command(getattr(self, name), sort_key=order)
+        plain = [word for word in words if word != "--json"]
+        if plain[:1] == ["help"] or {"--help", "-h"} & set(plain):
+            console = Console(file=(page := io.StringIO()), width=78)
+            app.help_print([word for word in plain if word in COMMANDS][:1], console=console)
+            return page.getvalue().rstrip()
+        try:
+            command, bound, _ = app.parse_args(plain, exit_on_error=False, print_error=False)
+        except CycloptsError as error:
+            raise InputError(f"{str(error).strip()} See {self._typed} --help.") from None
+        shown, lines = command(*bound.args, **bound.kwargs)
+        return json.dumps(shown, indent=2) if plain != words else "\n".join(lines)
+
+    def stop(self) -> None:
+        self._proof.stop()
+
+    def learn(
+        self,
+        *logs: Annotated[Path, Parameter(help="Other agents' logs, or folders of them.")],
+        focus: Annotated[
+            tuple[str, ...], Parameter(consume_multiple=True, help="What to look for.")
+        ] = (),
+        stated: Annotated[bool, Parameter(help="Take only stated lessons; call no model.")] = False,
+        any_folder: Annotated[bool, Parameter(help="Also logs of other folders.")] = False,
+        model: Model = None,
+        base_url: BaseUrl = None,
+    ) -> Told:
+        paths = [path.expanduser() for path in logs]
+        if missing := next((path for path in paths if not path.exists()), None):
+            raise InputError(f"{missing} is neither a command nor a log; see {self._typed} --help")
+        harvest, terms, lines = Harvest(), None, []
+        if not stated:
+            try:
+                terms = self._terms(model, base_url)
+            except owner.NoModel as error:
+                lines.append(f"Only stated lessons were taken, since {error}.")
+        if not paths and not _has_store():
+            raise InputError("this folder has no conversation yet; hold one, or name a log")
+        with self._opened(create=True) as (book, _):
+            newest: deque[Trajectory] = deque(maxlen=NEWEST)
+            read = sources.from_logs(paths, book.folder, self._progress, any_folder=any_folder)
+            for trajectory in read if paths else sources.conversations(book):
+                harvest.take_stated(book, trajectory)
+                newest.append(trajectory)
+            if not newest:
+                raise InputError(
+                    "no conversation of this folder was found; hold one, or name a log"
+                )
+            if terms:
+                with self._paying(book, terms) as gateway:
+                    self._progress.stage(f"Asking {terms.model.name}")
+                    harvest.take_proposed(book, newest, gateway, terms.model, " ".join(focus)[:500])
+        new = [{"id": entry.id} | entry.whole.shown() for entry in harvest.new]
+        lines += [*wording.harvested(harvest)]
+        lines += [f"Next: {self._typed} status" if new else "Nothing new was learned."]
+        known = [entry.id for entry in harvest.known]
+        return {"candidates": new, "known": known, "refused": harvest.refused}, lines
+
+    def status(self) -> Told:
+        """What has been learned for this folder, active or not."""
+        shown = report.empty(settings := owner.read_notes())
+        if _has_store():
+            with self._opened() as (book, past):
+                shown = Report(book, past.turns(), self._conversation).status(settings)
+        for note in shown["damaged"]:
+            self._progress.warn(f"The note {note['id']} is damaged, and is ignored.")
+        return shown, wording.status(shown, self._typed)
+
+    def inspect(self, note: Id, /) -> Told:
+        """A note in full, with its evidence and use."""
+        with self._opened() as (book, _):
+            shown = self._shown(note) | {"baseline": evidence.baseline(book)}
+        return shown, wording.inspected(shown)
+
+    def verify(
+        self,
+        note: Id,
+        /,
+        *,
+        cases: Annotated[Path | None, Parameter(help="Tasks; else those of agent.toml.")] = None,
+        results: Annotated[
+            tuple[Path, Path] | None,
+            Parameter(help="Another runner's result files, without the note and with it."),
+        ] = None,
+        model: Model = None,
+        base_url: BaseUrl = None,
+    ) -> Told:
+        """Get evidence: paired trials with and without a note, or imported results."""
+        if cases and results:
+            raise InputError("give --cases or --results, not both")
+        with self._opened() as (book, past):
+            evidence.check_open(entry := book.find(note))
+            if results:
+                evidence.import_results(book, entry, results)
+            else:
+                terms = self._terms(model, base_url)
+                if cases:
+                    terms = terms.model_copy(update={"cases": str(cases.expanduser().resolve())})
+                budgets.limit(book.store, DAY, opening.day_caps(terms))
+                stock.keep_up(past)
+                self._proof.run(terms, past.active(), book, entry)
+        shown = self._shown(note)
+        return shown, wording.judged(shown, self._typed)
+
+    def approve(
+        self,
+        note: Id,
+        /,
+        *,
+        scope: Annotated[Scope | None, Parameter(help="Where it is given.")] = None,
+    ) -> Told:
+        """Make a note active, if its evidence or your policy allows that."""
+        with self._opened() as (book, _):
+            entry = evidence.approve(book, note, scope, self._conversation)
+        shown = self._shown(note)
+        lines = [f"The note {entry.id} is active: {shown['evidence']}, scope {entry.scope}."]
+        if shown.get("left_out"):
+            lines.append(f"But it is left out of the prompt: {shown['left_out']}.")
+        return shown, lines
+
+    def reject(self, note: Id, /, *reason: Words) -> Told:
+        """Turn a note down for good."""
+        with self._opened() as (book, _), book.store.transaction():
+            book.reject(entry := book.find(note), use.remark(reason))
+        return self._shown(note), [f"Rejected the note {entry.id}."]
+
+    def rollback(self, note: Id, /) -> Told:
+        """Take an active note out of use. The others stay."""
+        with self._opened() as (book, _), book.store.transaction():
+            book.roll_back(entry := book.find(note), "the owner rolled it back")
+        return self._shown(note), [f"Rolled back the note {entry.id}."]
+
+    def feedback(
+        self, note: Id, verdict: Literal["useful", "not-useful"], /, *remark: Words
+    ) -> Told:
+        """Say whether a note helped, in the last turn that had it."""
+        with self._opened() as (book, past):
+            use.Use(book, past.turns()).add_feedback(book.find(note), verdict == "useful", remark)
+            told = use.settle(book, past.turns())
+        return self._shown(note), ["Noted.", *told]
+
+    def review(self) -> Told:
+        """Advice on each active note: keep, watch or review it."""
+        notes = [note for note in self.status()[0]["active"] if "advice" in note]
+        return {"notes": notes}, wording.review(notes)
+
+    def mode(self, mode: Mode | None = None, /) -> Told:
+        """Show or set how this folder learns."""
+        if mode == "guarded" and owner.read_notes().policy != "reversible":
+            raise InputError(
+                f"the guarded mode activates notes with no evidence; for that, set"
+                f" {evidence.REVERSIBLE} in {owner.path()}"
+            )
+        if mode:
+            with self._opened(create=True) as (book, _):
+                book.set_mode(mode)
+        now = self.status()[0]["mode"]
+        return {"mode": now}, [f"The mode is {now}: {wording.MODES[now]}."]
+
+    def cases(self) -> Told:
+        """Print the approved fixtures as a case file, in JSON Lines."""
+        rows = [
+            {"id": f"fixture-{note['id']}", "input": note["text"], "expected": note["expected"]}
+            for note in self.status()[0]["active"]
+            if note["kind"] == "fixture"
+        ]
+        return {"cases": rows}, map(json.dumps, rows)
+
+    def _shown(self, note: str) -> report.Json:
+        with self._opened() as (book, past):
+            return Report(book, past.turns(), self._conversation).of(book.find(note))
+
+    def _terms(self, model: str | None, base_url: str | None) -> Terms:
+        if self._chat and not (model or base_url):
+            return self._chat.terms
+        return owner.read(Overrides(model, base_url))
+
+    @contextmanager
+    def _opened(self, *, create: bool = False) -> Iterator[tuple[Notebook, History]]:
+        if not (create or _has_store()):
+            raise InputError("nothing has been learned yet, so there is no such note")
+        with open_history(create=create) as past:
+            yield Notebook(past.store, self._folder), past
+
+    @contextmanager
+    def _paying(self, book: Notebook, terms: Terms) -> Iterator[Gateway]:
+        if self._chat:
+            yield self._chat.gateway
+            return
+        budgets.limit(book.store, DAY, opening.day_caps(terms))
+        name = f"refine-{book.record.append('refining', str(book.folder)).seq}"
+        with (
+            closing(budgets.account(book.store, name, terms.budget.caps())) as account,
+            closing(Gateway(account, self._progress)) as gateway,
+        ):
+            yield gateway
+        book.store.seal()
+
+
+def _has_store() -> bool:
+    return (history.folder() / DATABASE).is_file()

@@ -1,0 +1,1 @@
+from tests.root.conftest import agent, bubblewrap  # noqa: F401

@@ -1,0 +1,110 @@
+import json
+
+import pytest
+
+from regraft.errors import InputError
+from tests.support.command import answer, regraft
+from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
+from tests.support.scripted import Answer, Use
+
+LESSON = "Always write out.txt."
+
+
+def results(folder, note, *, solved, version=None):
+    """Of 20 cases, the baseline solves 5."""
+    sides = (("baseline", note["baseline"], 5), ("candidate", version or note["version"], solved))
+    for role, named, count in sides:
+        rows = [
+            f"c{case},{repeat},{int(case < count)},0.01,1,0,{named[:12]},{role},ours,usual"
+            for case in range(20)
+            for repeat in range(3)
+        ]
+        head = "id,repeat,score,cost,latency,safety_failures,version,role,corpus,envelope"
+        (folder / f"{role}.csv").write_text("\n".join([head, *rows]))
+    return "--results", folder / "baseline.csv", folder / "candidate.csv"
+
+
+def test_imported_results_count_only_for_the_exact_note(agent, tmp_path):
+    note, other = (refine(agent, "inspect", offer(agent, text)) for text in (LESSON, "Be brief."))
+    files = results(tmp_path, note, solved=18)
+    with pytest.raises(InputError, match=f"not results of the note {other['id']}"):
+        refine(agent, "verify", other["id"], *files)
+    assert "The evidence is measured" in said(agent, "verify", note["id"], *files)
+    assert texts(agent, "active") == []
+    assert refine(agent, "approve", note["id"])["evidence"] == "measured"
+    refine(agent, "verify", other["id"], *results(tmp_path, other, solved=18))
+    refine(agent, "approve", other["id"])
+    assert texts(agent, "active") == [LESSON, "Be brief."]
+    assert agent.model.requests == []
+
+
+def test_a_failed_gate_ends_a_note_and_no_approval_overrides_it(agent, tmp_path):
+    agent.configure(REVERSIBLE)
+    note = refine(agent, "inspect", activate(agent, LESSON))
+    told = said(agent, "verify", note["id"], *results(tmp_path, note, solved=3))
+    assert "FAIL  gain" in told and told.endswith("is rolled back.")
+    with pytest.raises(InputError, match=r"failed \(gain.*never overrides"):
+        refine(agent, "approve", note["id"])
+
+
+def test_a_fixture_needs_only_a_person_and_is_then_a_case(agent, tmp_path):
+    activate(agent, "What is our currency?", kind="fixture", expected="euro")
+    offer(agent, "What is our city?", kind="fixture", expected="Turin")
+    (tmp_path / "cases.jsonl").write_text(said(agent, "cases"))
+    (case,) = answer("cases", tmp_path / "cases.jsonl")["cases"]
+    assert (case["input"], case["expected"]) == ("What is our currency?", "euro")
+    assert refine(agent, "status")["prompt_bytes"] == 0
+
+
+def worker(request):
+    """It writes the file only if its prompt tells it to."""
+    system, *rest = (message["content"] or "" for message in request["messages"])
+    if LESSON in system and len(rest) == 1:
+        return Answer(calls=[Use("write", {"path": "out.txt", "content": "done"})])
+    return "Done."
+
+
+@pytest.mark.slow
+def test_a_lesson_goes_from_conversation_to_proof_to_prompt_and_back(agent, bubblewrap, tmp_path):
+    def command(*words, code=0):
+        return answer("refine", *words, cwd=agent.workspace, code=code)
+
+    rows = [
+        {"input": f"Sealed task {n}", "verify": "test -s out.txt", "lane": lane}
+        for n, lane in enumerate(["development"] * 2 + ["held-out"] * 12)
+    ]
+    (cases := tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    agent.model.script = worker
+    agent.configure(REVERSIBLE)
+    activate(agent, "Be brief.")
+    (agent.workspace / "a.py").write_text("")
+    with agent.talking() as conversation:
+        hint = conversation.learning.on_note(text="The entry is empty.", files=["a.py"])["id"]
+    refine(agent, "approve", hint)
+    activate(agent, "What is our currency?", kind="fixture", expected="euro")
+    agent.configure()
+
+    regraft("run", f"Reusable lesson: {LESSON}\nReusable lesson: Be kind.", cwd=agent.workspace)
+    good, idle = (note["id"] for note in command("status")["candidates"])
+    assert "no evidence" in command("approve", good, code=1)["error"]
+    assert "kept out of trials" in command("verify", hint, "--cases", cases, code=1)["error"]
+    agent.model.requests.clear()
+    assert command("verify", good, "--cases", cases)["evidence"] == "proven"
+    assert command("verify", idle, "--cases", cases)["evidence"] is None
+    tried = [json.dumps(request) for request in agent.model.requests]
+    assert all("Be brief." in one and "entry is empty" not in one for one in tried)
+    assert any("our currency" in one for one in tried)
+    assert "never overrides" in command("approve", idle, code=1)["error"]
+    assert command("approve", good)["evidence"] == "proven"
+
+    with agent.talking() as conversation:
+        conversation.ask("Hello")
+        assert LESSON in prompt(agent) and "Be brief." in prompt(agent)
+        assert command("feedback", good, "useful")["advice"] == "keep"
+        for _ in range(12):
+            conversation.ask("No, that is wrong.")
+        assert LESSON not in prompt(agent)
+    assert "its prediction failed" in command("inspect", good)["reason"]
+    for check in ("gc", "verify"):
+        regraft(check, "--store", agent.store)
+    assert command("status")["damaged"] == []

@@ -1,0 +1,38 @@
+"""The `refine` commands, given in a test's own process as a chat would give them."""
+
+import json
+
+from regraft.notes.note import checked
+from regraft.notes.notebook import Notebook
+from regraft.progress import Progress
+from regraft.root.history import open_history
+from regraft.root.refining import Refining
+
+REVERSIBLE = '[notes]\npolicy = "reversible"\n'
+
+
+def said(agent, *words, folder=None):
+    return Refining(folder or agent.workspace, Progress(), "refine").run([*map(str, words)])
+
+
+def refine(agent, *words, folder=None):
+    return json.loads(said(agent, *words, "--json", folder=folder))
+
+
+def texts(agent, state, folder=None):
+    return [note["text"] for note in refine(agent, "status", folder=folder)[state]]
+
+
+def offer(agent, text, **fields):
+    with open_history(create=True) as history:
+        book = Notebook(history.store, agent.workspace)
+        return book.offer(checked({"text": text, **fields}), "the owner", None)[0].id
+
+
+def activate(agent, text, **fields):
+    return refine(agent, "approve", offer(agent, text, **fields))["id"]
+
+
+def prompt(agent):
+    """The system prompt of the model's last request."""
+    return agent.model.requests[-1]["messages"][0]["content"]
