@@ -41,7 +41,9 @@ def chat(agent):
     keyboard, screen = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), screen)
     env = os.environ | {"TERM": "xterm", "INPUTRC": os.devnull}
-    with subprocess.Popen([*COMMAND, "chat"], cwd=agent.workspace, env=env, **streams) as root:
+    with subprocess.Popen(
+        [*COMMAND, "chat", "--plain"], cwd=agent.workspace, env=env, **streams
+    ) as root:
         try:
             terminal = Terminal(keyboard, root)
             terminal.expect(PROMPT)

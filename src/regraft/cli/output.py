@@ -1,35 +1,48 @@
 """Everything printed passes here, so that users' and models' text stays text in a terminal."""
 
 import json
-import re
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from shutil import which
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from regraft.store.ledger import Spend
-
-# Controls, and the marks that reorder text on the screen.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+from regraft.tui.text import diff_lines, plain
+from regraft.tui.text import safe as safe
 
 out = Console(highlight=False, markup=False, emoji=False)
 err = Console(highlight=False, markup=False, emoji=False, stderr=True)
+_collected: ContextVar[list[RenderableType] | None] = ContextVar("collected", default=None)
 
 
-def safe(text: str) -> str:
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+def collect(work: Callable[[], object]) -> list[RenderableType]:
+    """What it would have printed, for a chat to show in its own way."""
+    shown: list[RenderableType] = []
+    before = _collected.set(shown)
+    try:
+        work()
+    finally:
+        _collected.reset(before)
+    return shown
+
+
+def show(what: RenderableType, *, console: Console = out) -> None:
+    """The terminal wraps a line, so that a command in it can be copied whole."""
+    if (shown := _collected.get()) is not None:
+        shown.append(what)
+    else:
+        console.print(what, soft_wrap=isinstance(what, Text))
 
 
 def say(text: str = "", style: str = "", *, console: Console = out) -> None:
-    """The terminal wraps the line, so that a command in it can be copied whole."""
-    console.print(Text(safe(text), style), soft_wrap=True)
+    show(plain(text, style), console=console)
 
 
 def heading(text: str) -> None:
@@ -46,7 +59,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
         grid.add_column(Text(column), overflow="fold")
     for row in rows:
         grid.add_row(*(cell if isinstance(cell, Text) else Text(safe(cell)) for cell in row))
-    out.print(grid)
+    show(grid)
 
 
 def mark(passed: bool) -> Text:
@@ -54,8 +67,8 @@ def mark(passed: bool) -> Text:
 
 
 def show_diff(diff: str) -> None:
-    for line in diff.removesuffix("\n").split("\n"):
-        say(line.removesuffix("\r"), _DIFF_STYLES.get(line[:1], ""))
+    for line in diff_lines(diff):
+        show(line)
 
 
 def show_next(steps: Iterable[tuple[str, str]]) -> None:

@@ -1,12 +1,15 @@
-"""A conversation on a plain terminal, line by line."""
+"""A chat, on a screen of its own or line by line."""
 
+import os
 import re
 import select
 import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
@@ -14,20 +17,17 @@ from rich.text import Text
 from regraft.cli import output
 from regraft.cli.commands import switching
 from regraft.errors import InputError, RegraftError
+from regraft.generations.contributions import Snapshot
 from regraft.root.conversation import Conversation
 from regraft.root.keeper import Stopped
 from regraft.root.owner import Owner
+from regraft.tui.commands import Command, Commands, Order, Shown
+
+if TYPE_CHECKING:
+    from regraft.tui.inbox import Inbox
 
 HELP = "Ctrl-C stops a turn. /self, /undo, /redo and /panic work as the commands do. /exit ends."
-COMMANDS: dict[str, Callable[[], None]] = {
-    "/self": switching.self_,
-    "/undo": switching.undo,
-    "/redo": switching.redo,
-    "/stop": switching.stop,
-    "/panic": switching.panic,
-    "/help": lambda: output.say(HELP),
-}
-ENDINGS = ("/exit", "/quit")
+REDO = "[VERSION] [--force]"
 BRIEF = 160
 LOOK_SECONDS = 0.2
 
@@ -88,7 +88,29 @@ class Listener(Owner):
             output.say(text, style, console=self._console)
 
 
-def chat(conversation: Conversation, listener: Listener, flags: list[str]) -> None:
+def has_screen() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM", "dumb") != "dumb"
+
+
+def on_screen(conversation: Conversation, inbox: "Inbox", flags: list[str]) -> None:
+    from regraft.tui import app, terminal
+    from regraft.tui.session import Session
+
+    with closing(Session(conversation, inbox, _commands(conversation))) as session:
+        signalled = app.run(session)
+        if terminal.is_gone():
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if session.ending:
+            _carry_out(session.ending)
+    _take_leave(conversation, flags)
+    if session.bug:
+        raise session.bug
+    if signalled:
+        sys.exit(Stopped.exit_code)
+
+
+def by_line(conversation: Conversation, listener: Listener, flags: list[str]) -> None:
     if sys.stdin.isatty():
         with suppress(ImportError):
             import readline  # with it, `input` has editing and history
@@ -98,14 +120,22 @@ def chat(conversation: Conversation, listener: Listener, flags: list[str]) -> No
     for ending in (signal.SIGTERM, signal.SIGHUP):  # Ctrl-C ends only the turn
         signal.signal(ending, lambda *_: sys.exit(Stopped.exit_code))
     output.say(f"Conversation {conversation.name}. {HELP}", "dim")
+    commands, ended = _commands(conversation), False
     with suppress(EOFError, KeyboardInterrupt):
-        while not conversation.panicked and (text := _read(conversation, listener)) not in ENDINGS:
+        while not (ended or conversation.panicked):
+            text = _read(conversation, listener)
             try:
-                if text and not _command(*text.split()):
+                if text and (order := commands.find(text, _seen(conversation, text))):
+                    ended, text = order.ends, _carry_out(order)
+                if text:
                     _turn(conversation, listener, text)
             except RegraftError as error:
                 if not (conversation.panicked and isinstance(error, Stopped)):  # said below
                     listener.warn(f"regraft: {error}")
+    _take_leave(conversation, flags)
+
+
+def _take_leave(conversation: Conversation, flags: list[str]) -> None:
     again = output.command("chat", "--resume", conversation.name, *flags)
     output.say(f"\n{output.spend(conversation.account.spent())}. To go on: {again}", "dim")
     if conversation.panicked:
@@ -131,22 +161,43 @@ def _read(conversation: Conversation, listener: Listener) -> str:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _command(name: str, *words: str) -> bool:
-    """False for a message, which may begin with a path."""
-    if name == "/redo":
-        versions = [word for word in words if word != "--force"]
-        if len(versions) > 1:
-            raise InputError("write /redo [VERSION] [--force]")
-        switching.redo(*versions, force="--force" in words)
-    elif name in COMMANDS or name in ENDINGS:
-        if words:
-            raise InputError(f"{name} takes nothing after it")
-        COMMANDS[name]()
-    elif not words and re.fullmatch(r"/[\w?-]*", name):
-        raise InputError(f"{name} is not a command; there are {', '.join(COMMANDS)} and /exit")
-    else:
-        return False
-    return True
+def _seen(conversation: Conversation, text: str) -> Snapshot:
+    """Nothing was drawn, so input for a provider is for the one that the record names now."""
+    generations = conversation.generations
+    return generations.settled() if re.match(r"/[\w ]+:", text) else generations.snapshot()
+
+
+def _commands(conversation: Conversation) -> Commands:
+    def printed(switch: Callable[[], None]) -> Callable[[], Shown]:
+        return partial(output.collect, switch)
+
+    switches = {
+        "/self": Command("The agent's version, level and changes", printed(switching.self_)),
+        "/undo": Command("Take back its last change to itself", printed(switching.undo)),
+        "/redo": Command("Bring back what was rolled back", _redo, REDO),
+        "/stop": Command("End every turn, and all that it has running", printed(switching.stop)),
+        "/panic": Command(
+            "End every chat, and roll back what is watched", printed(switching.panic), ends=True
+        ),
+    }
+    return Commands(conversation, switches)
+
+
+def _redo(*words: str) -> Shown:
+    versions = [word for word in words if word != "--force"]
+    if len(versions) > 1:
+        raise InputError(f"write /redo {REDO}")
+    return output.collect(lambda: switching.redo(*versions, force="--force" in words))
+
+
+def _carry_out(order: Order) -> str:
+    """Gives the message for the agent that came of it, if any."""
+    result = order.carry_out()
+    for shown in result.shown:
+        output.show(shown)
+    if result.prompt:
+        output.say(f"> {result.prompt}")
+    return result.prompt
 
 
 def _turn(conversation: Conversation, listener: Listener, text: str) -> None:

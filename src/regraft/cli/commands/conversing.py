@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from regraft.cli.options import BaseUrl, Json, Model
+from regraft.cli.options import BaseUrl, Flag, Json, Model
 from regraft.errors import InputError
 
 Task = Annotated[
@@ -63,7 +63,12 @@ def run(
 
 
 def chat(
-    *, model: Model = None, base_url: BaseUrl = None, resume: Resume = None, allow_host: Hosts = ()
+    *,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    resume: Resume = None,
+    allow_host: Hosts = (),
+    plain: Annotated[Flag, Parameter(help="Line by line, even in a terminal.")] = False,
 ) -> None:
     """Talk to the built-in agent in this folder."""
     from pathlib import Path
@@ -74,6 +79,13 @@ def chat(
     from regraft.root.opening import converse
 
     terms = owner.read(Overrides(model, base_url), allow_host)
-    listener = talking.Listener(output.out, streams=True, asks=sys.stdin.isatty())
-    with converse(terms, Path.cwd(), listener, resume) as conversation:
-        talking.chat(conversation, listener, output.flags(model=model, base_url=base_url))
+    flags = output.flags(model=model, base_url=base_url, plain=plain)
+    if plain or not talking.has_screen():
+        listener = talking.Listener(output.out, streams=True, asks=sys.stdin.isatty())
+        with converse(terms, Path.cwd(), listener, resume) as conversation:
+            talking.by_line(conversation, listener, flags)
+    else:
+        from regraft.tui.inbox import Inbox
+
+        with converse(terms, Path.cwd(), inbox := Inbox(), resume) as conversation:
+            talking.on_screen(conversation, inbox, flags)

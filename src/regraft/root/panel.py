@@ -1,0 +1,86 @@
+"""What a screen shows of a conversation, from the record. Each read waits for the root's lock."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from regraft import files
+from regraft.release import additions
+from regraft.root.conversation import Conversation
+from regraft.store.ledger import Spend
+from regraft.store.lineage import CHANGES, SELF
+from regraft.store.record import Event
+from regraft.store.versions import short
+
+MOST_PAST_CHANGES = 50
+
+
+@dataclass(frozen=True)
+class Reading:
+    version: str
+    level: int
+    spent: Spend
+    context: float
+    model: str
+    tools: list[str]
+
+
+@dataclass(frozen=True)
+class Change:
+    title: str
+    diff: str
+
+
+def folder(conversation: Conversation) -> str:
+    return str(conversation.kept.greeting["workspace"])
+
+
+def tools(conversation: Conversation) -> list[str]:
+    history = conversation.kept.history
+    with history.lock:
+        standing = additions.standing(history.store, additions.TOOL)
+    return [target.removeprefix(additions.TOOL) for target in standing]
+
+
+class Panel:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, self._history = conversation, conversation.kept.history
+        with self._history.lock:
+            self._seen = self._history.position()
+        self._tools = tools(conversation)
+
+    def read(self) -> Reading:
+        conversation, kept = self._conversation, self._conversation.kept
+        with self._history.lock:
+            version, level = self._history.active_id(), kept.level
+        spent = conversation.account.spent()
+        return Reading(version, level, spent, conversation.context, kept.chosen.name, self._tools)
+
+    def changes(self) -> list[Change]:
+        """Since the last call, whoever made them: all conversations have one agent."""
+        with self._history.lock:
+            events = list(self._history.record.events("promoted", "rolled_back", after=self._seen))
+        if events:
+            self._seen, self._tools = events[-1].seq, tools(self._conversation)
+        return [self._change(event) for event in events]
+
+    def past(self, most: int) -> list[dict[str, Any] | Change]:
+        """The conversation's last entries, with the changes that it made among them."""
+        name, record = self._conversation.name, self._history.record
+        with self._history.lock:
+            entries = list(record.events("entry", subject=name))[-most:]
+            since = record.events("promoted", after=entries[0].seq) if entries else ()
+            made = [event for event in since if event.body["run"].startswith(f"{name}/")]
+        events = sorted(entries + made[-MOST_PAST_CHANGES:], key=lambda event: event.seq)
+        return [e.body["entry"] if e.kind == "entry" else self._change(e) for e in events]
+
+    def _change(self, event: Event) -> Change:
+        what = "the agent" if event.subject == SELF else additions.title(event.subject)
+        summary, versions = additions.summary(event), self._history.store.versions
+        if event.kind == "rolled_back":
+            return Change(f"Rolled back {what} from {short(event.body['retired'])}: {summary}", "")
+        with self._history.lock:
+            line = self._history.record.events(*CHANGES, subject=event.subject)
+            before = [earlier.body["active"] for earlier in line if earlier.seq < event.seq][-1]
+            old, new = versions.get(before), versions.get(event.body["active"])
+        title = f"Changed {what} to {short(new.id)}: {summary}"
+        return Change(title, files.diff(old.files, new.files))

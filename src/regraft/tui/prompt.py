@@ -1,0 +1,108 @@
+"""Where the owner types: several lines, a history, and completion of commands."""
+
+from collections.abc import Callable
+
+from textual import events
+from textual.binding import Binding
+from textual.widgets import TextArea
+
+from regraft.tui.text import safe
+
+NEW_LINE = ("shift+enter", "alt+enter", "ctrl+j")
+EDITS = {
+    key: binding.action
+    for binding in Binding.make_bindings(TextArea.BINDINGS)
+    for key in binding.key.split(",")
+}
+
+
+class Prompt(TextArea):
+    """Each key has its whole effect before the next is looked at, however fast they come."""
+
+    def __init__(
+        self,
+        send: Callable[[str], None],
+        offered: Callable[[], dict[str, str]],
+        lend: Callable[[str], bool],
+        said: list[str],
+    ) -> None:
+        """Each key is first lent out, and may be taken."""
+        super().__init__(highlight_cursor_line=False, placeholder="A message, or / for commands")
+        self.cursor_blink = False
+        self._send, self._offered, self._lend, self._said = send, offered, lend, said
+        self._back = 0  # how far into the history
+        self._draft = ""
+        self._chosen: str | None = None
+
+    def menu(self) -> tuple[dict[str, str], str | None]:
+        """The commands that begin with what has been typed, and the one that Tab would take."""
+        typed = self.text
+        if not typed.startswith("/") or self._back:
+            return {}, None
+        found = {name: about for name, about in self._offered().items() if name.startswith(typed)}
+        wanted = (self._chosen, typed, *found)
+        return found, next((name for name in wanted if name in found), None)
+
+    def put(self, text: str) -> None:
+        self.replace(safe(text), (0, 0), self.document.end)
+        self.move_cursor(self.document.end)
+        self._chosen = None
+
+    def put_away(self) -> None:
+        if self._said[-1:] != [self.text]:
+            self._said.append(self.text)
+        self._back = 0
+        self.put("")
+
+    async def _on_key(self, event: events.Key) -> None:
+        key = event.key
+        if self._lend(key):
+            pass
+        elif key == "enter":
+            self._enter()
+        elif key in NEW_LINE:
+            self._type("\n")
+        elif key == "tab":
+            if chosen := self.menu()[1]:
+                self.put(f"{chosen} ")
+        elif key in ("up", "down"):
+            self._step(-1 if key == "up" else 1)
+        elif event.is_printable:
+            self._type(event.character or "")
+        elif key in EDITS:
+            await self.run_action(EDITS[key])
+        else:
+            return
+        event.stop()
+        event.prevent_default()
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        self._type(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+        event.stop()
+        event.prevent_default()
+
+    def _type(self, text: str) -> None:
+        self._back, self._chosen = 0, None
+        self.replace(safe(text), *self.selection, maintain_selection_offset=False)
+
+    def _enter(self) -> None:
+        chosen = self.menu()[1]
+        if chosen and chosen != self.text:
+            self.put(chosen)  # half a name runs nothing
+        elif text := self.text.strip():
+            self.put_away()
+            self._send(text)
+
+    def _step(self, by: int) -> None:
+        (found, chosen), place = self.menu(), self.cursor_location
+        if chosen:
+            names = list(found)
+            self._chosen = names[(names.index(chosen) + by) % len(names)]
+        elif by < 0 and not self._back and not self.navigator.is_first_wrapped_line(place):
+            self.action_cursor_up()
+        elif by > 0 and not self._back:
+            self.action_cursor_down()
+        elif self._back - by <= len(self._said):
+            self._draft = self._draft if self._back else self.text
+            self._back -= by
+            self.put(self._said[-self._back] if self._back else self._draft)

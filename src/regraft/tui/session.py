@@ -1,0 +1,175 @@
+"""Runs turns and commands in threads of their own, so that the screen never waits for one.
+
+Those threads only post to the inbox. All else here belongs to the thread that draws.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from regraft.errors import InputError, RegraftError
+from regraft.generations.contributions import Action, Snapshot
+from regraft.root.conversation import Conversation
+from regraft.root.keeper import Stopped
+from regraft.root.panel import Change, Panel
+from regraft.tui.commands import Commands, Order, Result
+from regraft.tui.inbox import Inbox
+from regraft.tui.story import MOST_ITEMS, Story
+
+LOOK_SECONDS = 0.2
+PATIENCE_SECONDS = 5  # at the end, for work that is still going on
+
+
+class Session:
+    def __init__(self, conversation: Conversation, inbox: Inbox, commands: Commands) -> None:
+        self.conversation, self.inbox, self.commands = conversation, inbox, commands
+        self.story, self._panel = Story(), Panel(conversation)
+        self.reading, self.seen = self._panel.read(), conversation.generations.snapshot()
+        self.queue: deque[str] = deque()
+        self.began: float | None = None  # the turn that is going on
+        self.orders: list[Order] = []  # that are being carried out
+        self.ending: Order | None = None  # for the caller to carry out, once the screen is gone
+        self.bug: Exception | None = None
+        self._stopping = False
+        self._threads: list[threading.Thread] = []
+        self._closed = threading.Event()
+        self._start(self._watch)
+
+    @property
+    def over(self) -> bool:
+        return bool(self.ending or self.bug or self.conversation.panicked)
+
+    @property
+    def stoppable(self) -> bool:
+        return self.began is not None or any(order.contributed for order in self.orders)
+
+    def recall(self) -> list[str]:
+        """Tell the conversation's past again. Gives the owner's messages."""
+        for past in self._panel.past(2 * MOST_ITEMS):
+            if isinstance(past, Change):
+                self.story.change(past)
+            else:
+                self.story.recall(past)
+        self.story.end_turn()
+        return [e["text"] for e in self.conversation.kept.entries if e["kind"] == "owner"]
+
+    def keep_up(self, seconds: float) -> bool:
+        """Gives whether the story has changed."""
+        self.seen = self.conversation.generations.snapshot()
+        return self.inbox.deliver(self.story, seconds)
+
+    def send(self, text: str, seen: Snapshot | None = None) -> None:
+        """What the owner has entered, while they saw that snapshot."""
+        try:
+            order = self.commands.find(text, seen or self.seen)
+        except InputError as error:
+            self.story.note(str(error), "yellow")
+            return
+        if not order:
+            self._ask(text)
+        elif order.ends:
+            self.ending = order
+            self.stop()
+        else:
+            self.story.message(text)
+            if order.name == "/stop":
+                self.stop()
+            self.carry_out(order)
+
+    def act(self, seen: Snapshot, provider: str, action: Action) -> None:
+        order = self.commands.contributed(seen, provider, action.command, action.text)
+        self.story.message(f"{order.name} {action.text}")
+        self.carry_out(order)
+
+    def carry_out(self, order: Order) -> None:
+        def work() -> None:
+            result = Result()
+            try:
+                result = order.carry_out()
+            finally:
+                self.inbox.post(lambda _: self._carried_out(order, result))
+
+        self.orders.append(order)
+        # The chat's end does not wait for a model or a generation.
+        self._start(work, awaited=not (order.contributed or order.name == "/refine"))
+
+    def stop(self) -> None:
+        def insist(over: threading.Event) -> None:
+            while not over.is_set():  # the turn may not have reached the root yet
+                self.conversation.stop()
+                over.wait(0.05)
+
+        self._drop_queue()
+        self._stopping = True
+        if any(order.contributed for order in self.orders):
+            self._start(self.conversation.generations.stop)
+        self._start(partial(insist, self.inbox.turn_over))
+
+    def close(self) -> None:
+        self.stop()
+        self._closed.set()
+        give_up = time.monotonic() + PATIENCE_SECONDS
+        for thread in self._threads:
+            thread.join(max(0, give_up - time.monotonic()))
+
+    def _ask(self, text: str) -> None:
+        if self.began is not None:
+            self.queue.append(text)
+            return
+        self.story.message(text)
+        self.began, self.inbox.turn_over = time.monotonic(), threading.Event()
+        self._stopping = False
+        self._start(partial(self._take_turn, text))
+
+    def _take_turn(self, text: str) -> None:
+        try:
+            self.inbox.read({"kind": "done", "text": self.conversation.ask(text).text})
+        except RegraftError as error:
+            self._tell(error)
+            if not self._stopping:  # what was queued counted on this turn
+                self.inbox.post(lambda _: self._drop_queue())
+        finally:
+            self.inbox.turn_over.set()
+            self.inbox.post(lambda _: self._turn_ended())
+
+    def _turn_ended(self) -> None:
+        self.story.end_turn()
+        self.began = None
+        if self.queue and not self.over:
+            self._ask(self.queue.popleft())
+
+    def _drop_queue(self) -> None:
+        if self.queue:
+            self.story.note(f"{len(self.queue)} queued, and not sent. ↑ brings them back.", "dim")
+        self.queue.clear()
+
+    def _carried_out(self, order: Order, result: Result) -> None:
+        self.orders.remove(order)
+        self.story.output(result.shown)
+        if result.prompt and not self.over:
+            self._ask(result.prompt)
+
+    def _watch(self) -> None:
+        while not self._closed.wait(LOOK_SECONDS):
+            self.reading = self._panel.read()
+            for change in self._panel.changes():
+                self.inbox.post(partial(Story.change, change=change))
+
+    def _tell(self, error: Exception) -> None:
+        colour = "yellow" if isinstance(error, InputError | Stopped) else "red"
+        self.inbox.post(partial(Story.note, text=str(error), colour=colour))
+
+    def _start(self, work: Callable[[], object], *, awaited: bool = True) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except (RegraftError, OSError) as error:
+                self._tell(error)
+            except Exception as error:
+                self.bug = error
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        self._threads = [one for one in self._threads if one.is_alive()] + [thread] * awaited
+        thread.start()

@@ -1,0 +1,194 @@
+"""What has happened in a conversation, as a bounded list of things to draw.
+
+The first two columns are the root's. Nothing that the agent writes can put a mark there.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+from textual.content import Content
+
+from regraft.root.panel import Change
+from regraft.tui import markdown
+from regraft.tui.drawing import draw
+from regraft.tui.text import diff_lines, one_line, plain
+
+MOST_ITEMS = 2000
+MOST_CHARACTERS, MOST_LINES = 30_000, 1000  # of one item
+GLIMPSE = 12  # lines of a diff or a long message that show while it is folded
+Json = dict[str, Any]
+
+
+@dataclass(eq=False)
+class Item:
+    mark: str
+    style: str
+    body: RenderableType
+    whole: RenderableType | None = None  # in place of the body, once it is unfolded
+    kind: str = ""  # no gap comes between two of one kind
+    unfolded: bool = False
+    gap: bool = True
+    _drawn: tuple[object, object, list[Content]] = (None, None, [])
+
+    def lines(self, width: int) -> list[Content]:
+        what = self.whole if self.unfolded and self.whole else self.body
+        if self._drawn[0] is not what or self._drawn[1] != (width, self.mark):
+            mark = "▾" if self.mark == "▸" and what is self.whole else self.mark
+            first = Content.assemble((f"{mark:2}", self.style))
+            lines = draw(what, width - 2)
+            lines = [(Content("  ") if n else first) + line for n, line in enumerate(lines)]
+            self._drawn = (what, (width, self.mark), [Content("")] * self.gap + lines)
+        return self._drawn[2]
+
+
+class Story:
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        self.unfolded = False  # what a new item is
+        self._reply: Item | None = None  # the piece that is still growing
+        self._growing = self._last_reply = ""
+        self._arguments: dict[str, Any] = {}  # of the model's last calls
+        self._running: dict[str, Item] = {}
+
+    def add(self, item: Item) -> Item:
+        item.gap = bool(self.items) and not (item.kind and item.kind == self.items[-1].kind)
+        item.unfolded = self.unfolded
+        self.items.append(item)
+        if len(self.items) > MOST_ITEMS:
+            left_out = plain("What came before is only on the record.", "dim")
+            self.items[: MOST_ITEMS // 10] = [Item("·", "dim", left_out, gap=False)]
+        return item
+
+    def message(self, text: str) -> None:
+        self.add(_folded("❯", "bold ansi_green", _lines(text, "bold")))  # noqa: RUF001
+
+    def note(self, text: str, colour: str = "cyan") -> None:
+        mark = "·" if colour in ("cyan", "dim") else "!"
+        item = _folded(mark, "dim" if colour == "dim" else f"ansi_{colour}", _lines(text, colour))
+        item.kind = "note"
+        self.add(item)
+
+    def output(self, shown: list[RenderableType]) -> None:
+        if shown:
+            self.add(Item("·", "ansi_cyan", Group(*shown)))
+
+    def change(self, change: Change) -> None:
+        lines = diff_lines(_clip(change.diff)) if change.diff else []
+        # Of a file's two names, the new one is enough.
+        for at in range(len(lines) - 3, -1, -1):
+            old, new, hunk = (line.plain for line in lines[at : at + 3])
+            if (old[:4], new[:4], hunk[:3]) == ("--- ", "+++ ", "@@ "):
+                lines[at : at + 2] = [Text((old if new == "+++ /dev/null" else new)[6:], "bold")]
+        changed = [line.copy() for line in lines if line.plain[:1] not in (" ", "@", "\\")]
+        for line in changed:
+            line.no_wrap, line.overflow = True, "ellipsis"
+        title = plain(change.title, "magenta")
+        self.add(_folded("±", "bold ansi_magenta", [title, *lines], [title, *changed]))
+
+    def hear(self, text: str) -> None:
+        self._growing += text
+        while self._growing.strip():
+            piece, rest = markdown.split(self._growing)
+            self._reply = self._reply or self.add(Item("●", "", ""))
+            self._reply.body = markdown.Markdown(piece)
+            if not rest:
+                return
+            self._reply, self._growing = self.add(Item("", "", "")), rest
+        self._growing = self._growing[-markdown.PIECE :]
+
+    def read(self, entry: Json) -> None:
+        """The body may have written anything."""
+        text, call = _text(entry, "text"), _text(entry, "call")
+        match entry["kind"]:
+            case "assistant":
+                self._end_reply(text, text)
+                calls = entry["calls"] if isinstance(entry.get("calls"), list) else []
+                self._arguments = {f"{entry['n']}.{at}": one for at, one in enumerate(calls)}
+            case "done" if text:
+                self._end_reply(text, text.removeprefix(self._last_reply))
+            case "started":
+                self._start(call, _text(entry, "tool"), _text(entry, "brief"))
+            case "result":
+                self._finish(call, text)
+            case "hint":
+                self.add(Item("", "", one_line(f"hint to the model: {text}", "dim"), kind="call"))
+            case "summary":
+                self.note("The conversation so far was summarised, to make room.", "dim")
+
+    def recall(self, entry: Json) -> None:
+        if entry["kind"] == "owner":
+            self.end_turn()
+            self.message(entry["text"])
+        elif entry["kind"] == "done" and (error := _text(entry, "error")):
+            self.note(error, "red")
+        else:
+            self.read(entry)
+
+    def end_turn(self) -> None:
+        for item in self._running.values():
+            item.mark, item.style = "▸", "ansi_yellow"
+        self._running.clear()
+        self._end_reply("", "")
+
+    def _end_reply(self, text: str, unless_streamed: str) -> None:
+        if not self._reply:
+            self.hear(unless_streamed)
+        self._reply, self._growing, self._last_reply = None, "", text
+
+    def _start(self, call: str, tool: str, brief: str) -> None:
+        self._end_reply("", "")
+        head = one_line(tool)
+        head.stylize("bold")
+        head.append(" ").append_text(one_line(brief, "dim"))
+        if any(call.startswith(f"{outer}.") for outer in self._running):
+            head.pad_left(2)  # a sub-agent's, whose results are not kept
+            self.add(Item("", "", head, kind="call"))
+            return
+        given = Padding(Group(*_lines(_spelt(self._arguments.get(call)), "dim")), (0, 0, 0, 2))
+        self._running[call] = self.add(Item("◌", "ansi_cyan", head, Group(head, given), "call"))
+        if len(self._running) > GLIMPSE:
+            del self._running[next(iter(self._running))]
+
+    def _finish(self, call: str, text: str) -> None:
+        if call not in self._running:
+            if not (name := _text(self._arguments.get(call), "name")):
+                return
+            self._start(call, name, text)
+        if item := self._running.pop(call, None):
+            item.mark, item.style = "▸", "ansi_red" if text.startswith("Error") else "ansi_green"
+            item.whole = Group(item.whole or "", Padding(plain(_clip(text)), (0, 0, 0, 2)))
+
+
+def _folded(mark: str, style: str, lines: list[Text], chief: list[Text] | None = None) -> Item:
+    glimpse = (chief or lines)[:GLIMPSE]
+    if more := len(lines) - len(glimpse):
+        glimpse.append(Text(f"… {more} more line{'s' * (more > 1)} (Ctrl-O)", "dim"))
+    return Item(mark, style, Group(*glimpse), Group(*lines))
+
+
+def _text(holder: object, name: str) -> str:
+    value = holder.get(name) if isinstance(holder, dict) else None
+    return value if isinstance(value, str) else ""
+
+
+def _lines(text: str, style: str) -> list[Text]:
+    return [plain(line, style) for line in _clip(text).splitlines()]
+
+
+def _clip(text: str) -> str:
+    kept = "\n".join(text[:MOST_CHARACTERS].split("\n")[:MOST_LINES])
+    if kept == text:
+        return text.rstrip("\n")
+    return f"{kept}\n[{len(text) - len(kept):,} more characters are on the record]"
+
+
+def _spelt(call: object) -> str:
+    given = _text(call, "arguments")
+    try:
+        return "\n".join(f"{name}: {value}" for name, value in json.loads(given).items())
+    except (ValueError, AttributeError, RecursionError):
+        return given

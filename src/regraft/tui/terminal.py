@@ -1,0 +1,44 @@
+"""Textual's driver, made to outlast a terminal that goes away or sends what is not UTF-8."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from textual.drivers.linux_driver import LinuxDriver
+
+STDOUT = 1
+
+
+class _Screen:
+    """Textual's writer dies at an error, and its app then waits for it for ever."""
+
+    def __init__(self) -> None:
+        self._pending: list[str] = []
+
+    def write(self, text: str) -> None:
+        self._pending.append(text)
+        if len(self._pending) > 10:
+            self.flush()
+
+    def flush(self) -> None:
+        data, self._pending = "".join(self._pending).encode(errors="replace"), []
+        with suppress(OSError):
+            while data:
+                data = data[os.write(STDOUT, data) :]
+
+
+class Driver(LinuxDriver):
+    def start_application_mode(self) -> None:
+        screen: Any = _Screen()
+        self._file = screen
+        super().start_application_mode()  # type: ignore[no-untyped-call]
+
+    def run_input_thread(self) -> None:
+        with suppress(OSError):
+            while not self.exit_event.is_set():
+                with suppress(UnicodeDecodeError):
+                    super().run_input_thread()
+
+
+def is_gone() -> bool:
+    return not os.isatty(STDOUT)

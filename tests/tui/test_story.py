@@ -1,0 +1,133 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from regraft.root.panel import Change
+from regraft.tui import markdown
+from regraft.tui.drawing import draw
+from regraft.tui.inbox import MOST_HEARD, Inbox
+from regraft.tui.story import MOST_ITEMS, Story
+from regraft.tui.text import safe
+
+HOSTILE = [
+    "\x1b[2J\x1b]8;;https://example.org\x1b\\here\x1b]8;;\x1b\\\x9b2J\x07\r",
+    "&#27;[2J &#x9b; &#x202e; &#13; \u202e \ud800",
+    "[link](file:///etc/passwd) <https://example.org> ![a&#x202e;](b) [![c](d)](e)",
+    "[@click=app.quit]press[/] [link=https://example.org]this[/link] [/nothing] :smile:",
+    "| &#x202e; | [bold]b |\n|-|-|\n| [x](y) | `\x1b` |",
+    "```\x1b[2J\n\x1b[2J\n```",
+]
+PARTS = [
+    "\n",
+    "\n\n",
+    "```",
+    "~~~",
+    "- ",
+    "> ",
+    "1. ",
+    "|",
+    "|-|",
+    "[",
+    "](x)",
+    "![",
+    "*",
+    "`",
+    "a",
+]
+
+
+def lines(story):
+    return [line for item in story.items for line in item.lines(78)]
+
+
+def shown(story):
+    return "\n".join(line.plain for line in lines(story))
+
+
+def told(*news):
+    story = Story()
+    for one in news:
+        story.hear(one) if isinstance(one, str) else story.read({"n": 1} | one)
+    return story
+
+
+@pytest.mark.parametrize("text", HOSTILE)
+def test_no_text_reaches_the_screen_as_anything_but_text(text):
+    story = Story()
+    story.unfolded = True
+    story.hear(text)
+    story.read({"kind": "assistant", "n": 1, "calls": [{"name": text, "arguments": text}]})
+    story.read({"kind": "started", "call": "1.0", "tool": text, "brief": text})
+    story.read({"kind": "result", "call": "1.0", "text": text})
+    story.message(text)
+    story.note(text)
+    story.change(Change(text, text))
+    assert len(story.items) == 5
+    assert safe(shown(story)) == shown(story)
+    styles = [span.style for line in lines(story) for span in line.spans]
+    assert not [one for one in styles if not isinstance(one, str) and (one.link or one.meta)]
+
+
+def test_markup_html_and_addresses_are_shown_as_written():
+    text = "[@click=app.quit]a[/] List<String> <!-- b --> [c](https://example.org)\nd"
+    assert shown(told(text)) == (
+        "● [@click=app.quit]a[/] List<String> <!-- b --> c (https://example.org)\n  d"
+    )
+
+
+@given(st.lists(st.sampled_from(PARTS), max_size=40).map("".join))
+def test_a_reply_stays_out_of_the_roots_columns(text):
+    assert all(line.plain[:2].strip() in ("", "●") for line in lines(told(text)))
+    assert all(line.cell_length <= 78 for line in lines(told(text)))
+
+
+@pytest.mark.parametrize("step", [50, 100_000])
+def test_a_long_reply_is_cut_into_pieces_that_lose_nothing(step):
+    code = "".join(f"# line {n}\n\n" for n in range(1200))
+    text = "".join(f"Paragraph {n}.\n\n" for n in range(200)) + f"```text\n{code}```\n\n**End**"
+    story = told(*(text[at : at + step] for at in range(0, len(text), step)))
+    assert len(story.items) > 3
+    words = text.replace("```text", "").replace("```", "").replace("**", "").split()
+    assert shown(story).split() == ["●", *words]
+
+
+def test_a_table_that_would_take_long_to_draw_is_left_as_text():
+    text = f"{'|a' * 100}|\n{'|-' * 100}|\n" + "b\n" * 100
+    assert draw(markdown.Markdown(text), 78)[0].plain.startswith("|a|a|a")
+
+
+@pytest.mark.parametrize("streamed", [[], ["Hel", "lo"]])
+@pytest.mark.parametrize("kept", [[], [{"kind": "assistant", "text": "Hello", "calls": []}]])
+def test_an_answer_shows_once_however_the_body_gives_it(streamed, kept):
+    done = {"kind": "done", "text": "Hello"}
+    assert shown(told(*streamed, *kept, done, done)) == "● Hello"
+
+
+@pytest.mark.parametrize("odd", [None, 1, "x", [], [1], [{"arguments": "[1]"}], {"a": 1}])
+def test_entries_of_any_shape_can_be_shown(odd):
+    fields = dict.fromkeys(("text", "calls", "tool", "brief"), odd) | {"call": "1.0"}
+    story = told(*(fields | {"kind": kind} for kind in ("assistant", "started", "result", "new")))
+    story.items[-1].unfolded = True
+    assert "▾" in shown(story)
+
+
+def test_a_call_that_never_started_shows_why():
+    asked = {"kind": "assistant", "text": "", "calls": [{"name": "nope", "arguments": "{}"}]}
+    result = {"kind": "result", "call": "1.0", "text": "Error: no such tool"}
+    assert shown(told(asked, result)) == "▸ nope Error: no such tool"
+
+
+def test_floods_are_bounded():
+    story, inbox = Story(), Inbox()
+    for n in range(2 * MOST_ITEMS):
+        inbox.read({"kind": "started", "call": str(n), "tool": "shell"})
+    for _ in range(20):
+        inbox.hear("x" * MOST_HEARD)
+    inbox.hear("\n\nthe end")
+    inbox.deliver(story, 60)
+    assert len(story.items) <= MOST_ITEMS
+    assert "only on the record" in story.items[0].lines(78)[0].plain
+    assert sum(item.kind != "call" for item in story.items) < 40
+    assert story.items[-1].lines(78)[-1].plain == "  the end"
+    story.message("line\n" * 100_000)
+    assert len(story.items[-1].lines(78)) == 14
