@@ -10,8 +10,8 @@ from regraft.errors import InputError
 from regraft.root import switches
 from regraft.root.keeper import Stopped
 from tests.support.command import answer, refusal, regraft, wait_until
-from tests.support.errands import errand, shell
-from tests.support.made import extend, generation
+from tests.support.errands import call, errand, shell
+from tests.support.made import extend, generation, make
 
 TODO = """
     SETTINGS = {"most": 5}
@@ -250,3 +250,18 @@ def test_fifty_replacements_and_rollbacks_pile_nothing_up(agent):
         finally:
             tracemalloc.stop()
         assert conversation.ask("Hello").text == "Nothing to do."
+
+
+def test_damaged_tools_and_generations_are_ignored_with_a_warning(agent):
+    agent.do(make("broken", "pass"), make("whole", "return 1"), generation("One", todo=TODO))
+    with agent.history() as history:
+        damage = "UPDATE blobs SET data = x'00' WHERE digest = ?"
+        for event in history.record.events("promoted"):
+            if event.subject != "tool:whole":
+                history.store.db.execute(damage, [event.body["active"]])
+    done = regraft("run", errand(call("whole")), cwd=agent.workspace)
+    assert done.stdout == "1\n"
+    assert done.stderr.count("The tool broken is ignored") == 1
+    assert "The generation is set aside" in done.stderr
+    regraft("tool", "remove", "broken")
+    regraft("harness", "disable", cwd=agent.workspace)

@@ -6,6 +6,7 @@ from pathlib import Path
 from regraft.cli import output
 from regraft.cli.output import command, say, table
 from regraft.release.status import Allowance, Status
+from regraft.store.lineage import MAIN, SELF
 from regraft.store.record import Event
 from regraft.store.versions import short
 
@@ -15,6 +16,10 @@ def _proposed(event: Event) -> str:
     if body["refused"]:
         return f"{body['proposer']}'s was not tried: {body['refused']}"
     return f"{short(body['version'])} by {body['proposer']}. {body['rationale'][:200]}"
+
+
+def _target(event: Event) -> str:
+    return "" if event.subject in (MAIN, SELF) else f"{event.subject} "
 
 
 def _verdict(event: Event) -> str:
@@ -29,14 +34,14 @@ TOLD: dict[str, Callable[[Event], str]] = {
     "campaign_started": lambda e: e.subject,
     "campaign_stopped": lambda e: f"{e.subject}, {e.body['name']}: {e.body['reason']}",
     "trimmed": lambda e: f"{len(e.body['runs'])} runs' texts, {len(e.body['versions'])} versions",
-    "adopted": lambda e: f"{short(e.body['active'])}, as it stood",
+    "adopted": lambda e: f"{_target(e)}{short(e.body['active'])}, as it stood",
     "proposed": _proposed,
     "verdict": _verdict,
     "canary": lambda e: f"{'passed' if e.body['passed'] else 'failed'}: {e.body['reason']}",
-    "promoted": lambda e: f"{short(e.body['active'])}, {e.body['evidence']}",
+    "promoted": lambda e: f"{_target(e)}{short(e.body['active'])}, {e.body['evidence']}",
     "run_finished": lambda e: f"{e.subject}, {e.body['outcome']}: {e.body['reason']}",
     "rolled_back": lambda e: (
-        f"{short(e.body['retired'])} to {short(e.body['active'])}: {e.body['reason']}"
+        f"{_target(e)}{short(e.body['retired'])} to {short(e.body['active'])}: {e.body['reason']}"
     ),
     "install_started": lambda e: (
         f"{'taking back ' * ('withdraws' in e.body)}{short(e.subject)}:"

@@ -36,8 +36,10 @@ class Folder:
     def previous(self) -> Generation | None:
         """What a rollback would bring, unless that is the built-in behaviour."""
         with self.store.db.lock:
-            line = lineage.lineage(self.store.record, self.target)
-            return named(self.store.versions.get(line[-2].version)) if line[1:] else None
+            line = lineage.arrivals(self.store.record, self.target)
+        if len(line) < 2 or line[-2].body["active"] == line[0].body["active"]:
+            return None
+        return Generation(line[-2].body["active"], line[-2].body["label"])
 
     def put(self, label: str, sources: Mapping[str, bytes]) -> Version:
         harness = graph.read(label, sources).model_dump(mode="json")
@@ -46,12 +48,17 @@ class Folder:
             parent = lineage.active(self.store.record, self.target)
             return self.store.versions.put(files, harness, parent)
 
+    def activate(self, version: Version, group: str) -> None:
+        label = version.harness["label"]
+        facts = {"label": label, "summary": f"Generation: {label}", "evidence": "structural"}
+        additions.activate(self.store, self.target, version.id, group=group, **facts)
+
     def roll_back(self, reason: str) -> None:
         additions.roll_back(self.store, self.target, reason)
 
     def disable(self, group: str) -> None:
         with self.store.transaction():
-            if not self.active():
+            if not additions.active(self.store, self.target):
                 raise InputError("no generation is active in this folder")
             summary = "Disable the generation"
             additions.withdraw(self.store, self.target, group=group, summary=summary)
@@ -94,4 +101,4 @@ class Folder:
 
 
 def named(version: Version | None) -> Generation | None:
-    return Generation(version.id, version.harness["label"]) if version and version.files else None
+    return Generation(version.id, version.harness["label"]) if version else None

@@ -9,13 +9,12 @@ from typing import Any
 
 from regraft.broker.calls import Broker
 from regraft.broker.failure import Failed, Halted
-from regraft.errors import InputError
+from regraft.errors import Fault, InputError
 from regraft.generations import driving
 from regraft.generations.contributions import Contribution, Response, Snapshot, Value, as_setting
 from regraft.generations.folder import Folder, named
 from regraft.generations.graph import COMMAND, Provider
 from regraft.generations.instance import Instance, States, Wanted, checked
-from regraft.release import additions
 from regraft.store.versions import Version
 
 STATES = "generation_state"
@@ -30,9 +29,13 @@ class Live:
     ) -> None:
         self.folder, self._broker, self._name, self._warn = folder, broker, conversation, warn
         self._store = store = folder.store
+        self._states: States = {}
         with store.db.lock:
-            kept = store.record.last(STATES, subject=conversation)
-            self._states: States = store.blobs.get_json(kept.body["blobs"][STATES]) if kept else {}
+            if kept := store.record.last(STATES, subject=conversation):
+                try:
+                    self._states = store.blobs.get_json(kept.body["blobs"][STATES])
+                except Fault as damage:
+                    warn(f"The generation starts without its state: {damage}")
         self._checkpoint = threading.RLock()
         self._instance: Instance | None = None
         self._snapshot = Snapshot()
@@ -92,9 +95,7 @@ class Live:
                 raise InputError(f"the generation was refused: {failure}") from None
             with self._store.transaction():
                 if in_time := wanted():
-                    facts = {"summary": f"Generation: {new.graph.label}", "evidence": "structural"}
-                    target = self.folder.target
-                    additions.activate(self._store, target, version.id, group=group, **facts)
+                    self.folder.activate(version, group)
                     old = self._publish(self.folder.mark(), new, contributions)
             self._dispose(old if in_time else new)
             if not in_time:
@@ -134,6 +135,11 @@ class Live:
             if name not in owner.settings:
                 raise InputError(f"{provider} has no setting {name!r}")
             self.folder.set(owner, name, as_setting(name, owner.settings[name], value))
+
+    def may_drive(self) -> bool:
+        """Without waiting. While a replacement is due, only `drive` can tell."""
+        behind = self._interrupted or self._snapshot.ticket != self.folder.mark()
+        return behind or any(one.drives for one in self._snapshot.contributions)
 
     def drive(self, step: dict[str, Any], wanted: Wanted) -> driving.Move:
         """Raises `Failed` for a driver that has."""
@@ -177,16 +183,17 @@ class Live:
 
     def _take_up(self, mark: int, wanted: Wanted) -> None:
         """A retired generation never stays. If its successor fails, the built-in behaviour runs."""
-        version, self._interrupted = self.folder.active(), False
+        self._interrupted = True  # until it is known how this ends
         old = self._publish(mark, None, ())
-        if version:
-            try:
+        try:
+            if version := self.folder.active():
                 self._publish(mark, *self._prepare(version, wanted))
-            except Failed as failure:
-                self._interrupted = isinstance(failure, Halted)
-                self._snapshot = replace(self._snapshot, error=str(failure))
-                if not self._interrupted:
-                    self._warn(f"The generation is set aside: {failure}")
+            self._interrupted = False
+        except (Failed, Fault) as failure:
+            self._interrupted = isinstance(failure, Halted)
+            self._snapshot = replace(self._snapshot, error=str(failure))
+            if not self._interrupted:
+                self._warn(f"The generation is set aside: {failure}")
         self._dispose(old)
 
     def _prepare(

@@ -17,10 +17,16 @@ TOOL, GENERATION, NOTE = KINDS = (lineage.TOOL, lineage.GENERATION, lineage.NOTE
 NOTHING = {"kind": "nothing"}
 
 
+def active(store: Store, target: str) -> str | None:
+    """From the record alone, so that a damaged version can still be taken away."""
+    first = store.record.last("adopted", subject=target)
+    version = lineage.active(store.record, target)
+    return version if first and version != first.body["active"] else None
+
+
 def current(store: Store, target: str) -> Version | None:
-    active = lineage.active(store.record, target)
-    version = store.versions.get(active) if active else None
-    return None if version is None or version.harness == NOTHING else version
+    version = active(store, target)
+    return store.versions.get(version) if version else None
 
 
 def standing(store: Store, kind: str) -> dict[str, Event]:

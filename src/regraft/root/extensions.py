@@ -24,12 +24,11 @@ class Extensions:
         folder = Folder(kept.history.store, quarters.workspace)
         self.generations = Live(folder, Broker(limits, reach), kept.name, kept.owner.warn)
         self.learning = Learning(kept, quarters, gateway)
-        self._toolbox = Toolbox(kept, Broker(limits, reach))
-        self._steering = Steering(kept, self.generations)
-        kept.desks += [self._toolbox, self._steering, self.learning]
+        self._toolbox = Toolbox(kept, Broker(limits, reach), self.learning)
+        kept.desks += [self._toolbox, Steering(kept, self.generations), self.learning]
         kept.additions = self._for_a_step
         keeper.stoppers += [self._toolbox.stop, self.generations.stop]
 
     def _for_a_step(self) -> Json:
-        tools, driven = self._toolbox.offered(), self._steering.is_driven()
+        tools, driven = self._toolbox.offered(), self.generations.may_drive()
         return {"tools": tools, "driven": driven, "notes": self.learning.notes}

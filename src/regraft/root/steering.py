@@ -22,10 +22,6 @@ class Steering:
         self._failures: list[int] = []  # each with its generation's ticket
         self._steps = ("", 0, 0)  # in a turn, of a generation
 
-    def is_driven(self) -> bool:
-        active = self._live.folder.active()
-        return bool(active and any("drive" in p["functions"] for p in active.harness["providers"]))
-
     @request
     def on_drive(self, step: Json) -> Json:
         kept, live = self._kept, self._live

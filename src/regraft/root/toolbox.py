@@ -2,18 +2,23 @@
 
 import base64
 from collections.abc import Callable
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from regraft.broker import steps
 from regraft.broker.calls import Broker
+from regraft.broker.failure import Failed
 from regraft.broker.program import Program
 from regraft.cases.case import Case
 from regraft.config.problems import validated
 from regraft.config.project import Consent
 from regraft.errors import Fault, InputError
+from regraft.release import additions
 from regraft.root.dialogue import Name, Words
 from regraft.root.kept import Kept
+from regraft.root.learning import Learning
 from regraft.sandbox import backends
 from regraft.sandbox.resident import Json, request
 from regraft.search import runs
@@ -31,16 +36,22 @@ class Example(Settings):
 
 
 class Toolbox(runs.Watcher):
-    def __init__(self, kept: Kept, broker: Broker) -> None:
+    def __init__(self, kept: Kept, broker: Broker, learning: Learning) -> None:
         self._kept, self._broker, self._store = kept, broker, kept.history.store
         self._caller = Caller(self._store, broker)
+        self._learning = learning
+        self._warn = cache(kept.owner.warn)  # each thing once
         self._evolving = False
         self._wanted: Callable[[], bool] = lambda: False
 
     def offered(self) -> list[Json]:
+        made = shelf.harnesses(self._store, self._warn)
+        found = {name: (tool.description, tool.parameters) for name, tool in made.items()}
+        for name, note in self._learning.tools.items():
+            found.setdefault(name, (note.text, shelf.steps_schema(note.steps or ())))
         return [
-            {"name": name, "description": tool.description, "schema": tool.parameters}
-            for name, tool in shelf.harnesses(self._store).items()
+            {"name": name, "description": description, "schema": schema}
+            for name, (description, schema) in found.items()
             if name not in self._kept.withheld
         ]
 
@@ -54,6 +65,10 @@ class Toolbox(runs.Watcher):
         kept = self._kept
         if name in kept.withheld:
             raise InputError(f"{name} is archived or quarantined")
+        with kept.changed:
+            is_made = additions.active(self._store, additions.TOOL + name)
+        if not is_made and (note := self._learning.tools.get(name)):
+            return {"result": self._follow(name, note.steps or (), arguments)}
         _, result = self._caller.call(name, arguments, kept.turn, kept.still_wanted())
         return {"result": result}
 
@@ -84,7 +99,7 @@ class Toolbox(runs.Watcher):
     def on_roll_back_tool(self, name: Name) -> Json:
         self._kept.may_extend()
         now = shelf.roll_back(self._store, name, "the agent rolled it back")
-        return {"result": f"{name} is version {short(now.id)} again." if now else "It is gone."}
+        return {"result": f"{name} is version {short(now)} again." if now else "It is gone."}
 
     @request
     def on_remove_tool(self, name: Name) -> Json:
@@ -122,6 +137,16 @@ class Toolbox(runs.Watcher):
         told = outcome.as_json()
         shown = {key: told[key] for key in ("outcome", "reason", "evidence", "lanes", "failure")}
         return {"result": shown | {"active": short(outcome.active)}}
+
+    def _follow(self, name: str, lent: steps.Steps, arguments: Json) -> Any:
+        """The steps of an active note."""
+        try:
+            result = steps.run(lent, arguments)
+        except Failed as failure:
+            self._learning.used(name, False, arguments)
+            raise InputError(f"{name} {failure}") from None
+        self._learning.used(name, True, arguments)
+        return result
 
     def stage(self, title: str, total: int | None = None) -> None:
         self._kept.owner.stage(title, total)

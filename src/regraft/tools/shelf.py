@@ -12,10 +12,10 @@ from regraft.broker.calls import Broker
 from regraft.broker.failure import Failed
 from regraft.broker.program import Program, read_steps
 from regraft.broker.scripts import Order
-from regraft.broker.steps import inputs
+from regraft.broker.steps import Steps, inputs
 from regraft.config.problems import validated
 from regraft.config.tool import POWERS, READ, SOURCES, WRITE, Runtime, ToolHarness
-from regraft.errors import InputError
+from regraft.errors import Fault, InputError
 from regraft.files import File
 from regraft.release import additions
 from regraft.sandbox import backends
@@ -48,10 +48,9 @@ def submit(
     files = {SOURCES[given.runtime]: File(given.source)}
     _check_loads(broker, Program.of(Version("", files, harness.model_dump())), wanted)
     with store.transaction():
-        old = additions.current(store, target)
-        parent = old.id if old else None
-        version = store.versions.put(files, harness.model_dump(mode="json"), parent)
-        if parent != version.id:
+        old = additions.active(store, target)
+        version = store.versions.put(files, harness.model_dump(mode="json"), old)
+        if old != version.id:
             summary = f"{'Replace' if old else 'Add'} the tool {given.name}"
             facts = {"group": group, "summary": summary, "evidence": "structural"}
             additions.activate(store, target, version.id, **facts)
@@ -65,20 +64,28 @@ def find(store: Store, name: str) -> Version:
 
 def active(store: Store, name: str) -> str:
     with store.db.lock:
-        version = lineage.active(store.record, TOOL + name)
-        if version and store.blobs.get_json(version)["files"]:
+        if version := additions.active(store, TOOL + name):
             return version
         known = ", ".join(harnesses(store)) or "there are none"
     raise InputError(f"the agent has made no tool named {name[:50]!r} ({known})")
 
 
-def harnesses(store: Store) -> dict[str, ToolHarness]:
+def harnesses(store: Store, warn: Callable[[str], None] = lambda _: None) -> dict[str, ToolHarness]:
     """Of the active tools, oldest first."""
-    manifests = (
-        store.blobs.get_json(e.body["active"]) for e in additions.standing(store, TOOL).values()
-    )
-    found = (ToolHarness.model_validate(manifest["harness"]) for manifest in manifests)
-    return {harness.name: harness for harness in found}
+    found = {}
+    for target, came in additions.standing(store, TOOL).items():
+        name = target.removeprefix(TOOL)
+        try:
+            found[name] = ToolHarness(**store.blobs.get_json(came.body["active"])["harness"])
+        except Fault as damage:
+            warn(f"The tool {name} is ignored: {damage}")
+    return found
+
+
+def steps_schema(steps: Steps) -> dict[str, Any]:
+    names = inputs(steps)
+    properties = {name: {"type": "string"} for name in names}
+    return ANY_ARGUMENTS | {"properties": properties, "required": names}
 
 
 def listing(store: Store) -> list[dict[str, Any]]:
@@ -96,18 +103,18 @@ def listing(store: Store) -> list[dict[str, Any]]:
     return rows
 
 
-def roll_back(store: Store, name: str, reason: str) -> Version | None:
+def roll_back(store: Store, name: str, reason: str) -> str | None:
     """Gives what is active afterwards."""
     with store.transaction():
         if len(lineage.arrivals(store.record, TOOL + name)) < 2:
-            find(store, name)
+            active(store, name)
         additions.roll_back(store, TOOL + name, reason)
-        return additions.current(store, TOOL + name)
+        return additions.active(store, TOOL + name)
 
 
 def remove(store: Store, name: str, group: str) -> None:
     with store.transaction():
-        find(store, name)
+        active(store, name)
         additions.withdraw(store, TOOL + name, group=group, summary=f"Remove the tool {name}")
 
 
@@ -134,9 +141,7 @@ def _declared(given: Submission, where: str) -> tuple[str, dict[str, Any]]:
             raise InputError(f"{where} has no function `run`; write def run(text: str) -> str")
         description, parameters = run.description or module.description, run.schema
     elif given.runtime == "steps":
-        names = inputs(read_steps(given.source, where))
-        properties = {name: {"type": "string"} for name in names}
-        description, parameters = "", ANY_ARGUMENTS | {"properties": properties, "required": names}
+        description, parameters = "", steps_schema(read_steps(given.source, where))
     else:
         description, parameters = "", ANY_ARGUMENTS | (given.parameters or {})
         inner = parameters["properties"]

@@ -187,9 +187,9 @@ def rollback(name: Name, *, json: Json = False) -> None:
     with workbench(Overrides(), Progress()) as (store, _, _):
         now = shelf.roll_back(store, name, "the owner rolled it back")
     if json:
-        output.emit_json({"active": now.id if now else None})
+        output.emit_json({"active": now})
     else:
-        output.say(f"{name} is version {short(now.id)} again." if now else f"{name} is gone.")
+        output.say(f"{name} is version {short(now)} again." if now else f"{name} is gone.")
 
 
 @tool.command(sort_key=5)
