@@ -1,8 +1,10 @@
+import json
 import os
 
 import pytest
 
 from regraft.errors import InputError
+from tests.support.errands import call, errand
 from tests.support.notes import REVERSIBLE, prompt, refine, texts
 
 HINT = "Orders are priced in one place."
@@ -26,7 +28,13 @@ def link_folder(path):
 
 
 def test_a_codebase_note_is_given_until_its_file_changes(agent, conversation):
-    reply = conversation.learning.on_note(text=HINT, files=["./src/price.py"])
+    def proposed(**arguments):
+        return conversation.ask(errand(call("extend", action="note", arguments=arguments))).text
+
+    assert "an absolute path" in proposed(text="See /srv/app/price.py.")
+    assert "files" in proposed(text=HINT, files=7)
+    assert "self" in proposed(text=HINT, self=1)
+    reply = json.loads(proposed(text=HINT, files=["./src/price.py"]))
     assert reply["state"] == "active"
     conversation.ask("Hello")
     assert f"Unverified hint on src/price.py: {HINT}" in prompt(agent)

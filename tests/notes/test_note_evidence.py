@@ -3,6 +3,7 @@ import json
 import pytest
 
 from regraft.errors import InputError
+from regraft.root import switches
 from tests.support.command import answer, regraft
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
 from tests.support.scripted import Answer, Use
@@ -45,8 +46,15 @@ def test_a_failed_gate_ends_a_note_and_no_approval_overrides_it(agent, tmp_path)
     assert "FAIL  gain" in told and told.endswith("is rolled back.")
     with pytest.raises(InputError, match=r"failed \(gain.*never overrides"):
         refine(agent, "approve", note["id"])
+    with agent.history() as history:
+        switches.redo(history, None, force=False)
+    assert texts(agent, "active") == []
+    refine(agent, "verify", note["id"], *results(tmp_path, note, solved=18))
+    assert refine(agent, "approve", note["id"])["evidence"] == "measured"
+    assert refine(agent, "rollback", note["id"])["state"] == "rolled_back"
 
 
+@pytest.mark.slow
 def test_a_fixture_needs_only_a_person_and_is_then_a_case(agent, tmp_path):
     activate(agent, "What is our currency?", kind="fixture", expected="euro")
     offer(agent, "What is our city?", kind="fixture", expected="Turin")

@@ -8,6 +8,7 @@ from regraft.config import owner
 from regraft.errors import InputError, RegraftError
 from regraft.home import home
 from regraft.notes.observer import DAY_CAPS
+from regraft.root import switches
 from tests.support.command import answer, refusal, regraft
 from tests.support.errands import Notes, errand, obedient, shell
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
@@ -107,6 +108,19 @@ def test_a_rollback_leaves_the_others_and_a_rejection_is_final(agent):
     with pytest.raises(InputError, match="final"):
         refine(agent, "approve", second)
     assert (texts(agent, "active"), texts(agent, "candidates")) == ([LESSON], [])
+
+
+def test_the_switches_cover_notes(agent):
+    agent.configure(REVERSIBLE)
+    agent.grant(0)
+    activate(agent, LESSON), activate(agent, "Use tabs.")
+    with agent.history() as history:
+        switches.undo(history)
+        assert texts(agent, "active") == [LESSON]
+        switches.redo(history, None, force=False)
+        assert texts(agent, "active") == [LESSON, "Use tabs."]
+        switches.panic(history)
+    assert texts(agent, "rolled_back") == [LESSON, "Use tabs."]
 
 
 def test_scope_and_conditions_decide_where_a_note_is_given(agent, tmp_path):
