@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from regraft.errors import InputError
+from regraft.errors import InputError, RegraftError
 from regraft.root import switches
 from tests.support.command import answer, regraft
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
@@ -72,17 +72,42 @@ def worker(request):
     return "Done."
 
 
-@pytest.mark.slow
-def test_a_lesson_goes_from_conversation_to_proof_to_prompt_and_back(agent, bubblewrap, tmp_path):
-    def command(*words, code=0):
-        return answer("refine", *words, cwd=agent.workspace, code=code)
-
+@pytest.fixture
+def cases(agent, bubblewrap, tmp_path):
     rows = [
         {"input": f"Sealed task {n}", "verify": "test -s out.txt", "lane": lane}
         for n, lane in enumerate(["development"] * 2 + ["held-out"] * 12)
     ]
-    (cases := tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (path := tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
     agent.model.script = worker
+    return path
+
+
+@pytest.mark.slow
+def test_trials_that_are_stopped_give_no_verdict_and_go_on_later(agent, cases):
+    def stopping(request):
+        if "Sealed" in json.dumps(request):
+            agent.model.script = worker
+            conversation.learning.stop()
+        return worker(request)
+
+    words = ["verify", offer(agent, LESSON), "--cases", str(cases)]
+    with agent.talking() as conversation:
+        conversation.ask("Hello")
+        agent.model.script = stopping
+        with pytest.raises(RegraftError, match="stopped"):
+            conversation.learning.command(words)
+        assert refine(agent, "inspect", words[1])["verification"] is None
+        assert conversation.ask("Still there?").text == "Done."
+        assert "The evidence is proven" in conversation.learning.command(words)
+        assert conversation.ask("And now?").text == "Done."
+
+
+@pytest.mark.slow
+def test_a_lesson_goes_from_conversation_to_proof_to_prompt_and_back(agent, cases):
+    def command(*words, code=0):
+        return answer("refine", *words, cwd=agent.workspace, code=code)
+
     agent.configure(REVERSIBLE)
     activate(agent, "Be brief.")
     (agent.workspace / "a.py").write_text("")
@@ -98,7 +123,9 @@ def test_a_lesson_goes_from_conversation_to_proof_to_prompt_and_back(agent, bubb
     assert "kept out of trials" in command("verify", hint, "--cases", cases, code=1)["error"]
     agent.model.requests.clear()
     assert command("verify", good, "--cases", cases)["evidence"] == "proven"
-    assert command("verify", idle, "--cases", cases)["evidence"] is None
+    with agent.talking() as conversation:
+        told = conversation.learning.command(["verify", idle, "--cases", str(cases)])
+        assert told.endswith("It has not passed, and is a candidate.")
     tried = [json.dumps(request) for request in agent.model.requests]
     assert all("Be brief." in one and "entry is empty" not in one for one in tried)
     assert any("our currency" in one for one in tried)

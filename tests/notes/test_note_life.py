@@ -9,7 +9,7 @@ from regraft.errors import InputError, RegraftError
 from regraft.home import home
 from regraft.notes.observer import DAY_CAPS
 from regraft.root import switches
-from tests.support.command import answer, refusal, regraft
+from tests.support.command import answer, regraft
 from tests.support.errands import Notes, errand, obedient, shell
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
 from tests.support.scripted import Answer
@@ -22,10 +22,15 @@ def test_with_nothing_learned_the_lists_are_empty_and_no_folder_is_made(tmp_path
     monkeypatch.setenv("REGRAFT_HOME", str(tmp_path / "home"))
     shown = answer("refine", "status", cwd=tmp_path)
     assert (shown["candidates"], shown["active"]) == ([], [])
-    assert "approve" in regraft("refine", "--help", cwd=tmp_path).stdout
-    assert "no such note" in refusal("refine", "approve", "abcd", cwd=tmp_path)
-    assert "neither a command nor a log" in refusal("refine", "stats", cwd=tmp_path)
-    assert "no conversation" in refusal("refine", cwd=tmp_path)
+    assert "--results" in regraft("refine", "verify", "--help", cwd=tmp_path).stdout
+    for words, reason in (
+        (["approve", "abcd"], "no such note"),
+        (["approve"], "requires an argument"),
+        (["stats"], "neither a command nor a log"),
+        ([], "no conversation"),
+    ):
+        with pytest.raises(InputError, match=reason):
+            said(None, *words, folder=tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -112,10 +117,11 @@ def test_a_rollback_leaves_the_others_and_a_rejection_is_final(agent):
 
 def test_the_switches_cover_notes(agent):
     agent.configure(REVERSIBLE)
-    agent.grant(0)
-    activate(agent, LESSON), activate(agent, "Use tabs.")
+    refine(agent, "mode", "manual")  # which makes the store, before any conversation
+    activate(agent, LESSON)
+    activate(agent, "Use tabs.")
+    regraft("undo")
     with agent.history() as history:
-        switches.undo(history)
         assert texts(agent, "active") == [LESSON]
         switches.redo(history, None, force=False)
         assert texts(agent, "active") == [LESSON, "Use tabs."]

@@ -57,7 +57,7 @@ def test_a_model_proposes_candidates_from_a_redacted_conversation(agent):
     candidates = refine(agent, "status")["candidates"]
     assert [note["kind"] for note in candidates] == ["preference", "fixture", "workflow"]
     assert candidates[-1]["when"] == ["refactor", "rename"]
-    again = answer("refine", cwd=agent.workspace)
+    again = refine(agent)
     assert (again["candidates"], len(again["known"]), len(looks)) == ([], 3, 2)
     proposes(agent, "I cannot say.")
     assert "the model's reply is no list of notes" in said(agent)

@@ -19,7 +19,7 @@ MOST_PROPOSALS = 10  # of the agent's, in one turn
 
 
 class Learning:
-    """Nothing here is called with the root's lock held."""
+    """Only `stop` is called with the root's lock held."""
 
     def __init__(self, kept: Kept, quarters: Quarters, gateway: Gateway) -> None:
         self._kept, self._quarters, self._gateway = kept, quarters, gateway
@@ -67,7 +67,9 @@ class Learning:
 
     def command(self, words: list[str]) -> str:
         """What `/refine WORDS` means. It has a connection of its own, and so holds no turn up."""
-        from regraft.root.refining import Chat, Refining
+        # These import what opens a conversation, which imports this.
+        from regraft.root.refining import Refining
+        from regraft.root.sitting import Chat
 
         kept = self._kept
         chat = Chat(kept.name, kept.terms.model_copy(update={"model": kept.chosen}), self._gateway)
@@ -77,11 +79,18 @@ class Learning:
             return refining.run(words)
         finally:
             self._stops.discard(refining.stop)
+            if refining.proof.cut_short:
+                self._excuse_body()
+
+    def stop(self) -> None:
+        """Ends a command's trials, and keeps what the observer finds inactive. It never waits."""
+        self._observer.wake()
+        for stop in list(self._stops):
+            stop()
 
     def close(self) -> None:
         self._observer.close()
-        for stop in list(self._stops):
-            stop()
+        self.stop()
         with self._history.lock:
             self._catch_up()
 
@@ -103,6 +112,13 @@ class Learning:
                 raise InputError(f"the note is refused: {harvest.refused[0]['reason']}")
             entry = self._book.find((*harvest.new, *harvest.known)[0].id)
         return {"id": entry.id, "state": entry.state}
+
+    def _excuse_body(self) -> None:
+        """Trials that are cut short end every sandbox. That must not fail the next turn."""
+        with self._kept.changed:
+            if (body := self._kept.pen) and not self._kept.open:
+                body.dismiss()
+                body.fault = None
 
     def _catch_up(self, *, admit: bool = False) -> None:
         new, self._read = self._kept.entries[self._read :], len(self._kept.entries)

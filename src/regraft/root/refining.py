@@ -3,9 +3,7 @@
 import io
 import json
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,22 +11,16 @@ from cyclopts import App, CycloptsError, Parameter
 from rich.console import Console
 
 from regraft.config import owner
-from regraft.config.overrides import Overrides
-from regraft.config.owner import Mode, Terms
+from regraft.config.owner import Mode
 from regraft.errors import InputError
-from regraft.models.gateway import Gateway
 from regraft.notes import evidence, report, sources, use, wording
 from regraft.notes.note import Scope
-from regraft.notes.notebook import Notebook
 from regraft.notes.proposing import Harvest
 from regraft.notes.report import Report
-from regraft.progress import Progress
-from regraft.root import history, opening, stock
-from regraft.root.history import History, open_history
-from regraft.root.proof import NoteProof
+from regraft.root import opening, stock
+from regraft.root.sitting import Sitting, has_store
 from regraft.store import budgets
 from regraft.store.ledger import DAY
-from regraft.store.store import DATABASE
 from regraft.trajectory import Trajectory
 
 Told = tuple[Any, Iterable[str]]  # as JSON, and as lines
@@ -43,22 +35,7 @@ COMMANDS = (
 NEWEST = 20  # conversations that are kept for the model; it has room for fewer
 
 
-@dataclass(frozen=True)
-class Chat:
-    name: str
-    terms: Terms
-    gateway: Gateway
-
-
-class Refining:
-    def __init__(
-        self, folder: Path, progress: Progress, typed: str, chat: Chat | None = None
-    ) -> None:
-        """`typed` is how the command is given here."""
-        self._folder, self._progress, self._typed, self._chat = folder, progress, typed, chat
-        self._conversation = chat.name if chat else None
-        self._proof = NoteProof(progress)
-
+class Refining(Sitting):
     def run(self, words: list[str]) -> str:
         about = "Learn notes from this folder's conversations, or from other agents' logs."
         app = App(
@@ -83,9 +60,6 @@ class Refining:
         shown, lines = command(*bound.args, **bound.kwargs)
         return json.dumps(shown, indent=2) if plain != words else "\n".join(lines)
 
-    def stop(self) -> None:
-        self._proof.stop()
-
     def learn(
         self,
         *logs: Annotated[Path, Parameter(help="Other agents' logs, or folders of them.")],
@@ -106,7 +80,7 @@ class Refining:
                 terms = self._terms(model, base_url)
             except owner.NoModel as error:
                 lines.append(f"Only stated lessons were taken, since {error}.")
-        if not paths and not _has_store():
+        if not paths and not has_store():
             raise InputError("this folder has no conversation yet; hold one, or name a log")
         with self._opened(create=True) as (book, _):
             newest: deque[Trajectory] = deque(maxlen=NEWEST)
@@ -131,7 +105,7 @@ class Refining:
     def status(self) -> Told:
         """What has been learned for this folder, active or not."""
         shown = report.empty(settings := owner.read_notes())
-        if _has_store():
+        if has_store():
             with self._opened() as (book, past):
                 shown = Report(book, past.turns(), self._conversation).status(settings)
         for note in shown["damaged"]:
@@ -169,8 +143,9 @@ class Refining:
                 if cases:
                     terms = terms.model_copy(update={"cases": str(cases.expanduser().resolve())})
                 budgets.limit(book.store, DAY, opening.day_caps(terms))
-                stock.keep_up(past)
-                self._proof.run(terms, past.active(), book, entry)
+                for told in stock.keep_up(past):
+                    self._progress.warn(told)
+                self.proof.run(terms, past.active(), book, entry)
         shown = self._shown(note)
         return shown, wording.judged(shown, self._typed)
 
@@ -237,37 +212,3 @@ class Refining:
             if note["kind"] == "fixture"
         ]
         return {"cases": rows}, map(json.dumps, rows)
-
-    def _shown(self, note: str) -> report.Json:
-        with self._opened() as (book, past):
-            return Report(book, past.turns(), self._conversation).of(book.find(note))
-
-    def _terms(self, model: str | None, base_url: str | None) -> Terms:
-        if self._chat and not (model or base_url):
-            return self._chat.terms
-        return owner.read(Overrides(model, base_url))
-
-    @contextmanager
-    def _opened(self, *, create: bool = False) -> Iterator[tuple[Notebook, History]]:
-        if not (create or _has_store()):
-            raise InputError("nothing has been learned yet, so there is no such note")
-        with open_history(create=create) as past:
-            yield Notebook(past.store, self._folder), past
-
-    @contextmanager
-    def _paying(self, book: Notebook, terms: Terms) -> Iterator[Gateway]:
-        if self._chat:
-            yield self._chat.gateway
-            return
-        budgets.limit(book.store, DAY, opening.day_caps(terms))
-        name = f"refine-{book.record.append('refining', str(book.folder)).seq}"
-        with (
-            closing(budgets.account(book.store, name, terms.budget.caps())) as account,
-            closing(Gateway(account, self._progress)) as gateway,
-        ):
-            yield gateway
-        book.store.seal()
-
-
-def _has_store() -> bool:
-    return (history.folder() / DATABASE).is_file()

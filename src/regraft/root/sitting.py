@@ -1,0 +1,78 @@
+"""What one `refine` command works with: the store, the model, and who pays for it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from regraft.config import owner
+from regraft.config.overrides import Overrides
+from regraft.config.owner import Terms
+from regraft.errors import InputError
+from regraft.models.gateway import Gateway
+from regraft.notes import report
+from regraft.notes.notebook import Notebook
+from regraft.notes.report import Report
+from regraft.progress import Progress
+from regraft.root import history, opening, stock
+from regraft.root.history import History, open_history
+from regraft.root.proof import NoteProof
+from regraft.store import budgets
+from regraft.store.ledger import DAY
+from regraft.store.store import DATABASE
+
+
+@dataclass(frozen=True)
+class Chat:
+    name: str
+    terms: Terms
+    gateway: Gateway
+
+
+class Sitting:
+    def __init__(
+        self, folder: Path, progress: Progress, typed: str, chat: Chat | None = None
+    ) -> None:
+        """`typed` is how the command is given here."""
+        self._folder, self._progress, self._typed, self._chat = folder, progress, typed, chat
+        self._conversation = chat.name if chat else None
+        self.proof = NoteProof(progress)
+
+    def stop(self) -> None:
+        self.proof.stop()
+
+    def _shown(self, note: str) -> report.Json:
+        with self._opened() as (book, past):
+            return Report(book, past.turns(), self._conversation).of(book.find(note))
+
+    def _terms(self, model: str | None, base_url: str | None) -> Terms:
+        if self._chat and not (model or base_url):
+            return self._chat.terms
+        return owner.read(Overrides(model, base_url))
+
+    @contextmanager
+    def _opened(self, *, create: bool = False) -> Iterator[tuple[Notebook, History]]:
+        if not (create or has_store()):
+            raise InputError("nothing has been learned yet, so there is no such note")
+        with open_history(create=create) as past:
+            if create and not past.line():  # or `undo` would take the agent for unborn
+                stock.take(past)
+            yield Notebook(past.store, self._folder), past
+
+    @contextmanager
+    def _paying(self, book: Notebook, terms: Terms) -> Iterator[Gateway]:
+        if self._chat:
+            yield self._chat.gateway
+            return
+        budgets.limit(book.store, DAY, opening.day_caps(terms))
+        name = f"refine-{book.record.append('refining', str(book.folder)).seq}"
+        with (
+            closing(budgets.account(book.store, name, terms.budget.caps())) as account,
+            closing(Gateway(account, self._progress)) as gateway,
+        ):
+            yield gateway
+        book.store.seal()
+
+
+def has_store() -> bool:
+    return (history.folder() / DATABASE).is_file()
