@@ -88,7 +88,8 @@ def test_trials_that_are_stopped_give_no_verdict_and_go_on_later(agent, cases):
     def stopping(request):
         if "Sealed" in json.dumps(request):
             agent.model.script = worker
-            conversation.learning.stop()
+            with agent.history() as history:
+                switches.stop(history)
         return worker(request)
 
     words = ["verify", offer(agent, LESSON), "--cases", str(cases)]

@@ -3,14 +3,13 @@ from contextlib import closing
 
 import pytest
 
-from regraft.broker.steps import run
 from regraft.config import owner
 from regraft.errors import InputError, RegraftError
 from regraft.home import home
 from regraft.notes.observer import DAY_CAPS
 from regraft.root import switches
 from tests.support.command import answer, regraft
-from tests.support.errands import Notes, errand, obedient, shell
+from tests.support.errands import Notes, call, errand, obedient, shell
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
 from tests.support.scripted import Answer
 from tests.test_docs import first_block
@@ -190,13 +189,13 @@ def test_an_active_tool_is_lent_and_its_calls_are_counted(agent):
     steps = [{"name": "price", "regex": r"\$(\d+)", "input": "text"}]
     note = activate(agent, "Finds a price.", kind="tool", name="price", steps=steps)
     with agent.talking() as conversation:
-        learning = conversation.learning
-        learning.before_turn("Hello")
-        assert run(learning.tools["price"].steps, {"text": "just $12"}) == "12"
-        learning.used("price", False, {"text": "private"})
+        assert conversation.ask(errand(call("price", text="just $12"))).text == "12"
+        assert "does not match" in conversation.ask(errand(call("price", text="free"))).text
         shown = refine(agent, "rollback", note)
-        learning.before_turn("Again")
-        assert (learning.tools, shown["calls"], shown["failed_calls"]) == ({}, 1, 1)
+        conversation.ask("Again")
+    assert (shown["calls"], shown["failed_calls"]) == (2, 1)
+    offered = [tool["function"]["name"] for tool in agent.model.requests[-1]["tools"]]
+    assert "read" in offered and "price" not in offered
 
 
 def test_a_flood_of_lessons_is_cut_short(agent):

@@ -27,7 +27,7 @@ class Extensions:
         self._toolbox = Toolbox(kept, Broker(limits, reach), self.learning)
         kept.desks += [self._toolbox, Steering(kept, self.generations), self.learning]
         kept.additions = self._for_a_step
-        keeper.stoppers += [self._toolbox.stop, self.generations.stop]
+        keeper.stoppers += [self._toolbox.stop, self.generations.stop, self.learning.stop]
 
     def _for_a_step(self) -> Json:
         tools, driven = self._toolbox.offered(), self.generations.may_drive()
