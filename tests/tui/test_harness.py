@@ -8,6 +8,7 @@ from tests.support.command import COMMAND
 from tests.support.errands import errand
 from tests.support.made import generation, make
 from tests.support.screens import DOWN, ENTER, ESC, READY, TAB, UP, ctrl
+from tests.tui.test_screen import busy
 from tests.tui.test_story import HOSTILE
 
 slow = pytest.mark.slow
@@ -117,6 +118,19 @@ def test_a_tools_source_and_name_are_shown(chat):
     chat.shows("tools      double")
     chat.enter("/undo")
     chat.shows("± Rolled back the tool double")
+
+
+@slow
+def test_refine_works_in_mid_turn(agent, chat):
+    chat.enter("Reusable lesson: Read a file's tests before you change it.")
+    chat.shows("Nothing to do.")
+    busy(agent, chat)
+    chat.enter("/refine status")
+    chat.until(lambda shown: "tests before" in shown.partition("/refine status\n")[2])
+    chat.enter('/refine "it\'s not a log"')
+    chat.shows("it's not a log is neither a command nor a log")
+    chat.enter('/refine "open')
+    chat.shows('a " is not closed', "Working")
 
 
 @slow

@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 import threading
@@ -181,6 +182,16 @@ def test_it_ends_when_its_terminal_is_closed(agent, chat):
     busy(agent, chat)
     chat.hang_up()
     assert chat.root.wait(60) == 3
+
+
+@slow
+def test_it_is_drawn_whole_after_being_suspended(chat):
+    chat.type(ctrl("z"))
+    os.waitpid(chat.root.pid, os.WUNTRACED)
+    os.write(chat.terminal, b"\x1b[2J")
+    chat.lacks("level 0")
+    chat.root.send_signal(signal.SIGCONT)
+    chat.shows("level 0", "conversation", READY)
 
 
 @slow

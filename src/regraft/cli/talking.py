@@ -2,7 +2,6 @@
 
 import os
 import re
-import select
 import signal
 import sys
 import threading
@@ -11,16 +10,13 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.text import Text
-
 from regraft.cli import output
 from regraft.cli.commands import switching
+from regraft.cli.listener import Listener
 from regraft.errors import InputError, RegraftError
 from regraft.generations.contributions import Snapshot
 from regraft.root.conversation import Conversation
 from regraft.root.keeper import Stopped
-from regraft.root.owner import Owner
 from regraft.tui.commands import Command, Commands, Order, Shown
 
 if TYPE_CHECKING:
@@ -28,64 +24,7 @@ if TYPE_CHECKING:
 
 HELP = "Ctrl-C stops a turn. /self, /undo, /redo and /panic work as the commands do. /exit ends."
 REDO = "[VERSION] [--force]"
-BRIEF = 160
 LOOK_SECONDS = 0.2
-
-
-class Listener(Owner):
-    def __init__(self, console: Console, *, streams: bool, asks: bool = False) -> None:
-        self._console, self._streams, self._asks = console, streams, asks
-        self._in_line = False
-        self._printing = threading.RLock()
-        self.heard = ""  # since the last line of ours
-        self.turn_over = threading.Event()
-        self.typed_ahead: list[str] = []
-
-    def hear(self, text: str) -> None:
-        if self._streams and text:
-            with self._printing:
-                self._console.print(Text(output.safe(text)), end="", soft_wrap=True)
-                self._in_line, self.heard = not text.endswith("\n"), self.heard[-10_000:] + text
-
-    def see(self, tool: str, brief: str) -> None:
-        self.heard = ""
-        self._line(f"  {' '.join(f'{tool} {brief}'.split())[:BRIEF]}", "dim")
-
-    def note(self, text: str) -> None:
-        self._line(text, "cyan")
-
-    def warn(self, text: str) -> None:
-        self._line(text, "yellow")
-
-    def stage(self, title: str, total: int | None = None) -> None:
-        self._line(f"{title}...", "dim")
-
-    def allows(self, host: str) -> bool | None:
-        if not self._asks:
-            self.warn(f"The agent may not reach {host}. To let it, give --allow-host {host}")
-            return False
-        if (over := self.turn_over).is_set():
-            return None
-        # What was typed before the question is a message, even if it is "yes".
-        while select.select([sys.stdin], [], [], 0)[0] and (line := sys.stdin.readline()):
-            self.typed_ahead.append(line.strip())
-        self.warn(f"Let the agent reach {host}? [y/N]")
-        # Not a plain read, which would take the next message for an answer.
-        while not over.is_set():
-            if select.select([sys.stdin], [], [], 0.05)[0] and not over.is_set():
-                return sys.stdin.readline().strip().lower() in ("y", "yes")
-        return None
-
-    def end_line(self) -> None:
-        with self._printing:
-            if self._in_line:
-                self._console.print()
-            self._in_line = False
-
-    def _line(self, text: str, style: str) -> None:
-        with self._printing:
-            self.end_line()
-            output.say(text, style, console=self._console)
 
 
 def has_screen() -> bool:

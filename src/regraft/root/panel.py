@@ -56,12 +56,17 @@ class Panel:
         return Reading(version, level, spent, conversation.context, kept.chosen.name, self._tools)
 
     def changes(self) -> list[Change]:
-        """Since the last call, whoever made them: all conversations have one agent."""
+        """Since the last call, whoever made them. Only a generation belongs to one folder."""
         with self._history.lock:
             events = list(self._history.record.events("promoted", "rolled_back", after=self._seen))
         if events:
             self._seen, self._tools = events[-1].seq, tools(self._conversation)
-        return [self._change(event) for event in events]
+        here = self._conversation.generations.folder.target
+        return [
+            self._change(event)
+            for event in events
+            if event.subject == here or not event.subject.startswith(additions.GENERATION)
+        ]
 
     def past(self, most: int) -> list[dict[str, Any] | Change]:
         """The conversation's last entries, with the changes that it made among them."""
@@ -82,5 +87,7 @@ class Panel:
             line = self._history.record.events(*CHANGES, subject=event.subject)
             before = [earlier.body["active"] for earlier in line if earlier.seq < event.seq][-1]
             old, new = versions.get(before), versions.get(event.body["active"])
+        if new.harness == additions.NOTHING:
+            return Change(summary, "")
         title = f"Changed {what} to {short(new.id)}: {summary}"
         return Change(title, files.diff(old.files, new.files))

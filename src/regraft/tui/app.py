@@ -79,6 +79,7 @@ class Chat(App[None]):
             if signal.getsignal(ending) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(ending, self._end_by_signal)
         self._consent.border_title = "regraft asks"
+        self.app_resume_signal.subscribe(self, lambda _: self.refresh(layout=True), immediate=True)
         self._prompt.focus()
         self._tick()
         self.set_interval(TICK_SECONDS, self._tick)

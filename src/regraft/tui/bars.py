@@ -64,7 +64,9 @@ def activity(session: Session, hint: str) -> list[Text]:
     if session.seen.pending:
         doing.append("preparing a generation")
     if session.began is not None:
-        doing.insert(0, f"{session.inbox.doing or 'Working'}, {now - session.began:.0f} s")
+        doing.insert(0, f"Working, {now - session.began:.0f} s")
+    if doing and session.inbox.doing:
+        doing.append(session.inbox.doing)
     hint = hint or "Esc stops" * session.stoppable
     line = one_line("")
     if doing:

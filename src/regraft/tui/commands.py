@@ -1,6 +1,7 @@
 """The commands of a chat, for both of its forms. A generation's are always /PROVIDER:NAME."""
 
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -105,4 +106,11 @@ class Commands:
         return [rows]
 
     def _refine(self, *words: str) -> Shown:
-        return [plain(self._conversation.learning.command(list(words)))]
+        lexer = shlex.shlex(" ".join(words), posix=True)
+        lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+        lexer.quotes = '"'  # an apostrophe is part of a word
+        try:
+            given = list(lexer)
+        except ValueError:
+            raise InputError('a " is not closed') from None
+        return [plain(self._conversation.learning.command(given))]

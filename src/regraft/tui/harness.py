@@ -102,7 +102,7 @@ def summary(seen: Snapshot, tools: list[str], *, whole: bool = False) -> Table:
     ):
         rows.add_row(title, one_line(f"{short(one.version)} {one.label}" if one else "none"))
     if seen.error:
-        rows.add_row("failed", plain(seen.error[-300:], "red"))
+        rows.add_row("failed", plain(" ".join(seen.error[:300].split()), "red"))
     rows.add_row("host", plain("trusted", "bold yellow") if seen.trusted else "not trusted")
     rows.add_row("tools", plain(", ".join(tools) or "none of its own"))
     for part in seen.contributions:

@@ -147,6 +147,7 @@ class Session:
 
     def _carried_out(self, order: Order, result: Result) -> None:
         self.orders.remove(order)
+        self.inbox.doing = ""
         self.story.output(result.shown)
         if result.prompt and not self.over:
             self._ask(result.prompt)

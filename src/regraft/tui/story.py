@@ -165,7 +165,7 @@ class Story:
 
 def _folded(mark: str, style: str, lines: list[Text], chief: list[Text] | None = None) -> Item:
     glimpse = (chief or lines)[:GLIMPSE]
-    if more := len(lines) - len(glimpse):
+    if more := len(chief or lines) - len(glimpse):
         glimpse.append(Text(f"… {more} more line{'s' * (more > 1)} (Ctrl-O)", "dim"))
     return Item(mark, style, Group(*glimpse), Group(*lines))
 

@@ -34,7 +34,7 @@ def run(
     from pathlib import Path
 
     from regraft.cli import output
-    from regraft.cli.talking import Listener
+    from regraft.cli.listener import Listener
     from regraft.config import owner
     from regraft.config.overrides import Overrides
     from regraft.root.opening import converse
@@ -74,6 +74,7 @@ def chat(
     from pathlib import Path
 
     from regraft.cli import output, talking
+    from regraft.cli.listener import Listener
     from regraft.config import owner
     from regraft.config.overrides import Overrides
     from regraft.root.opening import converse
@@ -81,7 +82,7 @@ def chat(
     terms = owner.read(Overrides(model, base_url), allow_host)
     flags = output.flags(model=model, base_url=base_url, plain=plain)
     if plain or not talking.has_screen():
-        listener = talking.Listener(output.out, streams=True, asks=sys.stdin.isatty())
+        listener = Listener(output.out, streams=True, asks=sys.stdin.isatty())
         with converse(terms, Path.cwd(), listener, resume) as conversation:
             talking.by_line(conversation, listener, flags)
     else:
