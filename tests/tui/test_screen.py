@@ -51,6 +51,7 @@ def test_a_turn_folds_its_calls_and_the_chat_ends_with_how_to_go_on(agent, start
     assert re.search(r"chat --resume \w{8} --model scripted", chat.ending(0))
 
 
+@slow
 def test_messages_queue_and_the_roots_commands_do_not(agent, chat):
     agent.open_group()
     busy(agent, chat)
