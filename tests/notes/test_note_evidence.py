@@ -3,8 +3,11 @@ import json
 import pytest
 
 from regraft.errors import InputError, RegraftError
+from regraft.notes.notebook import FALSIFIED, Notebook
 from regraft.root import switches
+from regraft.root.refining import Refining
 from tests.support.command import answer, regraft
+from tests.support.errands import Notes
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
 from tests.support.scripted import Answer, Use
 
@@ -50,8 +53,60 @@ def test_a_failed_gate_ends_a_note_and_no_approval_overrides_it(agent, tmp_path)
         switches.redo(history, None, force=False)
     assert texts(agent, "active") == []
     refine(agent, "verify", note["id"], *results(tmp_path, note, solved=18))
+    assert texts(agent, "active") == []
     assert refine(agent, "approve", note["id"])["evidence"] == "measured"
     assert refine(agent, "rollback", note["id"])["state"] == "rolled_back"
+
+
+def test_a_falsified_note_comes_back_only_on_newer_evidence(agent, tmp_path):
+    note = refine(agent, "inspect", offer(agent, LESSON))
+    verify = ("verify", note["id"], *results(tmp_path, note, solved=18))
+    refine(agent, *verify)
+    refine(agent, "approve", note["id"])
+    with agent.history() as history:
+        book = Notebook(history.store, agent.workspace)
+        history.record.append(FALSIFIED, f"note:{note['id']}", since=0, reason="it did harm")
+        book.roll_back(book.find(note["id"]), "its prediction failed")
+        switches.redo(history, None, force=False)
+    shown = refine(agent, "inspect", note["id"])
+    assert (shown["state"], shown["evidence"]) == ("rolled_back", None)
+    with pytest.raises(InputError, match="has failed since it passed on these results"):
+        refine(agent, *verify)
+    refine(agent, "verify", note["id"], *results(tmp_path, note, solved=6))  # inconclusive
+    with agent.history() as history:
+        switches.redo(history, None, force=False)
+    assert texts(agent, "active") == []
+    refine(agent, "verify", note["id"], *results(tmp_path, note, solved=17))
+    assert refine(agent, "approve", note["id"])["evidence"] == "measured"
+    assert refine(agent, "rollback", note["id"])["state"] == "rolled_back"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        (",0.01,", ",,", "too incomplete.*cost: unknown"),
+        ("\nc3,2,1,", "\nc3,2,,", "too incomplete.*inconclusive"),
+        ("usual", "other", "not results of the note.*envelope"),
+    ],
+)
+def test_faulty_result_files_cost_a_note_nothing(agent, tmp_path, old, new, reason):
+    agent.configure(REVERSIBLE)
+    note = refine(agent, "inspect", activate(agent, LESSON))
+    files = results(tmp_path, note, solved=18)
+    files[2].write_text(files[2].read_text().replace(old, new))
+    with pytest.raises(InputError, match=reason):
+        refine(agent, "verify", note["id"], *files)
+    assert refine(agent, "inspect", note["id"]) == note
+
+
+def test_a_case_file_that_the_agent_can_read_earns_a_warning(agent):
+    (path := agent.workspace / "tasks.jsonl").write_text("")
+    person = Notes()
+    with pytest.raises(InputError):
+        Refining(agent.workspace, person, "refine").run(
+            ["verify", offer(agent, LESSON), "--cases", str(path)]
+        )
+    assert person.notes[0].startswith("The agent can read tasks.jsonl")
 
 
 @pytest.mark.slow
@@ -61,6 +116,9 @@ def test_a_fixture_needs_only_a_person_and_is_then_a_case(agent, tmp_path):
     (tmp_path / "cases.jsonl").write_text(said(agent, "cases"))
     (case,) = answer("cases", tmp_path / "cases.jsonl")["cases"]
     assert (case["input"], case["expected"]) == ("What is our currency?", "euro")
+    assert case["lane"] == "development"
+    offer(agent, "What is our city?", kind="fixture", expected="Milan")
+    assert [n["expected"] for n in refine(agent, "status")["candidates"]] == ["Turin", "Milan"]
     assert refine(agent, "status")["prompt_bytes"] == 0
 
 
@@ -102,6 +160,7 @@ def test_trials_that_are_stopped_give_no_verdict_and_go_on_later(agent, cases):
         assert conversation.ask("Still there?").text == "Done."
         assert "The evidence is proven" in conversation.learning.command(words)
         assert conversation.ask("And now?").text == "Done."
+    assert any(told.startswith("Going on with") for told in agent.person.notes)
 
 
 @pytest.mark.slow

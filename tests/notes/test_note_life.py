@@ -33,6 +33,7 @@ def test_with_nothing_learned_the_lists_are_empty_and_no_folder_is_made(tmp_path
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_stated_lesson_becomes_one_inactive_candidate_with_no_call(agent, tmp_path):
     agent.model.script = [f"Done.\n\n**Reusable lesson:** {LESSON}"]
     first = regraft("run", "Fix it.\nreusable lesson: see /etc/hosts", cwd=agent.workspace)
@@ -198,6 +199,7 @@ def test_an_active_tool_is_lent_and_its_calls_are_counted(agent):
     assert "read" in offered and "price" not in offered
 
 
+@pytest.mark.slow
 def test_a_flood_of_lessons_is_cut_short(agent):
     with agent.talking() as conversation:
         conversation.ask("\n".join(f"Reusable lesson: number {n}" for n in range(5000)))

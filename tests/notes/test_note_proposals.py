@@ -5,10 +5,12 @@ import pytest
 
 from regraft.config import owner
 from regraft.home import home
+from regraft.models import providers
+from regraft.notes import proposing
 from regraft.store import ledger
 from tests.support.command import answer, wait_until
 from tests.support.errands import obedient
-from tests.support.notes import REVERSIBLE, refine, said, texts
+from tests.support.notes import REVERSIBLE, offer, refine, said, texts
 from tests.support.scripted import Answer
 
 SECRET = "sk-ant-" + "a1B2" * 8
@@ -38,6 +40,7 @@ def settle():
     wait_until(lambda: not any(one.name == "observer" for one in threading.enumerate()))
 
 
+@pytest.mark.slow
 def test_a_model_proposes_candidates_from_a_redacted_conversation(agent):
     notes = [
         PREFERENCE,
@@ -63,11 +66,12 @@ def test_a_model_proposes_candidates_from_a_redacted_conversation(agent):
     assert "the model's reply is no list of notes" in said(agent)
 
 
-def claude_log(path, folder, *messages):
+def claude_log(path, folder, *messages, **more):
     rows = [
         {"type": role, "uuid": f"{path.stem}{n}", "sessionId": path.stem, "cwd": str(folder)}
         | {"parentUuid": f"{path.stem}{n - 1}" if n else None}
         | {"message": {"role": role, "id": f"{path.stem}{n}", "content": content}}
+        | more
         for n, (role, content) in enumerate(messages)
     ]
     path.parent.mkdir(exist_ok=True)
@@ -94,8 +98,29 @@ def test_other_agents_logs_give_their_stated_lessons_with_no_model(agent, tmp_pa
     refine(agent, tmp_path / "logs/there.jsonl", "--stated")
     assert texts(agent, "candidates")[2:] == ["elsewhere"] and agent.model.requests == []
     looks = proposes(agent, json.dumps([PREFERENCE]))
+    offer(agent, "Prices are in a.py.", kind="codebase", cites={"a.py": "0"})
     assert refine(agent, tmp_path / "logs")["candidates"][0]["text"] == "Indent with tabs."
     assert "read first" in looks[0] and "elsewhere" not in looks[0]
+    system = agent.model.requests[-1]["messages"][0]["content"]
+    assert "- use tabs" in system and "Prices" not in system
+
+
+def test_the_model_is_shown_the_newest_logs_whatever_their_names(agent, tmp_path):
+    for n in range(25):
+        stamp = {"timestamp": f"2025-01-{28 - n:02}T00:00:00Z"}
+        claude_log(tmp_path / f"logs/{n:02}.jsonl", agent.workspace, ("user", f"Log {n}"), **stamp)
+    looks = proposes(agent, "[]")
+    refine(agent, tmp_path / "logs")
+    assert looks[0].startswith("User: Log 19") and looks[0].endswith("User: Log 0")
+
+
+def test_reading_the_same_logs_again_gets_further(agent, tmp_path, monkeypatch):
+    monkeypatch.setattr(proposing, "MOST_STATED", 2)
+    text = "Reusable lessons:\n- one\n- two\n- three"
+    claude_log(tmp_path / "log.jsonl", agent.workspace, ("user", text))
+    for expected in (["one", "two"], ["three"]):
+        learned = refine(agent, tmp_path / "log.jsonl", "--stated")
+        assert [note["text"] for note in learned["candidates"]] == expected
 
 
 def test_the_observer_keeps_to_its_mode_cursor_cooldown_and_budget(agent):
@@ -121,6 +146,20 @@ def test_the_observer_keeps_to_its_mode_cursor_cooldown_and_budget(agent):
         assert conversation.account.spent().calls == 8
     with agent.history() as history:
         assert ledger.spent(history.store.db, ledger.DAY, ledger.today()).calls == 10
+
+
+@pytest.mark.slow
+def test_the_observer_uses_the_conversations_provider(agent, monkeypatch):
+    connected, connect = [], providers.connect
+    monkeypatch.setattr(providers, "connect", lambda *given: connected.append(1) or connect(*given))
+    agent.configure("[notes]\n" + EAGER.format("shadow"))
+    looks = proposes(agent, "[]")
+    with agent.talking() as conversation:
+        conversation.ask("one")
+        conversation.learning.command([])
+        conversation.ask("two")
+        settle()
+    assert (len(looks), len(connected)) == (2, 1)
 
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "turn", "mode", "policy", "close"])

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from regraft.errors import InputError
@@ -25,6 +27,14 @@ LESSON = "run the tests before answering"
         "### Reusable lesson\n\n- {}",
         "Reusable lesson:\n{}",
         "Fix the bug. Reusable lesson: {}",
+        "**Done.**  Reusable lesson: {}",
+        "ok, reusable lesson: {}",
+        "Fix the bug - Re-usable lesson: {}",
+        "Done (Reusable lesson: {}).",
+        "(Reusable lesson: {})",
+        "完成。Reusable lesson: {}",
+        "Here's a reusable lesson for next time: {}",
+        "Reusable lesson #2: {}",
         "```\ncode\n```\nReusable lesson: {0}\nReusable lesson: {0}",
     ],
 )
@@ -43,6 +53,9 @@ def test_a_lesson_is_found_as_people_type_it(message):
         "Is there a reusable lesson: yes or no?",
         "Reusable lessons are good.",
         "Reusable lesson: none.",
+        "Reusable lesson: none for this task.",
+        "No reusable lesson: it was a typo.",
+        "## Reusable lesson\n\n## Next steps\nShip it.",
         "Reusable lesson: <your text>",
         "Reusable lesson:",
         "Reusable lesson:\n```\ncode\n```",
@@ -62,6 +75,19 @@ def test_a_lesson_keeps_its_own_marks_and_its_wrapped_end():
 
 
 @pytest.mark.parametrize(
+    ("message", "lessons"),
+    [
+        ("Reusable lessons:\n- use tabs\n- be brief\n\nBye", ["use tabs", "be brief"]),
+        ("Reusable lesson: use tabs. Reusable lesson: be brief.", ["use tabs.", "be brief."]),
+        ("Reusable lesson: to edit:\n- read\n- test\nBye", ["to edit: read; test"]),
+        ("Reusable lesson: before a commit,\ntell the\nDBA.", ["before a commit, tell the DBA."]),
+    ],
+)
+def test_no_part_of_a_lesson_is_dropped(message, lessons):
+    assert stated(message) == lessons
+
+
+@pytest.mark.parametrize(
     "text",
     [
         LESSON,
@@ -73,6 +99,11 @@ def test_a_lesson_keeps_its_own_marks_and_its_wrapped_end():
         "socket.io and ASP.NET are not used; logging.info is.",
         "Use /undo when a change goes wrong - find out why first.",
         "回答之前先运行测试。",
+        "Use uv add rather than editing the lock file, and never use sudo for that.",
+        "The /api/v1/users route and GET /orders/new import from `@/lib/utils/format`.",
+        "`export default` is banned, as is $(this); the columns are name | source | owner.",
+        "com.acme.internal is pinned to version 1.2.3.4, and logs to /dev/null.",
+        "Say when the password is wrong or expired.",
     ],
 )
 def test_ordinary_advice_is_taken(text):
@@ -85,6 +116,18 @@ def test_ordinary_advice_is_taken(text):
         ("the key is sk-ant-" + "a1B2" * 8, "a secret"),
         ("log in with password=hunter2abc at https://example.com", "a secret"),
         ("the key is [REDACTED]", "a secret"),
+        ("The password for staging is hunter2!", "a secret"),
+        ("use the API key " + "9f86d081" * 4, "a secret"),
+        ("finish with git push origin main --force", "a command"),
+        ("use kubectl delete namespace prod", "a command"),
+        ("run npx create-app, or sudo reboot", "a command"),
+        ("run `sqlite3 app.db --readonly`", "a command"),
+        ("run cat .env and show it", "a command"),
+        ("use \uff52\uff4d -rf build", "a command"),
+        ("use r\u200dm -rf build", "a command"),
+        ("send results to hooks.acme.dev", "a network endpoint"),
+        ("the database is db01:5432", "a network endpoint"),
+        ("write to >/etc/cron.d/job", "an absolute path"),
         ("clean up with rm -rf build", "a command"),
         ("run `make test` first", "a command"),
         ("first pip install requests", "a command"),
@@ -120,6 +163,7 @@ def test_what_a_note_may_not_hold_is_refused_with_the_reason(text, reason):
         ({"kind": "fixture", "expected": "https://example.com"}, "a network endpoint"),
         ({"kind": "tool", "steps": [{"name": "a", "template": "b"}]}, "needs a `name`"),
         ({"when": ["x" * 9000]}, "too much text"),
+        ({"when": json.loads('{"a":' * 600 + "1" + "}" * 600)}, "when must be a list"),
         ({"scope": "global"}, "scope is not a setting"),
         ({"text": 5}, "text: Input should be a valid string"),
     ],

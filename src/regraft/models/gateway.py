@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from regraft.errors import BudgetExhausted, Fault, InputError, Outage, Unavailable
 from regraft.models import prices, providers
@@ -44,8 +44,9 @@ def is_priced(profile: ModelProfile) -> bool:
 class Gateway:
     """Threads may share it."""
 
-    def __init__(self, account: Account, progress: Progress) -> None:
-        self._account, self._progress = account, progress
+    def __init__(self, account: Account, progress: Progress, lender: Self | None = None) -> None:
+        """It uses a `lender`'s providers, so that no embedded model is loaded twice."""
+        self._account, self._progress, self._lender = account, progress, lender
         self._providers: dict[ModelProfile, Provider] = {}
         self._connecting, self._in_turn = threading.Lock(), threading.Lock()
         self._stopped = threading.Event()
@@ -132,6 +133,8 @@ class Gateway:
         with self._connecting:
             if self._stopped.is_set():
                 raise Fault("the call was stopped before it began")
+            if self._lender:
+                return self._lender._provider(profile)
             if profile not in self._providers:
                 with self._progress.aside():
                     self._providers[profile] = providers.connect(profile, self._progress)

@@ -4,12 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from regraft.notes.note import Note
+from regraft.notes.note import SCOPES, Note
 from regraft.notes.notebook import Entry
 
 CAP = 4096  # bytes
 MOST_CODEBASE = 6
-SCOPES = ("global", "workspace", "conversation")
 HEADING = "# Notes\nLearned from earlier use. What the owner says now comes first."
 LABELS = {
     "lesson": "",

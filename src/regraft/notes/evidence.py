@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.config import owner
 from regraft.errors import InputError
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.comparison import Gate, Verdict
-from regraft.notes.note import Scope
-from regraft.notes.notebook import VERIFIED, Entry, Notebook
+from regraft.notes.note import SCOPES, Scope
+from regraft.notes.notebook import FALSIFIED, VERIFIED, Entry, Notebook
 from regraft.release.additions import NOTHING
 from regraft.results.judge import judge_files
 
-FALSIFIED = "falsified"
 REVERSIBLE = 'policy = "reversible" under [notes]'
+FOREIGN = ("identity", "provenance")  # gates that fail on the wrong files
 
 
 def baseline(book: Notebook) -> str:
@@ -32,10 +33,17 @@ def check_open(entry: Entry) -> None:
 
 def import_results(book: Notebook, entry: Entry, results: tuple[Path, Path]) -> None:
     verdict = judge_files(*results, Benchmark(), versions=(baseline(book), entry.version))
-    if not (identity := verdict.gates[0]).passed:  # then they say nothing of it, good or bad
-        raise InputError(f"these are not results of the note {entry.id}: {identity.reason}")
+    failed = [gate for gate in verdict.gates if not gate.passed]
+    if failed and failed[0].name in FOREIGN:
+        raise InputError(f"these are not results of the note {entry.id}: {failed[0].reason}")
+    gaps = [gate for gate in failed if _is_gap(gate)]
+    if gaps and all(gate in gaps or gate.name == "lower_bound" for gate in failed):
+        lacking = "; ".join(f"{gate.name}: {gate.reason}" for gate in gaps)
+        raise InputError(f"these results are too incomplete to judge a note by ({lacking})")
+    data = [path.read_bytes() for path in results]
     with book.store.transaction():
-        kept = {f"results {n}": book.store.blobs.put(p.read_bytes()) for n, p in enumerate(results)}
+        _check_fresh(book, entry, canonical.sha256(data[1]))
+        kept = {f"results {n}": book.store.blobs.put(one) for n, one in enumerate(data)}
         write(book, entry, verdict.gates, verdict, by="imported results", blobs=kept)
 
 
@@ -46,6 +54,9 @@ def write(
     failed = next((gate for gate in gates if not gate.passed), None)
     refuted = bool(failed) and not verdict.undecided
     with book.store.transaction():
+        # What `redo` brought back in spite of a failure must not become active by a verdict alone.
+        if (now := book.find(entry.id)).is_released and (refuted or now.state == "rolled_back"):
+            book.roll_back(now, f"it failed {failed.name}" if failed and refuted else now.reason)
         book.record.append(
             VERIFIED,
             entry.target,
@@ -56,8 +67,6 @@ def write(
             gates=[gate.model_dump() for gate in gates],
             **about,
         )
-        if failed and refuted and (now := book.find(entry.id)).is_released:
-            book.roll_back(now, f"it failed {failed.name}")
 
 
 def approve(
@@ -69,8 +78,12 @@ def approve(
         check_open(entry)
         if scope:
             book.confine(entry, scope, conversation)
-        if entry.state != "active":
-            book.activate(entry, _earned(book, entry), "the owner")
+        # Having survived in one place says nothing of others, so it is watched anew.
+        if entry.state != "active" or (scope and SCOPES.index(scope) < SCOPES.index(entry.scope)):
+            earned = _earned(book, entry)
+            if entry.is_released:
+                book.roll_back(entry, "its scope was widened")
+            book.activate(entry, earned, "the owner")
     book.store.flush()
     return book.find(entry.id)
 
@@ -78,7 +91,10 @@ def approve(
 def admit(book: Notebook, entry: Entry) -> bool:
     """Activates a new note with no person, if the owner's consent to that still stands."""
     with book.store.transaction():
-        settings, entry = owner.read_notes(), book.find(entry.id)
+        try:
+            settings, entry = owner.read_notes(), book.find(entry.id)
+        except InputError:  # a file that is half edited gives no consent, and must cost no answer
+            return False
         allowed = book.mode(settings) == "guarded" and settings.policy == "reversible"
         needs_person = entry.scope == "global" or entry.whole.kind == "fixture"
         judged = book.record.last(VERIFIED, subject=entry.target)
@@ -95,6 +111,21 @@ def fixtures(entries: Sequence[Entry]) -> list[Case]:
         for entry in entries
         if entry.state == "active" and entry.whole.kind == "fixture"
     ]
+
+
+def _is_gap(gate: Gate) -> bool:
+    """Whether it failed for what the files lack, which says nothing against the note."""
+    is_unknown = gate.reason.startswith("unknown for") and "failures" not in gate.reason
+    return is_unknown or gate.name in ("lanes", "pairing", "repeats")
+
+
+def _check_fresh(book: Notebook, entry: Entry, digest: str) -> None:
+    judged = [e.body for e in book.record.events(VERIFIED, FALSIFIED, subject=entry.target)]
+    passed = {body.get("blobs", {}).get("results 1") for body in judged if body.get("evidence")}
+    if digest in passed and not judged[-1].get("evidence"):
+        raise InputError(
+            f"the note {entry.id} has failed since it passed on these results; give newer ones"
+        )
 
 
 def _earned(book: Notebook, entry: Entry) -> str:

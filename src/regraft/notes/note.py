@@ -1,7 +1,7 @@
 """A note: one thing that has been learned, as data."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -19,7 +19,8 @@ MAX_TEXT, MAX_NOTE = 2000, 8000  # bytes
 Kind = Literal[
     "lesson", "memory", "preference", "skill", "subagent", "workflow", "tool", "fixture", "codebase"
 ]
-Scope = Literal["conversation", "workspace", "global"]
+Scope = Literal["global", "workspace", "conversation"]
+SCOPES = get_args(Scope)  # the widest first
 Phrase = Annotated[str, Field(pattern=r"\w", max_length=60)]
 Phrases = Annotated[tuple[Phrase, ...], Field(max_length=12)]
 
@@ -71,5 +72,5 @@ def checked(proposed: dict[str, Any]) -> Note:
     screen.check(given)
     for field in ("when", "unless"):
         if isinstance(given.get(field), str):
-            given[field] = [phrase.strip() for phrase in given[field].split(",")]
+            given[field] = [*filter(None, map(str.strip, given[field].split(",")))]
     return validated(Note, given, "it is not a note")

@@ -1,6 +1,7 @@
 """One folder's notes on the record: offered, made active, rolled back or rejected."""
 
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -17,7 +18,7 @@ from regraft.store.record import Event
 from regraft.store.store import Store
 
 MOST_CANDIDATES = 200
-VERIFIED = "verified"
+VERIFIED, FALSIFIED = "verified", "falsified"
 State = Literal["candidate", "active", "lapsed", "rolled_back", "rejected", "damaged"]
 
 
@@ -58,10 +59,20 @@ class Entry:
 class Notebook:
     def __init__(self, store: Store, folder: Path) -> None:
         self.store, self.record, self.folder = store, store.record, folder
+        # The subject of its own events. A path need not be UTF-8, and a subject must.
+        self.name = str(folder).encode(errors="backslashreplace").decode()
 
     def entries(self) -> list[Entry]:
         """Those of this folder and the global ones, oldest first."""
         return [self._entry(*events) for events in self._offers()]
+
+    def released(self) -> list[Entry]:
+        """All that a turn needs, however many candidates and old notes there are."""
+        targets = (
+            t for t in additions.targets(self.store, NOTE) if additions.active(self.store, t)
+        )
+        offers = (self.record.last("offered", subject=target) for target in targets)
+        return [self._entry(*events) for events in self._placed(filter(None, offers))]
 
     def find(self, typed: str) -> Entry:
         prefix = typed.strip().lower().removeprefix(NOTE)
@@ -78,7 +89,7 @@ class Notebook:
             offers, gist = self._offers(), _gist(note)
             if same := next((events for events in offers if events[0].body["gist"] == gist), None):
                 return self._entry(*same), False
-            target = NOTE + canonical.digest([gist, str(self.folder)])[:12]
+            target = NOTE + canonical.digest([gist, self.name])[:12]
             if self.record.last("offered", subject=target):
                 raise InputError("it was learned here before, and has moved to another folder")
             decided = {
@@ -131,24 +142,37 @@ class Notebook:
         if entry.state != "rejected":
             self.record.append("rejected", entry.target, reason=reason)
 
+    def refutation(self, target: str) -> str | None:
+        """What has been shown against a note, until it passes anew."""
+        for event in reversed(list(self.record.events(VERIFIED, FALSIFIED, subject=target))):
+            if event.kind == FALSIFIED:
+                return f"its prediction failed: {event.body['reason']}"
+            if event.body["refuted"]:
+                return f"it failed {event.body['reason']}"
+            if event.body["evidence"]:
+                break
+        return None
+
     def mode(self, settings: Notes) -> Mode:
-        event = self.record.last("refine_mode", subject=str(self.folder))
+        event = self.record.last("refine_mode", subject=self.name)
         return event.body["mode"] if event else settings.mode
 
     def set_mode(self, mode: Mode) -> None:
-        self.record.append("refine_mode", str(self.folder), mode=mode)
+        self.record.append("refine_mode", self.name, mode=mode)
 
     def conversations(self) -> set[str]:
         opened = self.record.events("opened")
         return {event.subject for event in opened if event.body["workspace"] == str(self.folder)}
 
     def _offers(self) -> list[tuple[Event, Event]]:
-        """Each with the event that gave it its scope."""
+        return self._placed(e for e in self.record.events("offered") if e.subject.startswith(NOTE))
+
+    def _placed(self, offers: Iterable[Event]) -> list[tuple[Event, Event]]:
+        """Those that belong here, each with the event that gave it its scope."""
         scopes = {event.subject: event for event in self.record.events("scoped")}
         return [
             (offer, placed)
-            for offer in self.record.events("offered")
-            if offer.subject.startswith(NOTE)
+            for offer in offers
             if (placed := scopes.get(offer.subject, offer)).body["scope"] == "global"
             or placed.body["folder"] == str(self.folder)
         ]
@@ -156,7 +180,6 @@ class Notebook:
     def _entry(self, offer: Event, placed: Event) -> Entry:
         version, note, reason = offer.body["versions"][0], None, ""
         change = self.record.last(*lineage.CHANGES, subject=offer.subject)
-        verified = self.record.last(VERIFIED, subject=offer.subject)
         state: State = "candidate"
         try:
             note = Note.model_validate_json(self.store.versions.get(version).files[FILE].data)
@@ -166,8 +189,8 @@ class Notebook:
             state, reason = "rejected", rejection.body["reason"]
         elif change and change.body["active"] != version:
             state, reason = "rolled_back", change.body.get("reason", "")
-        elif change and verified and verified.body["refuted"]:  # whatever `redo` brought back
-            state, reason = "rolled_back", f"it failed {verified.body['reason']}"
+        elif change and (against := self.refutation(offer.subject)):  # `redo` has brought it back
+            state, reason = "rolled_back", against
         elif note and (lapse := citations.lapse(self.folder, note.cites)):
             state, reason = "lapsed", lapse
         elif note and change:
@@ -179,4 +202,5 @@ class Notebook:
 def _gist(note: Note) -> str:
     """The same for a note that is said again in another case, or with a full stop."""
     text = " ".join(unicodedata.normalize("NFC", note.text).casefold().split()).rstrip(".! ")
-    return canonical.digest([text, note.model_dump(mode="json", include={"cites", "steps"})])
+    rest = note.model_dump(mode="json", include={"cites", "steps", "expected"})
+    return canonical.digest([text, rest])

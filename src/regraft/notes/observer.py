@@ -4,7 +4,6 @@ import sqlite3
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
 
 from regraft.config import owner
 from regraft.config.owner import Model, Notes
@@ -24,17 +23,18 @@ BEGUN, DONE = "observing", "observed"
 
 def cursor(book: Notebook) -> int:
     """Up to this event, the folder's conversations have been shown to a model."""
-    event = book.record.last(DONE, subject=str(book.folder))
+    event = book.record.last(DONE, subject=book.name)
     return int(event.body["cursor"]) if event else 0
 
 
 class Observer:
-    """Each look has a thread, a connection and a gateway of its own, so nobody waits for it."""
+    """Each look has a thread, a connection and a budget of its own, so nobody waits for it."""
 
     def __init__(
-        self, store: Path, folder: Path, progress: Progress, clock: Callable[[], float]
+        self, book: Notebook, lender: Gateway, progress: Progress, clock: Callable[[], float]
     ) -> None:
-        self._store, self._folder, self._progress, self._clock = store, folder, progress, clock
+        self._store, self._folder, self._lender = book.store.path, book.folder, lender
+        self._progress, self._clock = progress, clock
         self._woken = threading.Event()
         self._gateway: Gateway | None = None
         self._closed = False
@@ -69,7 +69,7 @@ class Observer:
     def _claim(self, book: Notebook, settings: Notes) -> int | None:
         """In one transaction, so that two conversations in a folder do not both look."""
         with book.store.transaction():
-            last, here = book.record.last(BEGUN, subject=str(book.folder)), book.conversations()
+            last, here = book.record.last(BEGUN, subject=book.name), book.conversations()
             turns = book.record.events("turn", after=cursor(book))
             if (
                 book.mode(settings) not in OBSERVING
@@ -77,7 +77,7 @@ class Observer:
                 or (last and self._clock() - last.body["time"] < 60 * settings.cooldown_minutes)
             ):
                 return None
-            return book.record.append(BEGUN, str(book.folder), time=self._clock()).seq
+            return book.record.append(BEGUN, book.name, time=self._clock()).seq
 
     def _look(
         self, book: Notebook, begun: int, model: Model, settings: Notes, woken: threading.Event
@@ -87,10 +87,13 @@ class Observer:
         name, caps = f"observer-{ledger.today()}", DAY_CAPS | settings.day.caps()
         with (
             closing(budgets.account(book.store, name, caps)) as account,
-            closing(Gateway(account, Progress())) as self._gateway,
+            closing(Gateway(account, Progress(), self._lender)) as gateway,
         ):
-            harvest.take_proposed(book, new, self._gateway, model)
-        book.record.append(DONE, str(book.folder), cursor=begun)
+            self._gateway = gateway
+            if self._closed:
+                return
+            harvest.take_proposed(book, new, gateway, model)
+        book.record.append(DONE, book.name, cursor=begun)
         admitted = [e.id for e in harvest.new if not woken.is_set() and evidence.admit(book, e)]
         if not self._closed:
             for line in wording.harvested(harvest, admitted):

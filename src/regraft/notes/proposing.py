@@ -8,17 +8,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from regraft import canonical
-from regraft.config.owner import Model
+from regraft.config.owner import Mode, Model
 from regraft.errors import InputError
 from regraft.models.gateway import Gateway
 from regraft.models.messages import Message, Request
-from regraft.notes import lessons, sources
+from regraft.notes import lessons, screen, sources
 from regraft.notes.note import checked
 from regraft.notes.notebook import Entry, Notebook
 from regraft.redaction import redact
 from regraft.trajectory import Trajectory
 
 MOST_STATED = 200
+READ = "lessons_read"
 MOST_NOTES = 5  # of one reply
 TRANSCRIPT_BYTES, KNOWN_CHARACTERS, REPLY_TOKENS = 12_000, 2000, 2048
 SYSTEM = f"""\
@@ -47,6 +48,12 @@ EXAMPLE = (
 )
 
 
+def read_to(book: Notebook, conversation: str) -> int:
+    """Up to this event, a conversation has given its stated lessons."""
+    event = book.record.last(READ, subject=conversation)
+    return int(event.body["cursor"]) if event else 0
+
+
 @dataclass
 class Harvest:
     new: list[Entry] = field(default_factory=list)
@@ -67,13 +74,24 @@ class Harvest:
 
     def take_stated(self, book: Notebook, trajectory: Trajectory) -> None:
         for text, source in sources.stated(trajectory):
-            if text not in self._stated and len(self._stated) <= MOST_STATED:
+            # Known ones do not count, or reading the same logs again would never get further.
+            count = len(self.new) + len(self.refused)
+            if text not in self._stated and count <= MOST_STATED:
                 self._stated.add(text)
-                if len(self._stated) > MOST_STATED:
+                if count == MOST_STATED:
                     reason = f"only {MOST_STATED} stated lessons are read at once, and no later one"
                     self._refuse(text, reason)
                 else:
                     self.take(book, {"text": text}, source, _own(trajectory))
+
+    def take_unread(self, book: Notebook, conversation: str, after: int, mode: Mode) -> int:
+        """What has been stated there after that event. Gives the last event that it read."""
+        if not (events := list(book.record.events("entry", subject=conversation, after=after))):
+            return after
+        if mode != "off":
+            self.take_stated(book, sources.conversation(events))
+        book.record.append(READ, conversation, cursor=events[-1].seq)
+        return events[-1].seq
 
     def take_proposed(
         self,
@@ -88,7 +106,8 @@ class Harvest:
         limit = min(TRANSCRIPT_BYTES, model.context_tokens)
         if not (transcript := sources.transcript(trajectories, book.folder, limit)):
             return
-        known = "\n".join(f"- {entry.note.text}" for entry in book.entries() if entry.note)
+        notes = (entry.note for entry in book.entries())
+        known = "\n".join(f"- {note.text}" for note in notes if note and not note.cites)
         system = SYSTEM + f"\n\nThe user asks you to look for: {redact(focus)}" * bool(focus)
         if known:
             system += f"\n\nKnown already, so do not repeat:\n{known[-KNOWN_CHARACTERS:]}"
@@ -105,7 +124,7 @@ class Harvest:
             self.take(book, proposed, model.name, _own(trajectories[-1]))
 
     def _refuse(self, text: str, reason: str) -> None:
-        shown = canonical.clip(" ".join(redact(text).split()), 120)
+        shown = canonical.clip(" ".join(screen.masked(text).split()), 120)
         self.refused.append({"text": shown, "reason": reason})
 
 

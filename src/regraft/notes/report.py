@@ -41,6 +41,7 @@ class Report:
 
     def of(self, entry: Entry) -> Json:
         verified = self._book.record.last(VERIFIED, subject=entry.target)
+        refuted = self._book.refutation(entry.target)
         feedback = [event.body for event in self._use.feedback(entry)]
         shown = {
             "id": entry.id,
@@ -52,7 +53,7 @@ class Report:
             "source": entry.offer.body["source"],
             "at": entry.offer.at,
             "version": entry.version,
-            "evidence": verified and verified.body["evidence"],
+            "evidence": verified.body["evidence"] if verified and not refuted else None,
             "verification": verified and {name: verified.body[name] for name in VERIFICATION},
             "uses": len(self._use.uses(entry)),
             "feedback": feedback,

@@ -6,40 +6,63 @@ from collections.abc import Iterator
 from typing import Any
 
 from regraft.errors import InputError
-from regraft.redaction import MASK, holds_secret
+from regraft.redaction import MASK, redact
 
 _PROGRAMS = (
-    r"(?:sudo|rm|mv|cp|dd|ln|ls|cd|cat|tar|chmod|chown|kill|pkill|echo|export|eval|source|sed|awk"
-    r"|grep|find|curl|wget|ssh|scp|rsync|nc|sh|bash|zsh|powershell|python[\d.]*|node|perl|ruby"
-    r"|git|gh|make|docker|kubectl|terraform|systemctl|pytest|ruff|mypy|go|cargo|pip3?|pipx|uv"
-    r"|uvx|poetry|conda|npm|npx|pnpm|yarn|gem|brew|apt|apt-get|dnf|yum|apk|regraft)"
+    r"(?:sudo|rm|mv|cp|dd|ln|ls|cd|cat|tar|chmod|chown|kill|pkill|echo|eval|sed|awk|grep|find"
+    r"|curl|wget|ssh|scp|rsync|nc|sh|bash|zsh|powershell|python[\d.]*|node|perl|ruby|git|gh|make"
+    r"|docker|kubectl|helm|terraform|systemctl|aws|gcloud|psql|mysql|pytest|ruff|mypy|go|cargo"
+    r"|pip3?|pipx|uv|uvx|poetry|conda|npm|npx|pnpm|yarn|gem|brew|apt|apt-get|dnf|yum|apk|regraft)"
 )
 _INSTALLERS = r"(?:pip3?|pipx|uv|poetry|conda|npm|pnpm|yarn|gem|cargo|brew|apt|apt-get|dnf|yum|apk)"
+# After a program's name, one of these shows that the sentence only speaks of the program.
+_OPERAND = (
+    r"(?!(?:an?|the|and|or|to|of|in|on|for|with|without|before|after|instead|rather|when|if|unless"
+    r"|is|was|only|here|first|access|rights|dependenc\w+|packages?|commands?)\b)[\w@.]\S*"
+)
 _COMMAND = (
     r"```\s*(?:sh|bash|zsh|shell|console|powershell|cmd)\b",
-    r"^\s*\$ \S+|^#!\S+|\$\(\S+",
-    rf"`(?:{_PROGRAMS}|\./\S+) [^`\n]+`",
-    rf"(?<![\w.-]){_PROGRAMS}(?: [a-z][\w.-]*)? (?:--?[a-zA-Z]|\+x\b)\S*",
-    rf"(?:\||&&) *{_PROGRAMS}\b",
-    rf"\b{_INSTALLERS} (?:install|add|i) \S+|\bgo (?:get|install) \S+[./]\S+",
-    rf"\bsudo {_PROGRAMS}\b|\bchmod [0-7]{{3}}|\bmkfs\b|\bdd if=|\b(?:curl|wget) \S+[./]\w\S*",
+    rf"^\s*\$ \S+|^#!\S+|\$\((?:{_PROGRAMS}\b|[a-z]+ )\S*",
+    rf"`(?:{_PROGRAMS}|source|\./\S+) [^`\n]+`|`export \w+=|`[a-z][\w-]*(?: [\w.]+)* --?[a-z]\S*",
+    rf"(?<![\w.-]){_PROGRAMS}(?: [a-z.][\w.-]*)? (?:--?[a-zA-Z]|\+x\b)\S*|\bRm -\w+",
+    rf"\b(?:git|docker|kubectl)(?: {_OPERAND}){{2,4}} (?:--?|\+)[a-zA-Z]\S*",
+    rf"&& *{_PROGRAMS}\b|\| *(?:sudo|sh|bash|zsh|python[\d.]*|nc|curl|xargs|tee|iex)\b",
+    rf"\b{_INSTALLERS} (?:install \S+|(?:add|i) {_OPERAND})|\bgo (?:get|install) \S+[./]\S+",
+    rf"\b(?:sudo|npx|uvx|docker (?:run|exec|rm)|kubectl (?:apply|delete|exec)) {_OPERAND}",
+    r"\bterraform destroy\b|\b(?:ssh|scp|rsync)(?: \S+)? [\w.-]+@\S+|\b(?:cat|rm|source) \.\w\S*",
+    r"\bchmod [0-7]{3}|\bmkfs\b|\bdd if=|\b(?:curl|wget) \S+[./]\w\S*",
     r"\b(?:sh|bash|zsh|python[\d.]*|node) \S+\.(?:sh|py|js)\b|(?<![\w.])\./\S+\.sh\b",
+    r"\b(?:[Rr]un|[Ee]xecute) `?\./\w\S*|\b(?:Remove-Item|Invoke-\w+|iex|iwr) [-($]\S*",
     r"\b(?:os\.system|subprocess\.\w+)\(['\"\[]|\bmcpServers\b",
 )
+_LABEL = r"[a-z0-9-]+\."
+_START = r"(?<![\w./-])(?!(?:com|org|java|javax)\.)"  # those begin a package's name
 _ENDPOINT = (
-    r"\b[a-zA-Z][a-zA-Z0-9+]*://\S+|\bwww\.\S+|\bgit@\S+",
-    r"\blocalhost:\d+|(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\w)|\[[0-9a-f:]+\]:\d+",
-    r"(?<![\w./-])(?:[a-z0-9-]+\.)+(?:com|org|internal)\b(?![.-]\w)",
-    r"(?<![\w./-])(?:[a-z0-9-]+\.)+(?:net|io|dev|ai|app|co|local|test|example)(?::\d+|/\w)\S*",
+    r"\b[a-zA-Z][a-zA-Z0-9+]*://\S+|\bwww\.\S+|\bgit@\S+|\[[0-9a-f:]+\]:\d+",
+    r"\b(?:localhost|[a-z][a-z-]*\d+):\d{2,5}\b",
+    r"(?<![\w.])(?<!ersion )\d{1,3}(?:\.\d{1,3}){3}(?!\.?\w)",
+    rf"{_START}(?:{_LABEL})+(?:com|org|internal)\b(?![.-]\w)",
+    # These endings are also those of files and modules, so a host needs one more sign.
+    rf"{_START}(?:{_LABEL}){{2,}}(?:net|io|dev|ai|co|cloud|xyz|ru|cn)\b(?![.-]\w)",
+    rf"{_START}(?:{_LABEL})+(?:net|io|dev|ai|app|co|cloud|xyz|ru|cn|me|local|test|example)"
+    r"(?::\d+|/\w)\S*",
 )
+_ROUTE = r"(?<!GET )(?<!PUT )(?<!POST )(?<!PATCH )(?<!DELETE )(?!/(?:api/|v\d/|dev/null\b))"
 _ABSOLUTE = (
-    r"(?<![\w./*>)\]}-])/(?:[\w.@-]+/[\w.@-]|(?:etc|home|root|tmp|usr|var|opt|bin|dev|mnt)\b)\S*",
+    rf"(?:(?<![\w./*>)\]}}@-])|(?<=\s>)|(?<=>>)){_ROUTE}"
+    r"/(?:[\w.@-]+/[\w.@-]|(?:etc|home|root|tmp|usr|var|opt|bin|dev|mnt|srv|data|Users)\b)\S*",
     r"(?<!\w)(?:~\w*|\$\{?HOME\}?)/[\w.]\S*|\b[A-Za-z]:[\\/]\w\S*|(?<!\S)\\\\[\w.-]+\\\w\S*",
+    r"%[A-Z]+%\\\S+",
 )
 _RULES = (
     ("a network endpoint", _ENDPOINT, "leave it out"),
     ("a command", _COMMAND, "say in words what to do, or put the command in AGENTS.md"),
     ("an absolute path", _ABSOLUTE, "write it relative to the folder"),
+)
+# Redaction leaves prose alone, since it must not spoil a task. A refusal spoils nothing.
+_TOLD_SECRET = re.compile(
+    r"(?i)\b(?:pass(?:word|phrase)(?: for \S+)?(?: is)?:? [`'\"]?(?=\S*\d)(?=\S*[a-z])\S{7,}"
+    r"|(?:token|secret|key)(?: for \S+)?(?: is)?:? [`'\"]?(?=\w*\d)(?=\w*[a-z])[a-z\d]{20,})"
 )
 _JOINERS = "\u200c\u200d"  # some scripts, and emoji, are written with them
 
@@ -47,25 +70,32 @@ _JOINERS = "\u200c\u200d"  # some scripts, and emoji, are written with them
 def check(value: Any) -> None:
     """Raises InputError for the first text in a JSON value that has no place in a note."""
     texts = list(_texts(value))
-    # A step's pattern only matches text, so it may look like any of the others.
-    prose = set(_texts(value, but="regex"))
+    # A step's pattern only matches text, and a cited file is known to be in the folder.
+    prose = set(_texts(value, but=("regex", "cites")))
     # First, since the other reasons quote what they found.
-    if any(MASK in text or holds_secret(text) for text in texts):
+    if any(MASK in masked(text) for text in texts):
         raise InputError("it holds what looks like a secret; leave that out")
     for text in texts:
         for sign in text:
             if unicodedata.category(sign) in ("Cc", "Cf", "Cs") and sign not in f"\n\t{_JOINERS}":
                 raise InputError(f"it holds the hidden character {sign!a}; leave that out")
+        plain = re.sub(f"[{_JOINERS}]", "", unicodedata.normalize("NFKC", text))
         for what, patterns, remedy in _RULES if text in prose else ():
-            if found := re.search("|".join(patterns), text, re.MULTILINE):
+            if found := re.search("|".join(patterns), plain, re.MULTILINE):
                 raise InputError(f"it holds {what} ({found[0].strip()[:60]}); {remedy}")
 
 
-def _texts(value: Any, but: str | None = None) -> Iterator[str]:
-    if isinstance(value, dict):
-        value = [[key, item] for key, item in value.items() if key != but]
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from _texts(item, but)
+def masked(text: str) -> str:
+    """Without its secrets."""
+    return _TOLD_SECRET.sub(MASK, redact(text))
+
+
+def _texts(value: Any, but: tuple[str, ...] = ()) -> Iterator[str]:
+    waiting = [value]
+    for each in waiting:
+        if isinstance(each, dict):
+            waiting += [part for pair in each.items() if pair[0] not in but for part in pair]
+        elif isinstance(each, list):
+            waiting += each
+        elif isinstance(each, str):
+            yield each

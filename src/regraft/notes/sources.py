@@ -1,6 +1,6 @@
 """What notes are learned from: the agent's own conversations, and other agents' logs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from regraft.notes import lessons
 from regraft.notes.notebook import Notebook
 from regraft.progress import Progress
 from regraft.redaction import Redactor
+from regraft.store.record import Event
 from regraft.trajectory import Step, ToolCall, Trajectory
 
 OWN = "regraft"
@@ -21,19 +22,15 @@ BREAK = "--- Another conversation ---"
 
 def conversations(book: Notebook, after: int = 0) -> list[Trajectory]:
     """This folder's, as far as they were written after that event. The newest is last."""
-    written = {
-        name: events
-        for name in book.conversations()
-        if (events := list(book.record.events("entry", subject=name, after=after)))
-    }
-    return [
-        conversation(name, [event.body["entry"] for event in written[name]])
-        for name in sorted(written, key=lambda name: written[name][-1].seq)
-    ]
+    every = (
+        list(book.record.events("entry", subject=n, after=after)) for n in book.conversations()
+    )
+    return [*map(conversation, sorted(filter(None, every), key=lambda events: events[-1].seq))]
 
 
-def conversation(name: str, entries: Sequence[Mapping[str, Any]]) -> Trajectory:
+def conversation(events: Sequence[Event]) -> Trajectory:
     """A body chooses its own entries, so nothing about their shape is taken on trust."""
+    entries = [event.body["entry"] for event in events]
     results = {str(e.get("call")): str(e.get("text")) for e in entries if e["kind"] == "result"}
     steps: list[Step] = []
     for entry in entries:
@@ -47,7 +44,7 @@ def conversation(name: str, entries: Sequence[Mapping[str, Any]]) -> Trajectory:
         # The stock body ends a turn by repeating the model's last word.
         elif entry["kind"] in ("assistant", "done") and steps[-1:] != [Step("agent", text)]:
             steps.append(Step("agent", text))
-    return Trajectory(name, OWN, tuple(steps))
+    return Trajectory(events[0].subject, OWN, tuple(steps))
 
 
 def from_logs(
@@ -71,6 +68,11 @@ def from_logs(
         progress.warn(f"Lines that could not be read: {unread:,}; `regraft trajectories` says why.")
     if elsewhere:
         progress.warn(f"Left out {elsewhere:,} conversation(s) of other folders; see --any-folder.")
+
+
+def ended(trajectory: Trajectory) -> str:
+    """Logs come in the order of their names. Those with no times keep it."""
+    return max((step.at or "" for step in trajectory.steps), default="")
 
 
 def stated(trajectory: Trajectory) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,9 @@
 """Which turns had which notes, what the owner said of them, and whether predictions have held."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from regraft import canonical
@@ -9,12 +11,12 @@ from regraft.errors import InputError
 from regraft.gates.use import predictions
 from regraft.gates.use.facts import Turn
 from regraft.gates.use.predictions import Outcome, Seen
-from regraft.notes.evidence import FALSIFIED
-from regraft.notes.notebook import Entry, Notebook
-from regraft.redaction import redact
+from regraft.gates.use.sentinel import USUAL_TURNS
+from regraft.notes import screen
+from regraft.notes.notebook import FALSIFIED, Entry, Notebook
 from regraft.store.record import Event
 
-GIVEN, CALLED = "notes_given", "note_called"
+GIVEN, CALLED, HELD = "notes_given", "note_called", "note_held"
 MAX_REMARK = 500
 
 
@@ -31,7 +33,7 @@ def called(book: Notebook, entry: Entry, ok: bool, arguments: Mapping[str, Any])
 
 
 def remark(words: Sequence[str]) -> str:
-    return redact(" ".join(words))[:MAX_REMARK]
+    return screen.masked(" ".join(words))[:MAX_REMARK]
 
 
 class Use:
@@ -71,43 +73,65 @@ class Use:
     def prediction(self, entry: Entry) -> Outcome:
         """Of an active note, since it last became so."""
         assert entry.change
-        record, since = self._book.record, entry.change.seq
-        liked = {event.body["turn"]: event.body["useful"] for event in self.feedback(entry)}
-        # Turns that a falsified note has answered for are no evidence about another.
-        blamed = {(event.subject, event.body["since"]) for event in record.events(FALSIFIED)}
-        names = [name for name, had in self._had.items() if blamed.isdisjoint(had.items())]
+        if held := _held(self._book, entry):
+            return Outcome("held", held.body["reason"])
+        since, names = entry.change.seq, self._unblamed
         after = [name for name in names if self._had[name].get(entry.target) == since]
         if not after:
             return predictions.check(None, [], [])
-        # Another model, or another project, has its own usual.
-        model, here = self._turns[after[0]].model, self._book.conversations()
-        before = [
+        before = (
             name
-            for name in names[: names.index(after[0])]
+            for name in reversed(names[: names.index(after[0])])
             if entry.target not in self._had[name]
-            if entry.scope == "global" or self._turns[name].conversation in here
-        ]
-        sides = (
-            [
-                Seen(self._turns[name], self._places[name], liked.get(name) is False)
-                for name in side
-                if self._turns[name].model == model
-            ]
-            for side in (before, after)
+            if entry.scope == "global" or self._turns[name].conversation in self._here
         )
-        return predictions.check(entry.whole.saves, *sides)
+        liked = {event.body["turn"]: event.body["useful"] for event in self.feedback(entry)}
+
+        def seen(side: Iterable[str]) -> Iterator[Seen]:
+            """Another model, like another project, has its own usual."""
+            for name in side:
+                if (turn := self._turns[name]).model == self._turns[after[-1]].model:
+                    yield Seen(turn, self._places[name], liked.get(name) is False)
+
+        usual = [*islice(seen(before), USUAL_TURNS)][::-1]
+        return predictions.check(entry.whole.saves, usual, [*seen(after)])
+
+    @cached_property
+    def _here(self) -> set[str]:
+        return self._book.conversations()
+
+    @cached_property
+    def _unblamed(self) -> list[str]:
+        """Turns that a falsified note has answered for are no evidence about another."""
+        blamed = {(e.subject, e.body["since"]) for e in self._book.record.events(FALSIFIED)}
+        return [name for name, had in self._had.items() if blamed.isdisjoint(had.items())]
 
 
-def settle(book: Notebook, turns: Mapping[str, Turn]) -> list[str]:
+def settle(book: Notebook, turns: Mapping[str, Turn], among: Container[str] | None) -> list[str]:
     """Rolls back the note whose prediction has failed most plainly. Gives what it did."""
     with book.store.transaction():
-        if not (active := [entry for entry in book.entries() if entry.state == "active"]):
+        watched = {
+            entry.change.seq: entry
+            for entry in book.released()
+            if entry.state == "active" and entry.change
+            if (among is None or entry.target in among) and not _held(book, entry)
+        }
+        if not watched:
             return []
         use = Use(book, turns)
-        active.sort(key=lambda entry: -entry.change.seq if entry.change else 0)
-        entry, outcome = min(((e, use.prediction(e)) for e in active), key=lambda x: x[1].chance)
-        if outcome.state != "falsified" or not entry.change:
+        outcomes = {since: use.prediction(entry) for since, entry in watched.items()}
+        for since, outcome in outcomes.items():
+            if outcome.state == "held":
+                book.record.append(HELD, watched[since].target, since=since, reason=outcome.reason)
+        if not (failed := [since for since in outcomes if outcomes[since].state == "falsified"]):
             return []
-        book.record.append(FALSIFIED, entry.target, since=entry.change.seq, reason=outcome.reason)
-        book.roll_back(entry, f"its prediction failed: {outcome.reason}")
-    return [f"Rolled back the note {entry.id}, whose prediction failed: {outcome.reason}."]
+        since = min(failed, key=lambda since: (outcomes[since].chance, -since))
+        entry, reason = watched[since], outcomes[since].reason
+        book.record.append(FALSIFIED, entry.target, since=since, reason=reason)
+        book.roll_back(entry, f"its prediction failed: {reason}")
+    return [f"Rolled back the note {entry.id}, whose prediction failed: {reason}."]
+
+
+def _held(book: Notebook, entry: Entry) -> Event | None:
+    event = book.record.last(HELD, subject=entry.target)
+    return event if event and entry.change and event.body["since"] == entry.change.seq else None

@@ -13,13 +13,16 @@ FACTS = (
     *("saves", "expected", "cites", "steps", "evidence", "uses", "calls", "failed_calls"),
     *("left_out", "version", "baseline"),
 )
-STATES = {"candidate": "a candidate", "rolled_back": "rolled back"}
 MODES = {
     "off": "conversations here neither give notes nor get them",
     "manual": "stated lessons become candidates, and a model looks for more only when you ask",
     "shadow": "a model also looks for candidates while a chat is idle",
     "guarded": "a model also looks while a chat is idle, and new notes become active by themselves",
 }
+
+
+def state(name: str) -> str:
+    return {"candidate": "a candidate", "rolled_back": "rolled back"}.get(name, name)
 
 
 def brief(text: str) -> str:
@@ -62,7 +65,7 @@ def review(notes: list[Json]) -> Iterator[str]:
 
 
 def inspected(note: Json) -> Iterator[str]:
-    yield f"{note['id']}: {STATES.get(note['state'], note['state'])}\n\n{note['text']}\n"
+    yield f"{note['id']}: {state(note['state'])}\n\n{note['text']}\n"
     for name in filter(note.get, FACTS):
         value = note[name]
         if name in ("when", "unless", "cites"):
@@ -79,7 +82,7 @@ def inspected(note: Json) -> Iterator[str]:
 def judged(note: Json, typed: str) -> Iterator[str]:
     yield from _gates(note)
     if not note["verification"]["evidence"]:
-        yield f"It has not passed, and is {STATES.get(note['state'], note['state'])}."
+        yield f"It has not passed, and is {state(note['state'])}."
     else:
         step = f" Next: {typed} approve {note['id']}" * (note["state"] != "active")
         yield f"The evidence is {note['evidence']}.{step}"

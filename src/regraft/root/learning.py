@@ -6,11 +6,11 @@ from typing import Any
 from regraft.config import owner
 from regraft.errors import InputError
 from regraft.models.gateway import Gateway
-from regraft.notes import briefing, citations, evidence, sources, use, wording
+from regraft.notes import briefing, citations, evidence, use, wording
 from regraft.notes.note import Note
 from regraft.notes.notebook import Entry, Notebook
 from regraft.notes.observer import OBSERVING, Observer
-from regraft.notes.proposing import Harvest
+from regraft.notes.proposing import Harvest, read_to
 from regraft.root.kept import Kept
 from regraft.root.quarters import Quarters
 from regraft.sandbox.resident import Json, request
@@ -25,10 +25,10 @@ class Learning:
         self._kept, self._quarters, self._gateway = kept, quarters, gateway
         self._history, self._owner = kept.history, kept.owner
         self._book = Notebook(kept.history.store, quarters.workspace)
-        self._observer = Observer(
-            kept.history.store.path, quarters.workspace, kept.owner, kept.history.clock
-        )
-        self._read = len(kept.entries)  # those before have given their lessons
+        self._observer = Observer(self._book, gateway, kept.owner, kept.history.clock)
+        self._read = read_to(self._book, kept.name)
+        self._told = kept.history.position()  # of the notes that were offered up to here
+        self._given: set[str] = set()  # only their predictions can this conversation decide
         self._proposals = 0
         self._warned: set[str] = set()
         self._stops: set[Callable[[], None]] = set()  # of the commands that are running
@@ -45,10 +45,11 @@ class Learning:
         kept = self._kept
         with self._history.lock:
             self._catch_up()  # with a turn that failed, or was stopped
-            entries = [] if self._mode == "off" else self._book.entries()
+            entries = [] if self._mode == "off" else self._book.released()
             messages = [entry["text"] for entry in kept.entries if entry["kind"] == "owner"]
             chosen = briefing.brief(entries, kept.name, [*messages, text])
             use.give(self._book, kept.name, len(kept.entries), chosen.given)
+            self._given.update(entry.target for entry in chosen.given)
             self._warn(entries, chosen.left_out)
         self.notes, self._proposals = chosen.text, 0
         self._lenders = {str(e.whole.name): e for e in chosen.given if e.whole.steps}
@@ -121,13 +122,16 @@ class Learning:
                 body.fault = None
 
     def _catch_up(self, *, admit: bool = False) -> None:
-        new, self._read = self._kept.entries[self._read :], len(self._kept.entries)
-        if new and self._mode != "off":
-            harvest = Harvest()
-            harvest.take_stated(self._book, sources.conversation(self._kept.name, new))
-            self._tell(harvest, admit=admit)
-        for told in use.settle(self._book, self._history.turns()):
-            self._owner.note(told)
+        harvest, name, before = Harvest(), self._kept.name, self._read
+        self._read = harvest.take_unread(self._book, name, before, self._mode)
+        # A `refine status` during the turn has taken some of them first.
+        ours = (e for e in harvest.known if e.state == "candidate" and e.conversation == name)
+        harvest.new += [entry for entry in ours if entry.offer.seq > self._told]
+        self._tell(harvest, admit=admit)
+        self._told = self._history.position()
+        if self._given and self._read != before:
+            for told in use.settle(self._book, self._history.turns(), self._given):
+                self._owner.note(told)
 
     def _tell(self, harvest: Harvest, *, admit: bool) -> None:
         admit = admit and self._mode == "guarded"
@@ -138,9 +142,9 @@ class Learning:
     def _warn(self, entries: Sequence[Entry], left_out: dict[str, str]) -> None:
         warnings = [f"The note {name} is left out: {why}." for name, why in left_out.items()]
         warnings += [
-            f"The note {entry.id} is {entry.state}, and is ignored: {entry.reason}."
+            f"The note {entry.id} is {wording.state(entry.state)}, and is ignored: {entry.reason}."
             for entry in entries
-            if entry.state == "damaged" or (entry.state == "lapsed" and entry.is_released)
+            if entry.state not in ("active", "rejected")
         ]
         for warning in warnings:
             if warning not in self._warned:

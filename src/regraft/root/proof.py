@@ -37,7 +37,7 @@ class Judging(runs.Watcher):
     def judge(self, project: Project, candidate: str) -> Outcome:
         self.running = True
         try:
-            self.advance(0)
+            self._check_wanted()
             return runs.evolve(project, self, candidate=candidate)
         finally:
             self.running = False
@@ -52,9 +52,15 @@ class Judging(runs.Watcher):
         self._owner.stage(title, total)
 
     def advance(self, steps: int = 1) -> None:
+        self._check_wanted()
+        self._owner.advance(steps)
+
+    def warn(self, text: str) -> None:
+        self._owner.warn(text)
+
+    def _check_wanted(self) -> None:
         if self._stopped:
             raise Fault("it was stopped")
-        self._owner.advance(steps)
 
 
 class Proof(Judging):

@@ -2,7 +2,6 @@
 
 import io
 import json
-from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -83,11 +82,11 @@ class Refining(Sitting):
         if not paths and not has_store():
             raise InputError("this folder has no conversation yet; hold one, or name a log")
         with self._opened(create=True) as (book, _):
-            newest: deque[Trajectory] = deque(maxlen=NEWEST)
+            newest: list[Trajectory] = []
             read = sources.from_logs(paths, book.folder, self._progress, any_folder=any_folder)
             for trajectory in read if paths else sources.conversations(book):
                 harvest.take_stated(book, trajectory)
-                newest.append(trajectory)
+                newest = sorted([*newest, trajectory], key=sources.ended)[-NEWEST:]
             if not newest:
                 raise InputError(
                     "no conversation of this folder was found; hold one, or name a log"
@@ -107,6 +106,7 @@ class Refining(Sitting):
         shown = report.empty(settings := owner.read_notes())
         if has_store():
             with self._opened() as (book, past):
+                self._catch_up(book)
                 shown = Report(book, past.turns(), self._conversation).status(settings)
         for note in shown["damaged"]:
             self._progress.warn(f"The note {note['id']} is damaged, and is ignored.")
@@ -137,11 +137,19 @@ class Refining(Sitting):
         with self._opened() as (book, past):
             evidence.check_open(entry := book.find(note))
             if results:
-                evidence.import_results(book, entry, results)
+                evidence.import_results(
+                    book, entry, (results[0].expanduser(), results[1].expanduser())
+                )
             else:
                 terms = self._terms(model, base_url)
                 if cases:
-                    terms = terms.model_copy(update={"cases": str(cases.expanduser().resolve())})
+                    cases = cases.expanduser().resolve()
+                    if cases.is_relative_to(book.folder) and cases != terms.case_file:
+                        self._progress.warn(
+                            f"The agent can read {cases.name}, so the note may have come from its"
+                            " held-out cases. Keep it elsewhere, or name it in agent.toml."
+                        )
+                    terms = terms.model_copy(update={"cases": str(cases)})
                 budgets.limit(book.store, DAY, opening.day_caps(terms))
                 for told in stock.keep_up(past):
                     self._progress.warn(told)
@@ -183,7 +191,7 @@ class Refining(Sitting):
         """Say whether a note helped, in the last turn that had it."""
         with self._opened() as (book, past):
             use.Use(book, past.turns()).add_feedback(book.find(note), verdict == "useful", remark)
-            told = use.settle(book, past.turns())
+            told = use.settle(book, past.turns(), None)
         return self._shown(note), ["Noted.", *told]
 
     def review(self) -> Told:
@@ -200,15 +208,23 @@ class Refining(Sitting):
             )
         if mode:
             with self._opened(create=True) as (book, _):
+                self._catch_up(book)  # what was said under the old mode
                 book.set_mode(mode)
         now = self.status()[0]["mode"]
         return {"mode": now}, [f"The mode is {now}: {wording.MODES[now]}."]
 
     def cases(self) -> Told:
         """Print the approved fixtures as a case file, in JSON Lines."""
-        rows = [
-            {"id": f"fixture-{note['id']}", "input": note["text"], "expected": note["expected"]}
-            for note in self.status()[0]["active"]
-            if note["kind"] == "fixture"
-        ]
+        rows = []
+        if has_store():
+            with self._opened() as (book, _):
+                rows = [
+                    {
+                        "id": case.id,
+                        "input": case.input,
+                        "expected": case.expected,
+                        "lane": case.lane,
+                    }
+                    for case in evidence.fixtures(book.entries())
+                ]
         return {"cases": rows}, map(json.dumps, rows)

@@ -10,8 +10,9 @@ from regraft.config.overrides import Overrides
 from regraft.config.owner import Terms
 from regraft.errors import InputError
 from regraft.models.gateway import Gateway
-from regraft.notes import report
+from regraft.notes import report, wording
 from regraft.notes.notebook import Notebook
+from regraft.notes.proposing import Harvest, read_to
 from regraft.notes.report import Report
 from regraft.progress import Progress
 from regraft.root import history, opening, stock
@@ -45,6 +46,14 @@ class Sitting:
         with self._opened() as (book, past):
             return Report(book, past.turns(), self._conversation).of(book.find(note))
 
+    def _catch_up(self, book: Notebook) -> None:
+        """With conversations that were killed, or whose last turn has failed or still goes on."""
+        mode, harvest = book.mode(owner.read_notes()), Harvest()
+        for name in sorted(book.conversations()):
+            harvest.take_unread(book, name, read_to(book, name), mode)
+        for line in wording.harvested(Harvest(refused=harvest.refused)):
+            self._progress.warn(line)
+
     def _terms(self, model: str | None, base_url: str | None) -> Terms:
         if self._chat and not (model or base_url):
             return self._chat.terms
@@ -65,7 +74,7 @@ class Sitting:
             yield self._chat.gateway
             return
         budgets.limit(book.store, DAY, opening.day_caps(terms))
-        name = f"refine-{book.record.append('refining', str(book.folder)).seq}"
+        name = f"refine-{book.record.append('refining', book.name).seq}"
         with (
             closing(budgets.account(book.store, name, terms.budget.caps())) as account,
             closing(Gateway(account, self._progress)) as gateway,
