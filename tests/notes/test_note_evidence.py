@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -6,8 +7,8 @@ from regraft.errors import InputError, RegraftError
 from regraft.notes.notebook import FALSIFIED, Notebook
 from regraft.root import switches
 from regraft.root.refining import Refining
-from tests.support.command import answer, regraft
-from tests.support.errands import Notes
+from tests.support.command import answer, regraft, wait_until
+from tests.support.errands import Notes, errand, obedient, shell
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
 from tests.support.scripted import Answer, Use
 
@@ -161,6 +162,26 @@ def test_trials_that_are_stopped_give_no_verdict_and_go_on_later(agent, cases):
         assert "The evidence is proven" in conversation.learning.command(words)
         assert conversation.ask("And now?").text == "Done."
     assert any(told.startswith("Going on with") for told in agent.person.notes)
+
+
+@pytest.mark.slow
+def test_trials_that_are_cut_short_spare_the_turn_beside_them(agent, cases):
+    def stopping(request):
+        if "Sealed" not in json.dumps(request):
+            return obedient(request)
+        conversation.learning.stop()
+        return worker(request)
+
+    words = ["verify", offer(agent, LESSON), "--cases", str(cases)]
+    agent.model.script = stopping
+    waiting = shell("touch up; until test -e go; do sleep 0.05; done; echo whole")
+    with agent.talking() as conversation, ThreadPoolExecutor() as threads:
+        turn = threads.submit(conversation.ask, errand(waiting))
+        wait_until((agent.workspace / "up").exists)
+        with pytest.raises(RegraftError, match="stopped"):
+            conversation.learning.command(words)
+        (agent.workspace / "go").touch()
+        assert turn.result().text.strip() == "whole"
 
 
 @pytest.mark.slow

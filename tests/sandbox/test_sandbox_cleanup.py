@@ -6,13 +6,14 @@ import signal
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from regraft.errors import Fault, Outage
 from regraft.sandbox import folders, pool
-from regraft.sandbox.job import Leftover
-from regraft.sandbox.pool import stop_jobs
+from regraft.sandbox.backends import stop_jobs
+from regraft.sandbox.job import Batch, Leftover
 from tests.sandbox.controller import eventually, parent_of, plainly, python, running, shell
 
 DAEMON = """
@@ -103,6 +104,19 @@ def test_jobs_in_other_threads_can_be_stopped(sandbox, scratch, marker):
     assert sandbox.run(shell("true")).failure is None
 
 
+def test_stopping_a_batch_spares_other_jobs(sandbox, scratch, marker):
+    batch = Batch()
+    with ThreadPoolExecutor() as threads:
+        other = threads.submit(sandbox.run, shell("sleep 0.5; echo whole"))
+        ours = threads.submit(sandbox.run, replace(python(DAEMON, 100, marker), batch=batch))
+        wait_until_detached(scratch, marker)
+        stop_jobs(batch)
+        assert not running(marker)
+        with pytest.raises(Fault, match="stopped"):
+            ours.result()
+        assert other.result().stdout == b"whole\n"
+
+
 def warden_of(marker):
     warden = running(marker)[0]
     while parent_of(warden) != os.getpid():
@@ -111,9 +125,10 @@ def warden_of(marker):
 
 
 def test_a_stop_catches_a_job_that_is_still_being_prepared(sandbox, monkeypatch):
-    monkeypatch.setattr(tempfile, "gettempdir", lambda: stop_jobs() or "/tmp")
+    batch = Batch()
+    monkeypatch.setattr(tempfile, "gettempdir", lambda: stop_jobs(batch) or "/tmp")
     with pytest.raises(Fault, match="stopped"):
-        sandbox.run(shell("true"))
+        sandbox.run(replace(shell("true"), batch=batch))
 
 
 def test_a_stuck_warden_is_a_leftover(sandbox, scratch, marker, monkeypatch):

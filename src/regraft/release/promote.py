@@ -1,6 +1,6 @@
 """Makes a version active, once its verdict and its canaries have passed."""
 
-from regraft.errors import InputError
+from regraft.errors import Fault, InputError
 from regraft.gates.comparison import Gate
 from regraft.progress import Progress
 from regraft.release.canary import canary
@@ -66,6 +66,8 @@ def promote(bench: Bench, receipt: Receipt) -> Gate:
         # A rollback does not wait for the controller, so one may have come during the canaries.
         if objection := objection_to(store, receipt):
             raise InputError(f"{short(candidate.id)} cannot be promoted: {objection}")
+        if bench.executor.stopped:
+            raise Fault(f"the run was stopped before {short(candidate.id)} was promoted")
         store.seal()
         store.record.append(
             CANARY, receipt.run, version=candidate.id, passed=gate.passed, reason=gate.reason

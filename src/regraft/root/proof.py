@@ -1,6 +1,7 @@
 """Tries a change to the agent, or a note, on the owner's cases, like any candidate."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 
 from regraft import agents
@@ -18,7 +19,6 @@ from regraft.notes import briefing, evidence
 from regraft.notes.notebook import VERIFIED, Entry, Notebook
 from regraft.progress import Progress
 from regraft.root import history
-from regraft.sandbox import backends
 from regraft.sandbox.door import PYTHON
 from regraft.sandbox.resident import Refusal
 from regraft.search import runs
@@ -30,23 +30,27 @@ NOTES = "notes.md"  # among a version's files; the stand-in root gives it to the
 
 
 class Judging(runs.Watcher):
-    def __init__(self, owner: Progress) -> None:
-        self._owner = owner
-        self.running = self._stopped = False
+    """A run inside a root. Another thread may stop it, and the body goes on."""
 
-    def judge(self, project: Project, candidate: str) -> Outcome:
-        self.running = True
+    def __init__(self, owner: Progress) -> None:
+        self._owner, self._stopped = owner, False
+        self._stop_trials: Callable[[], None] | None = None
+
+    def judge(self, project: Project, candidate: str | None = None) -> Outcome:
         try:
             self._check_wanted()
             return runs.evolve(project, self, candidate=candidate)
         finally:
-            self.running = False
+            self._stop_trials = None
 
     def stop(self) -> None:
-        """While it runs, this ends every sandbox of the root's."""
         self._stopped = True
-        if self.running:
-            backends.stop_jobs()
+        if stop_trials := self._stop_trials:
+            stop_trials()
+
+    def began(self, stop: Callable[[], None]) -> None:
+        self._stop_trials = stop
+        self.advance(0)
 
     def stage(self, title: str, total: int | None = None) -> None:
         self._owner.stage(title, total)

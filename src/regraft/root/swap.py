@@ -163,8 +163,6 @@ class Swap:
         kept = self._kept
         self._stopped = True
         if self._proof:
-            if self._proof.running and kept.pen:
-                kept.pen.dismiss()
             self._proof.stop()
         if self._new:
             self._new.end()

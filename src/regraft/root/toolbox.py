@@ -1,7 +1,6 @@
 """Answers the body's requests about the tools that it writes."""
 
 import base64
-from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any
 
@@ -14,14 +13,13 @@ from regraft.broker.program import Program
 from regraft.cases.case import Case
 from regraft.config.problems import validated
 from regraft.config.project import Consent
-from regraft.errors import Fault, InputError
+from regraft.errors import InputError
 from regraft.release import additions
 from regraft.root.dialogue import Name, Words
 from regraft.root.kept import Kept
 from regraft.root.learning import Learning
-from regraft.sandbox import backends
+from regraft.root.proof import Judging
 from regraft.sandbox.resident import Json, request
-from regraft.search import runs
 from regraft.settings import Settings
 from regraft.store.versions import short
 from regraft.tools import evolving, shelf
@@ -35,14 +33,13 @@ class Example(Settings):
     expected: Any
 
 
-class Toolbox(runs.Watcher):
+class Toolbox:
     def __init__(self, kept: Kept, broker: Broker, learning: Learning) -> None:
         self._kept, self._broker, self._store = kept, broker, kept.history.store
         self._caller = Caller(self._store, broker)
         self._learning = learning
         self._warn = cache(kept.owner.warn)  # each thing once
-        self._evolving = False
-        self._wanted: Callable[[], bool] = lambda: False
+        self._evolving: Judging | None = None  # the last run
 
     def offered(self) -> list[Json]:
         made = shelf.harnesses(self._store, self._warn)
@@ -58,7 +55,7 @@ class Toolbox(runs.Watcher):
     def stop(self) -> None:
         self._broker.stop()
         if self._evolving:
-            backends.stop_jobs()
+            self._evolving.stop()
 
     @request
     def on_call_tool(self, name: Name, arguments: Json) -> Json:
@@ -82,6 +79,7 @@ class Toolbox(runs.Watcher):
         given = validated(shelf.Submission, fields | {"source": data}, "make_tool")
         wanted = self._kept.still_wanted()
         version = shelf.submit(self._store, self._broker, given, self._kept.turn, wanted)
+        self._kept.withheld = [name for name in self._kept.withheld if name != given.name]
         return {"result": f"{given.name} is now version {short(version.id)}. You can call it."}
 
     @request
@@ -115,7 +113,7 @@ class Toolbox(runs.Watcher):
         objective: Words = "",
     ) -> Json:
         """The agent knows its own cases, so they can measure a gain but never prove one."""
-        kept = self._kept
+        kept, wanted = self._kept, self._kept.still_wanted()
         kept.may_extend()
         project = evolving.project(
             self._store.path,
@@ -127,12 +125,11 @@ class Toolbox(runs.Watcher):
             budget=kept.terms.proof_budget,
             consent=Consent(source_access=True, auto_promote=True),
         )
-        self._wanted, self._evolving = kept.still_wanted(), True
-        try:
-            self.advance()
-            outcome = runs.evolve(project, self)
-        finally:
-            self._evolving = False
+        with kept.changed:
+            if not wanted():
+                raise InputError("you have been stopped")
+            evolving_now = self._evolving = Judging(kept.owner)
+        outcome = evolving_now.judge(project)
         kept.owner.note(f"Evolving {name}: {outcome.name.replace('_', ' ')} ({outcome.reason}).")
         told = outcome.as_json()
         shown = {key: told[key] for key in ("outcome", "reason", "evidence", "lanes", "failure")}
@@ -147,10 +144,3 @@ class Toolbox(runs.Watcher):
             raise InputError(f"{name} {failure}") from None
         self._learning.used(name, True, arguments)
         return result
-
-    def stage(self, title: str, total: int | None = None) -> None:
-        self._kept.owner.stage(title, total)
-
-    def advance(self, steps: int = 1) -> None:
-        if not self._wanted():
-            raise Fault("it was stopped")

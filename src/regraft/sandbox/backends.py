@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from regraft.errors import Fault, InputError
-from regraft.sandbox.job import Isolation, Job, Limits, Sandbox
+from regraft.sandbox.job import Batch, Isolation, Job, Limits, Sandbox
 
 # In order of preference.
 _REMEDIES = {
@@ -84,15 +84,17 @@ def pin(isolation: Isolation) -> Isolation:
     return choice.pin(engines, isolation.image, isolation.runtime)
 
 
-def stop_jobs() -> None:
-    """End every job that this process has in flight."""
+def stop_jobs(batch: Batch | None = None) -> None:
+    """End that batch's jobs for good, or else every job that this process has in flight."""
+    if batch:
+        batch.stopped = True
     if sys.platform == "linux":
         from regraft.sandbox import pool
 
-        pool.stop_jobs()
+        pool.stop_jobs(batch)
     from regraft.sandbox.oci import guard
 
-    guard.stop_jobs()
+    guard.stop_jobs(batch)
 
 
 def cores() -> int:

@@ -44,6 +44,12 @@ class Link:
     leash: socket.socket  # the job is ended when the other end of this closes
 
 
+class Batch:
+    """Jobs that are stopped together, while the other jobs of the process go on."""
+
+    stopped = False
+
+
 @dataclass(frozen=True)
 class Job:
     files: Tree  # a private, writable copy becomes the working folder
@@ -68,6 +74,7 @@ class Job:
     door: Callable[[socket.socket], None] | None = None
     link: Link | None = None
     share: Share | None = None
+    batch: Batch | None = None
 
     @property
     def furnished(self) -> bool:

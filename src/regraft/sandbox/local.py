@@ -21,7 +21,6 @@ class LocalSandbox:
         self._backend = backend
 
     def run(self, job: Job) -> Exit:
-        stops = pool.stops()
         has_network = self._backend.ruleset is None
         if not has_network:
             refuse_door(
@@ -60,7 +59,7 @@ class LocalSandbox:
             forks=job.forkable and not build and not shown.hidden and _forks(command, job.files),
             **job.limits.model_dump(),
         )
-        return Exit(*pool.run(plan, stops, job.door, job.link))
+        return Exit(*pool.run(plan, job.batch, job.door, job.link))
 
 
 def _forks(command: tuple[str, ...], files: Tree) -> bool:

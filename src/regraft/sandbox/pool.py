@@ -15,7 +15,7 @@ from pathlib import Path
 
 from regraft.errors import Fault, Outage, RegraftError
 from regraft.sandbox import door
-from regraft.sandbox.job import Leftover, Link
+from regraft.sandbox.job import Batch, Leftover, Link
 from regraft.sandbox.plan import (
     START_SECONDS,
     TEARDOWN_SECONDS,
@@ -38,7 +38,7 @@ Keeper = Callable[[socket.socket], None]
 
 class _Warden:
     def __init__(self) -> None:
-        self.stops = _stops
+        self.batch: Batch | None = None  # of the job that it has in flight
         self.forks_under: str | None = None  # the backend of the parents that it may hold
         self.connection, theirs = Pipe()
         reader, writer = os.pipe()
@@ -110,22 +110,17 @@ class _Warden:
 _lock = threading.Lock()
 _wardens: set[_Warden] = set()
 _idle: list[_Warden] = []
-_stops = 0
 
 
-def stops() -> int:
-    """Taken as a job is being prepared, so that a stop meanwhile does not miss it."""
-    return _stops
-
-
-def run(plan: Plan, stops: int, keeper: Keeper | None, link: Link | None) -> Outcome:
-    warden = _take(plan, stops)
+def run(plan: Plan, batch: Batch | None, keeper: Keeper | None, link: Link | None) -> Outcome:
+    warden = _take(plan, batch)
     try:
         answer = warden.ask(plan, keeper, link)
     except (EOFError, OSError) as error:
+        stopped = warden.lifeline.closed
         last_words = warden.dismiss()
         code = warden.process.returncode
-        if code == 0 and stops != _stops:
+        if code == 0 and stopped:
             raise Fault(STOPPED) from None
         # Only namespaces end with a warden that is killed.
         unsure = code == UNCONFIRMED_EXIT or (code < 0 and plan.backend.ruleset)
@@ -138,36 +133,36 @@ def run(plan: Plan, stops: int, keeper: Keeper | None, link: Link | None) -> Out
         warden.dismiss()
         raise Leftover(str(answer))
     with _lock:
+        warden.batch = None
         _idle.append(warden)
     if isinstance(answer, RegraftError):
         raise answer
     return answer
 
 
-def stop_jobs() -> None:
-    """End every job in flight, and every warden. Each `run` that was waiting raises `Fault`.
+def stop_jobs(batch: Batch | None = None) -> None:
+    """End that batch's jobs, or else every warden. Each `run` that was waiting raises `Fault`.
 
     Ctrl-C reaches only the main thread, which calls this to stop the jobs of the others.
     """
-    global _stops
     with _lock:
-        _stops += 1
-        wardens, idle = _wardens.copy(), _idle.copy()
-        _idle.clear()
-    for warden in wardens:
-        warden.lifeline.close()
+        wardens = [warden for warden in _wardens.copy() if batch in (None, warden.batch)]
+        idle = [warden for warden in _idle if warden in wardens]
+        _idle[:] = [warden for warden in _idle if warden not in wardens]
+        for warden in wardens:
+            warden.lifeline.close()
     with ExitStack() as each:  # one that is stuck must not spare the rest
         for warden in wardens:
             each.callback(warden.dismiss if warden in idle else warden.leave)
 
 
-def _take(plan: Plan, stops: int) -> _Warden:
+def _take(plan: Plan, batch: Batch | None) -> _Warden:
     """A plain job ends a warden's parents, so it is not given to a warden that has some."""
     wanted = plan.backend.name if plan.forks else None
     with _lock:
-        if stops != _stops:
+        if batch and batch.stopped:
             raise Fault(STOPPED)
-        for gone in [w for w in _idle if w.stops != stops or w.process.poll() is not None]:
+        for gone in [w for w in _idle if w.lifeline.closed or w.process.poll() is not None]:
             _idle.remove(gone)
             gone.dismiss()
         fit = (w for kind in (wanted, None) for w in reversed(_idle) if w.forks_under == kind)
@@ -179,7 +174,7 @@ def _take(plan: Plan, stops: int) -> _Warden:
             except OSError as error:
                 raise Outage(f"The sandbox's warden could not start: {error}") from error
             _wardens.add(warden)
-        warden.forks_under = wanted
+        warden.forks_under, warden.batch = wanted, batch
         return warden
 
 

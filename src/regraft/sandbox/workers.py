@@ -2,14 +2,14 @@
 
 import os
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from regraft.errors import Fault, InputError
 from regraft.sandbox import backends
 from regraft.sandbox.admission import Admission, Capacity
 from regraft.sandbox.builds import Builds
-from regraft.sandbox.job import Exit, Isolation, Job, Limits
+from regraft.sandbox.job import Batch, Exit, Isolation, Job, Limits
 
 if TYPE_CHECKING:
     from regraft.sandbox.cluster import Cluster
@@ -68,7 +68,7 @@ class Workers:
             self._cluster = cluster.Cluster(address)
         self._builds = Builds()
         self._rooms: dict[Cluster | None, _Room] = {}
-        self._stopped = False
+        self._batch = Batch()
         self._opening = threading.Lock()
 
     def side_by_side(self, limits: Limits) -> int:
@@ -82,16 +82,17 @@ class Workers:
         with self._opening:
             sandbox = cluster.sandbox(isolation) if cluster else backends.for_isolation(isolation)
         with room.gate.admit(room.share(job.limits)):
+            job = job if cluster else replace(job, batch=self._batch)
             return self._builds.run(sandbox, isolation, job)
 
     def stop(self) -> None:
         """End the jobs in flight, and start no more. Ctrl-C reaches none of their threads."""
         with self._opening:
-            self._stopped = True
+            self._batch.stopped = True
         for room in self._rooms.values():
             room.gate.close(STOPPED)
         if None in self._rooms:
-            backends.stop_jobs()
+            backends.stop_jobs(self._batch)
         self.close()
 
     def close(self) -> None:
@@ -106,7 +107,7 @@ class Workers:
             # What was set for a cluster says nothing of this machine.
             asked = self._asked if cluster is self._cluster else _Asked()
             with self._opening:
-                if self._stopped:
+                if self._batch.stopped:
                     raise Fault(STOPPED)
                 self._rooms.setdefault(cluster, _Room(self.slots, asked, memory_mb, cpus))
         return self._rooms[cluster]

@@ -1,6 +1,6 @@
 """Takes a project through one run, from its checks to its outcome."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +27,9 @@ class Watcher(Progress):
     def planned(self, forecast: Forecast) -> None:
         """A run is about to spend."""
 
+    def began(self, stop: Callable[[], None]) -> None:
+        """From any thread, `stop` ends this run's trials and model calls, and nothing else."""
+
     def ended(self, outcome: Outcome) -> None:
         """One of a campaign's runs has ended."""
 
@@ -51,6 +54,7 @@ class Controller:
         if store.record.last("tested", subject=run.id) is None:
             watcher.planned(expected)
         with open_bench(store, run, watcher, self._caller.evaluate, None, self._placement) as bench:
+            watcher.began(bench.executor.stop)
             conduct = Conduct(bench, self.project, self._caller, results)
             try:
                 name, reason = conduct.run(expected, given)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from regraft.errors import Fault, Outage
-from regraft.sandbox.job import Leftover
+from regraft.sandbox.job import Batch, Leftover
 from regraft.sandbox.oci.engine import ANSWER_SECONDS, Engine, said
 
 LABEL = "regraft.job"
@@ -32,8 +32,8 @@ _FORCE = {"docker": "--force", "podman": "--force --ignore"}
 
 
 class _Guard:
-    def __init__(self, engine: Engine, options: Sequence[str]) -> None:
-        self.engine, self.stopped = engine, False
+    def __init__(self, engine: Engine, options: Sequence[str], batch: Batch | None) -> None:
+        self.engine, self.batch, self.stopped = engine, batch, False
         self.name = f"regraft-{uuid.uuid4().hex}"
         words = (engine.program, self.name, _FORCE[engine.name], f"--label={LABEL}", *options)
         self.process = engine.spawn(
@@ -71,12 +71,13 @@ _guards: set[_Guard] = set()
 
 
 @contextmanager
-def container(engine: Engine, options: Sequence[str]) -> Iterator[str]:
+def container(engine: Engine, options: Sequence[str], batch: Batch | None) -> Iterator[str]:
     """The name of a container that has yet to start. Afterwards it is gone."""
-    guard, created = _Guard(engine, options), False
+    guard, created = _Guard(engine, options, batch), False
     _guards.add(guard)
     try:
-        if created := guard.created():
+        guard.stopped |= bool(batch and batch.stopped)
+        if not guard.stopped and (created := guard.created()):
             yield guard.name
     except Fault:
         if not guard.stopped:
@@ -92,9 +93,9 @@ def container(engine: Engine, options: Sequence[str]) -> Iterator[str]:
         raise Outage(f"{engine.name} could not create a container: {words or 'it was too slow'}.")
 
 
-def stop_jobs() -> None:
-    """Remove every container in flight. Each `run` that was waiting raises `Fault`."""
-    guards = _guards.copy()
+def stop_jobs(batch: Batch | None) -> None:
+    """Remove that batch's containers, or else all. Each `run` that was waiting raises `Fault`."""
+    guards = [guard for guard in _guards.copy() if batch in (None, guard.batch)]
     for guard in guards:
         guard.stopped = True
         guard.lifeline.close()

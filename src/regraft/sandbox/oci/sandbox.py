@@ -45,7 +45,10 @@ class ContainerSandbox:
         ]
         heard = Transcript(job, mark.encode())
         # The client outlasts the container, since killing it halfway through a start leaves debris.
-        with ExitStack() as afterwards, guard.container(self.engine, options) as container:
+        with (
+            ExitStack() as afterwards,
+            guard.container(self.engine, options, job.batch) as container,
+        ):
             client = self.engine.spawn(self.engine.program, "start", "-ai", container)
             afterwards.callback(client.wait)
             afterwards.callback(client.kill)
