@@ -52,6 +52,17 @@ def test_tools_compose_and_ask_the_model(backend):
     assert run(outer, inner, a="x") == ["ÉX", 1]
 
 
+def test_half_a_character_reaches_neither_the_model_nor_the_caller():
+    body = r"""
+        os.write(3, b'{"op": "ask", "prompt": "a\\ud800"}\n')
+        said = os.read(3, 100).decode().split('"')[3]
+        os.write(3, b'{"op": "return", "value": "%s\\udc00"}\n' % said.encode())
+        os.read(3, 100)
+        os._exit(0)
+    """
+    assert run(tool("raw", body, "", ["model"])) == "A??"
+
+
 def test_a_callees_failure_can_be_caught():
     inner = tool("inner", "raise ValueError('no good')")
     body = "try: broker.call('inner')\nexcept broker.Error as error: return str(error)"

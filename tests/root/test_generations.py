@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from regraft.broker.failure import Failed
 from regraft.errors import InputError
+from regraft.generations.driving import Move
+from regraft.generations.instance import checked
 from regraft.root import switches
 from regraft.root.keeper import Stopped
 from tests.support.command import answer, refusal, regraft, wait_until
@@ -100,6 +103,7 @@ def test_a_bad_generation_is_refused_with_the_reason(agent):
         "'script' is not one of": {"a": "def view(): return [{'kind': 'script'}]"},
         "at most 8000 characters": {"a": "def view(): return 'a' * 9000"},
         "has not trusted": {"a": f"HOST = True\n{view}"},
+        "settings.a": {"a": f"SETTINGS = {{'a': 0x{'f' * 5000}}}\n{view}"},
     }
     said = agent.do(*(generation("Bad", **providers) for providers in bad.values()))
     for reason, line in zip(bad, said.splitlines(), strict=True):
@@ -142,6 +146,9 @@ def test_a_driver_decides_each_step(agent, model):
             "def drive(step): return {'calls': [{'name': str(len(step['messages']))}]}",
             "did not end the turn in 16 steps",
         ),
+        pytest.param(
+            "def drive(): return {'calls': [{'name': 'a'}]}", "same move", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_failing_driver_is_rolled_back_and_the_turn_goes_on(agent, driver, reason):
@@ -150,6 +157,60 @@ def test_a_failing_driver_is_rolled_back_and_the_turn_goes_on(agent, driver, rea
     assert "The generation was rolled back" in said
     assert reason in said
     assert answer("harness", cwd=agent.workspace)["active"] is None
+
+
+@pytest.mark.parametrize("move", [{"text": " "}, {"system": ""}, {"calls": [{"name": "a b"}]}])
+def test_a_move_that_would_fail_the_turn_is_the_drivers_failure(move):
+    with pytest.raises(Failed, match="cannot be used"):
+        checked(Move, move, "a's drive")
+
+
+@pytest.mark.slow
+def test_driven_turns_are_compared_only_with_each_other(agent):
+    with agent.talking() as conversation:
+        conversation.ask("Hello")
+        version = submit(conversation.generations, "Checker", checker=CHECKER)
+        conversation.ask("ping")
+        models = [turn.model for turn in conversation.kept.history.turns().values()]
+    assert models == ["scripted", f"scripted, driven by {version.id[:12]}"]
+
+
+@pytest.mark.slow
+def test_a_setting_keeps_its_type_in_the_store(agent):
+    with agent.talking() as conversation:
+        live = conversation.generations
+        submit(live, "One", a="SETTINGS = {'rate': 1.0}\ndef view(settings): return str(settings)")
+    with agent.talking() as conversation:
+        live = conversation.generations
+        live.set(live.settled().ticket, "a", "rate", "0.5")
+        assert shown(live) == ["{'rate': 0.5}"]
+
+
+SLOW_VIEW = """
+    import os, time
+    CAPABILITIES = ["write"]
+    def view():
+        if os.path.exists("armed"):
+            print("view", file=open("log", "a"), flush=True)
+            time.sleep(600)
+    def dispose(): print("dispose", file=open("log", "a"))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("switch", ["stop", "panic"])
+def test_nothing_of_a_generation_runs_after_a_switch(agent, switch):
+    log = agent.workspace / "log"
+    with agent.talking() as conversation:
+        live = conversation.generations
+        submit(live, "Slow", a=SLOW_VIEW, b=SLOW_VIEW)
+        (agent.workspace / "armed").touch()
+        live.refresh()
+        wait_until(lambda: log.exists() and log.read_text())
+        regraft(switch)
+        regraft("stop")  # so the root has seen all that the first one did
+        with live._checkpoint:
+            assert log.read_text() == "view\n"
 
 
 HANGING = """

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from regraft.root.keeper import Stopped
 from tests.support.command import answer, fenced, is_proposal, refusal, regraft, wait_until
 from tests.support.errands import call, errand, harmless, obedient
 from tests.support.made import extend, make, source
@@ -89,6 +90,8 @@ def test_a_bad_tool_is_refused_with_the_reason(agent):
         "network is no capability": make("a", "pass", "", ["network"]),
         "name: String should match": make("../a", "pass"),
         "no tool named 'a'": extend("roll_back_tool", name="a"),
+        "a provider may reject: properties.größe": make("a", "pass", "größe: int"),
+        "more than 8 deep": make("a", "pass", "n: " + "list[" * 150 + "int" + "]" * 150),
     }
     for reason, said in zip(bad, agent.do(*bad.values()).splitlines(), strict=True):
         assert reason in said
@@ -129,13 +132,43 @@ def test_stop_ends_a_tool(agent):
     (agent.workspace / "go").touch()
     caller.join()
     assert not (agent.workspace / "late").exists()
+    assert (tools()["slow"]["calls"], tools()["slow"]["failures"]) == (1, 0)
+
+
+@pytest.mark.slow
+def test_an_evolution_that_is_stopped_promotes_nothing(agent):
+    def stopping(request):
+        if is_proposal(request):
+            regraft("stop")
+        return mending(request)
+
+    agent.model.script = stopping
+    with agent.talking() as conversation:
+        evolve = extend("evolve_tool", name="double", cases=CASES)
+        with pytest.raises(Stopped):
+            conversation.ask(errand(make("double", FAULTY, "n: int"), evolve))
+        wait_until(lambda: not conversation.kept.history.store.is_locked("controller"))
+        assert conversation.ask(errand(call("double", n=10))).text == "0"
+        agent.model.script = mending
+        assert conversation.ask(errand(evolve, call("double", n=10))).text.endswith("\n20")
+
+
+@pytest.mark.slow
+def test_redo_brings_back_a_version_that_a_turn_came_back_to(agent):
+    first = make("a", "return 1")
+    agent.do(first, make("a", "return 2"), first, make("b", "pass"))
+    before = tools()
+    regraft("undo")
+    regraft("redo")
+    assert tools() == before
 
 
 def test_an_unused_tool_is_archived(agent):
     agent.do(make("idle", "return 'here'"))
     agent.live(turns=0, days=1)
     agent.live(turns=120, days=22)
-    assert "no tool is named 'idle'" in agent.do(call("idle"))
+    said = agent.do(call("idle"), make("idle", "return 'anew'"), call("idle")).splitlines()
+    assert ("no tool is named 'idle'" in said[0], said[2]) == (True, "anew")
 
 
 def test_under_proven_the_agent_adds_nothing_unproven(agent):
@@ -168,6 +201,8 @@ def test_the_owner_proves_a_tool_on_a_spreadsheet(agent, tmp_path, table):
     assert "--allow-source-access" in refusal(*evolve)
     done = answer(*evolve, "--allow-source-access")
     assert (done["outcome"], tools()["again"]["evidence"]) == ("awaiting_approval", "structural")
+    assert answer("status", "--store", agent.store)["awaiting_approval"] == [done["candidate"]]
+    assert "awaits approval" in regraft("status", "--store", agent.store).stdout
     said = regraft("promote", done["candidate"], "--store", agent.store).stdout
     assert "regraft tool rollback again" in said
     assert tools()["again"]["evidence"] == "proven"

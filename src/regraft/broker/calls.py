@@ -87,9 +87,9 @@ class Tree:
             self._check()
             raise
         self._check()
-        if len(json.dumps(value, ensure_ascii=False).encode(errors="replace")) > MOST_BYTES:
+        if len(data := _encoded(value)) > MOST_BYTES:
             raise Failed(f"gave a result of over {MOST_BYTES // 2**10} KiB")
-        return value
+        return json.loads(data)
 
     def _script(
         self,
@@ -134,8 +134,7 @@ class Tree:
     ) -> Json:
         """`held` is what this program and every one of its callers have declared."""
         try:
-            self._admit(asked)
-            match asked:
+            match asked := self._admit(asked):
                 case {"op": "call", "tool": str(name), "arguments": dict(arguments)}:
                     self._require(name, program, held, callers)
                     return {"result": self._nest(name, arguments, held, (*callers, program.name))}
@@ -149,13 +148,14 @@ class Tree:
             self.stop(error)
             return {"error": str(error)}
 
-    def _admit(self, asked: Json) -> None:
+    def _admit(self, asked: Json) -> Any:
         self._check()
         self._calls += 1
         if self._calls > self.limits.calls:
             self._end(f"made more than {self.limits.calls} requests of the broker")
-        if len(json.dumps(asked, ensure_ascii=False).encode(errors="replace")) > MOST_BYTES:
+        if len(data := _encoded(asked)) > MOST_BYTES:
             self._end(f"sent the broker more than {MOST_BYTES // 2**10} KiB at once")
+        return json.loads(data)
 
     def _require(
         self, wanted: str, program: Program, held: frozenset[str], callers: tuple[str, ...]
@@ -188,6 +188,7 @@ class Tree:
         self._asking = True
         try:
             call = self._reach.model(Request(messages))
+            self._check()  # for a component, nothing else looks at the time meanwhile
         finally:
             self._asking = False
         if call.usd is None or self.model_usd is None:
@@ -244,3 +245,8 @@ class Broker:
     def stop(self) -> None:
         for tree in self._trees.copy():
             tree.stop()
+
+
+def _encoded(value: object) -> bytes:
+    """JSON can spell half a character, which no provider or terminal takes. That becomes `?`."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace")

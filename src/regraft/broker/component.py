@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 
 from regraft.broker.component_process import LOOK_EVERY_SECONDS, Gone, Look, Process
-from regraft.broker.failure import Failed
+from regraft.broker.failure import Failed, Halted
 from regraft.errors import Fault, InputError
 from regraft.files import File
 from regraft.sandbox import backends
@@ -210,7 +210,7 @@ def _looking(stopped: threading.Event, seconds: float = math.inf) -> Look:
 
     def look() -> None:
         if stopped.is_set():
-            raise Failed("was stopped")
+            raise Halted("was stopped")
         if time.monotonic() > deadline:
             raise Failed(f"timed out after {seconds:g} s")
 

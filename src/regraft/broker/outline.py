@@ -32,7 +32,7 @@ class Outline:
     def constant(self, name: str, default: object) -> Any:
         try:
             return ast.literal_eval(self._assigned[name]) if name in self._assigned else default
-        except (ValueError, TypeError, RecursionError):
+        except (ValueError, TypeError, OverflowError, RecursionError):
             raise InputError(f"{self._where}: write {name} as a plain literal") from None
 
 

@@ -66,7 +66,7 @@ class Script:
             case {"op": "return", "value": value} if ended.ending == "exited":
                 return value
             case {"op": "fail", "reason": str(reason)}:
-                raise Failed(reason[:2500])
+                raise Failed(reason[:2500].encode(errors="replace").decode())
         raise Failed("exited without a result" if ended.ending == "exited" else ended.ending)
 
     def _answer(self, who: Resident, op: str, asked: Json) -> Json:

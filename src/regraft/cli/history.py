@@ -76,11 +76,13 @@ def _used(allowance: Allowance) -> str:
 
 
 def show_status(status: Status, store: Path) -> None:
-    if not status.line:
+    if not (status.line or status.run):
         say("No run has been made in this store. For the built-in agent, see `regraft self`.")
         return
-    active = status.line[-1]
-    rows = [("active", f"{short(active.version)}, evidence: {active.evidence or 'none'}")]
+    rows = [
+        ("active", f"{short(active.version)}, evidence: {active.evidence or 'none'}")
+        for active in status.line[-1:]
+    ]
     if len(status.line) > 1:
         rows.append(("goes back to", short(status.line[-2].version)))
     unfinished = "running now" if status.running else "unfinished; the same command goes on with it"

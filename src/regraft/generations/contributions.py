@@ -12,7 +12,7 @@ Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
 Label = Annotated[str, Field(max_length=200)]
 Words = Annotated[str, Field(max_length=8000)]
 Row = Annotated[tuple[Label | int | float, ...], Field(max_length=12)]
-Value = bool | int | float | Label
+Value = bool | Annotated[int, Field(gt=-(2**63), lt=2**63)] | float | Label
 MOST_BLOCKS = 32
 
 

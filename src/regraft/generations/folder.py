@@ -51,7 +51,9 @@ class Folder:
     def activate(self, version: Version, group: str) -> None:
         label = version.harness["label"]
         facts = {"label": label, "summary": f"Generation: {label}", "evidence": "structural"}
-        additions.activate(self.store, self.target, version.id, group=group, **facts)
+        with self.store.transaction():
+            self.store.versions.put(version.files, version.harness)  # `gc` may have run since
+            additions.activate(self.store, self.target, version.id, group=group, **facts)
 
     def roll_back(self, reason: str) -> None:
         additions.roll_back(self.store, self.target, reason)

@@ -45,13 +45,13 @@ class Graph(Settings):
 def read(label: str, sources: Mapping[str, bytes]) -> Graph:
     if not 0 < len(sources) <= MOST_PROVIDERS:
         raise InputError(f"a generation has 1 to {MOST_PROVIDERS} providers")
-    providers = {name: _provider(name, source) for name, source in sources.items()}
+    providers = {name: _provider(name, source) for name, source in sorted(sources.items())}
     for provider in providers.values():
         if missing := set(provider.requires) - providers.keys():
             raise InputError(f"{provider.name} requires {min(missing)}; submit them together")
     if len(drivers := [name for name in providers if "drive" in providers[name].functions]) > 1:
         raise InputError(f"only one provider may drive, and {' and '.join(drivers)} do")
-    needs = {name: providers[name].requires for name in sorted(providers)}
+    needs = {name: providers[name].requires for name in providers}
     try:
         ordered = [providers[name] for name in TopologicalSorter(needs).static_order()]
     except CycleError as error:

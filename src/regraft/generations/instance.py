@@ -12,9 +12,10 @@ from regraft.broker.program import Program, within_reach
 from regraft.broker.scripts import Order
 from regraft.config.problems import Model, validated
 from regraft.errors import InputError, RegraftError
+from regraft.generations import graph
 from regraft.generations.contributions import MOST_BLOCKS, Block, Contribution
 from regraft.generations.folder import Folder
-from regraft.generations.graph import Graph, Provider
+from regraft.generations.graph import Provider
 from regraft.settings import Settings
 from regraft.store.versions import Version
 
@@ -31,7 +32,9 @@ class View(Settings):
 class Instance:
     def __init__(self, folder: Folder, broker: Broker, version: Version, states: States) -> None:
         self._folder, self._broker, self.version = folder, broker, version
-        self.graph = Graph.model_validate(version.harness)
+        # From the source, since the store spells a default of 1.0 as 1, and sorts by name.
+        sources = {path.removesuffix(".py"): file.data for path, file in version.files.items()}
+        self.graph = graph.read(version.harness["label"], sources)
         # A call replaces a state and never changes it, so those of the last instance are safe.
         self.states = {one.name: states.get(one.name, {}) for one in self.graph.providers}
         self._prepared: list[Provider] = []
@@ -81,8 +84,8 @@ class Instance:
         program = Program(
             provider.name, "python", source, frozenset(provider.capabilities), sandbox
         )
-        tools = within_reach(folder.store, program)
         try:
+            tools = within_reach(folder.store, program)
             with self._broker.tree(tools, wanted, QUICK_SECONDS.get(function)) as tree:
                 reply = tree.run(program, Order(arguments, function, stateful=True))
         except (Failed, RegraftError) as failure:

@@ -3,13 +3,14 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from regraft.broker.calls import Broker
 from regraft.broker.failure import Failed, Halted
-from regraft.errors import Fault, InputError
+from regraft.errors import Fault, InputError, RegraftError
 from regraft.generations import driving
 from regraft.generations.contributions import Contribution, Response, Snapshot, Value, as_setting
 from regraft.generations.folder import Folder, named
@@ -27,7 +28,8 @@ class Live:
     def __init__(
         self, folder: Folder, broker: Broker, conversation: str, warn: Callable[[str], None]
     ) -> None:
-        self.folder, self._broker, self._name, self._warn = folder, broker, conversation, warn
+        self.folder, self._broker, self._name = folder, broker, conversation
+        self._warn = lru_cache(1)(warn)  # an outage is met again at each step
         self._store = store = folder.store
         self._states: States = {}
         with store.db.lock:
@@ -41,6 +43,7 @@ class Live:
         self._snapshot = Snapshot()
         self._seen = 0  # the last mark that `look` has acted on
         self._interrupted = self._closed = False
+        self._stops = self._stops_before = 0  # so far, and before the work at the checkpoint
         self._due = threading.Event()
         self._follower: threading.Thread | None = None
 
@@ -65,6 +68,8 @@ class Live:
                     self._follower.start()
 
     def stop(self) -> None:
+        """Ends the call in flight, and with it those that were to follow, or that wait for it."""
+        self._stops += 1
         self._broker.stop()
 
     def close(self, *, dispose: bool) -> None:
@@ -91,6 +96,8 @@ class Live:
                 return version
             try:
                 new, contributions = self._prepare(version, wanted)
+            except Halted as halt:
+                raise Fault(f"the generation could not be prepared: {halt}") from None
             except Failed as failure:
                 raise InputError(f"the generation was refused: {failure}") from None
             with self._store.transaction():
@@ -170,16 +177,21 @@ class Live:
     @contextmanager
     def _at_checkpoint(self, outer: Wanted) -> Iterator[Wanted]:
         """With the generation that the record names. Gives whether work is still wanted."""
+        stops = self._stops
         with self._checkpoint:
+            self._stops_before = stops
             with self._store.db.lock:
                 mark = self._seen = self.folder.mark()
 
             def wanted() -> bool:
-                return not self._closed and outer() and self.folder.mark() == mark
+                return self._may_go_on() and outer() and self.folder.mark() == mark
 
             if mark != self._snapshot.ticket or self._interrupted:
                 self._take_up(mark, wanted)
             yield wanted
+
+    def _may_go_on(self) -> bool:
+        return not self._closed and self._stops == self._stops_before
 
     def _take_up(self, mark: int, wanted: Wanted) -> None:
         """A retired generation never stays. If its successor fails, the built-in behaviour runs."""
@@ -189,10 +201,10 @@ class Live:
             if version := self.folder.active():
                 self._publish(mark, *self._prepare(version, wanted))
             self._interrupted = False
-        except (Failed, Fault) as failure:
+        except (Failed, RegraftError) as failure:
             self._interrupted = isinstance(failure, Halted)
             self._snapshot = replace(self._snapshot, error=str(failure))
-            if not self._interrupted:
+            if wanted():
                 self._warn(f"The generation is set aside: {failure}")
         self._dispose(old)
 
@@ -218,7 +230,7 @@ class Live:
 
     def _dispose(self, instance: Instance | None) -> None:
         if instance:
-            instance.dispose(lambda: not self._closed)
+            instance.dispose(self._may_go_on)
 
     def _keep(self, states: States) -> None:
         """A provider that has gone keeps its state for a while, in case it comes back."""
@@ -233,12 +245,13 @@ class Live:
     def _draw(self, wanted: Wanted) -> None:
         if self._instance:
             contributions = self._instance.contributions(wanted)
-            self._snapshot = replace(self._snapshot, contributions=contributions)
+            if wanted():
+                self._snapshot = replace(self._snapshot, contributions=contributions)
 
     def _follow(self) -> None:
         while self._due.wait() and not self._closed:
             self._due.clear()
             shown = self._snapshot.ticket
-            with suppress(Halted), self._at_checkpoint(lambda: True) as wanted:
+            with self._at_checkpoint(lambda: True) as wanted:
                 if shown == self._snapshot.ticket:
                     self._draw(wanted)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from regraft.config.plan import CommandHarness, Harness, harness_from
 from regraft.config.project import Project
+from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.sandbox import backends
 from regraft.store import lineage
@@ -60,6 +61,8 @@ def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
     version, active = run.baseline, lineage.active(store.record, run.target)
     if active == version:
         return None
+    if run.target.startswith(lineage.TOOL):  # it has no source but the store
+        raise InputError(f"{run.target} was changed as its run began; give the command again")
     store.record.append("adopted", run.target, active=version, run=run.id, rooted=rooted)
     return active and (
         f"{'The source' if rooted else 'How the target is run'} has changed, so"

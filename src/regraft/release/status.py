@@ -63,14 +63,14 @@ def status(store: Store) -> Status:
 def _status(store: Store) -> Status:
     started = store.record.last("run_started")
     finished = started and store.record.last("run_finished", subject=started.subject)
-    active = lineage.active(store.record)
     newest = {event.body["candidate"]: event for event in store.record.events(VERDICT)}
     awaiting = [
         version
         for version, event in newest.items()
         if event.body["passed"]
-        and event.body["baseline"] == active
         and not store.record.last(CANARY, subject=event.subject)
+        and event.body["baseline"]
+        == lineage.active(store.record, lineage.target_of_run(store.record, event.subject))
     ]
     campaign = campaigns.of(store.record, started.subject) if started else ""
     stop = campaigns.stopped(store.record, campaign)

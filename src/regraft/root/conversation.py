@@ -123,6 +123,13 @@ class Conversation:
         used = f"context {self.context:.0%}, spent {cost}"
         return f"version {short(version)}, level {kept.level}, {used}"
 
+    def _compared_under(self) -> str:
+        """What a driver costs, like what a model does, is no fault of a change to the body."""
+        now, model = self.generations.snapshot(), str(self.kept.model["name"])
+        if now.active and any(one.drives for one in now.contributions):
+            return f"{model}, driven by {short(now.active.version)}"
+        return model
+
     def _conclude(self, version: str, report: Report, seconds: float) -> Answer:
         kept, keeper, done = self.kept, self._keeper, self.kept.done or {}
         counts = [step.input_tokens for step in report.trajectory.steps if step.input_tokens]
@@ -148,7 +155,7 @@ class Conversation:
                 corrected=stopped,
                 changed=keeper.swap is not None,
                 uses=tuple(sorted(kept.uses)),
-                model=kept.model["name"],
+                model=self._compared_under(),
             )
             self._history.add_turn(keeper.turn, turn)
             kept.review()

@@ -35,7 +35,6 @@ class Patrol:
         while not self._closed.wait(EVERY_SECONDS):
             with self._kept.changed:
                 try:
-                    self._also()  # first, so that an order is obeyed with its rollback seen
                     self._obey()
                     if self._kept.open:
                         self._look()
@@ -45,11 +44,14 @@ class Patrol:
     def _obey(self) -> None:
         history, keeper = self._history, self._keeper
         orders = list(history.record.events("ordered", after=self._obeyed))
+        given = {event.subject for event in orders}
+        self.panicked |= "panic" in given
         keeper.drop_if_retired()  # after that look, since an undo's order follows its rollback
+        if not self.panicked:  # what a panic retires must not run again, even to be disposed
+            self._also()
         if not orders:
             return
-        given, self._obeyed = {event.subject for event in orders}, orders[-1].seq
-        self.panicked |= "panic" in given
+        self._obeyed = orders[-1].seq
         if given & {"panic", "stop"}:
             keeper.halt(Stopped(f"stopped by `regraft {'panic' if self.panicked else 'stop'}`"))
         if self._kept.pen and self._kept.pen.dismissed:

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from regraft.broker.failure import Failed, Halted
+from regraft.generations.driving import Move
 from regraft.generations.live import Live
 from regraft.root.dialogue import Name
 from regraft.root.kept import Kept
@@ -13,6 +14,7 @@ from regraft.sandbox.resident import Json, request
 from regraft.store.versions import short
 
 MOST_FAILURES = 2  # in a row
+MOST_REPEATS = 5  # at one more, the body would end the turn and blame the model
 STEPS_FOR_A_CALL = 2  # of the driver, for each call of the model that a turn may make
 
 
@@ -21,6 +23,7 @@ class Steering:
         self._kept, self._live = kept, live
         self._failures: list[int] = []  # each with its generation's ticket
         self._steps = ("", 0, 0)  # in a turn, of a generation
+        self._repeated: tuple[Move, int] = (Move(), 0)
 
     @request
     def on_drive(self, step: Json) -> Json:
@@ -32,6 +35,11 @@ class Steering:
             if steps > (most := STEPS_FOR_A_CALL * kept.terms.max_calls):
                 raise Failed(f"the driver did not end the turn in {most} steps")
             move = live.drive(step, kept.still_wanted())
+            goes_on = move.calls or (move.tell and step.get("answer"))
+            again = goes_on and steps > 1 and move == self._repeated[0]
+            self._repeated = (move, self._repeated[1] + 1 if again else 1)
+            if self._repeated[1] > MOST_REPEATS:
+                raise Failed(f"the driver made the same move over {MOST_REPEATS} times in a row")
         except Failed as failure:
             if not isinstance(failure, Halted):
                 self._fail(ticket, failure)

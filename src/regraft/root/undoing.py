@@ -83,6 +83,7 @@ def bring_back(history: History, version: str | None, *, force: bool) -> list[Ev
         raise InputError(
             f"{short(version or '')} was not rolled back; `regraft self` lists what was"
         )
+    wanted = wanted if version else _whole(history, wanted)
     tops = {event.subject: event for event in reversed(wanted)}
     chains = [_chain(history, top, gone, force) for top in tops.values()]
     redone = history.note("redone", wanted[0].body["retired"]).seq
@@ -98,6 +99,13 @@ def bring_back(history: History, version: str | None, *, force: bool) -> list[Ev
         else:
             history.record.append(was.kind, was.subject, **was.body | {"run": group})
     return events
+
+
+def _whole(history: History, last: list[Event]) -> list[Event]:
+    """One rollback retires a version twice if a turn came back to it, and the first is the top."""
+    taken = {(e.subject, e.body["retired"], e.body.get("rollback")) for e in last}
+    events = history.record.events("rolled_back")
+    return [e for e in events if (e.subject, e.body["retired"], e.body.get("rollback")) in taken]
 
 
 def _chain(history: History, top: Event, gone: list[Event], force: bool) -> list[Event]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from regraft import canonical
 from regraft.broker.calls import Broker
-from regraft.broker.failure import Failed
+from regraft.broker.failure import Failed, Halted
 from regraft.broker.program import Program, within_reach
 from regraft.broker.scripts import Order
 from regraft.errors import InputError
@@ -25,7 +25,7 @@ class Caller:
         self, name: str, arguments: dict[str, Any], turn: str, wanted: Callable[[], bool]
     ) -> tuple[str, Any]:
         """Gives the version and its result. Every version is fixed as the call begins."""
-        store, began, failed = self._store, time.monotonic(), True
+        store, began, failed = self._store, time.monotonic(), False
         with store.db.lock:
             version = shelf.active(store, name)
             program = self._program(version)
@@ -33,8 +33,8 @@ class Caller:
         try:
             with self._broker.tree(tools, wanted) as tree:
                 result = tree.run(program, Order(arguments))
-            failed = False
         except Failed as failure:
+            failed = not isinstance(failure, Halted)
             raise InputError(f"{name} {failure}") from None
         finally:
             facts = {"input": canonical.digest(arguments)[:16], "failed": failed}

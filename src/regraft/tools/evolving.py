@@ -1,11 +1,13 @@
 """A tool as a project for the engine, which searches, judges and promotes as for any target."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from regraft import canonical
 from regraft.broker import outline
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
 from regraft.cases.reader import CaseFile, CaseFormat, distinct, read_cases, table_of
@@ -36,14 +38,7 @@ def project(
     budget: plan.Budget,
     consent: Consent,
 ) -> Project:
-    harness = ToolHarness.model_validate(tool.harness)
-    if harness.runtime != "python":
-        raise InputError(f"only a Python tool can evolve; submit a new version of {harness.name}")
-    if {READ, WRITE} & set(harness.capabilities):
-        raise InputError(
-            f"{harness.name} uses the workspace, which a trial does not have; move the part that"
-            " works on text into a tool of its own, and evolve that"
-        )
+    harness = _evolvable(tool)
     called = distinct([replace(case, input=_arguments(harness, case)) for case in cases])
     cases = called.cases
     if policy == MEASURED and not any(case.lane or case.group for case in cases):
@@ -77,22 +72,26 @@ def project(
 
 def cases_in(path: Path, tool: Version, expected_column: str | None) -> CaseFile:
     """The input is one column, or one for each argument. The tool's types say which are text."""
-    properties = ToolHarness.model_validate(tool.harness).parameters["properties"]
+    harness = _evolvable(tool)
+    properties, only = harness.parameters["properties"], _only(harness)
     form = CaseFormat(expected_column=expected_column, cells="json")
     wanted = form.model_copy(update={"input_column": ",".join(properties) or None})
     columns = [name.strip().lower() for name in table_of(path, wanted).columns]
     if not (named := [name for name in properties if name.lower() in columns]):
-        named = list(properties)[:1]
+        named = [only] if only else []
     else:
         form = form.model_copy(update={"input_column": ",".join(named)})
     texts = [properties[name].get("type") == "string" for name in named]
-    code = tool.files.get(SOURCES["python"])
-    returns = code and outline.read(code.data, "the tool").functions["run"].returns
-    found = read_cases(path, form, text_inputs=texts, text_expected=returns == "string")
-    if not form.input_column:
-        return found
+    run = outline.read(tool.files[SOURCES["python"]].data, "the tool").functions.get("run")
+    is_text = bool(run and run.returns == "string")
+    found = read_cases(path, form, text_inputs=texts, text_expected=is_text)
 
-    def keyed(value: Any) -> dict[str, Any]:
+    def keyed(value: Any) -> Any:
+        if not form.input_column:
+            with suppress(ValueError):  # a cell may hold all the arguments, as `--input` does
+                if isinstance(value, str) and _fit(harness, whole := canonical.loads(value)):
+                    return whole
+            return value
         if len(named) == 1:
             return {named[0]: value}
         spelt = {name.lower(): name for name in named}
@@ -101,15 +100,48 @@ def cases_in(path: Path, tool: Version, expected_column: str | None) -> CaseFile
     return replace(found, cases=[replace(case, input=keyed(case.input)) for case in found.cases])
 
 
+def _evolvable(tool: Version) -> ToolHarness:
+    harness = ToolHarness.model_validate(tool.harness)
+    if harness.runtime != "python":
+        raise InputError(f"only a Python tool can evolve; submit a new version of {harness.name}")
+    if {READ, WRITE} & set(harness.capabilities):
+        raise InputError(
+            f"{harness.name} uses the workspace, which a trial does not have; move the part that"
+            " works on text into a tool of its own, and evolve that"
+        )
+    return harness
+
+
+def _only(harness: ToolHarness) -> str | None:
+    """The argument that a bare input stands for. The store does not keep their order."""
+    names = harness.parameters["required"] or list(harness.parameters["properties"])
+    return names[0] if len(names) == 1 else None
+
+
+def _fit(harness: ToolHarness, given: object) -> bool:
+    names, needed = harness.parameters["properties"], harness.parameters["required"]
+    return isinstance(given, dict) and set(needed) <= given.keys() <= names.keys()
+
+
 def _arguments(harness: ToolHarness, case: Case) -> dict[str, Any]:
     names, needed = harness.parameters["properties"], harness.parameters["required"]
-    if isinstance(case.input, dict) and set(needed) <= case.input.keys() <= names.keys():
-        return case.input
-    if names and len(needed) <= 1:
-        only = needed[0] if needed else next(iter(names))
-        if not isinstance(case.input, dict) or names[only].get("type") in (None, "object"):
-            return {only: case.input}
+    if _fit(harness, case.input):
+        return {name: _typed(case, name, names[name], case.input[name]) for name in case.input}
+    only = _only(harness)
+    if only and (not isinstance(case.input, dict) or names[only].get("type") in (None, "object")):
+        return {only: _typed(case, only, names[only], case.input)}
     raise InputError(
         f"case {case.id}: the input must be the arguments of {harness.name}, which takes"
         f" {', '.join(names) or 'none'} and needs {', '.join(needed) or 'none'}"
     )
+
+
+def _typed(case: Case, name: str, schema: dict[str, Any], value: Any) -> Any:
+    """Or the search would mend a tool for arguments that no call gives it."""
+    wanted, found = schema.get("type"), outline.TYPES.get(type(value).__name__)
+    if (wanted, found) == ("integer", "number") and value.is_integer():
+        return int(value)
+    if wanted and found not in (None, wanted) and (wanted, found) != ("number", "integer"):
+        shown = canonical.dumps(value)[:50]
+        raise InputError(f"case {case.id}: {name} must be of type {wanted}, and is {shown}")
+    return value

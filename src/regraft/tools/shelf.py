@@ -6,10 +6,9 @@ from typing import Any
 
 from pydantic import Field
 
-from regraft import canonical
 from regraft.broker import outline
 from regraft.broker.calls import Broker
-from regraft.broker.failure import Failed
+from regraft.broker.failure import Failed, Halted
 from regraft.broker.program import Program, read_steps
 from regraft.broker.scripts import Order
 from regraft.broker.steps import Steps, inputs
@@ -24,10 +23,9 @@ from regraft.store import lineage
 from regraft.store.lineage import SELF, TOOL
 from regraft.store.store import Store
 from regraft.store.versions import Version
+from regraft.tools import parameters
 
 MOST_TOOLS = 64
-MOST_SCHEMA_BYTES = 8000
-ANY_ARGUMENTS = {"type": "object", "properties": {}}
 
 
 class Submission(Settings):
@@ -48,6 +46,8 @@ def submit(
     files = {SOURCES[given.runtime]: File(given.source)}
     _check_loads(broker, Program.of(Version("", files, harness.model_dump())), wanted)
     with store.transaction():
+        if not wanted():  # or it could slip in after a panic
+            raise Fault(f"the tool {given.name} was stopped before it was taken in")
         old = additions.active(store, target)
         version = store.versions.put(files, harness.model_dump(mode="json"), old)
         if old != version.id:
@@ -85,7 +85,7 @@ def harnesses(store: Store, warn: Callable[[str], None] = lambda _: None) -> dic
 def steps_schema(steps: Steps) -> dict[str, Any]:
     names = inputs(steps)
     properties = {name: {"type": "string"} for name in names}
-    return ANY_ARGUMENTS | {"properties": properties, "required": names}
+    return {"type": "object", "properties": properties, "required": names}
 
 
 def listing(store: Store) -> list[dict[str, Any]]:
@@ -120,7 +120,7 @@ def remove(store: Store, name: str, group: str) -> None:
 
 def _harness(given: Submission, broker: Broker) -> ToolHarness:
     where = f"the tool {given.name[:50]}"
-    description, parameters = _declared(given, where)
+    description, schema = _declared(given, where)
     if not (description := given.description or description):
         raise InputError(f"{where} needs a description, or in Python a docstring")
     capabilities = sorted({name.removeprefix(TOOL) for name in given.capabilities})
@@ -129,7 +129,7 @@ def _harness(given: Submission, broker: Broker) -> ToolHarness:
     if given.runtime == "steps" and capabilities:
         raise InputError(f"{where}: steps reach nothing, and so take no capability")
     fields = {"name": given.name, "runtime": given.runtime, "capabilities": capabilities}
-    declared = {"description": description, "parameters": parameters}
+    declared = {"description": description, "parameters": parameters.checked(schema, where)}
     confined = {"sandbox": backends.choose().name, "limits": broker.limits}
     return validated(ToolHarness, {**fields, **declared, **confined}, where)
 
@@ -139,18 +139,10 @@ def _declared(given: Submission, where: str) -> tuple[str, dict[str, Any]]:
         module = outline.read(given.source, where)
         if not (run := module.functions.get("run")):
             raise InputError(f"{where} has no function `run`; write def run(text: str) -> str")
-        description, parameters = run.description or module.description, run.schema
-    elif given.runtime == "steps":
-        description, parameters = "", steps_schema(read_steps(given.source, where))
-    else:
-        description, parameters = "", ANY_ARGUMENTS | (given.parameters or {})
-        inner = parameters["properties"]
-        shaped = isinstance(inner, dict) and all(isinstance(one, dict) for one in inner.values())
-        if parameters["type"] != "object" or not shaped:
-            raise InputError(f"{where}: parameters must be the JSON Schema of an object")
-    if len(canonical.dumps(parameters)) > MOST_SCHEMA_BYTES:
-        raise InputError(f"{where} has too many parameters; every request would carry them")
-    return description, parameters
+        return run.description or module.description, run.schema
+    if given.runtime == "steps":
+        return "", steps_schema(read_steps(given.source, where))
+    return "", given.parameters or {}
 
 
 def _check_place(store: Store, harness: ToolHarness) -> None:
@@ -170,5 +162,7 @@ def _check_loads(broker: Broker, program: Program, wanted: Callable[[], bool]) -
     try:
         with broker.tree({}, wanted) as tree:
             tree.run(program, Order({}, function=""))
+    except Halted as halt:
+        raise Fault(f"the tool {program.name} {halt}") from None
     except Failed as failure:
         raise InputError(f"the tool {program.name} was refused: it {failure}") from None
