@@ -117,6 +117,7 @@ def test_undo_redo_and_panic_cover_tools(agent):
     assert len(answer("redo")["restored"]) == 3
     assert (tools(), agent.summaries()) == (before, ["Mark x"])
     regraft("tool", "remove", "one")
+    assert regraft("log", "--store", agent.store).stdout.endswith(", Remove the tool one\n")
     assert len(answer("panic")["retired"]) == 3
     assert (tools(), agent.summaries()) == ({}, [])
 

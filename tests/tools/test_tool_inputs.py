@@ -54,7 +54,7 @@ def project(store, signature, table):
     tool = store.versions.get(version.id)
     (path := store.path.parent / "cases.csv").write_text(table)
     return evolving.project(
-        *(store.path, tool, evolving.cases_in(path, tool, None).cases, ModelProfile(name="m")),
+        *(store, tool, evolving.cases_in(path, tool, None).cases, ModelProfile(name="m")),
         objective="",
         policy=evolving.MEASURED,
         budget=plan.Budget(),
@@ -86,6 +86,16 @@ def test_an_argument_has_the_type_that_the_signature_gives(store):
     assert repr(case.input) == "{'n': 10, 'x': 2}"
     with pytest.raises(InputError, match='n must be of type integer, and is "ten"'):
         project(store, "n: int", "n,expected\nten,1\n")
+
+
+def test_a_second_evolution_keeps_each_cases_lane(store):
+    def lanes(numbers):
+        ready = project(store, "n: int", "n,expected\n" + "".join(f"{n},0\n" for n in numbers))
+        run = start(store, ready, None, None, Progress())
+        return sorted(case.input["n"] for case in run.cases if case.lane == "held-out")
+
+    assert lanes(range(6)) == [1, 3, 5]
+    assert lanes(range(1, 9)) == [1, 3, 5, 8]
 
 
 def test_a_run_does_not_bring_back_a_tool_that_was_just_removed(store):

@@ -22,6 +22,11 @@ def _target(event: Event) -> str:
     return "" if event.subject in (MAIN, SELF) else f"{event.subject} "
 
 
+def _promoted(event: Event) -> str:
+    told = event.body["evidence"] or event.body.get("summary")  # a removal needs no evidence
+    return f"{_target(event)}{short(event.body['active'])}, {told}"
+
+
 def _verdict(event: Event) -> str:
     verdict = event.body["verdict"]
     failed = [gate["name"] for gate in verdict["gates"] if not gate["passed"]]
@@ -38,7 +43,7 @@ TOLD: dict[str, Callable[[Event], str]] = {
     "proposed": _proposed,
     "verdict": _verdict,
     "canary": lambda e: f"{'passed' if e.body['passed'] else 'failed'}: {e.body['reason']}",
-    "promoted": lambda e: f"{_target(e)}{short(e.body['active'])}, {e.body['evidence']}",
+    "promoted": _promoted,
     "run_finished": lambda e: f"{e.subject}, {e.body['outcome']}: {e.body['reason']}",
     "rolled_back": lambda e: (
         f"{_target(e)}{short(e.body['retired'])} to {short(e.body['active'])}: {e.body['reason']}"

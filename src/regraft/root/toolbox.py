@@ -116,7 +116,7 @@ class Toolbox:
         kept, wanted = self._kept, self._kept.still_wanted()
         kept.may_extend()
         project = evolving.project(
-            self._store.path,
+            self._store,
             shelf.find(self._store, name),
             [Case(str(at), one.input, one.expected) for at, one in enumerate(cases, 1)],
             kept.chosen.profile,

@@ -1,9 +1,9 @@
 """A tool as a project for the engine, which searches, judges and promotes as for any target."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ from regraft.gates.thresholds import Thresholds
 from regraft.home import home
 from regraft.models.names import split_name
 from regraft.models.profile import ModelProfile
+from regraft.store import exposure
 from regraft.store.lineage import TOOL
+from regraft.store.store import Store
 from regraft.store.versions import Version
 
 # Small enough for cases that are written in a conversation.
@@ -28,7 +30,7 @@ MOST_CANDIDATES = 6
 
 
 def project(
-    store: Path,
+    store: Store,
     tool: Version,
     cases: Sequence[Case],
     model: ModelProfile,
@@ -42,8 +44,7 @@ def project(
     called = distinct([replace(case, input=_arguments(harness, case)) for case in cases])
     cases = called.cases
     if policy == MEASURED and not any(case.lane or case.group for case in cases):
-        # The usual split is by chance, which can leave a lane of so few cases nearly empty.
-        cases = [case.moved_to(lane) for case, lane in zip(cases, cycle((DEVELOPMENT, HELD_OUT)))]
+        cases = _evenly(store, cases)
     task = (
         f"{harness.description}\nA case's input is the arguments of `run`, and its answer is what"
         " `run` must return. Keep its signature, and use only the standard library."
@@ -62,7 +63,7 @@ def project(
         ),
         files=tool.files,
         cases=cases,
-        store=store,
+        store=store.path,
         consent=consent,
         private=[("regraft's home", home())],
         notices=called.notices,
@@ -98,6 +99,19 @@ def cases_in(path: Path, tool: Version, expected_column: str | None) -> CaseFile
         return {spelt[key.strip().lower()]: cell for key, cell in value.items()}
 
     return replace(found, cases=[replace(case, input=keyed(case.input)) for case in found.cases])
+
+
+def _evenly(store: Store, cases: Sequence[Case]) -> list[Case]:
+    """The usual split is by chance, which can leave a lane of so few cases nearly empty."""
+    with store.db.lock:
+        known = exposure.lanes(store)
+    sizes, placed = Counter(known.get(case.key) for case in cases), []
+    for case in cases:
+        if (lane := known.get(case.key)) not in (DEVELOPMENT, HELD_OUT):
+            lane = HELD_OUT if sizes[HELD_OUT] < sizes[DEVELOPMENT] else DEVELOPMENT
+            sizes[lane] += 1
+        placed.append(case.moved_to(HELD_OUT if lane == HELD_OUT else DEVELOPMENT))
+    return placed
 
 
 def _evolvable(tool: Version) -> ToolHarness:

@@ -154,7 +154,7 @@ def evolve(
         version = shelf.find(store, name)
         found = evolving.cases_in(cases, version, expected_column)
         project = evolving.project(
-            *(store.path, version, found.cases, terms.model.profile),
+            *(store, version, found.cases, terms.model.profile),
             objective=objective,
             policy=Proven(only_untested=only_untested) if policy == "proven" else evolving.MEASURED,
             budget=terms.proof_budget,
