@@ -78,7 +78,7 @@ RUNAWAYS = {
     "floods stdout": ("while True: print('a' * 999)", "wrote more than 65536 bytes to stdout"),
     "floods a request": ("broker.ask('a' * 300_000)", "more than 256 KiB at once"),
     "floods its result": ("return 'a' * 300_000", "a result of over 256 KiB"),
-    "floods its line": ("return 'a' * 20_000_000", "exited with code 1"),
+    "floods its line": ("return 'a' * 20_000_000", "result of over 256 KiB"),
     "takes memory": ("return len(bytearray(600 << 20))", "used more than 512 MB of memory"),
     "oversteps": (PERSIST.format("broker.call('other')"), "it has not declared the capability"),
     "leaves": ("os._exit(0)", "exited without a result"),

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from regraft.root.keeper import Stopped
+from regraft.tools import shelf
 from tests.support.command import answer, fenced, is_proposal, refusal, regraft, wait_until
 from tests.support.errands import call, errand, harmless, obedient
 from tests.support.made import extend, make, source
@@ -104,6 +105,9 @@ def test_steps_are_a_tool_too(agent):
     said = agent.do(made, call("runs", text="aaa"), call("runs", text="a" * 5000 + "!"))
     assert said.splitlines()[1] == "aaa"
     assert said.endswith("the regex does not match")
+    with agent.history() as history:
+        (row,) = shelf.listing(history.store)
+    assert (row["calls"], row["failures"]) == (2, 1)
 
 
 def test_undo_redo_and_panic_cover_tools(agent):
@@ -120,6 +124,14 @@ def test_undo_redo_and_panic_cover_tools(agent):
     assert regraft("log", "--store", agent.store).stdout.endswith(", Remove the tool one\n")
     assert len(answer("panic")["retired"]) == 3
     assert (tools(), agent.summaries()) == ({}, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("turns", "watched"), [(19, True), (20, False)])
+def test_a_tool_is_young_for_twenty_turns(agent, turns, watched):
+    add(agent, "a", "pass")
+    agent.live(turns=turns, days=1)
+    assert [row["watched"] for row in agent.overview()["additions"]] == [watched]
 
 
 def test_stop_ends_a_tool(agent):

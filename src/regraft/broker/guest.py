@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 CODE = "tool.py"
+FAR_TOO_LONG = 2**20
 _lock = _thread.allocate_lock()
 
 
@@ -32,6 +33,8 @@ def ask(prompt: str, system: str = "") -> str:
 
 def _exchange(**request: object) -> "Any":
     line = json.dumps(request, allow_nan=False, ensure_ascii=False).encode(errors="replace")
+    if len(line) > FAR_TOO_LONG:  # the root would hang up, and could not say which limit it is
+        line = json.dumps({"op": request["op"], "value": " " * FAR_TOO_LONG}).encode()
     with _lock, open(3, "wb", closefd=False) as out, open(3, "rb", closefd=False) as back:
         out.write(line + b"\n")
         out.flush()

@@ -1,6 +1,7 @@
 """Takes changes back and brings them again, whether to the body or to what the agent has added."""
 
 from dataclasses import replace
+from itertools import islice
 
 from regraft.errors import InputError
 from regraft.gates.use import sentinel
@@ -56,7 +57,7 @@ def watched(history: History, reason: str) -> None:
 
 def is_young(history: History, addition: Event) -> bool:
     """For as long as the sentinel would watch a change to the body."""
-    turns = list(history.turns().values())
+    turns = list(islice(reversed(history.turns().values()), sentinel.WATCH_TURNS))
     group = Group("", additions.arrived(addition), tuple({turn.version for turn in turns}))
     return not sentinel.has_survived(group, (), turns, history.clock())
 

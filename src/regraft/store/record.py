@@ -51,6 +51,15 @@ class Record:
         query = "SELECT DISTINCT subject FROM record WHERE kind = ? AND subject BETWEEN ? AND ?"
         return [row[0] for row in self._db.execute(query, (kind, prefix, f"{prefix}~"))]
 
+    def tally(self, kind: str, subject: str, flag: str) -> tuple[int, int]:
+        """How many such events there are, and in how many that field is true."""
+        query = (
+            "SELECT count(*), total(json_extract(body, ?)) FROM record"
+            " WHERE kind = ? AND subject = ?"
+        )
+        count, flagged = self._db.execute(query, (f"$.{flag}", kind, subject)).fetchone()
+        return count, int(flagged)
+
     def _select(self, kinds: tuple[str, ...], subject: str | None, order: str) -> Iterator[Event]:
         query = "SELECT seq, at, kind, subject, body FROM record WHERE 1"
         values = kinds

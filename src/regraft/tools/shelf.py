@@ -1,6 +1,5 @@
 """Takes a tool in, once it has been seen to load, and says what tools there are."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -93,12 +92,11 @@ def listing(store: Store) -> list[dict[str, Any]]:
     arrivals = additions.standing(store, TOOL)
     for name, harness in harnesses(store).items():
         came = arrivals[TOOL + name].body
-        calls = store.record.events("tool_called", subject=came["active"])
-        counts = Counter(call.body["failed"] for call in calls)
+        calls, failures = store.record.tally("tool_called", came["active"], "failed")
         rows.append(
             harness.model_dump(mode="json", exclude={"kind", "limits", "sandbox"})
             | {"version": came["active"], "evidence": came["evidence"]}
-            | {"calls": counts.total(), "failures": counts[True]}
+            | {"calls": calls, "failures": failures}
         )
     return rows
 
