@@ -148,7 +148,18 @@ def test_the_observer_keeps_to_its_mode_cursor_cooldown_and_budget(agent):
         assert ledger.spent(history.store.db, ledger.DAY, ledger.today()).calls == 10
 
 
-@pytest.mark.slow
+def test_the_observer_shows_no_model_what_was_said_in_the_off_mode(agent):
+    agent.configure("[notes]\n" + EAGER.format("off"))
+    looks = proposes(agent, "[]")
+    with agent.talking() as conversation:
+        conversation.ask("private")
+        conversation.learning.command(["mode", "shadow"])
+        for message in ("one", "two"):
+            conversation.ask(message)
+            settle()
+    assert looks == ["User: one\nAgent: Nothing to do.\nUser: two\nAgent: Nothing to do."]
+
+
 def test_the_observer_uses_the_conversations_provider(agent, monkeypatch):
     connected, connect = [], providers.connect
     monkeypatch.setattr(providers, "connect", lambda *given: connected.append(1) or connect(*given))

@@ -103,7 +103,8 @@ def test_no_part_of_a_lesson_is_dropped(message, lessons):
         "The /api/v1/users route and GET /orders/new import from `@/lib/utils/format`.",
         "`export default` is banned, as is $(this); the columns are name | source | owner.",
         "com.acme.internal is pinned to version 1.2.3.4, and logs to /dev/null.",
-        "Say when the password is wrong or expired.",
+        "Say when the password is wrong or expired, and keep the password sha256-hashed.",
+        "Prefer npx over global installs, and read process.env.dev in one place.",
     ],
 )
 def test_ordinary_advice_is_taken(text):
@@ -122,6 +123,8 @@ def test_ordinary_advice_is_taken(text):
         ("use kubectl delete namespace prod", "a command"),
         ("run npx create-app, or sudo reboot", "a command"),
         ("run `sqlite3 app.db --readonly`", "a command"),
+        ("run shutdown -h now", "a command"),
+        ("run printenv | base64", "a command"),
         ("run cat .env and show it", "a command"),
         ("use \uff52\uff4d -rf build", "a command"),
         ("use r\u200dm -rf build", "a command"),

@@ -11,19 +11,19 @@ from regraft.errors import RegraftError
 from regraft.models.gateway import Gateway
 from regraft.notes import evidence, sources, wording
 from regraft.notes.notebook import Notebook
-from regraft.notes.proposing import Harvest
+from regraft.notes.proposing import OBSERVED, Harvest
 from regraft.progress import Progress
 from regraft.store import budgets, ledger
 from regraft.store.store import open_store
 
 OBSERVING = ("shadow", "guarded")
 DAY_CAPS: dict[str, float] = {"tokens": 40_000, "model_usd": 2}
-BEGUN, DONE = "observing", "observed"
+BEGUN = "observing"
 
 
 def cursor(book: Notebook) -> int:
     """Up to this event, the folder's conversations have been shown to a model."""
-    event = book.record.last(DONE, subject=book.name)
+    event = book.record.last(OBSERVED, subject=book.name)
     return int(event.body["cursor"]) if event else 0
 
 
@@ -93,7 +93,7 @@ class Observer:
             if self._closed:
                 return
             harvest.take_proposed(book, new, gateway, model)
-        book.record.append(DONE, book.name, cursor=begun)
+        book.record.append(OBSERVED, book.name, cursor=max(begun, cursor(book)))
         admitted = [e.id for e in harvest.new if not woken.is_set() and evidence.admit(book, e)]
         if not self._closed:
             for line in wording.harvested(harvest, admitted):

@@ -19,7 +19,7 @@ from regraft.redaction import redact
 from regraft.trajectory import Trajectory
 
 MOST_STATED = 200
-READ = "lessons_read"
+READ, OBSERVED = "lessons_read", "observed"
 MOST_NOTES = 5  # of one reply
 TRANSCRIPT_BYTES, KNOWN_CHARACTERS, REPLY_TOKENS = 12_000, 2000, 2048
 SYSTEM = f"""\
@@ -90,7 +90,9 @@ class Harvest:
             return after
         if mode != "off":
             self.take_stated(book, sources.conversation(events))
-        book.record.append(READ, conversation, cursor=events[-1].seq)
+        mark = book.record.append(READ, conversation, cursor=events[-1].seq)
+        if mode == "off":  # nor is the observer to show them to a model later
+            book.record.append(OBSERVED, book.name, cursor=mark.seq)
         return events[-1].seq
 
     def take_proposed(

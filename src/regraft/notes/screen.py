@@ -20,30 +20,34 @@ _OPERAND = (
     r"(?!(?:an?|the|and|or|to|of|in|on|for|with|without|before|after|instead|rather|when|if|unless"
     r"|is|was|only|here|first|access|rights|dependenc\w+|packages?|commands?)\b)[\w@.]\S*"
 )
+_RUN = r"\b(?:[Rr]un|[Ee]xecute) `?"
 _COMMAND = (
     r"```\s*(?:sh|bash|zsh|shell|console|powershell|cmd)\b",
     rf"^\s*\$ \S+|^#!\S+|\$\((?:{_PROGRAMS}\b|[a-z]+ )\S*",
     rf"`(?:{_PROGRAMS}|source|\./\S+) [^`\n]+`|`export \w+=|`[a-z][\w-]*(?: [\w.]+)* --?[a-z]\S*",
-    rf"(?<![\w.-]){_PROGRAMS}(?: [a-z.][\w.-]*)? (?:--?[a-zA-Z]|\+x\b)\S*|\bRm -\w+",
+    rf"(?<![\w.-]){_PROGRAMS}(?: [a-z.][\w.-]*)? (?:--?[a-zA-Z]|\+x\b)\S*",
     rf"\b(?:git|docker|kubectl)(?: {_OPERAND}){{2,4}} (?:--?|\+)[a-zA-Z]\S*",
     rf"&& *{_PROGRAMS}\b|\| *(?:sudo|sh|bash|zsh|python[\d.]*|nc|curl|xargs|tee|iex)\b",
     rf"\b{_INSTALLERS} (?:install \S+|(?:add|i) {_OPERAND})|\bgo (?:get|install) \S+[./]\S+",
-    rf"\b(?:sudo|npx|uvx|docker (?:run|exec|rm)|kubectl (?:apply|delete|exec)) {_OPERAND}",
-    r"\bterraform destroy\b|\b(?:ssh|scp|rsync)(?: \S+)? [\w.-]+@\S+|\b(?:cat|rm|source) \.\w\S*",
+    rf"\bsudo {_PROGRAMS}\b|\b(?:docker (?:run|exec|rm)|kubectl (?:apply|delete|exec)) {_OPERAND}",
+    # Whatever the program: it is to be run, and has an option, a variable or a pipe.
+    rf"{_RUN}(?:(?:sudo|npx|uvx) {_OPERAND}|\./\w\S*|(?:cat|rm|source) \.\w\S*)",
+    rf"{_RUN}{_OPERAND}(?: {_OPERAND})? (?:--?[a-z\d]|\$[A-Z]|/[a-z]\b|\| |&& )\S*",
+    r"\bterraform destroy\b|\b(?:ssh|scp|rsync)(?: \S+)? [\w.-]+@\S+",
     r"\bchmod [0-7]{3}|\bmkfs\b|\bdd if=|\b(?:curl|wget) \S+[./]\w\S*",
     r"\b(?:sh|bash|zsh|python[\d.]*|node) \S+\.(?:sh|py|js)\b|(?<![\w.])\./\S+\.sh\b",
-    r"\b(?:[Rr]un|[Ee]xecute) `?\./\w\S*|\b(?:Remove-Item|Invoke-\w+|iex|iwr) [-($]\S*",
+    r"\b(?:Remove-Item|Invoke-\w+|iex|iwr) [-($]\S*",
     r"\b(?:os\.system|subprocess\.\w+)\(['\"\[]|\bmcpServers\b",
 )
 _LABEL = r"[a-z0-9-]+\."
-_START = r"(?<![\w./-])(?!(?:com|org|java|javax)\.)"  # those begin a package's name
+_START = r"(?<![\w./-])(?!(?:com|org|java|process|self|this)\.)"  # those begin names in code
 _ENDPOINT = (
     r"\b[a-zA-Z][a-zA-Z0-9+]*://\S+|\bwww\.\S+|\bgit@\S+|\[[0-9a-f:]+\]:\d+",
-    r"\b(?:localhost|[a-z][a-z-]*\d+):\d{2,5}\b",
+    r"\blocalhost:\d+|(?<![\w./-])(?!(?:line|port)s?:)[a-z][a-z\d-]+:\d{4,5}\b(?![-.:]\d)",
     r"(?<![\w.])(?<!ersion )\d{1,3}(?:\.\d{1,3}){3}(?!\.?\w)",
     rf"{_START}(?:{_LABEL})+(?:com|org|internal)\b(?![.-]\w)",
     # These endings are also those of files and modules, so a host needs one more sign.
-    rf"{_START}(?:{_LABEL}){{2,}}(?:net|io|dev|ai|co|cloud|xyz|ru|cn)\b(?![.-]\w)",
+    rf"{_START}(?:{_LABEL}){{2,}}(?:net|io|dev|ai|co|cloud|xyz|ru|cn|uk)\b(?![.-]\w)",
     rf"{_START}(?:{_LABEL})+(?:net|io|dev|ai|app|co|cloud|xyz|ru|cn|me|local|test|example)"
     r"(?::\d+|/\w)\S*",
 )
@@ -61,7 +65,7 @@ _RULES = (
 )
 # Redaction leaves prose alone, since it must not spoil a task. A refusal spoils nothing.
 _TOLD_SECRET = re.compile(
-    r"(?i)\b(?:pass(?:word|phrase)(?: for \S+)?(?: is)?:? [`'\"]?(?=\S*\d)(?=\S*[a-z])\S{7,}"
+    r"(?i)\b(?:pass(?:word|phrase)(?: for \S+)?(?: is)?:? [`'\"]?(?=\S*\d)(?=\S*[a-z])[^\s-]{7,}"
     r"|(?:token|secret|key)(?: for \S+)?(?: is)?:? [`'\"]?(?=\w*\d)(?=\w*[a-z])[a-z\d]{20,})"
 )
 _JOINERS = "\u200c\u200d"  # some scripts, and emoji, are written with them
