@@ -4,11 +4,10 @@ import subprocess
 import pytest
 
 from tests.root.test_terminal import messages
-from tests.support.command import COMMAND
+from tests.support.command import COMMAND, wait_until
 from tests.support.errands import errand
 from tests.support.made import generation, make
 from tests.support.screens import DOWN, ENTER, ESC, READY, TAB, UP, ctrl
-from tests.tui.test_screen import busy
 from tests.tui.test_story import HOSTILE
 
 slow = pytest.mark.slow
@@ -104,10 +103,46 @@ def test_a_generation_that_hangs_can_be_taken_away_in_mid_turn(agent, chat, keys
 @slow
 def test_escape_stops_a_generations_command(chat):
     submit(chat, "All is well", broken=BROKEN)
-    chat.enter("/broken:hang")
-    chat.shows("/broken:hang · Esc stops")
-    chat.until(lambda shown: chat.type(ESC) or "stopped" in shown)
+    chat.type(f"/broken:hang{ENTER}" * 2)
+    chat.shows("/broken:hang · /broken:hang · Esc stops")
+    chat.type(ESC)
+    chat.until(lambda shown: shown.count("stopped") == 2)
     chat.lacks("Esc stops")
+
+
+@slow
+def test_ctrl_c_stops_a_generations_command_and_not_a_chat_by_line(agent, start):
+    chat = start("--plain", until="/refine")
+    source = BROKEN.replace("    time.sleep(600)", "    open('began', 'w')\n    time.sleep(600)")
+    chat.enter(submission(broken=f"CAPABILITIES = ['write']\n{source}"))
+    chat.enter("/broken:hang")
+    wait_until((agent.workspace / "began").exists)
+    chat.type(ctrl("c"))
+    chat.shows("regraft: stopped")
+    chat.enter("/broken:wreck")
+    chat.shows("Wrecked.")
+
+
+@slow
+def test_buttons_with_one_label_are_each_offered(chat):
+    view = "[{'kind': 'action', 'label': 'Done', 'command': 'end', 'text': t} for t in 'ab']"
+    source = f"def view():\n    return {view}\ndef command_end(text):\n    return 'Ended ' + text"
+    submit(chat, "/todo:end Done", todo=source)
+    chat.type(ctrl("g"), UP * 2)
+    chat.shows("Run /todo:end Done (a)", "Run /todo:end Done (b)")
+    chat.type(ENTER)
+    chat.shows("Ended a")
+
+
+@slow
+def test_showing_huge_views_is_bounded(chat):
+    source = "def view():\n    return [{'kind': 'markdown', 'text': 'word ' * 1600}] * 32"
+    submit(chat, "│ word", one=source, two=source)
+    chat.enter("/harness show")
+    chat.shows("… 60 more blocks")
+    chat.resize(50, 15)
+    chat.type("/")
+    chat.shows("List the commands", "─ Ctrl-G controls")
 
 
 @slow
@@ -118,19 +153,6 @@ def test_a_tools_source_and_name_are_shown(chat):
     chat.shows("tools      double")
     chat.enter("/undo")
     chat.shows("± Rolled back the tool double")
-
-
-@slow
-def test_refine_works_in_mid_turn(agent, chat):
-    chat.enter("Reusable lesson: Read a file's tests before you change it.")
-    chat.shows("Nothing to do.")
-    busy(agent, chat)
-    chat.enter("/refine status")
-    chat.until(lambda shown: "tests before" in shown.partition("/refine status\n")[2])
-    chat.enter('/refine "it\'s not a log"')
-    chat.shows("it's not a log is neither a command nor a log")
-    chat.enter('/refine "open')
-    chat.shows('a " is not closed', "Working")
 
 
 @slow
@@ -204,6 +226,8 @@ def test_host_trust_needs_its_warning_and_the_folders_name(agent, chat):
     chat.lacks("not trusted")
     chat.enter("/harness trust project")
     chat.shows("host trusted")
+    chat.resize(40, 24)
+    chat.until(lambda _: chat.rows[-1].endswith("context 0% · host trusted"))
     chat.type(ctrl("g"), UP, ENTER)
     chat.lacks("host trusted")
 
@@ -211,6 +235,7 @@ def test_host_trust_needs_its_warning_and_the_folders_name(agent, chat):
 @slow
 def test_a_chat_by_line_has_the_same_commands(agent):
     typed = [submission(todo=TODO), "/todo:add eggs", "/harness set todo:limit 7", "/harness"]
+    typed += [f"/refine {'x' * 300}", "/harness set limit 7"]
     typed += ["/todo:panic", "/help", "/harness frob", "/refine status", "/harness disable"]
     done = subprocess.run(
         [*COMMAND, "chat"],
@@ -222,6 +247,7 @@ def test_a_chat_by_line_has_the_same_commands(agent):
     )
     for text in ("Added eggs.", "todo:limit = 7", "> [from /todo:panic] /panic", "Add an item."):
         assert text in done.stdout
-    assert "regraft: write /harness" in done.stdout
+    assert done.stdout.count("regraft: write /harness") == 2
+    assert "File name too long" in done.stdout
     assert "Added more" not in done.stdout
     assert messages(agent)[1:] == ["[from /todo:panic] /panic"]

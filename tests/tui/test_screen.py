@@ -67,6 +67,14 @@ def test_messages_queue_and_the_roots_commands_do_not(agent, chat):
 
 
 @slow
+@pytest.mark.parametrize("after", [ctrl("d"), f"Hello{ENTER}/exit{ENTER}"])
+def test_no_key_after_a_panic_takes_it_back(agent, chat, after):
+    chat.type("/panic", ENTER, after)
+    assert "Ended" in chat.ending(3)
+    assert messages(agent) == []
+
+
+@slow
 def test_a_reply_shows_as_markdown_while_it_arrives(agent, chat):
     go_on = threading.Event()
 
@@ -183,6 +191,16 @@ def test_it_ends_when_its_terminal_is_closed(agent, chat):
     busy(agent, chat)
     chat.hang_up()
     assert chat.root.wait(60) == 3
+
+
+@slow
+def test_a_signal_to_continue_does_not_start_the_screen_twice(chat):
+    chat.root.send_signal(signal.SIGCONT)
+    chat.enter("/help")
+    chat.shows("List the commands")
+    assert chat.raw.count(b"\x1b[?1049h") == 1
+    chat.enter("/exit")
+    chat.ending(0)
 
 
 @slow

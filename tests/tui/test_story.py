@@ -114,7 +114,25 @@ def test_entries_of_any_shape_can_be_shown(odd):
 def test_a_call_that_never_started_shows_why():
     asked = {"kind": "assistant", "text": "", "calls": [{"name": "nope", "arguments": "{}"}]}
     result = {"kind": "result", "call": "1.0", "text": "Error: no such tool"}
-    assert shown(told(asked, result)) == "▸ nope Error: no such tool"
+    assert shown(told(asked, result)) == "▸ failed: nope Error: no such tool"
+
+
+def test_a_call_that_was_stopped_says_so():
+    story = told({"kind": "started", "call": "1.0", "tool": "shell", "brief": "make"})
+    assert shown(story) == "◌ shell make"
+    story.end_turn()
+    assert shown(story) == "▸ unfinished: shell make"
+
+
+def test_a_links_definition_is_shown_once_and_never_repeated():
+    text = "[a] [a]\n\n[a]: https://example.org\n[unused]: secret"
+    assert shown(told(text)).split() == ["●", *text.split()]
+
+
+def test_a_long_rewrite_shows_its_new_lines_while_folded():
+    story = Story()
+    story.change(Change("Title", "--- a/f\n+++ b/f\n@@ -1,20 +1 @@\n" + "-old\n" * 20 + "+new\n"))
+    assert shown(story) == "± Title\n  f\n" + "  -old\n" * 9 + "  +new\n  … 11 more lines (Ctrl-O)"
 
 
 def test_floods_are_bounded():

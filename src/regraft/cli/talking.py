@@ -22,7 +22,7 @@ from regraft.tui.commands import Command, Commands, Order, Shown
 if TYPE_CHECKING:
     from regraft.tui.inbox import Inbox
 
-HELP = "Ctrl-C stops a turn. /self, /undo, /redo and /panic work as the commands do. /exit ends."
+HELP = "Ctrl-C stops a turn. /help lists /undo, /refine and the other commands. /exit ends."
 REDO = "[VERSION] [--force]"
 LOOK_SECONDS = 0.2
 
@@ -131,7 +131,12 @@ def _redo(*words: str) -> Shown:
 
 def _carry_out(order: Order) -> str:
     """Gives the message for the agent that came of it, if any."""
-    result = order.carry_out()
+    try:
+        result = order.carry_out()
+    except KeyboardInterrupt:
+        if not order.may_hang:
+            raise
+        raise Stopped("stopped") from None
     for shown in result.shown:
         output.show(shown)
     if result.prompt:

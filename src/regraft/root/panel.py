@@ -1,9 +1,12 @@
 """What a screen shows of a conversation, from the record. Each read waits for the root's lock."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from regraft import files
+from regraft.errors import Fault
+from regraft.notes.notebook import Notebook
 from regraft.release import additions
 from regraft.root.conversation import Conversation
 from regraft.store.ledger import Spend
@@ -56,16 +59,21 @@ class Panel:
         return Reading(version, level, spent, conversation.context, kept.chosen.name, self._tools)
 
     def changes(self) -> list[Change]:
-        """Since the last call, whoever made them. Only a generation belongs to one folder."""
+        """Since the last call, whoever made them, but for those of other folders."""
         with self._history.lock:
             events = list(self._history.record.events("promoted", "rolled_back", after=self._seen))
         if events:
             self._seen, self._tools = events[-1].seq, tools(self._conversation)
-        here = self._conversation.generations.folder.target
+        here = {self._conversation.generations.folder.target}
+        if any(event.subject.startswith(additions.NOTE) for event in events):
+            book = Notebook(self._history.store, Path(folder(self._conversation)))
+            with self._history.lock:
+                here |= {entry.target for entry in book.entries()}
+        local = (additions.GENERATION, additions.NOTE)
         return [
             self._change(event)
             for event in events
-            if event.subject == here or not event.subject.startswith(additions.GENERATION)
+            if event.subject in here or not event.subject.startswith(local)
         ]
 
     def past(self, most: int) -> list[dict[str, Any] | Change]:
@@ -80,13 +88,16 @@ class Panel:
 
     def _change(self, event: Event) -> Change:
         what = "the agent" if event.subject == SELF else additions.title(event.subject)
-        summary, versions = additions.summary(event), self._history.store.versions
+        summary, versions = " ".join(additions.summary(event).split()), self._history.store.versions
         if event.kind == "rolled_back":
             return Change(f"Rolled back {what} from {short(event.body['retired'])}: {summary}", "")
         with self._history.lock:
             line = self._history.record.events(*CHANGES, subject=event.subject)
             before = [earlier.body["active"] for earlier in line if earlier.seq < event.seq][-1]
-            old, new = versions.get(before), versions.get(event.body["active"])
+            try:
+                old, new = versions.get(before), versions.get(event.body["active"])
+            except Fault as damage:
+                return Change(f"Changed {what}: {summary}. It has no diff, since {damage}", "")
         if new.harness == additions.NOTHING:
             return Change(summary, "")
         title = f"Changed {what} to {short(new.id)}: {summary}"

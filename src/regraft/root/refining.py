@@ -41,6 +41,7 @@ class Refining(Sitting):
             name=self._typed,
             help=f"{about} Every command takes --json.",
             help_format="plaintext",
+            help_formatter="plain" if self._chat else "default",  # wrapping breaks a frame
             version_flags=(),
             default_parameter=Parameter(negative="", show_default=False),
         )
@@ -49,7 +50,7 @@ class Refining(Sitting):
             app.command(getattr(self, name), sort_key=order)
         plain = [word for word in words if word != "--json"]
         if plain[:1] == ["help"] or {"--help", "-h"} & set(plain):
-            console = Console(file=(page := io.StringIO()), width=78)
+            console = Console(file=(page := io.StringIO()), width=200 if self._chat else 78)
             app.help_print([word for word in plain if word in COMMANDS][:1], console=console)
             return page.getvalue().rstrip()
         try:

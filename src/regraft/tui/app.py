@@ -185,6 +185,8 @@ def run(session: Session) -> bool:
     app.run()
     for ending in ENDINGS:
         signal.signal(ending, signal.SIG_IGN)
+    for job_control in (signal.SIGTSTP, signal.SIGCONT):  # or they would bring the screen back
+        signal.signal(job_control, signal.SIG_DFL)
     if app.return_code:
         session.bug = Fault("the screen could not be drawn; `regraft chat --plain` needs none")
     return app.signalled

@@ -47,11 +47,16 @@ def consent(asked: Consent) -> list[Text]:
 def status(session: Session, width: int) -> Text:
     reading, spent = session.reading, session.reading.spent
     cost = f"{spent.tokens:,} tokens" if spent.unpriced_calls else f"${abs(spent.model_usd):.2f}"
-    line = one_line("", "dim").append(f"version {short(reading.version)} · level {reading.level}")
-    line.append(f" · {cost} · ")
-    line.append(f"context {reading.context:.0%}", "not dim yellow" * (reading.context >= FULL))
-    if session.seen.trusted:
-        line.append(" · ").append("host trusted", "not dim yellow")
+    parts = [
+        Text(f"version {short(reading.version)}"),
+        Text(f"level {reading.level}"),
+        Text(cost),
+        Text(f"context {reading.context:.0%}", "not dim yellow" * (reading.context >= FULL)),
+        *[Text("host trusted", "not dim yellow")] * session.seen.trusted,
+    ]
+    while len(parts) > 1 and Text(" · ").join(parts).cell_len > width:
+        del parts[0]  # the warnings are last
+    line = one_line("", "dim").append_text(Text(" · ").join(parts))
     if (room := width - line.cell_len - 2) >= 8:
         model = one_line(reading.model)
         model.truncate(room, overflow="ellipsis")
@@ -60,7 +65,7 @@ def status(session: Session, width: int) -> Text:
 
 
 def activity(session: Session, hint: str) -> list[Text]:
-    now, doing = time.monotonic(), [order.name for order in session.orders[:3]]
+    now, doing = time.monotonic(), [order.name for order in session.orders][:3]
     if session.seen.pending:
         doing.append("preparing a generation")
     if session.began is not None:

@@ -40,10 +40,12 @@ class Order:
     name: str
     carry_out: Callable[[], Result]
     ends: bool = False
+    stop: Callable[[], None] | None = None  # from another thread
 
     @property
-    def contributed(self) -> bool:
-        return ":" in self.name
+    def may_hang(self) -> bool:
+        """It waits for a model or a generation."""
+        return bool(self.stop) or self.name == "/refine"
 
 
 class Commands:
@@ -77,7 +79,9 @@ class Commands:
         if command := self._all.get(name):
             if words and not command.takes:
                 raise InputError(f"{name} takes nothing after it")
-            return Order(name, lambda: Result(command.run(*words)), command.ends)
+            tries = name == "/refine" and "verify" in words[:2]
+            stop = self._conversation.learning.stop if tries else None
+            return Order(name, lambda: Result(command.run(*words)), command.ends, stop)
         found = _CONTRIBUTED.fullmatch(name)
         if found and (not words or found[1] in self._providers):
             return self.contributed(seen, found[1], found[2], text.removeprefix(name).strip())
@@ -96,7 +100,7 @@ class Commands:
             prompt = response.prompt.strip() and f"[from {typed}] {response.prompt}"
             return Result(shown, prompt)
 
-        return Order(typed, carry_out)
+        return Order(typed, carry_out, stop=self._conversation.generations.stop)
 
     def _help(self) -> Shown:
         rows = Table.grid(padding=(0, 2))
@@ -113,4 +117,7 @@ class Commands:
             given = list(lexer)
         except ValueError:
             raise InputError('a " is not closed') from None
-        return [plain(self._conversation.learning.command(given))]
+        try:
+            return [plain(self._conversation.learning.command(given))]
+        except OSError as error:  # of a path that was typed
+            raise InputError(str(error)) from None

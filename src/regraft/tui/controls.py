@@ -35,8 +35,9 @@ class Controls(Widget):
         self._rows: list[str | None] = []
 
     def toggle(self) -> None:
-        self.display, self._chosen, self._choices = not self.display, CLOSE, {}
+        self.display, self._chosen = not self.display, CLOSE
         self.keep_up()
+        self.refresh()
 
     def keep_up(self) -> None:
         now = (self._session.seen, self._session.reading.tools)
@@ -106,5 +107,7 @@ class Controls(Widget):
             for block in part.blocks:
                 if isinstance(block, Action):
                     act = partial(self._session.act, seen, part.provider, block)
-                    choices[f"Run /{part.provider}:{block.command} {block.label}"] = ("", act)
+                    label = f"Run /{part.provider}:{block.command} {block.label}"
+                    # Buttons may differ in nothing but their text.
+                    choices[f"{label} ({block.text})" if block.text else label] = ("", act)
         return choices

@@ -22,6 +22,7 @@ from regraft.tui.text import one_line, plain, safe
 USAGE = "write /harness [show | rollback | disable | trust | distrust | set PROVIDER:NAME VALUE]"
 BAR = 20
 MOST_ROWS = 50  # of a table
+MOST_SHOWN = 30_000  # characters of views in `show`; no key is read while they are drawn
 
 
 class Harness:
@@ -46,17 +47,27 @@ class Harness:
             case ["distrust"]:
                 self._generations.trust(False)
                 return [plain("Generations may no longer run on the host in this folder.")]
-            case ["set", name, *typed]:
+            case ["set", name, *typed] if ":" in name:
                 provider, _, setting = name.partition(":")
-                self._generations.set(seen.ticket, provider, setting, " ".join(typed))
-                return [plain(f"{name} is now {' '.join(typed)}.")]
+                self._generations.set(seen.ticket, provider, setting, value := " ".join(typed))
+                return [plain(f"{name} is now {value or 'empty'}.")]
         raise InputError(USAGE)
 
     def _show(self, seen: Snapshot) -> list[RenderableType]:
         shown: list[RenderableType] = [summary(seen, panel.tools(self._conversation), whole=True)]
+        room, left_out = MOST_SHOWN, 0
         for part in seen.contributions:
-            if view := [what for _, what in blocks(part)]:
+            view = []
+            for block, what in blocks(part):
+                if room > 0:
+                    view.append(what)
+                else:
+                    left_out += 1
+                room -= len(block.model_dump_json()) if block else 0
+            if view:
                 shown.append(quoted(part.provider, Group(*view)))
+        if left_out:
+            shown.append(plain(f"… {left_out} more block{'s' * (left_out > 1)}", "dim"))
         return [*shown, plain(f"To act, {USAGE}", "dim")]
 
     def _trust(self, named: list[str]) -> list[RenderableType]:

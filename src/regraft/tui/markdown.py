@@ -22,6 +22,7 @@ HIGHLIGHTED = re.compile(
 LONGEST_HIGHLIGHTED_LINE = 300
 _FENCE = re.compile(r" *(`{3,20}(?=[^`]*$)|~{3,20})(.{0,20})")
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_PARSER.disable("reference")  # a definition is not shown, and each use would repeat its address
 
 
 class _Code(markdown.CodeBlock):

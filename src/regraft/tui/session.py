@@ -29,7 +29,7 @@ class Session:
         self.reading, self.seen = self._panel.read(), conversation.generations.snapshot()
         self.queue: deque[str] = deque()
         self.began: float | None = None  # the turn that is going on
-        self.orders: list[Order] = []  # that are being carried out
+        self.orders: dict[Order, threading.Event] = {}  # being carried out, until that is set
         self.ending: Order | None = None  # for the caller to carry out, once the screen is gone
         self.bug: Exception | None = None
         self._stopping = False
@@ -43,7 +43,7 @@ class Session:
 
     @property
     def stoppable(self) -> bool:
-        return self.began is not None or any(order.contributed for order in self.orders)
+        return self.began is not None or any(order.stop for order in self.orders)
 
     def recall(self) -> list[str]:
         """Tell the conversation's past again. Gives the owner's messages."""
@@ -67,11 +67,12 @@ class Session:
         except InputError as error:
             self.story.note(str(error), "yellow")
             return
-        if not order:
-            self._ask(text)
-        elif order.ends:
-            self.ending = order
+        if order and order.ends:
+            # Keys still arrive until the screen is gone, and none may take a panic back.
+            self.ending = order if order.name == "/panic" else self.ending or order
             self.stop()
+        elif not order:
+            self._ask(text)
         else:
             self.story.message(text)
             if order.name == "/stop":
@@ -89,23 +90,24 @@ class Session:
             try:
                 result = order.carry_out()
             finally:
+                over.set()
                 self.inbox.post(lambda _: self._carried_out(order, result))
 
-        self.orders.append(order)
-        # The chat's end does not wait for a model or a generation.
-        self._start(work, awaited=not (order.contributed or order.name == "/refine"))
+        over = self.orders[order] = threading.Event()
+        self._start(work, awaited=not order.may_hang)
 
     def stop(self) -> None:
-        def insist(over: threading.Event) -> None:
-            while not over.is_set():  # the turn may not have reached the root yet
-                self.conversation.stop()
+        def insist(stop: Callable[[], None], over: threading.Event) -> None:
+            while not over.is_set():  # the work may not have begun yet
+                stop()
                 over.wait(0.05)
 
         self._drop_queue()
         self._stopping = True
-        if any(order.contributed for order in self.orders):
-            self._start(self.conversation.generations.stop)
-        self._start(partial(insist, self.inbox.turn_over))
+        for order, over in self.orders.items():
+            if order.stop:
+                self._start(partial(insist, order.stop, over))
+        self._start(partial(insist, self.conversation.stop, self.inbox.turn_over))
 
     def close(self) -> None:
         self.stop()
@@ -115,6 +117,8 @@ class Session:
             thread.join(max(0, give_up - time.monotonic()))
 
     def _ask(self, text: str) -> None:
+        if self.over:
+            return
         if self.began is not None:
             self.queue.append(text)
             return
@@ -137,7 +141,7 @@ class Session:
     def _turn_ended(self) -> None:
         self.story.end_turn()
         self.began = None
-        if self.queue and not self.over:
+        if self.queue:
             self._ask(self.queue.popleft())
 
     def _drop_queue(self) -> None:
@@ -146,10 +150,10 @@ class Session:
         self.queue.clear()
 
     def _carried_out(self, order: Order, result: Result) -> None:
-        self.orders.remove(order)
+        del self.orders[order]
         self.inbox.doing = ""
         self.story.output(result.shown)
-        if result.prompt and not self.over:
+        if result.prompt:
             self._ask(result.prompt)
 
     def _watch(self) -> None:

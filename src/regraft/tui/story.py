@@ -84,10 +84,15 @@ class Story:
             if (old[:4], new[:4], hunk[:3]) == ("--- ", "+++ ", "@@ "):
                 lines[at : at + 2] = [Text((old if new == "+++ /dev/null" else new)[6:], "bold")]
         changed = [line.copy() for line in lines if line.plain[:1] not in (" ", "@", "\\")]
+        # Removed lines give way, or a long rewrite would show only what is gone.
+        removed = [at for at, line in enumerate(changed) if line.plain[:1] == "-"]
+        hidden = removed[::-1][: max(0, 1 + len(changed) - GLIMPSE)]
+        for at in hidden:
+            del changed[at]
         for line in changed:
             line.no_wrap, line.overflow = True, "ellipsis"
         title = plain(change.title, "magenta")
-        self.add(_folded("±", "bold ansi_magenta", [title, *lines], [title, *changed]))
+        self.add(_folded("±", "bold ansi_magenta", [title, *lines], [title, *changed], len(hidden)))
 
     def hear(self, text: str) -> None:
         self._growing += text
@@ -130,7 +135,7 @@ class Story:
 
     def end_turn(self) -> None:
         for item in self._running.values():
-            item.mark, item.style = "▸", "ansi_yellow"
+            _end_call(item, "ansi_yellow", "unfinished")
         self._running.clear()
         self._end_reply("", "")
 
@@ -159,13 +164,25 @@ class Story:
                 return
             self._start(call, name, text)
         if item := self._running.pop(call, None):
-            item.mark, item.style = "▸", "ansi_red" if text.startswith("Error") else "ansi_green"
+            failed = text.startswith("Error")
+            _end_call(item, "ansi_red" if failed else "ansi_green", "failed" * failed)
             item.whole = Group(item.whole or "", Padding(plain(_clip(text)), (0, 0, 0, 2)))
 
 
-def _folded(mark: str, style: str, lines: list[Text], chief: list[Text] | None = None) -> Item:
+def _end_call(item: Item, style: str, outcome: str) -> None:
+    """In a word too, since a terminal may have no colours."""
+    item.mark, item.style = "▸", style
+    if outcome:
+        assert isinstance(item.body, Text)
+        said = one_line("").append(f"{outcome}: ", style.removeprefix("ansi_"))
+        item.body = said.append_text(item.body)
+
+
+def _folded(
+    mark: str, style: str, lines: list[Text], chief: list[Text] | None = None, hidden: int = 0
+) -> Item:
     glimpse = (chief or lines)[:GLIMPSE]
-    if more := len(chief or lines) - len(glimpse):
+    if more := len(chief or lines) - len(glimpse) + hidden:
         glimpse.append(Text(f"… {more} more line{'s' * (more > 1)} (Ctrl-O)", "dim"))
     return Item(mark, style, Group(*glimpse), Group(*lines))
 

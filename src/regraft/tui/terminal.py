@@ -33,6 +33,11 @@ class Driver(LinuxDriver):
         self._file = screen
         super().start_application_mode()  # type: ignore[no-untyped-call]
 
+    def resume_application_mode(self) -> None:
+        # A hang-up sends SIGCONT too. A second start would leave threads that nothing ends.
+        if self._must_signal_resume:
+            super().resume_application_mode()
+
     def run_input_thread(self) -> None:
         with suppress(OSError):
             while not self.exit_event.is_set():

@@ -41,8 +41,8 @@ class Views(Widget):
     def move(self, lines: int) -> None:
         height, count = self.size.height, len(self._rows)
         self._top = max(0, min(self._top + lines, count - height))
-        where = f"{self._top + 1}-{self._top + height} of {count}, Ctrl-↑↓ · " * (count > height)
-        self.border_subtitle = Content(f"{where}Ctrl-G controls")
+        where = f"{self._top + 1}-{self._top + height} of {count}, Ctrl-↑↓ · "
+        self.border_subtitle = Content(f"{where * (0 < height < count)}Ctrl-G controls")
         self.refresh()
 
     def render(self) -> Content:
