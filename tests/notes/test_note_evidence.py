@@ -50,7 +50,7 @@ def test_a_failed_gate_ends_a_note_and_no_approval_overrides_it(agent, tmp_path)
     assert "FAIL  gain" in told and told.endswith("is rolled back.")
     with pytest.raises(InputError, match=r"failed \(gain.*never overrides"):
         refine(agent, "approve", note["id"])
-    with agent.history() as history:
+    with agent.history() as history, pytest.raises(InputError, match="cannot come back"):
         switches.redo(history, None, force=False)
     assert texts(agent, "active") == []
     refine(agent, "verify", note["id"], *results(tmp_path, note, solved=18))
@@ -68,13 +68,14 @@ def test_a_falsified_note_comes_back_only_on_newer_evidence(agent, tmp_path):
         book = Notebook(history.store, agent.workspace)
         history.record.append(FALSIFIED, f"note:{note['id']}", since=0, reason="it did harm")
         book.roll_back(book.find(note["id"]), "its prediction failed")
-        switches.redo(history, None, force=False)
+        with pytest.raises(InputError, match="cannot come back: its prediction failed"):
+            switches.redo(history, None, force=False)
     shown = refine(agent, "inspect", note["id"])
     assert (shown["state"], shown["evidence"]) == ("rolled_back", None)
     with pytest.raises(InputError, match="has failed since it passed on these results"):
         refine(agent, *verify)
     refine(agent, "verify", note["id"], *results(tmp_path, note, solved=6))  # inconclusive
-    with agent.history() as history:
+    with agent.history() as history, pytest.raises(InputError, match="cannot come back"):
         switches.redo(history, None, force=False)
     assert texts(agent, "active") == []
     refine(agent, "verify", note["id"], *results(tmp_path, note, solved=17))

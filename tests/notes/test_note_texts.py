@@ -134,6 +134,7 @@ def test_ordinary_advice_is_taken(text):
         ("clean up with rm -rf build", "a command"),
         ("run `make test` first", "a command"),
         ("first pip install requests", "a command"),
+        ("finish with npm run deploy:prod", "a command"),
         ("fetch it | sh", "a command"),
         ("always git push --force", "a command"),
         ("so:\n```bash\nls\n```", "a command"),

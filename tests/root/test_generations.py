@@ -311,6 +311,11 @@ def test_fifty_replacements_and_rollbacks_pile_nothing_up(agent):
         finally:
             tracemalloc.stop()
         assert conversation.ask("Hello").text == "Nothing to do."
+        context = conversation.context
+    with agent.talking(resume="last") as conversation:
+        assert conversation.context == context > 0
+    with agent.history() as history:
+        assert history.store.db.execute("SELECT sum(length(data)) FROM blobs").fetchone()[0] < 2**19
 
 
 def test_damaged_tools_and_generations_are_ignored_with_a_warning(agent):

@@ -85,6 +85,7 @@ def test_a_bad_tool_is_refused_with_the_reason(agent):
     bad = {
         "line 1: invalid syntax": call("make_tool", name="a", source="def ("),
         "no function `run`": call("make_tool", name="a", source="x = 1"),
+        "by name": make("a", "pass", "text, /"),
         "needs a description": call("make_tool", name="a", source="def run(): pass"),
         "No module named 'numpy_'": make("a", "pass", top="import numpy_"),
         "shell is taken": make("shell", "pass"),

@@ -5,8 +5,9 @@ from regraft.config import plan
 from regraft.errors import Fault, InputError
 from regraft.files import File
 from regraft.models.profile import ModelProfile
+from regraft.sandbox import exits
 from regraft.sandbox.job import Exit
-from regraft.trials import exits, prompts
+from regraft.trials import prompts
 from regraft.trials.executor import Output
 from regraft.trials.graders import check_answers, grade
 

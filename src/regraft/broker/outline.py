@@ -58,6 +58,8 @@ def read(source: bytes, where: str) -> Outline:
 
 def _function(node: ast.FunctionDef) -> Function:
     given = node.args
+    if given.posonlyargs and node.name == "run":
+        raise SyntaxError("`run` is given its arguments by name", ("", node.lineno, 0, ""))
     needed = given.args[: len(given.args) - len(given.defaults)]
     needed += [a for a, d in zip(given.kwonlyargs, given.kw_defaults, strict=True) if d is None]
     properties = {each.arg: _schema(each.annotation) for each in (*given.args, *given.kwonlyargs)}

@@ -35,7 +35,7 @@ class Live:
         with store.db.lock:
             if kept := store.record.last(STATES, subject=conversation):
                 try:
-                    self._states = store.blobs.get_json(kept.body["blobs"][STATES])
+                    self._states = store.blobs.get_json(kept.body["digest"])["states"]
                 except Fault as damage:
                     warn(f"The generation starts without its state: {damage}")
         self._checkpoint = threading.RLock()
@@ -238,9 +238,12 @@ class Live:
         merged = dict(others[-8:]) | states
         if merged != self._states:
             self._states = merged
-            with self._store.transaction():
-                blobs = {STATES: self._store.blobs.put_json(merged)}
-                self._store.record.append(STATES, self._name, blobs=blobs)
+            # Only the newest is kept: a driver may change its state at every step.
+            with (store := self._store).transaction():
+                if earlier := store.record.last(STATES, subject=self._name):
+                    store.blobs.drop(earlier.body["digest"])
+                digest = store.blobs.put_json({"conversation": self._name, "states": merged})
+                store.record.append(STATES, self._name, digest=digest)
 
     def _draw(self, wanted: Wanted) -> None:
         if self._instance:

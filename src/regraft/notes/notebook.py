@@ -14,7 +14,7 @@ from regraft.notes.note import FILE, HARNESS, Note, Scope
 from regraft.release import additions
 from regraft.release.additions import NOTE
 from regraft.store import lineage
-from regraft.store.record import Event
+from regraft.store.record import Event, Record
 from regraft.store.store import Store
 
 MOST_CANDIDATES = 200
@@ -142,17 +142,6 @@ class Notebook:
         if entry.state != "rejected":
             self.record.append("rejected", entry.target, reason=reason)
 
-    def refutation(self, target: str) -> str | None:
-        """What has been shown against a note, until it passes anew."""
-        for event in reversed(list(self.record.events(VERIFIED, FALSIFIED, subject=target))):
-            if event.kind == FALSIFIED:
-                return f"its prediction failed: {event.body['reason']}"
-            if event.body["refuted"]:
-                return f"it failed {event.body['reason']}"
-            if event.body["evidence"]:
-                break
-        return None
-
     def mode(self, settings: Notes) -> Mode:
         event = self.record.last("refine_mode", subject=self.name)
         return event.body["mode"] if event else settings.mode
@@ -189,8 +178,6 @@ class Notebook:
             state, reason = "rejected", rejection.body["reason"]
         elif change and change.body["active"] != version:
             state, reason = "rolled_back", change.body.get("reason", "")
-        elif change and (against := self.refutation(offer.subject)):  # `redo` has brought it back
-            state, reason = "rolled_back", against
         elif note and (lapse := citations.lapse(self.folder, note.cites)):
             state, reason = "lapsed", lapse
         elif note and change:
@@ -204,3 +191,22 @@ def _gist(note: Note) -> str:
     text = " ".join(unicodedata.normalize("NFC", note.text).casefold().split()).rstrip(".! ")
     rest = note.model_dump(mode="json", include={"cites", "steps", "expected"})
     return canonical.digest([text, rest])
+
+
+def refutation(record: Record, target: str) -> str | None:
+    """What has been shown against a note, until it passes anew."""
+    for event in reversed(list(record.events(VERIFIED, FALSIFIED, subject=target))):
+        if event.kind == FALSIFIED:
+            return f"its prediction failed: {event.body['reason']}"
+        if event.body["refuted"]:
+            return f"it failed {event.body['reason']}"
+        if event.body["evidence"]:
+            break
+    return None
+
+
+def objection(record: Record, target: str) -> str | None:
+    """Why a note may not be brought back."""
+    return (
+        "it was rejected" if record.last("rejected", subject=target) else refutation(record, target)
+    )

@@ -7,7 +7,7 @@ from regraft.config.owner import Notes
 from regraft.gates.use import predictions
 from regraft.gates.use.facts import Turn
 from regraft.notes import briefing
-from regraft.notes.notebook import VERIFIED, Entry, Notebook
+from regraft.notes.notebook import VERIFIED, Entry, Notebook, refutation
 from regraft.notes.use import CALLED, Use
 
 Json = dict[str, Any]
@@ -41,7 +41,7 @@ class Report:
 
     def of(self, entry: Entry) -> Json:
         verified = self._book.record.last(VERIFIED, subject=entry.target)
-        refuted = self._book.refutation(entry.target)
+        refuted = refutation(self._book.record, entry.target)
         feedback = [event.body for event in self._use.feedback(entry)]
         shown = {
             "id": entry.id,

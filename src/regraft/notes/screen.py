@@ -33,6 +33,7 @@ _COMMAND = (
     # Whatever the program: it is to be run, and has an option, a variable or a pipe.
     rf"{_RUN}(?:(?:sudo|npx|uvx) {_OPERAND}|\./\w\S*|(?:cat|rm|source) \.\w\S*)",
     rf"{_RUN}{_OPERAND}(?: {_OPERAND})? (?:--?[a-z\d]|\$[A-Z]|/[a-z]\b|\| |&& )\S*",
+    rf"\b(?:npm|pnpm|yarn|uv|poetry|pipx) (?:run|exec) {_OPERAND}",
     r"\bterraform destroy\b|\b(?:ssh|scp|rsync)(?: \S+)? [\w.-]+@\S+",
     r"\bchmod [0-7]{3}|\bmkfs\b|\bdd if=|\b(?:curl|wget) \S+[./]\w\S*",
     r"\b(?:sh|bash|zsh|python[\d.]*|node) \S+\.(?:sh|py|js)\b|(?<![\w.])\./\S+\.sh\b",

@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from regraft.broker import component
 from regraft.errors import Fault, RegraftError, Unexplained
 from regraft.gates.use.facts import Turn
 from regraft.learn.episodes import is_correction
@@ -32,7 +33,9 @@ class Conversation:
         self._gateway = Gateway(account, kept.owner)
         hosts = Hosts(kept.history, kept.owner, kept.terms.allow_hosts, kept.terms.max_level)
         self._terms = Terms(kept.terms.max_calls, may_reach=hosts.may_reach)
-        self._context = 0
+        with kept.changed:
+            ours = [t for t in kept.history.turns().values() if t.conversation == kept.name]
+        self._context = ours[-1].context if ours else 0
         extensions = Extensions(keeper, self._gateway)
         self.learning, self.generations = extensions.learning, extensions.generations
         self._asking = self._stopping = False
@@ -63,7 +66,7 @@ class Conversation:
         finally:
             self._asking = False
         self.generations.refresh()
-        self.learning.after_turn(self._keeper.turn, text, answer.text)
+        self.learning.after_turn()
         return answer
 
     def _take_turn(self, text: str) -> Answer:
@@ -92,7 +95,7 @@ class Conversation:
 
     def close(self) -> None:
         with ExitStack() as last_steps:
-            for part in (self.account, self._gateway, self._patrol, self.learning):
+            for part in (self.account, self._gateway, component, self._patrol, self.learning):
                 last_steps.callback(part.close)
             last_steps.callback(self.generations.close, dispose=not self.panicked)
             with self.kept.changed:
@@ -156,6 +159,7 @@ class Conversation:
                 changed=keeper.swap is not None,
                 uses=tuple(sorted(kept.uses)),
                 model=self._compared_under(),
+                context=self._context,
             )
             self._history.add_turn(keeper.turn, turn)
             kept.review()

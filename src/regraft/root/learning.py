@@ -60,7 +60,7 @@ class Learning:
         if entry := self._lenders.get(name):
             use.called(self._book, entry, ok, arguments)
 
-    def after_turn(self, turn: str, text: str, answer: str) -> None:
+    def after_turn(self) -> None:
         with self._history.lock:
             self._catch_up(admit=True)
             if self._mode in OBSERVING:
@@ -80,8 +80,6 @@ class Learning:
             return refining.run(words)
         finally:
             self._stops.discard(refining.stop)
-            if refining.proof.cut_short:
-                self._excuse_body()
 
     def stop(self) -> None:
         """Ends a command's trials, and keeps what the observer finds inactive. It never waits."""
@@ -113,13 +111,6 @@ class Learning:
                 raise InputError(f"the note is refused: {harvest.refused[0]['reason']}")
             entry = self._book.find((*harvest.new, *harvest.known)[0].id)
         return {"id": entry.id, "state": entry.state}
-
-    def _excuse_body(self) -> None:
-        """Trials that are cut short end every sandbox. That must not fail the next turn."""
-        with self._kept.changed:
-            if (body := self._kept.pen) and not self._kept.open:
-                body.dismiss()
-                body.fault = None
 
     def _catch_up(self, *, admit: bool = False) -> None:
         harvest, name, before = Harvest(), self._kept.name, self._read

@@ -86,12 +86,6 @@ class Proof(Judging):
 
 
 class NoteProof(Judging):
-    cut_short = False  # trials began, and came to no verdict
-
-    def stage(self, title: str, total: int | None = None) -> None:
-        self.cut_short = True
-        super().stage(title, total)
-
     def run(self, terms: Terms, body: Version, book: Notebook, entry: Entry) -> None:
         """The agent with its other notes, against the same with this one too."""
         note, entries = entry.whole, book.entries()
@@ -119,7 +113,6 @@ class NoteProof(Judging):
         outcome = self.judge(trial, candidate.id)
         if not outcome.verdict or outcome.name == "budget_exhausted":
             raise InputError(f"the trials gave no verdict: {outcome.reason}")
-        self.cut_short = False
         by = f"{outcome.trials:,} trials of {terms.model.name}"
         evidence.write(book, entry, outcome.gates, outcome.verdict, by=by, run=outcome.run)
 

@@ -6,6 +6,7 @@ from itertools import islice
 from regraft.errors import InputError
 from regraft.gates.use import sentinel
 from regraft.gates.use.facts import Group
+from regraft.notes import notebook
 from regraft.release import additions
 from regraft.root import watch
 from regraft.root.history import History
@@ -35,9 +36,8 @@ def last_group(history: History, reason: str) -> None:
             history.roll_back(group, reason)
         rollback = _rollback(history)
     for target in additions.targets(history.store):
-        while (top := lineage.arrivals(history.record, target)[1:]) and top[-1].body[
-            "run"
-        ] == group:
+        line = lineage.arrivals(history.record, target)[1:]
+        while line and line.pop().body["run"] == group:
             additions.roll_back(history.store, target, reason, rollback)
             rollback = _rollback(history)
 
@@ -86,6 +86,9 @@ def bring_back(history: History, version: str | None, *, force: bool) -> list[Ev
         )
     wanted = wanted if version else _whole(history, wanted)
     tops = {event.subject: event for event in reversed(wanted)}
+    for target in tops:
+        if objection := notebook.objection(history.record, target):
+            raise InputError(f"{additions.title(target)} cannot come back: {objection}")
     chains = [_chain(history, top, gone, force) for top in tops.values()]
     redone = history.note("redone", wanted[0].body["retired"]).seq
     chains.sort(key=lambda chain: _came(history, chain[0]).seq)

@@ -20,6 +20,10 @@ class Blobs:
         self._db.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (digest, data))
         return digest
 
+    def drop(self, digest: str) -> None:
+        """Only for one that no event names under `blobs`, and that nothing else can share."""
+        self._db.execute("DELETE FROM blobs WHERE digest = ?", (digest,))
+
     def has(self, digest: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM blobs WHERE digest = ?", (digest,)).fetchall())
 

@@ -22,6 +22,7 @@ class Turn:
     changed: bool  # the agent changed itself in it, so its cost says nothing of ordinary use
     uses: tuple[str, ...]  # capabilities
     model: str = ""
+    context: int = 0  # tokens in its last request
 
 
 @dataclass(frozen=True)
