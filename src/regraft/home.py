@@ -6,9 +6,14 @@ from pathlib import Path
 DEFAULT_STORE = ".regraft"
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """As a shell does. `Path.expanduser` raises for the `~name` of a user who does not exist."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def home() -> Path:
     """The folder for per-user state. Whoever first writes there creates it."""
-    return Path(os.environ.get("REGRAFT_HOME") or "~/.regraft").expanduser()
+    return expanded(os.environ.get("REGRAFT_HOME") or "~/.regraft")
 
 
 def make_private(store: Path) -> None:

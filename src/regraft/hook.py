@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from regraft.home import DEFAULT_STORE, make_private
+from regraft.home import DEFAULT_STORE, expanded, make_private
 
 QUEUE = "queue"
 QUEUEING_MODES = ("shadow", "online")
@@ -40,8 +40,8 @@ def _enqueue(config: Path, event: str | None) -> None:
     # With no log named, `drain` looks where the agent keeps them.
     log = ""
     with suppress(ValueError, LookupError, TypeError):
-        log = str(Path(json.loads(event or _stdin())["transcript_path"]).expanduser().absolute())
-    store = config.parent / Path(settings.get("store", DEFAULT_STORE)).expanduser()
+        log = str(expanded(json.loads(event or _stdin())["transcript_path"]).absolute())
+    store = config.parent / expanded(settings.get("store", DEFAULT_STORE))
     make_private(store)
     (store / QUEUE).mkdir(exist_ok=True)
     staged = store / QUEUE / f".{os.getpid()}"

@@ -179,7 +179,7 @@ def test_a_damaged_note_is_ignored_with_a_warning(agent):
         conversation.ask("Again")
     assert prompt(agent).endswith(f"first.\n- {LESSON}")
     assert [told.partition(":")[0] for told in agent.person.notes] == [
-        f"The note {broken} is damaged, and is ignored"
+        f"The note {broken} is ignored (damaged)"
     ]
     assert [note["id"] for note in refine(agent, "status")["damaged"]] == [broken]
     assert refine(agent, "reject", broken)["state"] == "rejected"
@@ -216,3 +216,8 @@ def test_the_pages_settings_are_the_defaults_and_its_commands_parse(agent):
     for line in first_block("refine.md", "sh").splitlines()[2:]:
         with pytest.raises(InputError, match="no such note"):
             said(agent, *line.split()[2:])
+
+
+def test_a_home_folder_of_nobody_is_an_ordinary_missing_path(tmp_path):
+    for words in (("refine", "~nobodyx/log"), ("status", "--store", "~nobodyx/store")):
+        assert "~nobodyx/" in refusal(*words, cwd=tmp_path)

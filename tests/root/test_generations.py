@@ -49,7 +49,7 @@ def test_views_commands_and_settings_are_replaced_as_one(agent):
         live.command(first.ticket, "todo", "add", "b")
         live.set(first.ticket, "todo", "most", "1")
         assert shown(live) == ["['a']"]
-        with pytest.raises(InputError, match="most: Input should be a valid integer"):
+        with pytest.raises(InputError, match="most takes a whole number"):
             live.set(first.ticket, "todo", "most", "many")
 
         conversation.ask(errand(generation("Two", todo=SHOUTING)))

@@ -17,6 +17,7 @@ from regraft.config.problems import validated
 from regraft.config.project import Consent, Project, Source
 from regraft.errors import InputError
 from regraft.files import Tree, looks_like_credential, relative
+from regraft.home import expanded
 from regraft.sandbox.workers import Placement
 from regraft.search import runs
 from regraft.search.conduct import Caller
@@ -96,7 +97,7 @@ class _Listener(runs.Watcher):
 
 def _tree(files: Mapping[str, str] | str | os.PathLike[str], store: Path) -> Tree:
     if not isinstance(files, Mapping):
-        return Source(Path(files).expanduser()).read([("the store", store)])
+        return Source(expanded(files)).read([("the store", store)])
     tree = callbacks.as_tree(files)
     if not tree:
         raise InputError("files is empty; give at least one path with its text")

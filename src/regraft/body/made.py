@@ -10,6 +10,9 @@ def tool(offered: Json) -> Tool:
 
     def run(step: Step, arguments: Json) -> object:
         given = {key: value for key, value in arguments.items() if value is not None}
-        return root.ask("call_tool", name=name, arguments=given)["result"]
+        try:
+            return root.ask("call_tool", name=name, arguments=given)["result"]
+        except root.Refused as failure:
+            return f"Error: {failure}"
 
     return Tool(name, offered["description"], offered["schema"], run, lambda *_: [name])

@@ -15,6 +15,7 @@ from regraft.cases.labels import label
 from regraft.cases.rows import Row, error_at, shown
 from regraft.cases.task import Bundle, Task
 from regraft.cases.workspaces import Workspaces
+from regraft.home import expanded
 
 VERIFY = ("verify", "verification_command")
 # Columns that only a file of tasks has.
@@ -91,7 +92,7 @@ def withholding(cases: Sequence[Case]) -> list[Case]:
 
 def _task(path: Path, row: Row, around: Surroundings) -> Task:
     named = label(row, "workspace")
-    folder = (path.parent / Path(named).expanduser()).resolve() if named else None
+    folder = (path.parent / expanded(named)).resolve() if named else None
     commit = label(row, "commit")
     if commit and not (folder and git.is_id(commit)):
         raise ValueError(f"commit is {shown(commit)}; give a commit's id, and a workspace")

@@ -15,6 +15,7 @@ from regraft.config.overrides import Overrides
 from regraft.config.setup import Setup
 from regraft.demos import agent_starter
 from regraft.errors import InputError
+from regraft.home import expanded
 from regraft.learn.drain import Drained
 from regraft.learn.mining import Mined
 from regraft.learn.survey import Survey
@@ -72,7 +73,7 @@ def settle(
     name = skill or next((finding.skill for finding in found.findings), None)
     place = name and str(found.folders.get(name, name))
     if skill and not (config.exists() and setup_of(config, overrides).skill == Path(skill).name):
-        _check_skill(found, config.parent / Path(place or skill).expanduser())
+        _check_skill(found, config.parent / expanded(place or skill))
     if not config.exists():
         if not (place and found.episodes):
             return None

@@ -87,6 +87,8 @@ def spend(spent: Spend) -> str:
 
 def command(*words: str | Path) -> str:
     """A command to type next, as this regraft was started, with paths as short as they go."""
+    if words[0] == "redo" and _collected.get() is not None:  # in a chat, which has it too
+        return f"/{shlex.join(map(str, words))}"
     return shlex.join([_program(), *(near(w) if isinstance(w, Path) else w for w in words)])
 
 

@@ -16,6 +16,7 @@ from regraft.errors import InputError
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.proven import Proven
 from regraft.gates.thresholds import Thresholds
+from regraft.home import expanded
 from regraft.models.profile import Prices
 from regraft.sandbox.job import Limits
 from regraft.settings import Settings
@@ -144,7 +145,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
 def store_of(path: Path, data: dict[str, Any]) -> Path:
     if not isinstance(data.get("storePath"), str):
         raise InputError(f"{path}: storePath is missing, so add it")
-    return path.parent / Path(data["storePath"]).expanduser()
+    return path.parent / expanded(data["storePath"])
 
 
 def _harness(path: Path, form: JsonForm) -> plan.CommandHarness:

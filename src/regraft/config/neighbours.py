@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from regraft.home import expanded
+
 MAX_BYTES = 64 * 2**20  # of any config
 
 
@@ -18,7 +20,7 @@ def files_in(folder: Path) -> list[Path]:
         with suppress(OSError, ValueError, RecursionError):
             for name in filter(None, _named_by(path)):
                 if isinstance(name, str):
-                    found.append(Path(os.path.realpath(folder / os.path.expanduser(name))))  # noqa: PTH111
+                    found.append(Path(os.path.realpath(folder / expanded(name))))
     return found
 
 

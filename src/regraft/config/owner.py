@@ -12,7 +12,7 @@ from regraft.config.overrides import Overrides
 from regraft.config.problems import validated
 from regraft.config.tool import ToolLimits
 from regraft.errors import InputError
-from regraft.home import home
+from regraft.home import expanded, home
 from regraft.models.names import split_name
 from regraft.models.profile import ModelProfile
 from regraft.sandbox.job import Limits
@@ -93,7 +93,7 @@ class Terms(Settings):
 
     @property
     def case_file(self) -> Path | None:
-        return (home() / Path(self.cases).expanduser()).resolve() if self.cases else None
+        return (home() / expanded(self.cases)).resolve() if self.cases else None
 
 
 def path() -> Path:

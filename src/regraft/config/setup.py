@@ -12,7 +12,7 @@ from regraft.config.problems import runnable, validated
 from regraft.config.project import Source
 from regraft.config.tables import TomlForm, with_policy
 from regraft.errors import InputError
-from regraft.home import DEFAULT_STORE
+from regraft.home import DEFAULT_STORE, expanded
 from regraft.models.profile import ModelProfile
 
 # The settings under [target] that only some kinds of it have.
@@ -81,14 +81,14 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Setup:
     model = overrides.profile(form.model.model_dump(exclude_unset=True), f"{path}: model")
     _check_kind(path, form)
     target = form.target
-    root = path.parent / target.root / Path(target.skill or ".").expanduser()
+    root = path.parent / target.root / expanded(target.skill or ".")
     prompts = tuple(name for name in (target.prompt, target.examples) if name)
     source = Source(root, target.paths or prompts or (".",), target.max_bytes)
     return Setup(path, form, model, _harness(path, form, model, root), source, store_of(path, data))
 
 
 def store_of(path: Path, data: dict[str, Any]) -> Path:
-    return path.parent / Path(str(data.get("store", DEFAULT_STORE))).expanduser()
+    return path.parent / expanded(str(data.get("store", DEFAULT_STORE)))
 
 
 def _check_kind(path: Path, form: TomlForm) -> None:

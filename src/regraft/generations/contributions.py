@@ -14,6 +14,7 @@ Words = Annotated[str, Field(max_length=8000)]
 Row = Annotated[tuple[Label | int | float, ...], Field(max_length=12)]
 Value = bool | Annotated[int, Field(gt=-(2**63), lt=2**63)] | float | Label
 MOST_BLOCKS = 32
+KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a short text"}
 
 
 class Text(Settings):
@@ -85,6 +86,6 @@ def as_setting(name: str, usual: Value, given: Value) -> Value:
     kind: Any = Label if isinstance(usual, str) else type(usual)
     try:
         value: Value = TypeAdapter(kind, config={"allow_inf_nan": False}).validate_python(given)
-    except ValidationError as error:
-        raise InputError(f"{name}: {error.errors()[0]['msg']}") from None
+    except ValidationError:
+        raise InputError(f"{name} takes {KINDS[type(usual)]}") from None
     return value

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from regraft import agents, logs
 from regraft.config.setup import Setup
+from regraft.home import expanded
 from regraft.learn import blame
 from regraft.learn.blame import Finding
 from regraft.learn.episodes import Episode, episodes
@@ -72,7 +73,7 @@ def survey(paths: Sequence[Path], project: Path, progress: Progress, *, anywhere
 
 def usual_logs(presets: Sequence[str]) -> list[Path]:
     places = (agents.PRESETS[preset].traits.logs for preset in presets)
-    return [path for place in places if place and (path := Path(place).expanduser()).is_dir()]
+    return [path for place in places if place and (path := expanded(place)).is_dir()]
 
 
 def _read(folders: dict[str, Path]) -> dict[str, Skill]:

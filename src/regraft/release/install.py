@@ -4,6 +4,7 @@ from pathlib import Path
 
 from regraft.errors import InputError
 from regraft.files import File, Tree, relative
+from regraft.home import expanded
 from regraft.progress import Progress
 from regraft.release import journal, loader
 from regraft.release.journal import Change
@@ -32,7 +33,7 @@ def install(
                 f" and `regraft diff {short(version)}` exports any version"
             )
         trees = [store.versions.get(standing.version).files for standing in lineage.graft(line)]
-        places = _places(trees, destination.expanduser().resolve(), only)
+        places = _places(trees, expanded(destination).resolve(), only)
         last_written = {
             path: change.after
             for event in journal.finished(store)

@@ -139,7 +139,7 @@ class Conversation:
         self._context = counts[-1] if counts else self._context
         text, failure = str(done.get("text") or ""), keeper.halted
         if done.get("error") and not failure:
-            failure = report.stopped_by or Fault(str(done["error"]))
+            failure = report.stopped_by or Fault(f"the agent gave up: {done['error']}")
         stopped = isinstance(failure, Stopped)
         outside = report.stopped_by and not isinstance(report.stopped_by, Unexplained)
         answered = bool(text.strip()) and not failure

@@ -133,7 +133,7 @@ class Learning:
     def _warn(self, entries: Sequence[Entry], left_out: dict[str, str]) -> None:
         warnings = [f"The note {name} is left out: {why}." for name, why in left_out.items()]
         warnings += [
-            f"The note {entry.id} is {wording.state(entry.state)}, and is ignored: {entry.reason}."
+            f"The note {entry.id} is ignored ({wording.state(entry.state)}): {entry.reason}."
             for entry in entries
             if entry.state not in ("active", "rejected")
         ]

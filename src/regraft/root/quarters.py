@@ -15,7 +15,7 @@ from regraft.agents.preset import GATEWAY
 from regraft.config.owner import Terms
 from regraft.errors import InputError
 from regraft.files import Tree, looks_like_credential
-from regraft.home import DEFAULT_STORE, home
+from regraft.home import DEFAULT_STORE, expanded, home
 from regraft.root.stock import PACKAGE
 from regraft.sandbox import backends, programs
 from regraft.sandbox.door import PYTHON
@@ -40,7 +40,7 @@ class Quarters:
         self._sandbox = backends.choose()
         self.has_network = self._sandbox.name == "bubblewrap"
         self._secret = (home(), *filter(None, [terms.case_file]))
-        self._programs = tuple(str(Path(name).expanduser()) for name in terms.programs)
+        self._programs = tuple(str(expanded(name)) for name in terms.programs)
         for name in self._programs:
             programs.find(name)
         self._guards = _identities(self.share())

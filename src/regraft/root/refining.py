@@ -12,6 +12,7 @@ from rich.console import Console
 from regraft.config import owner
 from regraft.config.owner import Mode
 from regraft.errors import InputError
+from regraft.home import expanded
 from regraft.notes import evidence, report, sources, use, wording
 from regraft.notes.note import Scope
 from regraft.notes.proposing import Harvest
@@ -71,7 +72,7 @@ class Refining(Sitting):
         model: Model = None,
         base_url: BaseUrl = None,
     ) -> Told:
-        paths = [path.expanduser() for path in logs]
+        paths = [expanded(path) for path in logs]
         if missing := next((path for path in paths if not path.exists()), None):
             raise InputError(f"{missing} is neither a command nor a log; see {self._typed} --help")
         harvest, terms, lines = Harvest(), None, []
@@ -138,13 +139,11 @@ class Refining(Sitting):
         with self._opened() as (book, past):
             evidence.check_open(entry := book.find(note))
             if results:
-                evidence.import_results(
-                    book, entry, (results[0].expanduser(), results[1].expanduser())
-                )
+                evidence.import_results(book, entry, (expanded(results[0]), expanded(results[1])))
             else:
                 terms = self._terms(model, base_url)
                 if cases:
-                    cases = cases.expanduser().resolve()
+                    cases = expanded(cases).resolve()
                     if cases.is_relative_to(book.folder) and cases != terms.case_file:
                         self._progress.warn(
                             f"The agent can read {cases.name}, so the note may have come from its"

@@ -1,13 +1,13 @@
 """Candidates made outside regraft, whose makers may have known anything."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from regraft.cases.case import DEVELOPMENT, HELD_OUT
 from regraft.cases.split import in_lane
 from regraft.config.project import Project
 from regraft.errors import InputError
 from regraft.files import Tree
+from regraft.home import expanded
 from regraft.search.copied import copied
 from regraft.store import exposure, lineage
 from regraft.store.store import Store
@@ -17,7 +17,7 @@ from regraft.trials.run import Run
 
 def read(store: Store, project: Project, named: str) -> Tree:
     """An edited copy of the source root, or a version that the store has."""
-    folder = Path(named).expanduser()
+    folder = expanded(named)
     if not (project.source and folder.is_dir()):
         try:
             return store.versions.get(store.versions.find(named)).files

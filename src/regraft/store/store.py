@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from regraft.errors import Fault, InputError
-from regraft.home import make_private
+from regraft.home import expanded, make_private
 from regraft.store import database, lease, ledger, seals
 from regraft.store.blobs import Blobs
 from regraft.store.database import Database
@@ -53,7 +53,7 @@ class Store:
 
 @contextmanager
 def open_store(path: Path, *, create: bool = False) -> Iterator[Store]:
-    path = path.expanduser().absolute()
+    path = expanded(path).absolute()
     if create:
         _make_folder(path)
     elif not (path / DATABASE).is_file():

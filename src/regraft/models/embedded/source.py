@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regraft.errors import InputError
+from regraft.home import expanded
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +40,7 @@ def parse(name: str) -> Path | HubModel:
 
 def _local_file(name: str) -> Path:
     try:
-        path = Path(name).expanduser().absolute()
+        path = expanded(name).absolute()
         with path.open("rb") as file:
             magic = file.read(4)
     except (OSError, RuntimeError, ValueError) as error:

@@ -77,7 +77,7 @@ class Desk:
             return await self._call(wire, request, asked, upstream, reading)
         except _Ended:
             most = self._terms.max_calls
-            why = self._ended_by or f"this trial may make {most} calls, and has made them"
+            why = self._ended_by or f"a trial or turn may make {most} calls, and this one has"
             return error(_FINAL[wire], str(why))
         finally:
             self._noted = self._books.write(partial(self._note, asked, reading, at), self.end)
