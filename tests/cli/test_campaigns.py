@@ -75,6 +75,7 @@ def test_it_waits_for_approval_and_goes_on_after_it(tmp_path):
     assert (second["outcome"], second["active"]) == ("awaiting_approval", first["candidate"])
 
 
+@pytest.mark.slow
 def test_a_restart_brings_no_new_money_and_a_raised_limit_only_the_difference(tmp_path):
     with ScriptedModel(climber) as model:
         for cap in (0.013, 0.013, 0.016):
@@ -99,6 +100,7 @@ def test_the_days_budget_pauses_a_run(tmp_path):
     assert len(model.requests) == done["trials"] + 1
 
 
+@pytest.mark.slow
 def test_an_outage_is_waited_out_or_handed_off(tmp_path):
     failing = [10**6]
 
@@ -119,6 +121,7 @@ def test_an_outage_is_waited_out_or_handed_off(tmp_path):
     assert "Stopped (awaiting_approval)" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_rollback_stops_a_live_campaign(tmp_path):
     def script(request):
         if is_proposal(request) and "Know 1" in request["messages"][1]["content"]:
@@ -149,6 +152,7 @@ def test_too_few_cases_end_it_and_new_cases_start_another(tmp_path):
 
 
 @pytest.mark.parametrize("when", [0, 30])
+@pytest.mark.slow
 def test_a_full_disk_ends_in_a_state_that_the_same_command_goes_on_from(tmp_path, when):
     disk, saved = tmp_path / ".regraft", tmp_path / "saved"
     disk.mkdir()
@@ -224,6 +228,7 @@ def test_a_paused_new_campaign_goes_on_and_loses_no_trials(tmp_path):
 
 
 @pytest.mark.parametrize("outage", [True, False])
+@pytest.mark.slow
 def test_nothing_is_tested_or_promoted_after_a_rollback(tmp_path, outage):
     undone = []
 

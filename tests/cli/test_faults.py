@@ -58,6 +58,7 @@ def test_an_outage_is_no_score_and_the_run_goes_on_after_it(tmp_path, status, co
 @pytest.mark.parametrize(
     ("ending", "after"), [(signal.SIGKILL, 20), (signal.SIGINT, 45), (signal.SIGKILL, 90)]
 )
+@pytest.mark.slow
 def test_a_stopped_run_resumes_without_paying_twice(tmp_path, ending, after):
     def script(request):
         hangs = len(model.requests) >= after and first.poll() is None
@@ -114,6 +115,7 @@ print(json.dumps({"score": asked["output"] == 2 * asked["input"], "feedback": "t
 """
 
 
+@pytest.mark.slow
 def test_a_command_grades_out_of_the_candidates_reach(tmp_path):
     grader = '[grader]\nkind = "command"\ncommand = ["python3", "grade.py"]\nfiles = ["grade.py"]'
     config = doubling_toml(tmp_path, grader, held_out=8)

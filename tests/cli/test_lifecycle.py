@@ -196,6 +196,7 @@ def test_exec_rolls_back_a_version_that_fails_a_known_case(tmp_path):
     assert "2 held-out" in refusal("evolve", config, "--candidate", tmp_path / "edited")
 
 
+@pytest.mark.slow
 def test_a_store_reused_for_a_new_source_forgets_the_old_winner(tmp_path):
     config = doubling_toml(tmp_path)
     first = answer("evolve", config, "--candidate", edited_copy(tmp_path, FIXED), "--auto-promote")
@@ -211,6 +212,7 @@ def test_a_store_reused_for_a_new_source_forgets_the_old_winner(tmp_path):
     assert answer("rollback", cwd=tmp_path)["active"] == first["active"]
 
 
+@pytest.mark.slow
 def test_too_few_cases_still_lead_somewhere(tmp_path):
     settings = "[policy]\nkeep_solved = true"
     doubling_toml(tmp_path, settings, held_out=4)
@@ -257,6 +259,7 @@ def test_imported_results_promote_only_the_versions_they_name(tmp_path):
     assert (run["outcome"], run["evidence"]) == ("promoted", "measured")
 
 
+@pytest.mark.slow
 def test_a_winner_is_audited_on_other_cases_and_another_model(tmp_path):
     with ScriptedModel(shouter) as model, ScriptedModel(["mumble"]) as other:
         shouting_toml(tmp_path, model.url)
@@ -272,6 +275,7 @@ def test_a_winner_is_audited_on_other_cases_and_another_model(tmp_path):
         assert answer(*elsewhere, "--axis", "model", cwd=tmp_path)["estimate"]["effect"] == -1
 
 
+@pytest.mark.slow
 def test_two_proposers_are_compared_only_at_equal_chances(tmp_path):
     with ScriptedModel(shouter) as model:
         config = shouting_toml(tmp_path, model.url, "[search]\narchive = 0")
@@ -304,6 +308,7 @@ def test_only_a_required_measurement_is_a_gate(tmp_path, mode, outcome):
 
 
 @pytest.mark.parametrize("flags", [(), ("--allow-host-proposer",)])
+@pytest.mark.slow
 def test_an_outside_agent_can_propose(tmp_path, flags):
     agent = (
         f"grep -q 'Expected: 22' REGRAFT_TASK.md && printf '%s' '{FIXED}' >double.sh; echo Doubled."
@@ -343,6 +348,7 @@ def test_a_bad_reply_gets_one_repair_and_costs_no_trial(tmp_path):
         assert why in refused
 
 
+@pytest.mark.slow
 def test_a_later_run_learns_from_an_earlier_one(tmp_path):
     config = doubling_json(tmp_path, maxIterations=1)
     with ScriptedModel([fenced("echo 22\n"), fenced("echo 22\n"), fenced(FIXED)]) as model:
@@ -382,6 +388,7 @@ def test_a_program_that_always_crashes_says_why_and_spends_no_error_budget(tmp_p
     assert answer("status", cwd=tmp_path)["error_budget"]["left"] == 0.05
 
 
+@pytest.mark.slow
 def test_the_next_command_keeps_the_flags_that_it_needs(tmp_path):
     doubling_toml(tmp_path, "[search]\nmax_candidates = 1")
     with ScriptedModel([fenced("echo 0\n"), fenced(FIXED)]) as model:

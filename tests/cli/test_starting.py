@@ -55,6 +55,7 @@ def test_doctor_names_what_is_missing():
     assert "OPENAI_API_KEY" in checks["openai models"]["detail"]
 
 
+@pytest.mark.slow
 def test_the_demos_audit_shares_no_case_with_its_run(tmp_path):
     def script(request):
         return "weather" if len(request["messages"]) > 2 else "Hello!"

@@ -172,6 +172,7 @@ def test_a_log_that_names_its_commit_as_head_gives_a_case_that_can_be_read(tmp_p
     assert len(answer("cases", "regraft.mined.jsonl", cwd=project)["cases"]) == 1
 
 
+@pytest.mark.slow
 def test_a_forecast_names_the_limit_that_it_passes_and_a_remedy_that_works(
     project, logs, monkeypatch
 ):

@@ -26,6 +26,7 @@ def reason(result, gate):
     return next(one["reason"] for one in result["gates"] if one["name"] == gate)
 
 
+@pytest.mark.slow
 def test_an_unrecorded_dependency_blocks_promotion_until_it_is_recorded(tmp_path):
     project = reports.project(tmp_path)
     script = reports.worker(then=f'{os.path.realpath(sys.executable)} -c "{FETCH}"')
@@ -102,6 +103,7 @@ def test_an_agent_that_never_finishes_scores_nothing(tmp_path):
     assert "after 2 calls" in result["failure"]
 
 
+@pytest.mark.slow
 def test_an_upgrade_of_the_agent_stops_a_promotion(tmp_path):
     project, program = reports.project(tmp_path), tmp_path / "bin" / "agent"
     program.parent.mkdir()
@@ -118,6 +120,7 @@ def test_an_upgrade_of_the_agent_stops_a_promotion(tmp_path):
 @pytest.mark.parametrize(
     "verify", ["grep -rq 'in capitals' .", "sh .agents/skills/reports/check.sh"], ids=["text", "sh"]
 )
+@pytest.mark.slow
 def test_a_candidates_own_files_cannot_pass_a_check(tmp_path, verify):
     project, edited = reports.project(tmp_path), tmp_path / "edited"
     skill = project / ".agents/skills/reports"
@@ -150,6 +153,7 @@ def test_a_check_that_reads_sealed_tests_prints_nothing_to_the_proposer(tmp_path
     assert "reports are written in capitals" in result["failure"]
 
 
+@pytest.mark.slow
 def test_a_skill_is_installed_into_its_own_folder_unless_forced(tmp_path):
     project = reports.project(tmp_path, skills=".claude/skills").rename(tmp_path / "reports")
     own, config = project / ".claude/skills/reports", project / "regraft.toml"

@@ -84,6 +84,7 @@ def test_a_hook_queues_and_drain_installs_a_draft_skill_only_online(tmp_path):
     assert not (project / ".agents").exists()
 
 
+@pytest.mark.slow
 def test_shadow_mode_never_promotes(tmp_path):
     project = reports.project(tmp_path)
     top = 'mode = "shadow"\nauto_promote = true\nallow_source_access = true'

@@ -8,7 +8,7 @@ from regraft.errors import InputError, RegraftError
 from regraft.home import home
 from regraft.notes.observer import DAY_CAPS
 from regraft.root import switches
-from tests.support.command import answer, regraft
+from tests.support.command import answer, refusal, regraft
 from tests.support.errands import Notes, call, errand, obedient, shell
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
 from tests.support.scripted import Answer

@@ -29,6 +29,7 @@ def test_levels_are_earned_from_days_turns_and_clean_groups_and_an_incident_cost
 
 
 @pytest.mark.parametrize("granted", [0, 2])
+@pytest.mark.slow
 def test_a_level_bounds_the_changes_under_watch(agent, granted):
     agent.grant(granted)
     for _ in range(OPEN_GROUPS[granted] - 1):
@@ -38,6 +39,7 @@ def test_a_level_bounds_the_changes_under_watch(agent, granted):
     assert agent.summaries()[-2:] == ["Mark a", "Mark b"]
 
 
+@pytest.mark.slow
 def test_the_kernel_is_the_agents_from_level_1_unless_the_owner_caps_it(agent):
     louder = call("edit", path=KERNEL, old="note=gates.note", new="note='By the new kernel.'")
     assert "at level 0 only body may change" in agent.do(louder, propose())

@@ -105,6 +105,7 @@ def test_a_faulty_candidate_is_refused_and_the_conversation_goes_on(agent, fault
     assert residents("body") == residents("kernel") == []
 
 
+@pytest.mark.slow
 def test_a_refused_draft_can_be_mended_even_after_a_restart(agent):
     agent.do(write("$SELF/body/extra.py", ""), propose())
     with agent.talking("last") as conversation:
@@ -135,6 +136,7 @@ def test_an_unchanged_draft_is_no_change(agent):
     assert "the draft is the same as the running version" in agent.do(propose())
 
 
+@pytest.mark.slow
 def test_a_change_made_on_an_older_version_is_refused(agent):
     with agent.talking() as conversation:
         waiting = shell("touch waiting; until [ -e go ]; do sleep 0.02; done")

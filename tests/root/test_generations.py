@@ -282,6 +282,7 @@ def held():
     return sum(map(is_ours, parents)), descriptors, threading.active_count()
 
 
+@pytest.mark.slow
 def test_fifty_replacements_and_rollbacks_pile_nothing_up(agent):
     with agent.talking() as conversation:
         live, line, moves = conversation.generations, [0], 1
@@ -318,6 +319,7 @@ def test_fifty_replacements_and_rollbacks_pile_nothing_up(agent):
         assert history.store.db.execute("SELECT sum(length(data)) FROM blobs").fetchone()[0] < 2**19
 
 
+@pytest.mark.slow
 def test_damaged_tools_and_generations_are_ignored_with_a_warning(agent):
     agent.do(make("broken", "pass"), make("whole", "return 1"), generation("One", todo=TODO))
     with agent.history() as history:

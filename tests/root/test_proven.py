@@ -51,6 +51,7 @@ def test_under_proven_only_a_change_that_wins_on_the_owners_cases_gets_in(agent)
 
 
 @pytest.mark.parametrize("mishap", ["stop", "dead kernel"])
+@pytest.mark.slow
 def test_the_conversation_outlasts_a_proof_that_is_cut_short(agent, mishap):
     def cutting(request):
         if "Sealed" in json.dumps(request):

@@ -45,6 +45,7 @@ def test_stop_ends_a_hung_body_and_the_conversation_can_be_resumed(agent, hung):
     assert "was interrupted and may have taken effect" in json.dumps(agent.model.requests[-1])
 
 
+@pytest.mark.slow
 def test_panic_also_rolls_back_and_redo_brings_that_back(agent, hung):
     root, bodies = hung
     (retired,) = answer("panic")["retired"]
@@ -59,6 +60,7 @@ def test_panic_also_rolls_back_and_redo_brings_that_back(agent, hung):
     assert answer("self")["rolled_back"] == []
 
 
+@pytest.mark.slow
 def test_undo_replaces_a_hung_body_and_the_turn_goes_on(agent, hung):
     root, bodies = hung
     active = answer("undo")["active"]
@@ -69,6 +71,7 @@ def test_undo_replaces_a_hung_body_and_the_turn_goes_on(agent, hung):
     assert done["answer"].endswith("on\n")
 
 
+@pytest.mark.slow
 def test_a_root_that_does_not_obey_is_killed(agent, hung, monkeypatch):
     root, bodies = hung
     monkeypatch.setattr(switches, "PATIENCE_SECONDS", 0.2)
@@ -79,6 +82,7 @@ def test_a_root_that_does_not_obey_is_killed(agent, hung, monkeypatch):
     wait_until(lambda: is_gone(bodies))
 
 
+@pytest.mark.slow
 def test_a_conversation_has_one_root(agent, hung):
     why = refusal("run", "Hello", "--resume", "last", cwd=agent.workspace, code=2)
     assert f"another conversation (process {hung[0].pid})" in why

@@ -85,6 +85,7 @@ def test_redo_in_a_chat_takes_a_version_and_force(agent, chat):
 
 
 @pytest.mark.parametrize(("reply", "status"), [("n", 403), ("y", 501)])
+@pytest.mark.slow
 def test_a_line_typed_ahead_is_no_answer_about_a_host(bubblewrap, agent, chat, reply, status):
     (agent.workspace / "get.py").write_text(GET)
     command = f"touch began; until [ -e go ]; do sleep 0.02; done; python3 get.py {agent.model.url}"
@@ -98,6 +99,7 @@ def test_a_line_typed_ahead_is_no_answer_about_a_host(bubblewrap, agent, chat, r
 
 
 @pytest.mark.parametrize("busy", [False, True])
+@pytest.mark.slow
 def test_panic_ends_a_chat_without_a_key_and_says_so_once(agent, chat, busy):
     if busy:
         chat.type(f"{errand(shell('touch began; sleep 600'))}\r", until="\n")

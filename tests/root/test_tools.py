@@ -135,6 +135,7 @@ def test_a_tool_is_young_for_twenty_turns(agent, turns, watched):
     assert [row["watched"] for row in agent.overview()["additions"]] == [watched]
 
 
+@pytest.mark.slow
 def test_stop_ends_a_tool(agent):
     body = "open('up', 'w')\nwhile not os.path.exists('go'): pass\nopen('late', 'w')"
     add(agent, "slow", body, "", "import os", flags=["--capability", "write"])
@@ -196,13 +197,11 @@ def test_under_proven_the_agent_adds_nothing_unproven(agent):
     "table",
     [
         "Price;Times;Expected\r\n" + "".join(f"1.{n}0;2;1.{n}01.{n}0\r\n" for n in range(10, 40)),
-        pytest.param(
-            "input,expected\n" + "".join(f'"$1,0{n}","$1,0{n}$1,0{n}"\n' for n in range(10, 40)),
-            marks=pytest.mark.slow,
-        ),
+        "input,expected\n" + "".join(f'"$1,0{n}","$1,0{n}$1,0{n}"\n' for n in range(10, 40)),
     ],
     ids=["a column each", "one column"],
 )
+@pytest.mark.slow
 def test_the_owner_proves_a_tool_on_a_spreadsheet(agent, tmp_path, table):
     signature = "price: str, times: int = 2"
     fixed = source("return price * times", signature).replace("2):", "2) -> str:")

@@ -32,6 +32,7 @@ def test_a_stock_body_follows_an_upgrade_and_that_can_be_undone(agent, upgrade):
     assert not is_new(agent)
 
 
+@pytest.mark.slow
 def test_a_changed_body_stays_until_its_owner_takes_the_new_one(agent, upgrade):
     agent.do(*new_tool("greet"), propose())
     upgrade()
@@ -48,6 +49,7 @@ def test_a_changed_body_stays_until_its_owner_takes_the_new_one(agent, upgrade):
     assert agent.do(call("greet")) == "it works"
 
 
+@pytest.mark.slow
 def test_a_stock_body_that_is_brought_back_is_still_stock(agent, upgrade):
     agent.do(*new_tool("greet"), propose("Add greet"))
     with agent.history() as history:

@@ -147,6 +147,7 @@ def test_an_outage_is_not_held_against_a_change(agent):
     assert agent.summaries() == ["Mark 1"]
 
 
+@pytest.mark.slow
 def test_a_change_survives_its_watch_and_then_panic_spares_it(agent):
     agent.do(*harmless(1))
     agent.clock.ahead = 3 * DAY
@@ -161,6 +162,7 @@ def test_a_change_survives_its_watch_and_then_panic_spares_it(agent):
     assert agent.summaries() == ["Mark 1"]
 
 
+@pytest.mark.slow
 def test_an_unused_capability_is_archived_until_revived(agent):
     skill = "---\nname: tidy\ndescription: Tidies.\n---\nTidy up.\n"
     row = append("$SELF/body/SELF.md", "| `body/skills/tidy/SKILL.md` | New |")

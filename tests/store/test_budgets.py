@@ -99,6 +99,7 @@ def test_time_that_was_spent_stays_spent(tmp_path):
         budgets.account(store, "run", {"seconds": 600}).reserve(Spend(trials=1), "trial")
 
 
+@pytest.mark.slow
 def test_each_versions_build_is_charged_once(tmp_path):
     config = doubling_toml(tmp_path, "[budget]\ncompute_usd_per_second = 0.001")
     config.write_text(config.read_text().replace("[cases]", 'build = ["sleep", "0.5"]\n[cases]'))
