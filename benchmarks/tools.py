@@ -3,7 +3,8 @@
 python benchmarks/tools.py
 
 A call is all that the root does for one: finding the version, the sandbox, the broker and the
-record. The bare program is the same Python, started on the same code with JSON on its stdin.
+record. The bare program is the same Python, started on the same code with JSON on its stdin. It
+skips `site`, which on some machines would make it several times slower, and the ratio flattering.
 """
 
 import json
@@ -37,7 +38,7 @@ ARGUMENTS = {"text": "one two three"}
 
 def bare(programs):
     for program in programs:
-        command = [PYTHON, "-B", "-c", program + MAIN]
+        command = [PYTHON, "-S", "-B", "-c", program + MAIN]
         done = subprocess.run(command, input=json.dumps(ARGUMENTS).encode(), capture_output=True)
     return json.loads(done.stdout)
 

@@ -49,7 +49,8 @@ class Script:
         }
         self._job = Job(
             files={"broker.py": _guest(), SOURCES["python"]: File(program.source)},
-            command=(str(PYTHON), "-B", "broker.py"),
+            # A fork needs `site`. A job with a share is none, and starts sooner without.
+            command=(str(PYTHON), *["-S"] * bool(share and program.sandbox), "-B", "broker.py"),
             stdin=json.dumps(told).encode(),
             limits=Limits(timeout_seconds=limits.seconds + 1, memory_mb=limits.memory_mb),
             secret=secret,

@@ -44,8 +44,12 @@ def workbench(overrides: Overrides, progress: Progress) -> Iterator[tuple[Store,
             gateway, model = connect()
             return gateway.call(model, request, "tool")
 
+        @cache
+        def quarters() -> Quarters:  # which refuses some folders, so only if a tool asks for one
+            return Quarters(terms, Path.cwd().resolve(), threading.Condition())
+
         def share() -> Share:
-            return Quarters(terms, Path.cwd().resolve(), threading.Condition()).share()
+            return quarters().share()
 
         yield history.store, Broker(terms.tools, Reach(ask, share, (home(),))), name
         history.store.seal()
