@@ -54,9 +54,8 @@ def write(
     failed = next((gate for gate in gates if not gate.passed), None)
     refuted = bool(failed) and not verdict.undecided
     with book.store.transaction():
-        # What `redo` brought back in spite of a failure must not become active by a verdict alone.
-        if (now := book.find(entry.id)).is_released and (refuted or now.state == "rolled_back"):
-            book.roll_back(now, f"it failed {failed.name}" if failed and refuted else now.reason)
+        if failed and refuted and (now := book.find(entry.id)).is_released:
+            book.roll_back(now, f"it failed {failed.name}")
         book.record.append(
             VERIFIED,
             entry.target,
