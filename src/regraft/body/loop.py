@@ -40,30 +40,36 @@ def advance(step: Step, entries: list[Json]) -> None:
             root.append("result", call=call, text=text)
         return
     answer = conversation.answer(entries)
+    if answer is not None and (not step.driven or entries[-1].get("driven")):
+        root.append("done", text=answer)  # no driver has a say, or this is its own answer
+        return
     system, messages = prompt.system(step), conversation.messages(entries)
     if answer is None:
         if conversation.is_stuck(messages):
             raise model.Failed("the model keeps making the same call, with the same result")
         if compaction.is_due(step, system, messages) and compaction.compact(step, entries):
             return
-    drivers_own = answer is not None and entries[-1].get("driven")
-    move = {} if drivers_own else driver.move(step, system, messages, answer)
-    reply = driver.reply(move)
-    if not reply and "tell" in move:
+    move = driver.move(step, system, messages, answer)
+    if reply := driver.reply(move):
+        act(step, entries, reply)
+    elif "tell" in move:
         hint = {"kind": "hint", "text": move["tell"]}
         entries = [*entries, hint | {"n": root.append(**hint)}]
-        messages = conversation.messages(entries)
-    elif not reply and answer is not None:
+        ask(step, entries, move, system, conversation.messages(entries))
+    elif answer is None:
+        ask(step, entries, move, system, messages)
+    else:
         root.append("done", text=answer)
-        return
-    if not reply:
-        step = driver.narrowed(step, move)
-        try:
-            reply = model.ask(step, move.get("system", system), messages, root.say)
-        except model.TooLong:
-            if compaction.compact(step, entries):
-                return
-            raise
+
+
+def ask(step: Step, entries: list[Json], move: Json, system: str, messages: list[Json]) -> None:
+    step = driver.narrowed(step, move)
+    try:
+        reply = model.ask(step, move.get("system", system), messages, root.say)
+    except model.TooLong:
+        if compaction.compact(step, entries):
+            return
+        raise
     act(step, entries, reply)
 
 

@@ -1,6 +1,7 @@
 """What the broker runs, and the other tools that are within its reach."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from regraft import canonical
 from regraft.broker.steps import Steps
@@ -43,12 +44,24 @@ def read_steps(source: bytes, where: str) -> Steps:
     ).steps
 
 
-def within_reach(store: Store, program: Program) -> dict[str, Program]:
-    """As they are now. A nested call gains nothing, so these are all that a call can come to."""
-    found = {}
-    with store.db.lock:
-        for name in program.capabilities.difference(POWERS):
-            active = lineage.active(store.record, lineage.TOOL + name)
-            if active and (version := store.versions.get(active)).files:
-                found[name] = Program.of(version)
-    return found
+class Programs:
+    """Keeps the last few: a component may be tens of megabytes, and each reading is checked."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.get = lru_cache(8)(self._read)
+
+    def within_reach(self, program: Program) -> dict[str, Program]:
+        """As they are now. A nested call gains nothing, so they are all that a call can come to."""
+        found = {}
+        with self._store.db.lock:
+            for name in program.capabilities.difference(POWERS):
+                active = lineage.active(self._store.record, lineage.TOOL + name)
+                if active and (tool := self.get(active)):
+                    found[name] = tool
+        return found
+
+    def _read(self, version: str) -> Program | None:
+        """None for the empty version of a tool that has been taken away."""
+        tool = self._store.versions.get(version)
+        return Program.of(tool) if tool.files else None

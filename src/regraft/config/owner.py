@@ -95,6 +95,11 @@ class Terms(Settings):
     def case_file(self) -> Path | None:
         return (home() / expanded(self.cases)).resolve() if self.cases else None
 
+    @property
+    def secret(self) -> tuple[Path, ...]:
+        """What nothing of the agent's may read, wherever it lies."""
+        return (home(), *filter(None, [self.case_file]))
+
 
 def path() -> Path:
     return home() / "agent.toml"

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from regraft.settings import Settings
 
-ToolName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
+Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]  # of a tool, or a provider's parts
 Runtime = Literal["python", "wasm", "steps"]
 SOURCES: dict[Runtime, str] = {"python": "tool.py", "wasm": "tool.wasm", "steps": "tool.json"}
 # Any other capability is the name of a tool.
@@ -24,10 +24,10 @@ class ToolLimits(Settings):
 
 class ToolHarness(Settings):
     kind: Literal["tool"] = "tool"
-    name: ToolName
+    name: Name
     runtime: Runtime
     description: str = Field(min_length=1, max_length=1000)
     parameters: dict[str, Any]  # a JSON Schema
-    capabilities: tuple[ToolName, ...] = Field(default=(), max_length=64)
+    capabilities: tuple[Name, ...] = Field(default=(), max_length=64)
     sandbox: str = "auto"
     limits: ToolLimits = ToolLimits()  # in trials; in use, the owner's apply

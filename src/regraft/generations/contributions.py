@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from regraft.config.tool import Name
 from regraft.errors import InputError
 from regraft.settings import Settings
 
-Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
 Label = Annotated[str, Field(max_length=200)]
 Words = Annotated[str, Field(max_length=8000)]
 Row = Annotated[tuple[Label | int | float, ...], Field(max_length=12)]
@@ -79,6 +79,10 @@ class Snapshot:
     contributions: tuple[Contribution, ...] = ()
     trusted: bool = False  # the owner lets generations run on the host in this folder
     error: str | None = None  # why the last one could not be prepared
+
+    @property
+    def drives(self) -> bool:
+        return any(one.drives for one in self.contributions)
 
 
 def as_setting(name: str, usual: Value, given: Value) -> Value:

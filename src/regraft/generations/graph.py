@@ -8,9 +8,9 @@ from pydantic import Field
 
 from regraft.broker import outline
 from regraft.config.problems import validated
-from regraft.config.tool import ToolName
+from regraft.config.tool import Name
 from regraft.errors import InputError
-from regraft.generations.contributions import Label, Name, Value
+from regraft.generations.contributions import Label, Value
 from regraft.settings import Settings
 
 MOST_PROVIDERS = 8
@@ -23,7 +23,7 @@ PHASES = {"activate": (), "view": (), "drive": ("step",), "dispose": (), COMMAND
 class Provider(Settings):
     name: Name
     requires: tuple[Name, ...] = ()
-    capabilities: tuple[ToolName, ...] = Field(default=(), max_length=64)
+    capabilities: tuple[Name, ...] = Field(default=(), max_length=64)
     host: bool = False
     settings: dict[Name, Value] = Field(default_factory=dict, max_length=16)
     commands: dict[Name, Label] = Field(default_factory=dict, max_length=16)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from regraft.broker.calls import Broker
 from regraft.broker.failure import Failed, Halted
-from regraft.broker.program import Program, within_reach
+from regraft.broker.program import Program, Programs
 from regraft.broker.scripts import Order
 from regraft.config.problems import Model, validated
 from regraft.errors import InputError, RegraftError
@@ -37,6 +37,7 @@ class Instance:
         self.graph = graph.read(version.harness["label"], sources)
         # A call replaces a state and never changes it, so those of the last instance are safe.
         self.states = {one.name: states.get(one.name, {}) for one in self.graph.providers}
+        self._tools = Programs(folder.store)
         self._prepared: list[Provider] = []
 
     def prepare(self, wanted: Wanted) -> tuple[Contribution, ...]:
@@ -85,7 +86,7 @@ class Instance:
             provider.name, "python", source, frozenset(provider.capabilities), sandbox
         )
         try:
-            tools = within_reach(folder.store, program)
+            tools = self._tools.within_reach(program)
             with self._broker.tree(tools, wanted, QUICK_SECONDS.get(function)) as tree:
                 reply = tree.run(program, Order(arguments, function, stateful=True))
         except (Failed, RegraftError) as failure:

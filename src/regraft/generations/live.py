@@ -146,7 +146,7 @@ class Live:
     def may_drive(self) -> bool:
         """Without waiting. While a replacement is due, only `drive` can tell."""
         behind = self._interrupted or self._snapshot.ticket != self.folder.mark()
-        return behind or any(one.drives for one in self._snapshot.contributions)
+        return behind or self._snapshot.drives
 
     def drive(self, step: dict[str, Any], wanted: Wanted) -> driving.Move:
         """Raises `Failed` for a driver that has."""

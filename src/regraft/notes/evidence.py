@@ -12,16 +12,11 @@ from regraft.gates.benchmark import Benchmark
 from regraft.gates.comparison import Gate, Verdict
 from regraft.notes.note import SCOPES, Scope
 from regraft.notes.notebook import FALSIFIED, VERIFIED, Entry, Notebook
-from regraft.release.additions import NOTHING
+from regraft.release import additions
 from regraft.results.judge import judge_files
 
 REVERSIBLE = 'policy = "reversible" under [notes]'
 FOREIGN = ("identity", "provenance")  # gates that fail on the wrong files
-
-
-def baseline(book: Notebook) -> str:
-    """The version that imported results give for runs without the note."""
-    return book.store.versions.put({}, NOTHING).id
 
 
 def check_open(entry: Entry) -> None:
@@ -32,7 +27,8 @@ def check_open(entry: Entry) -> None:
 
 
 def import_results(book: Notebook, entry: Entry, results: tuple[Path, Path]) -> None:
-    verdict = judge_files(*results, Benchmark(), versions=(baseline(book), entry.version))
+    versions = additions.nothing(book.store), entry.version
+    verdict = judge_files(*results, Benchmark(), versions=versions)
     failed = [gate for gate in verdict.gates if not gate.passed]
     if failed and failed[0].name in FOREIGN:
         raise InputError(f"these are not results of the note {entry.id}: {failed[0].reason}")

@@ -50,25 +50,25 @@ def activate(
     """`undo` takes back a `group` whole. The facts include the version's `evidence`."""
     with store.transaction():
         if not lineage.active(store.record, target):
-            store.record.append("adopted", target, active=_nothing(store), run=group, rooted=True)
+            store.record.append("adopted", target, active=nothing(store), run=group, rooted=True)
         return store.record.append(
             "promoted", target, active=version, run=group, summary=summary, **facts
         )
 
 
 def withdraw(store: Store, target: str, *, group: str, summary: str) -> Event:
-    return activate(store, target, _nothing(store), group=group, summary=summary, evidence=None)
+    return activate(store, target, nothing(store), group=group, summary=summary, evidence=None)
 
 
-def roll_back(store: Store, target: str, reason: str, rollback: int | None = None) -> Event:
-    """Gives how the retired version had come in. `redo` brings one `rollback` back whole."""
+def roll_back(store: Store, target: str, reason: str, rollback: int | None = None) -> int:
+    """Gives the `rollback` that it began or joined, which `redo` brings back whole."""
     with store.transaction():
         line = lineage.arrivals(store.record, target)
         if len(line) < 2:
             raise InputError(f"{title(target)} has no change to roll back")
         rollback = rollback or store.record.append("rolling_back", target, reason=reason).seq
         lineage.retire(store.record, target, reason, summary=summary(line[-1]), rollback=rollback)
-    return line[-1]
+    return rollback
 
 
 def title(target: str) -> str:
@@ -86,5 +86,5 @@ def arrived(arrival: Event) -> float:
     return datetime.fromisoformat(arrival.at).timestamp()
 
 
-def _nothing(store: Store) -> str:
+def nothing(store: Store) -> str:
     return store.versions.put({}, NOTHING).id

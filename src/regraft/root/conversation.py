@@ -80,7 +80,6 @@ class Conversation:
             try:
                 if not keeper.halted:
                     kept.begin(text, self._signal(version))
-                    keeper.turn = kept.turn
                 keeper.see_through()
             except KeyboardInterrupt:
                 keeper.halt(Stopped("stopped"))
@@ -120,16 +119,13 @@ class Conversation:
 
     def _signal(self, version: str) -> str:
         kept, spent = self.kept, self.account.spent()
-        cost = (
-            f"{spent.tokens:,} tokens" if spent.unpriced_calls else f"${abs(spent.model_usd):.2f}"
-        )
-        used = f"context {self.context:.0%}, spent {cost}"
+        used = f"context {self.context:.0%}, spent {spent.brief()}"
         return f"version {short(version)}, level {kept.level}, {used}"
 
     def _compared_under(self) -> str:
         """What a driver costs, like what a model does, is no fault of a change to the body."""
         now, model = self.generations.snapshot(), str(self.kept.model["name"])
-        if now.active and any(one.drives for one in now.contributions):
+        if now.active and now.drives:
             return f"{model}, driven by {short(now.active.version)}"
         return model
 
@@ -143,7 +139,7 @@ class Conversation:
         stopped = isinstance(failure, Stopped)
         outside = report.stopped_by and not isinstance(report.stopped_by, Unexplained)
         answered = bool(text.strip()) and not failure
-        if keeper.turn:
+        if kept.turn:
             turn = Turn(
                 at=self._history.clock(),
                 version=version,
@@ -161,7 +157,7 @@ class Conversation:
                 model=self._compared_under(),
                 context=self._context,
             )
-            self._history.add_turn(keeper.turn, turn)
+            self._history.add_turn(kept.turn, turn)
             kept.review()
         if failure:
             raise failure

@@ -3,7 +3,6 @@
 from regraft.broker.calls import Broker, Reach
 from regraft.generations.folder import Folder
 from regraft.generations.live import Live
-from regraft.home import home
 from regraft.models.gateway import Call, Gateway
 from regraft.models.messages import Request
 from regraft.root.keeper import Keeper
@@ -20,7 +19,7 @@ class Extensions:
         def ask(request: Request) -> Call:
             return gateway.call(kept.chosen.profile, request, "tool")
 
-        reach = Reach(ask, quarters.share, (home(),))
+        reach = Reach(ask, quarters.share, kept.terms.secret)
         folder = Folder(kept.history.store, quarters.workspace)
         self.generations = Live(folder, Broker(limits, reach), kept.name, kept.owner.warn)
         self.learning = Learning(kept, quarters, gateway)

@@ -15,7 +15,7 @@ from regraft.home import home
 from regraft.store import lineage
 from regraft.store.lineage import SELF
 from regraft.store.record import Event
-from regraft.store.store import Store, open_store
+from regraft.store.store import DATABASE, Store, open_store
 from regraft.store.versions import Version
 
 HARNESS = {"kind": "self"}
@@ -24,6 +24,10 @@ Clock = Callable[[], float]
 
 def folder() -> Path:
     return home() / "agent"
+
+
+def has_store() -> bool:
+    return (folder() / DATABASE).is_file()
 
 
 class History:

@@ -35,7 +35,6 @@ class Keeper:
         kept.greeting = {"workspace": str(workspace), "mcp": servers}
         self.quarters = Quarters(terms, workspace, kept.changed)
         self.swap: Swap | None = None  # this turn's last
-        self.turn = ""
         self.halted: Exception | None = None  # what has ended this turn
         self.stoppers: list[Callable[[], None]] = []  # of what runs beside the body
         self._rollbacks_seen = history.position()
@@ -43,7 +42,7 @@ class Keeper:
 
     def new_turn(self) -> None:
         """Running work keeps its version, so another conversation's change arrives only now."""
-        self.turn, self.swap, self.halted = "", None, None
+        self.kept.turn, self.swap, self.halted = "", None, None
         body = self.kept.pen
         if body and not body.gone:
             if body.version != self._history.active_id():
@@ -97,7 +96,7 @@ class Keeper:
         if self.swap and not self.swap.over:
             raise Refusal("your last change is still at the gates")
         parent = self._history.store.versions.get(who.version)
-        swap = Swap(self.kept, self.quarters, parent, self.turn, summary)
+        swap = Swap(self.kept, self.quarters, parent, self.kept.turn, summary)
         swap.start(wait=wait)
         self.swap = swap
         return swap.candidate.id

@@ -36,7 +36,7 @@ class Kept(Dialogue):
         self._changes = changes
         self.chosen = terms.model
         self.visit: Visit | None = None
-        self.turn = ""  # the name of the last one
+        self.turn = ""  # its name, once it has begun
         self.uses: set[str] = set()
         # What a new body remembers before its commit. Only it sees that, and a failure drops it.
         self.provisional: dict[str, str | None] | None = None

@@ -9,7 +9,8 @@ from pathlib import Path
 from regraft.config.owner import Terms
 from regraft.errors import InputError
 from regraft.models import providers
-from regraft.models.gateway import is_priced
+from regraft.models.gateway import Gateway, is_priced
+from regraft.progress import Progress
 from regraft.root import proof, stock, switches
 from regraft.root.conversation import Conversation
 from regraft.root.history import Clock, History, open_history
@@ -18,6 +19,7 @@ from regraft.root.owner import Owner
 from regraft.search import preflight
 from regraft.store import budgets, lease
 from regraft.store.ledger import DAY
+from regraft.store.store import Store
 from regraft.trials.run import check_price
 
 DAY_USD, DAY_TOKENS = 20.0, 50_000_000
@@ -28,7 +30,7 @@ LAST = "last"
 def converse(
     terms: Terms, workspace: Path, owner: Owner, resume: str | None = None, clock: Clock = time.time
 ) -> Iterator[Conversation]:
-    workspace, day = workspace.resolve(), day_caps(terms)
+    workspace, day = workspace.resolve(), _day_caps(terms)
     with open_history(create=True, clock=clock) as history:
         notes = stock.keep_up(history)
         if terms.policy == "proven":
@@ -48,7 +50,22 @@ def converse(
         history.store.seal()
 
 
-def day_caps(terms: Terms) -> dict[str, float]:
+@contextmanager
+def paying(store: Store, name: str, terms: Terms, progress: Progress) -> Iterator[Gateway]:
+    """For model calls outside a conversation, under the budgets of one."""
+    limit_day(store, terms)
+    with (
+        closing(budgets.account(store, name, terms.budget.caps())) as account,
+        closing(Gateway(account, progress)) as gateway,
+    ):
+        yield gateway
+
+
+def limit_day(store: Store, terms: Terms) -> None:
+    budgets.limit(store, DAY, _day_caps(terms))
+
+
+def _day_caps(terms: Terms) -> dict[str, float]:
     day = terms.budget.day.caps() if terms.budget.day else {}
     for model in (terms.model, *terms.other_models):
         providers.check(model.profile)

@@ -39,7 +39,7 @@ class Quarters:
         self.terms, self.workspace, self.changed = terms, workspace, changed
         self._sandbox = backends.choose()
         self.has_network = self._sandbox.name == "bubblewrap"
-        self._secret = (home(), *filter(None, [terms.case_file]))
+        self._secret = terms.secret
         self._programs = tuple(str(expanded(name)) for name in terms.programs)
         for name in self._programs:
             programs.find(name)

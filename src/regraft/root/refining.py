@@ -17,10 +17,10 @@ from regraft.notes import evidence, report, sources, use, wording
 from regraft.notes.note import Scope
 from regraft.notes.proposing import Harvest
 from regraft.notes.report import Report
+from regraft.release import additions
 from regraft.root import opening, stock
-from regraft.root.sitting import Sitting, has_store
-from regraft.store import budgets
-from regraft.store.ledger import DAY
+from regraft.root.history import has_store
+from regraft.root.sitting import Sitting
 from regraft.trajectory import Trajectory
 
 Told = tuple[Any, Iterable[str]]  # as JSON, and as lines
@@ -117,7 +117,7 @@ class Refining(Sitting):
     def inspect(self, note: Id, /) -> Told:
         """A note in full, with its evidence and use."""
         with self._opened() as (book, _):
-            shown = self._shown(note) | {"baseline": evidence.baseline(book)}
+            shown = self._shown(note) | {"baseline": additions.nothing(book.store)}
         return shown, wording.inspected(shown)
 
     def verify(
@@ -150,7 +150,7 @@ class Refining(Sitting):
                             " held-out cases. Keep it elsewhere, or name it in agent.toml."
                         )
                     terms = terms.model_copy(update={"cases": str(cases)})
-                budgets.limit(book.store, DAY, opening.day_caps(terms))
+                opening.limit_day(book.store, terms)
                 for told in stock.keep_up(past):
                     self._progress.warn(told)
                 self.proof.run(terms, past.active(), book, entry)

@@ -1,7 +1,7 @@
 """What one `refine` command works with: the store, the model, and who pays for it."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,12 +15,9 @@ from regraft.notes.notebook import Notebook
 from regraft.notes.proposing import Harvest, read_to
 from regraft.notes.report import Report
 from regraft.progress import Progress
-from regraft.root import history, opening, stock
-from regraft.root.history import History, open_history
+from regraft.root import opening, stock
+from regraft.root.history import History, has_store, open_history
 from regraft.root.proof import NoteProof
-from regraft.store import budgets
-from regraft.store.ledger import DAY
-from regraft.store.store import DATABASE
 
 
 @dataclass(frozen=True)
@@ -64,8 +61,8 @@ class Sitting:
         if not (create or has_store()):
             raise InputError("nothing has been learned yet, so there is no such note")
         with open_history(create=create) as past:
-            if create and not past.line():  # or `undo` would take the agent for unborn
-                stock.take(past)
+            if create:
+                stock.begin(past)
             yield Notebook(past.store, self._folder), past
 
     @contextmanager
@@ -73,15 +70,7 @@ class Sitting:
         if self._chat:
             yield self._chat.gateway
             return
-        budgets.limit(book.store, DAY, opening.day_caps(terms))
         name = f"refine-{book.record.append('refining', book.name).seq}"
-        with (
-            closing(budgets.account(book.store, name, terms.budget.caps())) as account,
-            closing(Gateway(account, self._progress)) as gateway,
-        ):
+        with opening.paying(book.store, name, terms, self._progress) as gateway:
             yield gateway
         book.store.seal()
-
-
-def has_store() -> bool:
-    return (history.folder() / DATABASE).is_file()

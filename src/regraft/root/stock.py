@@ -30,6 +30,12 @@ def take(history: History) -> Version:
     return version
 
 
+def begin(history: History) -> None:
+    """For a command that makes the store before the agent has run. `undo` needs a first body."""
+    if not history.line():
+        take(history)
+
+
 def keep_up(history: History) -> list[str]:
     """A stock body follows regraft. One that has changed itself stays, and its owner is told."""
     with history.store.transaction():

@@ -38,8 +38,7 @@ def last_group(history: History, reason: str) -> None:
     for target in additions.targets(history.store):
         line = lineage.arrivals(history.record, target)[1:]
         while line and line.pop().body["run"] == group:
-            additions.roll_back(history.store, target, reason, rollback)
-            rollback = _rollback(history)
+            rollback = additions.roll_back(history.store, target, reason, rollback)
 
 
 def watched(history: History, reason: str) -> None:
@@ -51,8 +50,7 @@ def watched(history: History, reason: str) -> None:
         line = lineage.arrivals(history.record, target)
         # What was taken away stays away.
         while line[-1].body["active"] != line[0].body["active"] and is_young(history, line.pop()):
-            additions.roll_back(history.store, target, reason, rollback)
-            rollback = _rollback(history)
+            rollback = additions.roll_back(history.store, target, reason, rollback)
 
 
 def is_young(history: History, addition: Event) -> bool:

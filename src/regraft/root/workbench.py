@@ -3,14 +3,13 @@
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
 from regraft.broker.calls import Broker, Reach
 from regraft.config import owner
 from regraft.config.overrides import Overrides
-from regraft.home import home
 from regraft.models.gateway import Call, Gateway
 from regraft.models.messages import Request
 from regraft.models.profile import ModelProfile
@@ -19,8 +18,6 @@ from regraft.root import opening, stock
 from regraft.root.history import open_history
 from regraft.root.quarters import Quarters
 from regraft.sandbox.plan import Share
-from regraft.store import budgets
-from regraft.store.ledger import DAY
 from regraft.store.store import Store
 
 
@@ -29,16 +26,13 @@ def workbench(overrides: Overrides, progress: Progress) -> Iterator[tuple[Store,
     """Also gives a name for the changes that are made on it, which `undo` takes back together."""
     terms, name = owner.read(overrides, needs_model=False), f"owner-{secrets.token_hex(4)}"
     with open_history(create=True) as history, ExitStack() as stack:
-        if not history.line():
-            stock.take(history)
+        stock.begin(history)
 
         @cache
         def connect() -> tuple[Gateway, ModelProfile]:
             terms = owner.read(overrides)
-            budgets.limit(history.store, DAY, opening.day_caps(terms))
-            account = budgets.account(history.store, name, terms.budget.caps())
-            gateway = Gateway(stack.enter_context(closing(account)), progress)
-            return stack.enter_context(closing(gateway)), terms.model.profile
+            paying = opening.paying(history.store, name, terms, progress)
+            return stack.enter_context(paying), terms.model.profile
 
         def ask(request: Request) -> Call:
             gateway, model = connect()
@@ -51,5 +45,5 @@ def workbench(overrides: Overrides, progress: Progress) -> Iterator[tuple[Store,
         def share() -> Share:
             return quarters().share()
 
-        yield history.store, Broker(terms.tools, Reach(ask, share, (home(),))), name
+        yield history.store, Broker(terms.tools, Reach(ask, share, terms.secret)), name
         history.store.seal()

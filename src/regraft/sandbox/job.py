@@ -4,7 +4,7 @@ import re
 import shlex
 import socket
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -79,8 +79,7 @@ class Job:
     @property
     def furnished(self) -> bool:
         """Whether it asks for something that only this machine's own backends give."""
-        shown = self.home or self.programs or self.tools or self.share
-        return bool(shown or self.keep_workspace or self.prepare or self.link)
+        return self._given_more or self.link is not None
 
     @property
     def plain(self) -> bool:
@@ -90,8 +89,12 @@ class Job:
     @property
     def forkable(self) -> bool:
         """A fork can be given a line too."""
-        more = replace(self, link=None).furnished if self.link else self.furnished
-        return not (more or self.environment or self.loopback or self.door)
+        return not (self._given_more or self.environment or self.loopback or self.door)
+
+    @property
+    def _given_more(self) -> bool:
+        shown = self.home or self.programs or self.tools or self.share
+        return bool(shown or self.keep_workspace or self.prepare)
 
 
 def exports(environment: Mapping[str, str]) -> str:

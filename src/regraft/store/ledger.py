@@ -29,6 +29,10 @@ class Spend(NamedTuple):
     def minus(self, other: "Spend") -> "Spend":
         return Spend._make(mine - theirs for mine, theirs in zip(self, other, strict=True))
 
+    def brief(self) -> str:
+        """Tokens stand in for an unknown cost."""
+        return f"{self.tokens:,} tokens" if self.unpriced_calls else f"${abs(self.model_usd):.2f}"
+
     def shown(self) -> dict[str, float | None]:
         """For people and programs. One call of unknown price makes the model total unknown."""
         return {

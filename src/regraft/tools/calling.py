@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 from regraft import canonical
 from regraft.broker.calls import Broker
 from regraft.broker.failure import Failed, Halted
-from regraft.broker.program import Program, within_reach
+from regraft.broker.program import Programs
 from regraft.broker.scripts import Order
 from regraft.errors import InputError
 from regraft.store.store import Store
@@ -18,8 +17,7 @@ from regraft.tools import shelf
 class Caller:
     def __init__(self, store: Store, broker: Broker) -> None:
         self._store, self._broker = store, broker
-        # A component may be tens of megabytes, and each reading checks its digest.
-        self._program = lru_cache(8)(lambda version: Program.of(store.versions.get(version)))
+        self._programs = Programs(store)
 
     def call(
         self, name: str, arguments: dict[str, Any], turn: str, wanted: Callable[[], bool]
@@ -28,8 +26,9 @@ class Caller:
         store, began, failed = self._store, time.monotonic(), False
         with store.db.lock:
             version = shelf.active(store, name)
-            program = self._program(version)
-            tools = within_reach(store, program)
+            program = self._programs.get(version)
+            assert program, "an active tool has files"
+            tools = self._programs.within_reach(program)
         try:
             with self._broker.tree(tools, wanted) as tree:
                 result = tree.run(program, Order(arguments))

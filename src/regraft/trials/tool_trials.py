@@ -6,7 +6,7 @@ from typing import Any
 
 from regraft.broker.calls import Broker, Reach
 from regraft.broker.failure import Failed, Halted
-from regraft.broker.program import Program, within_reach
+from regraft.broker.program import Program, Programs
 from regraft.broker.scripts import Order
 from regraft.config.tool import ToolHarness
 from regraft.errors import Fault
@@ -27,7 +27,7 @@ class ToolTrials:
     def run(self, version: Version, harness: ToolHarness, arguments: dict[str, Any]) -> Output:
         program, model = Program.of(version), self._run.plan.model
         if self._broker is None:
-            self._others = within_reach(self._store, program)
+            self._others = Programs(self._store).within_reach(program)
             ask = partial(self._gateway.call, model, purpose="trial") if model else None
             self._broker = Broker(harness.limits, Reach(ask, secret=self._run.secret))
         started, tools = time.monotonic(), self._others | {program.name: program}

@@ -45,12 +45,11 @@ def consent(asked: Consent) -> list[Text]:
 
 
 def status(session: Session, width: int) -> Text:
-    reading, spent = session.reading, session.reading.spent
-    cost = f"{spent.tokens:,} tokens" if spent.unpriced_calls else f"${abs(spent.model_usd):.2f}"
+    reading = session.reading
     parts = [
         Text(f"version {short(reading.version)}"),
         Text(f"level {reading.level}"),
-        Text(cost),
+        Text(reading.spent.brief()),
         Text(f"context {reading.context:.0%}", "not dim yellow" * (reading.context >= FULL)),
         *[Text("host trusted", "not dim yellow")] * session.seen.trusted,
     ]

@@ -97,10 +97,9 @@ def self_(
 @contextmanager
 def existing_history() -> Iterator["History | None"]:
     """None before the agent's first run, when no switch should make a store."""
-    from regraft.root.history import folder, open_history
-    from regraft.store.store import DATABASE
+    from regraft.root.history import has_store, open_history
 
-    if not (folder() / DATABASE).is_file():
+    if not has_store():
         yield None
         return
     with open_history() as history:

@@ -146,7 +146,6 @@ def evolve(
     from regraft.root import opening
     from regraft.root.workbench import workbench
     from regraft.search import runs
-    from regraft.store import budgets, ledger
     from regraft.tools import evolving, shelf
 
     terms = owner.read(overrides := Overrides(model, base_url))
@@ -160,7 +159,7 @@ def evolve(
             budget=terms.proof_budget,
             consent=Consent(allow_source_access, auto_promote),
         )
-        budgets.limit(store, ledger.DAY, opening.day_caps(terms))
+        opening.limit_day(store, terms)
         for notice in (*found.notices, *project.notices):
             watcher.note(notice)
         outcome = runs.evolve(
