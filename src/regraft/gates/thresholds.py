@@ -20,7 +20,7 @@ class Thresholds(Settings):
     # Allows for no noise, and requires negative controls.
     strict: bool = False
     keep_solved: bool = True
-    minimum_cases: int = Field(default=10, ge=3)
+    minimum_cases: int = Field(default=10, ge=1)
     minimum_development_lift: float = Field(default=0.05, ge=0, le=1)
     minimum_held_out_lift: float = Field(default=0.03, ge=0, le=1)
     maximum_control_loss: float = Field(default=0, ge=0, le=1)

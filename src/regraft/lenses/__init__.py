@@ -1,0 +1,1 @@
+"""Lenses, the leads that they find, and how a model is asked for them."""

@@ -1,0 +1,1 @@
+"""Repairs a repository's recurring failures, by pull request."""

@@ -1,0 +1,1 @@
+"""Reviews a repository, and learns lenses from what reviews miss."""
