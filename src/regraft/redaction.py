@@ -101,17 +101,18 @@ class Redactor:
         self._known = sorted(known, key=len, reverse=True)
         self._any, self._patterns = _compiled()
 
-    def text(self, text: str) -> str:
+    def text(self, text: str, *, keep_lines: bool = False) -> str:
+        """With `keep_lines`, what follows a secret of several lines keeps its line numbers."""
         if len(text) < 8:
             return text
         for value in self._known:
-            text = text.replace(value, MASK)
+            text = text.replace(value, MASK + "\n" * (keep_lines * value.count("\n")))
         data = text.encode("utf-8", "surrogatepass")
         found = self._any.Match(data)
         if not found:
             return text
         for index in sorted(found):
-            data = _masked(data, self._patterns[index], is_shape=index < len(_SHAPES))
+            data = _masked(data, self._patterns[index], index < len(_SHAPES), keep_lines)
         return data.decode("utf-8", "surrogatepass")
 
     def value(self, value: Any, then: Callable[[str], str] = str, depth: int = MAX_DEPTH) -> Any:
@@ -183,16 +184,18 @@ def _is_secret(name: str, value: str, *, literal: bool) -> bool:
     return len(value) >= 6
 
 
-def _masked(data: bytes, pattern: Any, *, is_shape: bool) -> bytes:
+def _masked(data: bytes, pattern: Any, is_shape: bool, keep_lines: bool) -> bytes:
     kept, done, place = [], 0, 0
     while found := pattern.search(data, place):
         start, place = found.span(found.lastindex)
         if is_shape or _assigns_secret(found):
-            kept.append(data[done:start])
+            kept += [data[done:start], MASK.encode()]
+            if keep_lines:
+                kept.append(b"\n" * data.count(b"\n", start, place))
             done = place
         else:
             place = max(start, place - 200)  # the value may hold an assignment of its own
-    return MASK.encode().join([*kept, data[done:]])
+    return b"".join([*kept, data[done:]])
 
 
 def _assigns_secret(found: Any) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,19 @@ def unignored(folder: Path) -> list[str] | None:
             " what `git status` reports there, or copy the workspace out of the repository"
         )
     return os.fsdecode(listed).split("\0")[:-1] if listed else None
+
+
+def unignored_anywhere(folder: Path) -> list[str]:
+    """Where no repository has a say, the folder's own .gitignore files still do."""
+    if found := unignored(folder):
+        return found
+    with tempfile.TemporaryDirectory(prefix="regraft-") as empty:
+        _git(Path(empty), "init", "--quiet", "--bare", "--template=")
+        place = (f"--git-dir={empty}", "--work-tree=.")
+        listed = _git(folder, *place, "ls-files", "-z", "--others", "--exclude-standard")
+    if listed is None:
+        raise InputError(f"git cannot list the files of {folder}; check that it is installed")
+    return os.fsdecode(listed).split("\0")[:-1]
 
 
 def entries(folder: Path, commit: str) -> Iterator[Entry]:

@@ -14,7 +14,7 @@ from regraft.config.project import Project, Source
 from regraft.gates.comparison import Estimate, Gate, LaneScore
 from regraft.gates.statistics import points
 from regraft.search.outcome import Outcome
-from regraft.store.lineage import MAIN, TOOL
+from regraft.store.lineage import LENS, MAIN, TOOL
 from regraft.store.versions import short
 
 DIFF_LINES = 60
@@ -29,6 +29,11 @@ HEADLINES = {
 
 def show_outcome(outcome: Outcome, project: Project, again: Sequence[str | Path]) -> None:
     """`again` is the command that ran, with the flags that a next one needs too."""
+    show_result(outcome, project)
+    show_next(_next_steps(outcome, project, again))
+
+
+def show_result(outcome: Outcome, project: Project) -> None:
     verdict, choice = outcome.verdict, outcome.choice
     if outcome.candidate:
         _show_change(outcome, project.store)
@@ -56,7 +61,6 @@ def show_outcome(outcome: Outcome, project: Project, again: Sequence[str | Path]
     title, style = HEADLINES[outcome.name]
     evidence = f" Evidence: {outcome.evidence}." if outcome.evidence else ""
     say(f"\n{title}: {outcome.reason}.{evidence}", style)
-    show_next(_next_steps(outcome, project, again))
 
 
 def show_lanes(lanes: Iterable[LaneScore]) -> None:
@@ -91,6 +95,9 @@ def after_promotion(
 ) -> Sequence[tuple[str, str]]:
     if target.startswith(TOOL):
         return (("Go back at any time:", command("tool", "rollback", target.removeprefix(TOOL))),)
+    if target.startswith(LENS):
+        back = command("lens", "rollback", target.removeprefix(LENS), "--store", store)
+        return (("Go back at any time:", back),)
     place = source.root if source else "FOLDER"
     return (
         ("Put it in place:", command("install", short(version), place, "--store", store)),

@@ -74,6 +74,13 @@ class AgentHarness(Settings):
         return Isolation("bubblewrap")  # no other backend has a door to the gateway
 
 
+class LensHarness(Settings):
+    """A model looks at each file of the input through each of the version's lenses."""
+
+    kind: Literal["lenses"] = "lenses"
+    model: ModelProfile
+
+
 class CallbackHarness(Settings):
     """The caller's own `evaluate` runs the version, so nothing else can."""
 
@@ -81,7 +88,7 @@ class CallbackHarness(Settings):
 
 
 Harness = Annotated[
-    CommandHarness | PromptHarness | AgentHarness | CallbackHarness | ToolHarness,
+    CommandHarness | PromptHarness | AgentHarness | CallbackHarness | ToolHarness | LensHarness,
     Field(discriminator="kind"),
 ]
 _HARNESS: TypeAdapter[Harness] = TypeAdapter(Harness)
@@ -111,6 +118,10 @@ class NumberGrader(Settings):
     relative_tolerance: float = Field(default=0, ge=0)
 
 
+class LeadGrader(Settings):
+    kind: Literal["leads"] = "leads"
+
+
 class CommandGrader(Settings):
     kind: Literal["command"] = "command"
     command: Command
@@ -127,10 +138,10 @@ class JudgeGrader(Settings):
     max_characters: int = Field(default=24_000, ge=400, le=1_000_000)  # of one trial
 
 
-Grader = Annotated[
-    JsonGrader | ExactGrader | RegexGrader | NumberGrader | CommandGrader | JudgeGrader,
-    Field(discriminator="kind"),
-]
+_Chosen = JsonGrader | ExactGrader | RegexGrader | NumberGrader | CommandGrader | JudgeGrader
+# A config chooses among these. The others come with their harness.
+ChosenGrader = Annotated[_Chosen, Field(discriminator="kind")]
+Grader = Annotated[_Chosen | LeadGrader, Field(discriminator="kind")]
 
 
 def needs_answers(grader: Grader | None) -> bool:
@@ -203,8 +214,9 @@ class Plan(Settings):
 
     def models(self) -> list[ModelProfile]:
         """The models that this plan calls."""
-        harness = self.harness
-        called = [harness.model] if isinstance(harness, PromptHarness | AgentHarness) else []
+        called = []
+        if isinstance(self.harness, PromptHarness | AgentHarness | LensHarness):
+            called.append(self.harness.model)
         if isinstance(self.grader, JudgeGrader) and self.grader.model:
             called.append(self.grader.model)
         if self.model and "reflect" in self.search.proposers:

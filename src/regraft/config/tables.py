@@ -74,7 +74,7 @@ class TomlForm(Settings):
     agent: AgentTable | None = None
     contract: Contract = Contract()
     cases: Cases = Cases()
-    grader: plan.Grader | None = None
+    grader: plan.ChosenGrader | None = None
     model: Model = Model()
     search: plan.Search = plan.Search()
     policy: plan.Policy = Proven()

@@ -11,7 +11,7 @@ import httpx2
 
 from regraft.errors import InputError, Outage, RegraftError
 from regraft.models.endpoint import Endpoint
-from regraft.models.messages import NotBilled, Rejected, TooLong
+from regraft.models.messages import NotBilled, Rejected, TimedOut, TooLong
 
 _MAX_QUOTE = 300
 
@@ -59,7 +59,7 @@ def from_transport(endpoint: Endpoint, error: BaseException) -> Outage:
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
         return NotBilled(f"Cannot connect to {endpoint} ({detail}). Is it running and in reach?")
     if isinstance(error, httpx2.TimeoutException):
-        return Outage(f"{endpoint} did not answer in time. If it is slow, raise timeout_seconds.")
+        return TimedOut(f"{endpoint} did not answer in time. If it is slow, raise timeout_seconds.")
     return Outage(f"The connection to {endpoint} broke ({detail}).")
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 from regraft.errors import BudgetExhausted, Fault, InputError, Outage, Unavailable
 from regraft.models import prices, providers
 from regraft.models.endpoint import Endpoint, resolve
-from regraft.models.messages import NotBilled, Provider, Reply, Request, Usage
+from regraft.models.messages import NotBilled, Provider, Reply, Request, TimedOut, TooSlow, Usage
 from regraft.models.meter import metered
 from regraft.models.names import split_name
 from regraft.models.profile import ModelProfile
@@ -54,9 +54,14 @@ class Gateway:
         self._given_up: Unavailable | None = None
         self._server: Server | None = None
 
-    def call(self, profile: ModelProfile, request: Request, purpose: str) -> Call:
-        """After an outage, calls go one at a time for a while, and all wait as they are told."""
-        attempt = partial(self._attempt, profile, request, purpose)
+    def call(
+        self, profile: ModelProfile, request: Request, purpose: str, *, patient: bool = True
+    ) -> Call:
+        """After an outage, calls go one at a time for a while, and all wait as they are told.
+
+        A caller that is not `patient` takes a time-out to be this request's own.
+        """
+        attempt = partial(self._attempt, profile, request, purpose, patient)
         given_up, outage = self._given_up, None
         if time.monotonic() >= self._careful_until:
             try:
@@ -110,7 +115,9 @@ class Gateway:
         self._given_up = Unavailable(f"{outage} (tried {len(WAITS) + 1} times)")
         raise self._given_up from outage
 
-    def _attempt(self, profile: ModelProfile, request: Request, purpose: str) -> Call:
+    def _attempt(
+        self, profile: ModelProfile, request: Request, purpose: str, patient: bool
+    ) -> Call:
         provider = self._provider(profile)
         with metered(self._account, profile, _most(profile, request), purpose) as bill:
             started = time.monotonic()
@@ -122,6 +129,8 @@ class Gateway:
             except (NotBilled, InputError):
                 bill.chargeable = False  # after any other failure the provider may have charged
                 raise
+            except TimedOut as late:
+                raise late if patient else TooSlow(str(late)) from None
             seconds, bill.usage = time.monotonic() - started, reply.usage
         return Call(reply, seconds, bill.usd, bill.tokens)
 

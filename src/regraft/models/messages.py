@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from regraft.errors import InputError, Outage
+from regraft.errors import Fault, InputError, Outage
 from regraft.models.endpoint import Endpoint
 
 
@@ -48,6 +48,14 @@ class Rejected(InputError):
 
 class NotBilled(Outage):
     """An outage that cost nothing: the server was never reached, or sent an error status."""
+
+
+class TimedOut(Outage):
+    """The model did not answer within `timeout_seconds`."""
+
+
+class TooSlow(Fault):
+    """A time-out that is not tried again, as the caller asked."""
 
 
 class Provider(Protocol):

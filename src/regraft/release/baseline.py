@@ -64,7 +64,9 @@ def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
     if run.target.startswith(lineage.TOOL):  # it has no source but the store
         raise InputError(f"{run.target} was changed as its run began; give the command again")
     store.record.append("adopted", run.target, active=version, run=run.id, rooted=rooted)
-    return active and (
+    if not active or run.target != lineage.MAIN:
+        return None
+    return (
         f"{'The source' if rooted else 'How the target is run'} has changed, so"
         f" {short(version)} is the baseline now. `regraft rollback` goes back to {short(active)}."
     )

@@ -10,6 +10,7 @@ MAIN = "main"
 SELF = "self"
 # What it adds to itself. Each target's name begins with one of these.
 TOOL, GENERATION, NOTE = "tool:", "generation:", "note:"
+LENS = "lens:"  # likewise, each of a reviewer's own lenses
 # What a candidate must pass on its way in. Each event's subject is its run.
 VERDICT, CANARY = "verdict", "canary"
 CHANGES = ("adopted", "promoted", "rolled_back")

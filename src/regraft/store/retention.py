@@ -35,6 +35,8 @@ def trim(store: Store, keep: int, *, dry_run: bool = False) -> Trimmed:
         whole = _whole_runs(store, keep)
         named = _named_versions(store)
         old = sorted({run for (run,) in store.db.execute("SELECT run FROM series")} - whole)
+        reviews = [event.subject for event in store.record.events("review_started")]
+        old += reviews[: max(0, len(reviews) - keep)]
         # A live run may have taken up an old version that nothing on record ties it to yet.
         live = store.is_locked("controller")
         versions, blobs = (
@@ -80,11 +82,12 @@ def _whole_runs(store: Store, keep: int) -> set[str]:
 
 
 def _named_versions(store: Store) -> set[str]:
-    """Those that were ever active, pinned, drafted, offered, judged or audited."""
+    """Those that were ever active, pinned, reviewed with, drafted, offered, judged or audited."""
     fields = {
         "run_started": ("baseline",),
         "chosen": ("finalist",),
         "pinned": ("version",),
+        "review_started": ("version",),
         "drafted": ("draft",),
         "audited": ("baseline", "candidate"),
     } | dict.fromkeys(lineage.CHANGES, ("active",))

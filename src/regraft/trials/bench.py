@@ -45,7 +45,7 @@ class Bench:
         # Nothing says that a caller's function is the one that an earlier run was given.
         self._shares_search = evaluate is None
         self._finished: dict[tuple[str, str], defaultdict[str, list[Trial]]] = {}
-        self._crew: Crew | None = None
+        self._crew: Crew[Trial] | None = None
 
     @property
     def used(self) -> int:

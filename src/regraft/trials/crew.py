@@ -1,4 +1,4 @@
-"""The threads that see trials through, side by side."""
+"""The threads that see trials or a review's files through, side by side."""
 
 import threading
 import time
@@ -6,13 +6,12 @@ from collections.abc import Callable
 from concurrent import futures
 from concurrent.futures import Future
 from queue import SimpleQueue
+from typing import Generic, TypeVar
 
-from regraft.trial import Trial
-
-Task = Callable[[], Trial]
+Result = TypeVar("Result")
 
 
-class Crew:
+class Crew(Generic[Result]):
     """Tasks begin in the order given. Once one has failed, those given with it do not begin.
 
     The standard pool would hold the process until a model's answer came, minutes after Ctrl-C.
@@ -20,8 +19,8 @@ class Crew:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._queue: SimpleQueue[tuple[Future[Trial], Task] | None] = SimpleQueue()
-        self._unfinished: dict[Future[Trial], None] = {}
+        self._queue: SimpleQueue[tuple[Future[Result], Callable[[], Result]] | None] = SimpleQueue()
+        self._unfinished: dict[Future[Result], None] = {}
         self._taking = threading.Lock()
         self._failure: BaseException | None = None
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(size)]
@@ -32,8 +31,8 @@ class Crew:
     def busy(self) -> bool:
         return bool(self._unfinished)
 
-    def give(self, task: Task) -> Future[Trial]:
-        future: Future[Trial] = Future()
+    def give(self, task: Callable[[], Result]) -> Future[Result]:
+        future: Future[Result] = Future()
         self._unfinished[future] = None
         self._queue.put((future, task))
         return future

@@ -7,13 +7,20 @@ from typing import Any
 
 from regraft import canonical
 from regraft.cases.task import Task
-from regraft.config.plan import AgentHarness, CommandHarness, PromptHarness, harness_from
+from regraft.config.plan import (
+    AgentHarness,
+    CommandHarness,
+    LensHarness,
+    PromptHarness,
+    harness_from,
+)
 from regraft.config.tool import ToolHarness
 from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.models.gateway import Gateway
 from regraft.models.messages import TooLong
 from regraft.models.names import split_name
+from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
 from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Exit, Isolation, Job
@@ -23,12 +30,18 @@ from regraft.store.store import Store
 from regraft.store.versions import Version, short
 from regraft.trial import Output
 from regraft.trials import prompts
+from regraft.trials.lens_trials import LensTrials
 from regraft.trials.replay import Replayer
 from regraft.trials.run import Run
 from regraft.trials.tool_trials import ToolTrials
 
 CALLS_AT_ONCE = 4
 RESERVES = " (a job reserves all of its time limit)"
+
+
+def calls_at_once(model: ModelProfile, asked: int | None) -> int:
+    """The embedded model takes every core for one call."""
+    return 1 if split_name(model)[0] == "embedded" else asked or CALLS_AT_ONCE
 
 
 class Executor:
@@ -40,15 +53,14 @@ class Executor:
         self.workers = Workers(placement)
         self.gateway = Gateway(account, progress)
         self._tools = ToolTrials(store, run, self.gateway)
+        self._lenses = LensTrials(self.gateway)
         self.stopped = False
 
     def side_by_side(self) -> int:
         """How many of the run's trials go at once."""
         harness = self._run.plan.harness
         if isinstance(harness, PromptHarness):
-            # The embedded model takes every core for one call.
-            alone = split_name(harness.model)[0] == "embedded"
-            return 1 if alone else self.workers.slots or CALLS_AT_ONCE
+            return calls_at_once(harness.model, self.workers.slots)
         if not isinstance(harness, CommandHarness | AgentHarness):
             return self._asked or 1  # only the caller knows if its function bears threads
         width = self.workers.side_by_side(harness.limits)
@@ -82,6 +94,8 @@ class Executor:
             return self._prompt(harness, version.files, value)
         if isinstance(harness, ToolHarness):
             return self._tools.run(version, harness, value)
+        if isinstance(harness, LensHarness):
+            return self._lenses.run(harness, version.files, self._baseline, value)
         raise InputError(
             f"version {short(version.id)} is run by a Python program's own `evaluate`;"
             " only regraft.evolve can try it"

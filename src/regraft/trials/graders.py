@@ -12,6 +12,7 @@ from regraft import canonical
 from regraft.cases.case import Case
 from regraft.config import plan
 from regraft.errors import Fault, InputError
+from regraft.lenses import grading
 from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Exit
 from regraft.trial import Output
@@ -66,6 +67,8 @@ def grade(
             return (1.0, "") if found else (0.0, "the output does not match the expected pattern")
         case plan.NumberGrader():
             return _near(grader, case, text)
+        case plan.LeadGrader():
+            return grading.grade(case.input, case.expected, output.value)
         case plan.JudgeGrader():
             return judge(case, output)
         case plan.CommandGrader():
