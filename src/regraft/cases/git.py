@@ -32,6 +32,18 @@ def is_id(commit: str) -> bool:
     return bool(re.fullmatch("[0-9a-fA-F]{7,64}", commit))
 
 
+def top(folder: Path) -> Path | None:
+    """Of the working tree that the folder is in."""
+    found = _git(folder, "rev-parse", "--show-toplevel")
+    return Path(os.fsdecode(found).removesuffix("\n")) if found else None
+
+
+def is_branch_name(name: str) -> bool:
+    return (
+        "\0" not in name and _git(Path("/"), "check-ref-format", f"refs/heads/{name}") is not None
+    )
+
+
 def has_commit(folder: Path, commit: str) -> bool:
     return _git(folder, "cat-file", "-e", "--end-of-options", f"{commit}^{{commit}}") is not None
 
