@@ -53,8 +53,9 @@ EXISTING = a_test("total", "total([1, 2])", 3)
 FROZEN = a_test("no_prices", "mean([])", 0)
 HIDDEN_FAILING = a_test("sealed_empty", "mean(())", 0)
 HIDDEN_PASSING = a_test("sealed_usual", "mean([2, 4])", 3)
-UNITTEST = f"""test = {json.dumps([sys.executable, "-S", "-m", "unittest", "discover", "-s", "tests"])}
-test_file = {json.dumps([sys.executable, "-S", "-m", "unittest", "{file}"])}
+_PYTHON = [sys.executable, "-S", "-m", "unittest"]
+UNITTEST = f"""test = {json.dumps([*_PYTHON, "discover", "-s", "tests"])}
+test_file = {json.dumps([*_PYTHON, "{file}"])}
 """
 
 

@@ -4,14 +4,17 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from regraft.errors import InputError
+from regraft.errors import Fault, InputError
 
 # A repository's own config may name programs for these.
-_HARMLESS = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--no-replace-objects")
+_HARMLESS = (
+    *("-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"),
+    *("-c", "protocol.allow=never", "--no-replace-objects"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,15 +75,15 @@ def unignored_anywhere(folder: Path) -> list[str]:
     return os.fsdecode(listed).split("\0")[:-1]
 
 
-def entries(folder: Path, commit: str) -> Iterator[Entry]:
-    """The plain files of this folder at that commit."""
+def entries(folder: Path, commit: str, *, links: bool = False) -> Iterator[Entry]:
+    """The plain files of this folder at that commit, or else its symbolic links."""
     listed = _git(folder, "ls-tree", "-r", "-z", "--long", "--end-of-options", commit)
     if listed is None:
         raise InputError(f"git finds no commit {commit} in {folder}; fetch it, or drop the case")
     for line in os.fsdecode(listed).split("\0")[:-1]:
         about, path = line.split("\t", 1)
         mode, _, blob, size = about.split()
-        if mode.startswith("100"):
+        if mode.startswith("120" if links else "100"):
             yield Entry(path, blob, int(size) if size.isdigit() else 0, mode == "100755")
 
 
@@ -96,20 +99,35 @@ def contents(folder: Path, wanted: Sequence[Entry]) -> Iterator[bytes]:
         at += entry.size + 1
 
 
+def run(
+    folder: Path, *words: str, given: bytes = b"", env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    # Inside a git hook, these would point at the hook's own repository.
+    own = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    return subprocess.run(
+        ["git", *_HARMLESS, "-C", folder, *words],
+        input=given,
+        capture_output=True,
+        env={**own, **(env or {}), "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""},
+    )
+
+
+def must(
+    folder: Path, *words: str, given: bytes = b"", env: Mapping[str, str] | None = None
+) -> str:
+    done = run(folder, *words, given=given, env=env)
+    if done.returncode:
+        raise Fault(f"git failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
+    return os.fsdecode(done.stdout).strip()
+
+
 def _is_repository(folder: Path) -> bool:
     return any(map(os.path.isfile, (folder / ".git", folder / ".git" / "HEAD")))
 
 
 def _git(folder: Path, *words: str, given: bytes = b"") -> bytes | None:
-    # Inside a git hook, these would point at the hook's own repository.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     try:
-        done = subprocess.run(
-            ["git", *_HARMLESS, "-C", folder, *words],
-            input=given,
-            capture_output=True,
-            env=env | {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""},
-        )
+        done = run(folder, *words, given=given)
     except FileNotFoundError:
         return None
     return None if done.returncode else done.stdout

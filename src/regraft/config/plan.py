@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, TypeAdapter
 from regraft.agents import Agent
 from regraft.cases.case import Case
 from regraft.cases.split import HELD_OUT_SHARE
+from regraft.config.repository import RepositoryHarness
 from regraft.config.tool import ToolHarness
 from regraft.files import relative
 from regraft.gates.benchmark import Benchmark
@@ -88,7 +89,13 @@ class CallbackHarness(Settings):
 
 
 Harness = Annotated[
-    CommandHarness | PromptHarness | AgentHarness | CallbackHarness | ToolHarness | LensHarness,
+    CommandHarness
+    | PromptHarness
+    | AgentHarness
+    | CallbackHarness
+    | ToolHarness
+    | LensHarness
+    | RepositoryHarness,
     Field(discriminator="kind"),
 ]
 _HARNESS: TypeAdapter[Harness] = TypeAdapter(Harness)

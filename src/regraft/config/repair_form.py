@@ -53,7 +53,7 @@ class RepairForm(Runner):
     merge_method: Literal["merge", "squash", "rebase"] = "squash"
     release: plan.Command | None = None
     release_timeout_seconds: float = Field(default=1800, ge=0.1, le=86_400)
-    watch_runs: int = Field(default=30, ge=1, le=100_000)
+    watch_runs: int = Field(default=50, ge=1, le=100_000)
 
     @field_validator("new_test")
     @classmethod

@@ -14,6 +14,7 @@ from regraft.config.plan import (
     PromptHarness,
     harness_from,
 )
+from regraft.config.repository import RepositoryHarness
 from regraft.config.tool import ToolHarness
 from regraft.errors import InputError
 from regraft.files import Tree
@@ -29,7 +30,7 @@ from regraft.store.ledger import Account, Spend
 from regraft.store.store import Store
 from regraft.store.versions import Version, short
 from regraft.trial import Output
-from regraft.trials import prompts
+from regraft.trials import prompts, repository_trials
 from regraft.trials.lens_trials import LensTrials
 from regraft.trials.replay import Replayer
 from regraft.trials.run import Run
@@ -96,6 +97,11 @@ class Executor:
             return self._tools.run(version, harness, value)
         if isinstance(harness, LensHarness):
             return self._lenses.run(harness, version.files, self._baseline, value)
+        if isinstance(harness, RepositoryHarness):
+            here = partial(self.sandboxed, local=True)  # where its dependencies are installed
+            return repository_trials.attempt(
+                self._store, harness, version.files, value, self._run.secret, here
+            )
         raise InputError(
             f"version {short(version.id)} is run by a Python program's own `evaluate`;"
             " only regraft.evolve can try it"

@@ -1,0 +1,54 @@
+"""Makes a repair's commit from git's objects, away from the user's files, index and hooks."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from regraft.cases import git
+from regraft.files import File, Tree
+
+# For an owner who has not told git a name.
+NOBODY = {"name": "regraft", "email": "regraft@localhost"}
+_OWN_INDEX = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
+
+
+def commit(root: Path, base: str, files: Tree, gone: Iterable[str], message: str) -> str:
+    lines = [f"0 {'0' * len(base)}\t{path}\0" for path in gone]
+    for path, file in files.items():
+        blob = git.must(root, "hash-object", "-w", "--no-filters", "--stdin", given=file.data)
+        lines.append(f"{'100755' if file.executable else '100644'} {blob}\t{path}\0")
+    with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
+        env, listed = {"GIT_INDEX_FILE": f"{folder}/index"}, os.fsencode("".join(lines))
+        git.must(root, *_OWN_INDEX, "read-tree", base, env=env)
+        git.must(root, *_OWN_INDEX, "update-index", "-z", "--index-info", given=listed, env=env)
+        tree = git.must(root, *_OWN_INDEX, "write-tree", env=env)
+    settings = ["-c", "i18n.commitEncoding=UTF-8"]
+    for key, value in NOBODY.items():
+        if git.run(root, "config", f"user.{key}").returncode:
+            settings += ["-c", f"user.{key}={value}"]
+    words = (*settings, "commit-tree", "--no-gpg-sign", "-p", base, tree)
+    return git.must(root, *words, given=message.encode(errors="replace"))
+
+
+def point(root: Path, branch: str, head: str, own: Collection[str]) -> bool:
+    """False if the owner has taken the branch over: moved it from our `own` heads, or is on it."""
+    ref = f"refs/heads/{branch}"
+    found = git.must(root, "for-each-ref", "--format=%(objectname) %(worktreepath)", ref)
+    now, _, checked_out = found.partition(" ")
+    if now == head:
+        return True
+    if checked_out or (now and now not in own):
+        return False
+    git.must(root, "update-ref", ref, head, now)
+    return True
+
+
+def merged(old: File, ours: File, theirs: File) -> File | None:
+    """Our change of `old`, carried over to `theirs`. None where the two conflict."""
+    with tempfile.TemporaryDirectory(prefix="regraft-") as name:
+        folder, sides = Path(name), {"theirs": theirs, "old": old, "ours": ours}
+        for side, file in sides.items():
+            (folder / side).write_bytes(file.data)
+        done = git.run(folder, "merge-file", "--stdout", *sides)
+    return None if done.returncode else File(done.stdout, theirs.executable)

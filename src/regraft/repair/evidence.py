@@ -1,0 +1,46 @@
+"""What a repair's commit and pull request say. It is what was seen, and never a model's word."""
+
+from collections.abc import Iterable, Sequence
+
+from regraft import canonical
+from regraft.canonical import clip
+from regraft.gates.comparison import Gate
+from regraft.repair.proving import Tests
+from regraft.repair.workshop import Workshop, models_of
+from regraft.repair.writing import fenced
+from regraft.trials.reports import STATUS
+
+SHOWN_NAMES = 10
+
+
+def evidence(
+    shop: Workshop, tests: Tests, changed: Iterable[str], run: str, gates: Sequence[Gate]
+) -> str:
+    model, hidden = models_of(shop.service)
+    suite = shop.run(None)
+    writer = "The same model, in conversations of its own," if hidden == model else "A second model"
+    digest = canonical.sha256(tests.frozen.encode())
+    seen = f"This failure was seen in {shop.trouble.runs} runs:"
+    parts = [
+        _quoted(seen, [shop.trouble.signature]),
+        _quoted("A model wrote a test that fails by assertion on the base:", [shop.test_path]),
+        f"It was frozen (SHA-256 {digest}), and the model then changed only:",
+        _quoted("", changed).lstrip(),
+        f"{writer} wrote two hidden tests, seeing neither that test nor the change. One failed on"
+        " the base and one passed. All three pass now, offline in the"
+        f" {shop.harness.sandbox} sandbox, as do the {sum(suite.passed.values()):,} tests of the"
+        " suite that passed on the base.",
+    ]
+    if suite.failed:
+        names = [name for name in suite.failed if name != STATUS] or [STATUS]
+        title = f"{len(names):,} failed on the base already, and were not counted:"
+        parts.append(_quoted(title, names[:SHOWN_NAMES]))
+    facts = [f"base: {shop.base}", f"record: {shop.id}, {run}", f"model: {model.name}"]
+    facts += [f"hidden tests: {hidden.name}", *(f"{gate.name}: {gate.reason}" for gate in gates)]
+    title = "The evidence is `measured`: these tests pass, which does not prove the change right."
+    return "\n\n".join([*parts, _quoted(title, facts)]) + "\n"
+
+
+def _quoted(title: str, lines: Iterable[str]) -> str:
+    plain = ("".join(c if c.isprintable() else " " for c in clip(line, 300)) for line in lines)
+    return fenced(title, "\n".join(plain))

@@ -1,0 +1,143 @@
+"""Which files of a repository a model is shown, and which of them it may never change."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from regraft.config.repair_form import Service
+from regraft.files import Tree, looks_like_credential
+from regraft.store.snapshot import SKIPPED
+from regraft.targets import parts
+from regraft.targets.scope import KEPT_IN_A_SKILL, Scope
+
+TESTS = (
+    *("test_*", "*_test.*", "*_tests.*", "*.test.*", "*.spec.*", "*_spec.*", "*Test.*", "*Tests.*"),
+    *("[Tt]est", "[Tt]ests", "tests.*", "test.*", "__tests__", "spec"),
+)
+TEST_SETTINGS = (
+    *("conftest.py", "sitecustomize.py", "usercustomize.py", "*.pth", "pytest.*", "tox.ini"),
+    *(
+        "noxfile.py",
+        "testdata",
+        "__mocks__",
+        "__snapshots__",
+        "*.config.[jt]s",
+        "*.config.[cm][jt]s",
+    ),
+    *("jest.*", "tsconfig*.json", "[Mm]akefile", "[Jj]ustfile", "CMakeLists.txt", "build.rs"),
+)
+DEPENDENCIES = (*KEPT_IN_A_SKILL, "requirements", "node_modules", "vendor", "venv", "Dockerfile*")
+# Names that begin with a dot are most of CI, and most tools' settings.
+CI = (".*", "Jenkinsfile", "*-pipelines.yml", "CODEOWNERS")
+CONTROLS = ("repair.toml", "regraft.toml", "evolution.json")
+# In regraft's own repository, what would judge and deliver the next repair.
+JUDGES = tuple(
+    f"src/regraft/{part}"
+    for part in (
+        *("repair", "gates", "trials", "search", "release", "sandbox", "store", "config", "root"),
+        *("targets/scope.py", "cases/git.py", "cases/case.py", "cases/split.py", "models/meter.py"),
+        *("models/gateway.py", "cli/commands/repairing.py", "redaction.py", "canonical.py"),
+        *("files.py", "trial.py", "settings.py"),
+    )
+)
+
+_WORD = re.compile(r"[^\W\d]\w{2,}")
+_PATH = re.compile(r"[\w./@+-]+")
+
+
+@dataclass(frozen=True)
+class Room:
+    files: int
+    largest: int  # in bytes, for the files that a failure names
+    bytes: int  # past which no other file is added
+
+
+USUAL, BRIEF = Room(8, 200_000, 60_000), Room(1, 12_000, 6000)
+
+
+def protected(service: Service) -> tuple[str, ...]:
+    """With any script that the owner's commands name: the release command runs on the host."""
+    form = service.form
+    words = " ".join((*form.test, *form.test_file, *(form.release or ())))
+    scripts = [path.name for path in map(PurePosixPath, _PATH.findall(words)) if path.suffix]
+    own = (service.path.name, form.new_test.replace("{name}", "*"), *scripts, *form.protected)
+    usual = (*TESTS, *TEST_SETTINGS, *DEPENDENCIES, *CI, *CONTROLS, *JUDGES)
+    return (*usual, *map(parts.path_of, own))
+
+
+class Sources:
+    def __init__(self, service: Service, tree: Tree, room: Room) -> None:
+        self._room, self._suffix = room, PurePosixPath(service.form.new_test).suffix
+        self._scope, self._tests = Scope(["."], protected(service)), Scope(["."], TESTS)
+        self.texts: dict[str, str] = {}
+        for path, file in tree.items():
+            if len(file.data) <= room.largest and b"\0" not in file.data and _may_be_shown(path):
+                with suppress(UnicodeDecodeError):
+                    self.texts[path] = file.data.decode()
+
+    def editable(self, clues: str) -> list[str]:
+        """The files that the clues name, and then those that have most of their rarer words."""
+        named = [path for path in self._named(clues) if self._scope.is_editable(path)]
+        chosen, size = list[str](), 0
+        for path in dict.fromkeys([*named, *self._ranked(clues, named)]):
+            after = size + len(self.texts[path].encode())
+            fits = after <= (self._room.largest if path in named else self._room.bytes)
+            if fits and self.texts[path].strip() and self._scope.is_editable(path):
+                chosen, size = [*chosen, path], after
+            if len(chosen) == self._room.files:
+                break
+        return chosen
+
+    def example(self, clues: str) -> str | None:
+        """One of the repository's own tests, from which a model learns how they are written."""
+        alike = (p for p in (*self._ranked(clues, []), *self.texts) if p.endswith(self._suffix))
+        tests = (path for path in alike if self._tests.is_protected(path))
+        return next((path for path in tests if "test" in self.texts[path].lower()), None)
+
+    def _named(self, clues: str) -> Iterator[str]:
+        """Innermost first. A traceback has the paths of wherever the program was installed."""
+        by_name = defaultdict(list)
+        for path in self.texts:
+            by_name[PurePosixPath(path).name].append(path)
+        mentions = _PATH.findall(clues.replace("\\", "/"))
+        for mention in mentions[:: -1 if "most recent call last" in clues else 1]:
+            steps = PurePosixPath(mention.rstrip(".")).parts[::-1]
+            found = [(_shared(steps, path), path) for path in by_name[steps[0]]] if steps else []
+            if found and (best := max(found))[0] >= min(2, len(steps), best[1].count("/") + 1):
+                yield best[1]
+
+    def _ranked(self, clues: str, named: list[str]) -> list[str]:
+        wanted = set(_WORD.findall(clues))
+        # What a named file imports is spelt in it.
+        near = {word for path in named for word in _WORD.findall(self.texts[path])}
+        has = {path: wanted.intersection(_WORD.findall(text)) for path, text in self.texts.items()}
+        stems = {path: PurePosixPath(path).stem for path in has}
+        seen = Counter(word for path in has for word in {*has[path], stems[path]})
+
+        def score(path: str) -> float:
+            def rarity(word: str) -> float:
+                return math.log(1 + len(has) / seen[word])
+
+            by_name = (3 * (stems[path] in wanted) + (stems[path] in near)) * rarity(stems[path])
+            # A long file has more words by chance.
+            by_text = math.fsum(map(rarity, has[path])) / math.log2(
+                2 + len(self.texts[path]) / 4000
+            )
+            return (by_name + by_text) * (1 if path.endswith(self._suffix) else 0.3)
+
+        return sorted(filter(score, has), key=score, reverse=True)
+
+
+def _may_be_shown(path: str) -> bool:
+    is_plain = path.isprintable() and not parts.parse(path) and SKIPPED.isdisjoint(path.split("/"))
+    return is_plain and not looks_like_credential(path)
+
+
+def _shared(steps: tuple[str, ...], path: str) -> int:
+    """How many names the two paths have in common, from their ends."""
+    same = [a == b for a, b in zip(steps, path.split("/")[::-1], strict=False)]
+    return [*same, False].index(False)

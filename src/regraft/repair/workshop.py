@@ -1,0 +1,133 @@
+"""One repair at one base commit: its sandbox, its budget, and steps that happen once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from regraft import canonical
+from regraft.config.plan import Budget, Plan
+from regraft.config.repair_form import Service
+from regraft.config.repository import RepositoryHarness, Runner
+from regraft.errors import InputError
+from regraft.files import File, Tree
+from regraft.models.gateway import Gateway
+from regraft.models.profile import ModelProfile
+from regraft.repair.mended import Ending, Trouble
+from regraft.sandbox import backends
+from regraft.sandbox.workers import Placement, Workers
+from regraft.search.runs import Watcher
+from regraft.store import budgets
+from regraft.store.ledger import DAY, Account
+from regraft.store.store import Store
+from regraft.trials.checkouts import checkout, run_tests
+from regraft.trials.reports import Report
+from regraft.trials.run import caps
+
+
+class Ended(Exception):
+    """The repair can go no further."""
+
+    def __init__(self, outcome: Ending, reason: str) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+
+
+@dataclass(frozen=True)
+class Workshop:
+    store: Store
+    service: Service
+    id: str
+    trouble: Trouble
+    mark: str  # tells its test and its branch from those of another store's repairs
+    harness: RepositoryHarness
+    watcher: Watcher
+    account: Account
+    gateway: Gateway
+    workers: Workers
+
+    @property
+    def base(self) -> str:
+        return self.harness.commit
+
+    @property
+    def files(self) -> Tree:
+        return checkout(self.harness.root, self.base).files
+
+    @property
+    def test_path(self) -> str:
+        """Hidden tests stand there too, so that code cannot tell them by their place."""
+        return self.service.form.new_test.replace("{name}", f"repair_{self.mark}")
+
+    def once(self, kind: str, key: str, step: Callable[[], Any]) -> Any:
+        """What the step gave at this base: from the record if it is there."""
+        store, kind = self.store, f"mend.{kind}"
+        for event in store.record.events(kind, subject=self.id):
+            if (event.body["base"], event.body["key"]) == (self.base, key):
+                return store.blobs.get_json(event.body["blobs"]["value"])
+        value = step()
+        with store.transaction():
+            blobs = {"value": store.blobs.put_json(value)}
+            store.record.append(kind, self.id, base=self.base, key=key, blobs=blobs)
+        return value
+
+    def run(self, test: str | None, commit: str | None = None) -> Report:
+        """That test, or else the whole suite, on the base or on another commit."""
+        harness = self.harness.model_copy(update={"commit": commit or self.base})
+        only, here = self.test_path if test else None, partial(self.workers.run, local=True)
+        files = {self.test_path: File(test.encode())} if test else {}
+
+        def tried() -> dict[str, Any]:
+            report = run_tests(harness, files, only, (self.store.path,), here)
+            # Left off the record, so that the owner can install what is missing and go on.
+            if not (test or commit or report.passed):
+                raise InputError(
+                    f"{self.service.path}: in the sandbox, `test` shows no test passing at"
+                    f" {self.base[:12]}; check the command, its dependencies, `limits` and"
+                    f" `patterns`. It ended with:\n{report.said or '(nothing)'}"
+                )
+            return report.model_dump()
+
+        key = canonical.digest([harness.model_dump(), only, test])
+        return Report(**self.once("tried", key, tried))
+
+
+def models_of(service: Service) -> tuple[ModelProfile, ModelProfile]:
+    """The one that repairs, and the one that writes hidden tests."""
+    if service.model is None:
+        raise InputError(f"{service.path}: no model is named; set name under [model]")
+    return service.model, service.form.hidden_model or service.model
+
+
+def bare_plan(service: Service, harness: RepositoryHarness, model: ModelProfile) -> Plan:
+    """Enough of one for the engine's own checks of a model, and its default limits."""
+    budget = Budget.model_validate(service.form.budget.caps())
+    return Plan(
+        objective="", editable=(".",), harness=harness, grader=None, model=model, budget=budget
+    )
+
+
+@contextmanager
+def open_workshop(
+    store: Store, service: Service, repair: str, base: str, watcher: Watcher
+) -> Iterator[Workshop]:
+    began, form = store.record.last("mend.began", subject=repair), service.form
+    assert began, "`mend` comes first"
+    told = began.body
+    trouble = Trouble(told["signature"], told["runs"], tuple(told["examples"]))
+    pinned = backends.pin(form.isolation)
+    settled = {"sandbox": pinned.backend, "image": pinned.image}
+    runner = form.model_dump(include=set(Runner.model_fields)) | settled
+    harness = RepositoryHarness(**runner, root=str(service.root), commit=base)
+    budgets.limit(store, DAY, form.budget.day.caps())
+    first, second = (caps(bare_plan(service, harness, model)) for model in models_of(service))
+    account = budgets.account(store, repair, first | second)
+    gateway, workers = Gateway(account, watcher), Workers(Placement())
+    with ExitStack() as stack:
+        for last_step in (store.seal, account.close, gateway.close, workers.close):
+            stack.callback(last_step)
+        mark = canonical.digest([told, began.at, str(store.path)])[:8]
+        yield Workshop(
+            store, service, repair, trouble, mark, harness, watcher, account, gateway, workers
+        )

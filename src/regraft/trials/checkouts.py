@@ -1,0 +1,147 @@
+"""Runs a repository's tests in a sandbox, on a copy of one commit with some files changed."""
+
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+
+from regraft.cases import git
+from regraft.config.repository import RepositoryHarness
+from regraft.errors import InputError
+from regraft.files import File, Tree, looks_like_credential
+from regraft.sandbox import programs
+from regraft.sandbox.job import Exit, Isolation, Job
+from regraft.trials import reports
+from regraft.trials.reports import Report
+
+MOST_FILES, MOST_BYTES = 50_000, 256 * 2**20
+VIRTUAL_ENVIRONMENTS, NODE_MODULES = (".venv", "venv"), "node_modules"
+REPORT = "{report}"
+Sandboxed = Callable[[Isolation, Job], Exit]
+
+# The runner's output goes to stderr, which leaves stdout for the folder, the status and the report.
+_SCRIPT = """\
+{links}
+report="${{TMPDIR:-/tmp}}/regraft-report.xml"
+export PYTEST_ADDOPTS="$PYTEST_ADDOPTS --junitxml=$report"
+export PYTHONPATH={python_path}"${{PYTHONPATH:+:$PYTHONPATH}}"
+echo "$PWD"
+{command} </dev/null >&2
+echo $?
+cat "$report" 2>/dev/null
+exit 0
+"""
+
+
+@dataclass(frozen=True)
+class Checkout:
+    files: Tree
+    links: dict[str, str]
+
+
+@lru_cache(maxsize=1)
+def checkout(root: str, commit: str) -> Checkout:
+    """Read from git's objects, so the working tree plays no part. Submodules are left out."""
+    folder = Path(root)
+    plain, links = (list(git.entries(folder, commit, links=kind)) for kind in (False, True))
+    if len(plain) + len(links) > MOST_FILES or sum(e.size for e in plain + links) > MOST_BYTES:
+        raise InputError(
+            f"{root} holds over {MOST_FILES:,} files or {MOST_BYTES // 2**20} MB at {commit[:12]},"
+            " which is too much to copy for each run of its tests"
+        )
+    read = zip(plain, git.contents(folder, plain), strict=True)
+    targets = zip(links, git.contents(folder, links), strict=True)
+    return Checkout(
+        {entry.path: File(data, entry.executable) for entry, data in read},
+        {entry.path: os.fsdecode(data) for entry, data in targets},
+    )
+
+
+def run_tests(
+    harness: RepositoryHarness,
+    changed: Tree,
+    only: str | None,
+    secret: tuple[Path, ...],
+    sandboxed: Sandboxed,
+) -> Report:
+    """`changed` stands in place of the harness's paths. `only` is one file, or None for all."""
+    base = checkout(harness.root, harness.commit)
+    # A model reads what its own test prints, so that test gets nothing private to print.
+    files = {
+        path: file
+        for path, file in base.files.items()
+        if path not in harness.paths and not (only and looks_like_credential(path))
+    } | dict(changed)
+    command = _for_one(harness.test_file, only) if only else harness.test
+    installed = _Installed() if harness.image else _installed(Path(harness.root), base, command[0])
+    script = _SCRIPT.format(
+        links="\n".join(map(_link, (base.links | dict(installed.links)).items())),
+        python_path=":".join(f'"$PWD"/{shlex.quote(p)}' for p in _python_path(harness, files)),
+        command=" ".join('"$report"'.join(map(shlex.quote, w.split(REPORT))) for w in command),
+    )
+    job = Job(
+        files,
+        ("/bin/sh", "-s"),
+        os.fsencode(script),
+        harness.limits,
+        secret=secret,
+        environment=harness.environment,
+        programs=installed.programs,
+        tools=installed.tools,
+        loopback=True,
+    )
+    ended = sandboxed(harness.isolation, job)
+    folder, status, junit = f"{ended.stdout.decode(errors='replace')}\n\n".split("\n", 2)
+    output = ended.stderr.decode(errors="replace")
+    if folder:  # under Landlock it has another name each time
+        junit, output = (text.replace(f"{folder}/", "") for text in (junit, output))
+    if ended.failure:
+        said = f"{reports.ending(output)}\nThe tests {ended.failure}.".strip()
+        return Report(passed={}, ran={}, failed=(reports.STATUS,), asserted=False, said=said)
+    return reports.read(harness.patterns, junit, output, clean=status == "0")
+
+
+@dataclass(frozen=True)
+class _Installed:
+    """The project's dependencies, which the job sees read-only, in their usual places."""
+
+    links: tuple[tuple[str, str], ...] = ()
+    programs: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+
+
+def _installed(root: Path, base: Checkout, program: str) -> _Installed:
+    """A sandbox shows a whole installation when it is given one file of it."""
+    folders = [
+        root / name for name in VIRTUAL_ENVIRONMENTS if (root / name / "pyvenv.cfg").is_file()
+    ]
+    on_path = [str(folder / "bin" / "python") for folder in folders[:1]]
+    is_own = any((folder / "bin" / program).exists() for folder in folders[:1])
+    if program.startswith("/") or ("/" not in program and not is_own):
+        on_path += map(str, filter(None, [programs.on_host(program)]))
+    inside = (path for path in (root / NODE_MODULES).rglob("*") if not path.is_symlink())
+    tool = next((str(p) for p in inside if p.is_file() and os.access(p, os.X_OK)), None)
+    folders = [*folders[:1], *[root / NODE_MODULES] * bool(tool)]
+    tracked = {path.partition("/")[0] for path in (*base.files, *base.links)}
+    links = tuple((folder.name, str(folder)) for folder in folders if folder.name not in tracked)
+    return _Installed(links, tuple(on_path), (tool,) if tool else ())
+
+
+def _python_path(harness: RepositoryHarness, files: Tree) -> tuple[str, ...]:
+    """Ahead of any installed copy of the project. An editable one would be the user's tree."""
+    return harness.python_path or ((".",) if "src/__init__.py" in files else ("src", "."))
+
+
+def _for_one(command: tuple[str, ...], file: str) -> tuple[str, ...]:
+    path = PurePosixPath(file)
+    for mark, value in {"{file}": file, "{stem}": path.stem, "{folder}": path.parent}.items():
+        command = tuple(word.replace(mark, str(value)) for word in command)
+    return command
+
+
+def _link(link: tuple[str, str]) -> str:
+    path, target = link
+    folder = shlex.quote(str(PurePosixPath(path).parent))
+    return f"mkdir -p -- {folder}; ln -s -- {shlex.quote(target)} {shlex.quote(path)}"

@@ -1,0 +1,63 @@
+"""Tries a version of a repository's files on one check: a test file, or the whole suite."""
+
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from regraft.config.repository import RepositoryHarness
+from regraft.files import File, Tree
+from regraft.redaction import redact
+from regraft.settings import Settings
+from regraft.store.store import Store
+from regraft.trial import Output
+from regraft.trials.checkouts import Sandboxed, run_tests
+from regraft.trials.reports import STATUS, Report
+
+PASSED = "the tests pass"
+TOLD_CHARACTERS, TOLD_NAMES = 900, 5
+
+
+class Check(Settings):
+    """A case names one by its digest, so no version can bring another test in its place."""
+
+    file: str | None = None  # None for the whole suite
+    text: str = ""
+    must_pass: dict[str, int]
+    may_fail: tuple[str, ...] = ()
+    must_fail: tuple[str, ...] = ()
+
+    def problem(self, report: Report) -> str | None:
+        broken = sorted(set(report.failed) - set(self.may_fail))
+        missing = Counter(self.must_pass) - Counter(report.passed)
+        if named := [name for name in broken if name != STATUS]:
+            return f"these fail: {_some(named)}"
+        if missing:
+            return f"{missing.total()} that must pass did not run or pass: {_some(list(missing))}"
+        if not set(self.must_fail) <= set(report.failed):
+            return "a test that cannot pass was not reported as failing"
+        return "the test command failed" if broken else None
+
+
+def attempt(
+    store: Store,
+    harness: RepositoryHarness,
+    files: Tree,
+    given: dict[str, Any],
+    secret: tuple[Path, ...],
+    sandboxed: Sandboxed,
+) -> Output:
+    with store.db.lock:
+        check = Check.model_validate(store.blobs.get_json(given["check"]))
+    test = {check.file: File(check.text.encode())} if check.file else {}
+    started = time.monotonic()
+    report = run_tests(harness, {**files, **test}, check.file, secret, sandboxed)
+    problem = check.problem(report)
+    # The suite runs beside the repository's private files, so of it only names are told.
+    if problem and check.file:
+        problem = f"{problem}\n{report.said[-max(1, TOLD_CHARACTERS - len(problem)) :]}"
+    return Output(problem or PASSED, seconds=time.monotonic() - started)
+
+
+def _some(names: list[str]) -> str:
+    return redact(", ".join(names[:TOLD_NAMES]))[: TOLD_CHARACTERS // 2]
