@@ -22,6 +22,7 @@ COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
         "recording": ("record",),
     },
     "Improve": {"improving": ("evolve", "audit")},
+    "Review": {"finding": ("review",), "lensing": ("lens",)},
     "Compare": {"comparing": ("compare", "import_")},
     "Release": {"releasing": ("promote", "install", "rollback", "exec_")},
     "The built-in agent": {

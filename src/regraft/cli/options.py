@@ -27,5 +27,11 @@ AgentName = Annotated[
 Skill = Annotated[str | None, Parameter(help="A skill's name or folder. It need not exist yet.")]
 Workers = Annotated[int | None, Parameter(help="The most trials to run at once.")]
 Cluster = Annotated[str | None, Parameter(help="The address of a Ray cluster to run trials on.")]
+LensStore = Annotated[
+    Path | None, Parameter(help="The store of your lenses; review/ in regraft's home if left out.")
+]
+MaxUsd = Annotated[float | None, Parameter(help="The most to spend on models; 5 if left out.")]
+MaxTokens = Annotated[int | None, Parameter(help="The most tokens to spend.")]
+Reason = Annotated[str, Parameter(help="Kept in the record.")]
 Flag = Annotated[bool, Parameter(negative="")]
 VersionId = Annotated[str, Parameter(help="A version's id, or the start of it.")]

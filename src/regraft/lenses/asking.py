@@ -38,13 +38,15 @@ class BadReply(Exception):
 def look(ask: Ask, lens: Lens, code: Code) -> Look:
     """`code` has been masked."""
     if any(len(line) > PART_CHARACTERS for line in code.lines):
-        return Look(failure=f"too large: a line of over {PART_CHARACTERS:,} characters")
+        return Look(
+            failure=f"too large: a line of over {PART_CHARACTERS:,} characters", cause="size"
+        )
     try:
         looks = list(_parts(ask, lens, code, code.whole)) if code.lines else []
     except BadReply as problem:
         return Look(failure=f"the model's reply could not be used: {problem}")
     except TooLong:
-        return Look(failure="too large: one line is more than the model can read")
+        return Look(failure="too large: one line is more than the model can read", cause="size")
     return Look(
         claims=tuple(claim for one in looks for claim in one.claims),
         refused=tuple(claim for one in looks for claim in one.refused),

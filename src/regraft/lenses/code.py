@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
+from regraft import canonical
 from regraft.redaction import Redactor
 
 MAX_BYTES = 2**20
@@ -35,6 +36,11 @@ class Code:
     @property
     def whole(self) -> range:
         return range(1, len(self.lines) + 1)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the code, however it is spaced or its lines end."""
+        return canonical.sha256("".join(self.text.split()).encode())
 
     def masked(self, redactor: Redactor) -> "Code":
         return Code(self.path, redactor.text(self.text, keep_lines=True))

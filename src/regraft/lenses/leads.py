@@ -30,7 +30,8 @@ class Look(Settings):
     claims: tuple[Claim, ...] = ()
     refused: tuple[Claim, ...] = ()  # they cite a line that the finder was not shown
     failure: str | None = None
-    timed_out: bool = False
+    # Of a failure. The first two would be the same with any lens.
+    cause: Literal["size", "time", "answer"] = "answer"
 
     @staticmethod
     def citing(claims: Iterable[Claim], shown: range) -> "Look":

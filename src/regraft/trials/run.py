@@ -1,6 +1,6 @@
 """A run's frozen inputs. Later commands read them from the store, never from the config."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -70,10 +70,14 @@ class Run:
 
 
 def caps(plan: Plan) -> dict[str, float]:
+    return caps_for(plan.models(), plan.budget)
+
+
+def caps_for(models: Iterable[ModelProfile], budget: Limit) -> dict[str, float]:
     defaults = {"model_usd": DEFAULT_USD, "compute_usd": DEFAULT_USD}
-    if not all(map(is_priced, plan.models())):
+    if not all(map(is_priced, models)):
         defaults["tokens"] = DEFAULT_TOKENS
-    return defaults | plan.budget.caps()
+    return defaults | budget.caps()
 
 
 def check_models(plan: Plan, *wider: Limit) -> None:

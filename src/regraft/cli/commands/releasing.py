@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from regraft.cli.options import DEFAULT_STORE, Config, Flag, Json, StorePath, VersionId
+from regraft.cli.options import DEFAULT_STORE, Config, Flag, Json, Reason, StorePath, VersionId
 from regraft.errors import Fault, InputError
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def rollback(
     ] = None,
     *,
     store: StorePath = DEFAULT_STORE,
-    reason: Annotated[str, Parameter(help="Kept in the record.")] = "a person asked",
+    reason: Reason = "a person asked",
     json: Json = False,
 ) -> None:
     """Retire the active version, restore its parent, and undo its installs."""

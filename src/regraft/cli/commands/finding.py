@@ -1,0 +1,76 @@
+"""The command that reviews a repository."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from regraft.cli.options import BaseUrl, Flag, Json, LensStore, MaxTokens, MaxUsd, Model
+from regraft.errors import InputError
+
+
+def review(
+    folder: Annotated[Path, Parameter(help="A repository, a folder of one, or a file.")] = Path(),
+    *,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    config: Annotated[
+        Path | None, Parameter(help="Use its active version as the finder, and no model.")
+    ] = None,
+    verifier: Annotated[
+        str | None, Parameter(help="The model that checks each lead; --model if left out.")
+    ] = None,
+    no_verify: Annotated[Flag, Parameter(help="Leave every lead unconfirmed.")] = False,
+    lens: Annotated[
+        tuple[str, ...], Parameter(negative="", help="Only this lens. Repeat for more.")
+    ] = (),
+    sarif: Annotated[Path | None, Parameter(help="Also write SARIF 2.1.0 here.")] = None,
+    reuse: Annotated[
+        Flag, Parameter(help="Keep earlier reviews' answers for files that have not changed.")
+    ] = False,
+    max_usd: MaxUsd = None,
+    max_tokens: MaxTokens = None,
+    timeout: Annotated[float | None, Parameter(help="Seconds for one answer of a model.")] = None,
+    workers: Annotated[int | None, Parameter(help="The most files to read at once.")] = None,
+    allow_source_access: Annotated[
+        Flag, Parameter(help="Let the code go to REGRAFT_MODEL. Naming a model is enough.")
+    ] = False,
+    store: LensStore = None,
+    json: Json = False,
+) -> int:
+    """Look for faults in code, through the bundled lenses and your own. It runs none of it."""
+    from json import dumps
+
+    from regraft.cli import leads, output
+    from regraft.cli.display import display
+    from regraft.config import review_form
+    from regraft.config.overrides import Overrides
+    from regraft.review import overlay, reviewing
+    from regraft.review.sarif import document
+
+    if sarif and (sarif.is_dir() or not sarif.parent.is_dir()):
+        raise InputError(f"cannot write {sarif}; name a file in a folder that exists")
+    if config:
+        model, verifier = verifier or model, verifier or model
+    limits = {"model_usd": max_usd, "tokens": max_tokens}
+    terms = review_form.read(Overrides(model, base_url), verifier, timeout, **limits)
+    if config:
+        terms = terms.model_copy(update={"model": None})
+    elif not terms.model:
+        raise InputError("no model is named; give --model NAME, or --config for an evolved finder")
+    elif not (terms.source_access or allow_source_access):
+        raise InputError(
+            f"a review sends the code to {terms.model.name}; allow that with --allow-source-access"
+        )
+    if no_verify or (config and not verifier):
+        terms = terms.model_copy(update={"verifier": None})
+    order = reviewing.Order(folder, overlay.place(store), config, lens, reuse, workers)
+    with display() as progress:
+        report = reviewing.review(order, terms, progress)
+    if json:
+        output.emit_json(report.as_json())
+    else:
+        leads.show_report(report)
+    if sarif:
+        sarif.write_text(dumps(document(report), indent=2) + "\n")
+    return 2 if report.failed else 0

@@ -1,0 +1,211 @@
+"""Commands that take a miss to a lens, and a lens back."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import App, Parameter
+
+from regraft.cli.options import BaseUrl, Flag, Json, LensStore, MaxTokens, MaxUsd, Model, Reason
+from regraft.errors import InputError
+
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    from regraft.store.store import Store
+
+lens = App(name="lens", help="Teach reviews what they missed; list, add and roll back lenses.")
+MissId = Annotated[str, Parameter(help="Such as miss-1.")]
+Name = Annotated[str, Parameter(help="A lens's name.")]
+SourceAccess = Annotated[
+    Flag, Parameter(help="Let the miss's code and the fixtures go to a model.")
+]
+
+
+@lens.command(sort_key=0)
+@lens.default
+def status(*, store: LensStore = None, json: Json = False) -> None:
+    """Show the lenses in force, and each miss."""
+    from regraft.cli import lenses
+    from regraft.review import overlay
+
+    with overlay.existing(overlay.place(store)) as opened:
+        lenses.show_status(opened, store, as_json=json)
+
+
+@lens.command(sort_key=1)
+def capture(
+    place: Annotated[str | None, Parameter(help="Where the fault is, like app/db.py:12.")] = None,
+    *,
+    cwe: Annotated[str | None, Parameter(help="Its kind, like CWE-89.")] = None,
+    why: Annotated[str, Parameter(help="What is wrong there.")] = "",
+    input: Annotated[Path | None, Parameter(help="An observation as JSON, instead.")] = None,
+    store: LensStore = None,
+    json: Json = False,
+) -> None:
+    """Report a fault that a review missed."""
+    from regraft.cli import lenses
+    from regraft.config.problems import validated
+    from regraft.lenses.lens import cwe_of
+    from regraft.review import fixtures, misses, queue
+
+    if (place is None) == (input is None) or (input and (cwe or why)):
+        raise InputError("give either FILE:LINE with --cwe and --why, or --input")
+    if cwe is not None and not cwe_of(cwe):
+        raise InputError(f"--cwe {cwe} is no CWE; write it like CWE-89")
+    said = fixtures.settings_in(input) if input else {"place": place, "cwe": cwe or "", "why": why}
+    observation = validated(misses.Observation, said, str(input or "the miss"))
+    miss = misses.witnessed(observation, input.parent if input else Path())
+    with _opened(store, create=True) as opened:
+        lenses.show_entry(queue.capture(opened, miss), store, as_json=json)
+
+
+@lens.command(sort_key=2)
+def approve(
+    miss: MissId,
+    *,
+    fixtures: Annotated[Path, Parameter(help="Positives, held-out code and clean controls.")],
+    name: Annotated[str | None, Parameter(help="For its lens.")] = None,
+    allow_source_access: SourceAccess = False,
+    store: LensStore = None,
+    json: Json = False,
+) -> None:
+    """Give a miss the fixtures that its lens must pass."""
+    from regraft.cli import lenses
+    from regraft.review import queue
+    from regraft.review.fixtures import cases, read
+
+    _check_consent(allow_source_access)
+    with _opened(store) as opened:
+        found = cases(read(fixtures), fixtures, queue.find(opened, miss).miss.cwe)
+        lenses.show_entry(queue.approve(opened, miss, found, name), store, as_json=json)
+
+
+@lens.command(sort_key=3)
+def learn(
+    *,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    auto_promote: Annotated[Flag, Parameter(help="Use a passing lens without asking.")] = False,
+    watch: Annotated[Flag, Parameter(help="Stay, and take each miss as it is approved.")] = False,
+    poll_seconds: Annotated[float, Parameter(help="How often --watch looks.")] = 2,
+    input: Annotated[
+        Path | None, Parameter(help="Misses with their fixtures, to capture and approve first.")
+    ] = None,
+    allow_source_access: SourceAccess = False,
+    max_usd: MaxUsd = None,
+    max_tokens: MaxTokens = None,
+    store: LensStore = None,
+    json: Json = False,
+) -> None:
+    """Write a lens for each approved miss, and test it on the fixtures."""
+    from regraft.cli import lenses
+    from regraft.config import review_form
+    from regraft.config.overrides import Overrides
+    from regraft.models import providers
+    from regraft.trials.run import check_price
+
+    if input:
+        _check_consent(allow_source_access)
+    if not 0.1 <= poll_seconds <= 86_400:
+        raise InputError("--poll-seconds must be from 0.1 to 86400")
+    terms = review_form.read(Overrides(model, base_url), model_usd=max_usd, tokens=max_tokens)
+    if not terms.model:
+        raise InputError("no model is named; give the one that reviews use, with --model NAME")
+    providers.check(terms.model)
+    check_price(terms.model, terms.budget)
+    with _opened(store, create=watch or bool(input)) as opened:
+        lesson = lenses.Lesson(opened, store, terms, input, auto_promote, json)
+        lesson.watch(poll_seconds) if watch else lesson.once()
+
+
+@lens.command(sort_key=4)
+def promote(name: Name, *, store: LensStore = None, json: Json = False) -> None:
+    """Run the canary of a lens that passed, and use it from the next review on."""
+    from regraft.cli.commands import releasing
+    from regraft.review import overlay, queue
+
+    with _opened(store) as opened:
+        entry = queue.find(opened, name)
+    if not (version := entry.result.get("candidate")):
+        raise InputError(f"{entry.id} has no judged lens yet; `regraft lens status` says why")
+    releasing.promote(version, store=overlay.place(store), json=json)
+
+
+@lens.command(sort_key=5)
+def add(
+    file: Annotated[Path, Parameter(help="Markdown that says what to look for.")],
+    *,
+    name: Annotated[str | None, Parameter(help="The file's, if left out.")] = None,
+    store: LensStore = None,
+    json: Json = False,
+) -> None:
+    """Use a lens of your own, untested."""
+    from regraft.cli import output
+    from regraft.review import overlay
+
+    name = name or "-".join(file.stem.lower().replace("_", " ").split())
+    with _opened(store, create=True) as opened:
+        version = overlay.add(opened, name, file)
+    if json:
+        output.emit_json({"name": name, "version": version, "evidence": "structural"})
+    else:
+        output.say(f"The next review uses {name}. Nothing has tested it.")
+
+
+@lens.command(sort_key=6)
+def rollback(
+    name: Name, *, reason: Reason = "a person asked", store: LensStore = None, json: Json = False
+) -> None:
+    """Take a lens away, or go back to its earlier version."""
+    from regraft.cli import output
+    from regraft.review import overlay
+
+    with _opened(store) as opened:
+        earlier = overlay.roll_back(opened, name := name.strip().lower(), reason)
+    if json:
+        output.emit_json({"name": name, "active": earlier and earlier.version})
+    else:
+        output.say(f"The next review {'uses the earlier' if earlier else 'goes without'} {name}.")
+
+
+@lens.command(sort_key=7)
+def dismiss(miss: MissId, *, store: LensStore = None, json: Json = False) -> None:
+    """Learn nothing from a miss."""
+    from regraft.cli import lenses
+    from regraft.review import queue
+
+    with _opened(store) as opened:
+        lenses.show_entry(queue.dismiss(opened, miss), store, as_json=json)
+
+
+@lens.command(sort_key=8)
+def release(
+    miss: MissId,
+    *,
+    claim_token: Annotated[str | None, Parameter(help="Only if the claim is this one.")] = None,
+    store: LensStore = None,
+    json: Json = False,
+) -> None:
+    """Give back the claim of a learner that died. The next `learn` also does so."""
+    from regraft.cli import lenses
+    from regraft.review import queue
+
+    with _opened(store) as opened:
+        lenses.show_entry(queue.release(opened, miss, claim_token), store, as_json=json)
+
+
+def _opened(store: Path | None, *, create: bool = False) -> "AbstractContextManager[Store]":
+    from regraft.review import overlay
+    from regraft.store.store import DATABASE, open_store
+
+    if not (create or (overlay.place(store) / DATABASE).is_file()):
+        raise InputError("there is no miss and no lens of your own yet; see `regraft lens capture`")
+    return open_store(overlay.place(store), create=create)
+
+
+def _check_consent(given: bool) -> None:
+    if not given:
+        raise InputError(
+            "learning sends the miss's code and every fixture to a model; allow that with"
+            " --allow-source-access"
+        )

@@ -1,0 +1,128 @@
+"""The two kinds of finder: a model with lenses, and an evolved program."""
+
+from functools import partial
+from typing import Any, Literal, Protocol
+
+from pydantic import ConfigDict, Field
+
+from regraft import canonical
+from regraft.config.problems import validated
+from regraft.errors import InputError
+from regraft.lenses import asking
+from regraft.lenses.code import Code
+from regraft.lenses.leads import Claim, Look, Severity
+from regraft.lenses.lens import Lens
+from regraft.models.gateway import Gateway
+from regraft.models.messages import Rejected, Reply, Request, TooSlow
+from regraft.models.profile import ModelProfile
+from regraft.redaction import Redactor
+from regraft.release.rollback import Rollback, rollback
+from regraft.settings import Settings
+from regraft.store import lineage
+from regraft.store.store import Store
+from regraft.store.versions import Version
+from regraft.trials.executor import Executor
+
+BREACHES_CHECKED = 3
+
+
+class Finder(Protocol):
+    identity: str  # with a lens and a file, all that a look depends on
+
+    def reads(self, lens: Lens, path: str) -> bool: ...
+
+    def look(self, lens: Lens, code: Code, masked: Code) -> Look: ...
+
+
+def ask(gateway: Gateway, model: ModelProfile, purpose: str, request: Request) -> Reply:
+    return gateway.call(model, request, purpose, patient=False).reply
+
+
+def identity_of(model: ModelProfile, prompt: str) -> str:
+    return canonical.digest([model.model_dump(exclude={"timeout_seconds", "prices"}), prompt])
+
+
+class ModelFinder:
+    def __init__(self, gateway: Gateway, model: ModelProfile) -> None:
+        self._ask = partial(ask, gateway, model, "review")
+        self.identity = identity_of(model, asking.SYSTEM + asking.FORM)
+
+    def reads(self, lens: Lens, path: str) -> bool:
+        return lens.is_for(path)
+
+    def look(self, lens: Lens, code: Code, masked: Code) -> Look:
+        try:
+            return asking.look(self._ask, lens, masked)
+        except TooSlow:
+            return Look(failure="timed out; --timeout allows a model longer", cause="time")
+        except Rejected as rejected:
+            return Look(failure=str(rejected))
+
+
+class _Finding(Settings):
+    model_config = ConfigDict(strict=True)
+    title: str = Field(min_length=1)
+    severity: Severity
+    line: int
+    analysis: str
+
+
+class _Answer(Settings):
+    schemaVersion: Literal["0.finder.output/v1"]
+    findings: list[_Finding]
+
+
+class SourceFinder:
+    """It is offline and has no credentials, so it gets each file as it is."""
+
+    def __init__(self, executor: Executor, version: Version) -> None:
+        self._executor, self._version, self.identity = executor, version, version.id
+        self._redactor = Redactor()
+        self._breaches: list[tuple[Lens, Code]] = []
+
+    def reads(self, lens: Lens, path: str) -> bool:
+        return not lens.files or lens.is_for(path)
+
+    def look(self, lens: Lens, code: Code, masked: Code) -> Look:
+        seen = self._run(self._version, lens, code)
+        if _is_breach(seen) and len(self._breaches) < BREACHES_CHECKED:
+            self._breaches.append((lens, code))
+        return seen
+
+    def retire_if_regressed(self, store: Store) -> Rollback | None:
+        """An odd file can break any finder. It is this version's fault if its parent copes."""
+        line = lineage.lineage(store.record)
+        if len(line) < 2 or line[-1].version != self._version.id or not line[-1].evidence:
+            return None
+        parent = store.versions.get(line[-2].version)
+        for lens, code in self._breaches:
+            again = self._run(self._version, lens, code)
+            if _is_breach(again) and not self._run(parent, lens, code).failure:
+                why = f"it broke the finder protocol on {code.path}, and its parent did not"
+                return rollback(store, self._version.id, why)
+        return None
+
+    def _run(self, version: Version, lens: Lens, code: Code) -> Look:
+        question = {
+            "schemaVersion": "0.finder.input/v1",
+            "file": {"path": code.path, "content": code.text},
+            "lensId": lens.name,
+            "challengeHint": lens.instructions,
+        }
+        output = self._executor.execute(version, question)
+        if output.failure and output.failure.startswith("timed out"):
+            return Look(failure=output.failure, cause="time")
+        if output.failure:
+            return Look(failure=f"the finder failed: {output.failure}")
+        try:
+            answer = validated(_Answer, self._masked(output.value), "the finder broke the protocol")
+        except InputError as error:
+            return Look(failure=str(error))
+        return Look.citing((Claim(**one.model_dump()) for one in answer.findings), code.whole)
+
+    def _masked(self, value: Any) -> Any:
+        return self._redactor.value(value, lambda text: text.encode(errors="replace").decode())
+
+
+def _is_breach(seen: Look) -> bool:
+    return bool(seen.failure) and seen.cause == "answer"

@@ -1,0 +1,144 @@
+"""Reads the fixtures that a person curates for a miss, and makes cases of private copies."""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
+from pydantic.alias_generators import to_camel
+
+from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Case, Lane
+from regraft.config import load
+from regraft.config.problems import validated
+from regraft.errors import InputError
+from regraft.files import relative
+from regraft.home import expanded
+from regraft.lenses import lens
+from regraft.lenses.code import Code, Unreadable
+from regraft.redaction import Redactor
+from regraft.settings import Settings
+from regraft.store import snapshot
+
+MAX_FIXTURES = 1000
+MAX_FILES = 10_000  # of one fixture
+
+
+def _cwe(written: object) -> str:
+    if not (cwe := lens.cwe_of(written)):
+        raise ValueError(f"{written!r} is no CWE; write it like CWE-89")
+    return cwe
+
+
+Cwe = Annotated[str, BeforeValidator(_cwe)]
+Line = Annotated[int, Field(ge=1)]
+
+
+def either(name: str, *others: str) -> AliasChoices:
+    """TOML's spelling of a key, and JSON's."""
+    return AliasChoices(name, to_camel(name), *others)
+
+
+class Faulty(Settings):
+    path: str
+    file: Annotated[str, AfterValidator(relative)] | None = None  # within a folder
+    cwe: Cwe | None = None
+    line: Line | None = None
+    lines: tuple[Line, Line] | None = None
+
+
+class Clean(Settings):
+    path: str
+    clean_provenance: str = Field(pattern=r"\S", validation_alias=either("clean_provenance"))
+
+
+class Corpus(Settings):
+    positives: tuple[Faulty, ...] = Field(min_length=1, max_length=MAX_FIXTURES)
+    held_out: tuple[Faulty, ...] = Field(
+        min_length=1, max_length=MAX_FIXTURES, validation_alias=either("held_out", "held-out")
+    )
+    negative_controls: tuple[Clean, ...] = Field(
+        min_length=1,
+        max_length=MAX_FIXTURES,
+        validation_alias=either("negative_controls", "negative-controls"),
+    )
+
+
+def settings_in(file: Path) -> dict[str, Any]:
+    if not file.is_file():
+        raise InputError(f"there is no file {file}; name a JSON or TOML file")
+    return load.parse(file)[1]
+
+
+def read(file: Path) -> Corpus:
+    return validated(Corpus, settings_in(file), str(file))
+
+
+def cases(corpus: Corpus, file: Path, cwe: str | None) -> list[Case]:
+    """Of the faulty fixtures, those of the miss's `cwe`. Paths start from the folder of `file`."""
+    found: list[Case] = []
+    owners: dict[str, Case] = {}
+    room, redactor = snapshot.MAX_BYTES, Redactor()
+    for name, lane, fixture in _listed(corpus):
+        if isinstance(fixture, Faulty) and cwe and fixture.cwe not in (None, cwe):
+            continue
+        try:
+            texts = _texts(file.parent / expanded(fixture.path), room, redactor)
+            expected = _expected(fixture, texts, cwe) if isinstance(fixture, Faulty) else {}
+        except InputError as error:
+            raise InputError(f"{file}: {name}: {error}") from None
+        room -= sum(map(len, texts.values()))
+        found.append(case := Case(name, texts, expected, lane))
+        # Folders may share their helpers, but not what they are about.
+        about = texts[expected["path"]] if expected else "".join(texts.values())
+        if (other := owners.setdefault(Code(name, about).fingerprint, case)) is not case:
+            raise InputError(f"{file}: {name} is the same code as {other.id}; give each its own")
+    for lane in (DEVELOPMENT, HELD_OUT):
+        if not any(case.lane == lane for case in found):
+            raise InputError(f"{file} has no {lane} fixture of {cwe}, as the miss is; add one")
+    return found
+
+
+def _listed(corpus: Corpus) -> Iterator[tuple[str, Lane, Faulty | Clean]]:
+    lanes = {"positives": DEVELOPMENT, "held_out": HELD_OUT, "negative_controls": NEGATIVE_CONTROL}
+    for key, lane in lanes.items():
+        for at, fixture in enumerate(getattr(corpus, key)):
+            yield f"{key}[{at}]", lane, fixture
+
+
+def _texts(place: Path, room: int, redactor: Redactor) -> dict[str, str]:
+    """Masked, as a review's model would get them."""
+    if not (place.exists() or place.is_symlink()):
+        raise InputError(f"there is no {place}; correct its path")
+    whole = place.is_dir() and not place.is_symlink()
+    tree = snapshot.read_tree(*((place, ["."]) if whole else (place.parent, [place.name])), room)
+    if len(tree) > MAX_FILES:
+        raise InputError(f"{place} holds over {MAX_FILES:,} files; cut it down")
+    texts = {}
+    for path, file in tree.items():
+        try:
+            code = Code.of(path, file.data).masked(redactor)
+        except Unreadable as why:
+            raise InputError(f"{path} is {why}; take it out") from None
+        texts[path] = "".join(f"{line}\n" for line in code.lines)
+    if not any(lens.Lens("", "").is_for(path) and text.strip() for path, text in texts.items()):
+        raise InputError(f"{place} holds no code that a review would read; name some")
+    return texts
+
+
+def _expected(fixture: Faulty, texts: dict[str, str], cwe: str | None) -> dict[str, Any]:
+    path = fixture.file or (next(iter(texts)) if len(texts) == 1 else None)
+    if path not in texts:
+        known = ", ".join(list(texts)[:5])
+        raise InputError(f"`file` must be the faulty one's whole path within it, such as {known}")
+    if not (cwe := fixture.cwe or cwe):
+        raise InputError("neither it nor the miss has a `cwe`; add one")
+    if not (fixture.lines or fixture.line):
+        raise InputError("say where the fault is, with `line` or `lines`")
+    first, last = fixture.lines or (fixture.line or 0,) * 2
+    count = len(Code(path, texts[path]).lines)
+    if not first <= (fixture.line or first) <= last <= count:
+        raise InputError(
+            f"{PurePosixPath(path).name} has {count} lines; `lines` must be the first and the last"
+            " of the fault, and `line` among them"
+        )
+    return {"cwe": cwe, "path": path, "lines": [first, last]}

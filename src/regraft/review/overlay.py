@@ -1,0 +1,94 @@
+"""The user's own lenses, which add to the bundled ones. Each has a lineage in the store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from regraft.errors import InputError
+from regraft.files import File
+from regraft.home import expanded, home
+from regraft.lenses import lens
+from regraft.release import additions
+from regraft.store import lineage
+from regraft.store.database import transaction
+from regraft.store.lineage import LENS
+from regraft.store.store import DATABASE, Store, open_store
+
+
+@dataclass(frozen=True)
+class Own:
+    name: str
+    version: str
+    evidence: str | None
+    file: File
+
+
+def place(named: Path | None) -> Path:
+    return expanded(named).absolute() if named else home() / "review"
+
+
+@contextmanager
+def existing(folder: Path) -> Iterator[Store | None]:
+    """Looking makes no store."""
+    if not (folder / DATABASE).is_file():
+        yield None
+        return
+    with open_store(folder) as store:
+        yield store
+
+
+def own(store: Store) -> list[Own]:
+    with transaction(store.db, "DEFERRED"):  # one instant, even beside a promotion
+        found = [_active(store, target) for target in additions.targets(store, LENS)]
+    return list(filter(None, found))
+
+
+def in_force(store: Store | None) -> dict[str, File]:
+    """Every lens that a review would use now, as the files of a version."""
+    added = {one.name + lens.SUFFIX: one.file for one in own(store)} if store else {}
+    return dict(sorted((lens.bundled() | added).items()))
+
+
+def check_free(store: Store, name: str) -> None:
+    if lens.check_name(name) + lens.SUFFIX in in_force(store):
+        raise InputError(f"there is a lens named {name} already; choose another --name")
+
+
+def add(store: Store, name: str, file: Path) -> str:
+    """A person's own lens. Nothing has tested it, and its evidence says so."""
+    if lens.check_name(name) + lens.SUFFIX in lens.bundled():
+        raise InputError(f"{name} is a bundled lens; choose another --name")
+    if not file.is_file():
+        raise InputError(f"there is no file {file}; name the lens's Markdown file")
+    with file.open("rb") as opened:
+        data = opened.read(lens.MAX_BYTES + 1)
+    if not lens.read(name, data, str(file)).instructions:
+        raise InputError(f"{file} does not say what to look for; write that in it")
+    with store.transaction():
+        version = store.versions.put({name + lens.SUFFIX: File(data)}, {"kind": "lens"}).id
+        if lineage.active(store.record, LENS + name) != version:
+            told = {"summary": f"Add the lens {name}", "evidence": "structural"}
+            additions.activate(store, LENS + name, version, group=f"add {name}", **told)
+    return version
+
+
+def roll_back(store: Store, name: str, reason: str) -> Own | None:
+    """Gives the earlier version of it, if there is one."""
+    with store.transaction():
+        if not _active(store, LENS + name):
+            names = ", ".join(one.name for one in own(store)) or "none"
+            raise InputError(f"{name} is not one of your own lenses; those are: {names}")
+        additions.roll_back(store, LENS + name, reason)
+        earlier = _active(store, LENS + name)
+    store.flush()
+    return earlier
+
+
+def _active(store: Store, target: str) -> Own | None:
+    name = target.removeprefix(LENS)
+    for standing in lineage.lineage(store.record, target)[-1:]:
+        if standing.evidence:  # the others are where a run began
+            file = store.versions.get(standing.version).files[name + lens.SUFFIX]
+            return Own(name, standing.version, standing.evidence, file)
+    return None

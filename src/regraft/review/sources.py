@@ -1,0 +1,77 @@
+"""The files of a review. They are only ever read, and nothing leads out of their folder."""
+
+import os
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from regraft.cases import git
+from regraft.errors import InputError
+from regraft.files import looks_like_credential
+from regraft.home import expanded
+from regraft.lenses.code import MAX_BYTES, Code, Unreadable
+from regraft.store.snapshot import SKIPPED
+
+MAX_FILES = 200_000
+OTHERS = SKIPPED | {"node_modules"}
+
+
+@dataclass(frozen=True)
+class Sources:
+    root: Path
+    paths: Sequence[str]
+
+    @staticmethod
+    def under(named: Path) -> "Sources":
+        place = expanded(named).resolve()
+        if place.is_file():
+            return Sources(place.parent, [place.name])
+        if not place.is_dir():
+            raise InputError(f"there is no folder {named}; name the code to review")
+        # Git also lists a file that was deleted and not yet committed.
+        paths = {_cut(path) for path in git.unignored_anywhere(place)}
+        if len(paths) > MAX_FILES:
+            raise InputError(f"{named} holds over {MAX_FILES:,} files; review a folder at a time")
+        return Sources(place, sorted(path for path in paths if os.path.lexists(place / path)))
+
+    def size(self, path: str) -> int:
+        """What there is to read of it."""
+        try:
+            return self._checked(path).st_size
+        except (Unreadable, OSError):
+            return 0
+
+    def read(self, path: str) -> Code:
+        try:
+            self._checked(path)
+            with (self.root / path).open("rb") as opened:
+                return Code.of(path, opened.read(MAX_BYTES + 1))
+        except OSError as error:
+            raise Unreadable(f"cannot be read: {error.strerror}") from None
+
+    def _checked(self, path: str) -> os.stat_result:
+        file = self.root / path
+        status = file.lstat()
+        if file.name in OTHERS:
+            raise Unreadable("a tool's own, or dependencies")
+        if os.path.realpath(file) != str(file):
+            raise Unreadable("a symbolic link")
+        if stat.S_ISDIR(status.st_mode):
+            raise Unreadable("another repository")
+        if not stat.S_ISREG(status.st_mode):
+            raise Unreadable("not a regular file")
+        if looks_like_credential(path):
+            raise Unreadable("named like a credential")
+        if path.encode(errors="replace").decode() != path:
+            raise Unreadable("its name is not UTF-8")
+        if status.st_size > MAX_BYTES:
+            raise Unreadable("too large: over 1 MiB")
+        return status
+
+
+def _cut(path: str) -> str:
+    """A folder of others' files is listed once, and not file by file."""
+    parts = path.rstrip("/").split("/")
+    end = next((at + 1 for at, part in enumerate(parts) if part in OTHERS), None)
+    return "/".join(parts[:end])
