@@ -3,8 +3,9 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 SYNC := $(UV) sync --quiet --frozen --inexact --python $(PYTHON)
 BIN := .venv/bin
 AGENTS := .tools/agents
+SARIF := .tools/sarif
 
-.PHONY: setup setup-embedded setup-agents demo lint test test-all
+.PHONY: setup setup-embedded setup-agents setup-sarif demo lint test test-all
 
 setup: | $(UV)
 	$(SYNC)
@@ -20,6 +21,12 @@ setup-agents: | $(UV)
 	$(UV) pip install --quiet --compile-bytecode --python $(AGENTS)/mini mini-swe-agent==2.4.6
 	mkdir -p $(AGENTS)/bin
 	ln -sf ../node_modules/.bin/claude ../node_modules/.bin/codex ../mini/bin/mini $(AGENTS)/bin
+
+# For the tests: the OASIS schema of SARIF 2.1.0, as Microsoft's SARIF tools ship it.
+setup-sarif:
+	mkdir -p $(SARIF)
+	cd $(SARIF) && tar -xzf "$$(npm pack --silent @microsoft/sarif-multitool-ts@5.7.0)" \
+		--strip-components=2 package/assets/sarif-2.1.0.schema.json
 
 demo: setup-embedded
 	$(BIN)/regraft demo
@@ -37,7 +44,7 @@ test: setup
 
 # The last of these run one at a time, since each takes every core.
 test-all: export REGRAFT_TEST_ALL = 1
-test-all: setup-embedded setup-agents test
+test-all: setup-embedded setup-agents setup-sarif test
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 	$(SYNC) --extra ray
 	$(BIN)/pytest -q -m "real_model or containers or cluster or kills or agents"

@@ -121,7 +121,7 @@ class SourceFinder:
         return Look.citing((Claim(**one.model_dump()) for one in answer.findings), code.whole)
 
     def _masked(self, value: Any) -> Any:
-        return self._redactor.value(value, lambda text: text.encode(errors="replace").decode())
+        return self._redactor.value(value, asking.words)
 
 
 def _is_breach(seen: Look) -> bool:

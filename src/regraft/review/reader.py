@@ -120,7 +120,8 @@ class Reader:
         work = partial(verifier.verify, partial(finders.ask, gateway, model, "verify"), lead, code)
         about = [lead.path, content, lead.line, lead.cwe, lead.title]
         try:
-            said = self._answers.once(finders.identity_of(model, verifier.SYSTEM), about, work)
+            identity = finders.identity_of(model, verifier.SYSTEM + verifier.QUESTION)
+            said = self._answers.once(identity, about, work)
         except (BudgetExhausted, DayExhausted) as spent:
             found.exhausted, said = str(spent), ("unconfirmed", "The budget ran out.")
         status, reason = said or ("unconfirmed", "The verifier gave no verdict.")

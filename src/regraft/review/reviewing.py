@@ -27,7 +27,7 @@ from regraft.review.report import Findings, Report
 from regraft.review.sources import Sources
 from regraft.sandbox.workers import Placement
 from regraft.store import budgets, lineage
-from regraft.store.store import Store, open_store
+from regraft.store.store import DATABASE, Store, open_store
 from regraft.store.versions import Version, short
 from regraft.trials.bench import SECONDS_TO_STOP
 from regraft.trials.crew import Crew
@@ -73,6 +73,8 @@ def review(order: Order, terms: ReviewTerms, progress: Progress) -> Report:
         files = _chosen(overlay.in_force(own), order.lenses)
     with ExitStack() as stack:
         folder = store_of(order.config) if order.config else order.store
+        if order.config and not (folder / DATABASE).is_file():
+            raise _never_evolved(order.config)
         store = stack.enter_context(open_store(folder, create=not order.config))
         stack.callback(store.seal)
         pin = _pin_program if order.config else _pin_lenses
@@ -84,9 +86,8 @@ def review(order: Order, terms: ReviewTerms, progress: Progress) -> Report:
             progress.note(_estimate(sources, reader, terms.model))
         progress.stage(f"Reviewing with {short(pinned.version)}", len(sources.paths))
         found = _read_all(stack, reader, sources.paths, pinned, progress)
-        undone = isinstance(pinned.finder, SourceFinder) and pinned.finder.retire_if_regressed(
-            store
-        )
+        finder = pinned.finder
+        undone = isinstance(finder, SourceFinder) and finder.retire_if_regressed(store)
         cited = [[found.contents[one.path], one.line, one.cwe, one.status] for one in found.leads]
         with store.transaction():
             blobs = {"leads": store.blobs.put_json(cited)}
@@ -145,7 +146,7 @@ def _pin_program(
 ) -> _Pinned:
     """Its command, sandbox and limits are the stored version's, whatever the config says now."""
     if not (line := lineage.lineage(store.record)):
-        raise InputError(f"{order.config} has no active version; run `regraft evolve` on it first")
+        raise _never_evolved(order.config)
     version, run = store.versions.get(line[-1].version), Run.load(store, line[-1].run)
     harness = harness_from(version.harness)
     if not isinstance(harness, CommandHarness) or harness.io != "json":
@@ -160,6 +161,10 @@ def _pin_program(
     stack.callback(executor.stop)
     finder = SourceFinder(executor, version)
     return _Pinned(review, version.id, finder, executor.gateway, executor.side_by_side())
+
+
+def _never_evolved(config: Path | None) -> InputError:
+    return InputError(f"{config} has no active version; run `regraft evolve` on it first")
 
 
 def _start(store: Store, order: Order, version: Version, files: Tree, progress: Progress) -> str:

@@ -14,6 +14,7 @@ from regraft.lenses.code import MAX_BYTES, Code, Unreadable
 from regraft.store.snapshot import SKIPPED
 
 MAX_FILES = 200_000
+GLANCE_BYTES = 512  # enough to tell an image from code
 OTHERS = SKIPPED | {"node_modules"}
 
 
@@ -38,7 +39,10 @@ class Sources:
     def size(self, path: str) -> int:
         """What there is to read of it."""
         try:
-            return self._checked(path).st_size
+            size = self._checked(path).st_size
+            with (self.root / path).open("rb") as opened:
+                Code.of(path, opened.read(GLANCE_BYTES))
+            return size
         except (Unreadable, OSError):
             return 0
 

@@ -8,7 +8,7 @@ import json
 import re
 
 from regraft import canonical
-from regraft.lenses.asking import MATERIAL, PART_CHARACTERS, Ask
+from regraft.lenses.asking import MATERIAL, PART_CHARACTERS, Ask, words
 from regraft.lenses.code import Code
 from regraft.lenses.leads import ANALYSIS_CHARACTERS, Lead, Status
 from regraft.models.messages import Message, Rejected, Request, TooLong, TooSlow
@@ -16,10 +16,11 @@ from regraft.models.messages import Message, Rejected, Request, TooLong, TooSlow
 SYSTEM = f"You check a claim about code, which may well be wrong. {MATERIAL}"
 QUESTION = """The claim, about line {line}: {claim}
 
-Does the code show that? Give your reason in one or two sentences. End with the line \
-`VERDICT: confirmed`, `VERDICT: refuted` or `VERDICT: unsure`."""
-_VERDICT = re.compile(r"verdict\W{0,8}(confirmed|refuted|unsure)\W*\Z", re.IGNORECASE)
-_STATUS: dict[str, Status] = {"confirmed": "confirmed", "refuted": "refuted"}
+Is that fault in the code? Give your reason in one or two sentences. End with the line \
+`VERDICT: absent`, `VERDICT: present` or `VERDICT: unsure`."""
+_VERDICT = re.compile(r"\bverdict\W{1,8}(present|absent|unsure)\b", re.IGNORECASE)
+# Asked for "confirmed", a model may deny the fault and then confirm its own denial.
+_STATUS: dict[str, Status] = {"present": "confirmed", "absent": "refuted"}
 
 
 def verify(ask: Ask, lead: Lead, code: Code) -> tuple[Status, str] | None:
@@ -37,10 +38,14 @@ def verify(ask: Ask, lead: Lead, code: Code) -> tuple[Status, str] | None:
             continue
         except (TooSlow, Rejected):
             return None
-        if reply.ending != "complete" or not (found := _VERDICT.search(reply.text)):
-            return None
-        reason = reply.text[: found.start()].strip(" \n*`#").encode(errors="replace").decode()
-        return _STATUS.get(found[1].lower(), "unconfirmed"), canonical.clip(
-            reason, ANALYSIS_CHARACTERS
-        )
+        return _verdict(reply.text) if reply.ending == "complete" else None
     return None
+
+
+def _verdict(text: str) -> tuple[Status, str] | None:
+    """Two that differ are none: one of them may be quoted from the file."""
+    said = {word.lower() for word in _VERDICT.findall(text)}
+    if len(said) != 1:
+        return None
+    reason = words(_VERDICT.sub("", text)).strip(" \n*`#")
+    return _STATUS.get(said.pop(), "unconfirmed"), canonical.clip(reason, ANALYSIS_CHARACTERS)

@@ -1,0 +1,241 @@
+import json
+import signal
+import subprocess
+from functools import partial
+
+import pytest
+
+from regraft.review import overlay
+from tests.support.command import (
+    COMMAND,
+    answer,
+    failed_gates,
+    is_proposal,
+    refusal,
+    regraft,
+    wait_until,
+)
+from tests.support.reviews import (
+    APPROVE,
+    CORPUS,
+    FAULTY,
+    LESSON,
+    approved,
+    capture,
+    is_verifier,
+    places,
+    redirects,
+    repository,
+    reviewer,
+    using,
+)
+from tests.support.scripted import Answer, ScriptedModel
+
+CAUGHT = [("views.py", 2, "CWE-601")]
+
+
+def misses():
+    return answer("lens", "status")["misses"]
+
+
+def own_lenses():
+    lenses = answer("lens", "status")["lenses"]
+    return {one["name"]: one["evidence"] for one in lenses if not one["bundled"]}
+
+
+def learn(model, *words, **options):
+    return [
+        one["result"] for one in answer("lens", "learn", *using(model), *words, **options)["misses"]
+    ]
+
+
+def test_a_miss_becomes_a_lens_that_the_next_review_uses_until_it_is_rolled_back(tmp_path):
+    redirects(tmp_path)
+    with ScriptedModel(reviewer) as model:
+        review = partial(answer, "review", tmp_path / "app", *using(model))
+        before = review()
+        assert capture(tmp_path)["origin"] == {"review": "review-1", "version": before["version"]}
+        answer(*APPROVE, cwd=tmp_path)
+        [result] = learn(model)
+        assert (result["outcome"], before["leads"]) == ("awaiting_approval", [])
+        assert not own_lenses()
+        answer("lens", "promote", "cwe-601-1")
+        assert own_lenses() == {"cwe-601-1": "measured"}
+        assert places(review()) == CAUGHT
+        answer("lens", "rollback", "cwe-601-1")
+        assert (review()["version"], own_lenses()) == (before["version"], {})
+    assert misses()[0]["result"]["outcome"] == "rolled_back"
+    proposals = json.dumps(list(filter(is_proposal, model.requests)))
+    assert "request.args" in proposals and "7013" not in proposals and "7014" not in proposals
+    assert "Flag `" not in json.dumps(list(filter(is_verifier, model.requests)))
+    assert answer("verify", "--store", overlay.place(None))["ok"]
+
+
+@pytest.mark.parametrize(
+    ("lesson", "gate"),
+    [
+        ("Flag `redirect(` as CWE-601.\n", "precision"),
+        pytest.param("Flag `request.form` as CWE-601.\n", "held_out_lift", marks=pytest.mark.slow),
+        pytest.param(f"{LESSON}Flag `def home` as CWE-20.\n", "precision", marks=pytest.mark.slow),
+    ],
+)
+def test_a_lens_that_flags_clean_code_or_knows_only_its_positive_is_rejected(
+    tmp_path, lesson, gate
+):
+    approved(tmp_path)
+    with ScriptedModel(partial(reviewer, lesson=lesson)) as model:
+        [result] = learn(model, "--auto-promote")
+        assert result["outcome"] == "rejected"
+        assert gate in failed_gates(result)
+        assert learn(model) == [], "a finished miss is not run again"
+    assert refusal("lens", "promote", "cwe-601-1") and not own_lenses()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lesson", ["Flag `redirect(request` as CWE-20.", "Flag `def` as CWE-601."])
+def test_the_wrong_kind_or_line_is_no_catch(tmp_path, lesson):
+    approved(tmp_path)
+    with ScriptedModel(partial(reviewer, lesson=lesson + "\n")) as model:
+        [result] = learn(model, "--auto-promote")
+    assert {"development_lift", "held_out_lift"} <= set(failed_gates(result))
+    assert not own_lenses()
+
+
+@pytest.mark.slow
+def test_another_lenss_false_alarm_neither_blocks_a_good_lens_nor_hides_a_bad_one(tmp_path):
+    redirects(tmp_path)
+    (tmp_path / "noisy.md").write_text("Flag `start-7014` as CWE-601.")
+    answer("lens", "add", tmp_path / "noisy.md")
+    for lesson, outcome in (("Flag `redirect(` as CWE-601.\n", "rejected"), (LESSON, "promoted")):
+        approved(tmp_path)
+        with ScriptedModel(partial(reviewer, lesson=lesson)) as model:
+            assert learn(model, "--auto-promote")[0]["outcome"] == outcome
+
+
+@pytest.mark.slow
+def test_a_promotion_in_mid_review_changes_nothing_in_that_review(tmp_path):
+    approved(tmp_path)
+    (tmp_path / "app/a.py").write_text("pass\n")
+    with ScriptedModel(reviewer) as model:
+        learn(model)
+        review = partial(answer, "review", tmp_path / "app", *using(model), "--workers", 1)
+        before = review()
+
+        def promote_first(request):
+            model.script = reviewer
+            assert answer("lens", "promote", "cwe-601-1")["promoted"]
+            return reviewer(request)
+
+        model.script = promote_first
+        during, after = review(), review()
+    assert (during["leads"], during["version"]) == ([], before["version"])
+    assert places(after) == CAUGHT and after["version"] != before["version"]
+
+
+@pytest.mark.slow
+def test_fixtures_are_copied_at_approval_and_gc_keeps_them(tmp_path):
+    approved(tmp_path)
+    for name in ("login.py", "logout.py", "home.py"):
+        (tmp_path / name).unlink()
+    gc = partial(answer, "gc", "--store", overlay.place(None))
+    gc()
+    with ScriptedModel(reviewer) as model:
+        assert learn(model, "--auto-promote")[0]["outcome"] == "promoted"
+        gc()
+        assert places(answer("review", tmp_path / "app", *using(model))) == CAUGHT
+    assert answer("verify", "--store", overlay.place(None))["ok"]
+    assert "miss-1" in regraft("log", "--store", overlay.place(None)).stdout
+
+
+@pytest.mark.slow
+def test_a_live_learners_claim_holds_and_a_dead_ones_is_released(tmp_path):
+    approved(tmp_path)
+    with ScriptedModel([Answer(delay=60)]) as model:
+        words = [*COMMAND, "lens", "learn", *using(model)]
+        for released_by_hand in (True, False):
+            model.requests.clear()
+            with subprocess.Popen(words, stderr=subprocess.DEVNULL) as process:
+                wait_until(lambda: model.requests)
+                for verb in ("release", "dismiss"):
+                    assert "a live `lens learn`" in refusal("lens", verb, "miss-1")
+                process.kill()
+            [miss] = misses()
+            assert miss["state"] == "claimed"
+            if released_by_hand:
+                release = ("lens", "release", "miss-1", "--claim-token")
+                assert "not the token" in refusal(*release, "other")
+                assert answer(*release, miss["claim_token"])["state"] == "approved"
+        model.script = reviewer
+        assert learn(model, "--auto-promote")[0]["outcome"] == "promoted"
+
+
+@pytest.mark.slow
+def test_watch_takes_each_revision_of_a_curated_file_once(tmp_path):
+    redirects(tmp_path)
+    miss = {
+        "classHint": "Open redirect (CWE-601)",
+        "sinkPattern": "redirect(request...)",
+        "exampleFileLine": "app/views.py:2",
+        "whyMissed": "No lens is for it.",
+    }
+    corpus = {
+        "positives": [{"path": "login.py", "line": 2}],
+        "heldOut": [{"path": "logout.py", "line": 3}],
+        "negativeControls": [{"path": "home.py", "cleanProvenance": "A constant."}],
+    }
+    curated, said = tmp_path / "curated.json", tmp_path / "said"
+    curated.write_text('{"misses": [')
+    words = ("--watch", "--poll-seconds", "0.1", "--auto-promote", "--allow-source-access")
+    with ScriptedModel(reviewer) as model, said.open("w") as log:
+        command = [*COMMAND, "lens", "learn", *using(model), "--input", curated, *words]
+        with subprocess.Popen(command, stdout=log, stderr=log) as process:
+            try:
+                wait_until(lambda: "curated.json" in said.read_text())
+                curated.write_text(json.dumps({"misses": [miss], "corpus": corpus}))
+                wait_until(lambda: "lens rollback" in said.read_text())
+                answer("lens", "rollback", "cwe-601-1")
+                curated.write_text("{")
+                wait_until(lambda: said.read_text().count("curated.json") > 1)
+            finally:
+                process.send_signal(signal.SIGINT)
+        calls = len(model.requests)
+        curated.write_text(json.dumps({"misses": [miss], "corpus": corpus}))
+        assert learn(model, "--input", curated, "--allow-source-access") == []
+    assert (process.returncode, len(model.requests), own_lenses()) == (3, calls, {})
+
+
+@pytest.mark.slow
+def test_what_a_review_found_is_no_miss_and_a_miss_is_captured_once(tmp_path):
+    repository(redirects(tmp_path) / "app", {"db.py": FAULTY})
+    with ScriptedModel(reviewer) as model:
+        answer("review", tmp_path / "app", *using(model))
+    capturing = ("lens", "capture", tmp_path / "app/db.py:2", "--cwe", "CWE-89")
+    assert "review-1 has a lead there" in refusal(*capturing)
+    assert capture(tmp_path)["id"] == capture(tmp_path)["id"] == "miss-1"
+    assert "--allow-source-access" in refusal(*APPROVE[:-1], cwd=tmp_path)
+    assert answer("lens", "dismiss", "1")["state"] == "dismissed"
+    with ScriptedModel(reviewer) as model:
+        assert learn(model) == model.requests == []
+
+
+@pytest.mark.slow
+def test_the_missed_code_cannot_be_held_out(tmp_path):
+    capture(redirects(tmp_path))
+    corpus = CORPUS.replace("logout.py", "app/views.py").replace("lines = [2, 3]", "line = 2")
+    (tmp_path / "fixtures.toml").write_text(corpus)
+    assert "is the code that was missed" in refusal(*APPROVE, cwd=tmp_path)
+    assert misses()[0]["state"] == "pending"
+
+
+@pytest.mark.slow
+def test_a_persons_own_lens_has_versions_and_no_claim_of_evidence(tmp_path):
+    file = tmp_path / "House Rules.md"
+    for text in ("Flag `a` as CWE-1.", "Flag `b` as CWE-2."):
+        file.write_text(text)
+        answer("lens", "add", file)
+    assert own_lenses() == {"house-rules": "structural"}
+    assert answer("lens", "rollback", "house-rules")["active"]
+    lenses = {one["name"]: one["text"] for one in answer("lens", "status")["lenses"]}
+    assert lenses["house-rules"] == "Flag `a` as CWE-1."
+    assert "bundled" in refusal("lens", "add", file, "--name", "injection")
+    assert "not one of your own" in refusal("lens", "rollback", "injection")

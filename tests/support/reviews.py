@@ -1,0 +1,106 @@
+"""A scripted reviewer that does as its lens says, and code and fixtures to give it."""
+
+import json
+import re
+import subprocess
+
+from tests.support.command import answer, fenced, is_proposal
+
+FAULTY = 'def find(db, name):\n    return db.execute("SELECT 1 WHERE a = " + name)\n'
+CLEAN = 'def find(db, name):\n    return db.query("SELECT 1 WHERE a = ?", name)\n'
+LESSON = "Flag `redirect(request` as CWE-601.\n"
+CORPUS = """
+[[positives]]
+path = "login.py"
+line = 2
+
+[[held_out]]
+path = "logout.py"
+lines = [2, 3]
+
+[[negative_controls]]
+path = "home.py"
+clean_provenance = "It redirects to a constant."
+"""
+
+
+def findings(*found):
+    return json.dumps({"findings": found})
+
+
+def finding(line, cwe="CWE-89", **more):
+    said = {"severity": "high", "title": "Joined query", "analysis": "The finder's reasoning."}
+    return {"line": line, "cwe": cwe, **said, **more}
+
+
+def asked(request):
+    return request["messages"][1]["content"]
+
+
+def is_verifier(request):
+    return request["messages"][0]["content"].startswith("You check a claim")
+
+
+def lines_in(request):
+    return {int(n): text for n, text in re.findall(r"^(\d+) \| (.*)$", asked(request), re.M)}
+
+
+def reviewer(request, lesson=LESSON):
+    """Of the bundled lenses it heeds only injection. It refutes a line that says it is safe."""
+    if is_proposal(request):
+        return fenced(lesson, "markdown")
+    lines = lines_in(request)
+    if is_verifier(request):
+        cited = lines[int(re.search(r"about line (\d+)", asked(request))[1])]
+        return f"I read it.\nVERDICT: {'absent' if '# safe' in cited else 'present'}"
+    lens = asked(request).rpartition("The fault to look for")[2]
+    rules = re.findall(r"Flag `(.+?)` as (CWE-\d+)", lens)
+    rules += [("execute(", "CWE-89")] * ("an SQL query" in lens)
+    return findings(*(finding(n, cwe) for what, cwe in rules for n in lines if what in lines[n]))
+
+
+def repository(folder, files, *, git=True):
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content.encode() if isinstance(content, str) else content)
+    if git:
+        subprocess.run(["git", "init", "-q", folder], check=True)
+    return folder
+
+
+def using(model):
+    return "--model", "scripted", "--base-url", model.url
+
+
+def places(report):
+    return [(lead["path"], lead["line"], lead["cwe"]) for lead in report["leads"]]
+
+
+def gaps(report):
+    return {gap["path"]: gap["reason"] for gap in report["not_covered"]}
+
+
+def redirects(folder):
+    """An app with a fault that no bundled lens finds, and beside it fixtures.toml."""
+    files = {
+        "app/views.py": 'def back(request):\n    return redirect(request.args["to"])\n',
+        "login.py": 'def login(request):\n    return redirect(request.form["next"])\n',
+        "logout.py": "def logout(request):\n    forget_7013()\n    return redirect(request.url)\n",
+        "home.py": 'def home(request):\n    return redirect("/start-7014")\n',
+        "fixtures.toml": CORPUS,
+    }
+    return repository(folder, files, git=False)
+
+
+def capture(folder):
+    words = ("app/views.py:2", "--cwe", "601", "--why", "It goes wherever it is told.")
+    return answer("lens", "capture", *words, cwd=folder)
+
+
+APPROVE = ("lens", "approve", "miss-1", "--fixtures", "fixtures.toml", "--allow-source-access")
+
+
+def approved(folder):
+    capture(redirects(folder))
+    answer(*APPROVE, cwd=folder)
+    return folder
