@@ -43,6 +43,11 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def encodable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which can be neither stored nor sent."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 def clip(text: str, limit: int, dropped: int = 0) -> str:
     """Both ends, since a trace has its cause at the end. `dropped` were left out before."""
     if len(text) <= limit and not dropped:

@@ -8,6 +8,7 @@ from pathlib import Path
 from regraft.agents import presets
 from regraft.agents.preset import GATEWAY, HOME, NO_KEY, OURS, Errand, inside
 from regraft.agents.settings import Agent
+from regraft.canonical import encodable
 from regraft.files import File, Tree
 from regraft.models.names import split_name
 from regraft.models.profile import ModelProfile
@@ -44,7 +45,7 @@ def job_for(
     name, *arguments = presets.command_of(agent)
     program = _path(name)
     known_as = split_name(ModelProfile(name=model))[1]
-    task = task.encode(errors="replace").decode()  # a log can hold half of a surrogate pair
+    task = encodable(task)
     anthropic = model.startswith("anthropic:")
     start = preset.start(
         Errand(program, tuple(arguments), task, files, known_as, anthropic, max_output_tokens)

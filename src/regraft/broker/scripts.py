@@ -11,6 +11,7 @@ from typing import Any
 
 from regraft.broker.failure import Failed
 from regraft.broker.program import Program
+from regraft.canonical import encodable
 from regraft.config.tool import SOURCES, ToolLimits
 from regraft.files import File
 from regraft.sandbox import backends
@@ -67,7 +68,7 @@ class Script:
             case {"op": "return", "value": value} if ended.ending == "exited":
                 return value
             case {"op": "fail", "reason": str(reason)}:
-                raise Failed(reason[:2500].encode(errors="replace").decode())
+                raise Failed(encodable(reason[:2500]))
         raise Failed("exited without a result" if ended.ending == "exited" else ended.ending)
 
     def _answer(self, who: Resident, op: str, asked: Json) -> Json:

@@ -135,7 +135,7 @@ def _triples(reply: str) -> Iterator[dict[str, str]]:
         if name in said:
             yield said
             said = {}
-        said[name] = " ".join(match[2].encode(errors="replace").decode().split())
+        said[name] = " ".join(canonical.encodable(match[2]).split())
     if said:
         yield said
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from regraft.canonical import clip
+from regraft.canonical import clip, encodable
 from regraft.logs.lines import as_name
 from regraft.logs.log import Log
 from regraft.trajectory import Step, ToolCall, Trajectory
@@ -49,9 +49,7 @@ class OpenStep:
 
 
 def _storable(text: str, limit: int) -> str:
-    text = clip(text, limit)
-    # Half of a surrogate pair, which logs do hold, can be neither stored nor sent.
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    return encodable(clip(text, limit))
 
 
 class Conversation:

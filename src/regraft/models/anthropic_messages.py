@@ -7,6 +7,7 @@ import anthropic
 import httpx2
 from pydantic import BaseModel
 
+from regraft.canonical import encodable
 from regraft.models import failures, wire
 from regraft.models.counts import AnthropicCounts
 from regraft.models.endpoint import Endpoint
@@ -54,7 +55,7 @@ class AnthropicMessages:
         self._client.close()
 
     def _body(self, request: Request) -> dict[str, Any]:
-        turns = [(message.role, wire.encodable(message.text)) for message in request.messages]
+        turns = [(message.role, encodable(message.text)) for message in request.messages]
         body: dict[str, Any] = {
             "model": self.endpoint.model,
             "messages": [{"role": role, "content": t} for role, t in turns if role != "system"],

@@ -7,6 +7,7 @@ import httpx2
 import openai
 from pydantic import BaseModel, Field
 
+from regraft.canonical import encodable
 from regraft.errors import Outage
 from regraft.models import failures, wire
 from regraft.models.counts import OpenAICounts
@@ -61,7 +62,7 @@ class ChatCompletions:
         body = {
             "model": self.endpoint.model,
             "messages": [
-                {"role": message.role, "content": wire.encodable(message.text)}
+                {"role": message.role, "content": encodable(message.text)}
                 for message in request.messages
             ],
             self.endpoint.chat_cap: self._profile.max_output_tokens,

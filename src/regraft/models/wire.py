@@ -66,11 +66,6 @@ def _send_only_named_key(key: str | None, request: httpx2.Request) -> None:
         request.headers["authorization"] = f"Bearer {key}"
 
 
-def encodable(text: str) -> str:
-    """JSON files can hold half a surrogate pair, which UTF-8 cannot."""
-    return text.encode(errors="replace").decode()
-
-
 def read(endpoint: Endpoint, chunks: Iterable[bytes], shape: type[Shape], deadline: float) -> Shape:
     """The clients check neither a reply's shape nor its total time, only the gaps within it."""
     body = bytearray()

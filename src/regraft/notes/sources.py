@@ -92,7 +92,7 @@ def transcript(trajectories: Iterable[Trajectory], folder: Path, limit: int) -> 
         text = redactor.text(canonical.as_text(value))
         for path, short in ((folder, "."), (Path.home(), "~")):
             text = text.replace(str(path), short) if path.name else text
-        return canonical.clip(text.strip(), most).encode(errors="replace").decode()
+        return canonical.encodable(canonical.clip(text.strip(), most))
 
     def newest_first() -> Iterator[str]:
         for trajectory in reversed(list(trajectories)):

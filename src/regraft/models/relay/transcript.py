@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
-from regraft.canonical import clip
+from regraft.canonical import clip, encodable
 from regraft.logs.tools import reports_failure
 from regraft.models.relay.outgoing import Json
 from regraft.models.relay.replies import Reading, Use, plain
@@ -115,7 +115,7 @@ def clipped(text: str, limit: int) -> str:
     margin = limit + MAX_TEXT
     if dropped := max(0, len(text) - 2 * margin - 1):
         text = f"{text[:margin]}\n{text[-margin:]}"
-    return clip(redact(text.encode(errors="replace").decode()), limit, dropped)
+    return clip(redact(encodable(text)), limit, dropped)
 
 
 def _items(request: Json) -> list[Json]:

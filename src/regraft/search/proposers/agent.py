@@ -13,7 +13,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from regraft.canonical import clip
+from regraft.canonical import clip, encodable
 from regraft.config.plan import CommandHarness
 from regraft.errors import Fault, InputError
 from regraft.files import File, Tree
@@ -50,7 +50,7 @@ class Agent:
             task += f"\nThese must not change: {', '.join(plan.protected)}.\n"
         if name := skill_name(plan, parent):
             task += f"\n{SKILL} It is {name}.{'' if parent else ' Write its first SKILL.md.'}\n"
-        task = task.replace("\0", "").encode(errors="replace").decode()
+        task = encodable(task.replace("\0", ""))
         command = tuple(task if word == PLACEHOLDER else word for word in self._search.command)
         tree = {**parent, TASK_FILE: File(task.encode())}
         edited, said = (self._host if self._on_host else self._sandbox)(tree, command)
