@@ -74,8 +74,7 @@ def figures(cases):
     }
 
 
-def main():
-    small, large = figures(1000), figures(10_000)
+def show_ratios(small, large):
     print("| | A tenth | Whole | Ratio |\n|---|---|---|---|")
     for name in small:
         shown = [f"{v:,.0f}" if v >= 100 else f"{v:.2g}" for v in (small[name], large[name])]
@@ -86,4 +85,4 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         fill(sys.argv[1], int(sys.argv[2]))
     else:
-        main()
+        show_ratios(figures(1000), figures(10_000))

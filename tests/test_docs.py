@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from regraft.cli.main import build
-from regraft.config import owner
+from regraft.config import owner, review_form
 from regraft.config.load import load
 from regraft.config.overrides import Overrides
-from tests.support import reports
+from tests.support import reports, reviews
 from tests.support.command import answer
 from tests.support.scripted import ScriptedModel
 
@@ -85,6 +87,21 @@ def test_the_commands_for_agents_and_documents_parse():
             _, name, *words = shlex.split(line, comments=True)
             run, _, _ = build().parse_args([name, *words], exit_on_error=False)
             assert run.__name__ == name
+
+
+@pytest.mark.slow
+def test_the_review_examples_run(tmp_path):
+    terms, fixtures = blocks("review.md", "toml")
+    (reviews.redirects(tmp_path) / "fixtures.toml").write_text(fixtures)
+    (tmp_path / "money.md").write_text(first_block("review.md", "markdown"))
+    assert answer("lens", "add", "money.md", cwd=tmp_path)["name"] == "money"
+    with ScriptedModel(reviews.reviewer) as model:
+        named = shlex.join(reviews.using(model))
+        typed = re.sub(r"--model \S+", named, first_block("review.md", "sh"))
+        said = [answer(*shlex.split(line)[1:], cwd=tmp_path) for line in typed.splitlines()]
+    assert said[-2]["promoted"] and said[-1]["active"] is None
+    review_form.path().write_text(terms)
+    assert review_form.read(Overrides()).verifier.name == "anthropic:claude-sonnet-4-5"
 
 
 def test_every_link_between_pages_leads_somewhere():

@@ -113,7 +113,7 @@ class Lesson:
             if not self.as_json:
                 if outcome:
                     ending.show_result(outcome, project)
-                say(f"\n{entry.id}, at {_place(entry)}: {_standing(entry, why=not outcome)}.")
+                say(f"\n{entry.id}, at {_place(entry)}: {_standing(entry)}.")
                 show_next(_next(entry, self.named, fresh=True))
             if outcome and outcome.paused:
                 return True
@@ -124,11 +124,12 @@ def _place(entry: Entry) -> str:
     return f"{output.near(Path(entry.miss.path))}:{entry.miss.line}"
 
 
-def _standing(entry: Entry, *, why: bool = True) -> str:
+def _standing(entry: Entry) -> str:
     if not entry.result:
         return entry.state
-    told = f"{entry.lens}, {entry.result['outcome'].replace('_', ' ')}"
-    return f"{told} ({entry.result['reason']})" if why else told
+    outcome, reason = entry.result["outcome"], entry.result["reason"]
+    told = f"{entry.lens}, {outcome.replace('_', ' ')}"
+    return told if outcome in ("promoted", "awaiting_approval") else f"{told}: {reason}"
 
 
 def _next(entry: Entry, named: Path | None, *, fresh: bool = False) -> Iterator[tuple[str, str]]:

@@ -104,13 +104,12 @@ def _claim(finding: Any, lens: Lens) -> Claim:
     severity = str(finding.get("severity")).lower()
     return Claim(
         line=int(line),
-        title=words(finding.get("title")) or lens.name,
-        analysis=words(finding.get("analysis")),
+        title=_words(finding.get("title")) or lens.name,
+        analysis=_words(finding.get("analysis")),
         severity=next((known for known in SEVERITIES if known == severity), "medium"),
         cwe=cwe_of(finding.get("cwe")) or (lens.cwes[0] if len(lens.cwes) == 1 else None),
     )
 
 
-def words(said: object) -> str:
-    """JSON can spell half a surrogate pair, which no request or file could carry on."""
-    return canonical.as_text(said or "").encode(errors="replace").decode()
+def _words(said: object) -> str:
+    return canonical.encodable(canonical.as_text(said or ""))

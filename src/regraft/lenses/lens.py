@@ -1,5 +1,6 @@
 """A lens: one kind of fault to look for, as Markdown with optional front matter."""
 
+import io
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -53,7 +54,7 @@ def read(name: str, data: bytes, where: str = "") -> Lens:
     if len(data) > MAX_BYTES:
         raise InputError(f"{where} is over {MAX_BYTES:,} bytes; split it into several lenses")
     try:
-        text = data.decode("utf-8-sig").replace("\r\n", "\n").lstrip()
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().lstrip()
     except UnicodeDecodeError:
         raise InputError(f"{where} is not UTF-8 text; save it as UTF-8") from None
     front = markdown.front_matter(text)

@@ -1,7 +1,7 @@
 """The two kinds of finder: a model with lenses, and an evolved program."""
 
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from pydantic import ConfigDict, Field
 
@@ -114,14 +114,12 @@ class SourceFinder:
             return Look(failure=output.failure, cause="time")
         if output.failure:
             return Look(failure=f"the finder failed: {output.failure}")
+        value = self._redactor.value(output.value, canonical.encodable)
         try:
-            answer = validated(_Answer, self._masked(output.value), "the finder broke the protocol")
+            answer = validated(_Answer, value, "the finder broke the protocol")
         except InputError as error:
             return Look(failure=str(error))
         return Look.citing((Claim(**one.model_dump()) for one in answer.findings), code.whole)
-
-    def _masked(self, value: Any) -> Any:
-        return self._redactor.value(value, asking.words)
 
 
 def _is_breach(seen: Look) -> bool:

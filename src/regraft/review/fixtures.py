@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 from pydantic.alias_generators import to_camel
@@ -21,6 +21,7 @@ from regraft.store import snapshot
 
 MAX_FIXTURES = 1000
 MAX_FILES = 10_000  # of one fixture
+Fixture = TypeVar("Fixture")
 
 
 def _cwe(written: object) -> str:
@@ -29,6 +30,19 @@ def _cwe(written: object) -> str:
     return cwe
 
 
+def _said(provenance: str) -> str:
+    if not provenance.strip():
+        raise ValueError("say how you know that this code is clean")
+    return provenance
+
+
+def _some(fixtures: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not 1 <= len(fixtures) <= MAX_FIXTURES:
+        raise ValueError(f"list from 1 to {MAX_FIXTURES:,} fixtures")
+    return fixtures
+
+
+Some = Annotated[tuple[Fixture, ...], AfterValidator(_some)]
 Cwe = Annotated[str, BeforeValidator(_cwe)]
 Line = Annotated[int, Field(ge=1)]
 
@@ -48,17 +62,15 @@ class Faulty(Settings):
 
 class Clean(Settings):
     path: str
-    clean_provenance: str = Field(pattern=r"\S", validation_alias=either("clean_provenance"))
+    clean_provenance: Annotated[str, AfterValidator(_said)] = Field(
+        validation_alias=either("clean_provenance")
+    )
 
 
 class Corpus(Settings):
-    positives: tuple[Faulty, ...] = Field(min_length=1, max_length=MAX_FIXTURES)
-    held_out: tuple[Faulty, ...] = Field(
-        min_length=1, max_length=MAX_FIXTURES, validation_alias=either("held_out", "held-out")
-    )
-    negative_controls: tuple[Clean, ...] = Field(
-        min_length=1,
-        max_length=MAX_FIXTURES,
+    positives: Some[Faulty]
+    held_out: Some[Faulty] = Field(validation_alias=either("held_out", "held-out"))
+    negative_controls: Some[Clean] = Field(
         validation_alias=either("negative_controls", "negative-controls"),
     )
 

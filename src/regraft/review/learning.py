@@ -70,6 +70,8 @@ def _run(store: Store, entry: Entry, project: Project, watcher: runs.Watcher) ->
         return None
     if not outcome.paused:
         told = {key: outcome.as_json()[key] for key in ("outcome", "reason", "run", "candidate")}
+        if any(gate.name == "precision" and not gate.passed for gate in outcome.gates):
+            told["reason"] = "it flags clean code"
         queue.processed(store, entry, **told)
     return outcome
 

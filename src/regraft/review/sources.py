@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from regraft.canonical import encodable
 from regraft.cases import git
 from regraft.errors import InputError
 from regraft.files import looks_like_credential
@@ -67,7 +68,7 @@ class Sources:
             raise Unreadable("not a regular file")
         if looks_like_credential(path):
             raise Unreadable("named like a credential")
-        if path.encode(errors="replace").decode() != path:
+        if encodable(path) != path:
             raise Unreadable("its name is not UTF-8")
         if status.st_size > MAX_BYTES:
             raise Unreadable("too large: over 1 MiB")

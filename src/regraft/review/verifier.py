@@ -8,7 +8,7 @@ import json
 import re
 
 from regraft import canonical
-from regraft.lenses.asking import MATERIAL, PART_CHARACTERS, Ask, words
+from regraft.lenses.asking import MATERIAL, PART_CHARACTERS, Ask
 from regraft.lenses.code import Code
 from regraft.lenses.leads import ANALYSIS_CHARACTERS, Lead, Status
 from regraft.models.messages import Message, Rejected, Request, TooLong, TooSlow
@@ -47,5 +47,5 @@ def _verdict(text: str) -> tuple[Status, str] | None:
     said = {word.lower() for word in _VERDICT.findall(text)}
     if len(said) != 1:
         return None
-    reason = words(_VERDICT.sub("", text)).strip(" \n*`#")
+    reason = canonical.encodable(_VERDICT.sub("", text)).strip(" \n*`#")
     return _STATUS.get(said.pop(), "unconfirmed"), canonical.clip(reason, ANALYSIS_CHARACTERS)
