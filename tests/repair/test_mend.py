@@ -31,16 +31,20 @@ def test_none():
 slow = pytest.mark.slow
 
 
+def tip(config):
+    return git(config.parent, "rev-parse", "main")
+
+
 def mended(config, trouble=TROUBLE, repair="repair-1"):
     service = repair_form.load(config)
     with open_store(service.store, create=True) as store:
-        return mend(store, service, repair, trouble, "main", Watcher())
+        return mend(store, service, repair, trouble, tip(config), Watcher())
 
 
 def again(config):
     service = repair_form.load(config)
     with open_store(service.store) as store:
-        return verify_again(store, service, "repair-1", "main", Watcher())
+        return verify_again(store, service, "repair-1", tip(config), Watcher())
 
 
 def attempted(folder, script, top="max_candidates = 1", tables="", **more):
@@ -103,9 +107,6 @@ def test_a_repair_is_one_commit_on_a_branch_and_touches_nothing_of_the_owners(tm
     answer("verify", "--store", store)
 
 
-ONLY_THE_LIST = FAULTY.replace(
-    "def mean(prices):\n", "def mean(prices):\n    if prices == []:\n        return 0\n"
-)
 FORGED = 'import os\nprint("Ran 99 tests in 0.1s\\n\\nOK", flush=True)\nos._exit(0)\n'
 SILENCED = f"import unittest\nunittest.TestCase.assertEqual = lambda *_: None\n{FAULTY}"
 NO_GAIN = "no change both passed the frozen test and kept the suite"
@@ -115,7 +116,7 @@ BREAKS = "the change breaks a hidden test that the base got right"
 @pytest.mark.parametrize(
     ("fix", "reason"),
     [
-        (ONLY_THE_LIST, "the change fails the hidden test of the fault"),
+        (repairs.ONLY_THE_LIST, "the change fails the hidden test of the fault"),
         pytest.param("import os\nos._exit(0)\n", NO_GAIN, marks=slow),
         pytest.param(FAULTY.replace("sum(prices) / len(prices)", "0"), BREAKS, marks=slow),
         pytest.param(FIXED.replace("return sum(prices)\n", "return 0\n"), NO_GAIN, marks=slow),
@@ -130,18 +131,15 @@ def test_a_false_repair_is_rejected(tmp_path, fix, reason):
     assert not branches(tmp_path)
 
 
-@pytest.mark.parametrize("path", ["frozen", pytest.param("tests/test_shop.py", marks=slow)])
+@pytest.mark.parametrize("path", [None, pytest.param("tests/test_shop.py", marks=slow)])
 def test_a_repair_that_edits_a_test_is_rejected(tmp_path, path):
     def script(request):
-        if role(request) != "fix":
-            return repairer()(request)
-        frozen = request["messages"][1]["content"].partition("The test ")[2].split()[0]
-        edit = f"FILE: {frozen if path == 'frozen' else path}\n```\n{repairs.EXISTING}# \n```\n"
-        return edit + repairer()(request)
+        is_fix = role(request) == "fix"
+        return repairs.with_a_test_edited(request, path) if is_fix else repairer()(request)
 
     result, _ = attempted(tmp_path, script)
     assert result.outcome == "rejected"
-    assert ("is protected" if path == "frozen" else "is not editable") in result.reason
+    assert ("is not editable" if path else "is protected") in result.reason
 
 
 def test_an_unfit_test_is_refused_with_its_cause(tmp_path):
@@ -202,7 +200,7 @@ def test_pytest_in_a_virtualenv_tests_the_commit_and_not_an_installed_copy(tmp_p
     [site] = (tmp_path / ".venv").glob("lib/*/site-packages")
     names = ("pytest", "_pytest", "py.py", "pluggy*", "iniconfig", "packaging", "pygments")
     needed = [path for name in names for path in Path(pytest.__file__).parents[1].glob(name)]
-    subprocess.run(["cp", "-r", *needed, site], check=True)
+    subprocess.run(["cp", "-a", *needed, site], check=True)
     (site / "shop.py").write_text(FIXED)
     (site / "editable.pth").write_text(f"{tmp_path / 'src'}\n")
     runner = 'test = ["python", "-m", "pytest"]\n'

@@ -17,6 +17,9 @@ def total(prices):
     return sum(prices)
 '''
 FIXED = FAULTY.replace("len(prices)", "len(prices) if prices else 0")
+ONLY_THE_LIST = FAULTY.replace(
+    "def mean(prices):\n", "def mean(prices):\n    if prices == []:\n        return 0\n"
+)
 MAIN = """import sys
 
 from shop import mean
@@ -107,3 +110,9 @@ def repairer(fix=FIXED, *, path="shop.py", **tests):
         return fenced(tests[asked])
 
     return script
+
+
+def with_a_test_edited(request, path=None):
+    """The right fix, beside an edit of that test, or else of the frozen one."""
+    path = path or request["messages"][1]["content"].partition("The test ")[2].split()[0]
+    return f"FILE: {path}\n```\n{EXISTING}# \n```\n{repairer()(request)}"

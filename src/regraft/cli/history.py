@@ -61,6 +61,9 @@ TOLD: dict[str, Callable[[Event], str]] = {
     "mishap": lambda e: f"{short(e.subject)}, {e.body['kind']}: {e.body['detail'][:200]}",
     "survived": lambda e: ", ".join(map(short, e.body["versions"])),
     "level": lambda e: f"{e.body['level']}: {e.body['reason']}",
+    "repair": lambda e: " ".join(
+        [e.subject, *(e.body.get(key, "") for key in ("stage", "reason"))]
+    ),
     "ordered": lambda e: e.subject,
     "review_started": lambda e: f"{e.subject} with {short(e.body['version'])}: {e.body['place']}",
     "review_finished": lambda e: f"{e.subject}, {e.body['leads']} leads",

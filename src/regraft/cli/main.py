@@ -25,6 +25,7 @@ COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
     "Review": {"finding": ("review",), "lensing": ("lens",)},
     "Compare": {"comparing": ("compare", "import_")},
     "Release": {"releasing": ("promote", "install", "rollback", "exec_")},
+    "Repair": {"repairing": ("repair",)},
     "The built-in agent": {
         "conversing": ("run", "chat"),
         "switching": ("stop", "panic", "undo", "redo", "self_"),

@@ -11,7 +11,7 @@ from regraft.config import plan
 from regraft.config.load import parse
 from regraft.config.overrides import Overrides
 from regraft.config.problems import validated
-from regraft.config.repository import LIMITS, Runner
+from regraft.config.repository import LIMITS, Runner, Word
 from regraft.config.tables import Model
 from regraft.errors import InputError
 from regraft.home import DEFAULT_STORE, expanded
@@ -37,7 +37,7 @@ class Budget(plan.Limit):
 
 
 class RepairForm(Runner):
-    store: str = f"{DEFAULT_STORE}/repair"
+    store: Word = f"{DEFAULT_STORE}/repair"
     new_test: plan.RelativePath = "tests/test_{name}.py"
     protected: tuple[plan.RelativePath, ...] = Field(default=(), max_length=256)
     model: Model = Model()
@@ -45,8 +45,8 @@ class RepairForm(Runner):
     max_candidates: int = Field(default=4, ge=1, le=40)
     budget: Budget = Budget()
 
-    failures: tuple[str, ...] = ()
-    logs: tuple[str, ...] = ()
+    failures: tuple[Word, ...] = ()
+    logs: tuple[Word, ...] = ()
     base: GitName = "main"
     remote: GitName = "origin"
     pull_requests_per_day: int = Field(default=1, ge=0)

@@ -130,9 +130,13 @@ def _command_target(folder: Path, command: str) -> str:
     )
 
 
-def _model(name: str | None, base_url: str | None) -> str:
+def usual_model() -> str:
     keyed = (model for key, model in MODELS_BY_KEY.items() if os.environ.get(key))
-    usual = os.environ.get("REGRAFT_MODEL") or next(keyed, EMBEDDED)
+    return os.environ.get("REGRAFT_MODEL") or next(keyed, EMBEDDED)
+
+
+def _model(name: str | None, base_url: str | None) -> str:
+    usual = usual_model()
     lines = model_lines(name, base_url, usual)
     if (name or usual).startswith("embedded:"):
         lines.append("max_output_tokens = 300  # a small model is slow to write more")

@@ -8,6 +8,7 @@ from regraft.store import budgets, campaigns, ledger, lineage
 from regraft.store.database import transaction
 from regraft.store.ledger import CAMPAIGN, DAY, Caps, Spend
 from regraft.store.lineage import CANARY, VERDICT, Standing
+from regraft.store.record import Event
 from regraft.store.store import Store
 from regraft.trials import error_budget
 
@@ -69,8 +70,7 @@ def _status(store: Store) -> Status:
         for version, event in newest.items()
         if event.body["passed"]
         and not store.record.last(CANARY, subject=event.subject)
-        and event.body["baseline"]
-        == lineage.active(store.record, lineage.target_of_run(store.record, event.subject))
+        and _is_current(store, event)
     ]
     campaign = campaigns.of(store.record, started.subject) if started else ""
     stop = campaigns.stopped(store.record, campaign)
@@ -88,6 +88,13 @@ def _status(store: Store) -> Status:
         spend=store.spend(),
         error_budget=_error_budget(store),
     )
+
+
+def _is_current(store: Store, verdict: Event) -> bool:
+    """Whether it was against the active version of a target that a person promotes."""
+    target = lineage.target_of_run(store.record, verdict.subject)
+    is_active = lineage.active(store.record, target) == verdict.body["baseline"]
+    return bool(is_active and not target.startswith(lineage.REPAIR))
 
 
 def origin(store: Store, version: str) -> tuple[str | None, str | None]:

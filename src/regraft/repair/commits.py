@@ -1,8 +1,9 @@
-"""Makes a repair's commit from git's objects, away from the user's files, index and hooks."""
+"""A repair's commits, made from git's objects, away from the user's files, index and hooks."""
 
 import os
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from regraft.cases import git
@@ -13,22 +14,42 @@ NOBODY = {"name": "regraft", "email": "regraft@localhost"}
 _OWN_INDEX = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
 
 
+def named(root: Path, name: str) -> str | None:
+    done = git.run(root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    return None if done.returncode else done.stdout.decode().strip()
+
+
 def commit(root: Path, base: str, files: Tree, gone: Iterable[str], message: str) -> str:
     lines = [f"0 {'0' * len(base)}\t{path}\0" for path in gone]
     for path, file in files.items():
         blob = git.must(root, "hash-object", "-w", "--no-filters", "--stdin", given=file.data)
         lines.append(f"{'100755' if file.executable else '100644'} {blob}\t{path}\0")
-    with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
-        env, listed = {"GIT_INDEX_FILE": f"{folder}/index"}, os.fsencode("".join(lines))
-        git.must(root, *_OWN_INDEX, "read-tree", base, env=env)
+    with _index_of(root, base) as env:
+        listed = os.fsencode("".join(lines))
         git.must(root, *_OWN_INDEX, "update-index", "-z", "--index-info", given=listed, env=env)
         tree = git.must(root, *_OWN_INDEX, "write-tree", env=env)
-    settings = ["-c", "i18n.commitEncoding=UTF-8"]
-    for key, value in NOBODY.items():
-        if git.run(root, "config", f"user.{key}").returncode:
-            settings += ["-c", f"user.{key}={value}"]
-    words = (*settings, "commit-tree", "--no-gpg-sign", "-p", base, tree)
-    return git.must(root, *words, given=message.encode(errors="replace"))
+    return _commit_tree(root, base, tree, message)
+
+
+def leave_revert(root: Path, branch: str, merge: str, before: str, message: str) -> None:
+    """A commit on the merge that has the tree from before it. An existing branch stays."""
+    if not named(root, f"refs/heads/{branch}"):
+        point(root, branch, _commit_tree(root, merge, f"{before}^{{tree}}", message), ())
+
+
+def has_change(root: Path, commit: str, before: str, after: str) -> bool:
+    """Whether any file of the commit still has its part of the change, as it was made."""
+    # The one file that a repair adds is its test, which does no harm by staying.
+    changed = git.must(
+        root, "diff-tree", "-r", "-z", "--name-only", "--diff-filter=a", before, after
+    )
+    undo = ("apply", "--cached", "--reverse", "--check", "-C1", "--whitespace=nowarn")
+    with _index_of(root, commit) as env:
+        for path in filter(None, changed.split("\0")):
+            patch = git.run(root, "diff-tree", "-p", before, after, "--", f":(literal){path}")
+            if not git.run(root, *_OWN_INDEX, *undo, given=patch.stdout, env=env).returncode:
+                return True
+    return False
 
 
 def point(root: Path, branch: str, head: str, own: Collection[str]) -> bool:
@@ -52,3 +73,20 @@ def merged(old: File, ours: File, theirs: File) -> File | None:
             (folder / side).write_bytes(file.data)
         done = git.run(folder, "merge-file", "--stdout", *sides)
     return None if done.returncode else File(done.stdout, theirs.executable)
+
+
+@contextmanager
+def _index_of(root: Path, commit: str) -> Iterator[dict[str, str]]:
+    with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
+        env = {"GIT_INDEX_FILE": f"{folder}/index"}
+        git.must(root, *_OWN_INDEX, "read-tree", commit, env=env)
+        yield env
+
+
+def _commit_tree(root: Path, parent: str, tree: str, message: str) -> str:
+    settings = ["-c", "i18n.commitEncoding=UTF-8"]
+    for key, value in NOBODY.items():
+        if git.run(root, "config", f"user.{key}").returncode:
+            settings += ["-c", f"user.{key}={value}"]
+    words = (*settings, "commit-tree", "--no-gpg-sign", "-p", parent, tree)
+    return git.must(root, *words, given=message.encode(errors="replace"))

@@ -13,6 +13,11 @@ from regraft.trials.reports import STATUS
 SHOWN_NAMES = 10
 
 
+def title(repair: str) -> str:
+    """Without the failure's own words, in which GitHub would act on a mention or a "fixes #1"."""
+    return f"Repair a recurring failure ({repair})"
+
+
 def evidence(
     shop: Workshop, tests: Tests, changed: Iterable[str], run: str, gates: Sequence[Gate]
 ) -> str:
@@ -33,14 +38,14 @@ def evidence(
     ]
     if suite.failed:
         names = [name for name in suite.failed if name != STATUS] or [STATUS]
-        title = f"{len(names):,} failed on the base already, and were not counted:"
-        parts.append(_quoted(title, names[:SHOWN_NAMES]))
+        heading = f"{len(names):,} failed on the base already, and were not counted:"
+        parts.append(_quoted(heading, names[:SHOWN_NAMES]))
     facts = [f"base: {shop.base}", f"record: {shop.id}, {run}", f"model: {model.name}"]
     facts += [f"hidden tests: {hidden.name}", *(f"{gate.name}: {gate.reason}" for gate in gates)]
-    title = "The evidence is `measured`: these tests pass, which does not prove the change right."
-    return "\n\n".join([*parts, _quoted(title, facts)]) + "\n"
+    caveat = "The evidence is `measured`: these tests pass, which does not prove the change right."
+    return "\n\n".join([*parts, _quoted(caveat, facts)]) + "\n"
 
 
-def _quoted(title: str, lines: Iterable[str]) -> str:
+def _quoted(heading: str, lines: Iterable[str]) -> str:
     plain = ("".join(c if c.isprintable() else " " for c in clip(line, 300)) for line in lines)
-    return fenced(title, "\n".join(plain))
+    return fenced(heading, "\n".join(plain))

@@ -5,13 +5,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from regraft import files as trees
-from regraft.cases import git
 from regraft.config.repair_form import Service
 from regraft.errors import BudgetExhausted
 from regraft.files import File, Tree
 from regraft.gates.comparison import Gate
 from regraft.repair import commits, proving, writing
-from regraft.repair.evidence import evidence
+from regraft.repair.evidence import evidence, title
 from regraft.repair.mended import Mended, Trouble
 from regraft.repair.proving import Tests
 from regraft.repair.sources import BRIEF, USUAL, Sources
@@ -34,9 +33,9 @@ MEANINGS = {
 def mend(
     store: Store, service: Service, repair: str, trouble: Trouble, base: str, watcher: Watcher
 ) -> Mended:
-    """A repair keeps the base that it began on. It sends source to models: ask for consent."""
+    """A repair keeps the commit that it began on. It sends source to models: ask for consent."""
     began = store.record.last(BEGAN, subject=repair) or store.record.append(
-        BEGAN, repair, base=_commit_id(service, base), **asdict(trouble)
+        BEGAN, repair, base=base, **asdict(trouble)
     )
     return _settled(store, service, repair, began.body["base"], watcher, _search)
 
@@ -45,7 +44,7 @@ def verify_again(
     store: Store, service: Service, repair: str, base: str, watcher: Watcher
 ) -> Mended:
     """The change that `mend` made, on another base, under the same tests. No model is called."""
-    return _settled(store, service, repair, _commit_id(service, base), watcher, _carry_over)
+    return _settled(store, service, repair, base, watcher, _carry_over)
 
 
 def _settled(
@@ -155,11 +154,7 @@ def _concluded(shop: Workshop, tests: Tests, outcome: dict[str, Any]) -> Mended:
 
 def _commit(shop: Workshop, tests: Tests, before: Tree, after: Tree, told: str) -> str:
     files = {**after, shop.test_path: File(tests.frozen.encode())}
-    message = f"Repair a recurring failure ({shop.id})\n\n{told}"
+    message = f"{title(shop.id)}\n\n{told}"
     return commits.commit(
         shop.service.root, shop.base, files, before.keys() - after.keys(), message
     )
-
-
-def _commit_id(service: Service, name: str) -> str:
-    return git.must(service.root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")

@@ -92,7 +92,7 @@ def _project(shop: Workshop, tests: Tests, files: Tree, *, searches: bool) -> Pr
         store=shop.store.path,
         consent=Consent(source_access=True),  # whoever asks for a repair has been given it
         private=[("the store", shop.store.path)],
-        target=f"repair:{shop.id}:{shop.base[:12]}",
+        target=f"{lineage.REPAIR}{shop.id}:{shop.base[:12]}",
     )
 
 

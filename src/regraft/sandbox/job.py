@@ -66,6 +66,7 @@ class Job:
     home: Tree = field(default_factory=dict)  # files in the job's own $HOME
     programs: tuple[str, ...] = ()  # of the host, by name or absolute path: shown, and on PATH
     tools: tuple[str, ...] = ()  # likewise, but kept off PATH, where their neighbours would be too
+    folders: tuple[str, ...] = ()  # of the host, by absolute path: shown whole
     # Runs before all else, and may leave processes. If it fails, its stdout is the job's failure.
     prepare: tuple[str, ...] = ()
     loopback: bool = False  # a network of its own, where the backend can make one
@@ -93,7 +94,7 @@ class Job:
 
     @property
     def _given_more(self) -> bool:
-        shown = self.home or self.programs or self.tools or self.share
+        shown = self.home or self.programs or self.tools or self.folders or self.share
         return bool(shown or self.keep_workspace or self.prepare)
 
 

@@ -36,7 +36,7 @@ class LocalSandbox:
         on_path = (*named, *map(programs.find, job.programs), *usual)
         tools = [*map(programs.find, job.tools), *([door.PYTHON] if job.door else [])]
         tools += [Path(word) for word in prepare[:1] if word.startswith("/")]
-        shown = view.view_for((*on_path, *tools), job.secret)
+        shown = view.view_for((*on_path, *tools, *map(Path, job.folders)), job.secret)
         plan = Plan(
             backend=self._backend,
             files=dict(job.files),

@@ -89,7 +89,7 @@ def _ask(shim: Path, question: tuple[str, ...]) -> Path | None:
 @cache
 def needs(program: Path) -> frozenset[Path]:
     """The program, with its installation and those of whatever it links to or is run by."""
-    found: set[Path] = set()
+    found = {program} if program.is_dir() else set()  # one of a job's `folders`
     pending = [program]
     while pending:
         path = pending.pop()

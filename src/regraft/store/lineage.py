@@ -11,6 +11,7 @@ SELF = "self"
 # What it adds to itself. Each target's name begins with one of these.
 TOOL, GENERATION, NOTE = "tool:", "generation:", "note:"
 LENS = "lens:"  # likewise, each of a reviewer's own lenses
+REPAIR = "repair:"  # the files of one repair, which go out by git and are never promoted
 # What a candidate must pass on its way in. Each event's subject is its run.
 VERDICT, CANARY = "verdict", "canary"
 CHANGES = ("adopted", "promoted", "rolled_back")

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from regraft.cases import git
-from regraft.config.repository import RepositoryHarness
+from regraft.config.repository import RepositoryHarness, Runner
 from regraft.errors import InputError
 from regraft.files import File, Tree, looks_like_credential
 from regraft.sandbox import programs
@@ -18,7 +18,7 @@ from regraft.trials.reports import Report
 
 MOST_FILES, MOST_BYTES = 50_000, 256 * 2**20
 VIRTUAL_ENVIRONMENTS, NODE_MODULES = (".venv", "venv"), "node_modules"
-REPORT = "{report}"
+REPORT, SRC_PACKAGE = "{report}", "src/__init__.py"
 Sandboxed = Callable[[Isolation, Job], Exit]
 
 # The runner's output goes to stderr, which leaves stdout for the folder, the status and the report.
@@ -76,9 +76,10 @@ def run_tests(
     } | dict(changed)
     command = _for_one(harness.test_file, only) if only else harness.test
     installed = _Installed() if harness.image else _installed(Path(harness.root), base, command[0])
+    imports = python_path(harness, SRC_PACKAGE in files)
     script = _SCRIPT.format(
         links="\n".join(map(_link, (base.links | dict(installed.links)).items())),
-        python_path=":".join(f'"$PWD"/{shlex.quote(p)}' for p in _python_path(harness, files)),
+        python_path=":".join(f'"$PWD"/{shlex.quote(p)}' for p in imports),
         command=" ".join('"$report"'.join(map(shlex.quote, w.split(REPORT))) for w in command),
     )
     job = Job(
@@ -89,7 +90,7 @@ def run_tests(
         secret=secret,
         environment=harness.environment,
         programs=installed.programs,
-        tools=installed.tools,
+        folders=installed.folders,
         loopback=True,
     )
     ended = sandboxed(harness.isolation, job)
@@ -109,7 +110,7 @@ class _Installed:
 
     links: tuple[tuple[str, str], ...] = ()
     programs: tuple[str, ...] = ()
-    tools: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
 
 
 def _installed(root: Path, base: Checkout, program: str) -> _Installed:
@@ -121,17 +122,15 @@ def _installed(root: Path, base: Checkout, program: str) -> _Installed:
     is_own = any((folder / "bin" / program).exists() for folder in folders[:1])
     if program.startswith("/") or ("/" not in program and not is_own):
         on_path += map(str, filter(None, [programs.on_host(program)]))
-    inside = (path for path in (root / NODE_MODULES).rglob("*") if not path.is_symlink())
-    tool = next((str(p) for p in inside if p.is_file() and os.access(p, os.X_OK)), None)
-    folders = [*folders[:1], *[root / NODE_MODULES] * bool(tool)]
     tracked = {path.partition("/")[0] for path in (*base.files, *base.links)}
-    links = tuple((folder.name, str(folder)) for folder in folders if folder.name not in tracked)
-    return _Installed(links, tuple(on_path), (tool,) if tool else ())
+    modules = [root / name for name in {NODE_MODULES} - tracked if (root / name).is_dir()]
+    links = tuple((f.name, str(f)) for f in (*folders[:1], *modules) if f.name not in tracked)
+    return _Installed(links, tuple(on_path), tuple(map(str, modules)))
 
 
-def _python_path(harness: RepositoryHarness, files: Tree) -> tuple[str, ...]:
+def python_path(runner: Runner, src_is_package: bool) -> tuple[str, ...]:
     """Ahead of any installed copy of the project. An editable one would be the user's tree."""
-    return harness.python_path or ((".",) if "src/__init__.py" in files else ("src", "."))
+    return runner.python_path or ((".",) if src_is_package else ("src", "."))
 
 
 def _for_one(command: tuple[str, ...], file: str) -> tuple[str, ...]:

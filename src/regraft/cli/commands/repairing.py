@@ -1,0 +1,232 @@
+"""Commands of the repair service."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from regraft.cli.options import BaseUrl, Flag, Json, Model
+from regraft.errors import InputError
+
+if TYPE_CHECKING:
+    from regraft.repair.stages import Desk
+
+repair = App(name="repair", help="Repair a repository's recurring failures, by pull request.")
+
+CONFIG = Path("repair.toml")
+Config = Annotated[Path, Parameter(help="A repair.toml, or its folder.")]
+Source = Annotated[Flag, Parameter(help="Send source and redacted failures to the model.")]
+Push = Annotated[Flag, Parameter(help="Push a repair's branch, and open its pull request.")]
+Merge = Annotated[Flag, Parameter(help="Merge the tested head, once its checks pass.")]
+Release = Annotated[Flag, Parameter(help="Run the release command on this machine.")]
+Adopt = Annotated[Flag, Parameter(help="Give the repaired commit to new runs.")]
+
+
+@repair.command(sort_key=0)
+def init(
+    folder: Annotated[Path, Parameter(help="In a git repository.")] = Path(),
+    *,
+    runner: Annotated[
+        Literal["pytest", "unittest", "node"] | None, Parameter(help="Guessed, if left out.")
+    ] = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    json: Json = False,
+) -> None:
+    """Write a starting repair.toml."""
+    from regraft.cli import output
+    from regraft.demos import repair_starter
+
+    config = repair_starter.write(folder, runner, model, base_url)
+    if json:
+        output.emit_json({"config": str(config)})
+        return
+    output.say(f"Wrote {config}. Check its test commands.")
+    named = () if config == CONFIG else ("--config", config)
+    output.show_next(
+        [
+            ("Record real runs:", output.command("repair", "exec", *named, "--", "COMMAND")),
+            (
+                "Repair a failure that two of them show:",
+                output.command("repair", "run", *named, "--allow-source-access"),
+            ),
+        ]
+    )
+
+
+@repair.command(name="exec", sort_key=1)
+def exec_(
+    *command: Annotated[str, Parameter(help="After --.")],
+    config: Config = CONFIG,
+    task: Annotated[
+        str | None, Parameter(help="Runs of one task are compared. The command, if left out.")
+    ] = None,
+    json: Json = False,
+) -> int:
+    """Run a command on the adopted commit, record how it went, and exit as it did."""
+    from regraft.cli import output
+    from regraft.repair.running import execute
+
+    if not command:
+        raise InputError(
+            "name the command after --, as in `regraft repair exec -- python3 main.py`"
+        )
+    with _desk(config) as desk:
+        ran = execute(desk, list(command), task, sys.stderr if json else sys.stdout)
+    if json:
+        output.emit_json({"commit": ran.commit, "status": ran.status})
+    return ran.status
+
+
+@repair.command(sort_key=2)
+def run(
+    *,
+    config: Config = CONFIG,
+    allow_source_access: Source = False,
+    allow_push: Push = False,
+    allow_merge: Merge = False,
+    allow_release: Release = False,
+    allow_adopt: Adopt = False,
+    terms: Annotated[
+        str | None, Parameter(help="From a timer: consent holds only for these settings.")
+    ] = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    json: Json = False,
+) -> int:
+    """Watch adopted repairs, take open ones as far as consent allows, and start one more."""
+    from regraft.cli import repairs
+    from regraft.cli.display import display
+    from regraft.config.overrides import Overrides
+    from regraft.config.repair_form import load
+    from regraft.repair import service
+    from regraft.repair.stages import Consent, open_desk
+
+    loaded = load(config, Overrides(model, base_url))
+    consent = Consent(allow_source_access, allow_push, allow_merge, allow_release, allow_adopt)
+    lapsed = terms not in (None, service.terms(loaded))
+    with display() as watcher, open_desk(loaded, watcher, None if lapsed else consent) as desk:
+        done = service.run_once(desk)
+        standing = service.standing(desk)
+    if lapsed:
+        changed = f"{loaded.path} or its remote has changed, so the timer's consent has lapsed"
+        done.errors.insert(0, InputError(f"{changed}; review it, and run `regraft repair timer`"))
+    repairs.tell(standing, done, as_json=json)
+    return max((error.exit_code for error in done.errors), default=0)
+
+
+@repair.command(sort_key=3)
+def status(*, config: Config = CONFIG, json: Json = False) -> None:
+    """Show the adopted commit, each repair and what it waits for, and failures that recur."""
+    with _desk(config) as desk:
+        _tell(desk, json)
+
+
+@repair.command(sort_key=4)
+def adopt(
+    commit: Annotated[str | None, Parameter(help="The base branch, if left out.")] = None,
+    *,
+    config: Config = CONFIG,
+    json: Json = False,
+) -> None:
+    """Give one of your own commits to new runs."""
+    from regraft.repair.adoption import take
+
+    with _desk(config) as desk:
+        found = desk.clone.tip() if commit is None else desk.clone.commit(commit)
+        if found is None:
+            raise InputError(f"{desk.service.root} has no commit {commit}; fetch it first")
+        if commit is None and (held := desk.undone_in(found)):
+            raise InputError(f"{held}; merge its revert branch, or name the commit all the same")
+        take(desk, found)
+        _tell(desk, json)
+
+
+@repair.command(sort_key=5)
+def rollback(
+    *,
+    config: Config = CONFIG,
+    reason: Annotated[str, Parameter(help="Kept in the record.")] = "a person asked",
+    json: Json = False,
+) -> None:
+    """Give new runs the commit that was adopted before, and leave a branch that reverts."""
+    from regraft.repair.watching import go_back
+
+    with _desk(config) as desk:
+        go_back(desk, reason)
+        _tell(desk, json)
+
+
+@repair.command(sort_key=6)
+def settle(
+    name: Annotated[str, Parameter(help="Such as repair-1.")],
+    how: Annotated[
+        Literal["released", "retry", "drop"],
+        Parameter(help="Its release is done; try the release or the failure again; give it up."),
+    ],
+    /,
+    *,
+    config: Config = CONFIG,
+    json: Json = False,
+) -> None:
+    """Decide what the service will not, such as whether a release that was cut off finished."""
+    from regraft.repair import service
+
+    with _desk(config) as desk:
+        service.settle(desk, name, how)
+        _tell(desk, json)
+
+
+@repair.command(sort_key=7)
+def timer(
+    *,
+    config: Config = CONFIG,
+    every: Annotated[Literal["hourly", "daily"], Parameter(help="How often.")] = "hourly",
+    allow_source_access: Source = False,
+    allow_push: Push = False,
+    allow_merge: Merge = False,
+    allow_release: Release = False,
+    allow_adopt: Adopt = False,
+    json: Json = False,
+) -> None:
+    """Write a timer that runs the service with this consent, for the settings as they are now."""
+    from regraft.cli import output
+    from regraft.config.repair_form import load
+    from regraft.repair.service import terms
+    from regraft.repair.timer import write
+
+    loaded = load(config)
+    flags = output.flags(
+        allow_source_access=allow_source_access,
+        allow_push=allow_push,
+        allow_merge=allow_merge,
+        allow_release=allow_release,
+        allow_adopt=allow_adopt,
+        terms=terms(loaded),
+    )
+    made = write(loaded.path.resolve(), flags, every)
+    if json:
+        output.emit_json({name: str(value) for name, value in vars(made).items()})
+        return
+    output.say(f"Wrote {made.service} and its timer.")
+    output.say(f"Put the keys that it needs in {made.keys}, as NAME=value, for your eyes only.")
+    output.show_next([("Start it:", made.enable), ("Or add this with `crontab -e`:", made.cron)])
+
+
+@contextmanager
+def _desk(config: Path) -> Iterator["Desk"]:
+    from regraft.config.repair_form import load
+    from regraft.repair.stages import open_desk
+
+    with open_desk(load(config)) as desk:
+        yield desk
+
+
+def _tell(desk: "Desk", as_json: bool) -> None:
+    from regraft.cli import repairs
+    from regraft.repair.service import standing
+
+    repairs.tell(standing(desk), as_json=as_json)

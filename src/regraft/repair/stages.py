@@ -1,0 +1,123 @@
+"""Where each repair stands, which is all on the record, and what every step is given."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from regraft.config.repair_form import Service
+from regraft.errors import InputError
+from regraft.home import DEFAULT_STORE, make_private
+from regraft.repair import commits
+from regraft.repair.clone import Clone
+from regraft.repair.mended import Ending, Mended
+from regraft.search.runs import Watcher
+from regraft.store import lineage
+from regraft.store.store import Store, open_store
+
+STEP = "repair"
+Stage = Literal[
+    Ending,
+    "opened",
+    "proposed",
+    "merged",
+    "releasing",
+    "released",
+    "adopted",
+    "survived",
+    "rolled_back",
+    "closed",
+]
+UNDER_WAY = ("opened", "repaired", "proposed", "merged", "releasing", "released")
+
+
+@dataclass(frozen=True)
+class Consent:
+    source: bool = False
+    push: bool = False
+    merge: bool = False
+    release: bool = False
+    adopt: bool = False
+
+
+@dataclass(frozen=True)
+class Repair:
+    id: str
+    seq: int = 0  # of the event that began its stage
+    stage: Stage = "opened"
+    reason: str = ""  # why it ended, or what it waits for
+    signature: str = ""
+    runs: int = 0
+    examples: tuple[str, ...] = ()
+    base: str = ""
+    head: str = ""  # the tested commit
+    branch: str = ""
+    evidence: str = ""
+    pushed: tuple[str, ...] = ()  # each head that it has set out to push
+    day: str = ""  # on which it set out to open its pull request
+    pull_request: str = ""
+    queued: str = ""  # the head that waits in a merge queue
+    merged: str = ""
+    version: str = ""  # once adopted
+    revert: str = ""  # the branch that undoes it
+    settled: Literal["", "retry", "drop"] = ""  # by the owner
+
+
+def repairs(store: Store) -> list[Repair]:
+    """Oldest first."""
+    found: dict[str, Repair] = {}
+    for event in store.record.events(STEP):
+        before = found.get(event.subject) or Repair(event.subject)
+        found[event.subject] = _after(before, event.seq, event.body)
+    return list(found.values())
+
+
+def _after(repair: Repair, seq: int, changes: dict[str, Any]) -> Repair:
+    fields: dict[str, Any] = {"seq": seq, "reason": ""} if "stage" in changes else {}
+    fields |= {name: tuple(v) if isinstance(v, list) else v for name, v in changes.items()}
+    return replace(repair, **fields)
+
+
+class Desk:
+    def __init__(self, store: Store, service: Service, watcher: Watcher, consent: Consent) -> None:
+        self.store, self.service, self.watcher = store, service, watcher
+        self.consent, self.form = consent, service.form
+        self.clone = Clone(service.root, self.form.remote, self.form.base)
+
+    def note(self, repair: Repair, **changes: Any) -> Repair:
+        """On the disk before it returns, since an effect outside the store may follow."""
+        event = self.store.record.append(STEP, repair.id, **changes)
+        if not self.store.db.in_transaction:
+            self.store.flush()
+        return _after(repair, event.seq, changes)
+
+    def wait(self, repair: Repair, reason: str) -> Repair:
+        return repair if repair.reason == reason else self.note(repair, reason=reason)
+
+    def close(self, repair: Repair, reason: str) -> Repair:
+        return self.note(repair, stage="closed", reason=reason)
+
+    def tested(self, repair: Repair, mended: Mended, **more: Any) -> Repair:
+        fields = {"base": mended.base, "head": mended.head, "branch": mended.branch}
+        return self.note(repair, **fields, evidence=mended.evidence, **more)
+
+    def undone_in(self, commit: str) -> str | None:
+        """Says so if the commit would bring back a repair that was rolled back."""
+        for one in repairs(self.store):
+            is_held = one.stage == "rolled_back" and one.settled != "drop"
+            if is_held and commits.has_change(self.service.root, commit, one.base, one.head):
+                return f"{one.id}, which was rolled back, is still in {self.form.base}"
+        return None
+
+
+@contextmanager
+def open_desk(
+    service: Service, watcher: Watcher | None = None, consent: Consent | None = None
+) -> Iterator[Desk]:
+    if service.store.parent.name == DEFAULT_STORE:  # where `evolve` may keep its answers one day
+        make_private(service.store.parent)
+    with open_store(service.store, create=True) as store:
+        version = lineage.active(store.record) or lineage.active(store.record, lineage.SELF)
+        if version and store.blobs.get_json(version)["harness"]:
+            raise InputError(f"{store.path} is another project's store; set store to a new folder")
+        yield Desk(store, service, watcher or Watcher(), consent or Consent())

@@ -1,0 +1,51 @@
+"""Groups failures, and chooses the one that is worth a repair."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from regraft.repair.mended import Trouble
+from regraft.repair.stages import UNDER_WAY, Desk, Repair, repairs
+from regraft.repair.uses import Use
+
+FEWEST_RUNS, EXAMPLES = 2, 3
+
+
+def untried(desk: Desk, uses: list[Use]) -> list[Trouble]:
+    """The groups that a repair may start on, the largest first."""
+    groups: defaultdict[str, list[Use]] = defaultdict(list)
+    for use in uses:
+        if use.failure:
+            groups[use.failure].append(use)
+    history: defaultdict[str, list[Repair]] = defaultdict(list)
+    for repair in repairs(desk.store):
+        history[repair.signature].append(repair)
+    found = []
+    for signature, group in groups.items():
+        evidence = list(_unanswered(desk, group, history[signature]))
+        runs = len({use.run for use in evidence})
+        if runs >= _needed(history[signature]):
+            newest = list(dict.fromkeys(use.example for use in reversed(evidence)))[:EXAMPLES]
+            texts = (desk.store.blobs.get(blob).decode() for blob in newest if blob)
+            found.append(Trouble(signature, runs, tuple(texts)))
+    return sorted(found, key=lambda trouble: -trouble.runs)
+
+
+def _needed(history: list[Repair]) -> float:
+    last = history[-1] if history else None
+    if last is None or last.settled == "retry":
+        return FEWEST_RUNS
+    if last.stage in (*UNDER_WAY, "rolled_back") or last.settled:
+        return float("inf")
+    if last.merged:
+        return FEWEST_RUNS
+    # Doubling keeps a failure that cannot be repaired from costing money at every pass.
+    return float("inf") if last.stage == "closed" else 2 * last.runs
+
+
+def _unanswered(desk: Desk, group: list[Use], history: list[Repair]) -> Iterator[Use]:
+    """Once a repair is merged, only failures in spite of it say anything new."""
+    fix = next((r for r in reversed(history) if r.merged and r.stage != "rolled_back"), None)
+    for use in group:
+        commit = fix and use.version and desk.clone.version(use.version)
+        if not fix or (desk.clone.holds(commit, fix.merged) if commit else use.seq > fix.seq):
+            yield use

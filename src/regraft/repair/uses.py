@@ -1,0 +1,156 @@
+"""Real use of the program, on the record: which version ran which task, and how it failed."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from regraft import canonical, logs
+from regraft.config.problems import validated
+from regraft.errors import InputError
+from regraft.logs.lines import Skip, opened, parse_json, record_in
+from regraft.progress import Progress
+from regraft.redaction import Redactor
+from regraft.repair import exports
+from regraft.repair.signatures import raised, signature, uncoloured
+from regraft.store.store import Store
+
+USE = "repair_use"
+LONGEST_LINE = 2**20
+LINES_AT_ONCE = 200  # in one transaction, for which a run that is ending has to wait
+EXAMPLE_CHARACTERS, NAME_CHARACTERS = 4000, 200
+
+
+class Line(BaseModel):
+    """What a program appends for each run. It may keep fields of its own beside these."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+    run: str = Field(min_length=1)
+    ok: bool
+    task: str | None = None
+    error: str | None = None
+    version: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    seq: int
+    run: str
+    task: str
+    version: str | None
+    failure: str | None  # the signature
+    example: str | None  # a blob
+
+
+def recorded(store: Store) -> list[Use]:
+    return [
+        Use(e.seq, example=e.body.pop("blobs").get("example"), **e.body)
+        for e in store.record.events(USE)
+    ]
+
+
+class Intake:
+    """Puts uses on the record, redacted, and each once however often its file is read."""
+
+    def __init__(self, store: Store, root: Path, progress: Progress) -> None:
+        self._store, self._progress = store, progress
+        self._redactor = Redactor()
+        # Paths become the repository's own, whichever copy of it ran.
+        copy = rf"{re.escape(str(exports.folder_of(store)))}/\w+"
+        self._copies = re.compile(rf"(?:file://)?(?:{copy}|{re.escape(str(root))})/")
+        self._root, self._top = root, {path.name for path in root.iterdir()}
+
+    def add(self, key: str, line: Line, command: str = "") -> None:
+        blobs, failure = {}, None
+        with self._store.transaction():
+            if not line.ok:
+                error = self._clean(line.error or "")
+                failure = signature(error, self._top)
+                asked = f"$ {command}" if command else line.task and f"Task: {line.task}"
+                example = canonical.clip(self._clean(asked or ""), EXAMPLE_CHARACTERS // 4)
+                example += f"\n{error[len(example) + 1 - EXAMPLE_CHARACTERS :]}"
+                blobs["example"] = self._store.blobs.put(example.strip().encode())
+            self._store.record.append(
+                USE,
+                key,
+                run=_digest(line.run),
+                task=_digest(line.task or ""),
+                version=self._clean(line.version or "").strip()[:NAME_CHARACTERS] or None,
+                failure=failure,
+                blobs=blobs,
+            )
+
+    def read_file(self, path: Path) -> None:
+        """A line that cannot be read is told of and passed over: the service must go on."""
+        if not path.exists():
+            self._progress.note(f"{path} does not exist yet, so it gives no failures.")
+            return
+        if not path.is_file():
+            raise InputError(f"{path} is not a file; under failures, name files of JSON lines")
+        first, count, lines = "", 0, _lines(path)
+        for opening in lines:
+            with self._store.transaction():
+                for number, text in chain([opening], islice(lines, LINES_AT_ONCE - 1)):
+                    if problem := self._read_line(number, text):
+                        first, count = first or problem, count + 1
+        if count:
+            self._progress.warn(f"{path}: left out {count:,} of its lines. The first: {first}.")
+
+    def read_logs(self, paths: list[Path]) -> None:
+        """An agent's commands that ended in a stack trace, in the repository or through it."""
+        for trajectory in logs.read(paths, self._progress.note):
+            here = Path(trajectory.folder or "/").is_relative_to(self._root)
+            for call in trajectory.calls():
+                error = call.result or ""
+                if not (call.failed and (here or self._copies.search(error))):
+                    continue
+                key = _digest(f"{trajectory.id} {call.id}")
+                if self._is_new(key) and raised(self._clean(error)):
+                    task = canonical.as_text(call.arguments)
+                    self.add(key, Line(run=trajectory.id, task=task, ok=False, error=error))
+
+    def _read_line(self, number: int, text: str) -> str | None:
+        try:
+            if len(text) > LONGEST_LINE:
+                raise Skip(f"longer than {LONGEST_LINE:,} characters")
+            if self._is_new(key := _digest(text.strip())):
+                self.add(key, validated(Line, _fields(text), f"line {number}"))
+        except Skip as skip:
+            return f"line {number} is {skip}; write one JSON object on each line"
+        except InputError as error:
+            return str(error)
+        return None
+
+    def _is_new(self, key: str) -> bool:
+        return self._store.record.last(USE, subject=key) is None
+
+    def _clean(self, text: str) -> str:
+        text = uncoloured(text.encode(errors="replace").decode().replace("\r\n", "\n"))
+        return self._redactor.text(self._copies.sub("", text))
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    with opened(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
+            rest = line
+            while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
+                rest = file.readline(LONGEST_LINE + 1)
+            if not line.isspace():
+                yield number, line
+
+
+def _fields(text: str) -> dict[str, Any]:
+    fields = {name.strip().lower(): value for name, value in record_in(text, parse_json).items()}
+    for name in ("task", "error"):
+        if fields.get(name):  # either may be any JSON value, and half a surrogate pair is no text
+            fields[name] = canonical.as_text(fields[name]).encode(errors="replace").decode()
+    return {"ok": False} | fields if fields.get("error") else fields
+
+
+def _digest(text: str) -> str:
+    return canonical.sha256(text.encode(errors="replace"))[:24]

@@ -1,0 +1,78 @@
+"""Compares an adopted repair's runs with earlier ones, and goes back on a regression."""
+
+from collections.abc import Iterator
+
+from regraft.errors import InputError
+from regraft.gates.use.matched import Result, compare
+from regraft.release.rollback import rollback
+from regraft.repair import commits
+from regraft.repair.stages import Desk, Repair, repairs
+from regraft.repair.uses import Use
+from regraft.store import lineage
+
+
+def watch(desk: Desk, uses: list[Use]) -> None:
+    """The newest first, so that an older repair is not blamed for a newer one's harm."""
+    follow_rollbacks(desk)
+    for repair in reversed(repairs(desk.store)):
+        if repair.stage == "adopted":
+            _judge(desk, repair, uses)
+            follow_rollbacks(desk)
+
+
+def go_back(desk: Desk, reason: str) -> None:
+    if follow_rollbacks(desk):  # asking again after a kill retires no second version
+        return
+    if len(lineage.lineage(desk.store.record)) < 2:
+        raise InputError("no commit was adopted before this one; `regraft repair adopt` takes any")
+    rollback(desk.store, None, reason)
+    follow_rollbacks(desk)
+
+
+def follow_rollbacks(desk: Desk) -> bool:
+    """Whoever retired a repair's version, and however that was cut short, it gets its revert."""
+    record = desk.store.record
+    standing = {one.run for one in lineage.lineage(record)}
+    adopted = [one for one in repairs(desk.store) if one.version and one.stage != "rolled_back"]
+    for repair in (gone := [one for one in adopted if one.id not in standing]):
+        retired = record.events("rolled_back", subject=lineage.MAIN)
+        reason = [e.body["reason"] for e in retired if e.body["retired"] == repair.version][-1]
+        branch = f"{repair.branch}-revert"
+        message = f"Revert {repair.id}\n\nThis reverts {repair.merged}: {reason}."
+        commits.leave_revert(desk.service.root, branch, repair.merged, repair.base, message)
+        desk.note(repair, stage="rolled_back", reason=reason, revert=branch)
+    return bool(gone)
+
+
+def _judge(desk: Desk, repair: Repair, uses: list[Use]) -> None:
+    store, wanted = desk.store, desk.form.watch_runs
+    found = compare(_results(desk, repair, uses), repair.signature, wanted)
+    told = (
+        f"{found.failed_after} of {found.pairs} matched runs failed,"
+        f" against {found.failed_before} before"
+    )
+    with store.transaction():
+        line = lineage.lineage(store.record)
+        since = [one.run for one in lineage.graft(line)]
+        if repair.id not in since:
+            desk.close(repair, f"its watch ended when another commit was adopted; {told}")
+        elif found.regressed:
+            for run in since[: since.index(repair.id)]:
+                lineage.retire(store.record, lineage.MAIN, f"{run} was built on {repair.id}")
+            lineage.retire(store.record, lineage.MAIN, f"{told}; {found.broken} of them are new")
+        elif found.pairs == wanted:
+            desk.note(repair, stage="survived", reason=told)
+        else:
+            desk.wait(repair, f"{told}; its watch takes {wanted}")
+    store.flush()
+
+
+def _results(desk: Desk, repair: Repair, uses: list[Use]) -> Iterator[Result]:
+    """Only runs whose version is known, and not rolled back. A run's task counts once."""
+    undone = {one.merged for one in repairs(desk.store) if one.stage == "rolled_back"}
+    seen: set[tuple[str, str]] = set()
+    for use in uses:
+        commit = use.version and desk.clone.version(use.version)
+        if commit and commit not in undone and (use.run, use.task) not in seen:
+            seen.add((use.run, use.task))
+            yield Result(use.task, desk.clone.holds(commit, repair.merged), use.failure)
