@@ -106,8 +106,13 @@ def test_the_review_examples_run(tmp_path):
 
 def test_every_link_between_pages_leads_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for target, part in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), f"{page.name} links to {target}"
+            if part:
+                titles = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.M)
+                parts = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert part in parts, f"{page.name} links to {target}#{part}"
 
 
 def test_the_tool_and_generation_examples_run(tmp_path):

@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -21,7 +22,10 @@ from tests.support.reviews import (
     FAULTY,
     LESSON,
     approved,
+    asked,
     capture,
+    finding,
+    findings,
     is_verifier,
     places,
     redirects,
@@ -199,6 +203,8 @@ def test_watch_takes_each_revision_of_a_curated_file_once(tmp_path):
             finally:
                 process.send_signal(signal.SIGINT)
         calls = len(model.requests)
+        for changed in ("app/views.py", "home.py"):
+            (tmp_path / changed).write_text((tmp_path / changed).read_text() + "more = 1\n")
         curated.write_text(json.dumps({"misses": [miss], "corpus": corpus}))
         assert learn(model, "--input", curated, "--allow-source-access") == []
     assert (process.returncode, len(model.requests), own_lenses()) == (3, calls, {})
@@ -212,6 +218,8 @@ def test_what_a_review_found_is_no_miss_and_a_miss_is_captured_once(tmp_path):
     capturing = ("lens", "capture", tmp_path / "app/db.py:2", "--cwe", "CWE-89")
     assert "review-1 has a lead there" in refusal(*capturing)
     assert capture(tmp_path)["id"] == capture(tmp_path)["id"] == "miss-1"
+    again = ("lens", "capture", tmp_path / "app/views.py:2", "--cwe", 601, "--why", "Better.")
+    assert (answer(*again)["description"], len(misses())) == ("Better.", 1)
     assert "--allow-source-access" in refusal(*APPROVE[:-1], cwd=tmp_path)
     assert answer("lens", "dismiss", "1")["state"] == "dismissed"
     with ScriptedModel(reviewer) as model:
@@ -219,12 +227,108 @@ def test_what_a_review_found_is_no_miss_and_a_miss_is_captured_once(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_missed_code_cannot_be_held_out(tmp_path):
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('logout.py"\nlines = [2, 3]', 'app/views.py"\nline = 2', "is the code that was missed"),
+        ("home.py", "app/views.py", "is the code that was missed"),
+        ('"login.py"', '"."\nfile = "login.py"', "held_out[0] is also within a positive"),
+    ],
+)
+def test_what_a_lenss_writer_sees_cannot_be_held_out(tmp_path, old, new, said):
     capture(redirects(tmp_path))
-    corpus = CORPUS.replace("logout.py", "app/views.py").replace("lines = [2, 3]", "line = 2")
-    (tmp_path / "fixtures.toml").write_text(corpus)
-    assert "is the code that was missed" in refusal(*APPROVE, cwd=tmp_path)
+    (tmp_path / "fixtures.toml").write_text(CORPUS.replace(old, new))
+    assert said in refusal(*APPROVE, cwd=tmp_path)
     assert misses()[0]["state"] == "pending"
+
+
+@pytest.mark.slow
+def test_a_positive_cannot_be_held_out_later_under_another_name(tmp_path):
+    approved(tmp_path)
+    with ScriptedModel(partial(reviewer, lesson="Flag `request.form` as CWE-601.\n")) as model:
+        learn(model)
+    (tmp_path / "logout.py").write_text((tmp_path / "login.py").read_text() + "\n")
+    (tmp_path / "login.py").write_text("def other(request):\n    redirect(request.form)\n")
+    assert "held_out[0] has been a positive" in refusal(*APPROVE, cwd=tmp_path)
+    assert answer(*APPROVE[:3], "--allow-source-access")["state"] == "approved"
+
+
+@pytest.mark.slow
+def test_a_lens_that_passes_without_catching_its_own_miss_says_so(tmp_path):
+    redirects(tmp_path)
+    (tmp_path / "app/views.py").write_text("def back(to):\n    return redirect(to)\n")
+    capture(tmp_path)
+    answer(*APPROVE, cwd=tmp_path)
+    with ScriptedModel(reviewer) as model:
+        assert learn(model)[0]["catches_miss"] is False
+    assert "does not catch this miss" in " ".join(regraft("lens").stdout.split())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slips", [[findings()], [Answer(finish="length")] * 2])
+def test_a_slip_by_a_lens_in_force_is_not_a_new_ones_gain(tmp_path, slips):
+    approved(tmp_path)
+    (tmp_path / "old.md").write_text(f"Of old. {LESSON}")
+    answer("lens", "add", tmp_path / "old.md")
+    looks = Counter()
+
+    def script(request):
+        looks[said := asked(request)] += 1
+        slipping = "Of old" in said and not is_proposal(request) and looks[said] <= len(slips)
+        return slips[0] if slipping else reviewer(request)
+
+    with ScriptedModel(script) as model:
+        learn(model, "--auto-promote")
+    assert list(own_lenses()) == ["old"]
+
+
+@pytest.mark.slow
+def test_a_stopped_lesson_goes_on_with_what_the_lenses_in_force_found(tmp_path):
+    approved(tmp_path)
+
+    def script(request):
+        if "start-7014" not in asked(request):
+            return reviewer(request)
+        return Answer(status=401) if "Flag `" in asked(request) else findings(finding(1))
+
+    with ScriptedModel(script) as model:
+        refusal("lens", "learn", *using(model))
+        model.script = reviewer
+        assert learn(model, "--auto-promote")[0]["outcome"] == "promoted"
+
+
+def second_miss(folder, control="home.py"):
+    (folder / "app/more.py").write_text("def on(request):\n    return redirect(request.path)\n")
+    (folder / "more.toml").write_text(CORPUS.replace("home.py", control))
+    answer("lens", "capture", "app/more.py:1-2", "--cwe", 601, cwd=folder)
+    answer("lens", "approve", 2, "--fixtures", "more.toml", "--allow-source-access", cwd=folder)
+
+
+@pytest.mark.slow
+def test_of_two_lenses_for_one_fault_the_second_must_be_judged_again(tmp_path):
+    second_miss(approved(tmp_path))
+    with ScriptedModel(reviewer) as model:
+        assert [result["catches_miss"] for result in learn(model)] == [True, True]
+        answer("lens", "promote", "cwe-601-1")
+        assert "judged without cwe-601-1" in refusal("lens", "promote", "cwe-601-2")
+        answer("lens", "approve", 2, "--allow-source-access")
+        assert "already catch it" in learn(model)[0]["reason"]
+    (tmp_path / "mine.md").write_text("Anything.")
+    assert "kept for miss-2" in refusal("lens", "add", tmp_path / "mine.md", "--name", "cwe-601-2")
+
+
+@pytest.mark.slow
+def test_a_fixture_that_the_provider_rejects_holds_up_no_other_miss(tmp_path):
+    (tmp_path / "away.py").write_text('redirect("/away")\n')
+    second_miss(approved(tmp_path), control="away.py")
+
+    def script(request):
+        return Answer("Filtered.", status=400) if "7014" in asked(request) else reviewer(request)
+
+    with ScriptedModel(script) as model:
+        unread, other = learn(model)
+    assert (unread["outcome"], other["outcome"]) == ("rejected", "awaiting_approval")
+    assert "no usable answer" in unread["reason"] and "Filtered" in unread["reason"]
 
 
 @pytest.mark.slow

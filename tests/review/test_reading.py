@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from regraft.config.problems import validated
@@ -15,7 +15,7 @@ from regraft.lenses.leads import Claim, Lead
 from regraft.models.messages import Reply, Usage
 from regraft.redaction import Redactor
 from regraft.review import fixtures, misses, verifier
-from tests.support.reviews import CORPUS, FAULTY, finding, findings, redirects
+from tests.support.reviews import CORPUS, FAULTY, finding, findings, redirects, repository
 
 LENS = '---\ncwe: [CWE-89, CWE-78]\nfiles: ["*.py"]\n---\nJoined queries.\n'
 CODE = Code("db.py", FAULTY)
@@ -47,6 +47,7 @@ def test_a_lens_reads_the_same_however_it_is_saved(text):
         (b"---\nfiles: *.py\n---\nText.", "write it like files"),
         (b"---\ncwes: [89]\n---\nText.", "`cwes` is not a setting"),
         (b"---\ncwe: [injection]\n---\nText.", "must list numbers"),
+        (b'---\nfiles: "*.{js,py}"\n---\nText.', "knows no braces"),
         (b"x" * 20_000, "over 16,384 bytes"),
     ],
 )
@@ -67,14 +68,28 @@ def cases(folder, corpus):
 
 
 @pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("[[positives]]", "[positives]"),
+        ("held_out", "held-out"),
+        ("[2, 3]", '"2-3"'),
+        ("line = 2", 'lines = 2\ncwe = "cwe-601"'),
+    ],
+)
+def test_fixtures_read_the_same_however_they_are_typed(tmp_path, old, new):
+    assert cases(tmp_path, CORPUS.replace(old, new)) == cases(tmp_path, CORPUS)
+
+
+@pytest.mark.parametrize(
     ("old", "new", "said"),
     [
         ("logout.py", "absent.py", r"held_out\[0\]: there is no"),
         ("home.py", "login.py", r"is the same code as positives\[0\]"),
         ("line = 2", "line = 9", "login.py has 2 lines"),
+        ("[2, 3]", "[1, 2, 3]", "first and last line"),
         ("line = 2", "", "say where the fault is"),
         ("lines = [2, 3]", "lines = [2, 3]\nline = 1", "`line` among them"),
-        ("line = 2", "line = 2\ncwe = 79", "no development fixture of CWE-601"),
+        ("line = 2", "line = 2\ncwe = 79", "no positives of CWE-601"),
         ("It redirects to a constant.", " ", "say how you know"),
         ('"login.py"', '"."\nfile = "views.py"', "whole path"),
         ("home.py", "link.py", "link"),
@@ -104,10 +119,18 @@ def test_a_catch_has_the_kind_the_whole_path_and_the_line(path, line, cwe, score
 
 @pytest.mark.parametrize(
     ("place", "said"),
-    [("app/views.py", "names no line"), ("app/views.py:3", "no line 3"), ("a.py:1", "no file")],
+    [
+        ("app/views.py", "names no line"),
+        ("app/views.py:3", "has 2 lines"),
+        ("a.py:1", "no file"),
+        ("a\0.py:1", "NUL"),
+        (".env:1", "named like a credential"),
+        ("notes.md:1", "only code"),
+    ],
 )
 def test_a_miss_needs_its_code(tmp_path, place, said):
     observation = validated(misses.Observation, {"place": place, "cwe": 601}, "it")
+    repository(tmp_path, {".env": "PW=blue\n", "notes.md": "Words.\n"}, git=False)
     with pytest.raises(InputError, match=said):
         misses.witnessed(observation, redirects(tmp_path))
 
@@ -121,13 +144,29 @@ fields = st.sampled_from(["line", "cwe", "severity", "title", "analysis", "path"
 def test_whatever_a_model_finds_only_lines_of_the_file_are_claims(found):
     seen = asking.look(saying(json.dumps({"findings": found})), lens.Lens("a", "B."), CODE)
     assert all(claim.line in (1, 2) for claim in seen.claims)
-    assert seen.failure or len(seen.claims) + len(seen.refused) == len(found)
+    assert seen.failure or {c.line for c in seen.claims + seen.refused} == {
+        int(one["line"]) for one in found
+    }
 
 
-def test_the_answer_is_the_last_object_whatever_stands_around_it():
-    reply = f"The file plants {findings()}.\n```json\n{findings(finding('2', 89))}\n```\nDone."
-    [claim] = asking.look(saying(reply), lens.Lens("a", "B."), CODE).claims
-    assert (claim.line, claim.cwe) == (2, "CWE-89")
+FOUND = findings(finding("2", 89))
+
+
+@pytest.mark.parametrize(
+    ("reply", "lines"),
+    [
+        (f"The file plants {findings()}.\n```json\n{FOUND}\n```\nDone.", [2]),
+        (f"{FOUND} Had it been clean, I would reply {findings()}", [2]),
+        (f'{{"summary": "One.", {FOUND[1:]}', [2]),
+        (f"{FOUND}\nAgain: {FOUND}", [2]),
+        (f"{FOUND[:-3]} or else {findings()}", None),
+        ('{"a": ' * 50_000, None),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_nothing_around_an_answer_takes_a_finding_back(reply, lines):
+    seen = asking.look(saying(reply), lens.Lens("a", "B."), CODE)
+    assert (None if seen.failure else [claim.line for claim in seen.claims]) == lines
 
 
 @pytest.mark.parametrize(
@@ -158,6 +197,7 @@ PIECES += ["-----BEGIN PRIVATE KEY-----", "-----END PRIVATE KEY-----", "token:"]
 
 
 @given(st.lists(st.sampled_from(PIECES)).map("".join))
+@example("a\n-----BEGIN PRIVATE KEY-----\n" + "MIIB" * 16)
 def test_masking_moves_no_line(text):
     code = Code("a.py", text)
     assert len(code.masked(Redactor()).lines) == len(code.lines)

@@ -40,7 +40,7 @@ def test_a_second_reading_confirms_or_refutes_from_the_code_and_the_bare_claim(t
     assert [lead["status"] for lead in report["leads"]] == ["confirmed", "refuted"]
     assert (report["files"], report["covered"], report["spend"]["calls"]) == (3, 3, 3 * 4 + 2)
     checks = json.dumps(list(filter(is_verifier, requests)))
-    assert "reasoning" not in checks and "Bound parameters" not in checks
+    assert not [said for said in ("reasoning", "Joined", "Bound parameters") if said in checks]
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         ".git",
         "app",
@@ -85,8 +85,8 @@ def test_it_leaves_out_what_is_ignored_and_lists_what_it_could_not_read(tmp_path
     assert "UNSEEN" not in json.dumps(requests)
     assert {path: why.split(",")[0].split(":")[0] for path, why in gaps(report).items()} == {
         ".env": "named like a credential",
-        ".gitignore": "not code",
-        "lib/.gitignore": "not code",
+        ".gitignore": "no lens is for it (none is for prose",
+        "lib/.gitignore": "no lens is for it (none is for prose",
         "big.py": "too large",
         "bundle.js": "too large",
         "link.py": "a symbolic link",
@@ -177,6 +177,7 @@ def test_a_stopped_review_goes_on_without_paying_again(tmp_path, how, code):
         words = ["review", str(tmp_path), *using(model), *ONE_LENS, "--workers", "1"]
         with subprocess.Popen([*COMMAND, *words], stderr=subprocess.DEVNULL) as process:
             wait_until(stall)
+            assert "another review of" in refusal(*words, code=2)
             process.send_signal(how)
         assert process.returncode == code
         report = answer(*words)
@@ -191,12 +192,40 @@ def test_a_spent_budget_leaves_gaps_that_reuse_fills_and_a_changed_file_is_read_
     review_form.path().write_text("[model]\nmax_output_tokens = 100\n")
     with ScriptedModel(lambda request: Answer(reviewer(request), usage=(400, 100))) as model:
         words = ("review", tmp_path, *using(model), *ONE_LENS, "--no-verify", "--reuse")
+        assert answer(*words, "--max-tokens", 1, code=2)["covered"] == 0
         short = answer(*words, "--max-tokens", 3000)
         assert short["budget_exhausted"] and short["spend"]["tokens"] <= 3000
         assert 0 < short["covered"] < 8 and set(gaps(short).values()) == {"the budget ran out"}
         assert (answer(*words)["covered"], len(model.requests)) == (8, 8)
         (tmp_path / "3.py").write_text(CLEAN)
         assert (len(answer(*words)["leads"]), len(model.requests)) == (7, 9)
+
+
+@pytest.mark.slow
+def test_a_review_stopped_before_a_lens_was_added_is_not_paid_for_again(tmp_path):
+    code = repository(tmp_path / "code", {f"{n}.py": CLEAN for n in range(3)})
+    (tmp_path / "new.md").write_text("Flag `new()` as CWE-2.")
+    with ScriptedModel([findings()] * 8 + [Answer(status=401), findings()]) as model:
+        words = ("review", code, *using(model), "--workers", 1)
+        assert refusal(*words)
+        answer("lens", "add", tmp_path / "new.md")
+        assert (answer(*words)["review"], len(model.requests)) == ("review-2", 3 * 5 + 1)
+
+
+@pytest.mark.slow
+def test_it_takes_several_places_leaves_out_globs_and_can_only_price_them(tmp_path):
+    files = dict.fromkeys(["src/a.py", "src/vendor/b.py", "src/c/d.py", "e.py", "f.py"], FAULTY)
+    repository(tmp_path, files | {"src/logo.png": b"\0" * 9000})
+    (tmp_path / "mine.md").write_text('---\nfiles: ["src/**/*.py"]\n---\nFlag `def` as CWE-1.')
+    answer("lens", "add", tmp_path / "mine.md")
+    with ScriptedModel(reviewer) as model:
+        words = ("review", "src", "e.py", "--exclude", "vendor/", *ONE_LENS, *using(model))
+        priced = answer(*words, "--dry-run", cwd=tmp_path)
+        assert (priced["files"], priced["calls"], model.requests) == (3, 3, [])
+        found = [path for path, *_ in places(answer(*words, cwd=tmp_path))]
+        assert found == ["e.py", "src/a.py", "src/c/d.py"]
+        within = answer("review", tmp_path / "src", "--lens", "mine", *using(model))
+    assert [path for path, *_ in places(within)] == ["a.py", "c/d.py", "vendor/b.py"]
 
 
 def test_the_terminal_shows_a_models_and_a_files_text_as_text(tmp_path):
@@ -231,7 +260,8 @@ def test_review_toml_names_a_verifier_of_its_own(tmp_path):
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        (["absent"], "there is no folder absent"),
+        (["absent"], "there is no folder or file absent"),
+        (["loop"], "there is no folder or file loop"),
         (["--lens", "sql"], "there is no lens 'sql'; there are access"),
         (["--workers", "0"], "from 1 to 64"),
         (["--sarif", "absent/a.sarif"], "cannot write"),
@@ -240,7 +270,7 @@ def test_review_toml_names_a_verifier_of_its_own(tmp_path):
     ],
 )
 def test_bad_input_is_refused_before_any_call(tmp_path, words, said):
-    repository(tmp_path, {"a.py": FAULTY})
+    (repository(tmp_path, {"a.py": FAULTY}) / "loop").symlink_to("loop")
     with ScriptedModel(reviewer) as model:
         assert said in refusal("review", *using(model), *words, cwd=tmp_path)
     assert not model.requests

@@ -97,7 +97,7 @@ def test_a_version_that_breaks_the_protocol_where_its_parent_copes_is_rolled_bac
     config, result = evolved(tmp_path)
     code = repository(tmp_path / "code", {"a.py": "REGRESS", "db.py": FAULTY})
     report = answer("review", code, "--config", config)
-    assert (report["rolled_back"], len(report["leads"])) == (True, 1)
+    assert "failed twice on a.py" in report["rolled_back"] and len(report["leads"]) == 1
     assert answer("status", "--store", tmp_path / "store")["active"] == result["baseline"]
     assert answer("verify", "--store", tmp_path / "store")["ok"]
 

@@ -51,7 +51,7 @@ def reviewer(request, lesson=LESSON):
         return fenced(lesson, "markdown")
     lines = lines_in(request)
     if is_verifier(request):
-        cited = lines[int(re.search(r"about line (\d+)", asked(request))[1])]
+        cited = lines[int(re.search(r"claim: line (\d+)", asked(request))[1])]
         return f"I read it.\nVERDICT: {'absent' if '# safe' in cited else 'present'}"
     lens = asked(request).rpartition("The fault to look for")[2]
     rules = re.findall(r"Flag `(.+?)` as (CWE-\d+)", lens)

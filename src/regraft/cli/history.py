@@ -67,7 +67,7 @@ TOLD: dict[str, Callable[[Event], str]] = {
     "ordered": lambda e: e.subject,
     "review_started": lambda e: f"{e.subject} with {short(e.body['version'])}: {e.body['place']}",
     "review_finished": lambda e: f"{e.subject}, {e.body['leads']} leads",
-    "miss_captured": lambda e: f"{e.subject} at {e.body['path']}:{e.body['line']}",
+    "miss_captured": lambda e: "{} at {path}:{line}".format(e.subject, **e.body["miss"]),
     "miss_approved": lambda e: f"{e.subject}, for the lens {e.body['lens']}",
     "miss_dismissed": lambda e: e.subject,
     "audited": lambda e: f"{short(e.subject)} against {short(e.body['baseline'])}",

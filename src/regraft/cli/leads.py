@@ -29,7 +29,8 @@ def show_report(report: Report) -> None:
             say(f"  and {len(found.refused) - NAMED:,} more")
     _show_gaps(report)
     covered = f"{report.covered:,} of {report.files:,} files covered"
-    say(f"\n{', '.join(counts) or 'No leads'}; {covered}.", "bold")
+    none = "The finder never answered" if report.failed else "No leads"
+    say(f"\n{', '.join(counts) or none}; {covered}.", "bold")
     lenses = ", ".join(report.lenses)
     say(
         f"{report.review}, version {short(report.version)} ({lenses}); {output.spend(report.spend)}"
@@ -38,13 +39,11 @@ def show_report(report: Report) -> None:
         how = f"{report.verifier} read each lead" if report.verifier else "No verifier has looked"
         say(f"{how}; no code was run.", "dim")
     if report.rolled_back:
-        say(
-            "This version broke the protocol where its parent did not, and is rolled back.",
-            "yellow",
-        )
+        heading("Rolled back")
+        _line(f"This finder is retired, and its parent is active: {report.rolled_back}.", "yellow")
     if found.exhausted:
         say(f"\nThe budget ran out: {found.exhausted}.", "yellow")
-        say("To go on without paying again, give the same command with --reuse.")
+        say("To go on without paying again, add --reuse, and raise --max-usd or --max-tokens.")
 
 
 def _show_lead(report: Report, lead: Lead, style: str) -> None:
@@ -60,7 +59,7 @@ def _show_lead(report: Report, lead: Lead, style: str) -> None:
 def _show_gaps(report: Report) -> None:
     paths: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for gap in report.found.not_covered:
-        paths[gap.reason][gap.path] = None
+        paths[gap.reason][_near(report, gap.path)] = None
     if paths:
         heading("Not covered")
     for reason, named in list(paths.items())[: 4 * NAMED]:

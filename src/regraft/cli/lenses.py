@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,8 @@ from regraft.cli.output import heading, say, show_next, table
 from regraft.config.review_form import ReviewTerms
 from regraft.errors import Fault, InputError
 from regraft.lenses import lens
-from regraft.review import learning, overlay, queue
-from regraft.review.queue import Entry
+from regraft.review import curated, learning, overlay
+from regraft.review.queue import Entry, Queue
 from regraft.store.store import Store
 from regraft.store.versions import short
 
@@ -22,7 +24,7 @@ LONGEST_PAUSE = 900
 
 def show_status(store: Store | None, named: Path | None, *, as_json: bool) -> None:
     own = {one.name: one for one in overlay.own(store)} if store else {}
-    entries = list(queue.entries(store).values()) if store else []
+    entries = Queue(store).entries() if store else []
     rows: list[dict[str, Any]] = [
         {"name": one.name, "bundled": one.name not in own, "cwe": one.cwes, "files": one.files}
         | {key: getattr(own.get(one.name), key, None) for key in ("version", "evidence")}
@@ -58,70 +60,72 @@ def show_entry(entry: Entry, named: Path | None, *, as_json: bool) -> None:
 
 @dataclass
 class Lesson:
-    store: Store
+    queue: Queue
     named: Path | None
     terms: ReviewTerms
-    curated: Path | None
+    file: Path | None  # of curated misses
     auto_promote: bool
     as_json: bool
-    told: list[dict[str, Any]] = field(default_factory=list)
 
     def once(self) -> None:
-        if self.curated:
-            learning.take_in(self.store, self.curated)
-        self._learn()
+        if self.file:
+            curated.take_in(self.queue, self.file)
+        told = list(self._learn())
         if self.as_json:
-            output.emit_json({"misses": self.told})
-        elif not self.told:
+            output.emit_json({"misses": told})
+        elif not told:
             say("No approved miss is waiting.")
 
     def watch(self, seconds: float) -> None:
         """Until it is interrupted. A file that is half saved, or an outage, only makes it wait."""
         say("Watching for approved misses; Ctrl-C ends it.", console=output.err)
-        pause, problem = seconds, None
+        pause, taken = seconds, None
         while True:
-            problem = self._take_in(problem)
+            taken = self._take_in(self.file, taken) if self.file else None
             try:
-                paused = self._learn()
+                stuck = any(one["result"].get("paused") for one in self._learn())
             except Fault as fault:
-                paused = True
+                stuck = True
                 say(f"{fault}; it will be tried again.", "yellow", console=output.err)
-            pause = min(2 * pause, max(seconds, LONGEST_PAUSE)) if paused else seconds
+            pause = min(2 * pause, max(seconds, LONGEST_PAUSE)) if stuck else seconds
             time.sleep(pause)
 
-    def _take_in(self, said: str | None) -> str | None:
+    def _take_in(self, file: Path, taken: tuple[int, ...] | None) -> tuple[int, ...]:
+        """Once each time that it is saved."""
+        saved: tuple[int, ...] = ()
+        with suppress(OSError):
+            status = file.stat()
+            saved = (status.st_mtime_ns, status.st_size)
         try:
-            if self.curated:
-                learning.take_in(self.store, self.curated)
+            if saved != taken:
+                curated.take_in(self.queue, file)
         except InputError as error:
-            if str(error) != said:
-                say(str(error), "yellow", console=output.err)
-            return str(error)
-        return None
+            say(str(error), "yellow", console=output.err)
+        return saved
 
-    def _learn(self) -> bool:
-        """Whether the day's budget has paused it."""
-        while queue.waiting(self.store):
+    def _learn(self) -> Iterator[dict[str, Any]]:
+        """Each miss that waits, unless the day's budget pauses one."""
+        while self.queue.waiting():
             with display() as watcher:
-                done = learning.learn(self.store, self.terms, watcher, self.auto_promote)
+                done = learning.learn(self.queue, self.terms, watcher, self.auto_promote)
             if not done:
-                break
+                return
             entry, project, outcome = done
-            self.told.append(
-                entry.as_json() | {"result": outcome.as_json() if outcome else entry.result}
-            )
             if not self.as_json:
                 if outcome:
                     ending.show_result(outcome, project)
                 say(f"\n{entry.id}, at {_place(entry)}: {_standing(entry)}.")
                 show_next(_next(entry, self.named, fresh=True))
+            yield entry.as_json() | {
+                "result": (outcome.as_json() if outcome else {}) | entry.result
+            }
             if outcome and outcome.paused:
-                return True
-        return False
+                return
 
 
 def _place(entry: Entry) -> str:
-    return f"{output.near(Path(entry.miss.path))}:{entry.miss.line}"
+    miss = entry.miss
+    return f"{output.near(Path(miss.path))}:{miss.line}{f' ({miss.cwe})' if miss.cwe else ''}"
 
 
 def _standing(entry: Entry) -> str:
@@ -129,7 +133,10 @@ def _standing(entry: Entry) -> str:
         return entry.state
     outcome, reason = entry.result["outcome"], entry.result["reason"]
     told = f"{entry.lens}, {outcome.replace('_', ' ')}"
-    return told if outcome in ("promoted", "awaiting_approval") else f"{told}: {reason}"
+    if outcome not in ("promoted", "awaiting_approval"):
+        return f"{told}: {reason}"
+    beside = ", though it does not catch this miss itself"
+    return told + beside * (entry.result.get("catches_miss") is False)
 
 
 def _next(entry: Entry, named: Path | None, *, fresh: bool = False) -> Iterator[tuple[str, str]]:
@@ -137,9 +144,10 @@ def _next(entry: Entry, named: Path | None, *, fresh: bool = False) -> Iterator[
         return output.command("lens", *words, *(("--store", named) if named else ()))
 
     outcome, name = entry.result.get("outcome"), str(entry.lens)
-    approve = command("approve", entry.id, "--fixtures", "fixtures.toml", "--allow-source-access")
+    approve = partial(command, "approve", entry.id, "--allow-source-access")
     if entry.state == "pending":
-        yield f"List fixtures for {entry.id}, as docs/review.md shows, and then:", approve
+        shown = "`regraft lens approve --help` shows how"
+        yield f"List its fixtures ({shown}), and then:", approve("--fixtures", "fixtures.toml")
     elif entry.state == "approved":
         yield "Write and test a lens:", command("learn", "--model", "MODEL")
     elif outcome == "awaiting_approval":
@@ -147,4 +155,4 @@ def _next(entry: Entry, named: Path | None, *, fresh: bool = False) -> Iterator[
     elif fresh and outcome == "promoted":
         yield "Go back at any time:", command("rollback", name)
     elif fresh and outcome:
-        yield "To try again, approve it again, with these fixtures or better ones:", approve
+        yield "To try again, approve it again; --fixtures gives it better ones:", approve()

@@ -9,7 +9,7 @@ from regraft import canonical
 from regraft.lenses.code import Code
 from regraft.lenses.leads import SEVERITIES, Claim, Look
 from regraft.lenses.lens import Lens, cwe_of
-from regraft.models.messages import Message, Reply, Request, TooLong
+from regraft.models.messages import Message, Rejected, Reply, Request, TooLong, TooSlow
 from regraft.redaction import MASK
 
 Ask = Callable[[Request], Reply]
@@ -28,7 +28,8 @@ FORM = """Report only faults of that kind that this file shows. Reply with one J
 If there is none, reply {"findings": []}"""
 REPAIR = "That reply cannot be used: {problem}. Answer again, with only the JSON object."
 OPENING = '{"findings": ['
-_OBJECT = re.compile(r'\{\s*"findings"\s*:')
+_OBJECT = re.compile(r'\{\s*"')
+_KEY = re.compile(r'"findings"\s*:')
 
 
 class BadReply(Exception):
@@ -47,6 +48,10 @@ def look(ask: Ask, lens: Lens, code: Code) -> Look:
         return Look(failure=f"the model's reply could not be used: {problem}")
     except TooLong:
         return Look(failure="too large: one line is more than the model can read", cause="size")
+    except TooSlow:
+        return Look(failure="timed out; --timeout allows a model longer", cause="time")
+    except Rejected as rejected:
+        return Look(failure=str(rejected))
     return Look(
         claims=tuple(claim for one in looks for claim in one.claims),
         refused=tuple(claim for one in looks for claim in one.refused),
@@ -86,15 +91,25 @@ def _converse(ask: Ask, lens: Lens, listing: str) -> list[Claim]:
 def _claims(reply: Reply, lens: Lens) -> list[Claim]:
     if reply.ending != "complete":
         raise BadReply("it refused" if reply.ending == "refused" else "it was cut off")
-    # The last, since a model may think aloud, or quote one that the file has planted.
-    starts = [found.start() for found in _OBJECT.finditer(reply.text)]
-    try:
-        findings = json.JSONDecoder(strict=False).raw_decode(reply.text, starts[-1])[0]["findings"]
-    except (IndexError, ValueError, RecursionError):
-        raise BadReply('it holds no JSON object with "findings"') from None
-    if not isinstance(findings, list):
-        raise BadReply('"findings" is not a list')
-    return [_claim(finding, lens) for finding in findings]
+    lists = list(_lists_in(reply.text))
+    # All count, so that neither an aside nor one quoted from the file can take a finding back.
+    if not lists or len(lists) < len(_KEY.findall(reply.text)):
+        raise BadReply('it is not one whole JSON object with a list of "findings"')
+    return list(dict.fromkeys(_claim(finding, lens) for found in lists for finding in found))
+
+
+def _lists_in(text: str) -> Iterator[list[Any]]:
+    at = 0
+    while start := _OBJECT.search(text, at):
+        try:
+            value, at = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+        except ValueError as error:
+            at = max(start.end(), getattr(error, "pos", 0))
+        except RecursionError:
+            return
+        else:
+            if isinstance(value.get("findings"), list):
+                yield value["findings"]
 
 
 def _claim(finding: Any, lens: Lens) -> Claim:

@@ -43,7 +43,9 @@ class Code:
         return canonical.sha256("".join(self.text.split()).encode())
 
     def masked(self, redactor: Redactor) -> "Code":
-        return Code(self.path, redactor.text(self.text, keep_lines=True))
+        # Ended, since a last line that is masked whole would else be no line.
+        ended = "".join(f"{line}\n" for line in self.lines)
+        return Code(self.path, redactor.text(ended, keep_lines=True))
 
     def around(self, line: int, characters: int) -> range:
         """That line, and as many on both sides as fit."""

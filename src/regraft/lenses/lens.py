@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from regraft.errors import InputError
 from regraft.files import File, Tree
-from regraft.targets import markdown
+from regraft.targets import markdown, scope
 
 SUFFIX = ".md"
 MAX_BYTES = 16_384
@@ -32,7 +32,9 @@ class Lens:
     files: tuple[str, ...] = ()
 
     def is_for(self, path: str) -> bool:
-        return _matches(path, self.files) if self.files else not _matches(path, NOT_CODE)
+        if self.files:
+            return scope.matches(path.lower(), [glob.lower().strip("/") for glob in self.files])
+        return not any(fnmatchcase(PurePosixPath(path).name.lower(), glob) for glob in NOT_CODE)
 
 
 def cwe_of(written: object) -> str | None:
@@ -62,6 +64,8 @@ def read(name: str, data: bytes, where: str = "") -> Lens:
     cwes = [cwe_of(written) for written in fields.get("cwe", ())]
     if None in cwes:
         raise InputError(f"{where}: `cwe` must list numbers, such as [CWE-89, CWE-78]")
+    if any("{" in glob for glob in fields.get("files", ())):
+        raise InputError(f'{where}: `files` knows no braces; write it like ["*.js", "*.py"]')
     body = text[front.end() if front else 0 :].strip().removeprefix(f"# {HEADING}").strip()
     return Lens(name, body, tuple(filter(None, cwes)), fields.get("files", ()))
 
@@ -101,12 +105,3 @@ def _fields(front: str, where: str) -> dict[str, tuple[str, ...]]:
             raise InputError(f"{where}: `{key}` must be a list of words")
         fields[key.lower()] = tuple(filter(None, map(str.strip, items)))
     return fields
-
-
-def _matches(path: str, patterns: tuple[str, ...]) -> bool:
-    names = (path.lower(), PurePosixPath(path).name.lower())
-    return any(
-        fnmatchcase(name, pattern.lower().removeprefix("**/"))
-        for pattern in patterns
-        for name in names
-    )

@@ -13,14 +13,14 @@ from regraft.lenses.code import Code
 from regraft.lenses.leads import Claim, Look, Severity
 from regraft.lenses.lens import Lens
 from regraft.models.gateway import Gateway
-from regraft.models.messages import Rejected, Reply, Request, TooSlow
+from regraft.models.messages import Reply, Request
 from regraft.models.profile import ModelProfile
 from regraft.redaction import Redactor
-from regraft.release.rollback import Rollback, rollback
+from regraft.release.rollback import rollback
 from regraft.settings import Settings
 from regraft.store import lineage
 from regraft.store.store import Store
-from regraft.store.versions import Version
+from regraft.store.versions import Version, short
 from regraft.trials.executor import Executor
 
 BREACHES_CHECKED = 3
@@ -28,8 +28,6 @@ BREACHES_CHECKED = 3
 
 class Finder(Protocol):
     identity: str  # with a lens and a file, all that a look depends on
-
-    def reads(self, lens: Lens, path: str) -> bool: ...
 
     def look(self, lens: Lens, code: Code, masked: Code) -> Look: ...
 
@@ -47,16 +45,8 @@ class ModelFinder:
         self._ask = partial(ask, gateway, model, "review")
         self.identity = identity_of(model, asking.SYSTEM + asking.FORM)
 
-    def reads(self, lens: Lens, path: str) -> bool:
-        return lens.is_for(path)
-
     def look(self, lens: Lens, code: Code, masked: Code) -> Look:
-        try:
-            return asking.look(self._ask, lens, masked)
-        except TooSlow:
-            return Look(failure="timed out; --timeout allows a model longer", cause="time")
-        except Rejected as rejected:
-            return Look(failure=str(rejected))
+        return asking.look(self._ask, lens, masked)
 
 
 class _Finding(Settings):
@@ -80,17 +70,17 @@ class SourceFinder:
         self._redactor = Redactor()
         self._breaches: list[tuple[Lens, Code]] = []
 
-    def reads(self, lens: Lens, path: str) -> bool:
-        return not lens.files or lens.is_for(path)
-
     def look(self, lens: Lens, code: Code, masked: Code) -> Look:
         seen = self._run(self._version, lens, code)
         if _is_breach(seen) and len(self._breaches) < BREACHES_CHECKED:
             self._breaches.append((lens, code))
         return seen
 
-    def retire_if_regressed(self, store: Store) -> Rollback | None:
-        """An odd file can break any finder. It is this version's fault if its parent copes."""
+    def retire_if_regressed(self, store: Store) -> str | None:
+        """An odd file can break any finder. It is this version's fault if its parent copes.
+
+        Gives the reason, if it was rolled back.
+        """
         line = lineage.lineage(store.record)
         if len(line) < 2 or line[-1].version != self._version.id or not line[-1].evidence:
             return None
@@ -98,8 +88,9 @@ class SourceFinder:
         for lens, code in self._breaches:
             again = self._run(self._version, lens, code)
             if _is_breach(again) and not self._run(parent, lens, code).failure:
-                why = f"it broke the finder protocol on {code.path}, and its parent did not"
-                return rollback(store, self._version.id, why)
+                why = f"it failed twice on {code.path}, where {short(parent.id)} does not"
+                rollback(store, self._version.id, why)
+                return why
         return None
 
     def _run(self, version: Version, lens: Lens, code: Code) -> Look:

@@ -1,7 +1,8 @@
 """Reads the fixtures that a person curates for a miss, and makes cases of private copies."""
 
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
@@ -36,13 +37,22 @@ def _said(provenance: str) -> str:
     return provenance
 
 
-def _some(fixtures: tuple[Any, ...]) -> tuple[Any, ...]:
-    if not 1 <= len(fixtures) <= MAX_FIXTURES:
-        raise ValueError(f"list from 1 to {MAX_FIXTURES:,} fixtures")
+def _some(written: object) -> object:
+    """`[positives]` is as good as one `[[positives]]`."""
+    fixtures = [written] if isinstance(written, dict) else written
+    if not isinstance(fixtures, list) or not 1 <= len(fixtures) <= MAX_FIXTURES:
+        raise ValueError(f"list from 1 to {MAX_FIXTURES:,} fixtures, each a table with a `path`")
     return fixtures
 
 
-Some = Annotated[tuple[Fixture, ...], AfterValidator(_some)]
+def _span(written: object) -> object:
+    ends = written if isinstance(written, list) else str(written).split("-")
+    if len(ends) not in (1, 2):
+        raise ValueError("give the fault's first and last line, like [2, 3]")
+    return ends[0], ends[-1]
+
+
+Some = Annotated[tuple[Fixture, ...], BeforeValidator(_some)]
 Cwe = Annotated[str, BeforeValidator(_cwe)]
 Line = Annotated[int, Field(ge=1)]
 
@@ -57,7 +67,7 @@ class Faulty(Settings):
     file: Annotated[str, AfterValidator(relative)] | None = None  # within a folder
     cwe: Cwe | None = None
     line: Line | None = None
-    lines: tuple[Line, Line] | None = None
+    lines: Annotated[tuple[Line, Line], BeforeValidator(_span)] | None = None
 
 
 class Clean(Settings):
@@ -100,14 +110,29 @@ def cases(corpus: Corpus, file: Path, cwe: str | None) -> list[Case]:
             raise InputError(f"{file}: {name}: {error}") from None
         room -= sum(map(len, texts.values()))
         found.append(case := Case(name, texts, expected, lane))
-        # Folders may share their helpers, but not what they are about.
         about = texts[expected["path"]] if expected else "".join(texts.values())
         if (other := owners.setdefault(Code(name, about).fingerprint, case)) is not case:
             raise InputError(f"{file}: {name} is the same code as {other.id}; give each its own")
-    for lane in (DEVELOPMENT, HELD_OUT):
+    for key, lane in (("positives", DEVELOPMENT), ("held_out", HELD_OUT)):
         if not any(case.lane == lane for case in found):
-            raise InputError(f"{file} has no {lane} fixture of {cwe}, as the miss is; add one")
+            raise InputError(f"{file} has no {key} of {cwe}, which the miss is; add one")
     return found
+
+
+def shown(cases: Sequence[Case]) -> set[str]:
+    """The fingerprints of all the code that a lens's writer may see of them."""
+    return {mark for case in cases if case.lane == DEVELOPMENT for mark in _marks(case, case.input)}
+
+
+def check_unseen(cases: Sequence[Case], seen: set[str], which: str) -> None:
+    """Folders may share their helpers with a positive, but not all that they are about."""
+    for case in (case for case in cases if case.lane != DEVELOPMENT):
+        if _marks(case, [case.expected["path"]] if case.expected else case.input) <= seen:
+            raise InputError(f"{case.id} {which}, which a lens's writer sees; give it other code")
+
+
+def _marks(case: Case, paths: Iterable[str]) -> set[str]:
+    return {Code(path, case.input[path]).fingerprint for path in paths}
 
 
 def _listed(corpus: Corpus) -> Iterator[tuple[str, Lane, Faulty | Clean]]:
@@ -119,7 +144,7 @@ def _listed(corpus: Corpus) -> Iterator[tuple[str, Lane, Faulty | Clean]]:
 
 def _texts(place: Path, room: int, redactor: Redactor) -> dict[str, str]:
     """Masked, as a review's model would get them."""
-    if not (place.exists() or place.is_symlink()):
+    if not os.path.lexists(place):
         raise InputError(f"there is no {place}; correct its path")
     whole = place.is_dir() and not place.is_symlink()
     tree = snapshot.read_tree(*((place, ["."]) if whole else (place.parent, [place.name])), room)
@@ -128,10 +153,9 @@ def _texts(place: Path, room: int, redactor: Redactor) -> dict[str, str]:
     texts = {}
     for path, file in tree.items():
         try:
-            code = Code.of(path, file.data).masked(redactor)
+            texts[path] = Code.of(path, file.data).masked(redactor).text
         except Unreadable as why:
             raise InputError(f"{path} is {why}; take it out") from None
-        texts[path] = "".join(f"{line}\n" for line in code.lines)
     if not any(lens.Lens("", "").is_for(path) and text.strip() for path, text in texts.items()):
         raise InputError(f"{place} holds no code that a review would read; name some")
     return texts
@@ -148,9 +172,8 @@ def _expected(fixture: Faulty, texts: dict[str, str], cwe: str | None) -> dict[s
         raise InputError("say where the fault is, with `line` or `lines`")
     first, last = fixture.lines or (fixture.line or 0,) * 2
     count = len(Code(path, texts[path]).lines)
-    if not first <= (fixture.line or first) <= last <= count:
-        raise InputError(
-            f"{PurePosixPath(path).name} has {count} lines; `lines` must be the first and the last"
-            " of the fault, and `line` among them"
-        )
+    if max(first, last) > count:
+        raise InputError(f"{path} has {count} lines, and so no line {max(first, last)}")
+    if not first <= (fixture.line or first) <= last:
+        raise InputError("`lines` must be the fault's first and last, and `line` among them")
     return {"cwe": cwe, "path": path, "lines": [first, last]}

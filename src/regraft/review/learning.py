@@ -1,22 +1,23 @@
 """Turns approved misses into lenses. The engine searches, judges and promotes as for any target."""
 
 from pathlib import Path
+from typing import Any
 
+from regraft.cases.case import DEVELOPMENT, Case
 from regraft.config import plan
-from regraft.config.problems import validated
 from regraft.config.project import Consent, Project
 from regraft.config.review_form import ReviewTerms
+from regraft.errors import InputError
 from regraft.gates.thresholds import Thresholds
 from regraft.lenses import lens
 from regraft.models.names import split_name
-from regraft.review import fixtures, misses, overlay, queue
-from regraft.review.queue import Entry
+from regraft.review import overlay
+from regraft.review.queue import Entry, Queue
 from regraft.search import runs
 from regraft.search.outcome import Outcome
 from regraft.search.preflight import TooFewCases
-from regraft.store.lineage import LENS
+from regraft.store.lineage import LENS, VERDICT
 from regraft.store.store import Store
-from regraft.trials import stored_cases
 
 # A lens is in every later review, so it may not waver on a fixture or flag one clean line.
 POLICY = Thresholds(strict=True, minimum_cases=1, repeats=2)
@@ -28,58 +29,87 @@ In a few sentences, tell the reviewer how to know that kind of fault in any code
 cite, and what similar code is safe. Write no code, and name no file or line."""
 
 
-def take_in(store: Store, file: Path) -> None:
-    """Capture and approve a file's misses. What it held before is left as it is."""
-    curated = validated(misses.Curated, fixtures.settings_in(file), str(file))
-    with store.transaction():
-        for observation in curated.misses:
-            entry = queue.capture(store, misses.witnessed(observation, file.parent))
-            cases = fixtures.cases(curated.corpus, file, entry.miss.cwe)
-            settled = entry.state in ("dismissed", "claimed") or any(
-                one.name == entry.lens for one in overlay.own(store)
-            )
-            if not settled and (not entry.cases or stored_cases.get(store, entry.cases) != cases):
-                queue.approve(store, entry.id, cases)
-
-
 def learn(
-    store: Store, terms: ReviewTerms, watcher: runs.Watcher, auto_promote: bool
+    queue: Queue, terms: ReviewTerms, watcher: runs.Watcher, auto_promote: bool
 ) -> tuple[Entry, Project, Outcome | None] | None:
     """From the oldest miss that waits. The outcome is None where it needed no run."""
-    with queue.claim(store) as entry:
+    with queue.claim() as entry:
         if entry is None:
             return None
         watcher.note(f"Learning {entry.lens} from {entry.id}.")
         # Its approval was the consent to show it to a model.
         consent = Consent(source_access=True, auto_promote=auto_promote)
-        project = _project(store, entry, terms, consent)
-        outcome = _run(store, entry, project, watcher)
-    return queue.find(store, entry.id), project, outcome
+        project = _project(queue, entry, terms, consent)
+        outcome = _run(queue, entry, project, watcher)
+    return queue.find(entry.id), project, outcome
 
 
-def _run(store: Store, entry: Entry, project: Project, watcher: runs.Watcher) -> Outcome | None:
-    if any(one.name == entry.lens for one in overlay.own(store)):
-        # A kill came just after its promotion, or a person has since added a lens of that name.
-        queue.processed(store, entry, outcome="promoted", reason="its lens is active")
+def judged(queue: Queue, name: str) -> str:
+    """The version to promote. A lens of its kind that came since may have left it no gain."""
+    entry, store = queue.find(name), queue.store
+    if not (version := entry.result.get("candidate")):
+        raise InputError(f"{entry.id} has no judged lens yet; `regraft lens status` says why")
+    if entry.result["outcome"] in ("promoted", "rejected"):
+        return str(version)  # there is nothing to decide, and `promote` says why
+    tested = lens.in_tree(store.versions.get(version).files)
+    cwes = {cwe for one in tested if one.name == entry.lens for cwe in one.cwes}
+    for one in lens.in_tree(overlay.in_force(store)):
+        if one not in tested and cwes.intersection(one.cwes):
+            raise InputError(
+                f"{entry.lens} was judged without {one.name}, which now looks for the same; approve"
+                f" {entry.id} again to see if it still adds anything, or dismiss it"
+            )
+    return str(version)
+
+
+def _run(queue: Queue, entry: Entry, project: Project, watcher: runs.Watcher) -> Outcome | None:
+    if own := overlay.active(queue.store, str(entry.lens)):  # a kill came just after its promotion
+        queue.processed(entry, outcome="promoted", reason="it is active", candidate=own.version)
         return None
     try:
         outcome = runs.evolve(project, watcher)
     except TooFewCases:
         reason = "its held-out fixtures have since been another miss's positives"
-        queue.processed(store, entry, outcome="rejected", reason=reason)
+        queue.processed(entry, outcome="rejected", reason=reason)
         return None
     if not outcome.paused:
-        told = {key: outcome.as_json()[key] for key in ("outcome", "reason", "run", "candidate")}
-        if any(gate.name == "precision" and not gate.passed for gate in outcome.gates):
-            told["reason"] = "it flags clean code"
-        queue.processed(store, entry, **told)
+        queue.processed(entry, **_result(queue.store, project, outcome))
     return outcome
 
 
-def _project(store: Store, entry: Entry, terms: ReviewTerms, consent: Consent) -> Project:
+def _result(store: Store, project: Project, outcome: Outcome) -> dict[str, Any]:
+    """With its reason in a reviewer's words, where the gates' would puzzle."""
+    told = {key: outcome.as_json()[key] for key in ("outcome", "reason", "run", "candidate")}
+    run, version = told["run"], told["candidate"]
+    if not version:
+        solved = {"reason": "the lenses in force already catch it, and every positive"}
+        return told | solved if outcome.choice.perfect else told
+    failed = [gate.name for gate in outcome.gates if not gate.passed]
+    failures = [out.failure for _, of, _, out in store.outputs.of_run(run) if of == version]
+    if failed and (failure := next(filter(None, failures), None)):
+        told["reason"] = f"a fixture got no usable answer, from {failure}"
+    elif failed[:1] == ["precision"]:
+        told["reason"] = "it flags clean code"
+    caught = store.trials.lowest(run, VERDICT, version, project.cases[0].digest) == 1
+    return told | {"catches_miss": caught}
+
+
+def _cases(queue: Queue, entry: Entry) -> list[Case]:
+    """The miss itself comes first, as one more positive."""
+    miss, cases = entry.miss, queue.fixtures_of(entry)
+    name, text = Path(miss.path).name, queue.store.blobs.get_json(entry.blobs["code"])
+    cwe = miss.cwe or cases[0].expected["cwe"]
+    expected = {"cwe": cwe, "path": name, "lines": [miss.line, miss.last_line]}
+    own = Case(entry.id, {name: text}, expected, DEVELOPMENT)
+    own = next((case for case in cases if case.key == own.key), own)
+    return [own, *(case for case in cases if case is not own)]
+
+
+def _project(queue: Queue, entry: Entry, terms: ReviewTerms, consent: Consent) -> Project:
     """The baseline is the lenses in force, and a draft of the new one that finds nothing."""
-    assert entry.lens and entry.cases and terms.model
-    cases, file, miss = stored_cases.get(store, entry.cases), entry.lens + lens.SUFFIX, entry.miss
+    assert entry.lens and terms.model
+    store, cases = queue.store, _cases(queue, entry)
+    file, miss = entry.lens + lens.SUFFIX, entry.miss
     cwes = sorted({case.expected["cwe"] for case in cases if case.expected})
     told = miss.model_dump(include={"line", "description", "excerpt"})
     small = split_name(terms.model)[0] == "embedded"

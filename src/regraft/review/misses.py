@@ -9,9 +9,10 @@ from pydantic import AliasChoices, Field
 from regraft.errors import InputError
 from regraft.home import expanded
 from regraft.lenses import lens
-from regraft.lenses.code import MAX_BYTES, Code, Unreadable
+from regraft.lenses.code import Unreadable
 from regraft.redaction import Redactor
-from regraft.review.fixtures import Corpus, either
+from regraft.review.fixtures import either
+from regraft.review.sources import Sources, real
 from regraft.settings import Settings
 
 EXCERPT_CHARACTERS = 1500
@@ -30,17 +31,22 @@ class Observation(Settings):
         default="", validation_alias=AliasChoices("revision", "sourceRevisionDigest")
     )
 
+    @property
+    def cwe(self) -> str | None:
+        named = re.search(r"CWE-\d+", str(self.kind), re.IGNORECASE)
+        return lens.cwe_of(named[0] if named else self.kind)
 
-class Curated(Settings):
-    """Misses together with their fixtures."""
-
-    misses: tuple[Observation, ...] = Field(max_length=1000)
-    corpus: Corpus
+    def cited(self, folder: Path) -> tuple[Path, int, int]:
+        """The file, from `folder`, and the first and the last line."""
+        if not (found := re.fullmatch(r"(.+?):(\d{1,9})(?::\d+|-(\d{1,9}))?", self.place.strip())):
+            raise InputError(f"{self.place!r} names no line; write it like app/db.py:12")
+        return real(folder / expanded(found[1])), int(found[2]), int(found[3] or found[2])
 
 
 class Miss(Settings):
     path: str
     line: int
+    last_line: int
     cwe: str | None
     description: str
     excerpt: str
@@ -48,35 +54,33 @@ class Miss(Settings):
     origin: dict[str, str]
 
 
-def witnessed(observation: Observation, folder: Path) -> Miss:
-    """The code must be there to be seen. A relative path starts from `folder`."""
-    cited = re.fullmatch(r"(.+?):(\d{1,9})(?::\d+)?", observation.place.strip())
-    if not cited:
-        raise InputError(f"{observation.place!r} names no line; write it like app/db.py:12")
-    file, line, redactor = (folder / expanded(cited[1])).resolve(), int(cited[2]), Redactor()
+def witnessed(observation: Observation, folder: Path) -> tuple[Miss, str]:
+    """With its file's text, masked. The code must be there to be seen."""
+    (file, line, last), redactor = observation.cited(folder), Redactor()
     if not file.is_file():
         raise InputError(f"there is no file {file}; name the code that was missed")
     try:
-        with file.open("rb") as opened:
-            code = Code.of(file.name, opened.read(MAX_BYTES + 1)).masked(redactor)
+        code = Sources(file.parent, ()).read(file.name).masked(redactor)
     except Unreadable as why:
-        raise InputError(f"{file} is {why}, so no review reads it") from None
-    if line not in code.whole:
-        raise InputError(f"{file} has {len(code.lines)} lines, and so no line {line}")
-    kind = str(observation.kind)
-    named = re.search(r"CWE-\d+", kind, re.IGNORECASE)
-    cwe = lens.cwe_of(named[0] if named else kind)
+        raise InputError(f"no review reads {file} ({why}), so none missed it") from None
+    if not lens.Lens("", "").is_for(file.name):
+        raise InputError(f"a learned lens reads only code; for {file}, use `regraft lens add`")
+    if not 1 <= line <= last <= len(code.lines):
+        raise InputError(f"{file} has {len(code.lines)} lines; cite one of those, or first-last")
+    kind, cwe = str(observation.kind), observation.cwe
     said = (kind if not kind.isdigit() else "", observation.sink_pattern, observation.why)
     description = redactor.text(" ".join(" ".join(said).split()))
     if not (cwe or description):
         raise InputError("say what was missed there, with --cwe and --why")
     origin = observation.model_dump(include={"source", "scan_id", "revision"})
-    return Miss(
+    miss = Miss(
         path=str(file),
         line=line,
+        last_line=last,
         cwe=cwe,
         description=description,
         excerpt=code.listing(code.around(line, EXCERPT_CHARACTERS))[: 2 * EXCERPT_CHARACTERS],
         content=code.fingerprint,
         origin={key: redactor.text(value) for key, value in origin.items() if value},
     )
+    return miss, code.text

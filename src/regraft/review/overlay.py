@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from regraft import canonical
 from regraft.errors import InputError
-from regraft.files import File
+from regraft.files import File, Tree
 from regraft.home import expanded, home
 from regraft.lenses import lens
 from regraft.release import additions
@@ -40,7 +41,7 @@ def existing(folder: Path) -> Iterator[Store | None]:
 
 def own(store: Store) -> list[Own]:
     with transaction(store.db, "DEFERRED"):  # one instant, even beside a promotion
-        found = [_active(store, target) for target in additions.targets(store, LENS)]
+        found = [active(store, one.removeprefix(LENS)) for one in additions.targets(store, LENS)]
     return list(filter(None, found))
 
 
@@ -50,8 +51,12 @@ def in_force(store: Store | None) -> dict[str, File]:
     return dict(sorted((lens.bundled() | added).items()))
 
 
+def digests(files: Tree) -> dict[str, str]:
+    return {p.removesuffix(lens.SUFFIX): canonical.sha256(file.data) for p, file in files.items()}
+
+
 def check_free(store: Store, name: str) -> None:
-    if lens.check_name(name) + lens.SUFFIX in in_force(store):
+    if lens.check_name(name) + lens.SUFFIX in lens.bundled() or active(store, name):
         raise InputError(f"there is a lens named {name} already; choose another --name")
 
 
@@ -76,18 +81,17 @@ def add(store: Store, name: str, file: Path) -> str:
 def roll_back(store: Store, name: str, reason: str) -> Own | None:
     """Gives the earlier version of it, if there is one."""
     with store.transaction():
-        if not _active(store, LENS + name):
+        if not active(store, name):
             names = ", ".join(one.name for one in own(store)) or "none"
             raise InputError(f"{name} is not one of your own lenses; those are: {names}")
         additions.roll_back(store, LENS + name, reason)
-        earlier = _active(store, LENS + name)
+        earlier = active(store, name)
     store.flush()
     return earlier
 
 
-def _active(store: Store, target: str) -> Own | None:
-    name = target.removeprefix(LENS)
-    for standing in lineage.lineage(store.record, target)[-1:]:
+def active(store: Store, name: str) -> Own | None:
+    for standing in lineage.lineage(store.record, LENS + name)[-1:]:
         if standing.evidence:  # the others are where a run began
             file = store.versions.get(standing.version).files[name + lens.SUFFIX]
             return Own(name, standing.version, standing.evidence, file)

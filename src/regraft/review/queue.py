@@ -3,16 +3,14 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
+from regraft.cases.case import Case
 from regraft.errors import InputError
-from regraft.lenses.code import Code
-from regraft.review import overlay, reviewing
+from regraft.review import earlier, fixtures, overlay
 from regraft.review.misses import Miss
-from regraft.store import exposure, lineage
+from regraft.store import lineage
 from regraft.store.store import Store
 from regraft.trials import stored_cases
 
@@ -35,7 +33,7 @@ class Entry:
     miss: Miss
     state: str = "pending"
     lens: str | None = None
-    cases: str | None = None  # their blob
+    blobs: dict[str, str] = field(default_factory=dict)  # its code, its cases, what those show
     claim: str | None = None
     result: dict[str, Any] = field(default_factory=dict)
 
@@ -45,146 +43,154 @@ class Entry:
         return {"id": self.id, **told, **standing, "result": self.result or None}
 
 
-def entries(store: Store) -> dict[str, Entry]:
-    found: dict[str, Entry] = {}
-    for event in store.record.events(*STATES):
-        if event.kind == CAPTURED:
-            found[event.subject] = Entry(event.subject, Miss.model_validate(event.body))
-        entry = found[event.subject]
-        entry.state, entry.claim = STATES[event.kind], event.body.get("token")
-        entry.result = event.body if event.kind == PROCESSED else {}
-        if event.kind == APPROVED:
-            entry.lens, entry.cases = event.body["lens"], event.body["blobs"]["cases"]
-    for entry in found.values():
-        entry.result |= _since(store, entry) if entry.result else {}
-    return found
+class Queue:
+    """It reads each event once, and before every answer those that others have since added."""
 
+    def __init__(self, store: Store) -> None:
+        self.store, self._read = store, 0
+        self._entries: dict[str, Entry] = {}
+        self._shown: set[str] = set()  # the fingerprints of code that a lens's writer has seen
 
-def find(store: Store, name: str) -> Entry:
-    """By its id, its number, or the name of its lens."""
-    name, known = name.strip().lower(), entries(store)
-    named = (entry for entry in reversed(known.values()) if entry.lens == name)
-    if entry := known.get(name) or known.get(f"miss-{name}") or next(named, None):
-        return entry
-    raise InputError(f"there is no miss {name!r}; `regraft lens status` lists them")
+    def entries(self) -> list[Entry]:
+        return [self._standing(entry) for entry in self._current().values()]
 
+    def find(self, name: str) -> Entry:
+        """By its id, its number, or the name of its lens."""
+        name, known = name.strip().lower(), self._current()
+        if entry := known.get(name) or known.get(f"miss-{name}") or self.owner_of(name):
+            return self._standing(entry)
+        raise InputError(
+            f"there is no miss or learned lens {name!r}; `regraft lens status` lists them"
+        )
 
-def capture(store: Store, miss: Miss) -> Entry:
-    """The same fault in the same code is one miss, however often it is reported."""
-    with store.transaction():
-        known = entries(store)
-        for entry in known.values():
-            seen = entry.miss
-            if (seen.content, seen.line, seen.cwe) == (miss.content, miss.line, miss.cwe):
-                return entry
-        miss = miss.model_copy(update={"origin": miss.origin | _last_review(store, miss)})
-        event = store.record.append(CAPTURED, f"miss-{len(known) + 1}", **miss.model_dump())
-    return Entry(event.subject, miss)
+    def owner_of(self, lens: str) -> Entry | None:
+        return next((entry for entry in self._current().values() if entry.lens == lens), None)
 
+    def waiting(self) -> Entry | None:
+        known = self._current().values()
+        return next((replace(e) for e in known if e.state in ("approved", "claimed")), None)
 
-def approve(store: Store, name: str, cases: Sequence[Case], lens: str | None = None) -> Entry:
-    """A processed miss goes back in the queue."""
-    with store.transaction():
-        entry = _unclaimed(store, name)
-        _check_unseen(store, entry, cases)
-        number = entry.id.removeprefix("miss-")
-        lens = lens or entry.lens or f"{cases[0].expected['cwe'].lower()}-{number}"
-        if lens == entry.lens and any(one.name == lens for one in overlay.own(store)):
-            raise InputError(f"{entry.id} has become the lens {lens}; to try again, roll that back")
-        overlay.check_free(store, lens)
-        if other := next(
-            (e for e in entries(store).values() if e.lens == lens and e != entry), None
-        ):
-            raise InputError(f"the name {lens} is kept for {other.id}; choose another --name")
-        blobs = {"cases": stored_cases.put(store, cases, entry.id)}
-        store.record.append(APPROVED, entry.id, lens=lens, blobs=blobs)
-    return find(store, entry.id)
+    def capture(self, miss: Miss, text: str) -> Entry:
+        """The same fault in the same code is one miss, which keeps its latest description."""
+        with self.store.transaction():
+            known = self._current()
+            same = next((e for e in known.values() if _fault(e.miss) == _fault(miss)), None)
+            if same and miss.description in same.miss.description:
+                return self._standing(same)
+            name = same.id if same else f"miss-{len(known) + 1}"
+            origin = same.miss.origin if same else earlier.missed_by(self.store, miss)
+            told = miss.model_dump() | {"origin": origin | miss.origin}
+            blobs = {"code": self.store.blobs.put_json(text)}
+            self.store.record.append(CAPTURED, name, miss=told, blobs=blobs)
+        return self.find(name)
 
+    def fixtures_of(self, entry: Entry) -> list[Case]:
+        if "cases" not in entry.blobs:
+            raise InputError(f"{entry.id} has no fixtures yet; give them with --fixtures")
+        return stored_cases.get(self.store, entry.blobs["cases"])
 
-def dismiss(store: Store, name: str) -> Entry:
-    with store.transaction():
-        store.record.append(DISMISSED, (entry := _unclaimed(store, name)).id)
-    return find(store, entry.id)
-
-
-def release(store: Store, name: str, token: str | None) -> Entry:
-    """Gives back the claim of a learner that has died. A live one's is never taken."""
-    with store.transaction():
-        entry = _unclaimed(store, name)
-        if entry.state != "claimed":
-            raise InputError(f"{entry.id} is {entry.state}, so it has no claim to release")
-        if token not in (None, entry.claim):
-            raise InputError(f"that is not the token of the claim on {entry.id}; look again")
-        store.record.append(RELEASED, entry.id)
-    return find(store, entry.id)
-
-
-def waiting(store: Store) -> Entry | None:
-    return next((e for e in entries(store).values() if e.state in ("approved", "claimed")), None)
-
-
-@contextmanager
-def claim(store: Store) -> Iterator[Entry | None]:
-    """The oldest that waits. Unless it is `processed` meanwhile, it goes back in the queue.
-
-    The lock dies with its holder, so whoever has it knows that any other claim is a dead one's.
-    """
-    with store.lock(LEARNER, wait=True):
+    def approve(self, name: str, cases: Sequence[Case], lens: str | None = None) -> Entry:
+        """A processed miss goes back in the queue."""
+        store, shown = self.store, fixtures.shown(cases)
         with store.transaction():
-            if entry := waiting(store):
-                store.record.append(CLAIMED, entry.id, token=secrets.token_hex(8))
-        try:
-            yield entry
-        finally:
-            if entry and find(store, entry.id).state == "claimed":
-                store.record.append(RELEASED, entry.id)
-
-
-def processed(store: Store, entry: Entry, **result: Any) -> None:
-    store.record.append(PROCESSED, entry.id, **result)
-
-
-def _since(store: Store, entry: Entry) -> dict[str, str]:
-    """What has become of its lens after the run."""
-    change = store.record.last(*lineage.CHANGES, subject=f"{lineage.LENS}{entry.lens}")
-    if change and change.body.get("retired", "") == entry.result.get("candidate"):
-        return {"outcome": "rolled_back", "reason": change.body["reason"]}
-    if canary := store.record.last(lineage.CANARY, subject=entry.result.get("run", "")):
-        outcome = "promoted" if canary.body["passed"] else "rejected"
-        return {"outcome": outcome, "reason": canary.body["reason"]}
-    return {}
-
-
-def _unclaimed(store: Store, name: str) -> Entry:
-    entry = find(store, name)
-    if entry.state == "claimed" and store.is_locked(LEARNER):
-        raise InputError(f"a live `lens learn` is working on {entry.id}; wait for it, or stop it")
-    return entry
-
-
-def _check_unseen(store: Store, entry: Entry, cases: Sequence[Case]) -> None:
-    lanes = exposure.lanes(store)
-    for case in (case for case in cases if case.lane == HELD_OUT):
-        same = Code(case.id, case.input[case.expected["path"]]).fingerprint == entry.miss.content
-        if same or lanes.get(case.key) == DEVELOPMENT:
-            which = "is the code that was missed" if same else "has been a positive"
-            raise InputError(f"{case.id} {which}, which a lens's writer sees; hold out other code")
-
-
-def _last_review(store: Store, miss: Miss) -> dict[str, str]:
-    """Of the file as it stands. What that review reported, even if refuted, was not missed."""
-    file = Path(miss.path)
-    for started in reversed(list(store.record.events(reviewing.STARTED))):
-        place = Path(started.body["place"])
-        finished = store.record.last(reviewing.FINISHED, subject=started.subject)
-        if not finished or not file.is_relative_to(place):
-            continue
-        leads = store.blobs.get_json(finished.body["blobs"]["leads"])
-        for content, line, cwe, status in leads:
-            if (content, line) == (miss.content, miss.line) and miss.cwe in (None, cwe):
+            entry = self._unclaimed(name)
+            fixtures.check_unseen(cases, {entry.miss.content}, "is the code that was missed")
+            fixtures.check_unseen(cases, shown, "is also within a positive")
+            fixtures.check_unseen(cases, self._shown, "has been a positive")
+            number = entry.id.removeprefix("miss-")
+            lens = lens or entry.lens or f"{cases[0].expected['cwe'].lower()}-{number}"
+            if entry.lens and overlay.active(store, entry.lens):
                 raise InputError(
-                    f"{started.subject} has a lead there ({cwe or 'no CWE'}, {status}), so no lens"
-                    " missed it; capture only what has none"
+                    f"{entry.id} has become the lens {entry.lens}; to try again, roll that back"
                 )
-        return {"review": started.subject, "version": started.body["version"]}
-    return {}
+            overlay.check_free(store, lens)
+            if lens != entry.lens:
+                self.check_free(lens)
+            blobs = {"cases": stored_cases.put(store, cases, entry.id)}
+            blobs["shown"] = store.blobs.put_json(sorted(shown))
+            store.record.append(APPROVED, entry.id, lens=lens, blobs=blobs)
+        return self.find(entry.id)
+
+    def check_free(self, lens: str) -> None:
+        if owner := self.owner_of(lens):
+            raise InputError(f"the name {lens} is kept for {owner.id}; choose another --name")
+
+    def dismiss(self, name: str) -> Entry:
+        with self.store.transaction():
+            entry = self._unclaimed(name)
+            if entry.lens and overlay.active(self.store, entry.lens):
+                raise InputError(f"{entry.id} has become the lens {entry.lens}; roll that back")
+            self.store.record.append(DISMISSED, entry.id)
+        return self.find(entry.id)
+
+    def release(self, name: str, token: str | None) -> Entry:
+        """Gives back the claim of a learner that has died. A live one's is never taken."""
+        with self.store.transaction():
+            entry = self._unclaimed(name)
+            if entry.state != "claimed":
+                raise InputError(f"{entry.id} is {entry.state}, so it has no claim to release")
+            if token not in (None, entry.claim):
+                raise InputError(f"that is not the token of the claim on {entry.id}; look again")
+            self.store.record.append(RELEASED, entry.id)
+        return self.find(entry.id)
+
+    @contextmanager
+    def claim(self) -> Iterator[Entry | None]:
+        """The oldest that waits. Unless it is `processed` meanwhile, it goes back in the queue.
+
+        The lock dies with its holder, so whoever has it knows that any other claim is a dead one's.
+        """
+        with self.store.lock(LEARNER, wait=True):
+            with self.store.transaction():
+                if entry := self.waiting():
+                    self.store.record.append(CLAIMED, entry.id, token=secrets.token_hex(8))
+            try:
+                yield entry
+            finally:
+                if entry and self.find(entry.id).state == "claimed":
+                    self.store.record.append(RELEASED, entry.id)
+
+    def processed(self, entry: Entry, **result: Any) -> None:
+        self.store.record.append(PROCESSED, entry.id, **result)
+
+    def _current(self) -> dict[str, Entry]:
+        for event in self.store.record.events(*STATES, after=self._read):
+            self._read = event.seq
+            if event.kind == CAPTURED:
+                miss = Miss.model_validate(event.body["miss"])
+                entry = self._entries.setdefault(event.subject, Entry(event.subject, miss))
+                entry.miss, entry.blobs = miss, entry.blobs | event.body["blobs"]
+                continue
+            entry = self._entries[event.subject]
+            entry.state, entry.claim = STATES[event.kind], event.body.get("token")
+            entry.result = event.body if event.kind == PROCESSED else {}
+            if event.kind == APPROVED:
+                entry.lens, entry.blobs = event.body["lens"], entry.blobs | event.body["blobs"]
+            elif event.kind == CLAIMED:
+                self._shown.update(self.store.blobs.get_json(entry.blobs["shown"]))
+        return self._entries
+
+    def _standing(self, entry: Entry) -> Entry:
+        """A copy, with what has become of its lens after the run."""
+        record, result = self.store.record, entry.result
+        if not result:
+            return replace(entry)
+        change = record.last(*lineage.CHANGES, subject=f"{lineage.LENS}{entry.lens}")
+        if change and change.body.get("retired", "") == result.get("candidate"):
+            result = result | {"outcome": "rolled_back", "reason": change.body["reason"]}
+        elif canary := record.last(lineage.CANARY, subject=result.get("run", "")):
+            outcome = "promoted" if canary.body["passed"] else "rejected"
+            result = result | {"outcome": outcome, "reason": canary.body["reason"]}
+        return replace(entry, result=result)
+
+    def _unclaimed(self, name: str) -> Entry:
+        entry = self.find(name)
+        if entry.state == "claimed" and self.store.is_locked(LEARNER):
+            raise InputError(
+                f"a live `lens learn` is working on {entry.id}; wait for it, or stop it"
+            )
+        return entry
+
+
+def _fault(miss: Miss) -> tuple[str, int, int, str | None]:
+    return miss.content, miss.line, miss.last_line, miss.cwe

@@ -1,6 +1,5 @@
 """Takes one file through every lens, and its leads through the verifier."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,29 +15,10 @@ from regraft.redaction import Redactor
 from regraft.review import finders, verifier
 from regraft.review.finders import Finder
 from regraft.review.report import NO_LENS, Findings, Gap, Refusal
-from regraft.review.sources import Sources
-from regraft.store.store import Store
-from regraft.trial import Output
+from regraft.review.workload import Workload
+from regraft.store.answers import Answers
 
-PURPOSE = "review"
 CODE_CHARACTERS = 300
-
-
-class Answers:
-    """What has been paid for is on record, so a review that was killed goes on from there."""
-
-    def __init__(self, store: Store, review: str, *, reuse: bool) -> None:
-        self._outputs, self._review = store.outputs, review
-        self._among = None if reuse else [review]
-
-    def once(self, asked: str, about: Any, answer: Callable[[], Any]) -> Any:
-        """None is no answer, and is not kept."""
-        key = canonical.digest(about)
-        if kept := self._outputs.ungraded(self._among, PURPOSE, asked, (key, ""), ""):
-            return kept[1].value
-        if (value := answer()) is not None:
-            self._outputs.add(self._review, PURPOSE, asked, key, Output(value, is_json=True))
-        return value
 
 
 class Reader:
@@ -46,25 +26,21 @@ class Reader:
 
     def __init__(
         self,
-        sources: Sources,
-        lenses: Sequence[Lens],
+        work: Workload,
         finder: Finder,
         second: tuple[Gateway, ModelProfile] | None,
         answers: Answers,
     ) -> None:
-        self._sources, self._lenses, self._finder = sources, lenses, finder
+        self._work, self._finder = work, finder
         self._second, self._answers = second, answers
         self._redactor = Redactor()
 
-    def lenses_for(self, path: str) -> list[Lens]:
-        return [lens for lens in self._lenses if self._finder.reads(lens, path)]
-
     def read(self, path: str) -> Findings:
         try:
-            code = self._sources.read(path)
+            code = self._work.sources.read(path)
         except Unreadable as why:
             return Findings(not_covered=[Gap(path, str(why))])
-        if not (lenses := self.lenses_for(path)):
+        if not (lenses := self._work.lenses_for(path)):
             return Findings(not_covered=[Gap(path, NO_LENS)])
         found, masked = Findings(), code.masked(self._redactor)
         content = canonical.sha256(code.text.encode())
@@ -118,7 +94,7 @@ class Reader:
             return {}
         gateway, model = self._second
         work = partial(verifier.verify, partial(finders.ask, gateway, model, "verify"), lead, code)
-        about = [lead.path, content, lead.line, lead.cwe, lead.title]
+        about = [lead.path, content, lead.line, verifier.claim_of(lead)]
         try:
             identity = finders.identity_of(model, verifier.SYSTEM + verifier.QUESTION)
             said = self._answers.once(identity, about, work)

@@ -7,7 +7,7 @@ from typing import Any
 from regraft.lenses.leads import Lead
 from regraft.store.ledger import Spend
 
-NO_LENS = "not code, or no lens is for such files"
+NO_LENS = "no lens is for it (none is for prose, data or minified code, unless it says so)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ class Report:
     found: Findings
     verifier: str | None
     spend: Spend
-    rolled_back: bool = False
+    rolled_back: str | None = None  # why the finder was
 
     @property
     def covered(self) -> int:
@@ -65,7 +65,7 @@ class Report:
     @property
     def failed(self) -> bool:
         """The finder never answered, so that no leads means nothing."""
-        return bool(self.found.failures and not self.found.looks)
+        return bool((self.found.failures or self.found.exhausted) and not self.found.looks)
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -13,6 +13,7 @@ from regraft.files import looks_like_credential
 from regraft.home import expanded
 from regraft.lenses.code import MAX_BYTES, Code, Unreadable
 from regraft.store.snapshot import SKIPPED
+from regraft.targets import scope
 
 MAX_FILES = 200_000
 GLANCE_BYTES = 512  # enough to tell an image from code
@@ -23,19 +24,24 @@ OTHERS = SKIPPED | {"node_modules"}
 class Sources:
     root: Path
     paths: Sequence[str]
+    prefix: str = ""  # from the top of its repository to the root, which is where globs start
 
     @staticmethod
-    def under(named: Path) -> "Sources":
-        place = expanded(named).resolve()
-        if place.is_file():
-            return Sources(place.parent, [place.name])
-        if not place.is_dir():
-            raise InputError(f"there is no folder {named}; name the code to review")
+    def under(places: Sequence[Path], excluded: Sequence[str] = ()) -> "Sources":
+        """The root is the folder that holds them all."""
+        listed = [_listed(place) for place in places]
+        root = Path(os.path.commonpath([folder for folder, _ in listed]))
+        prefix = _leading(git.top(root), root)
+        within = [(_leading(root, folder), found) for folder, found in listed]
+        paths = {lead + path for lead, found in within for path in found}
+        globs = [glob.removeprefix("./").rstrip("/") for glob in excluded]
+        kept = [
+            p for p in paths if not (scope.matches(p, globs) or scope.matches(prefix + p, globs))
+        ]
+        if len(kept) > MAX_FILES:
+            raise InputError(f"{root} holds over {MAX_FILES:,} files; review a folder at a time")
         # Git also lists a file that was deleted and not yet committed.
-        paths = {_cut(path) for path in git.unignored_anywhere(place)}
-        if len(paths) > MAX_FILES:
-            raise InputError(f"{named} holds over {MAX_FILES:,} files; review a folder at a time")
-        return Sources(place, sorted(path for path in paths if os.path.lexists(place / path)))
+        return Sources(root, sorted(path for path in kept if os.path.lexists(root / path)), prefix)
 
     def size(self, path: str) -> int:
         """What there is to read of it."""
@@ -73,6 +79,27 @@ class Sources:
         if status.st_size > MAX_BYTES:
             raise Unreadable("too large: over 1 MiB")
         return status
+
+
+def real(path: Path) -> Path:
+    """`Path.resolve` raises on a loop of links, where this gives a path that is no file."""
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r} is no path; take its NUL out")
+    return Path(os.path.realpath(expanded(path)))
+
+
+def _listed(named: Path) -> tuple[Path, set[str]]:
+    place = real(named)
+    if place.is_file():
+        return place.parent, {place.name}
+    if not place.is_dir():
+        raise InputError(f"there is no folder or file {named}; name the code to review")
+    return place, {_cut(path) for path in git.unignored_anywhere(place)}
+
+
+def _leading(top: Path | None, folder: Path) -> str:
+    parts = folder.relative_to(top).parts if top and folder.is_relative_to(top) else ()
+    return "".join(f"{part}/" for part in parts)
 
 
 def _cut(path: str) -> str:

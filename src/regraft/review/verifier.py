@@ -14,19 +14,24 @@ from regraft.lenses.leads import ANALYSIS_CHARACTERS, Lead, Status
 from regraft.models.messages import Message, Rejected, Request, TooLong, TooSlow
 
 SYSTEM = f"You check a claim about code, which may well be wrong. {MATERIAL}"
-QUESTION = """The claim, about line {line}: {claim}
+QUESTION = """The claim: line {line} has the fault {claim}.
 
 Is that fault in the code? Give your reason in one or two sentences. End with the line \
 `VERDICT: absent`, `VERDICT: present` or `VERDICT: unsure`."""
+TITLE_CHARACTERS = 60
 _VERDICT = re.compile(r"\bverdict\W{1,8}(present|absent|unsure)\b", re.IGNORECASE)
 # Asked for "confirmed", a model may deny the fault and then confirm its own denial.
 _STATUS: dict[str, Status] = {"present": "confirmed", "absent": "refuted"}
 
 
+def claim_of(lead: Lead) -> str:
+    """A lens can dictate a title, so that is told only where nothing else names the fault."""
+    return lead.cwe or json.dumps(lead.title[:TITLE_CHARACTERS], ensure_ascii=False)
+
+
 def verify(ask: Ask, lead: Lead, code: Code) -> tuple[Status, str] | None:
     """None if it gave no verdict. `code` has been masked."""
-    claim = json.dumps(" ".join(filter(None, (lead.cwe, lead.title))), ensure_ascii=False)
-    question = QUESTION.format(line=lead.line, claim=claim)
+    question = QUESTION.format(line=lead.line, claim=claim_of(lead))
     if len(code.lines[lead.line - 1]) > PART_CHARACTERS:
         return None
     for characters in (PART_CHARACTERS, PART_CHARACTERS // 4, PART_CHARACTERS // 16):

@@ -173,7 +173,8 @@ def _refusal(
     limit = f"the {scope}'s {field} budget of {cap:.10g}"
     problem = f"{limit} is used up"
     if left > 0:
-        problem = f"the next step may take {wanted:.4g} of {limit}, and {left:.4g} is left{hint}"
+        wants, has = (f"{n:.4g}" if n < 1000 else f"{n:.0f}" for n in (wanted, left))
+        problem = f"the next step may take {wants} of {limit}, and {has} is left{hint}"
     if scope != DAY:
         return BudgetExhausted(problem)
     later = "" if wanted > cap else "go on after midnight UTC, or "

@@ -45,6 +45,14 @@ class Trials:
             found[case].append(Trial(trial, version, grader, score, bool(crashed), *cost))
         return found
 
+    def lowest(self, run: str, purpose: str, version: str, case: str) -> float | None:
+        query = (
+            "SELECT min(score) FROM series JOIN trials ON trials.series = series.id"
+            " WHERE run = ? AND purpose = ? AND version = ? AND case_digest = ?"
+        )
+        score: float | None = self._db.execute(query, (run, purpose, version, case)).fetchone()[0]
+        return score
+
     def texts(self, trial: int) -> tuple[str, str]:
         """The output and the feedback."""
         output, feedback = self._db.execute(

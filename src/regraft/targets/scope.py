@@ -49,8 +49,8 @@ class Scope:
             raise InputError("all that is editable is also protected; protect less")
 
     def is_protected(self, path: str) -> bool:
-        return _matches(path, self._globs) or (
-            path not in self._named and _matches(path, self._defaults)
+        return matches(path, self._globs) or (
+            path not in self._named and matches(path, self._defaults)
         )
 
     def is_editable(self, path: str) -> bool:
@@ -89,7 +89,7 @@ def _divided(entries: Sequence[str]) -> tuple[list[str], list[Part]]:
     return [e for e, part in parsed.items() if not part], [p for p in parsed.values() if p]
 
 
-def _matches(path: str, globs: Sequence[str]) -> bool:
+def matches(path: str, globs: Sequence[str]) -> bool:
     """A glob covers all in a folder that it matches. One with no slash matches at any depth."""
     pure = PurePosixPath(path)
     names = [*pure.parts, path, *map(str, pure.parents[:-1])]

@@ -26,6 +26,7 @@ from regraft.progress import Progress
 from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Exit, Isolation, Job
 from regraft.sandbox.workers import Placement, Workers
+from regraft.store.answers import Answers
 from regraft.store.ledger import Account, Spend
 from regraft.store.store import Store
 from regraft.store.versions import Version, short
@@ -54,7 +55,7 @@ class Executor:
         self.workers = Workers(placement)
         self.gateway = Gateway(account, progress)
         self._tools = ToolTrials(store, run, self.gateway)
-        self._lenses = LensTrials(self.gateway)
+        self._lenses = LensTrials(self.gateway, Answers(store.outputs, run.id, [run.id]))
         self.stopped = False
 
     def side_by_side(self) -> int:

@@ -10,8 +10,7 @@ from regraft.errors import InputError
 
 
 def review(
-    folder: Annotated[Path, Parameter(help="A repository, a folder of one, or a file.")] = Path(),
-    *,
+    *paths: Annotated[Path, Parameter(help="Folders or files; this folder if left out.")],
     model: Model = None,
     base_url: BaseUrl = None,
     config: Annotated[
@@ -24,6 +23,10 @@ def review(
     lens: Annotated[
         tuple[str, ...], Parameter(negative="", help="Only this lens. Repeat for more.")
     ] = (),
+    exclude: Annotated[
+        tuple[str, ...], Parameter(negative="", help="A glob to leave out. Repeat for more.")
+    ] = (),
+    dry_run: Annotated[Flag, Parameter(help="Only say what it would cost.")] = False,
     sarif: Annotated[Path | None, Parameter(help="Also write SARIF 2.1.0 here.")] = None,
     reuse: Annotated[
         Flag, Parameter(help="Keep earlier reviews' answers for files that have not changed.")
@@ -39,6 +42,7 @@ def review(
     json: Json = False,
 ) -> int:
     """Look for faults in code, through the bundled lenses and your own. It runs none of it."""
+    from dataclasses import asdict
     from json import dumps
 
     from regraft.cli import leads, output
@@ -47,9 +51,12 @@ def review(
     from regraft.config.overrides import Overrides
     from regraft.review import overlay, reviewing
     from regraft.review.sarif import document
+    from regraft.review.workload import Order, Workload
 
     if sarif and (sarif.is_dir() or not sarif.parent.is_dir()):
         raise InputError(f"cannot write {sarif}; name a file in a folder that exists")
+    if config and dry_run:
+        raise InputError("--dry-run prices a model's review; leave it or --config out")
     if config:
         model, verifier = verifier or model, verifier or model
     limits = {"model_usd": max_usd, "tokens": max_tokens}
@@ -58,13 +65,17 @@ def review(
         terms = terms.model_copy(update={"model": None})
     elif not terms.model:
         raise InputError("no model is named; give --model NAME, or --config for an evolved finder")
-    elif not (terms.source_access or allow_source_access):
+    elif not (terms.source_access or allow_source_access or dry_run):
         raise InputError(
             f"a review sends the code to {terms.model.name}; allow that with --allow-source-access"
         )
     if no_verify or (config and not verifier):
         terms = terms.model_copy(update={"verifier": None})
-    order = reviewing.Order(folder, overlay.place(store), config, lens, reuse, workers)
+    order = Order(paths or [Path()], overlay.place(store), config, lens, exclude, reuse, workers)
+    if dry_run and terms.model:
+        estimate = Workload.of(order).estimate(terms.model)
+        output.emit_json(asdict(estimate)) if json else output.say(str(estimate))
+        return 0
     with display() as progress:
         report = reviewing.review(order, terms, progress)
     if json:

@@ -1,5 +1,7 @@
 """Commands that take a miss to a lens, and a lens back."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,9 +11,7 @@ from regraft.cli.options import BaseUrl, Flag, Json, LensStore, MaxTokens, MaxUs
 from regraft.errors import InputError
 
 if TYPE_CHECKING:
-    from contextlib import AbstractContextManager
-
-    from regraft.store.store import Store
+    from regraft.review.queue import Queue
 
 lens = App(name="lens", help="Teach reviews what they missed; list, add and roll back lenses.")
 MissId = Annotated[str, Parameter(help="Such as miss-1.")]
@@ -34,7 +34,9 @@ def status(*, store: LensStore = None, json: Json = False) -> None:
 
 @lens.command(sort_key=1)
 def capture(
-    place: Annotated[str | None, Parameter(help="Where the fault is, like app/db.py:12.")] = None,
+    place: Annotated[
+        str | None, Parameter(help="Where the fault is, like db.py:12 or db.py:12-14.")
+    ] = None,
     *,
     cwe: Annotated[str | None, Parameter(help="Its kind, like CWE-89.")] = None,
     why: Annotated[str, Parameter(help="What is wrong there.")] = "",
@@ -46,7 +48,7 @@ def capture(
     from regraft.cli import lenses
     from regraft.config.problems import validated
     from regraft.lenses.lens import cwe_of
-    from regraft.review import fixtures, misses, queue
+    from regraft.review import fixtures, misses
 
     if (place is None) == (input is None) or (input and (cwe or why)):
         raise InputError("give either FILE:LINE with --cwe and --why, or --input")
@@ -55,29 +57,49 @@ def capture(
     said = fixtures.settings_in(input) if input else {"place": place, "cwe": cwe or "", "why": why}
     observation = validated(misses.Observation, said, str(input or "the miss"))
     miss = misses.witnessed(observation, input.parent if input else Path())
-    with _opened(store, create=True) as opened:
-        lenses.show_entry(queue.capture(opened, miss), store, as_json=json)
+    with _opened(store, create=True) as queue:
+        lenses.show_entry(queue.capture(*miss), store, as_json=json)
 
 
 @lens.command(sort_key=2)
 def approve(
     miss: MissId,
     *,
-    fixtures: Annotated[Path, Parameter(help="Positives, held-out code and clean controls.")],
+    fixtures: Annotated[Path | None, Parameter(help="The last ones, if left out.")] = None,
     name: Annotated[str | None, Parameter(help="For its lens.")] = None,
     allow_source_access: SourceAccess = False,
     store: LensStore = None,
     json: Json = False,
 ) -> None:
-    """Give a miss the fixtures that its lens must pass."""
+    """Give a miss the fixtures that its lens must pass.
+
+    They are listed in TOML, with at least one of each kind:
+
+    ```toml
+    [[positives]]            # code with the fault
+    path = "login.py"
+    line = 2
+
+    [[held_out]]             # more, which the lens's writer never sees
+    path = "logout.py"
+    lines = [2, 3]           # the first and the last
+
+    [[negative_controls]]    # code that looks alike
+    path = "home.py"
+    clean_provenance = "How you know that it is clean."
+    ```
+    """
     from regraft.cli import lenses
-    from regraft.review import queue
     from regraft.review.fixtures import cases, read
 
     _check_consent(allow_source_access)
-    with _opened(store) as opened:
-        found = cases(read(fixtures), fixtures, queue.find(opened, miss).miss.cwe)
-        lenses.show_entry(queue.approve(opened, miss, found, name), store, as_json=json)
+    with _opened(store) as queue:
+        entry = queue.find(miss)
+        if fixtures:
+            found = cases(read(fixtures), fixtures, entry.miss.cwe)
+        else:
+            found = queue.fixtures_of(entry)
+        lenses.show_entry(queue.approve(miss, found, name), store, as_json=json)
 
 
 @lens.command(sort_key=3)
@@ -113,8 +135,8 @@ def learn(
         raise InputError("no model is named; give the one that reviews use, with --model NAME")
     providers.check(terms.model)
     check_price(terms.model, terms.budget)
-    with _opened(store, create=watch or bool(input)) as opened:
-        lesson = lenses.Lesson(opened, store, terms, input, auto_promote, json)
+    with _opened(store, create=watch or bool(input)) as queue:
+        lesson = lenses.Lesson(queue, store, terms, input, auto_promote, json)
         lesson.watch(poll_seconds) if watch else lesson.once()
 
 
@@ -122,12 +144,10 @@ def learn(
 def promote(name: Name, *, store: LensStore = None, json: Json = False) -> None:
     """Run the canary of a lens that passed, and use it from the next review on."""
     from regraft.cli.commands import releasing
-    from regraft.review import overlay, queue
+    from regraft.review import learning, overlay
 
-    with _opened(store) as opened:
-        entry = queue.find(opened, name)
-    if not (version := entry.result.get("candidate")):
-        raise InputError(f"{entry.id} has no judged lens yet; `regraft lens status` says why")
+    with _opened(store) as queue:
+        version = learning.judged(queue, name)
     releasing.promote(version, store=overlay.place(store), json=json)
 
 
@@ -144,8 +164,9 @@ def add(
     from regraft.review import overlay
 
     name = name or "-".join(file.stem.lower().replace("_", " ").split())
-    with _opened(store, create=True) as opened:
-        version = overlay.add(opened, name, file)
+    with _opened(store, create=True) as queue:
+        queue.check_free(name)
+        version = overlay.add(queue.store, name, file)
     if json:
         output.emit_json({"name": name, "version": version, "evidence": "structural"})
     else:
@@ -160,8 +181,8 @@ def rollback(
     from regraft.cli import output
     from regraft.review import overlay
 
-    with _opened(store) as opened:
-        earlier = overlay.roll_back(opened, name := name.strip().lower(), reason)
+    with _opened(store) as queue:
+        earlier = overlay.roll_back(queue.store, name := name.strip().lower(), reason)
     if json:
         output.emit_json({"name": name, "active": earlier and earlier.version})
     else:
@@ -172,10 +193,9 @@ def rollback(
 def dismiss(miss: MissId, *, store: LensStore = None, json: Json = False) -> None:
     """Learn nothing from a miss."""
     from regraft.cli import lenses
-    from regraft.review import queue
 
-    with _opened(store) as opened:
-        lenses.show_entry(queue.dismiss(opened, miss), store, as_json=json)
+    with _opened(store) as queue:
+        lenses.show_entry(queue.dismiss(miss), store, as_json=json)
 
 
 @lens.command(sort_key=8)
@@ -188,19 +208,21 @@ def release(
 ) -> None:
     """Give back the claim of a learner that died. The next `learn` also does so."""
     from regraft.cli import lenses
-    from regraft.review import queue
 
-    with _opened(store) as opened:
-        lenses.show_entry(queue.release(opened, miss, claim_token), store, as_json=json)
+    with _opened(store) as queue:
+        lenses.show_entry(queue.release(miss, claim_token), store, as_json=json)
 
 
-def _opened(store: Path | None, *, create: bool = False) -> "AbstractContextManager[Store]":
+@contextmanager
+def _opened(store: Path | None, *, create: bool = False) -> "Iterator[Queue]":
     from regraft.review import overlay
+    from regraft.review.queue import Queue
     from regraft.store.store import DATABASE, open_store
 
     if not (create or (overlay.place(store) / DATABASE).is_file()):
         raise InputError("there is no miss and no lens of your own yet; see `regraft lens capture`")
-    return open_store(overlay.place(store), create=create)
+    with open_store(overlay.place(store), create=create) as opened:
+        yield Queue(opened)
 
 
 def _check_consent(given: bool) -> None:

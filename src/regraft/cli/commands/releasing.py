@@ -35,7 +35,8 @@ def promote(version: VersionId, *, store: StorePath = DEFAULT_STORE, json: Json 
         output.emit_json({"active": active.version, **fields})
         return
     ending.show_gates([canary] if canary else [])
-    output.say(f"{short(active.version)} {'is' if promoted else 'stays'} active.", "bold")
+    which = short(active.version) + f" ({target})" * (target != lineage.MAIN)
+    output.say(f"{which} {'is' if promoted else 'stays'} active.", "bold")
     if promoted:
         output.show_next(ending.after_promotion(version, store, source, target))
 

@@ -1,0 +1,87 @@
+"""What a review has to do: which lenses go over which files, and about what that will cost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from regraft.errors import InputError
+from regraft.files import Tree
+from regraft.lenses import lens
+from regraft.lenses.lens import Lens
+from regraft.models import prices
+from regraft.models.messages import Usage
+from regraft.models.profile import ModelProfile
+from regraft.review import overlay
+from regraft.review.sources import Sources
+
+# A call's tokens beside the file's, and the bytes of a token of numbered code.
+CALL, BYTES_A_TOKEN = Usage(350, 60), 3
+
+
+@dataclass(frozen=True)
+class Order:
+    places: Sequence[Path]
+    store: Path  # of the lenses
+    config: Path | None = None  # of an evolved finder
+    lenses: Sequence[str] = ()  # all, if none is named
+    excluded: Sequence[str] = ()
+    reuse: bool = False
+    workers: int | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    files: int
+    calls: int
+    tokens: int
+    model_usd: float | None
+
+    def __str__(self) -> str:
+        usd = self.model_usd
+        cost = "an unknown price" if usd is None else f"${usd:,.2f}" if usd else "nothing"
+        return (
+            f"Files to read: {self.files:,}. From scratch, that is about {self.calls:,} calls,"
+            f" {self.tokens:,} tokens and {cost}, and a call more for each lead."
+        )
+
+
+@dataclass(frozen=True)
+class Workload:
+    sources: Sources
+    files: Tree  # the lenses, as they were at one instant
+    only_code: bool  # a program costs no tokens, and may know what to do with other files
+
+    @staticmethod
+    def of(order: Order) -> "Workload":
+        sources = Sources.under(order.places, order.excluded)
+        with overlay.existing(order.store) as own:
+            files = _chosen(overlay.in_force(own), order.lenses)
+        return Workload(sources, files, only_code=not order.config)
+
+    @cached_property
+    def _lenses(self) -> list[Lens]:
+        return lens.in_tree(self.files)
+
+    def lenses_for(self, path: str) -> list[Lens]:
+        whole = self.sources.prefix + path
+        return [
+            one for one in self._lenses if one.is_for(whole) or not (one.files or self.only_code)
+        ]
+
+    def estimate(self, model: ModelProfile) -> Estimate:
+        files = calls = tokens = 0
+        for path in self.sources.paths:
+            if (looks := len(self.lenses_for(path))) and (size := self.sources.size(path)):
+                files, calls = files + 1, calls + looks
+                tokens += looks * (CALL.input_tokens + size // BYTES_A_TOKEN)
+        each = prices.cost(model, Usage(tokens // (calls or 1), CALL.output_tokens))
+        return Estimate(files, calls, tokens, each and each * calls)
+
+
+def _chosen(files: Tree, names: Sequence[str]) -> Tree:
+    wanted = {name.strip().lower() + lens.SUFFIX for given in names for name in given.split(",")}
+    if unknown := wanted - files.keys():
+        name, known = min(unknown).removesuffix(lens.SUFFIX), ", ".join(overlay.digests(files))
+        raise InputError(f"there is no lens {name!r}; there are {known}")
+    return {path: file for path, file in files.items() if path in wanted or not wanted}
