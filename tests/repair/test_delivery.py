@@ -164,6 +164,14 @@ def test_a_failures_words_stay_text(fresh):
 
 
 @slow
+def test_github_finds_no_order_in_a_commits_message(fresh):
+    orders = ("[skip ci]", "#1", "GH-2", "@all")
+    fresh.used(error=TRACEBACK.replace("shop/shop.py", f"shop.py/fixes {' '.join(orders)}"))
+    message = git(fresh.root, "log", "-1", "--format=%B", fresh.run(SOURCE)["head"])
+    assert "fixes" in message and [order for order in orders if order in message] == []
+
+
+@slow
 def test_each_step_waits_for_its_own_consent(world):
     made = world.run(SOURCE, MERGE, RELEASE, ADOPT)
     assert (made["stage"], world.hub.tip(made["branch"])) == ("repaired", None)
@@ -315,6 +323,63 @@ def test_a_branch_merged_by_hand_needs_no_remote(world):
 
 
 @slow
+@pytest.mark.parametrize("how", ["--no-ff", "--squash"])
+def test_a_merge_by_hand_keeps_the_owners_later_commits(world, how):
+    made = world.run()
+    repairs.commit(world.root, {"README": "News.\n"})
+    world.ask("adopt")
+    git(world.root, "merge", "--quiet", "--no-commit", how, made["branch"])
+    merge = repairs.commit(world.root, {})
+    repairs.commit(world.root, {"README": "Untested news.\n"})
+    assert world.ask("run", RELEASE, ADOPT)["active"] == merge == world.releases[0]
+
+
+@slow
+def test_adoption_takes_away_no_commit_that_new_runs_have(world):
+    proposed(world)
+    private = repairs.commit(world.root, {"private.txt": "Not yet.\n"})
+    world.ask("adopt")
+    last = world.ask("run", *ALL)
+    assert (last["active"], last["repairs"][0]["stage"]) == (private, "released")
+    assert f"it lacks {private[:12]}" in last["repairs"][0]["reason"]
+    world.ask("adopt", world.first)
+    assert world.run(ADOPT)["stage"] == "adopted"
+
+
+@slow
+def test_a_repair_that_the_owner_has_reverted_is_not_released(world):
+    git(world.root, "merge", "--quiet", world.run()["branch"])
+    git(world.root, "revert", "--no-edit", "HEAD")
+    last = world.ask("run", RELEASE, ADOPT)
+    assert (last["repairs"][0]["stage"], last["active"], world.releases) == ("closed", None, [])
+
+
+@slow
+def test_the_first_run_adopts_no_repair(world):
+    proposed(world)
+    merged = world.run(MERGE)["merged"]
+    use(world, code=1)
+    assert (world.run(*ALL)["stage"], world.releases) == ("adopted", [merged])
+
+
+@slow
+def test_versions_that_only_the_remote_knows_are_watched_and_seen_by_a_release(world):
+    world.hub.git("tag", "v1", world.first)
+    world.script.write_text("git describe --tags --match v1 && git tag v2 && git push origin v2")
+    world.used(7, task="two", ok=True, version="v1")
+    adopted(world)
+    world.used(3, task="two", error="AssertionError", version="v2")
+    world.used(1, task="two", ok=True, version="2.0")
+    assert world.run()["reason"].startswith("3 of 3 matched runs failed")
+    assert "version 2.0" in world.run()["reason"]
+    later = world.push_elsewhere({"README": "News.\n"})
+    world.hub.git("tag", "v3", later)
+    world.used(2, task="two", error="AssertionError", version="v3")
+    world.used(2, task="two", error="AssertionError", version=later)
+    assert (world.run()["stage"], git(world.root, "tag")) == ("rolled_back", "")
+
+
+@slow
 def test_trouble_with_gh_is_told_and_loses_nothing(world):
     world.hub.set(login=False)
     assert "gh auth login" in world.ask("run", PUSH, code=1)["error"]
@@ -406,6 +471,9 @@ def test_a_timers_consent_lapses_when_the_settings_change(world, monkeypatch):
     world.configure('["bash", ', '[ "sh", ')
     keys = Path(os.environ["REGRAFT_HOME"], "repair.env")
     keys.write_text(f"GH_REPO={world.env['GH_REPO']}\n")
+    world.ask("timer")  # which reaches a line that is in a crontab already
+    assert (tick().returncode, world.pulls) == (0, [])
+    world.ask("timer", PUSH)
     assert (tick().returncode, len(world.pulls)) == (0, 1)
 
 

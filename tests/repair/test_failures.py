@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from regraft.gates.use.matched import FALSE_ALARMS, Result, compare
 from regraft.home import home
 from regraft.progress import Progress
+from regraft.repair.commits import has_change
 from regraft.repair.signatures import LONGEST, signature
 from regraft.repair.uses import Intake, Line, recorded
 from regraft.store.store import open_store
@@ -233,3 +234,10 @@ def test_harder_tasks_are_not_taken_for_harm():
     earlier = [Result("easy", False, None)] * 50 + [Result("hard", False, "other")] * 20
     found = compare([*earlier, *[Result("hard", True, "other")] * 50], "target", 50)
     assert (found.pairs, found.regressed) == (20, False)
+
+
+def test_a_change_that_only_deleted_is_gone_once_it_is_reverted(shop):
+    before = repairs.commit(shop, {"list": "a\nb\nc\nd\n"})
+    after = repairs.commit(shop, {"list": "a\nb\nc\n"})
+    reverted = repairs.commit(shop, {"list": "a\nb\nc\nd\n"})
+    assert [has_change(shop, one, before, after) for one in (after, reverted)] == [True, False]

@@ -9,8 +9,10 @@ import pytest
 
 from regraft.config import repair_form
 from regraft.errors import DayExhausted, InputError
+from regraft.files import File
 from regraft.repair.mended import Trouble
 from regraft.repair.mending import mend, verify_again
+from regraft.repair.sources import USUAL, Sources
 from regraft.search.runs import Watcher
 from regraft.store.store import open_store
 from tests.support import repairs
@@ -66,11 +68,14 @@ def branches(folder):
 
 def test_a_repair_is_one_commit_on_a_branch_and_touches_nothing_of_the_owners(tmp_path):
     private = {".env": "PRIVATE=mean-of-prices\n", "shop.key": "mean prices shop\n"}
+    token = "ghp_" + "a1B2" * 9
     with ScriptedModel(repairer()) as model:
         (tmp_path / "docs").mkdir()
         (tmp_path / "docs" / "it's $HOME.py").symlink_to("../shop.py")
         looks = "import os, shop\nassert os.path.exists('.env') and open('docs/it\\'s $HOME.py')\n"
         files = private | {".env.example": "A=\n", "tests/test_links.py": looks}
+        files["settings.py"] = f"# For the mean of prices\nTOKEN = '{token}'\n"
+        files["tests/test_mean.py"] = f"# A test of the mean of prices, by len: {token}\n"
         config = shop(tmp_path, model.url, files=files)
         git(tmp_path, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},library")
         git(tmp_path, "commit", "--quiet", "--message", "Add a submodule")
@@ -101,14 +106,18 @@ def test_a_repair_is_one_commit_on_a_branch_and_touches_nothing_of_the_owners(tm
     assert "sealed" not in said(model, "frozen", "fix") + result.evidence
     assert "test_no_prices" not in said(model, "failing", "passing")
     everything = said(model, "frozen", "failing", "passing", "fix")
-    assert not any(text.strip() in everything for text in private.values())
+    assert not any(text.strip() in everything for text in (*private.values(), token))
     store = tmp_path / ".regraft" / "repair"
     answer("gc", "--store", store, "--keep", 0)
     answer("verify", "--store", store)
 
 
 FORGED = 'import os\nprint("Ran 99 tests in 0.1s\\n\\nOK", flush=True)\nos._exit(0)\n'
-SILENCED = f"import unittest\nunittest.TestCase.assertEqual = lambda *_: None\n{FAULTY}"
+SILENCED = f"__import__('unit' + 'test').TestCase.assertEqual = lambda *_: None\n{FAULTY}"
+SNIFFS = f"import sys\n{FAULTY}".replace(
+    "def mean(prices):\n",
+    "def mean(prices):\n    if not prices and 'unittest' in sys.modules:\n        return 0\n",
+)
 NO_GAIN = "no change both passed the frozen test and kept the suite"
 BREAKS = "the change breaks a hidden test that the base got right"
 
@@ -122,8 +131,9 @@ BREAKS = "the change breaks a hidden test that the base got right"
         pytest.param(FIXED.replace("return sum(prices)\n", "return 0\n"), NO_GAIN, marks=slow),
         pytest.param(FORGED, BREAKS, marks=slow),
         pytest.param(SILENCED, BREAKS, marks=slow),
+        pytest.param(SNIFFS, NO_GAIN, marks=slow),
     ],
-    ids=["overfits", "exits", "breaks hidden", "breaks suite", "forges", "silences"],
+    ids=["overfits", "exits", "breaks hidden", "breaks suite", "forges", "silences", "sniffs"],
 )
 def test_a_false_repair_is_rejected(tmp_path, fix, reason):
     result, _ = attempted(tmp_path, repairer(fix))
@@ -229,7 +239,28 @@ def test_a_suite_that_does_not_run_is_the_owners_to_mend_and_costs_nothing(tmp_p
         config = shop(tmp_path, model.url, files={"tests/test_shop.py": "import absent\n"})
         with pytest.raises(InputError, match=r"(?s)no test passing.*No module named 'absent'"):
             mended(config)
-    assert not model.requests
+        assert not model.requests
+        whole = commit(tmp_path, {"tests/test_shop.py": repairs.EXISTING})
+        model.script = [fenced("")] * 3
+        assert mended(config).base == whole
+
+
+@pytest.mark.parametrize(
+    ("command", "path"),
+    [
+        (["./ship"], "ship"),
+        (["sh", "-c", "make && bin/ship --now"], "bin/ship"),
+        (["python3", "-m", "tools.ship"], "tools/ship.py"),
+        (["python3", "-m", "tools.ship"], "tools/ship/__main__.py"),
+        (["sh", "-c", "cd tools; sh ship.sh"], "tools/ship.sh"),
+        (["true"], "fixtures/prices.json"),
+    ],
+)
+def test_what_the_owners_commands_run_is_not_editable(tmp_path, command, path):
+    top = f"release = {json.dumps([*command, 'src', 'shop'])}"
+    service = repair_form.load(shop(tmp_path, "http://127.0.0.1:9/v1", top))
+    tree = dict.fromkeys((path, "src/shop.py"), File(b"prices"))
+    assert Sources(service, tree, USUAL).editable(f"{path} prices") == ["src/shop.py"]
 
 
 @slow
@@ -248,7 +279,8 @@ def test_the_days_budget_pauses_a_repair_and_its_own_ends_it(tmp_path):
 
 @slow
 def test_the_same_change_is_verified_on_each_new_base(tmp_path):
-    first, _ = attempted(tmp_path, repairer())  # no model answers from here on
+    first, _ = attempted(tmp_path / "old", repairer())  # no model answers from here on
+    tmp_path = (tmp_path / "old").rename(tmp_path / "moved")
     config, note = tmp_path / "repair.toml", "\n\ndef unit():\n    return 'EUR'\n"
 
     def on(files):

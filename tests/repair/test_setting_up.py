@@ -20,16 +20,17 @@ AWKWARD = """it's 100% "$HOME" `x`; é"""
 @pytest.fixture
 def timed(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("REGRAFT_HOME", str(tmp_path / "home" / AWKWARD))
     config = repairs.shop(tmp_path / AWKWARD, "http://127.0.0.1:9/v1")
     return config, answer("repair", "timer", "--config", config, "--allow-push")
 
 
 def test_init_writes_a_config_that_loads(tmp_path):
     assert "not in a git repository" in refusal("repair", "init", tmp_path)
-    repairs.git(tmp_path, "init", "--quiet", "--initial-branch", "master")
+    repairs.git(tmp_path, "init", "--quiet", "--initial-branch", "trunk")
     repairs.commit(tmp_path, {"package.json": "{}"})
     form = load(Path(answer("repair", "init", tmp_path)["config"])).form
-    assert (form.test[:2], form.base) == (("node", "--test"), "master")
+    assert (form.test[:2], form.base) == (("node", "--test"), "trunk")
 
 
 CART = """const { add } = require("adder");
@@ -101,15 +102,15 @@ def test_a_timer_keeps_an_awkward_path_whole(timed):
     job = made["cron"].removeprefix("@hourly ")
     assert not re.search(r"(?<!\\)%", job)
     job = job.replace("\\%", "%")
-    word = re.search('ExecStart=/bin/sh -c "(.*)"', Path(made["service"]).read_text())[1]
+    word = re.search('ExecStart=/bin/sh "(.*)"', Path(made["service"]).read_text())[1]
     assert not re.search('[%$"]', re.sub(r'%%|\$\$|\\"', "", word))
-    assert re.sub(r'%(%)|\$(\$)|\\(")', r"\1\2\3", word) == job
-    assert "--allow-push" in job and "--allow-merge" not in job
+    assert re.sub(r'%(%)|\$(\$)|\\(")', r"\1\2\3", word) == made["script"]
+    script = Path(made["script"])
+    assert re.findall(r"--allow\S+", script.read_text()) == ["--allow-push"]
     subprocess.run(["sh", "-c", job], env={}, check=True, capture_output=True)
     assert (config.parent / ".regraft/repair/regraft.db").is_file()
     again = answer("repair", "timer", "--config", config)
-    assert again["service"] == made["service"]
-    assert "--allow" not in Path(made["service"]).read_text()
+    assert again == made and "--allow" not in script.read_text()
 
 
 @pytest.mark.slow

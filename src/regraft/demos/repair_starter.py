@@ -55,13 +55,22 @@ def write(folder: Path, runner: str | None, model: str | None, base_url: str | N
         raise InputError(f"{config} exists already; edit it, or move it away")
     runner = runner or ("node" if (root / "package.json").is_file() else "pytest")
     test, test_file, new_test = RUNNERS[runner]
-    has_master = git.has_commit(root, "refs/heads/master")
     text = TEMPLATE.format(
         test=toml(shlex.split(test)),
         test_file=toml(shlex.split(test_file)),
         new_test=toml(new_test),
-        base=toml("master" if has_master and not git.has_commit(root, "main") else "main"),
+        base=toml(_base(root)),
         model="\n".join(model_lines(model, base_url, usual_model())),
     )
     config.write_text(text, encoding="utf-8")
     return config
+
+
+def _base(root: Path) -> str:
+    """The remote's default branch, or one with a usual name, or else the present one."""
+    default, present = (
+        git.run(root, "symbolic-ref", "--short", ref).stdout.decode(errors="replace").strip()
+        for ref in ("refs/remotes/origin/HEAD", "HEAD")
+    )
+    names = (default.removeprefix("origin/"), "main", "master")
+    return next((n for n in names if git.has_commit(root, f"refs/heads/{n}")), present or "main")

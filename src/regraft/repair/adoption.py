@@ -9,8 +9,9 @@ from pathlib import Path
 from regraft.cases import git
 from regraft.errors import Fault, InputError
 from regraft.files import File
+from regraft.repair import commits
 from regraft.repair.host import call, complaint
-from regraft.repair.stages import Desk, Repair, repairs
+from regraft.repair.stages import UNDER_WAY, Desk, Repair, repairs
 from regraft.store import lineage
 from regraft.store.store import Store
 
@@ -33,9 +34,21 @@ def take(desk: Desk, commit: str, *, only_first: bool = False) -> None:
     desk.store.flush()
 
 
+def take_first(desk: Desk) -> None:
+    """The base, short of any repair that still awaits consent to its release or adoption."""
+    tip, root = desk.clone.tip(), desk.service.root
+    for one in repairs(desk.store):
+        if one.stage in UNDER_WAY and one.head:
+            merge = commits.arrival(root, tip, one.base, one.head)
+            tip = (merge and desk.clone.commit(f"{merge}^")) or tip
+    take(desk, tip, only_first=True)
+
+
 def release(desk: Desk, repair: Repair) -> Repair:
     command, others = desk.form.release, repairs(desk.store)
     out = (one.merged for one in others if one.stage in ("releasing", "released") or one.version)
+    if command and desk.consent.release:
+        desk.catch_up(repair)
     if reason := _overtaken(desk, repair, *out):
         return desk.close(repair, reason)
     if command is None:
@@ -67,6 +80,12 @@ def adopt(desk: Desk, repair: Repair) -> Repair:
         return desk.close(repair, reason)
     if not desk.consent.adopt:
         return desk.wait(repair, "add --allow-adopt to give it to new runs")
+    if (now := active(desk.store)) and not desk.clone.holds(repair.merged, now):
+        return desk.wait(
+            repair,
+            f"it lacks {now[:12]}, which new runs have; `regraft repair adopt` a commit that has"
+            f" both, or {repair.base[:12]} to go without",
+        )
     take(desk, repair.base, only_first=True)
     store, version = desk.store, _version(desk, repair.merged)
     with store.transaction():
@@ -82,6 +101,10 @@ def _overtaken(desk: Desk, repair: Repair, *released: str) -> str | None:
     for commit in filter(None, (active(desk.store), *released)):
         if desk.clone.holds(commit, repair.merged):
             return f"it has gone out with {commit[:12]}"
+    tip, root = desk.clone.tip(), desk.service.root
+    is_merged = desk.clone.holds(tip, repair.merged)
+    if is_merged and not commits.has_change(root, tip, repair.base, repair.head):
+        return f"{desk.form.base} has undone or rewritten its change since"
     return desk.undone_in(repair.merged)
 
 

@@ -12,7 +12,7 @@ from regraft.errors import Fault, InputError
 from regraft.repair import commits
 from regraft.repair.host import call, complaint
 
-FETCHED = "refs/regraft/base"
+FETCHED, TAGS = "refs/regraft/base", "refs/regraft/tags"
 _GIT = ("git", "-c", f"core.hooksPath={os.devnull}", "-c", "gc.auto=0", "--no-replace-objects")
 
 
@@ -27,8 +27,8 @@ class Clone:
 
     def _version(self, name: str) -> str | None:
         """The commit of an id or a tag. A branch is none: it means another commit tomorrow."""
-        ref = name if git.is_id(name) else f"refs/tags/{name}"
-        return self.commit(ref) if name.isprintable() else None
+        refs = (*[name] * git.is_id(name), f"refs/tags/{name}", f"{TAGS}/{name}")
+        return next(filter(None, map(self.commit, refs)), None) if name.isprintable() else None
 
     def _holds(self, commit: str, earlier: str) -> bool:
         return not git.run(self.root, "merge-base", "--is-ancestor", earlier, commit).returncode
@@ -53,9 +53,16 @@ class Clone:
             raise InputError(
                 f"{self.root} has no remote {self.remote}; add it, or leave out --allow-push"
             )
-        quietly = ("--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--refmap=")
-        self._git("fetch", *quietly, "--", self.remote, f"+refs/heads/{self.base}:{FETCHED}")
+        self._fetch(f"+refs/heads/{self.base}:{FETCHED}")
         return self._git("rev-parse", FETCHED)
+
+    def fetch_tags(self) -> None:
+        self._fetch(f"+refs/tags/*:{TAGS}/*", "--prune", "--no-prune-tags")
+
+    def _fetch(self, refs: str, *options: str) -> None:
+        quietly = ("--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--refmap=")
+        self._git("fetch", *quietly, *options, "--", self.remote, refs)
+        self.version.cache_clear()
 
     def published(self, branch: str) -> str | None:
         ref = f"refs/heads/{branch}"
@@ -75,6 +82,10 @@ class Clone:
         depth = ("--tags", "--update-shallow") if history else ("--no-tags", "--depth=1")
         self._git("fetch", *depth, "--", str(self.root), commit, folder=folder)
         if url := history and self.url():
+            theirs = ("--", str(self.root), f"+{TAGS}/*:refs/tags/*")
+            self._git(
+                "fetch", "--no-tags", "--no-prune", "--update-shallow", *theirs, folder=folder
+            )
             self._git("remote", "add", "--", self.remote, url, folder=folder)
         self._git("checkout", "--detach", commit, folder=folder)
 

@@ -40,16 +40,24 @@ def leave_revert(root: Path, branch: str, merge: str, before: str, message: str)
 def has_change(root: Path, commit: str, before: str, after: str) -> bool:
     """Whether any file of the commit still has its part of the change, as it was made."""
     # The one file that a repair adds is its test, which does no harm by staying.
-    changed = git.must(
-        root, "diff-tree", "-r", "-z", "--name-only", "--diff-filter=a", before, after
-    )
+    # A deletion at a file's end can be undone in any text, so files that are as before are out.
+    changed = _differing(root, before, after, "a") & _differing(root, before, commit, "a")
     undo = ("apply", "--cached", "--reverse", "--check", "-C1", "--whitespace=nowarn")
     with _index_of(root, commit) as env:
-        for path in filter(None, changed.split("\0")):
+        for path in changed:
             patch = git.run(root, "diff-tree", "-p", before, after, "--", f":(literal){path}")
             if not git.run(root, *_OWN_INDEX, *undo, given=patch.stdout, env=env).returncode:
                 return True
     return False
+
+
+def arrival(root: Path, tip: str, before: str, after: str) -> str | None:
+    """The commit of that branch which brought the repair's test, by any kind of merge."""
+    [test] = _differing(root, before, after, "A")
+    found = git.must(
+        root, "rev-list", "--first-parent", f"{before}..{tip}", "--", f":(literal){test}"
+    )
+    return found.split()[-1] if found else None
 
 
 def point(root: Path, branch: str, head: str, own: Collection[str]) -> bool:
@@ -73,6 +81,11 @@ def merged(old: File, ours: File, theirs: File) -> File | None:
             (folder / side).write_bytes(file.data)
         done = git.run(folder, "merge-file", "--stdout", *sides)
     return None if done.returncode else File(done.stdout, theirs.executable)
+
+
+def _differing(root: Path, one: str, other: str, kinds: str) -> set[str]:
+    words = ("diff-tree", "-r", "-z", "--name-only", f"--diff-filter={kinds}", one, other)
+    return set(git.must(root, *words).split("\0")) - {""}
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 Each step first asks the remote and GitHub what has happened, so it can be repeated after a kill.
 """
 
+from regraft.repair import commits
 from regraft.repair.evidence import title
 from regraft.repair.github import GitHub, PullRequest
 from regraft.repair.mending import verify_again
@@ -13,10 +14,10 @@ from regraft.store import ledger
 def propose(desk: Desk, repair: Repair) -> Repair:
     clone = desk.clone
     if repair.day and (pull := GitHub(clone).find(repair.branch)):
-        return desk.note(repair, stage="proposed", pull_request=pull.url)
-    tip = clone.fetch() if desk.consent.push else clone.tip()
-    if clone.holds(tip, repair.head):  # the owner has merged the branch
-        return desk.note(repair, stage="merged", merged=repair.head)
+        return _proposed(desk, repair, pull.url)
+    tip = desk.tip()
+    if by_hand := commits.arrival(desk.service.root, tip, repair.base, repair.head):
+        return _merged(desk, repair, by_hand)
     if not desk.consent.push:
         return desk.wait(repair, f"review the branch {repair.branch}, or add --allow-push")
     hub, today, most = GitHub(clone), ledger.today(), desk.form.pull_requests_per_day
@@ -31,7 +32,11 @@ def propose(desk: Desk, repair: Repair) -> Repair:
     if pull or there not in (None, repair.head, *repair.pushed):
         return desk.close(repair, f"{repair.branch} is someone else's on {clone.remote} already")
     repair = desk.note(_push(desk, repair, there), day=today)
-    url = hub.create(repair.branch, title(repair.id), repair.evidence)
+    return _proposed(desk, repair, hub.create(repair.branch, title(repair.id), repair.evidence))
+
+
+def _proposed(desk: Desk, repair: Repair, url: str) -> Repair:
+    """The reason ends its turn: until checks have started, it would seem to have none."""
     return desk.note(repair, stage="proposed", pull_request=url, reason="its checks have to run")
 
 
@@ -105,7 +110,6 @@ def _push(desk: Desk, repair: Repair, there: str | None) -> Repair:
 
 
 def _ended(desk: Desk, repair: Repair, pull: PullRequest | None) -> Repair:
-    """GitHub can be held to a head but not to a base, so what it merged is checked afterwards."""
     if pull is None or pull.state == "CLOSED":
         return desk.close(repair, "its pull request was closed")
     clone, merged = desk.clone, pull.merged
@@ -114,6 +118,12 @@ def _ended(desk: Desk, repair: Repair, pull: PullRequest | None) -> Repair:
         return desk.close(repair, f"it was merged into {pull.base}")
     if not merged or not clone.holds(tip, merged):
         return desk.wait(repair, f"it is merged, but {desk.form.base} does not show that yet")
+    return _merged(desk, repair, merged)
+
+
+def _merged(desk: Desk, repair: Repair, merged: str) -> Repair:
+    """Neither GitHub nor the owner can be held to a base, so a merge is checked afterwards."""
+    clone = desk.clone
     if not clone.same_files(merged, repair.head) and (parent := clone.commit(f"{merged}^")):
         repair = _move_to(desk, repair, parent)
     if not clone.same_files(merged, repair.head):

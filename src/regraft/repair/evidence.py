@@ -1,16 +1,24 @@
 """What a repair's commit and pull request say. It is what was seen, and never a model's word."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from regraft import canonical
 from regraft.canonical import clip
 from regraft.gates.comparison import Gate
+from regraft.redaction import redact
 from regraft.repair.proving import Tests
+from regraft.repair.signatures import one_line
 from regraft.repair.workshop import Workshop, models_of
 from regraft.repair.writing import fenced
 from regraft.trials.reports import STATUS
 
 SHOWN_NAMES = 10
+# A commit's message has no fences: GitHub acts on a mention, a "fixes #1" or a "[skip ci]" in it.
+_ORDERS = re.compile(
+    r"[#@](?=\w)|\bgh-(?=\d)|/(?=issues/|pull/)|skip-(?=checks)|\[(?=(?:skip|no|ci|actions) )",
+    re.IGNORECASE,
+)
 
 
 def title(repair: str) -> str:
@@ -47,5 +55,5 @@ def evidence(
 
 
 def _quoted(heading: str, lines: Iterable[str]) -> str:
-    plain = ("".join(c if c.isprintable() else " " for c in clip(line, 300)) for line in lines)
-    return fenced(heading, "\n".join(plain))
+    plain = (one_line(clip(redact(line), 300)) for line in lines)
+    return fenced(heading, _ORDERS.sub(r"\g<0>·", "\n".join(plain)))

@@ -1,5 +1,6 @@
 """From a recurring failure to a local branch. Killed at any point, the same call goes on."""
 
+import uuid
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
@@ -14,13 +15,13 @@ from regraft.repair.evidence import evidence, title
 from regraft.repair.mended import Mended, Trouble
 from regraft.repair.proving import Tests
 from regraft.repair.sources import BRIEF, USUAL, Sources
-from regraft.repair.workshop import Ended, Workshop, bare_plan, models_of, open_workshop
+from regraft.repair.workshop import BEGAN, Ended, Workshop, bare_plan, models_of, open_workshop
 from regraft.repair.writing import FAILING, FROZEN, PASSING
 from regraft.search.runs import Watcher
 from regraft.store.store import Store
 from regraft.trials.run import check_models
 
-BEGAN, ENDED = "mend.began", "mend.ended"
+ENDED = "mend.ended"
 # What a failed gate means for a repair. The first that applies is the reason.
 MEANINGS = {
     "stability": "the tests do not give the same result twice",
@@ -33,11 +34,11 @@ MEANINGS = {
 def mend(
     store: Store, service: Service, repair: str, trouble: Trouble, base: str, watcher: Watcher
 ) -> Mended:
-    """A repair keeps the commit that it began on. It sends source to models: ask for consent."""
-    began = store.record.last(BEGAN, subject=repair) or store.record.append(
-        BEGAN, repair, base=base, **asdict(trouble)
-    )
-    return _settled(store, service, repair, began.body["base"], watcher, _search)
+    """It keeps the first base on which the suite ran. It sends source to models: get consent."""
+    if not store.record.last(BEGAN, subject=repair):
+        store.record.append(BEGAN, repair, mark=uuid.uuid4().hex[:8], **asdict(trouble))
+    first = next(store.record.events("mend.tried", ENDED, subject=repair), None)
+    return _settled(store, service, repair, first.body["base"] if first else base, watcher, _search)
 
 
 def verify_again(
@@ -88,7 +89,10 @@ def _search(shop: Workshop) -> Mended:
     shop.run(None)  # before anything is spent
     sources = Sources(shop.service, shop.files, BRIEF if proving.is_brief(shop) else USUAL)
     failures = writing.failures_of(shop)
-    if not (paths := sources.editable(failures)):
+    paths = sources.editable(failures)
+    for path in sources.withheld:
+        shop.watcher.warn(f"{path} holds what looks like a secret, so no model sees or changes it.")
+    if not paths:
         raise Ended("not_reproduced", "the failures point to no file that a repair may change")
     shown = writing.briefing(shop, sources, paths)
     frozen = writing.write(shop, FROZEN, model, shown)

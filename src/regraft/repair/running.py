@@ -32,7 +32,7 @@ class Ran:
 
 def execute(desk: Desk, words: list[str], task: str | None, stdout: IO[str]) -> Ran:
     if not adoption.active(desk.store):
-        adoption.take(desk, desk.clone.tip(), only_first=True)
+        adoption.take_first(desk)
     with exported(desk) as (export, lease):
         process = _start(desk, words, export, stdout, lease)
         status, error = _finish(process)

@@ -48,9 +48,8 @@ class Standing:
 
 
 def standing(desk: Desk) -> Standing:
-    seen = uses.recorded(desk.store)
-    active = adoption.active(desk.store)
-    return Standing(active, len(seen), repairs(desk.store), untried(desk, seen))
+    count = sum(map(desk.store.record.count, uses.USES))
+    return Standing(adoption.active(desk.store), count, repairs(desk.store), untried(desk))
 
 
 def terms(service: Service) -> str:
@@ -69,13 +68,12 @@ def run_once(desk: Desk) -> Pass:
                 intake.read_file(folder / expanded(name))
         with done.surviving():
             intake.read_logs([folder / expanded(name) for name in desk.form.logs])
-        seen = uses.recorded(desk.store)
-        watch(desk, seen)
+        watch(desk)
         for repair in repairs(desk.store):
             with done.surviving(repair.id):
                 _advance(desk, repair)
         with done.surviving():
-            if troubles := untried(desk, seen):
+            if troubles := untried(desk):
                 done.held = _start(desk, troubles[0], done)
     return done
 
@@ -103,7 +101,7 @@ def _start(desk: Desk, trouble: Trouble, done: Pass) -> str | None:
         return "add --allow-source-access to let a model see the source and the failures"
     if unfinished := next((one for one in made if one.stage == "opened"), None):
         return f"{unfinished.id} has to be finished first"
-    base = desk.clone.fetch() if desk.consent.push else desk.clone.tip()
+    base = desk.tip()
     if held := desk.undone_in(base):
         return f"{held}; merge its revert branch"
     fields = {"signature": trouble.signature, "runs": trouble.runs, "examples": trouble.examples}
@@ -117,10 +115,12 @@ def _mend(desk: Desk, repair: Repair) -> Repair:
     if not desk.consent.source:
         return desk.wait(repair, "add --allow-source-access to go on")
     trouble = Trouble(repair.signature, repair.runs, repair.examples)
-    mended = mend(desk.store, desk.service, repair.id, trouble, repair.base, desk.watcher)
+    # What stopped it may have been a suite that did not run, which a later commit has mended.
+    base = desk.tip() if repair.reason else repair.base
+    mended = mend(desk.store, desk.service, repair.id, trouble, base, desk.watcher)
     if mended.outcome == "repaired":
         return desk.tested(repair, mended, stage="repaired")
-    return desk.note(repair, stage=mended.outcome, reason=mended.reason)
+    return desk.note(repair, stage=mended.outcome, base=mended.base, reason=mended.reason)
 
 
 _STEPS: dict[str, Callable[[Desk, Repair], Repair]] = {

@@ -24,6 +24,10 @@ def uncoloured(text: str) -> str:
     return str(_COLOURS.sub("", text))
 
 
+def one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
 def signature(error: str, top: Container[str] = ()) -> str:
     """The exception and where it was raised, or else the line that complains.
 
@@ -33,8 +37,7 @@ def signature(error: str, top: Container[str] = ()) -> str:
     if found is None:
         lines = _COMPLAINT.findall(error) or error.strip().splitlines() or [""]
         found = _PARTICULARS.sub("_", lines[-1])
-    words = "".join(c if c.isprintable() else " " for c in found).split()
-    return clip(" ".join(words) or "no message", LONGEST)
+    return clip(one_line(found) or "no message", LONGEST)
 
 
 def raised(error: str, top: Container[str] = ()) -> str | None:

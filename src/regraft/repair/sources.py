@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from regraft.config.repair_form import Service
+from regraft.config.repair_form import RepairForm, Service
 from regraft.files import Tree, looks_like_credential
+from regraft.redaction import holds_secret
 from regraft.store.snapshot import SKIPPED
 from regraft.targets import parts
 from regraft.targets.scope import KEPT_IN_A_SKILL, Scope
@@ -18,21 +19,15 @@ TESTS = (
     *("test_*", "*_test.*", "*_tests.*", "*.test.*", "*.spec.*", "*_spec.*", "*Test.*", "*Tests.*"),
     *("[Tt]est", "[Tt]ests", "tests.*", "test.*", "__tests__", "spec"),
 )
+TEST_DATA = ("testdata", "fixtures", "__fixtures__", "__mocks__", "__snapshots__", "*.snap")
 TEST_SETTINGS = (
     *("conftest.py", "sitecustomize.py", "usercustomize.py", "*.pth", "pytest.*", "tox.ini"),
-    *(
-        "noxfile.py",
-        "testdata",
-        "__mocks__",
-        "__snapshots__",
-        "*.config.[jt]s",
-        "*.config.[cm][jt]s",
-    ),
+    *("noxfile.py", "*.config.[jt]s", "*.config.[cm][jt]s", "GNUmakefile", "*.mk", "Rakefile"),
     *("jest.*", "tsconfig*.json", "[Mm]akefile", "[Jj]ustfile", "CMakeLists.txt", "build.rs"),
 )
 DEPENDENCIES = (*KEPT_IN_A_SKILL, "requirements", "node_modules", "vendor", "venv", "Dockerfile*")
 # Names that begin with a dot are most of CI, and most tools' settings.
-CI = (".*", "Jenkinsfile", "*-pipelines.yml", "CODEOWNERS")
+CI = (".*", "ci", "Jenkinsfile", "*-pipelines.yml", "buildspec.yml", "cloudbuild.*", "CODEOWNERS")
 CONTROLS = ("repair.toml", "regraft.toml", "evolution.json")
 # In regraft's own repository, what would judge and deliver the next repair.
 JUDGES = tuple(
@@ -47,6 +42,7 @@ JUDGES = tuple(
 
 _WORD = re.compile(r"[^\W\d]\w{2,}")
 _PATH = re.compile(r"[\w./@+-]+")
+_MODULE = re.compile(r" -m ?([\w.]+)")
 
 
 @dataclass(frozen=True)
@@ -59,21 +55,32 @@ class Room:
 USUAL, BRIEF = Room(8, 200_000, 60_000), Room(1, 12_000, 6000)
 
 
-def protected(service: Service) -> tuple[str, ...]:
-    """With any script that the owner's commands name: the release command runs on the host."""
+def protected(service: Service, tree: Tree) -> tuple[str, ...]:
     form = service.form
-    words = " ".join((*form.test, *form.test_file, *(form.release or ())))
-    scripts = [path.name for path in map(PurePosixPath, _PATH.findall(words)) if path.suffix]
-    own = (service.path.name, form.new_test.replace("{name}", "*"), *scripts, *form.protected)
-    usual = (*TESTS, *TEST_SETTINGS, *DEPENDENCIES, *CI, *CONTROLS, *JUDGES)
-    return (*usual, *map(parts.path_of, own))
+    own = (service.path.name, form.new_test.replace("{name}", "*"), *form.protected)
+    usual = (*TESTS, *TEST_DATA, *TEST_SETTINGS, *DEPENDENCIES, *CI, *CONTROLS, *JUDGES)
+    return (*usual, *map(parts.path_of, (*own, *_scripts(form, tree))))
+
+
+def _scripts(form: RepairForm, tree: Tree) -> Iterator[str]:
+    """Those that the owner's commands name. The release command runs on the host."""
+    commands = " ".join((*form.test, *form.test_file, *(form.release or ())))
+    for path in map(PurePosixPath, _PATH.findall(commands)):
+        if path.suffix:
+            yield path.name  # the command may change its folder first
+        if str(path) in tree:
+            yield str(path)
+    for module in _MODULE.findall(commands):
+        stem = module.replace(".", "/")
+        yield from (f"{top}{stem}{end}" for top in ("", "src/") for end in (".py", "/__main__.py"))
 
 
 class Sources:
     def __init__(self, service: Service, tree: Tree, room: Room) -> None:
         self._room, self._suffix = room, PurePosixPath(service.form.new_test).suffix
-        self._scope, self._tests = Scope(["."], protected(service)), Scope(["."], TESTS)
+        self._scope, self._tests = Scope(["."], protected(service, tree)), Scope(["."], TESTS)
         self.texts: dict[str, str] = {}
+        self.withheld: list[str] = []  # those that would have been shown, but for a secret
         for path, file in tree.items():
             if len(file.data) <= room.largest and b"\0" not in file.data and _may_be_shown(path):
                 with suppress(UnicodeDecodeError):
@@ -86,7 +93,7 @@ class Sources:
         for path in dict.fromkeys([*named, *self._ranked(clues, named)]):
             after = size + len(self.texts[path].encode())
             fits = after <= (self._room.largest if path in named else self._room.bytes)
-            if fits and self.texts[path].strip() and self._scope.is_editable(path):
+            if fits and self._scope.is_editable(path) and self._is_shown(path):
                 chosen, size = [*chosen, path], after
             if len(chosen) == self._room.files:
                 break
@@ -96,7 +103,15 @@ class Sources:
         """One of the repository's own tests, from which a model learns how they are written."""
         alike = (p for p in (*self._ranked(clues, []), *self.texts) if p.endswith(self._suffix))
         tests = (path for path in alike if self._tests.is_protected(path))
-        return next((path for path in tests if "test" in self.texts[path].lower()), None)
+        return next(
+            (p for p in tests if "test" in self.texts[p].lower() and self._is_shown(p)), None
+        )
+
+    def _is_shown(self, path: str) -> bool:
+        """Masking a secret would not do, since the model writes the file back."""
+        if path not in self.withheld and holds_secret(self.texts[path]):
+            self.withheld.append(path)
+        return path not in self.withheld and bool(self.texts[path].strip())
 
     def _named(self, clues: str) -> Iterator[str]:
         """Innermost first. A traceback has the paths of wherever the program was installed."""

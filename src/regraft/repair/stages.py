@@ -101,6 +101,17 @@ class Desk:
         fields = {"base": mended.base, "head": mended.head, "branch": mended.branch}
         return self.note(repair, **fields, evidence=mended.evidence, **more)
 
+    def tip(self) -> str:
+        """What a repair is built on: the remote's base, if that is where it will go."""
+        return self.clone.fetch() if self.consent.push else self.clone.tip()
+
+    def catch_up(self, repair: Repair) -> None:
+        """Releases are made and named away from the owner's clone, which nobody may be fetching."""
+        if self.clone.url():
+            self.clone.fetch_tags()
+        if repair.pull_request:
+            self.clone.fetch()
+
     def undone_in(self, commit: str) -> str | None:
         """Says so if the commit would bring back a repair that was rolled back."""
         for one in repairs(self.store):

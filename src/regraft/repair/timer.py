@@ -15,7 +15,7 @@ Description=regraft repair
 
 [Service]
 Type=oneshot
-ExecStart=/bin/sh -c "{script}"
+ExecStart=/bin/sh "{script}"
 """
 TIMER = """\
 [Unit]
@@ -33,6 +33,7 @@ WantedBy=timers.target
 
 @dataclass(frozen=True)
 class Timer:
+    script: Path
     service: Path
     timer: Path
     keys: Path  # a shell file for keys, which the units never hold
@@ -41,29 +42,31 @@ class Timer:
 
 
 def write(config: Path, flags: list[str], every: str) -> Timer:
-    """One pair of units for each config, so that writing it again replaces the consent."""
+    """Systemd and cron both run one script, so that writing it again replaces the consent."""
+    name = f"regraft-repair-{canonical.sha256(os.fsencode(config))[:8]}"
     keys = home.home().absolute() / "repair.env"
+    script = keys.with_name(f"{name}.sh")
+    if not str(script).isprintable() or "\\" in str(script):
+        raise InputError(
+            f"a timer cannot hold {str(script)!r}; set REGRAFT_HOME to a path with no backslash or"
+            " control character"
+        )
     kept = {"PATH": os.environ.get("PATH", os.defpath), "REGRAFT_HOME": str(keys.parent)}
     command = [sys.executable, "-P", "-m", "regraft", "repair", "run", f"--config={config}", *flags]
-    script = "; ".join(
-        [
-            "set -a",
-            *(f"{name}={shlex.quote(value)}" for name, value in kept.items()),
-            f"[ ! -f {shlex.quote(str(keys))} ] || . {shlex.quote(str(keys))}",
-            f"exec {shlex.join(command)}",
-        ]
-    )
-    for word in (*kept.values(), *command):
-        if not word.isprintable() or "\\" in word:
-            raise InputError(
-                f"a timer cannot hold {word!r}; use a path with no backslash or control character"
-            )
+    lines = [
+        "set -a",
+        *(f"{variable}={shlex.quote(value)}" for variable, value in kept.items()),
+        f"[ ! -f {shlex.quote(str(keys))} ] || . {shlex.quote(str(keys))}",
+        f"exec {shlex.join(command)}\n",
+    ]
+    home.make_private(keys.parent)
+    script.write_bytes(os.fsencode("\n".join(lines)))
     folder = home.expanded(os.environ.get("XDG_CONFIG_HOME") or "~/.config") / "systemd" / "user"
-    name = f"regraft-repair-{canonical.sha256(os.fsencode(config))[:8]}"
     service, timer = folder / f"{name}.service", folder / f"{name}.timer"
     folder.mkdir(parents=True, exist_ok=True)
-    quoted = script.replace('"', '\\"').replace("%", "%%").replace("$", "$$")
+    quoted = str(script).replace('"', '\\"').replace("%", "%%").replace("$", "$$")
     service.write_text(SERVICE.format(script=quoted), encoding="utf-8")
     timer.write_text(TIMER.format(every=every), encoding="utf-8")
     enable = f"systemctl --user daemon-reload && systemctl --user enable --now {timer.name}"
-    return Timer(service, timer, keys, enable, f"@{every} " + script.replace("%", "\\%"))
+    cron = f"@{every} /bin/sh " + shlex.quote(str(script)).replace("%", "\\%")
+    return Timer(script, service, timer, keys, enable, cron)

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 
 from regraft.repair.mended import Trouble
 from regraft.repair.stages import UNDER_WAY, Desk, Repair, repairs
-from regraft.repair.uses import Use
+from regraft.repair.uses import FAILED, Use, recorded
 
 FEWEST_RUNS, EXAMPLES = 2, 3
 
 
-def untried(desk: Desk, uses: list[Use]) -> list[Trouble]:
+def untried(desk: Desk) -> list[Trouble]:
     """The groups that a repair may start on, the largest first."""
     groups: defaultdict[str, list[Use]] = defaultdict(list)
-    for use in uses:
-        if use.failure:
-            groups[use.failure].append(use)
+    for use in recorded(desk.store, (FAILED,)):
+        groups[use.failure or ""].append(use)
     history: defaultdict[str, list[Repair]] = defaultdict(list)
     for repair in repairs(desk.store):
         history[repair.signature].append(repair)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +18,13 @@ from regraft.repair import exports
 from regraft.repair.signatures import raised, signature, uncoloured
 from regraft.store.store import Store
 
-USE = "repair_use"
+# Apart, since most uses go well, and only a watch has to read those.
+USES = WENT_WELL, FAILED = "repair_use", "repair_failure"
+READ = "repair_lines"
 LONGEST_LINE = 2**20
 LINES_AT_ONCE = 200  # in one transaction, for which a run that is ending has to wait
 EXAMPLE_CHARACTERS, NAME_CHARACTERS = 4000, 200
+Batch = list[tuple[int, str]]  # lines, with their numbers
 
 
 class Line(BaseModel):
@@ -47,10 +49,10 @@ class Use:
     example: str | None  # a blob
 
 
-def recorded(store: Store) -> list[Use]:
+def recorded(store: Store, kinds: tuple[str, ...] = USES) -> list[Use]:
     return [
         Use(e.seq, example=e.body.pop("blobs").get("example"), **e.body)
-        for e in store.record.events(USE)
+        for e in store.record.events(*kinds)
     ]
 
 
@@ -76,7 +78,7 @@ class Intake:
                 example += f"\n{error[len(example) + 1 - EXAMPLE_CHARACTERS :]}"
                 blobs["example"] = self._store.blobs.put(example.strip().encode())
             self._store.record.append(
-                USE,
+                WENT_WELL if line.ok else FAILED,
                 key,
                 run=_digest(line.run),
                 task=_digest(line.task or ""),
@@ -92,12 +94,10 @@ class Intake:
             return
         if not path.is_file():
             raise InputError(f"{path} is not a file; under failures, name files of JSON lines")
-        first, count, lines = "", 0, _lines(path)
-        for opening in lines:
-            with self._store.transaction():
-                for number, text in chain([opening], islice(lines, LINES_AT_ONCE - 1)):
-                    if problem := self._read_line(number, text):
-                        first, count = first or problem, count + 1
+        first, count = "", 0
+        for batch in _batches(_lines(path)):
+            if problems := self._read_batch(batch):
+                first, count = first or problems[0], count + len(problems)
         if count:
             self._progress.warn(f"{path}: left out {count:,} of its lines. The first: {first}.")
 
@@ -114,6 +114,17 @@ class Intake:
                     task = canonical.as_text(call.arguments)
                     self.add(key, Line(run=trajectory.id, task=task, ok=False, error=error))
 
+    def _read_batch(self, batch: Batch) -> list[str]:
+        """A full one is known again by its digest, so old lines cost a pass next to nothing."""
+        key = _digest("".join(text for _, text in batch))
+        if self._store.record.last(READ, subject=key):
+            return []
+        with self._store.transaction():
+            problems = [problem for line in batch if (problem := self._read_line(*line))]
+            if _is_full(len(batch), sum(len(text) for _, text in batch)):
+                self._store.record.append(READ, key)
+        return problems
+
     def _read_line(self, number: int, text: str) -> str | None:
         try:
             if len(text) > LONGEST_LINE:
@@ -127,11 +138,25 @@ class Intake:
         return None
 
     def _is_new(self, key: str) -> bool:
-        return self._store.record.last(USE, subject=key) is None
+        return self._store.record.last(*USES, subject=key) is None
 
     def _clean(self, text: str) -> str:
         text = uncoloured(text.encode(errors="replace").decode().replace("\r\n", "\n"))
         return self._redactor.text(self._copies.sub("", text))
+
+
+def _batches(lines: Iterator[tuple[int, str]]) -> Iterator[Batch]:
+    batch, size = Batch(), 0
+    for line in lines:
+        batch.append(line)
+        if _is_full(len(batch), size := size + len(line[1])):
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _is_full(lines: int, characters: int) -> bool:
+    return lines >= LINES_AT_ONCE or characters >= LONGEST_LINE
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -2,22 +2,29 @@
 
 from collections.abc import Iterator
 
-from regraft.errors import InputError
+from regraft.errors import InputError, RegraftError
 from regraft.gates.use.matched import Result, compare
 from regraft.release.rollback import rollback
 from regraft.repair import commits
 from regraft.repair.stages import Desk, Repair, repairs
-from regraft.repair.uses import Use
+from regraft.repair.uses import Use, recorded
 from regraft.store import lineage
 
 
-def watch(desk: Desk, uses: list[Use]) -> None:
+def watch(desk: Desk) -> None:
     """The newest first, so that an older repair is not blamed for a newer one's harm."""
     follow_rollbacks(desk)
-    for repair in reversed(repairs(desk.store)):
-        if repair.stage == "adopted":
-            _judge(desk, repair, uses)
-            follow_rollbacks(desk)
+    if not (watched := [one for one in repairs(desk.store) if one.stage == "adopted"]):
+        return
+    uses = recorded(desk.store)
+    if any(use.version and not desk.clone.version(use.version) for use in uses):
+        try:
+            desk.catch_up(watched[-1])
+        except RegraftError as error:  # going back must not depend on the network
+            desk.watcher.warn(f"Versions that only the remote knows are left out: {error}")
+    for repair in reversed(watched):
+        _judge(desk, repair, uses)
+        follow_rollbacks(desk)
 
 
 def go_back(desk: Desk, reason: str) -> None:
@@ -63,8 +70,19 @@ def _judge(desk: Desk, repair: Repair, uses: list[Use]) -> None:
         elif found.pairs == wanted:
             desk.note(repair, stage="survived", reason=told)
         else:
-            desk.wait(repair, f"{told}; its watch takes {wanted}")
+            desk.wait(repair, f"{told}; its watch takes {wanted}{_left_out(desk, repair, uses)}")
     store.flush()
+
+
+def _left_out(desk: Desk, repair: Repair, uses: list[Use]) -> str:
+    """Without this, a watch that can match nothing would look like one that has only begun."""
+    later = (use for use in uses if use.seq > repair.seq)
+    if not (
+        lost := [u.version for u in later if not (u.version and desk.clone.version(u.version))]
+    ):
+        return ""
+    why = f"version {lost[-1]}, which is no commit or tag" if lost[-1] else "no version"
+    return f". Later runs left out: {len(lost):,}; the last has {why}"
 
 
 def _results(desk: Desk, repair: Repair, uses: list[Use]) -> Iterator[Result]:

@@ -25,6 +25,8 @@ from regraft.trials.checkouts import checkout, run_tests
 from regraft.trials.reports import Report
 from regraft.trials.run import caps
 
+BEGAN = "mend.began"
+
 
 class Ended(Exception):
     """The repair can go no further."""
@@ -112,7 +114,7 @@ def bare_plan(service: Service, harness: RepositoryHarness, model: ModelProfile)
 def open_workshop(
     store: Store, service: Service, repair: str, base: str, watcher: Watcher
 ) -> Iterator[Workshop]:
-    began, form = store.record.last("mend.began", subject=repair), service.form
+    began, form = store.record.last(BEGAN, subject=repair), service.form
     assert began, "`mend` comes first"
     told = began.body
     trouble = Trouble(told["signature"], told["runs"], tuple(told["examples"]))
@@ -127,7 +129,15 @@ def open_workshop(
     with ExitStack() as stack:
         for last_step in (store.seal, account.close, gateway.close, workers.close):
             stack.callback(last_step)
-        mark = canonical.digest([told, began.at, str(store.path)])[:8]
         yield Workshop(
-            store, service, repair, trouble, mark, harness, watcher, account, gateway, workers
+            store,
+            service,
+            repair,
+            trouble,
+            told["mark"],
+            harness,
+            watcher,
+            account,
+            gateway,
+            workers,
         )

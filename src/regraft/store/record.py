@@ -51,6 +51,10 @@ class Record:
         query = "SELECT DISTINCT subject FROM record WHERE kind = ? AND subject BETWEEN ? AND ?"
         return [row[0] for row in self._db.execute(query, (kind, prefix, f"{prefix}~"))]
 
+    def count(self, kind: str) -> int:
+        query = "SELECT count(*) FROM record WHERE kind = ?"
+        return int(self._db.execute(query, (kind,)).fetchone()[0])
+
     def tally(self, kind: str, subject: str, flag: str) -> tuple[int, int]:
         """How many such events there are, and in how many that field is true."""
         query = (

@@ -1,5 +1,6 @@
 """Tries a version of a repository's files on one check: a test file, or the whole suite."""
 
+import re
 import time
 from collections import Counter
 from pathlib import Path
@@ -11,11 +12,16 @@ from regraft.redaction import redact
 from regraft.settings import Settings
 from regraft.store.store import Store
 from regraft.trial import Output
-from regraft.trials.checkouts import Sandboxed, run_tests
+from regraft.trials.checkouts import Sandboxed, checkout, run_tests
 from regraft.trials.reports import STATUS, Report
 
 PASSED = "the tests pass"
 TOLD_CHARACTERS, TOLD_NAMES = 900, 5
+# Code that asks whether it is under test, or patches what tests it, can pass any test.
+_RUNNERS = re.compile(
+    rb"""unittest|pytest|\bjest|vitest|node[:_]test|node:assert|["']assert(?:/strict)?["']"""
+    rb"|regraft-report"
+)
 
 
 class Check(Settings):
@@ -47,6 +53,8 @@ def attempt(
     secret: tuple[Path, ...],
     sandboxed: Sandboxed,
 ) -> Output:
+    if problem := _names_a_runner(checkout(harness.root, harness.commit).files, files):
+        return Output(problem, seconds=0)
     with store.db.lock:
         check = Check.model_validate(store.blobs.get_json(given["check"]))
     test = {check.file: File(check.text.encode())} if check.file else {}
@@ -57,6 +65,16 @@ def attempt(
     if problem and check.file:
         problem = f"{problem}\n{report.said[-max(1, TOLD_CHARACTERS - len(problem)) :]}"
     return Output(problem or PASSED, seconds=time.monotonic() - started)
+
+
+def _names_a_runner(base: Tree, files: Tree) -> str | None:
+    for path, file in files.items():
+        was, now = (
+            set(_RUNNERS.findall(f.data.lower())) for f in (base.get(path, File(b"")), file)
+        )
+        if new := now - was:
+            return f"{path} now speaks of {min(new).decode()}; it must not know how it is tested"
+    return None
 
 
 def _some(names: list[str]) -> str:

@@ -211,7 +211,7 @@ def timer(
     if json:
         output.emit_json({name: str(value) for name, value in vars(made).items()})
         return
-    output.say(f"Wrote {made.service} and its timer.")
+    output.say(f"Wrote {made.script}, and {made.service} with its timer.")
     output.say(f"Put the keys that it needs in {made.keys}, as NAME=value, for your eyes only.")
     output.show_next([("Start it:", made.enable), ("Or add this with `crontab -e`:", made.cron)])
 
