@@ -1,6 +1,8 @@
 import json
+import random
 import signal
 import subprocess
+import threading
 from collections import Counter
 from functools import partial
 
@@ -171,6 +173,26 @@ def test_a_live_learners_claim_holds_and_a_dead_ones_is_released(tmp_path):
                 assert answer(*release, miss["claim_token"])["state"] == "approved"
         model.script = reviewer
         assert learn(model, "--auto-promote")[0]["outcome"] == "promoted"
+
+
+@pytest.mark.kills
+def test_a_learner_killed_again_and_again_ends_with_one_run_and_one_lens(tmp_path):
+    approved(tmp_path)
+    dice, kills = random.Random(0), 0
+
+    def script(request):
+        if dice.random() < 0.12:
+            threading.Timer(dice.uniform(0, 0.03), process.kill).start()
+        return Answer(reviewer(request), delay=0.005)
+
+    with ScriptedModel(script) as model:
+        words = [*COMMAND, "lens", "learn", *using(model), "--auto-promote"]
+        while (process := subprocess.Popen(words, stderr=subprocess.DEVNULL)).wait() < 0:
+            kills += 1
+    assert (process.returncode, own_lenses()) == (0, {"cwe-601-1": "measured"})
+    assert kills > 1 and misses()[0]["result"]["outcome"] == "promoted"
+    store = ("--store", overlay.place(None))
+    assert answer("status", *store)["run"] == "run-1" and answer("verify", *store)["ok"]
 
 
 @pytest.mark.slow

@@ -222,6 +222,8 @@ def test_it_takes_several_places_leaves_out_globs_and_can_only_price_them(tmp_pa
         words = ("review", "src", "e.py", "--exclude", "vendor/", *ONE_LENS, *using(model))
         priced = answer(*words, "--dry-run", cwd=tmp_path)
         assert (priced["files"], priced["calls"], model.requests) == (3, 3, [])
+        tight = answer(*words, "--dry-run", "--max-tokens", 100, cwd=tmp_path)
+        assert (priced["over_budget"], tight["over_budget"]) == (False, True)
         found = [path for path, *_ in places(answer(*words, cwd=tmp_path))]
         assert found == ["e.py", "src/a.py", "src/c/d.py"]
         within = answer("review", tmp_path / "src", "--lens", "mine", *using(model))

@@ -65,7 +65,7 @@ def review(order: Order, terms: ReviewTerms, progress: Progress) -> Report:
         second = (pinned.gateway, terms.verifier) if terms.verifier else None
         reader = Reader(work, pinned.finder, second, pinned.answers)
         if terms.model:
-            progress.note(str(work.estimate(terms.model)))
+            progress.note(str(work.estimate(terms.model, terms.budget)))
         progress.stage("Reviewing", len(work.sources.paths))
         found = _read_all(stack, reader, work.sources.paths, pinned, progress)
         finder = pinned.finder

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from pathlib import Path
 
+from regraft.config.plan import Limit
 from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.lenses import lens
@@ -14,6 +16,7 @@ from regraft.models.messages import Usage
 from regraft.models.profile import ModelProfile
 from regraft.review import overlay
 from regraft.review.sources import Sources
+from regraft.trials.run import caps_for
 
 # A call's tokens beside the file's, and the bytes of a token of numbered code.
 CALL, BYTES_A_TOKEN = Usage(350, 60), 3
@@ -36,13 +39,17 @@ class Estimate:
     calls: int
     tokens: int
     model_usd: float | None
+    over_budget: bool
 
     def __str__(self) -> str:
         usd = self.model_usd
         cost = "an unknown price" if usd is None else f"${usd:,.2f}" if usd else "nothing"
+        over = " That is over the budget, which --max-usd or --max-tokens raises."
         return (
             f"Files to read: {self.files:,}. From scratch, that is about {self.calls:,} calls,"
             f" {self.tokens:,} tokens and {cost}, and a call more for each lead."
+            + over
+            * self.over_budget
         )
 
 
@@ -69,14 +76,16 @@ class Workload:
             one for one in self._lenses if one.is_for(whole) or not (one.files or self.only_code)
         ]
 
-    def estimate(self, model: ModelProfile) -> Estimate:
+    def estimate(self, model: ModelProfile, budget: Limit) -> Estimate:
         files = calls = tokens = 0
         for path in self.sources.paths:
             if (looks := len(self.lenses_for(path))) and (size := self.sources.size(path)):
                 files, calls = files + 1, calls + looks
                 tokens += looks * (CALL.input_tokens + size // BYTES_A_TOKEN)
         each = prices.cost(model, Usage(tokens // (calls or 1), CALL.output_tokens))
-        return Estimate(files, calls, tokens, each and each * calls)
+        usd, caps = each and each * calls, caps_for([model], budget)
+        over = (usd or 0) > caps.get("model_usd", inf) or tokens > caps.get("tokens", inf)
+        return Estimate(files, calls, tokens, usd, over)
 
 
 def _chosen(files: Tree, names: Sequence[str]) -> Tree:

@@ -73,7 +73,7 @@ def review(
         terms = terms.model_copy(update={"verifier": None})
     order = Order(paths or [Path()], overlay.place(store), config, lens, exclude, reuse, workers)
     if dry_run and terms.model:
-        estimate = Workload.of(order).estimate(terms.model)
+        estimate = Workload.of(order).estimate(terms.model, terms.budget)
         output.emit_json(asdict(estimate)) if json else output.say(str(estimate))
         return 0
     with display() as progress:
