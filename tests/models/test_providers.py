@@ -9,7 +9,16 @@ import pytest
 
 from regraft.errors import InputError, Outage
 from regraft.models import wire
-from regraft.models.messages import Message, NotBilled, Rejected, Reply, Request, TooLong, Usage
+from regraft.models.messages import (
+    Message,
+    NotBilled,
+    Rejected,
+    Reply,
+    Request,
+    TimedOut,
+    TooLong,
+    Usage,
+)
 from regraft.models.profile import ModelProfile
 from regraft.models.providers import connect
 from regraft.progress import Progress
@@ -215,7 +224,7 @@ def test_retry_after(headers, seconds):
 def test_a_time_out_may_have_been_billed(name):
     with ScriptedModel([Answer(delay=60)]) as model, pytest.raises(Outage) as caught:
         call(name, model.url, timeout_seconds=0.3)
-    assert type(caught.value) is Outage
+    assert type(caught.value) is TimedOut
     assert "timeout_seconds" in str(caught.value)
 
 
