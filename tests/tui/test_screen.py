@@ -150,6 +150,13 @@ def test_a_stop_ends_the_turn_and_not_the_chat(agent, chat, keys):
 
 
 @slow
+def test_a_message_right_behind_a_stop_is_answered(agent, chat):
+    agent.model.script = [Answer("Still here.", delay=1)]
+    chat.type(f"/stop{ENTER}Hello{ENTER}")
+    chat.shows("Still here.")
+
+
+@slow
 def test_a_stop_from_another_terminal_also_empties_the_queue(agent, chat):
     busy(agent, chat)
     chat.enter("next")

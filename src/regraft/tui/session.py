@@ -45,6 +45,11 @@ class Session:
     def stoppable(self) -> bool:
         return self.began is not None or any(order.stop for order in self.orders)
 
+    @property
+    def _held(self) -> bool:
+        """A /stop that is still on its way would end a turn that began after it."""
+        return self.began is not None or any(order.name == "/stop" for order in self.orders)
+
     def recall(self) -> list[str]:
         """Tell the conversation's past again. Gives the owner's messages."""
         for past in self._panel.past(2 * MOST_ITEMS):
@@ -119,7 +124,7 @@ class Session:
     def _ask(self, text: str) -> None:
         if self.over:
             return
-        if self.began is not None:
+        if self._held:
             self.queue.append(text)
             return
         self.story.message(text)
@@ -141,7 +146,10 @@ class Session:
     def _turn_ended(self) -> None:
         self.story.end_turn()
         self.began = None
-        if self.queue:
+        self._ask_next()
+
+    def _ask_next(self) -> None:
+        if self.queue and not self._held:
             self._ask(self.queue.popleft())
 
     def _drop_queue(self) -> None:
@@ -155,6 +163,7 @@ class Session:
         self.story.output(result.shown)
         if result.prompt:
             self._ask(result.prompt)
+        self._ask_next()
 
     def _watch(self) -> None:
         while not self._closed.wait(LOOK_SECONDS):
