@@ -123,6 +123,7 @@ def test_a_recurring_fault_is_adopted_and_a_regression_backed_out(fresh, model):
     asked = len(model.requests)
     world.used(20, error=TRACEBACK, version=world.first)
     last = world.ask("run", *ALL)
+    assert last["failures"] == []  # not those that the repair itself brought in
     assert (len(last["repairs"]), len(model.requests), len(world.pulls)) == (1, asked, 1)
     assert owners_view(world.root) == before
     assert answer("verify", "--store", world.store)["ok"]
@@ -319,6 +320,9 @@ def test_a_branch_merged_by_hand_needs_no_remote(world):
     git(world.root, "remote", "remove", "origin")
     made = world.run()
     git(world.root, "merge", "--quiet", made["branch"])
+    world.configure("release =", "# release =")
+    assert world.run()["stage"] == "merged"
+    world.configure("# release =", "release =")
     assert world.ask("run", RELEASE, ADOPT)["active"] == made["head"] == world.releases[0]
 
 
@@ -366,7 +370,7 @@ def test_the_first_run_adopts_no_repair(world):
 def test_versions_that_only_the_remote_knows_are_watched_and_seen_by_a_release(world):
     world.hub.git("tag", "v1", world.first)
     world.script.write_text("git describe --tags --match v1 && git tag v2 && git push origin v2")
-    world.used(7, task="two", ok=True, version="v1")
+    world.used(8, task="two", ok=True, version="v1")
     adopted(world)
     world.used(3, task="two", error="AssertionError", version="v2")
     world.used(1, task="two", ok=True, version="2.0")
@@ -375,7 +379,7 @@ def test_versions_that_only_the_remote_knows_are_watched_and_seen_by_a_release(w
     later = world.push_elsewhere({"README": "News.\n"})
     world.hub.git("tag", "v3", later)
     world.used(2, task="two", error="AssertionError", version="v3")
-    world.used(2, task="two", error="AssertionError", version=later)
+    world.used(3, task="two", error="AssertionError", version=later)
     assert (world.run()["stage"], git(world.root, "tag")) == ("rolled_back", "")
 
 
@@ -433,7 +437,10 @@ def test_nothing_is_built_on_a_repair_that_was_rolled_back(world):
     assert "repair-1, which was rolled back, is still in main" in last["held"]
     assert "still in main" in world.ask("adopt", code=1)["error"]
     git(world.root, "push", "--quiet", "origin", f"{made['revert']}:main")
+    assert made["revert"] in regraft("repair", "status", cwd=world.root).stdout
     assert world.run(SOURCE, PUSH)["id"] == "repair-2"
+    told = regraft("repair", "status", cwd=world.root).stdout
+    assert made["revert"] not in told and "settle repair-1 retry" in told
 
 
 @slow
@@ -470,11 +477,11 @@ def test_a_timers_consent_lapses_when_the_settings_change(world, monkeypatch):
     assert (tick().returncode, world.pulls) == (1, [])
     world.configure('["bash", ', '[ "sh", ')
     keys = Path(os.environ["REGRAFT_HOME"], "repair.env")
-    keys.write_text(f"GH_REPO={world.env['GH_REPO']}\n")
+    keys.write_text("echo keys were read >&2\n")
+    assert "keys were read" in tick().stderr and len(world.pulls) == 1
+    world.hub.set(unfinished={"ci": "pass"})
     world.ask("timer")  # which reaches a line that is in a crontab already
-    assert (tick().returncode, world.pulls) == (0, [])
-    world.ask("timer", PUSH)
-    assert (tick().returncode, len(world.pulls)) == (0, 1)
+    assert (tick().returncode, world.hub.tip("main")) == (0, world.first)
 
 
 @pytest.mark.kills
@@ -484,7 +491,7 @@ def test_a_kill_on_each_side_of_every_step_repeats_no_effect(fresh, model):
     passed.touch()
     model.requests.clear()
     world.used(error=TRACEBACK)
-    world.used(7, task="three", ok=True, version=world.first)
+    world.used(8, task="three", ok=True, version=world.first)
     mortal = [sys.executable, "-m", "tests.support.service", passed, "repair", "run", *ALL]
 
     def finish():
@@ -506,7 +513,7 @@ def test_a_kill_on_each_side_of_every_step_repeats_no_effect(fresh, model):
     assert finish() == "proposed"
     world.hub.report(ci="pass")
     assert finish() == "adopted"
-    world.used(7, task="three", error="AssertionError", version=world.releases[0])
+    world.used(8, task="three", error="AssertionError", version=world.releases[0])
     assert finish() == "rolled_back"
 
     calls = [call[0] for call in world.hub.state["calls"]]

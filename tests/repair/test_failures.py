@@ -95,15 +95,18 @@ def test_the_largest_group_is_by_distinct_runs(shop):
     lines = [{"run": "one", "task": n, "error": "disk error"} for n in range(9)]
     lines += [{"run": n, "ok": False, "error": NODE} for n in range(2)]
     lines += [{"Run": n, "Error": f"token {TOKEN}\n{TRACEBACK}", "host": "a"} for n in range(3)]
+    lines += [{"run": f"silent {n}", "ok": False} for n in range(2)]
     lines += ["", *({"run": f"fine {n}", "ok": "TRUE", "error": None} for n in range(400))]
     found, _ = read(shop, *lines, encoding="utf-8-sig", newline="\r\n")
     assert [(one["signature"], one["runs"]) for one in found["failures"]] == [
         (MEAN, 3),
         ("TypeError in src/cart.js:total", 2),
     ]
-    assert (found["uses"], found["repairs"]) == (414, [])
+    assert (found["uses"], found["repairs"]) == (416, [])
     assert "--allow-source-access" in found["held"]
     assert read(shop, *reversed(lines))[0] == found
+    lines[100] = {"run": "in place of an old line", "ok": True}
+    assert read(shop, *lines, lines[0], {"run": "new", "ok": True})[0]["uses"] == 418
     assert b"token [REDACTED]" in stored(shop) and TOKEN.encode() not in stored(shop)
 
 
@@ -184,7 +187,9 @@ def test_exec_runs_the_adopted_commit_and_not_the_working_tree(shop):
         "out\nerror 7\n",
     )
     regraft("repair", "exec", "--", "sh", "-c", "kill $$", cwd=shop, code=143)
-    status = answer("repair", "status", cwd=shop)
+    cut = ("sh", "-c", "sleep 0.2; kill $PPID; exec sleep 9")
+    assert "not recorded" in regraft("repair", "exec", "--", *cut, cwd=shop, code=3).stderr
+    status = answer("repair", "status", cwd=shop / "tests")
     assert (status["uses"], status["failures"]) == (3, [{"signature": "error _", "runs": 2}])
     assert b"hunter22" not in stored(shop)
 
@@ -228,6 +233,12 @@ def test_mended_runs_do_not_hide_broken_ones():
 
     dice = random.Random(0)
     assert sum(watched(dice, failing("target"), failing("other")) for _ in range(100)) > 90
+
+
+@pytest.mark.parametrize("wanted", [50, 1000])
+def test_a_repair_that_breaks_every_run_is_found_in_eight_however_long_its_watch(wanted):
+    results = [Result("task", False, None)] * 20 + [Result("task", True, "other")] * 8
+    assert [compare(results[:n], "target", wanted).regressed for n in (-2, None)] == [False, True]
 
 
 def test_harder_tasks_are_not_taken_for_harm():

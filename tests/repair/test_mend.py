@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import venv
 from pathlib import Path
 
@@ -243,6 +244,16 @@ def test_a_suite_that_does_not_run_is_the_owners_to_mend_and_costs_nothing(tmp_p
         whole = commit(tmp_path, {"tests/test_shop.py": repairs.EXISTING})
         model.script = [fenced("")] * 3
         assert mended(config).base == whole
+
+
+@slow
+@pytest.mark.parametrize("runner", [["pytst"], [sys.executable, "-S", "-m", "pytst"]])
+def test_a_test_file_that_does_not_start_is_not_blamed_on_the_model(tmp_path, runner):
+    settings = (
+        f"{repairs.UNITTEST.splitlines()[0]}\ntest_file = {json.dumps([*runner, '{file}'])}\n"
+    )
+    with pytest.raises(InputError, match=r"`test_file` does not start.*pytst"):
+        attempted(tmp_path, repairer(), runner=settings)
 
 
 @pytest.mark.parametrize(

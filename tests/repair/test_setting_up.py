@@ -82,7 +82,7 @@ def test_a_node_project_is_repaired_as_init_left_it(tmp_path):
         ('new_test = "tests/test_it.py"', "needs {name}"),
         ('new_test = "../{name}.py"', "new_test"),
         ('release = "./release.sh"', "release"),
-        ("watch_runs = 100_001", "watch_runs"),
+        ("watch_runs = 6", "watch_runs"),
         ('failures = ["a\\u0000"]', "failures"),
         ('store = "a\\u0000"', "store"),
         ('patterns = {passed = "(?=a)"}', "not an RE2 pattern"),

@@ -80,8 +80,8 @@ def main() -> NoReturn:
         _fail(f"{str(error).strip()} See --help.", 1)
     except RegraftError as error:
         _fail(str(error), error.exit_code)
-    except KeyboardInterrupt:
-        _fail("interrupted; the same command goes on from here", INTERRUPTED)
+    except KeyboardInterrupt as error:
+        _fail(str(error) or "interrupted; the same command goes on from here", INTERRUPTED)
     except BrokenPipeError:
         # The reader, such as `head`, has all it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,12 +2,13 @@
 
 from regraft.cli import output
 from regraft.repair.service import Pass, Standing
+from regraft.repair.stages import UNDER_WAY, Repair
 
 FIELDS = (
     *("id", "stage", "reason", "signature", "runs"),
     *("branch", "base", "head", "pull_request", "merged", "revert"),
 )
-MOST_SHOWN = 10
+MOST_SHOWN, ENDED_SHOWN = 10, 3
 
 
 def tell(standing: Standing, done: Pass | None = None, *, as_json: bool) -> None:
@@ -33,11 +34,14 @@ def _as_json(standing: Standing, done: Pass) -> dict[str, object]:
 def _show(standing: Standing, done: Pass) -> None:
     active = f"New runs get {standing.active[:12]}." if standing.active else "Nothing is adopted."
     output.say(f"{active} Uses on record: {standing.uses:,}.")
-    for one in standing.repairs:
+    ended = [one.id for one in standing.repairs if one.stage not in (*UNDER_WAY, "adopted")]
+    if old := set(ended[:-ENDED_SHOWN]) - standing.unreverted:
+        output.say(f"Repairs that ended earlier, which --json lists: {len(old):,}.")
+    for one in (one for one in standing.repairs if one.id not in old):
         output.heading(f"{one.id}, {one.stage.replace('_', ' ')}: {one.signature}")
-        revert = one.revert and f"To revert it in the repository, merge the branch {one.revert}"
+        advice = _advice(one, standing)
         is_told = any(str(error) == f"{one.id}: {one.reason}" for error in done.errors)
-        for line in filter(None, ("" if is_told else one.reason, one.pull_request, revert)):
+        for line in filter(None, ("" if is_told else one.reason, one.pull_request, advice)):
             output.say(f"  {line}")
     if standing.troubles:
         output.heading("Failures that await a repair")
@@ -47,3 +51,14 @@ def _show(standing: Standing, done: Pass) -> None:
         output.say("No failure has been seen in two runs.")
     if done.held:
         output.say(f"\nNone was started: {done.held}.")
+
+
+def _advice(one: Repair, standing: Standing) -> str:
+    if one.id in standing.unreverted:
+        return f"To revert it in the repository, merge the branch {one.revert}"
+    if one.stage in UNDER_WAY:
+        return "" if one.reason else "The next `regraft repair run` goes on with it."
+    is_newest = one == [other for other in standing.repairs if other.signature == one.signature][-1]
+    if is_newest and not one.settled and (one.stage == "rolled_back" or not one.merged):
+        return f"To try its failure again: `regraft repair settle {one.id} retry`"
+    return ""

@@ -77,6 +77,6 @@ def _advice(model: type[BaseModel], wrong: str) -> str:
     tables = [schema, *schema.get("$defs", {}).values()]
     known = {name for table in tables for name in table.get("properties", {})}
     if wrong in known:
-        return "so move it to the table where docs/configuration.md lists it, or remove it"
+        return "so move it to the table where the docs list it, or remove it"
     close = get_close_matches(wrong, known, n=1)
     return f"did you mean {close[0]}?" if close else "so remove it"

@@ -53,7 +53,7 @@ class RepairForm(Runner):
     merge_method: Literal["merge", "squash", "rebase"] = "squash"
     release: plan.Command | None = None
     release_timeout_seconds: float = Field(default=1800, ge=0.1, le=86_400)
-    watch_runs: int = Field(default=50, ge=1, le=100_000)
+    watch_runs: int = Field(default=50, ge=8, le=100_000)  # enough to show harm
 
     @field_validator("new_test")
     @classmethod
@@ -82,6 +82,8 @@ class Service:
 def load(path: Path, overrides: Overrides | None = None) -> Service:
     """Needs no key and no sandbox."""
     path = path / FILE if path.is_dir() else path
+    if path == Path(FILE) and not path.exists() and (top := git.top(Path())):
+        path = top / FILE
     if not path.is_file():
         raise InputError(
             f"there is no config at {path.absolute()}; name yours, or `regraft repair init`"

@@ -16,7 +16,10 @@ from regraft.store import lineage
 from regraft.store.store import Store
 
 COMMIT = "commit"  # a version's only file
-UNSURE = "See whether it finished, then `regraft repair settle {0} released`, or `{0} retry`"
+UNSURE = (
+    "If it finished, say `regraft repair settle {0} released`; if not,"
+    " `regraft repair settle {0} retry`"
+)
 
 
 def active(store: Store) -> str | None:
@@ -46,13 +49,13 @@ def take_first(desk: Desk) -> None:
 
 def release(desk: Desk, repair: Repair) -> Repair:
     command, others = desk.form.release, repairs(desk.store)
+    if command is None:
+        return adopt(desk, repair)
     out = (one.merged for one in others if one.stage in ("releasing", "released") or one.version)
-    if command and desk.consent.release:
+    if desk.consent.release:
         desk.catch_up(repair)
     if reason := _overtaken(desk, repair, *out):
         return desk.close(repair, reason)
-    if command is None:
-        return desk.note(repair, stage="released")
     if not desk.consent.release:
         return desk.wait(repair, "add --allow-release to run the release command")
     if unsure := next((one for one in others if one.stage == "releasing"), None):

@@ -19,7 +19,9 @@ def propose(desk: Desk, repair: Repair) -> Repair:
     if by_hand := commits.arrival(desk.service.root, tip, repair.base, repair.head):
         return _merged(desk, repair, by_hand)
     if not desk.consent.push:
-        return desk.wait(repair, f"review the branch {repair.branch}, or add --allow-push")
+        return desk.wait(
+            repair, f"review and merge the branch {repair.branch}, or add --allow-push"
+        )
     hub, today, most = GitHub(clone), ledger.today(), desk.form.pull_requests_per_day
     if sum(one.day == today for one in repairs(desk.store) if one.id != repair.id) >= most:
         return desk.wait(repair, f"pull_requests_per_day is {most}, and today (UTC) has had them")
@@ -32,7 +34,9 @@ def propose(desk: Desk, repair: Repair) -> Repair:
     if pull or there not in (None, repair.head, *repair.pushed):
         return desk.close(repair, f"{repair.branch} is someone else's on {clone.remote} already")
     repair = desk.note(_push(desk, repair, there), day=today)
-    return _proposed(desk, repair, hub.create(repair.branch, title(repair.id), repair.evidence))
+    return _proposed(
+        desk, repair, hub.create(repair.branch, title(repair.id, repair.signature), repair.evidence)
+    )
 
 
 def _proposed(desk: Desk, repair: Repair, url: str) -> Repair:

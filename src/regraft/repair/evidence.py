@@ -1,11 +1,10 @@
 """What a repair's commit and pull request say. It is what was seen, and never a model's word."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from regraft import canonical
 from regraft.canonical import clip
-from regraft.gates.comparison import Gate
 from regraft.redaction import redact
 from regraft.repair.proving import Tests
 from regraft.repair.signatures import one_line
@@ -13,7 +12,7 @@ from regraft.repair.workshop import Workshop, models_of
 from regraft.repair.writing import fenced
 from regraft.trials.reports import STATUS
 
-SHOWN_NAMES = 10
+SHOWN_NAMES, TITLE_CHARACTERS = 10, 70
 # A commit's message has no fences: GitHub acts on a mention, a "fixes #1" or a "[skip ci]" in it.
 _ORDERS = re.compile(
     r"[#@](?=\w)|\bgh-(?=\d)|/(?=issues/|pull/)|skip-(?=checks)|\[(?=(?:skip|no|ci|actions) )",
@@ -21,14 +20,12 @@ _ORDERS = re.compile(
 )
 
 
-def title(repair: str) -> str:
-    """Without the failure's own words, in which GitHub would act on a mention or a "fixes #1"."""
-    return f"Repair a recurring failure ({repair})"
+def title(repair: str, signature: str) -> str:
+    words = _inert(signature)
+    return f"Repair {words[:TITLE_CHARACTERS]}{'...' * (len(words) > TITLE_CHARACTERS)} ({repair})"
 
 
-def evidence(
-    shop: Workshop, tests: Tests, changed: Iterable[str], run: str, gates: Sequence[Gate]
-) -> str:
+def evidence(shop: Workshop, tests: Tests, changed: Iterable[str], run: str) -> str:
     model, hidden = models_of(shop.service)
     suite = shop.run(None)
     writer = "The same model, in conversations of its own," if hidden == model else "A second model"
@@ -49,11 +46,14 @@ def evidence(
         heading = f"{len(names):,} failed on the base already, and were not counted:"
         parts.append(_quoted(heading, names[:SHOWN_NAMES]))
     facts = [f"base: {shop.base}", f"record: {shop.id}, {run}", f"model: {model.name}"]
-    facts += [f"hidden tests: {hidden.name}", *(f"{gate.name}: {gate.reason}" for gate in gates)]
+    facts.append(f"hidden tests: {hidden.name}")
     caveat = "The evidence is `measured`: these tests pass, which does not prove the change right."
     return "\n\n".join([*parts, _quoted(caveat, facts)]) + "\n"
 
 
 def _quoted(heading: str, lines: Iterable[str]) -> str:
-    plain = (one_line(clip(redact(line), 300)) for line in lines)
-    return fenced(heading, _ORDERS.sub(r"\g<0>·", "\n".join(plain)))
+    return fenced(heading, "\n".join(map(_inert, lines)))
+
+
+def _inert(text: str) -> str:
+    return _ORDERS.sub(r"\g<0>·", one_line(clip(redact(text), 300)))

@@ -141,7 +141,7 @@ def _concluded(shop: Workshop, tests: Tests, outcome: dict[str, Any]) -> Mended:
     sides = {side: outcome[side] for side in ("baseline", "candidate")}
     shop.once("kept", "", lambda: sides | {"tests": asdict(tests)})
     before, after = (shop.store.versions.get(version).files for version in sides.values())
-    told = evidence(shop, tests, trees.changed(before, after), outcome["run"], gates)
+    told = evidence(shop, tests, trees.changed(before, after), outcome["run"])
     head = shop.once("committed", "", lambda: _commit(shop, tests, before, after, told))
     # The frozen test has not yet met the others, and a commit must be tested as it stands.
     shop.watcher.stage("Running the suite on the commit")
@@ -158,7 +158,7 @@ def _concluded(shop: Workshop, tests: Tests, outcome: dict[str, Any]) -> Mended:
 
 def _commit(shop: Workshop, tests: Tests, before: Tree, after: Tree, told: str) -> str:
     files = {**after, shop.test_path: File(tests.frozen.encode())}
-    message = f"{title(shop.id)}\n\n{told}"
+    message = f"{title(shop.id, shop.trouble.signature)}\n\n{told}"
     return commits.commit(
         shop.service.root, shop.base, files, before.keys() - after.keys(), message
     )

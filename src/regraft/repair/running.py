@@ -87,5 +87,5 @@ def _finish(process: subprocess.Popen[bytes]) -> tuple[int, str]:
             status = process.wait()
         except KeyboardInterrupt:
             process.terminate()
-            raise
+            raise KeyboardInterrupt("interrupted; the run is not recorded") from None
     return status if status >= 0 else 128 - status, end.decode(errors="replace")

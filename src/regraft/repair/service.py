@@ -45,11 +45,14 @@ class Standing:
     uses: int
     repairs: list[Repair]
     troubles: list[Trouble]
+    unreverted: set[str]  # repairs that were rolled back, and that the base still has
 
 
 def standing(desk: Desk) -> Standing:
     count = sum(map(desk.store.record.count, uses.USES))
-    return Standing(adoption.active(desk.store), count, repairs(desk.store), untried(desk))
+    made = repairs(desk.store)
+    unreverted = {one.id for one in made if desk.awaits_revert(one)}
+    return Standing(adoption.active(desk.store), count, made, untried(desk), unreverted)
 
 
 def terms(service: Service) -> str:

@@ -7,6 +7,7 @@ import re2
 from regraft.canonical import clip
 
 LONGEST = 160
+SILENT = "no message"
 
 _PYTHON_FRAME = re2.compile(r'(?m)^[ |]*File "([^"\n]+)", line \d+, in (\S+)')
 # As Node, Java and .NET print one: `at total (src/cart.js:3:9)`, or with no function.
@@ -37,7 +38,7 @@ def signature(error: str, top: Container[str] = ()) -> str:
     if found is None:
         lines = _COMPLAINT.findall(error) or error.strip().splitlines() or [""]
         found = _PARTICULARS.sub("_", lines[-1])
-    return clip(one_line(found) or "no message", LONGEST)
+    return clip(one_line(found) or SILENT, LONGEST)
 
 
 def raised(error: str, top: Container[str] = ()) -> str | None:

@@ -112,13 +112,22 @@ class Desk:
         if repair.pull_request:
             self.clone.fetch()
 
+    def undone(self) -> set[str]:
+        """The commits that were rolled back."""
+        return {one.merged for one in repairs(self.store) if one.stage == "rolled_back"}
+
     def undone_in(self, commit: str) -> str | None:
         """Says so if the commit would bring back a repair that was rolled back."""
         for one in repairs(self.store):
-            is_held = one.stage == "rolled_back" and one.settled != "drop"
-            if is_held and commits.has_change(self.service.root, commit, one.base, one.head):
+            if self.awaits_revert(one, commit):
                 return f"{one.id}, which was rolled back, is still in {self.form.base}"
         return None
+
+    def awaits_revert(self, repair: Repair, commit: str | None = None) -> bool:
+        if repair.stage != "rolled_back" or repair.settled == "drop":
+            return False
+        commit = commit or self.clone.tip()
+        return commits.has_change(self.service.root, commit, repair.base, repair.head)
 
 
 @contextmanager

@@ -52,6 +52,7 @@ def write(config: Path, flags: list[str], every: str) -> Timer:
             " control character"
         )
     kept = {"PATH": os.environ.get("PATH", os.defpath), "REGRAFT_HOME": str(keys.parent)}
+    kept |= {name: os.environ[name] for name in ("GH_REPO", "GH_CONFIG_DIR") if name in os.environ}
     command = [sys.executable, "-P", "-m", "regraft", "repair", "run", f"--config={config}", *flags]
     lines = [
         "set -a",

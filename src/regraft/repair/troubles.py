@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from regraft.repair.mended import Trouble
+from regraft.repair.signatures import SILENT
 from regraft.repair.stages import UNDER_WAY, Desk, Repair, repairs
 from regraft.repair.uses import FAILED, Use, recorded
 
@@ -13,8 +14,12 @@ FEWEST_RUNS, EXAMPLES = 2, 3
 def untried(desk: Desk) -> list[Trouble]:
     """The groups that a repair may start on, the largest first."""
     groups: defaultdict[str, list[Use]] = defaultdict(list)
+    undone = desk.undone()
     for use in recorded(desk.store, (FAILED,)):
-        groups[use.failure or ""].append(use)
+        # What only a version that was rolled back shows is that version's own fault.
+        is_gone = undone and use.version and desk.clone.version(use.version) in undone
+        if use.failure and use.failure != SILENT and not is_gone:
+            groups[use.failure].append(use)
     history: defaultdict[str, list[Repair]] = defaultdict(list)
     for repair in repairs(desk.store):
         history[repair.signature].append(repair)

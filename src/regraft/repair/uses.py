@@ -90,7 +90,8 @@ class Intake:
     def read_file(self, path: Path) -> None:
         """A line that cannot be read is told of and passed over: the service must go on."""
         if not path.exists():
-            self._progress.note(f"{path} does not exist yet, so it gives no failures.")
+            globs = " Name each file: a * is no pattern here." * ("*" in str(path))
+            self._progress.note(f"{path} does not exist yet, so it gives no failures.{globs}")
             return
         if not path.is_file():
             raise InputError(f"{path} is not a file; under failures, name files of JSON lines")

@@ -70,7 +70,9 @@ def _judge(desk: Desk, repair: Repair, uses: list[Use]) -> None:
         elif found.pairs == wanted:
             desk.note(repair, stage="survived", reason=told)
         else:
-            desk.wait(repair, f"{told}; its watch takes {wanted}{_left_out(desk, repair, uses)}")
+            advice = ". To go back now: `regraft repair rollback`" * bool(found.broken)
+            left_out = _left_out(desk, repair, uses)
+            desk.wait(repair, f"{told}; its watch takes up to {wanted}{left_out}{advice}")
     store.flush()
 
 
@@ -87,7 +89,7 @@ def _left_out(desk: Desk, repair: Repair, uses: list[Use]) -> str:
 
 def _results(desk: Desk, repair: Repair, uses: list[Use]) -> Iterator[Result]:
     """Only runs whose version is known, and not rolled back. A run's task counts once."""
-    undone = {one.merged for one in repairs(desk.store) if one.stage == "rolled_back"}
+    undone = desk.undone()
     seen: set[tuple[str, str]] = set()
     for use in uses:
         commit = use.version and desk.clone.version(use.version)

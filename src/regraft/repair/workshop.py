@@ -1,5 +1,6 @@
 """One repair at one base commit: its sandbox, its budget, and steps that happen once."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ from regraft.trials.reports import Report
 from regraft.trials.run import caps
 
 BEGAN = "mend.began"
+# All that a shell or Python says of a runner that is not there.
+_ABSENT = re.compile(r"\S*sh: .*(not found|denied|No such file.*)|\S+: No module named \S+")
 
 
 class Ended(Exception):
@@ -88,6 +91,11 @@ class Workshop:
                     f"{self.service.path}: in the sandbox, `test` shows no test passing at"
                     f" {self.base[:12]}; check the command, its dependencies, `limits` and"
                     f" `patterns`. It ended with:\n{report.said or '(nothing)'}"
+                )
+            if test and _ABSENT.fullmatch(report.said):
+                raise InputError(
+                    f"{self.service.path}: in the sandbox, `test_file` does not start"
+                    f" ({report.said}); check the command"
                 )
             return report.model_dump()
 

@@ -17,6 +17,7 @@ from regraft.search.proposers import replies
 from regraft.trials.reports import Report
 
 ATTEMPTS = 3
+NONE_RAN = "no test ran"
 EXAMPLE_CHARACTERS, FAILURE_CHARACTERS, MOST_FAILURES = 3000, 3000, 3
 MOST_TEST_CHARACTERS = 8000
 
@@ -103,6 +104,8 @@ def write(shop: Workshop, role: Role, model: ModelProfile, shown: str, other: st
         said = Message("assistant", clip(reply["text"], MOST_TEST_CHARACTERS) or "(nothing)")
         messages = (*asked, said, Message("user", AGAIN.format(problem=problem)))
     last = problem.splitlines()[0]
+    if last == NONE_RAN:
+        last += f" (is `test_file` right? It ended with: {clip(problem.splitlines()[-1], 200)})"
     raise Ended("not_reproduced", f"no {role.name} in {ATTEMPTS} tries; of the last one, {last}")
 
 
@@ -110,7 +113,7 @@ def unfit(shop: Workshop, role: Role, report: Report) -> str:
     """Why a test that ran so on the base cannot play that role, if it cannot."""
     accidents = set(_ACCIDENT.findall(report.said)) - set(_ACCIDENT.findall(failures_of(shop)))
     if not report.ran:
-        problem = "no test ran"
+        problem = NONE_RAN
     elif not role.fails:
         problem = "it fails on the code as it stands" if report.failed else ""
     elif not report.failed:

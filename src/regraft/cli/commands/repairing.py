@@ -48,7 +48,10 @@ def init(
     named = () if config == CONFIG else ("--config", config)
     output.show_next(
         [
-            ("Record real runs:", output.command("repair", "exec", *named, "--", "COMMAND")),
+            (
+                "Record real runs, in a copy of the base branch (name files by absolute paths):",
+                output.command("repair", "exec", *named, "--", "COMMAND"),
+            ),
             (
                 "Repair a failure that two of them show:",
                 output.command("repair", "run", *named, "--allow-source-access"),
@@ -66,7 +69,10 @@ def exec_(
     ] = None,
     json: Json = False,
 ) -> int:
-    """Run a command on the adopted commit, record how it went, and exit as it did."""
+    """Run a command on the adopted commit, record how it went, and exit as it did.
+
+    Put -- before the command. It runs in a copy of that commit, so name files by absolute paths.
+    """
     from regraft.cli import output
     from regraft.repair.running import execute
 
@@ -121,8 +127,14 @@ def run(
 @repair.command(sort_key=3)
 def status(*, config: Config = CONFIG, json: Json = False) -> None:
     """Show the adopted commit, each repair and what it waits for, and failures that recur."""
+    from regraft.cli import output
+
     with _desk(config) as desk:
         _tell(desk, json)
+    if not json:
+        output.say(
+            "\nRepairs and files of failures are as of the last pass of `regraft repair run`."
+        )
 
 
 @repair.command(sort_key=4)

@@ -10,6 +10,8 @@ from regraft.gates.betting import Design, play
 
 FALSE_ALARMS = 0.025  # over a whole watch, however often it is looked at
 SPREAD = 0.1
+# The bets are sized for the whole watch, which makes them slow on a repair that breaks every run.
+IN_A_ROW = 8
 
 
 class Result(NamedTuple):
@@ -36,13 +38,16 @@ def compare(results: Iterable[Result], target: str, wanted: int) -> Matched:
     pairs = list(islice(_pairs(results), wanted))
     harm = [bool(after) - bool(before) for before, after in pairs]
     elsewhere = [0 if target in pair else one for pair, one in zip(pairs, harm, strict=True)]
-    design = Design(level=FALSE_ALARMS / 2, cases=wanted, repeats=1, spread=SPREAD)
+    is_plain = sum(islice(filter(None, harm), IN_A_ROW)) == IN_A_ROW
+    design = Design(
+        level=(FALSE_ALARMS - 0.5**IN_A_ROW) / 2, cases=wanted, repeats=1, spread=SPREAD
+    )
     return Matched(
         pairs=len(pairs),
         failed_before=sum(bool(before) for before, _ in pairs),
         failed_after=sum(bool(after) for _, after in pairs),
         broken=harm.count(1),
-        regressed=play(design, harm).won or play(design, elsewhere).won,
+        regressed=is_plain or play(design, harm).won or play(design, elsewhere).won,
     )
 
 
