@@ -34,7 +34,12 @@ class Lens:
     def is_for(self, path: str) -> bool:
         if self.files:
             return scope.matches(path.lower(), [glob.lower().strip("/") for glob in self.files])
-        return not any(fnmatchcase(PurePosixPath(path).name.lower(), glob) for glob in NOT_CODE)
+        return is_code(path)
+
+
+def is_code(path: str) -> bool:
+    name = PurePosixPath(path).name.lower()
+    return not any(fnmatchcase(name, glob) for glob in NOT_CODE)
 
 
 def cwe_of(written: object) -> str | None:

@@ -142,7 +142,7 @@ class Intake:
         return self._store.record.last(*USES, subject=key) is None
 
     def _clean(self, text: str) -> str:
-        text = uncoloured(text.encode(errors="replace").decode().replace("\r\n", "\n"))
+        text = uncoloured(canonical.encodable(text).replace("\r\n", "\n"))
         return self._redactor.text(self._copies.sub("", text))
 
 
@@ -174,7 +174,7 @@ def _fields(text: str) -> dict[str, Any]:
     fields = {name.strip().lower(): value for name, value in record_in(text, parse_json).items()}
     for name in ("task", "error"):
         if fields.get(name):  # either may be any JSON value, and half a surrogate pair is no text
-            fields[name] = canonical.as_text(fields[name]).encode(errors="replace").decode()
+            fields[name] = canonical.encodable(canonical.as_text(fields[name]))
     return {"ok": False} | fields if fields.get("error") else fields
 
 

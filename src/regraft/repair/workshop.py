@@ -24,7 +24,7 @@ from regraft.store.ledger import DAY, Account
 from regraft.store.store import Store
 from regraft.trials.checkouts import checkout, run_tests
 from regraft.trials.reports import Report
-from regraft.trials.run import caps
+from regraft.trials.run import caps_for
 
 BEGAN = "mend.began"
 # All that a shell or Python says of a runner that is not there.
@@ -111,7 +111,7 @@ def models_of(service: Service) -> tuple[ModelProfile, ModelProfile]:
 
 
 def bare_plan(service: Service, harness: RepositoryHarness, model: ModelProfile) -> Plan:
-    """Enough of one for the engine's own checks of a model, and its default limits."""
+    """Enough of one for the engine's own checks of a model."""
     budget = Budget.model_validate(service.form.budget.caps())
     return Plan(
         objective="", editable=(".",), harness=harness, grader=None, model=model, budget=budget
@@ -131,8 +131,7 @@ def open_workshop(
     runner = form.model_dump(include=set(Runner.model_fields)) | settled
     harness = RepositoryHarness(**runner, root=str(service.root), commit=base)
     budgets.limit(store, DAY, form.budget.day.caps())
-    first, second = (caps(bare_plan(service, harness, model)) for model in models_of(service))
-    account = budgets.account(store, repair, first | second)
+    account = budgets.account(store, repair, caps_for(models_of(service), form.budget))
     gateway, workers = Gateway(account, watcher), Workers(Placement())
     with ExitStack() as stack:
         for last_step in (store.seal, account.close, gateway.close, workers.close):

@@ -156,7 +156,7 @@ def _texts(place: Path, room: int, redactor: Redactor) -> dict[str, str]:
             texts[path] = Code.of(path, file.data).masked(redactor).text
         except Unreadable as why:
             raise InputError(f"{path} is {why}; take it out") from None
-    if not any(lens.Lens("", "").is_for(path) and text.strip() for path, text in texts.items()):
+    if not any(lens.is_code(path) and text.strip() for path, text in texts.items()):
         raise InputError(f"{place} holds no code that a review would read; name some")
     return texts
 

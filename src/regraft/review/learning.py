@@ -79,7 +79,8 @@ def _run(queue: Queue, entry: Entry, project: Project, watcher: runs.Watcher) ->
 
 def _result(store: Store, project: Project, outcome: Outcome) -> dict[str, Any]:
     """With its reason in a reviewer's words, where the gates' would puzzle."""
-    told = {key: outcome.as_json()[key] for key in ("outcome", "reason", "run", "candidate")}
+    whole = outcome.as_json()
+    told = {key: whole[key] for key in ("outcome", "reason", "run", "candidate")}
     run, version = told["run"], told["candidate"]
     if not version:
         solved = {"reason": "the lenses in force already catch it, and every positive"}

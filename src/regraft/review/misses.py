@@ -63,7 +63,7 @@ def witnessed(observation: Observation, folder: Path) -> tuple[Miss, str]:
         code = Sources(file.parent, ()).read(file.name).masked(redactor)
     except Unreadable as why:
         raise InputError(f"no review reads {file} ({why}), so none missed it") from None
-    if not lens.Lens("", "").is_for(file.name):
+    if not lens.is_code(file.name):
         raise InputError(f"a learned lens reads only code; for {file}, use `regraft lens add`")
     if not 1 <= line <= last <= len(code.lines):
         raise InputError(f"{file} has {len(code.lines)} lines; cite one of those, or first-last")

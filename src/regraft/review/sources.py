@@ -35,9 +35,7 @@ class Sources:
         within = [(_leading(root, folder), found) for folder, found in listed]
         paths = {lead + path for lead, found in within for path in found}
         globs = [glob.removeprefix("./").rstrip("/") for glob in excluded]
-        kept = [
-            p for p in paths if not (scope.matches(p, globs) or scope.matches(prefix + p, globs))
-        ]
+        kept = [p for p in paths if not (globs and _is_excluded(p, prefix, globs))]
         if len(kept) > MAX_FILES:
             raise InputError(f"{root} holds over {MAX_FILES:,} files; review a folder at a time")
         # Git also lists a file that was deleted and not yet committed.
@@ -95,6 +93,10 @@ def _listed(named: Path) -> tuple[Path, set[str]]:
     if not place.is_dir():
         raise InputError(f"there is no folder or file {named}; name the code to review")
     return place, {_cut(path) for path in git.unignored_anywhere(place)}
+
+
+def _is_excluded(path: str, prefix: str, globs: Sequence[str]) -> bool:
+    return scope.matches(path, globs) or scope.matches(prefix + path, globs)
 
 
 def _leading(top: Path | None, folder: Path) -> str:

@@ -44,13 +44,12 @@ class Estimate:
     def __str__(self) -> str:
         usd = self.model_usd
         cost = "an unknown price" if usd is None else f"${usd:,.2f}" if usd else "nothing"
-        over = " That is over the budget, which --max-usd or --max-tokens raises."
-        return (
+        told = (
             f"Files to read: {self.files:,}. From scratch, that is about {self.calls:,} calls,"
             f" {self.tokens:,} tokens and {cost}, and a call more for each lead."
-            + over
-            * self.over_budget
         )
+        over = " That is over the budget, which --max-usd or --max-tokens raises."
+        return told + over if self.over_budget else told
 
 
 @dataclass(frozen=True)

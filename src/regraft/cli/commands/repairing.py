@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from regraft.cli.options import BaseUrl, Flag, Json, Model
+from regraft.cli.options import BaseUrl, Flag, Json, Model, Reason
 from regraft.errors import InputError
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ def adopt(
 def rollback(
     *,
     config: Config = CONFIG,
-    reason: Annotated[str, Parameter(help="Kept in the record.")] = "a person asked",
+    reason: Reason = "a person asked",
     json: Json = False,
 ) -> None:
     """Give new runs the commit that was adopted before, and leave a branch that reverts."""

@@ -1,0 +1,108 @@
+"""Fixes a review's version before any file is read, and opens its record, budget and finder."""
+
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from regraft import canonical
+from regraft.config.load import store_of
+from regraft.config.plan import CommandHarness, LensHarness, harness_from
+from regraft.config.review_form import ReviewTerms
+from regraft.errors import InputError
+from regraft.models.gateway import Gateway
+from regraft.progress import Progress
+from regraft.review import earlier, overlay
+from regraft.review.finders import Finder, ModelFinder, SourceFinder
+from regraft.review.sources import real
+from regraft.review.workload import Order, Workload
+from regraft.sandbox.workers import Placement
+from regraft.store import budgets, lease, lineage
+from regraft.store.answers import Answers
+from regraft.store.ledger import Account, Caps
+from regraft.store.store import DATABASE, Store, open_store
+from regraft.store.versions import Version, short
+from regraft.trials.executor import Executor, calls_at_once
+from regraft.trials.run import Run, caps_for
+
+
+@dataclass(frozen=True)
+class Pinned:
+    store: Store
+    answers: Answers
+    account: Account
+    version: str
+    finder: Finder
+    gateway: Gateway
+    width: int
+
+
+def pin(
+    stack: ExitStack, order: Order, terms: ReviewTerms, work: Workload, progress: Progress
+) -> Pinned:
+    """What it opens closes with the stack."""
+    folder = store_of(order.config) if order.config else order.store
+    if order.config and not (folder / DATABASE).is_file():
+        raise _never_evolved(order.config)
+    store = stack.enter_context(open_store(folder, create=not order.config))
+    stack.callback(store.seal)
+    pinning = _Pinning(stack, store, order, terms, work, progress)
+    return pinning.program() if order.config else pinning.lenses()
+
+
+@dataclass(frozen=True)
+class _Pinning:
+    stack: ExitStack
+    store: Store
+    order: Order
+    terms: ReviewTerms
+    work: Workload
+    progress: Progress
+
+    def lenses(self) -> Pinned:
+        store, model = self.store, self.terms.model
+        assert model, "the command asks for one"
+        harness = LensHarness(model=model).model_dump(mode="json")
+        version = store.versions.put(self.work.files, harness)
+        caps = caps_for(filter(None, (model, self.terms.verifier)), self.terms.budget)
+        answers, account = self._start(version, caps)
+        gateway = self.stack.enter_context(closing(Gateway(account, self.progress)))
+        self.stack.callback(gateway.stop)
+        finder, width = ModelFinder(gateway, model), calls_at_once(model, self.order.workers)
+        return Pinned(store, answers, account, version.id, finder, gateway, width)
+
+    def program(self) -> Pinned:
+        """Its command, sandbox and limits are the stored version's, whatever the config says."""
+        store, order, terms = self.store, self.order, self.terms
+        if not (line := lineage.lineage(store.record)):
+            raise _never_evolved(order.config)
+        version, run = store.versions.get(line[-1].version), Run.load(store, line[-1].run)
+        harness = harness_from(version.harness)
+        if not isinstance(harness, CommandHarness) or harness.io != "json":
+            raise InputError(
+                f"{order.config} is no finder, which is a command that reads and writes JSON"
+            )
+        caps = caps_for(filter(None, [terms.verifier]), run.plan.budget) | terms.budget.caps()
+        answers, account = self._start(version, caps)
+        executor = Executor(store, run, account, self.progress, Placement(order.workers))
+        self.stack.enter_context(closing(executor))
+        self.stack.callback(executor.stop)
+        finder, width = SourceFinder(executor, version), executor.side_by_side()
+        return Pinned(store, answers, account, version.id, finder, executor.gateway, width)
+
+    def _start(self, version: Version, caps: Caps) -> tuple[Answers, Account]:
+        """A new review, unless the same one was left unfinished."""
+        store, order, work = self.store, self.order, self.work
+        place, named = str(work.sources.root), sorted(str(real(one)) for one in order.places)
+        about = {"place": place, "version": version.id, "lenses": overlay.digests(work.files)}
+        about["chosen"] = canonical.digest([named, sorted(order.excluded)])
+        name, holder = f"review-{short(canonical.digest(about))}", f"review of {place}"
+        self.stack.enter_context(lease.hold(store.path, name, wait=False, holder=holder))
+        review, unfinished = earlier.start(store, about)
+        if review in unfinished:
+            self.progress.warn(f"Going on with {review}, under what is left of its budget.")
+        answers = Answers(store.outputs, review, None if order.reuse else [review, *unfinished])
+        return answers, self.stack.enter_context(closing(budgets.account(store, review, caps)))
+
+
+def _never_evolved(config: Path | None) -> InputError:
+    return InputError(f"{config} has no active version; run `regraft evolve` on it first")
