@@ -4,9 +4,9 @@ from dataclasses import asdict
 
 from regraft.cli import output, reviewing
 from regraft.cli.output import heading, say
-from regraft.cli.wording import counted
 from regraft.config.setup import Setup
 from regraft.learn.ingest import Ingested
+from regraft.wording import counted
 
 
 def emit(setup: Setup, done: Ingested) -> None:

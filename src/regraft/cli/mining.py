@@ -9,7 +9,6 @@ from regraft import agents
 from regraft.cases.reader import CaseFormat
 from regraft.cli import ending, output, reviewing
 from regraft.cli.output import command, heading, say
-from regraft.cli.wording import counted
 from regraft.config.load import setup_of
 from regraft.config.overrides import Overrides
 from regraft.config.setup import Setup
@@ -22,6 +21,7 @@ from regraft.learn.survey import Survey
 from regraft.progress import Progress
 from regraft.store.versions import short
 from regraft.targets import skills
+from regraft.wording import counted
 
 MOST_SHOWN = 8
 

@@ -7,11 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from regraft.cli import output
-from regraft.cli.wording import counted
 from regraft.errors import InputError
 from regraft.release.replays import Shown
 from regraft.store.versions import short
 from regraft.trials import replay
+from regraft.wording import counted
 
 
 def tell(trials: Iterable[Shown], export: Path | None, *, as_json: bool) -> None:

@@ -8,9 +8,9 @@ from regraft import canonical
 from regraft.cases.rows import Row
 from regraft.cli import ending, output
 from regraft.cli.output import command, say
-from regraft.cli.wording import counted
 from regraft.config.setup import Setup
 from regraft.learn import review
+from regraft.wording import counted
 
 QUESTION = "Approve? [y]es, [n]o, [s]kip, [a]ll the rest, [q]uit: "
 BOOKKEEPING = ("id", "lane_group", "fingerprint", "digest")

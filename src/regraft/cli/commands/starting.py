@@ -134,7 +134,7 @@ def cases(
     from regraft.cases.split import split
     from regraft.cases.task_rows import SIGNS, Surroundings
     from regraft.cli import output
-    from regraft.cli.wording import counted
+    from regraft.wording import counted
 
     form = CaseFormat(input_column=input_column, expected_column=expected_column, cells=cells)
     tasks = not SIGNS.isdisjoint(table_of(file, form).columns)

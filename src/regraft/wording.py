@@ -1,4 +1,4 @@
-"""Small pieces of the sentences that commands print."""
+"""Small pieces of the sentences that people read."""
 
 
 def counted(number: int, noun: str) -> str:
