@@ -139,7 +139,7 @@ def test_too_large_a_component_is_refused():
 
 def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "wasmtime", None)
-    with pytest.raises(InputError, match=r"pip install 'regraft\[wasm\]'"):
+    with pytest.raises(InputError, match=r"needs the wasm extra.* install .*wasmtime"):
         component.check(b"(component)")
 
 

@@ -19,7 +19,7 @@ ECHO = Job({}, ("echo", "here"), b"", Limits())
 
 @pytest.fixture
 def unconnected(monkeypatch):
-    monkeypatch.setattr(cluster, "find_spec", lambda name: True)
+    monkeypatch.setattr(cluster.extras, "find_spec", lambda name: True)
     monkeypatch.setattr(cluster, "Link", lambda address: pytest.fail("it connected"))
     return Workers(Placement(cluster="127.0.0.1:6379"))
 
@@ -33,7 +33,7 @@ def test_only_a_host_and_port_is_an_address(address):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     monkeypatch.setenv("REGRAFT_CLUSTER", "127.0.0.1:6379")
-    with pytest.raises(InputError, match=r"regraft\[ray\]"):
+    with pytest.raises(InputError, match=r"needs the ray extra.* install .*ray<"):
         Workers(Placement())
 
 

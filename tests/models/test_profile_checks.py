@@ -78,7 +78,7 @@ def test_a_key_that_cannot_go_in_a_header(monkeypatch):
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    with pytest.raises(InputError, match=r"pip install 'regraft\[embedded\]'"):
+    with pytest.raises(InputError, match=r"needs the embedded extra.* install .*xllamacpp"):
         check(ModelProfile(name="embedded:360m"))
 
 

@@ -11,11 +11,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 
+from regraft import extras
 from regraft.broker.component_process import LOOK_EVERY_SECONDS, Gone, Look, Process
 from regraft.broker.failure import Failed, Halted
-from regraft.errors import Fault, InputError
+from regraft.errors import Fault
 from regraft.files import File
 from regraft.sandbox import backends
 from regraft.sandbox.job import Exit, Limits
@@ -130,11 +130,7 @@ def _trim() -> None:
 
 
 def _compile(data: bytes, look: Look) -> bytes:
-    if not find_spec("wasmtime"):
-        raise InputError(
-            "A WebAssembly tool needs the extra regraft[wasm]. Install it with"
-            " `pip install 'regraft[wasm]'`, or in a checkout with `pip install '.[wasm]'`."
-        )
+    extras.require("wasm", "wasmtime", needed_by="A WebAssembly tool")
     look()
     cores = min(backends.cores(), MOST_COMPILING_CORES)
     process = Process(["compile"], {}, data, COMPILING.model_copy(update={"cpus": cores}))
@@ -236,8 +232,8 @@ def _death(ended: Exit, memory_mb: int) -> str:
 def _not_started(ended: Exit) -> Fault:
     said = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return Fault(
-        f"wasmtime did not start in the sandbox: {said or ended.failure}. Install regraft[wasm] in"
-        " a virtual environment, which the sandbox can read."
+        f"wasmtime did not start in the sandbox: {said or ended.failure}. Install regraft and its"
+        " wasm extra in a virtual environment, which the sandbox can read."
     )
 
 

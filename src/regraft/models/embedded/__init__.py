@@ -1,7 +1,6 @@
 """A small model that regraft downloads, serves on loopback and stops: no key and no bill."""
 
-from importlib.util import find_spec
-
+from regraft import extras
 from regraft.errors import InputError
 from regraft.models.embedded.source import parse
 from regraft.models.messages import Provider
@@ -9,18 +8,12 @@ from regraft.models.names import split_name
 from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
 
-_EXTRA = ("xllamacpp", "gguf", "huggingface_hub")
-
 
 def check(profile: ModelProfile) -> None:
     if profile.base_url is not None:
         raise InputError(f"{profile.name} runs on this machine. Leave base_url out.")
     parse(split_name(profile)[1])
-    if not all(map(find_spec, _EXTRA)):
-        raise InputError(
-            f"{profile.name} needs the embedded extra. Install it with "
-            "`pip install 'regraft[embedded]'`, or in a checkout with `make setup-embedded`."
-        )
+    extras.require("embedded", "xllamacpp", "gguf", "huggingface_hub", needed_by=profile.name)
 
 
 def start(profile: ModelProfile, progress: Progress) -> Provider:

@@ -7,8 +7,8 @@ own, and on to `node`, in one of Ray's workers. The controller itself never impo
 import re
 import threading
 from dataclasses import dataclass
-from importlib.util import find_spec
 
+from regraft import extras
 from regraft.errors import Fault, InputError
 from regraft.sandbox.cluster.link import STOPPED, Link
 from regraft.sandbox.job import Exit, Isolation, Job, Sandbox, refuse_door
@@ -25,11 +25,7 @@ class Cluster:
                 f"{address!r} is not a cluster's address; give the HOST:PORT of its head, as"
                 " `ray start --head` prints it"
             )
-        if not find_spec("ray"):
-            raise InputError(
-                "a cluster needs the extra regraft[ray]; install it with `pip install '.[ray]'`"
-                " in a checkout"
-            )
+        extras.require("ray", "ray", needed_by="A cluster")
         self._address = address
         self._link: Link | None = None
         self._closed = False
