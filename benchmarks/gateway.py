@@ -21,7 +21,7 @@ from aiohttp import web
 
 from regraft.models.gateway import Gateway
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.visit import Terms
+from regraft.models.relay.session import Terms
 from regraft.progress import Progress
 from regraft.store import budgets
 from regraft.store.store import open_store
@@ -58,19 +58,19 @@ def serve_model(listening):
     web.run_app(app, sock=listening, print=None, access_log=None, backlog=1024)
 
 
-def serve_gateway(model_url, doors, pipe):
+def serve_gateway(model_url, ports, pipe):
     """With listed prices and a limit in money, so that every call does all its bookkeeping."""
     profile = ModelProfile(name="claude-sonnet-4-5", base_url=f"{model_url}/v1")
     terms = Terms(max_calls=10_000, watched=("a line that never comes",))
     with tempfile.TemporaryDirectory() as folder, open_store(Path(folder), create=True) as store:
         account = budgets.account(store, "run", {"model_usd": 1e6})
         with closing(Gateway(account, Progress())) as gateway, ExitStack() as stack:
-            visits = [stack.enter_context(gateway.visit(profile, terms)) for _ in doors]
-            for visit, door in zip(visits, doors, strict=True):
-                visit.serve(door)
+            sessions = [stack.enter_context(gateway.session(profile, terms)) for _ in ports]
+            for session, port in zip(sessions, ports, strict=True):
+                session.serve(port)
             pipe.send("ready")
             pipe.recv()
-    metered = sum(visit.report.calls for visit in visits if visit.report.tokens)
+    metered = sum(session.report.calls for session in sessions if session.report.tokens)
     pipe.send((metered, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
 
 
@@ -93,11 +93,11 @@ async def stream(http, url, body):
     return first, time.perf_counter() - started
 
 
-async def measure(direct, doors):
+async def measure(direct, ports):
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         print("| Request | Direct, ms | Gateway, ms | Added, ms | Ratio |\n|---|---|---|---|---|")
         for name, size in SIZES.items():
-            body, times = conversation(size), {direct: [], doors[0]: []}
+            body, times = conversation(size), {direct: [], ports[0]: []}
             for _ in range(ROUNDS):
                 for url, firsts in times.items():
                     firsts.append((await stream(http, url, body))[0])
@@ -109,7 +109,7 @@ async def measure(direct, doors):
         print(f"\n| {STREAMS} streams begun at once | Open together | First token, ms | All, s |")
         print("|---|---|---|---|")
         body = conversation(10_000, "slowly")
-        for name, urls in {"Direct": [direct] * STREAMS, "Gateway, a visit each": doors}.items():
+        for name, urls in {"Direct": [direct] * STREAMS, "Gateway, a session each": ports}.items():
             timed = await asyncio.gather(*(stream(http, url, body) for url in urls))
             firsts, lasts = zip(*timed, strict=True)
             together = sum(first < min(lasts) for first in firsts)
@@ -119,14 +119,14 @@ async def measure(direct, doors):
 
 def main():
     sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(STREAMS + 1)]
-    direct, *doors = (f"http://127.0.0.1:{one.getsockname()[1]}" for one in sockets)
+    direct, *ports = (f"http://127.0.0.1:{one.getsockname()[1]}" for one in sockets)
     forking = multiprocessing.get_context("fork")
     ours, theirs = forking.Pipe()
     forking.Process(target=serve_model, args=(sockets[0],), daemon=True).start()
     forking.Process(target=serve_gateway, args=(direct, sockets[1:], theirs), daemon=True).start()
     theirs.close()
     ours.recv()
-    asyncio.run(measure(direct, doors))
+    asyncio.run(measure(direct, ports))
     ours.send("done")
     metered, kilobytes = ours.recv()
     made = ROUNDS * len(SIZES) + STREAMS

@@ -18,7 +18,7 @@ from statistics import mean, median
 from regraft.config.overrides import Overrides
 from regraft.progress import Progress
 from regraft.root.workbench import workbench
-from regraft.sandbox.door import PYTHON
+from regraft.sandbox.programs import PYTHON
 from regraft.tools import shelf
 from regraft.tools.calling import Caller
 

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from regraft import agents
 from regraft.agents import Agent
 from regraft.errors import InputError
-from regraft.sandbox import door
+from regraft.sandbox import gateway_port
 from tests.sandbox.controller import Greeter
 from tests.support.agents import job
 
@@ -30,18 +30,21 @@ def program(path, text="#!/bin/sh\n"):
     return str(path)
 
 
-def test_a_command_gets_its_task_and_the_door_but_no_key(sandbox, monkeypatch):
+def test_a_command_gets_its_task_and_the_gateway_but_no_key(sandbox, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "opensesame")
     task = "--help $(touch made) '\u00e9\"\n" * 5000
     agent = Agent(preset="command", command=("./agent", "$HOME"), environment={"MODE": "a b"})
     ended = sandbox.run(
-        job(agent, task=task, files={"agent": REPORTER}, door=Greeter(), certificate=b"PEM")
+        job(agent, task=task, files={"agent": REPORTER}, gateway=Greeter(), certificate=b"PEM")
     )
     assert ended.failure is None, ended.stderr
     assert ended.files.keys() == {"agent", "task"}
     assert ended.files["task"].data.decode() == task
     expected = {"answer": "KNOCK", "trusted": "PEM", "arguments": ["$HOME"], "MODE": "a b"}
-    expected |= {"REGRAFT_MODEL": "scripted", "https_proxy": f"http://127.0.0.1:{door.PORT}"}
+    expected |= {
+        "REGRAFT_MODEL": "scripted",
+        "https_proxy": f"http://127.0.0.1:{gateway_port.PORT}",
+    }
     assert json.loads(ended.stdout).items() >= expected.items()
     assert b"opensesame" not in ended.stdout
 

@@ -12,10 +12,10 @@ from regraft.agents import Agent
 from regraft.errors import InputError
 from regraft.files import File
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.visit import Terms
+from regraft.models.relay.session import Terms
 from tests.support.agents import REAL, job
 from tests.support.parts import need
-from tests.support.visits import gateway_in
+from tests.support.sessions import gateway_in
 from tests.test_docs import first_block
 
 URL = "https://orchard.invalid/rows"
@@ -87,10 +87,12 @@ def test_clients_trust_the_gateway_for_a_recorded_host(sandbox, tmp_path, client
     agent = Agent(preset="command", command=(*client, URL))
     with (
         gateway_in(tmp_path / "store") as (gateway, _),
-        gateway.visit(ModelProfile(name="m"), Terms(max_calls=0, recordings=recordings)) as visit,
+        gateway.session(
+            ModelProfile(name="m"), Terms(max_calls=0, recordings=recordings)
+        ) as session,
     ):
-        trusting = sandbox.run(job(agent, door=visit.serve, certificate=visit.certificate))
-        wary = sandbox.run(job(agent, door=visit.serve))
+        trusting = sandbox.run(job(agent, gateway=session.serve, certificate=session.certificate))
+        wary = sandbox.run(job(agent, gateway=session.serve))
     assert trusting.stdout == b"seven", trusting.stderr
     assert wary.failure
 

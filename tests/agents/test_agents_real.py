@@ -7,10 +7,10 @@ import pytest
 
 from regraft import agents
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.visit import Terms
+from regraft.models.relay.session import Terms
 from tests.support.agents import REAL, TOOLS, finish, job, put_on_path, shell
 from tests.support.scripted import Answer, ScriptedModel, Use, tool_results
-from tests.support.visits import gateway_in
+from tests.support.sessions import gateway_in
 
 pytestmark = pytest.mark.agents
 
@@ -48,10 +48,14 @@ def run(sandbox, tmp_path, monkeypatch):
         terms = Terms(max_calls=max_calls, watched=(NAME, DESCRIPTION, BODY, RULE))
         with ScriptedModel(script) as scripted, gateway_in(tmp_path / "store") as (gateway, _):
             profile = ModelProfile(name=model, base_url=scripted.url, api_key_env="MODEL_KEY")
-            with gateway.visit(profile, terms) as visit:
-                given = {"door": visit.serve, "certificate": visit.certificate, "limits": TIGHT}
+            with gateway.session(profile, terms) as session:
+                given = {
+                    "gateway": session.serve,
+                    "certificate": session.certificate,
+                    "limits": TIGHT,
+                }
                 ended = sandbox.run(job(agent, task=task, files=files, model=model, **given))
-        return ended, visit.report, scripted
+        return ended, session.report, scripted
 
     return run
 

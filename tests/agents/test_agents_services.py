@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from regraft.agents import Agent, Service
-from regraft.sandbox import door
+from regraft.sandbox import gateway_port
 from tests.support.agents import job
 
 # One port for all three protocols. It echoes in capitals, and pings first as real servers may.
@@ -99,7 +99,7 @@ def test_a_service_that_does_not_come_up_says_why(sandbox, fields, why):
         ([{"probes": [{"kind": "tcp"}]}], "say what the answer `contains`"),
         ([{"probes": [{"kind": "http", "send": "x"}]}], "has no send"),
         ([{"probes": [{"kind": "http", "path": "/a\r\nb"}]}], "pattern"),
-        ([{"port": door.PORT}], "belongs to the gateway"),
+        ([{"port": gateway_port.PORT}], "belongs to the gateway"),
         ([{}, {"name": "other"}], "port 8000 belongs to stock"),
         ([{}, {"port": 8001}], "two services are named stock"),
     ],

@@ -77,8 +77,8 @@ def test_the_snapshot_that_was_used_longest_ago_is_forgotten(monkeypatch, limit,
     assert messages == [*map(snapshots.pack, (a, b, c)), Forget(snapshots.pack(b).digest)]
 
 
-def test_a_job_with_a_door_is_not_sent_to_a_cluster(unconnected, monkeypatch):
+def test_a_job_with_a_gateway_is_not_sent_to_a_cluster(unconnected, monkeypatch):
     monkeypatch.setattr(cluster, "Link", lambda address: "a link that takes no job")
     remote = cluster.Cluster("127.0.0.1:6379").sandbox(Isolation())
     with pytest.raises(InputError, match="Leave out --cluster"):
-        remote.run(replace(ECHO, door=print))
+        remote.run(replace(ECHO, gateway=print))

@@ -95,6 +95,6 @@ def test_a_container_takes_variables_but_no_agent(sandbox):
     job = shell('echo "$NOTE"', build=("sh", "-c", 'echo "$NOTE"'))
     ended = sandbox.run(replace(job, environment={"NOTE": "it's $(id)"}, loopback=True))
     assert ended.stdout == ended.stderr == b"it's $(id)\n"
-    for wish in ({"door": print}, {"programs": ("sh",)}):
+    for wish in ({"gateway": print}, {"programs": ("sh",)}):
         with pytest.raises(InputError, match="Name no image"):
             sandbox.run(replace(job, **wish))

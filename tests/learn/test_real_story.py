@@ -8,7 +8,7 @@ import pytest
 from regraft.agents import PRESETS, Agent
 from regraft.models.gateway import Gateway
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.visit import Terms
+from regraft.models.relay.session import Terms
 from regraft.progress import Progress
 from regraft.sandbox.backends import choose
 from regraft.store import budgets
@@ -31,9 +31,13 @@ def weeks_of_use(preset, folder):
         closing(Gateway(budgets.account(store, "use", {}), Progress())) as gateway,
     ):
         for topic in reports.TOPICS[:8]:
-            with gateway.visit(ModelProfile(name="scripted", base_url=model.url), Terms()) as visit:
+            with gateway.session(
+                ModelProfile(name="scripted", base_url=model.url), Terms()
+            ) as session:
                 task = reports.request_for(topic)
-                job = agents.job(Agent(preset=preset), task=task, files=files, door=visit.serve)
+                job = agents.job(
+                    Agent(preset=preset), task=task, files=files, gateway=session.serve
+                )
                 job = replace(job, command=("/bin/sh", "-c", logged, "sh", *job.command))
                 (folder / f"{topic}.jsonl").write_bytes(choose("bubblewrap").run(job).stdout)
     return sorted(folder.glob("*.jsonl"))

@@ -8,12 +8,12 @@ import pytest
 from regraft import agents
 from regraft.logs.tools import command_of
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.visit import Terms
+from regraft.models.relay.session import Terms
 from regraft.sandbox.backends import choose
 from tests.logs.made_up import counts, read, said
 from tests.support.agents import job, put_on_path, shell
 from tests.support.scripted import Answer, ScriptedModel, tool_results
-from tests.support.visits import gateway_in
+from tests.support.sessions import gateway_in
 
 pytestmark = pytest.mark.agents
 
@@ -50,8 +50,8 @@ def test_a_conversation_and_its_fork_add_up_to_what_the_gateway_metered(
     files = {agents.traits(agent).instructions: "Write all weights in stones."}
     with ScriptedModel(script) as scripted, gateway_in(tmp_path / "store") as (gateway, _):
         profile = ModelProfile(name=model, base_url=scripted.url)
-        with gateway.visit(profile, Terms(max_calls=8)) as visit:
-            once = job(agent, task="Count.", files=files, model=model, door=visit.serve)
+        with gateway.session(profile, Terms(max_calls=8)) as session:
+            once = job(agent, task="Count.", files=files, model=model, gateway=session.serve)
             twice = replace(once, command=("/bin/sh", "-c", SCRIPTS[preset], *once.command[3:]))
             ended = choose("bubblewrap").run(twice)
     for name, file in ended.files.items():
@@ -64,7 +64,7 @@ def test_a_conversation_and_its_fork_add_up_to_what_the_gateway_metered(
     commands = [(command_of(c), c.failed) for one in found for c in one.calls() if command_of(c)]
     assert sorted(commands) == [("echo one; exit 3", True), ("echo two", False)]
     assert sorted(text for one in found for text in said(one, "user")) == ["And again.", "Count."]
-    assert sum(counts(*found)[1:]) == visit.report.tokens
+    assert sum(counts(*found)[1:]) == session.report.tokens
     assert [one.parent for one in found] == [None, found[0].id]
     assert {one.folder for one in found} == {"/sandbox/work"}
     assert {reason for one in found for reason in one.skipped} <= {"repeated"}

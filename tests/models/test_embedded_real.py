@@ -16,7 +16,7 @@ from regraft.models.messages import Message, Request, TooLong
 from regraft.models.profile import ModelProfile
 from regraft.models.providers import connect
 from regraft.progress import Progress
-from tests.support.visits import ask, gateway_in, visiting
+from tests.support.sessions import ask, gateway_in, serving
 
 pytestmark = [pytest.mark.real_model, pytest.mark.timeout(900)]
 
@@ -127,10 +127,10 @@ input()
 
 def test_an_agent_reaches_it_through_the_gateway_for_free(tmp_path):
     profile = ModelProfile(name="embedded:135m", max_output_tokens=8)
-    with gateway_in(tmp_path) as (gateway, _), visiting(gateway, profile) as (visit, http):
+    with gateway_in(tmp_path) as (gateway, _), serving(gateway, profile) as (session, http):
         whole = ask(http, text="Tell me a long story.", temperature=0).json()
         ask(http, text="Tell me a long story.", temperature=0, stream=True)
-    said = [step for step in visit.report.trajectory.steps if step.role == "agent"]
+    said = [step for step in session.report.trajectory.steps if step.role == "agent"]
     assert said[0].text == whole["choices"][0]["message"]["content"]
     assert [(bool(step.text), step.output_tokens) for step in said] == [(True, 8)] * 2
-    assert (visit.report.model_usd, visit.report.stopped_by) == (0, None)
+    assert (session.report.model_usd, session.report.stopped_by) == (0, None)

@@ -21,7 +21,7 @@ from regraft.models.profile import ModelProfile
 from regraft.models.relay.recorder import MAX_BODY_BYTES, record
 from regraft.models.relay.recordings import check_recordings, key, recorded_urls
 from tests.support.command import answer
-from tests.support.visits import gateway_in, visiting
+from tests.support.sessions import gateway_in, serving
 
 SECRET = "ghp_" + "a1B2" * 9
 PAGES = {
@@ -64,14 +64,14 @@ def replaying(folder, data, trusting=True, **terms):
     terms |= {"max_calls": 0, "recordings": {"web.har": File(data)}}
     with (
         gateway_in(folder) as (gateway, _),
-        visiting(gateway, ModelProfile(name="m"), **terms) as (visit, direct),
+        serving(gateway, ModelProfile(name="m"), **terms) as (session, direct),
     ):
         trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         trust.verify_flags |= ssl.VERIFY_X509_STRICT
         if trusting:
-            trust.load_verify_locations(cadata=visit.certificate.decode())
+            trust.load_verify_locations(cadata=session.certificate.decode())
         with httpx2.Client(proxy=str(direct.base_url), verify=trust, timeout=30) as http:
-            yield visit, http, direct.base_url.port
+            yield session, http, direct.base_url.port
 
 
 def entry(url, text="", status=200, method="GET", sent=None, **content):
@@ -96,12 +96,12 @@ def test_what_is_recorded_is_replayed_and_nothing_is_fetched(tmp_path, site):
     assert SECRET not in file.read_text()
     assert "id=1" not in file.read_text()
     site.asked.clear()
-    with replaying(tmp_path / "store", file.read_bytes()) as (visit, http, _):
+    with replaying(tmp_path / "store", file.read_bytes()) as (session, http, _):
         bodies = [http.get(site.url + path, follow_redirects=True).content for path in paths[:3]]
         assert http.get("https://a.invalid").text == "kept"
         assert http.get(f"{site.url}/busy").status_code == 502
     assert bodies == ["é [REDACTED]".encode(), b"caf\xe9", b"\x89PNG\xff"]
-    assert (site.asked, visit.report.unrecorded) == ([], (f"GET {site.url}/busy",))
+    assert (site.asked, session.report.unrecorded) == ([], (f"GET {site.url}/busy",))
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_https_is_matched_by_method_url_and_body(tmp_path):
         entry(api, "later", 201, method="POST", sent='{"a": 1, "b": 2}'),
         entry("https://api.invalid/raw", base64.b64encode(b"\xff").decode(), encoding="base64"),
     )
-    with replaying(tmp_path, data, ignored_hosts=("Stats.invalid",)) as (visit, http, _):
+    with replaying(tmp_path, data, ignored_hosts=("Stats.invalid",)) as (session, http, _):
         assert http.get("https://API.invalid:443/v1/messages?a=x+y&b=2").text == "query"
         posted = [http.post(api, json={"b": 2, "a": 1}) for _ in range(3)]
         assert http.get("https://api.invalid/raw").content == b"\xff"
@@ -143,13 +143,13 @@ def test_https_is_matched_by_method_url_and_body(tmp_path):
             http.get("https://stats.invalid/")
     assert [(r.status_code, r.text) for r in posted] == [(200, "first"), *[(201, "later")] * 2]
     assert [reply.status_code for reply in missed] == [502] * 4
-    assert visit.report.unrecorded == (
+    assert session.report.unrecorded == (
         f"POST {api}",
         "DELETE https://api.invalid/raw",
         "GET http://api.invalid/raw",
         "GET https://other.invalid:8443/?key=[REDACTED]",
     )
-    assert (visit.report.out_of_calls, visit.report.stopped_by) == (False, None)
+    assert (session.report.out_of_calls, session.report.stopped_by) == (False, None)
 
 
 @pytest.mark.parametrize(("text", "sent"), [("é", b"\xe9"), ("€", "€".encode())])
@@ -171,22 +171,22 @@ def test_a_tunnel_that_cannot_be_read_is_still_a_dependency(tmp_path):
 
     data = har(entry("https://a.invalid/"), entry("http://plain.invalid/", "in the clear"))
     get = b"GET / HTTP/1.1\r\nHost: h\r\nConnection: close\r\n\r\n"
-    with replaying(tmp_path, data, trusting=False) as (visit, http, port):
+    with replaying(tmp_path, data, trusting=False) as (session, http, port):
         with pytest.raises(httpx2.ConnectError):
             http.get("https://a.invalid/")
         tunnel("git.invalid:22", b"SSH-2.0-client\r\n")
         assert tunnel("plain.invalid:80", get).endswith(b"in the clear")
         assert b"200 OK" in tunnel(f"127.0.0.1:{port}", get)
-    assert set(visit.report.unrecorded) == {"CONNECT a.invalid:443", "CONNECT git.invalid:22"}
-    assert visit.report.stopped_by is None
+    assert set(session.report.unrecorded) == {"CONNECT a.invalid:443", "CONNECT git.invalid:22"}
+    assert session.report.stopped_by is None
 
 
 def test_the_list_of_misses_is_bounded(tmp_path):
-    with replaying(tmp_path, har()) as (visit, http, _):
+    with replaying(tmp_path, har()) as (session, http, _):
         for number in range(60):
             http.get(f"http://a.invalid/{number}/{'x' * 9000}")
-    assert len(visit.report.unrecorded) == 50
-    assert max(map(len, visit.report.unrecorded)) < 600
+    assert len(session.report.unrecorded) == 50
+    assert max(map(len, session.report.unrecorded)) < 600
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

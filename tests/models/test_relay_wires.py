@@ -9,9 +9,9 @@ import openai
 import pytest
 
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.visit import wires
+from regraft.models.relay.session import wires
 from tests.support.scripted import Answer, ScriptedModel, Use, tool_results
-from tests.support.visits import PATHS, ask, body, gateway_in, profile_of, visiting
+from tests.support.sessions import PATHS, ask, body, gateway_in, profile_of, serving
 
 KEY = "a-key/of-the-users-own"
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
@@ -88,9 +88,9 @@ def test_an_official_client_uses_tools_and_is_recorded(gateway, agent, stream):
     def script(request):
         return "done" if tool_results(request) else Answer("looking", calls=uses, cached=60)
 
-    with ScriptedModel(script) as model, visiting(gateway, profile_of(model)) as (visit, http):
+    with ScriptedModel(script) as model, serving(gateway, profile_of(model)) as (session, http):
         assert agent(http, stream) == "done"
-    report, steps = visit.report, visit.report.trajectory.steps
+    report, steps = session.report, session.report.trajectory.steps
     assert tool_results(model.requests[1]) == [RESULT, RESULT]
     assert [(step.role, step.text) for step in steps] == [
         ("system", "Be brief."),
@@ -119,7 +119,7 @@ def test_a_stream_passes_byte_for_byte_and_is_not_held_back(gateway, wire):
     asked = body(wire, stream=True, stream_options={"include_usage": True})
     with (
         ScriptedModel([Answer("héllo", pace=pace)]) as model,
-        visiting(gateway, profile_of(model)) as (visit, http),
+        serving(gateway, profile_of(model)) as (session, http),
         http.stream("POST", PATHS[wire], json=asked) as reply,
     ):
         got = b""
@@ -128,13 +128,13 @@ def test_a_stream_passes_byte_for_byte_and_is_not_held_back(gateway, wire):
             if got == sent[0]:
                 first_arrived.set()
     assert got == b"".join(sent)
-    assert (visit.report.tokens, visit.report.trajectory.steps[-1].text) == (120, "héllo")
+    assert (session.report.tokens, session.report.trajectory.steps[-1].text) == (120, "héllo")
 
 
 def test_counts_that_a_chat_stream_did_not_ask_for_are_metered_but_not_shown(gateway):
-    with ScriptedModel(["hi"]) as model, visiting(gateway, profile_of(model)) as (visit, http):
+    with ScriptedModel(["hi"]) as model, serving(gateway, profile_of(model)) as (session, http):
         assert "usage" not in ask(http, stream=True).text
-    assert visit.report.tokens == 120
+    assert session.report.tokens == 120
 
 
 def test_only_the_listed_headers_pass_and_the_key_stays_here(gateway, monkeypatch):
@@ -155,7 +155,7 @@ def test_only_the_listed_headers_pass_and_the_key_stays_here(gateway, monkeypatc
     asked = body("messages", marked, max_tokens=50, temperature=0.25, novel={"kept": [1]})
     with (
         ScriptedModel(script) as model,
-        visiting(gateway, profile_of(model, api_key_env="MY_KEY")) as (visit, http),
+        serving(gateway, profile_of(model, api_key_env="MY_KEY")) as (session, http),
     ):
         busy = http.post("/v1/messages?beta=true", content=json.dumps(asked), headers=given)
         streamed = ask(http, "messages", stream=True)
@@ -169,7 +169,7 @@ def test_only_the_listed_headers_pass_and_the_key_stays_here(gateway, monkeypatc
     assert [busy.headers.get(name) for name in headers] == ["7", None, "[key]"]
     assert "cookie" not in model.headers[1]
     assert KEY not in streamed.text
-    assert visit.report.trajectory.steps[-1].text == "[key][key]"
+    assert session.report.trajectory.steps[-1].text == "[key][key]"
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_a_providers_own_service_gets_its_key(gateway, monkeypatch, name, wire, 
         for maker in ("OPENAI", "ANTHROPIC"):
             monkeypatch.setenv(f"{maker}_API_KEY", KEY)
             monkeypatch.setenv(f"{maker}_BASE_URL", model.url)
-        with visiting(gateway, profile_of(model, name=name, base_url=None)) as (_, http):
+        with serving(gateway, profile_of(model, name=name, base_url=None)) as (_, http):
             assert ask(http, wire).status_code == 200
     assert (model.headers[0][header], model.requests[0]["model"]) == (value, name.split(":")[1])
 
@@ -244,7 +244,7 @@ COSTLY = {"service_tier": "priority", "store": True, "background": True, "mcp_se
 def test_what_the_meter_cannot_allow_is_changed(gateway, wire, cap, given, sent):
     with (
         ScriptedModel(["hi"]) as model,
-        visiting(gateway, profile_of(model, max_output_tokens=cap)) as (_, http),
+        serving(gateway, profile_of(model, max_output_tokens=cap)) as (_, http),
     ):
         ask(http, wire, **given)
     assert model.requests == [body(wire, model="m", **sent)]
@@ -263,7 +263,7 @@ def test_what_cannot_be_left_out_is_refused_and_nothing_else_is_forwarded(gatewa
         ("messages", {"text": [{"type": "tool_result", "content": [image]}]}, "would fetch"),
         ("messages", {"tools": [{"type": "web_search_2025", "name": "web_search"}]}, "web search"),
     ]
-    with ScriptedModel(["hi"]) as model, visiting(gateway, profile_of(model)) as (visit, http):
+    with ScriptedModel(["hi"]) as model, serving(gateway, profile_of(model)) as (session, http):
         for wire, fields, why in refused:
             reply = ask(http, wire, **fields)
             assert (reply.status_code, why in reply.json()["error"]["message"]) == (400, True)
@@ -275,17 +275,17 @@ def test_what_cannot_be_left_out_is_refused_and_nothing_else_is_forwarded(gatewa
         assert http.head("/").status_code == 200
         assert http.get("/v1/models").json()["data"][0]["id"] == "m"
         assert http.post("/v1/messages/count_tokens", json=body("messages")).json()["input_tokens"]
-    assert (model.requests, visit.report.calls, visit.report.stopped_by) == ([], 0, None)
+    assert (model.requests, session.report.calls, session.report.stopped_by) == ([], 0, None)
 
 
 def test_an_agent_may_reach_its_model_through_the_proxy(gateway):
     with (
         ScriptedModel(["hi"]) as model,
-        visiting(gateway, profile_of(model)) as (visit, http),
+        serving(gateway, profile_of(model)) as (session, http),
         httpx2.Client(base_url=http.base_url, proxy=str(http.base_url)) as proxied,
     ):
         assert ask(proxied).json()["choices"][0]["message"]["content"] == "hi"
-    assert (visit.report.calls, visit.report.unrecorded) == (1, ())
+    assert (session.report.calls, session.report.unrecorded) == (1, ())
 
 
 def test_each_provider_has_its_wires():

@@ -37,7 +37,7 @@ def shell(script, *, files=None, build=(), secret=(), **limits):
 
 
 class Greeter:
-    """A door that answers one caller with its own words in capitals."""
+    """A stand-in for the gateway that answers one caller with its own words in capitals."""
 
     def __call__(self, listener):
         threading.Thread(target=self._answer, args=[listener], daemon=True).start()
@@ -109,7 +109,7 @@ class Controller:
 
     def close(self):
         self.process.communicate()
-        assert eventually(lambda: not list(self.scratch.iterdir())), "a warden left its folder"
+        assert eventually(lambda: not list(self.scratch.iterdir())), "a monitor left its folder"
 
 
 def _unconfined(job):
@@ -159,7 +159,9 @@ def _serve(backend, user):
         return choose(backend).name
 
     requests = {"begin": begin, "run": lambda job: choose(backend).run(job)}
-    requests |= {"run with a door": lambda job: choose(backend).run(replace(job, door=Greeter()))}
+    requests |= {
+        "run with a gateway": lambda job: choose(backend).run(replace(job, gateway=Greeter()))
+    }
     requests |= {"unconfined": _unconfined, "cramp": _cramp}
     with suppress(EOFError):
         while True:

@@ -117,11 +117,11 @@ def test_stopping_a_batch_spares_other_jobs(sandbox, scratch, marker):
         assert other.result().stdout == b"whole\n"
 
 
-def warden_of(marker):
-    warden = running(marker)[0]
-    while parent_of(warden) != os.getpid():
-        warden = parent_of(warden)
-    return warden
+def monitor_of(marker):
+    monitor = running(marker)[0]
+    while parent_of(monitor) != os.getpid():
+        monitor = parent_of(monitor)
+    return monitor
 
 
 def test_a_stop_catches_a_job_that_is_still_being_prepared(sandbox, monkeypatch):
@@ -131,9 +131,9 @@ def test_a_stop_catches_a_job_that_is_still_being_prepared(sandbox, monkeypatch)
         sandbox.run(replace(shell("true"), batch=batch))
 
 
-def test_a_stuck_warden_is_a_leftover(sandbox, scratch, marker, monkeypatch):
+def test_a_stuck_monitor_is_a_leftover(sandbox, scratch, marker, monkeypatch):
     assert sandbox.run(python("pass", marker)).failure is None
-    os.kill(warden_of(marker), signal.SIGSTOP)
+    os.kill(monitor_of(marker), signal.SIGSTOP)
     monkeypatch.setattr(pool, "SECONDS_BESIDES_THE_JOB", 0)
     monkeypatch.setattr(pool, "SECONDS_TO_LEAVE", 0)
     with pytest.raises(Leftover, match="was stuck"):
@@ -157,7 +157,7 @@ def test_files_that_cannot_be_removed_are_a_leftover(ordinary_controller):
     assert controller.run(shell("true")).failure is None
 
 
-def test_a_killed_warden_is_a_fault_and_its_folder_is_swept(sandbox, scratch, marker):
+def test_a_killed_monitor_is_a_fault_and_its_folder_is_swept(sandbox, scratch, marker):
     source = "import time; open('started', 'w').close(); time.sleep(100)"
     with ThreadPoolExecutor() as threads:
         pending = threads.submit(sandbox.run, python(source, marker))
@@ -167,14 +167,14 @@ def test_a_killed_warden_is_a_fault_and_its_folder_is_swept(sandbox, scratch, ma
         folders.sweep(scratch)
         assert folder.exists(), "a folder in use was swept"
 
-        os.kill(warden_of(marker), signal.SIGKILL)
+        os.kill(monitor_of(marker), signal.SIGKILL)
         # Only namespaces are sure to end with it.
         with pytest.raises(
-            Leftover if sandbox.name == "landlock" else Outage, match="warden ended"
+            Leftover if sandbox.name == "landlock" else Outage, match="monitor ended"
         ):
             pending.result()
     assert eventually(lambda: not running(marker))
     os.utime(folder, (0, 0))
-    stop_jobs()  # a warden sweeps as it makes its own folder
+    stop_jobs()  # a monitor sweeps as it makes its own folder
     assert sandbox.run(shell("true")).failure is None
     assert not folder.exists()

@@ -78,7 +78,7 @@ def job_of(sources, *arguments):
 
 
 def both_ways(sandbox, job, monkeypatch):
-    """Each warden has a folder of its own, so that name is left out."""
+    """Each monitor has a folder of its own, so that name is left out."""
     results = []
     for setting in ("1", "0"):
         monkeypatch.setenv("REGRAFT_FORK", setting)

@@ -48,13 +48,13 @@ def finish(request, answer):
 
 
 def job(agent, *, task="Do it.", files=None, **fields):
-    """`files` are texts; one that starts with `#!` can be run. The usual door is shut at once."""
+    """`files` are texts; one that starts with `#!` can be run. By default no gateway answers."""
     usual = {
         "model": "scripted",
         "max_output_tokens": 4096,
         "limits": agents.DEFAULT_LIMITS.model_copy(update={"timeout_seconds": 90}),
         "secret": (),
-        "door": lambda listener: listener.close(),
+        "gateway": lambda listener: listener.close(),
         "certificate": b"",
     }
     tree = {name: File(text.encode(), text[:2] == "#!") for name, text in (files or {}).items()}

@@ -1,4 +1,4 @@
-"""Runs an agent that people already use, unmodified, as a job with one door to the gateway."""
+"""Runs an agent that people already use, unmodified, as a job that reaches only the gateway."""
 
 from regraft.agents.jobs import DEFAULT_LIMITS, job_for, programs_for
 from regraft.agents.preset import Traits

@@ -12,15 +12,15 @@ from regraft.canonical import encodable
 from regraft.files import File, Tree
 from regraft.models.names import split_name
 from regraft.models.profile import ModelProfile
-from regraft.sandbox.door import PYTHON
 from regraft.sandbox.job import Job, Limits
+from regraft.sandbox.programs import PYTHON
 
 DEFAULT_LIMITS = Limits(
     timeout_seconds=900, memory_mb=2048, processes=512, disk_mb=1024, output_bytes=16 * 2**20
 )
 # The folder of a command's program leads the job's PATH. Through this one, an agent's own Python
 # does not become its tasks'.
-THROUGH = ("/bin/sh", "-c", 'exec "$@"', "sh")
+VIA_SHELL = ("/bin/sh", "-c", 'exec "$@"', "sh")
 TRUST = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT"),
@@ -36,7 +36,7 @@ def job_for(
     max_output_tokens: int,
     limits: Limits,
     secret: tuple[Path, ...],
-    door: Callable[[socket.socket], None],
+    gateway: Callable[[socket.socket], None],
     certificate: bytes,
 ) -> Job:
     """Its stdout is the agent's last answer, and its files the workspace as the agent left it."""
@@ -68,7 +68,7 @@ def job_for(
         prepare = (str(PYTHON), "-I", "-S", f"{HOME}/{OURS}/services.py")
     return Job(
         files=files,
-        command=(*THROUGH, *start.command) if preset.program else start.command,
+        command=(*VIA_SHELL, *start.command) if preset.program else start.command,
         stdin=task.encode(),
         limits=limits,
         secret=secret,
@@ -78,7 +78,7 @@ def job_for(
         programs=programs_for(agent),
         tools=tuple(filter(presets.locate, tools)),
         prepare=prepare,
-        door=door,
+        gateway=gateway,
     )
 
 

@@ -2,7 +2,7 @@
 
 from regraft.agents.preset import HOME, OURS, RETRIES, Errand, Preset, Start, Traits, inside
 from regraft.files import Tree
-from regraft.sandbox.door import PYTHON
+from regraft.sandbox.programs import PYTHON
 
 TRAITS = Traits(wires=("chat",), skills=".agents/skills", instructions="AGENTS.md")
 ENVIRONMENT = {

@@ -6,9 +6,9 @@ from importlib.resources import files
 from typing import Literal
 
 from regraft.files import Tree
-from regraft.sandbox import door
+from regraft.sandbox import gateway_port
 
-GATEWAY = f"http://127.0.0.1:{door.PORT}"
+GATEWAY = f"http://127.0.0.1:{gateway_port.PORT}"
 NO_KEY = "the-gateway-holds-the-key"
 HOME = "/tmp"  # a job's own, under bubblewrap
 OURS = ".regraft"  # in HOME

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from regraft.sandbox import door
+from regraft.sandbox import gateway_port
 from regraft.sandbox.job import exports
 from regraft.settings import Settings
 
@@ -56,7 +56,7 @@ class Agent(Settings):
     def _can_start(self) -> Self:
         if self.preset == "command" and not self.command:
             raise ValueError('the preset "command" needs a `command`, such as ["./agent"]')
-        ports, names = {door.PORT: "the gateway"}, set()
+        ports, names = {gateway_port.PORT: "the gateway"}, set()
         for service in self.services:
             if service.name in names:
                 raise ValueError(f"two services are named {service.name}; rename one")

@@ -40,16 +40,18 @@ class Process:
         self._unread = bytearray()
         self._exit: Future[Exit] = Future()
         self._line, line = socket.socketpair()
-        self._leash, leash = socket.socketpair()
+        self._stop_socket, stop_socket = socket.socketpair()
         self._line.settimeout(LOOK_EVERY_SECONDS)
         command = (sys.executable, "-I", _WORKER, *arguments)
-        job = Job({**given, _WORKER: _worker()}, command, stdin, limits, link=Link(line, leash))
+        job = Job(
+            {**given, _WORKER: _worker()}, command, stdin, limits, link=Link(line, stop_socket)
+        )
         threading.Thread(target=self._run, args=(sandbox, job), daemon=True).start()
 
     def _run(self, sandbox: Sandbox, job: Job) -> None:
         assert job.link
         try:
-            with job.link.line, job.link.leash:
+            with job.link.line, job.link.stop_socket:
                 ended = sandbox.run(job)
         except Exception as error:
             self._exit.set_exception(error)
@@ -96,7 +98,7 @@ class Process:
 
     def end(self) -> None:
         """Returns once nothing of it is running."""
-        self._leash.close()
+        self._stop_socket.close()
         self._line.close()
         # A sandbox that is ended as it starts reports a fault, which is none.
         if isinstance(fault := self._exit.exception(), Leftover):

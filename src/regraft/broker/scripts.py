@@ -15,10 +15,10 @@ from regraft.canonical import encodable
 from regraft.config.tool import SOURCES, ToolLimits
 from regraft.files import File
 from regraft.sandbox import backends
-from regraft.sandbox.door import PYTHON
 from regraft.sandbox.host import Host
 from regraft.sandbox.job import Job, Limits
 from regraft.sandbox.plan import Share
+from regraft.sandbox.programs import PYTHON
 from regraft.sandbox.resident import Json, Resident
 
 

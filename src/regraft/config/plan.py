@@ -72,7 +72,7 @@ class AgentHarness(Settings):
 
     @property
     def isolation(self) -> Isolation:
-        return Isolation("bubblewrap")  # no other backend has a door to the gateway
+        return Isolation("bubblewrap")  # no other backend can reach the gateway
 
 
 class LensHarness(Settings):

@@ -1,4 +1,4 @@
-"""The one door to models: every call is reserved for, made, settled and written down."""
+"""The one way to a model: every call is reserved for, made, settled and written down."""
 
 import math
 import threading
@@ -16,7 +16,7 @@ from regraft.models.messages import NotBilled, Provider, Reply, Request, TimedOu
 from regraft.models.meter import metered
 from regraft.models.names import split_name
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.visit import Terms, Visit
+from regraft.models.relay.session import Session, Terms
 from regraft.progress import Progress
 from regraft.store.ledger import Account
 
@@ -78,7 +78,7 @@ class Gateway:
                     self._careful_until = time.monotonic() + CAREFUL_SECONDS
 
     @contextmanager
-    def visit(self, profile: ModelProfile, terms: Terms) -> Iterator[Visit]:
+    def session(self, profile: ModelProfile, terms: Terms) -> Iterator[Session]:
         """Serve one agent. It does its own retrying, as it would with its provider."""
         endpoint = self._endpoint(profile) if terms.max_calls else None
         with self._connecting:
@@ -86,8 +86,8 @@ class Gateway:
                 from regraft.models.relay.server import Server  # slow to import
 
                 self._server = Server(self._account, self._stopped)
-        with self._server.visit(profile, endpoint, terms) as visit:
-            yield visit
+        with self._server.session(profile, endpoint, terms) as session:
+            yield session
 
     def stop(self) -> None:
         self._stopped.set()

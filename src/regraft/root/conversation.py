@@ -9,7 +9,7 @@ from regraft.errors import Fault, RegraftError, Unexplained
 from regraft.gates.use.facts import Turn
 from regraft.learn.episodes import is_correction
 from regraft.models.gateway import Gateway
-from regraft.models.relay.visit import Report, Terms
+from regraft.models.relay.session import Report, Terms
 from regraft.root import watch
 from regraft.root.extensions import Extensions
 from regraft.root.keeper import Keeper, Stopped
@@ -75,8 +75,8 @@ class Conversation:
             self._prepare(text)
             version = self._history.active_id()
             keeper.provide()  # it boots while the gateway does
-        with self._gateway.visit(kept.chosen.profile, self._terms) as visit, kept.changed:
-            kept.visit, kept.model, began = visit, kept.chosen.for_body(), time.monotonic()
+        with self._gateway.session(kept.chosen.profile, self._terms) as session, kept.changed:
+            kept.session, kept.model, began = session, kept.chosen.for_body(), time.monotonic()
             try:
                 if not keeper.halted:
                     kept.begin(text, self._signal(version))
@@ -88,9 +88,9 @@ class Conversation:
             finally:
                 if keeper.halted:
                     keeper.clear()
-                kept.open, kept.visit = False, None
+                kept.open, kept.session = False, None
         with kept.changed:
-            return self._conclude(version, visit.report, time.monotonic() - began)
+            return self._conclude(version, session.report, time.monotonic() - began)
 
     def close(self) -> None:
         with ExitStack() as last_steps:

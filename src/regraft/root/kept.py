@@ -8,7 +8,7 @@ from typing import Protocol
 from regraft.config.owner import Terms
 from regraft.errors import RegraftError
 from regraft.gates.use.autonomy import MODEL_LEVEL
-from regraft.models.relay.visit import Visit
+from regraft.models.relay.session import Session
 from regraft.root import watch
 from regraft.root.dialogue import Dialogue, Name, Words, remembering
 from regraft.root.history import History
@@ -35,7 +35,7 @@ class Kept(Dialogue):
         self.history, self.name, self.terms, self.owner = history, name, terms, owner
         self._changes = changes
         self.chosen = terms.model
-        self.visit: Visit | None = None
+        self.session: Session | None = None
         self.turn = ""  # its name, once it has begun
         self.uses: set[str] = set()
         # What a new body remembers before its commit. Only it sees that, and a failure drops it.
@@ -44,7 +44,7 @@ class Kept(Dialogue):
         self.desks: list[object] = []
         self.additions: Callable[[], Json] = dict  # to each step: notes, tools and so on
         self._requests = 0
-        self._served: tuple[Resident, Visit] | None = None
+        self._served: tuple[Resident, Session] | None = None
 
     @property
     def level(self) -> int:
@@ -125,10 +125,10 @@ class Kept(Dialogue):
     @request
     def on_step(self, who: Resident, after: int) -> Json:
         reply = super().on_step(who, after)
-        # Each turn has a visit of its own, so nothing is spent between turns.
-        if self.visit and who.door and self._served != (who, self.visit):
-            self._served = (who, self.visit)
-            self.visit.serve(who.door.dup())
+        # Each turn has a session of its own, so nothing is spent between turns.
+        if self.session and who.gateway_listener and self._served != (who, self.session):
+            self._served = (who, self.session)
+            self.session.serve(who.gateway_listener.dup())
         self.state = remembering(self.history.state(), self.provisional or {})
         return reply | self.additions() | {"state": self.state}
 
@@ -139,9 +139,9 @@ class Kept(Dialogue):
 
     @request
     def on_dial(self, who: Resident) -> socket.socket:
-        assert self.visit
+        assert self.session
         ours, theirs = socket.socketpair()
-        self.visit.answer(ours)
+        self.session.answer(ours)
         return theirs
 
     @request

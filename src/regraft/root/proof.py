@@ -19,7 +19,7 @@ from regraft.notes import briefing, evidence
 from regraft.notes.notebook import VERIFIED, Entry, Notebook
 from regraft.progress import Progress
 from regraft.root import history
-from regraft.sandbox.door import PYTHON
+from regraft.sandbox.programs import PYTHON
 from regraft.sandbox.resident import Refusal
 from regraft.search import runs
 from regraft.search.outcome import Outcome

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from regraft.agents.jobs import THROUGH
+from regraft.agents.jobs import VIA_SHELL
 from regraft.agents.preset import GATEWAY
 from regraft.config.owner import Terms
 from regraft.errors import InputError
@@ -18,20 +18,20 @@ from regraft.files import Tree, looks_like_credential
 from regraft.home import DEFAULT_STORE, expanded, home
 from regraft.root.stock import PACKAGE
 from regraft.sandbox import backends, programs
-from regraft.sandbox.door import PYTHON
 from regraft.sandbox.job import Exit, Job
 from regraft.sandbox.plan import Share
+from regraft.sandbox.programs import PYTHON
 from regraft.sandbox.resident import Answer, Resident
 from regraft.store.versions import Version
 
-# The root watches a resident itself. This is only for a warden whose root is stuck.
+# The root watches a resident itself. This is only for a monitor whose root is stuck.
 LIFE_SECONDS = 14 * 86_400
 # The owner's next git command would run these on the host.
 GITS_OWN = (".git/hooks", ".git/config")
 WIDE = (Path("/home"), Path("/tmp"))
 # No folder in these can be given, since a guard covers only what lies inside the folder.
 LIBRARIES = tuple(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib"))
-PYTHON_COMMAND = (*THROUGH, str(PYTHON), "-s", "-S", "-B")
+PYTHON_COMMAND = (*VIA_SHELL, str(PYTHON), "-s", "-S", "-B")
 
 
 class Quarters:
@@ -94,7 +94,7 @@ class Quarters:
             share=share,
             programs=(*self._programs, *map(str, servers)),
             environment=(proxies if self.has_network else {}) | terms.environment,
-            door=(lambda _: None) if self.has_network else None,
+            gateway=(lambda _: None) if self.has_network else None,
         )
         return Resident(version.id, self._sandbox, job, answer, self.changed)
 

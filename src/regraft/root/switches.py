@@ -73,7 +73,7 @@ def _taking(history: History, take: Callable[[History, str], None], reason: str)
 
 
 def _order(history: History, what: str) -> list[str]:
-    """Waits until each root has obeyed. One that does not is killed, and its wardens clean up."""
+    """Waits until each root has obeyed. One that does not is killed, and its monitors clean up."""
     names = running(history)
     order = history.note("ordered", what).seq
     give_up = time.monotonic() + PATIENCE_SECONDS

@@ -33,7 +33,7 @@ def enter(plan: Plan, folder: Path, user: int | None, command: list[str], parent
     users.become(user)
 
     # The job already has a session without a terminal. `--new-session` would only take it out
-    # of the process group that the warden kills.
+    # of the process group that the monitor kills.
     options: list[str | Path] = ["--unshare-all", "--unshare-user", "--die-with-parent"]
     options += ["--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
     if parent:

@@ -1,4 +1,4 @@
-"""A warden's folder on the host: `work` holds a job's files, and `tmp` is its temporary space.
+"""A monitor's folder on the host: `work` holds a job's files, and `tmp` is its temporary space.
 
 Those two are made for each job. The folder around them lasts, since parents are confined to it.
 """
@@ -76,7 +76,7 @@ class Folder:
 
 
 def sweep(scratch: Path) -> None:
-    """Remove the folders of wardens that were killed. A living warden holds a lock on its own."""
+    """Remove the folders of monitors that were killed. A living monitor holds a lock on its own."""
     for folder in scratch.glob(f"{FOLDER_PREFIX}*"):
         with suppress(OSError, Unconfirmed):
             found = folder.lstat()

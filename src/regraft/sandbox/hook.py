@@ -42,8 +42,8 @@ class _Parent:
             del sys.modules[name]
         self.signal, self.socket, self.ctypes, self.resource = _signal, _socket, ctypes, resource
         self.libc = ctypes.PyDLL(None, use_errno=True)
-        self.warden = _socket.socket(fileno=WARDEN)
-        self.recipe = marshal.loads(self.warden.recv(MESSAGE_BYTES))
+        self.monitor = _socket.socket(fileno=WARDEN)
+        self.recipe = marshal.loads(self.monitor.recv(MESSAGE_BYTES))
         self.user, self.group = os.getuid(), os.getgid()
         self.bpf = ctypes.create_string_buffer(self.recipe["bpf"])
         self.filter = (ctypes.c_long * 2)(len(self.recipe["bpf"]) // 8, ctypes.addressof(self.bpf))
@@ -51,9 +51,9 @@ class _Parent:
 
     def serve(self) -> None:
         """Returns only in a job."""
-        self.warden.send(" ".join(["ready", *self.preloaded]).encode())
+        self.monitor.send(" ".join(["ready", *self.preloaded]).encode())
         flags = self.recipe["namespaces"] | self.signal.SIGCHLD
-        while self.warden.recv(1, self.socket.MSG_PEEK):
+        while self.monitor.recv(1, self.socket.MSG_PEEK):
             # `os.fork` cannot start a process in new namespaces.
             keeper = self.call("syscall", self.recipe["clone"], flags, 0, 0, 0, 0)
             if keeper == 0:
@@ -63,9 +63,9 @@ class _Parent:
         os._exit(0)
 
     def keep(self) -> None:
-        """Start the job, then tell the warden its exit code and whether it left any process."""
+        """Start the job, then tell the monitor its exit code and whether it left any process."""
         self.call("prctl", PR_SET_PDEATHSIG, self.signal.SIGKILL)
-        message, ((_, _, passed),), _, _ = self.warden.recvmsg(MESSAGE_BYTES, 256)
+        message, ((_, _, passed),), _, _ = self.monitor.recvmsg(MESSAGE_BYTES, 256)
         cores, limits, shadowed, linked = marshal.loads(message)
         descriptors = list(memoryview(passed).cast("i"))
         os.sched_setaffinity(0, cores)
@@ -91,7 +91,7 @@ class _Parent:
                 pass
         except ChildProcessError:
             alone = True
-        self.warden.send(b"%d %d" % (os.waitstatus_to_exitcode(ended[1]), alone))
+        self.monitor.send(b"%d %d" % (os.waitstatus_to_exitcode(ended[1]), alone))
         os._exit(0)
 
     def mount(self) -> None:
@@ -107,9 +107,9 @@ class _Parent:
 
     def confine(self, descriptors: list[int], limits: dict[int, int], linked: bool) -> None:
         self.call("prctl", PR_SET_PDEATHSIG, self.signal.SIGKILL)
-        self.call("prctl", PR_SET_DUMPABLE, 1)  # so that the warden can measure it
+        self.call("prctl", PR_SET_DUMPABLE, 1)  # so that the monitor can measure it
         self.signal.pthread_sigmask(self.signal.SIG_SETMASK, [])
-        self.warden.detach()
+        self.monitor.detach()
         for number, pipe in enumerate(descriptors[:4]):
             os.dup2(pipe, number)
         if self.recipe["namespaces"]:

@@ -38,7 +38,7 @@ class Host:
                 )
             with process, os.fdopen(os.pidfd_open(process.pid), "rb", 0) as ended:
                 waiting = select.poll()
-                for awaited in (ended, job.link.leash):
+                for awaited in (ended, job.link.stop_socket):
                     waiting.register(awaited, select.POLLIN)
                 waiting.poll()
                 with suppress(ProcessLookupError):

@@ -41,7 +41,7 @@ class Link:
     """For a job that talks to its controller while it runs."""
 
     line: socket.socket  # becomes its descriptor 3
-    leash: socket.socket  # the job is ended when the other end of this closes
+    stop_socket: socket.socket  # the job is ended when the other end of this closes
 
 
 class Batch:
@@ -70,9 +70,9 @@ class Job:
     # Runs before all else, and may leave processes. If it fails, its stdout is the job's failure.
     prepare: tuple[str, ...] = ()
     loopback: bool = False  # a network of its own, where the backend can make one
-    # Called before the command starts with a listener, now its own, on `door.PORT` of the job's
-    # loopback. It must not wait for a connection.
-    door: Callable[[socket.socket], None] | None = None
+    # Serves `gateway_port.PORT` of the job's loopback. It is given the listening socket to keep,
+    # before the command starts, and must not wait for a connection.
+    gateway: Callable[[socket.socket], None] | None = None
     link: Link | None = None
     share: Share | None = None
     batch: Batch | None = None
@@ -90,7 +90,7 @@ class Job:
     @property
     def forkable(self) -> bool:
         """A fork can be given a line too."""
-        return not (self._given_more or self.environment or self.loopback or self.door)
+        return not (self._given_more or self.environment or self.loopback or self.gateway)
 
     @property
     def _given_more(self) -> bool:
@@ -115,10 +115,10 @@ def exports(environment: Mapping[str, str]) -> str:
     return lines
 
 
-def refuse_door(job: Job, where: str, remedy: str) -> None:
-    if job.door:
+def refuse_gateway(job: Job, where: str, remedy: str) -> None:
+    if job.gateway:
         raise InputError(
-            "An agent needs a network of its own with a door to the gateway, which only bubblewrap"
+            "An agent needs a network of its own with a port for the gateway, which only bubblewrap"
             f" on this machine gives, not {where}. {remedy}"
         )
 

@@ -80,7 +80,7 @@ def ruleset(plan: Plan, writable: Iterable[Path]) -> int:
 
 
 def _may_signal(user: int | None) -> bool:
-    """Where nothing else keeps its signals from the warden, the job may send none."""
+    """Where nothing else keeps its signals from the monitor, the job may send none."""
     return version() >= GUARDS_SIGNALS or users.is_own(user)
 
 
@@ -108,7 +108,7 @@ def _allow(ruleset: int, path: Path | str, rights: int) -> None:
 def gaps() -> tuple[str, ...]:
     found = [
         "a job can learn whether a host path or process exists, and a file's size and times",
-        "if the warden itself is killed, processes that the job started can outlive it",
+        "if the monitor itself is killed, processes that the job started can outlive it",
     ]
     if os.geteuid() == 0:
         found.append(

@@ -68,10 +68,10 @@ def _script(plan: Plan) -> str:
     The first mark comes before any of the job's code has run. So a job cannot pass for a broken
     sandbox, nor a broken sandbox for a failed job.
     """
-    # Memory is limited only now, because a forked warden holds all of the job's input. The limit
+    # Memory is limited only now, because a forked monitor holds all of the job's input. The limit
     # is on data, since Node reserves gigabytes of address space. It fails only under a lower one.
-    data_mb = plan.memory_mb + (RESERVED_BY_AGENTS_MB if plan.door or plan.share else 0)
-    lines = [plan.door, f"ulimit -d {data_mb * 1024} 2>/dev/null"]
+    data_mb = plan.memory_mb + (RESERVED_BY_AGENTS_MB if plan.gateway or plan.share else 0)
+    lines = [plan.gateway, f"ulimit -d {data_mb * 1024} 2>/dev/null"]
     for program in (*plan.prepare[:1], *plan.build[:1], plan.command[0]):
         if program.startswith("/"):
             complaint = shlex.quote(f"its user may not run {program}; check the permissions")
@@ -85,7 +85,7 @@ def _script(plan: Plan) -> str:
     if plan.build:
         lines.append(f"(exec {shlex.join(plan.build)}) </dev/null >&2 3>&- || exit")
         lines.append("printf . >&3")
-    line = 4 + bool(plan.door)
+    line = 4 + bool(plan.gateway)
     return "\n".join(
         [*lines, f'exec "$@" 3<&{line} {line}<&-' if plan.linked else 'exec "$@" 3>&-']
     )
@@ -94,9 +94,9 @@ def _script(plan: Plan) -> str:
 def limits(plan: Plan, threads: int, cores: int, *, memory: bool) -> dict[int, int]:
     wanted = {
         resource.RLIMIT_NPROC: threads,
-        resource.RLIMIT_FSIZE: plan.disk_mb * MB + 1,  # one over, so that the warden sees why
+        resource.RLIMIT_FSIZE: plan.disk_mb * MB + 1,  # one over, so that the monitor sees why
         resource.RLIMIT_CORE: 0,
-        # Out of reach before the deadline. It ends a busy process whose warden was killed.
+        # Out of reach before the deadline. It ends a busy process whose monitor was killed.
         resource.RLIMIT_CPU: math.ceil(plan.timeout_seconds + 5) * cores,
     }
     if memory:

@@ -9,8 +9,8 @@ from itertools import dropwhile
 from pathlib import Path
 
 from regraft.files import Tree
-from regraft.sandbox import door, pool, programs, view
-from regraft.sandbox.job import Exit, Job, exports, refuse_door
+from regraft.sandbox import gateway_port, pool, programs, view
+from regraft.sandbox.job import Exit, Job, exports, refuse_gateway
 from regraft.sandbox.plan import Backend, Plan
 from regraft.store.snapshot import SKIPPED
 
@@ -23,7 +23,7 @@ class LocalSandbox:
     def run(self, job: Job) -> Exit:
         has_network = self._backend.ruleset is None
         if not has_network:
-            refuse_door(
+            refuse_gateway(
                 job,
                 self.name,
                 "Install the bubblewrap package and choose it: see `regraft doctor`.",
@@ -34,7 +34,7 @@ class LocalSandbox:
         named = [Path(word) for word in (command[0], *build[:1]) if word.startswith("/")]
         usual = [path for path in map(programs.on_host, programs.INTERPRETERS) if path]
         on_path = (*named, *map(programs.find, job.programs), *usual)
-        tools = [*map(programs.find, job.tools), *([door.PYTHON] if job.door else [])]
+        tools = [*map(programs.find, job.tools), *([programs.PYTHON] if job.gateway else [])]
         tools += [Path(word) for word in prepare[:1] if word.startswith("/")]
         shown = view.view_for((*on_path, *tools, *map(Path, job.folders)), job.secret)
         plan = Plan(
@@ -51,15 +51,15 @@ class LocalSandbox:
             home=dict(job.home),
             exports=exports(job.environment),
             prepare=prepare,
-            loopback=has_network and (job.loopback or job.door is not None),
-            door=door.opening() if job.door else "",
+            loopback=has_network and (job.loopback or job.gateway is not None),
+            gateway=gateway_port.opening() if job.gateway else "",
             linked=job.link is not None,
             share=job.share,
             # What covers a secret is fixed when a sandbox starts, and a parent's lasts.
             forks=job.forkable and not build and not shown.hidden and _forks(command, job.files),
             **job.limits.model_dump(),
         )
-        return Exit(*pool.run(plan, job.batch, job.door, job.link))
+        return Exit(*pool.run(plan, job.batch, job.gateway, job.link))
 
 
 def _forks(command: tuple[str, ...], files: Tree) -> bool:

@@ -1,4 +1,4 @@
-"""A warden's parents: sandboxed Pythons that have started, and wait to fork a job.
+"""A monitor's parents: sandboxed Pythons that have started, and wait to fork a job.
 
 `hook.py` is what runs inside them.
 """
@@ -90,7 +90,7 @@ class Parents:
             self._unfit.add(parent.kind)
 
     def end(self) -> None:
-        """End them, and every other process below this warden."""
+        """End them, and every other process below this monitor."""
         for parent in self._living:
             parent.link.close()
         self._living, self.pids = [], set()

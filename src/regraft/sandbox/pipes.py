@@ -1,4 +1,4 @@
-"""A job's stdin, stdout, stderr and stage marks, from the warden's side."""
+"""A job's stdin, stdout, stderr and stage marks, from the monitor's side."""
 
 import os
 import select

@@ -1,7 +1,7 @@
-"""What passes between the controller and a warden.
+"""What passes between the controller and a monitor.
 
-A warden forks once for each job, and a small process forks faster. So this module, and all else
-that a warden imports, uses the standard library alone.
+A monitor forks once for each job, and a small process forks faster. So this module, and all else
+that a monitor imports, uses the standard library alone.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -13,15 +13,15 @@ from regraft.files import Tree
 
 MB = 2**20
 FOLDER_PREFIX = "regraft-job-"
-LIFELINE = 0  # the controller writes nothing to a warden's stdin: it only closes it, or dies
+LIFELINE = 0  # the controller writes nothing to a monitor's stdin: it only closes it, or dies
 START_SECONDS = 30
 UNPREPARED = "!"  # the second mark of a job that could not be prepared; the reason follows
 TEARDOWN_SECONDS = 20  # for the processes, and again for the files
-UNCONFIRMED_EXIT = 3  # of a warden that could not clean up
+UNCONFIRMED_EXIT = 3  # of a monitor that could not clean up
 
 
 class Unconfirmed(Fault):
-    """A warden's word for `Leftover`, whose module is too heavy for it to import."""
+    """A monitor's word for `Leftover`, whose module is too heavy for it to import."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,8 @@ class Plan:
     exports: str  # as shell
     prepare: tuple[str, ...]
     loopback: bool
-    linked: bool  # a line and a leash then follow the plan
-    door: str  # the shell that opens it, if there is one; a channel then follows those
+    linked: bool  # a line and a stop_socket then follow the plan
+    gateway: str  # shell that opens its port, if it has one; a channel then follows those
     share: Share | None
     forks: bool  # whether a fork would behave as this command does
     timeout_seconds: float

@@ -1,4 +1,4 @@
-"""The controller's wardens: one for each job in flight, kept for the next job afterwards."""
+"""The controller's monitors: one for each job in flight, kept for the next job afterwards."""
 
 import atexit
 import os
@@ -14,7 +14,7 @@ from multiprocessing.reduction import send_handle
 from pathlib import Path
 
 from regraft.errors import Fault, Outage, RegraftError
-from regraft.sandbox import door
+from regraft.sandbox import gateway_port
 from regraft.sandbox.job import Batch, Leftover, Link
 from regraft.sandbox.plan import (
     START_SECONDS,
@@ -27,16 +27,16 @@ from regraft.sandbox.plan import (
 
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
-    "from regraft.sandbox.warden import serve; serve(int(sys.argv[2]))"
+    "from regraft.sandbox.monitor import serve; serve(int(sys.argv[2]))"
 )
-# A warden holds itself to less. These are for one that is stuck, say on a dead disk.
+# A monitor holds itself to less. These are for one that is stuck, say on a dead disk.
 SECONDS_TO_LEAVE = 3 * TEARDOWN_SECONDS
 SECONDS_BESIDES_THE_JOB = 3 * (START_SECONDS + 2 * TEARDOWN_SECONDS)
 STOPPED = "The job was stopped before it ended."
-Keeper = Callable[[socket.socket], None]
+ServePort = Callable[[socket.socket], None]
 
 
-class _Warden:
+class _Monitor:
     def __init__(self) -> None:
         self.batch: Batch | None = None  # of the job that it has in flight
         self.forks_under: str | None = None  # the backend of the parents that it may hold
@@ -57,29 +57,31 @@ class _Warden:
                 start_new_session=True,  # a kill aimed at our process group must spare it
             )
 
-    def ask(self, plan: Plan, keeper: Keeper | None, link: Link | None) -> Outcome | RegraftError:
+    def ask(
+        self, plan: Plan, gateway: ServePort | None, link: Link | None
+    ) -> Outcome | RegraftError:
         self.connection.send(plan)
-        for end in (link.line, link.leash) if link else ():
+        for end in (link.line, link.stop_socket) if link else ():
             send_handle(self.connection, end.fileno(), self.process.pid)
-        if keeper:
-            self._open_door(keeper)
+        if gateway:
+            self._hand_over_port(gateway)
         if not self.connection.poll(plan.timeout_seconds + SECONDS_BESIDES_THE_JOB):
             raise TimeoutError
         answer: Outcome | RegraftError = self.connection.recv()
         return answer
 
-    def _open_door(self, keeper: Keeper) -> None:
+    def _hand_over_port(self, gateway: ServePort) -> None:
         channel, theirs = socket.socketpair()
         with channel:
             with theirs:
                 send_handle(self.connection, theirs.fileno(), self.process.pid)
             ready = wait([channel, self.connection], SECONDS_BESIDES_THE_JOB)
-            if channel in ready and (listener := door.take(channel)):
+            if channel in ready and (listener := gateway_port.take(channel)):
                 try:
-                    keeper(listener)
-                except OSError as error:  # which would pass for the warden's end
-                    raise Outage(f"The job's door could not be served: {error}") from error
-                with suppress(ConnectionError):  # the warden will say what became of the job
+                    gateway(listener)
+                except OSError as error:  # which would pass for the monitor's end
+                    raise Outage(f"The job's gateway port could not be served: {error}") from error
+                with suppress(ConnectionError):  # the monitor will say what became of the job
                     channel.send(b".")
 
     def leave(self) -> None:
@@ -90,7 +92,7 @@ class _Warden:
         except subprocess.TimeoutExpired:
             self.process.kill()
             raise Leftover(
-                f"The sandbox's warden, process {self.process.pid}, was stuck."
+                f"The sandbox's monitor, process {self.process.pid}, was stuck."
             ) from None
 
     def dismiss(self) -> str:
@@ -101,63 +103,63 @@ class _Warden:
             try:
                 self.leave()
             finally:
-                _wardens.discard(self)
+                _monitors.discard(self)
             os.set_blocking(self.process.stderr.fileno(), False)
             complaint = (self.process.stderr.read() or b"").decode(errors="replace").strip()
         return complaint or f"exit code {self.process.returncode}"
 
 
 _lock = threading.Lock()
-_wardens: set[_Warden] = set()
-_idle: list[_Warden] = []
+_monitors: set[_Monitor] = set()
+_idle: list[_Monitor] = []
 
 
-def run(plan: Plan, batch: Batch | None, keeper: Keeper | None, link: Link | None) -> Outcome:
-    warden = _take(plan, batch)
+def run(plan: Plan, batch: Batch | None, gateway: ServePort | None, link: Link | None) -> Outcome:
+    monitor = _take(plan, batch)
     try:
-        answer = warden.ask(plan, keeper, link)
+        answer = monitor.ask(plan, gateway, link)
     except (EOFError, OSError) as error:
-        stopped = warden.lifeline.closed
-        last_words = warden.dismiss()
-        code = warden.process.returncode
+        stopped = monitor.lifeline.closed
+        last_words = monitor.dismiss()
+        code = monitor.process.returncode
         if code == 0 and stopped:
             raise Fault(STOPPED) from None
-        # Only namespaces end with a warden that is killed.
+        # Only namespaces end with a monitor that is killed.
         unsure = code == UNCONFIRMED_EXIT or (code < 0 and plan.backend.ruleset)
         problem = Leftover if unsure else Outage
-        raise problem(f"The sandbox's warden ended during a job: {last_words}") from error
+        raise problem(f"The sandbox's monitor ended during a job: {last_words}") from error
     except BaseException:
-        warden.dismiss()
+        monitor.dismiss()
         raise
     if isinstance(answer, Unconfirmed):
-        warden.dismiss()
+        monitor.dismiss()
         raise Leftover(str(answer))
     with _lock:
-        warden.batch = None
-        _idle.append(warden)
+        monitor.batch = None
+        _idle.append(monitor)
     if isinstance(answer, RegraftError):
         raise answer
     return answer
 
 
 def stop_jobs(batch: Batch | None = None) -> None:
-    """End that batch's jobs, or else every warden. Each `run` that was waiting raises `Fault`.
+    """End that batch's jobs, or else every monitor. Each `run` that was waiting raises `Fault`.
 
     Ctrl-C reaches only the main thread, which calls this to stop the jobs of the others.
     """
     with _lock:
-        wardens = [warden for warden in _wardens.copy() if batch in (None, warden.batch)]
-        idle = [warden for warden in _idle if warden in wardens]
-        _idle[:] = [warden for warden in _idle if warden not in wardens]
-        for warden in wardens:
-            warden.lifeline.close()
+        monitors = [monitor for monitor in _monitors.copy() if batch in (None, monitor.batch)]
+        idle = [monitor for monitor in _idle if monitor in monitors]
+        _idle[:] = [monitor for monitor in _idle if monitor not in monitors]
+        for monitor in monitors:
+            monitor.lifeline.close()
     with ExitStack() as each:  # one that is stuck must not spare the rest
-        for warden in wardens:
-            each.callback(warden.dismiss if warden in idle else warden.leave)
+        for monitor in monitors:
+            each.callback(monitor.dismiss if monitor in idle else monitor.leave)
 
 
-def _take(plan: Plan, batch: Batch | None) -> _Warden:
-    """A plain job ends a warden's parents, so it is not given to a warden that has some."""
+def _take(plan: Plan, batch: Batch | None) -> _Monitor:
+    """A plain job ends a monitor's parents, so it is not given to a monitor that has some."""
     wanted = plan.backend.name if plan.forks else None
     with _lock:
         if batch and batch.stopped:
@@ -166,26 +168,26 @@ def _take(plan: Plan, batch: Batch | None) -> _Warden:
             _idle.remove(gone)
             gone.dismiss()
         fit = (w for kind in (wanted, None) for w in reversed(_idle) if w.forks_under == kind)
-        if warden := next(fit, None):
-            _idle.remove(warden)
+        if monitor := next(fit, None):
+            _idle.remove(monitor)
         else:
             try:
-                warden = _Warden()
+                monitor = _Monitor()
             except OSError as error:
-                raise Outage(f"The sandbox's warden could not start: {error}") from error
-            _wardens.add(warden)
-        warden.forks_under, warden.batch = wanted, batch
-        return warden
+                raise Outage(f"The sandbox's monitor could not start: {error}") from error
+            _monitors.add(monitor)
+        monitor.forks_under, monitor.batch = wanted, batch
+        return monitor
 
 
 def _disown() -> None:
-    """A forked copy of the controller must not use its wardens, nor keep them alive."""
+    """A forked copy of the controller must not use its monitors, nor keep them alive."""
     global _lock
     _lock = threading.Lock()
-    for warden in _wardens:
-        warden.lifeline.close()
-        warden.connection.close()
-    _wardens.clear()
+    for monitor in _monitors:
+        monitor.lifeline.close()
+        monitor.connection.close()
+    _monitors.clear()
     _idle.clear()
 
 

@@ -1,6 +1,6 @@
-"""Finds, measures and ends the processes below a warden.
+"""Finds, measures and ends the processes below a monitor.
 
-A warden adopts its orphaned descendants and runs one job at a time. So its descendants are
+A monitor adopts its orphaned descendants and runs one job at a time. So its descendants are
 exactly the job and any parents, whatever sessions and process groups the job has made.
 """
 

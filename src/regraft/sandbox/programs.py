@@ -8,12 +8,15 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
 from regraft.errors import InputError
 from regraft.files import Tree
 
+# The one interpreter that is sure to be there, without the virtual environment around it.
+PYTHON = Path(os.path.realpath(sys.executable))
 # Scripts call these by name, so every job has them.
 INTERPRETERS = ("python3", "python", "node")
 # Parts only: a virtual environment can be made in a project's own top folder.

@@ -42,10 +42,12 @@ class Resident:
         self.request_bytes = 0  # of the one that is being answered
         self.writer = ""  # its name in the entries, new each time that it gets the pen
         self.heard_at: float | None = time.monotonic()  # None while the root owes it a reply
-        self.door: socket.socket | None = None
+        self.gateway_listener: socket.socket | None = None
         self._line, line = socket.socketpair()
-        self._leash, leash = socket.socketpair()
-        job = replace(job, link=Link(line, leash), door=job.door and self._take_door)
+        self._stop_socket, stop_socket = socket.socketpair()
+        job = replace(
+            job, link=Link(line, stop_socket), gateway=job.gateway and self._keep_listener
+        )
         threading.Thread(target=self._run, args=(sandbox, job), daemon=True).start()
         threading.Thread(target=self._serve, daemon=True).start()
 
@@ -61,7 +63,7 @@ class Resident:
     def dismiss(self) -> None:
         with self._changed:
             self.dismissed = True
-            self._leash.close()
+            self._stop_socket.close()
             self._changed.notify_all()
 
     def end(self) -> None:
@@ -70,14 +72,14 @@ class Resident:
             self.dismiss()
             self._changed.wait_for(lambda: self.ending is not None)
 
-    def _take_door(self, listener: socket.socket) -> None:
-        self.door = listener
+    def _keep_listener(self, listener: socket.socket) -> None:
+        self.gateway_listener = listener
 
     def _run(self, sandbox: Sandbox, job: Job) -> None:
         assert job.link
         ending, fault = "could not be run", None
         try:
-            with job.link.line, job.link.leash:
+            with job.link.line, job.link.stop_socket:
                 ended = sandbox.run(job)
             ending = explain(ended) if ended.failure else "exited"
         except Exception as error:
@@ -86,7 +88,7 @@ class Resident:
             self.ending = str(fault) if isinstance(fault, InputError) else ending
             if not self.dismissed:  # a sandbox that is ended as it starts reports a fault
                 self.fault = fault
-            for held in filter(None, (self._leash, self.door)):
+            for held in filter(None, (self._stop_socket, self.gateway_listener)):
                 held.close()
             self._changed.notify_all()
 

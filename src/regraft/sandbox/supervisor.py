@@ -18,8 +18,8 @@ MEASURE_LINKED_EVERY_SECONDS = 0.5  # such a job may wait for hours
 
 
 class Handles(NamedTuple):
-    given: list[int]  # the job's descriptors from 4 up: its door's channel, and its line
-    leash: int | None
+    given: list[int]  # the job's descriptors from 4 up: its gateway port's channel, and its line
+    stop_socket: int | None
 
 
 class _NotStarted(Outage):
@@ -61,7 +61,7 @@ class _Watch:
         with pipes, folder.holding(plan.files, plan.home), launch.claim_cores(plan.cpus) as cores:
             try:
                 self._start(cores, handles.given)
-                failure = self._wait(handles.leash)
+                failure = self._wait(handles.stop_socket)
                 ended = time.monotonic()
             finally:
                 if not self.all_ended:
@@ -93,12 +93,12 @@ class _Watch:
         except ConnectionError as error:
             raise _NotStarted("The parent has gone.") from error
 
-    def _wait(self, leash: int | None) -> str | None:
+    def _wait(self, stop_socket: int | None) -> str | None:
         """Return once the job has ended or has to, with its failure if any."""
         pipes, signals = self.pipes, self.signals
         awaited = [LIFELINE, signals, *([self.parent.link.fileno()] if self.parent else [])]
-        awaited += [] if leash is None else [leash]
-        every = MEASURE_EVERY_SECONDS if leash is None else MEASURE_LINKED_EVERY_SECONDS
+        awaited += [] if stop_socket is None else [stop_socket]
+        every = MEASURE_EVERY_SECONDS if stop_socket is None else MEASURE_LINKED_EVERY_SECONDS
         launched = time.monotonic()
         measure_at = launched + every
         while True:
@@ -128,7 +128,7 @@ class _Watch:
                 return flood
             if (code := self._exit_code(ready)) is not None:
                 return _describe(code)
-            if leash in ready:
+            if stop_socket in ready:
                 return "was stopped"
 
     def _exit_code(self, ready: list[int]) -> int | None:

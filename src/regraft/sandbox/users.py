@@ -19,9 +19,9 @@ SECBIT_NO_SETUID_FIXUP = 1 << 2  # a change of user leaves the capabilities as t
 
 
 def for_jobs() -> int | None:
-    """The user for this warden's jobs, or None where they keep ours.
+    """The user for this monitor's jobs, or None where they keep ours.
 
-    The kernel counts processes by user, so a user for each warden makes that limit exact.
+    The kernel counts processes by user, so a user for each monitor makes that limit exact.
     """
     if os.geteuid() != 0:
         return None
@@ -39,7 +39,7 @@ def for_share(share: Share) -> int | None:
 
 
 def is_own(user: int | None) -> bool:
-    """Whether nothing but one warden's jobs runs as this user."""
+    """Whether nothing but one monitor's jobs runs as this user."""
     return user is not None and user >= UNASSIGNED
 
 

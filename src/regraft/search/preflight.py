@@ -11,7 +11,7 @@ from regraft.errors import InputError
 from regraft.gates import thresholds
 from regraft.gates.proven import Proven
 from regraft.gates.thresholds import Thresholds
-from regraft.models.relay.visit import wires
+from regraft.models.relay.session import wires
 from regraft.sandbox import backends
 from regraft.search.proposal import scope_of
 from regraft.search.proposers import examples, reflect

@@ -16,7 +16,7 @@ from regraft.logs import atif
 from regraft.logs.tools import command_of
 from regraft.models.gateway import Gateway
 from regraft.models.names import split_name
-from regraft.models.relay.visit import Report, Terms
+from regraft.models.relay.session import Report, Terms
 from regraft.redaction import redact
 from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Exit, Isolation, Job
@@ -62,7 +62,7 @@ class Replayer:
             recordings=task.recordings.files,
             ignored_hosts=(*agents.traits(harness.agent).own_hosts, *harness.ignored_hosts),
         )
-        ended, report = self._visit(tree, asked, terms)
+        ended, report = self._session(tree, asked, terms)
         if report.stopped_by:
             raise report.stopped_by
         failure = self._failure(ended, report)
@@ -110,16 +110,16 @@ class Replayer:
         if not agents.traits(self._harness.agent).lists_descriptions:
             opening = f"{Path(self._harness.place).name}/{skills.FILE}"
         terms = Terms(max_calls=0, watched=(opening or skill.name,))
-        _, report = self._visit(self._placed(version), "Hello.", terms)
+        _, report = self._session(self._placed(version), "Hello.", terms)
         return report.seen == set(terms.watched)
 
     def _placed(self, version: Tree) -> Tree:
         place = self._harness.place
         return {files.relative(f"{place}/{path}"): file for path, file in version.items()}
 
-    def _visit(self, tree: Tree, asked: str, terms: Terms) -> tuple[Exit, Report]:
+    def _session(self, tree: Tree, asked: str, terms: Terms) -> tuple[Exit, Report]:
         harness = self._harness
-        with self._gateway.visit(harness.model, terms) as visit:
+        with self._gateway.session(harness.model, terms) as session:
             job = agents.job_for(
                 harness.agent,
                 task=asked,
@@ -128,11 +128,11 @@ class Replayer:
                 max_output_tokens=harness.model.max_output_tokens,
                 limits=harness.limits,
                 secret=self._secret,
-                door=visit.serve,
-                certificate=visit.certificate,
+                gateway=session.serve,
+                certificate=session.certificate,
             )
             ended = self._sandboxed(harness.isolation, job)
-        return ended, visit.report
+        return ended, session.report
 
     def _failure(self, ended: Exit, report: Report) -> str | None:
         if report.out_of_calls:

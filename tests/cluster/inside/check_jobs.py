@@ -97,7 +97,7 @@ def test_the_verdict_is_the_local_one_and_no_answer_or_key_travels(on_cluster, t
     ("ending", "sandbox", "with_driver", "code"),
     [
         (signal.SIGINT, "bubblewrap", False, 3),
-        # Under Landlock only a job's warden ends it, so Ray must not kill the warden first.
+        # Under Landlock only a job's monitor ends it, so Ray must not kill the monitor first.
         (signal.SIGKILL, "landlock", False, -9),
         (signal.SIGKILL, "landlock", True, -9),
     ],

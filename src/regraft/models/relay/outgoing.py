@@ -10,7 +10,7 @@ import pydantic_core
 
 from regraft.models.endpoint import Endpoint
 from regraft.models.messages import Usage
-from regraft.models.relay.visit import Wire
+from regraft.models.relay.session import Wire
 
 Json = dict[str, Any]
 

@@ -10,8 +10,8 @@ from aiohttp import web
 from yarl import URL
 
 from regraft.models.relay import recordings
+from regraft.models.relay.session import Terms
 from regraft.models.relay.transcript import clipped
-from regraft.models.relay.visit import Terms
 
 if TYPE_CHECKING:
     import trustme

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from regraft.models.counts import AnthropicCounts, OpenAICounts
 from regraft.models.messages import Usage
 from regraft.models.relay.outgoing import Json
-from regraft.models.relay.visit import Wire
+from regraft.models.relay.session import Wire
 
 # The agent is the judge of a reply. What we cannot read of one is only missing from our notes.
 _ODD = (ValueError, TypeError, LookupError, AttributeError, RecursionError)

@@ -1,4 +1,4 @@
-"""The one event loop that serves all of a gateway's visits, in a thread of its own."""
+"""The one event loop that serves all of a gateway's sessions, in a thread of its own."""
 
 import asyncio
 import threading
@@ -11,12 +11,12 @@ import aiohttp
 from regraft.errors import Fault
 from regraft.models.endpoint import Endpoint
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.books import Books
-from regraft.models.relay.desk import Desk
-from regraft.models.relay.guest import Guest
+from regraft.models.relay.background import Background
+from regraft.models.relay.live_session import LiveSession
+from regraft.models.relay.model_calls import ModelCalls
 from regraft.models.relay.proxy import Authority
+from regraft.models.relay.session import Terms
 from regraft.models.relay.upstream import Upstream
-from regraft.models.relay.visit import Terms
 from regraft.store.ledger import Account
 
 Result = TypeVar("Result")
@@ -26,8 +26,8 @@ STOPPED = "the gateway was stopped"
 
 class Server:
     def __init__(self, account: Account, stopped: threading.Event) -> None:
-        self._books, self._authority, self._stopped = Books(account), Authority(), stopped
-        self._guests: set[Guest] = set()
+        self._background, self._authority, self._stopped = Background(account), Authority(), stopped
+        self._sessions: set[LiveSession] = set()
         self._open = threading.Lock()  # held to keep the loop running
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True)
@@ -35,42 +35,44 @@ class Server:
         self._client = self._run(_client())
 
     @contextmanager
-    def visit(self, profile: ModelProfile, to: Endpoint | None, terms: Terms) -> Iterator[Guest]:
+    def session(
+        self, profile: ModelProfile, to: Endpoint | None, terms: Terms
+    ) -> Iterator[LiveSession]:
         upstream = Upstream(self._client, to, profile.timeout_seconds) if to else None
-        desk = Desk(profile, terms, upstream, self._books)
-        guest = Guest(profile, terms, desk, self._authority, self._loop)
-        self._guests.add(guest)
+        calls = ModelCalls(profile, terms, upstream, self._background)
+        session = LiveSession(profile, terms, calls, self._authority, self._loop)
+        self._sessions.add(session)
         try:
             if self._stopped.is_set():
                 raise Fault(STOPPED)
-            yield guest
+            yield session
         finally:
             with self._open:
                 if running := not self._loop.is_closed():
-                    self._run(guest.door.close())
+                    self._run(session.connections.close())
             if running:
-                self._books.flush()
-            self._guests.discard(guest)
-            guest.write_report()
+                self._background.flush()
+            self._sessions.discard(session)
+            session.write_report()
 
     def stop(self) -> None:
         with suppress(RuntimeError):  # the loop is closed already
-            self._loop.call_soon_threadsafe(lambda: self._loop.create_task(self._end_visits()))
+            self._loop.call_soon_threadsafe(lambda: self._loop.create_task(self._end_sessions()))
 
     def close(self) -> None:
         with self._open:
-            self._run(self._end_visits())
+            self._run(self._end_sessions())
             self._run(self._client.close())
-            self._books.close()
+            self._background.close()
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()
 
-    async def _end_visits(self) -> None:
-        guests = list(self._guests)
-        for guest in guests:
-            guest.desk.end(Fault(STOPPED))
-        await asyncio.gather(*(guest.door.close() for guest in guests))
+    async def _end_sessions(self) -> None:
+        sessions = list(self._sessions)
+        for session in sessions:
+            session.calls.end(Fault(STOPPED))
+        await asyncio.gather(*(session.connections.close() for session in sessions))
 
     def _run(self, work: Coroutine[Any, Any, Result]) -> Result:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()

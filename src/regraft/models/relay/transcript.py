@@ -1,4 +1,4 @@
-"""A visit's trajectory, from requests that each repeat the conversation and from their replies."""
+"""A session's trajectory, from requests that each repeat the conversation, and their replies."""
 
 import json
 import re

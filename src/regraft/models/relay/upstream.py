@@ -171,7 +171,7 @@ class Upstream:
 
 
 def _proxy_for(url: str) -> str | None:
-    """Looked up once for a visit, where aiohttp would do it in a thread for each call."""
+    """Looked up once for a session, where aiohttp would do it in a thread for each call."""
     parts, proxies = urlsplit(url), getproxies()
     if wire.is_local(url) or proxy_bypass(parts.netloc):
         return None

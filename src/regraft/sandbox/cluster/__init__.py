@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from regraft import extras
 from regraft.errors import Fault, InputError
 from regraft.sandbox.cluster.link import STOPPED, Link
-from regraft.sandbox.job import Exit, Isolation, Job, Sandbox, refuse_door
+from regraft.sandbox.job import Exit, Isolation, Job, Sandbox, refuse_gateway
 
 
 class Cluster:
@@ -66,5 +66,5 @@ class _Remote:
     link: Link
 
     def run(self, job: Job) -> Exit:
-        refuse_door(job, "a cluster", "Leave out --cluster, and unset REGRAFT_CLUSTER.")
+        refuse_gateway(job, "a cluster", "Leave out --cluster, and unset REGRAFT_CLUSTER.")
         return self.link.run(self.isolation, job)

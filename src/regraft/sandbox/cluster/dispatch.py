@@ -10,7 +10,7 @@ import ray
 
 from regraft.errors import Fault, InputError, RegraftError
 from regraft.sandbox.cluster import node
-from regraft.sandbox.cluster.edition import edition
+from regraft.sandbox.cluster.fingerprint import fingerprint
 from regraft.sandbox.cluster.messages import Node, Request
 from regraft.sandbox.job import Exit, Limits
 
@@ -18,7 +18,7 @@ ATTEMPTS = 2
 MB = 2**20
 LEAST_CPUS = 0.0001  # Ray counts no finer
 LOOK_EVERY_SECONDS = 1
-# Ray would kill a worker's warden along with it, before the warden had ended the job.
+# Ray would kill a worker's monitor along with it, before the monitor had ended the job.
 WORKER_SETTINGS = {"RAY_kill_child_processes_on_worker_exit": "0"}
 
 
@@ -94,7 +94,7 @@ class Dispatcher:
         with self._changed:
             if self._cancelled:
                 raise Fault("the job was stopped before it began")
-            stream = task.remote(edition(), pickle.dumps(request), files)
+            stream = task.remote(fingerprint(), pickle.dumps(request), files)
             self._in_flight.add(stream)
         try:
             where, ending = self._follow(stream, limits, avoid)

@@ -22,9 +22,9 @@ def run(wanted: str, request: bytes, packed: bytes) -> Iterator[object]:
 def _unfit(wanted: str) -> str | None:
     remedy = f"install the controller's regraft for {sys.executable}"
     try:
-        from regraft.sandbox.cluster.edition import edition
+        from regraft.sandbox.cluster.fingerprint import fingerprint
 
-        found = edition()
+        found = fingerprint()
     except ImportError as error:
         return f"regraft cannot be imported ({error}); {remedy}"
     return None if found == wanted else f"regraft is {found}, not {wanted}; {remedy}"

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from regraft.errors import InputError, Outage, Unexplained
-from regraft.sandbox.job import Exit, Job, refuse_door
+from regraft.sandbox.job import Exit, Job, refuse_gateway
 from regraft.sandbox.oci import archive, confinement, guard, script
 from regraft.sandbox.oci.engine import Engine, Host, Image, said
 from regraft.sandbox.oci.transcript import Transcript
@@ -27,7 +27,7 @@ class ContainerSandbox:
     runtime: str | None
 
     def run(self, job: Job) -> Exit:
-        refuse_door(job, "a container", "Name no image.")
+        refuse_gateway(job, "a container", "Name no image.")
         if job.furnished:
             raise InputError(
                 "A container cannot be given this machine's programs or an agent's workspace."

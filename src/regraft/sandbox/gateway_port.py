@@ -1,18 +1,15 @@
-"""A job's door: a port of its own loopback at which the controller answers.
+"""The port of a job's own loopback at which the gateway answers.
 
 A socket belongs to the network in which it was made, whoever holds it. So a few lines of Python
 make one inside, before any of the job's code runs, and hand it out over a channel.
 """
 
-import os
 import shlex
 import socket
-import sys
-from pathlib import Path
+
+from regraft.sandbox.programs import PYTHON
 
 PORT = 18_471  # below the ports that the kernel hands out, and no well-known server's
-# The one interpreter that is sure to be there, without the virtual environment around it.
-PYTHON = Path(os.path.realpath(sys.executable))
 CHANNEL = 4
 
 _INSIDE = f"""\
@@ -20,7 +17,7 @@ import socket
 listener = socket.create_server(("127.0.0.1", {PORT}), backlog=1024)
 channel = socket.socket(fileno={CHANNEL})
 socket.send_fds(channel, [b"."], [listener.fileno()])
-raise SystemExit(None if channel.recv(1) else "nobody took the door")
+raise SystemExit(None if channel.recv(1) else "the gateway did not take its port")
 """
 
 

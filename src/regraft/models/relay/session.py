@@ -1,4 +1,4 @@
-"""A visit is one trial's use of the gateway: what it may do, and what it did."""
+"""A session is one trial's use of the gateway: what it may do, and what it did."""
 
 import socket
 from collections.abc import Callable
@@ -45,9 +45,9 @@ class Report:
     stopped_by: RegraftError | None  # what ended it, if that was not the version's doing
 
 
-class Visit(Protocol):
+class Session(Protocol):
     def serve(self, listening: socket.socket) -> None:
-        """Answer on this socket until the visit ends, and then close it. Returns at once."""
+        """Answer on this socket until the session ends, and then close it. Returns at once."""
 
     def answer(self, connection: socket.socket) -> None:
         """The same for one connection."""
@@ -58,7 +58,7 @@ class Visit(Protocol):
 
     @property
     def report(self) -> Report:
-        """There is one only after the visit has ended."""
+        """There is one only after the session has ended."""
 
 
 def wires(profile: ModelProfile) -> tuple[Wire, ...]:

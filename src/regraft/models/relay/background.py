@@ -13,7 +13,7 @@ from regraft.store.ledger import Account
 RESERVING_SECONDS = 1.0
 
 
-class Books:
+class Background:
     """Two threads, since a reservation may wait for a settlement. Each keeps its work in order."""
 
     def __init__(self, account: Account) -> None:

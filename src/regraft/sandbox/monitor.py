@@ -52,13 +52,13 @@ def _next_answer(controller: Connection, post: "_Post") -> Outcome | RegraftErro
             os.set_inheritable(handle, False)
             return handle
 
-        line, leash = ([receive()], receive()) if plan.linked else ([], None)
-        channel = [receive()] if plan.door else []
-        return post.answer(plan, Handles([*channel, *line], leash))
+        line, stop_socket = ([receive()], receive()) if plan.linked else ([], None)
+        channel = [receive()] if plan.gateway else []
+        return post.answer(plan, Handles([*channel, *line], stop_socket))
 
 
 class _Post:
-    """What a warden keeps from one job to the next."""
+    """What a monitor keeps from one job to the next."""
 
     def __init__(self) -> None:
         self.signals = _signals_as_bytes()

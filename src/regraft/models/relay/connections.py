@@ -1,4 +1,4 @@
-"""A visit's sockets: accepting connections, opening tunnels, and closing them all."""
+"""A session's sockets: accepting connections, opening tunnels, and closing them all."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ _TLS_HANDSHAKE = b"\x16"
 _SILENT = logging.Logger("gateway", logging.CRITICAL + 1)
 
 
-class Door:
+class Connections:
     """For the event loop's thread only."""
 
     def __init__(

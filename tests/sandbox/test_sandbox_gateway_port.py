@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from regraft.errors import InputError, Outage
-from regraft.sandbox import door
+from regraft.sandbox import gateway_port
 from tests.sandbox.controller import Greeter, python, shell
 
 KNOCK = f"""
@@ -17,7 +17,7 @@ def tried(action):
     except OSError:
         return False
 seen = {{"handles": [n for n in range(3, 64) if tried(lambda: os.fstat(n))]}}
-with socket.create_connection(("localhost", {door.PORT})) as caller:
+with socket.create_connection(("localhost", {gateway_port.PORT})) as caller:
     caller.sendall(b"knock")
     seen["answer"] = caller.recv(64).decode()
 seen["interfaces"] = [name for _, name in socket.if_nameindex()]
@@ -37,7 +37,7 @@ print(server.accept()[0].recv(3).decode())
 bubblewrap_only = pytest.mark.parametrize("sandbox", ["bubblewrap"], indirect=True)
 
 
-def test_the_door_is_the_only_way_out(controller, open_folder, marker):
+def test_the_gateways_port_is_the_only_way_out(controller, open_folder, marker):
     path = str(open_folder / "socket")
     with (
         socket.create_server(("127.0.0.1", 0)) as host,
@@ -48,9 +48,9 @@ def test_the_door_is_the_only_way_out(controller, open_folder, marker):
         job = python(KNOCK, host.getsockname()[1], marker, path)
         if controller.backend == "landlock":
             with pytest.raises(InputError, match="Install the bubblewrap package"):
-                controller.ask("run with a door", job)
+                controller.ask("run with a gateway", job)
             return
-        ended = controller.ask("run with a door", job)
+        ended = controller.ask("run with a gateway", job)
     assert ended.failure is None, ended.stderr
     assert json.loads(ended.stdout) == {
         "handles": [],
@@ -72,20 +72,20 @@ def test_loopback_is_given_where_the_backend_can_and_only_when_asked(controller)
 
 @bubblewrap_only
 @pytest.mark.parametrize(("error", "raised"), [(OSError, Outage), (KeyError, KeyError)])
-def test_a_door_that_fails_starts_no_command(sandbox, error, raised):
+def test_a_gateway_that_fails_starts_no_command(sandbox, error, raised):
     def broken(listener):
         listener.close()
         raise error("no keeper")
 
     with pytest.raises(raised, match="no keeper"):
-        sandbox.run(replace(shell("sleep 100", timeout_seconds=200), door=broken))
+        sandbox.run(replace(shell("sleep 100", timeout_seconds=200), gateway=broken))
     assert sandbox.run(shell("echo next")).stdout == b"next\n"
 
 
 @bubblewrap_only
-def test_a_job_that_never_starts_does_not_leave_its_door_waiting(sandbox):
+def test_a_job_that_never_starts_does_not_leave_its_gateway_waiting(sandbox):
     with pytest.raises(InputError, match="cannot hold a file"):
-        sandbox.run(replace(shell("true", files={"../up": None}), door=Greeter()))
+        sandbox.run(replace(shell("true", files={"../up": None}), gateway=Greeter()))
 
 
 @bubblewrap_only
@@ -97,5 +97,5 @@ def test_an_agent_may_reserve_more_memory_than_it_may_use(sandbox):
         "used = b'x' * 2**27\n"
         "time.sleep(60)"
     )
-    ended = sandbox.run(replace(python(source, memory_mb=64), door=socket.socket.close))
+    ended = sandbox.run(replace(python(source, memory_mb=64), gateway=socket.socket.close))
     assert (ended.stdout, ended.failure) == (b"reserved\n", "used more than 64 MB of memory")

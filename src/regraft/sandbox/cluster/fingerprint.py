@@ -8,7 +8,7 @@ from regraft import canonical
 
 
 @cache
-def edition() -> str:
+def fingerprint() -> str:
     """Two checkouts can share a version number, so the sandbox's source counts too."""
     package = Path(__file__).parents[1]
     source = b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))

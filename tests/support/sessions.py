@@ -1,4 +1,4 @@
-"""A gateway with a store behind it, and the official clients as agents that visit it."""
+"""A gateway with a store behind it, and the official clients as its agents."""
 
 import socket
 from contextlib import closing, contextmanager
@@ -7,7 +7,7 @@ import httpx2
 
 from regraft.models.gateway import Gateway
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.visit import Terms
+from regraft.models.relay.session import Terms
 from regraft.progress import Progress
 from regraft.store import budgets
 from regraft.store.store import open_store
@@ -31,14 +31,14 @@ def profile_of(model, **changes):
 
 
 @contextmanager
-def visiting(gateway, profile, **terms):
-    """The visit, and a plain client for its port."""
-    with gateway.visit(profile, Terms(**terms)) as visit:
+def serving(gateway, profile, **terms):
+    """The session, and a plain client for its port."""
+    with gateway.session(profile, Terms(**terms)) as session:
         listening = socket.create_server(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{listening.getsockname()[1]}"
-        visit.serve(listening)
+        session.serve(listening)
         with httpx2.Client(base_url=url, trust_env=False, timeout=30) as client:
-            yield visit, client
+            yield session, client
 
 
 def body(wire, text="hi", **fields):

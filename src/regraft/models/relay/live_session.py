@@ -1,4 +1,4 @@
-"""One visit while it lasts: where each request goes, and the report at its end."""
+"""One session while it lasts: where each request goes, and the report at its end."""
 
 import asyncio
 import socket
@@ -9,11 +9,11 @@ from aiohttp import web
 from yarl import URL
 
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.desk import Desk, error
-from regraft.models.relay.door import Door
+from regraft.models.relay.connections import Connections
+from regraft.models.relay.model_calls import ModelCalls, error
 from regraft.models.relay.outgoing import Refused
 from regraft.models.relay.proxy import Authority, Proxy
-from regraft.models.relay.visit import Report, Terms, Wire
+from regraft.models.relay.session import Report, Terms, Wire
 
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_HELD_BYTES = 4 * MAX_REQUEST_BYTES  # of all the requests in flight
@@ -25,20 +25,20 @@ _ROUTES: dict[str, Wire] = {
 }
 
 
-class Guest:
+class LiveSession:
     report: Report
 
     def __init__(
         self,
         profile: ModelProfile,
         terms: Terms,
-        desk: Desk,
+        calls: ModelCalls,
         authority: Authority,
         loop: asyncio.AbstractEventLoop,
     ) -> None:
-        self._profile, self.desk, self._authority, self._loop = profile, desk, authority, loop
+        self._profile, self.calls, self._authority, self._loop = profile, calls, authority, loop
         self._proxy = Proxy(terms, authority)
-        self.door = Door(self._handle, self._proxy, desk.end, terms.may_reach)
+        self.connections = Connections(self._handle, self._proxy, calls.end, terms.may_reach)
         self._held = 0
 
     @property
@@ -46,18 +46,18 @@ class Guest:
         return self._authority.certificate()
 
     def serve(self, listening: socket.socket) -> None:
-        self._loop.call_soon_threadsafe(self.door.open, listening)
+        self._loop.call_soon_threadsafe(self.connections.open, listening)
 
     def answer(self, connection: socket.socket) -> None:
-        self._loop.call_soon_threadsafe(self.door.take, connection)
+        self._loop.call_soon_threadsafe(self.connections.take, connection)
 
     def write_report(self) -> None:
-        """For when the door is closed and the books are flushed."""
-        desk = self.desk
-        bills = [bill for bill in desk.bills if bill.chargeable]
+        """For when its connections are closed, and its background work is done."""
+        calls = self.calls
+        bills = [bill for bill in calls.bills if bill.chargeable]
         costs = [bill.usd for bill in bills if bill.usd is not None]
         usages = [bill.usage for bill in bills if bill.usage]
-        trajectory, tokens = desk.transcript.trajectory(uuid.uuid4().hex), None
+        trajectory, tokens = calls.transcript.trajectory(uuid.uuid4().hex), None
         if len(usages) == len(bills):
             read = sum(usage.input_tokens for usage in usages)
             written = sum(usage.output_tokens for usage in usages)
@@ -68,12 +68,12 @@ class Guest:
             calls=len(bills),
             model_usd=sum(costs, 0.0) if len(costs) == len(bills) else None,
             tokens=tokens,
-            request_bytes=desk.request_bytes,
-            rejected=desk.rejected,
-            seen=frozenset(desk.transcript.seen),
+            request_bytes=calls.request_bytes,
+            rejected=calls.rejected,
+            seen=frozenset(calls.transcript.seen),
             unrecorded=self._proxy.unrecorded(),
-            out_of_calls=desk.out_of_calls,
-            stopped_by=desk.stopped_by,
+            out_of_calls=calls.out_of_calls,
+            stopped_by=calls.stopped_by,
         )
 
     async def _handle(self, url: URL | None, request: web.BaseRequest) -> web.StreamResponse:
@@ -89,7 +89,7 @@ class Guest:
         except Refused as refused:
             return error(400, str(refused))
         except Exception as bug:  # which must not pass for the version's own failure
-            self.desk.end(bug)
+            self.calls.end(bug)
             return error(500, "the gateway failed")
         finally:
             self._held -= len(body)
@@ -112,9 +112,9 @@ class Guest:
     async def _route(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
         match request.method, request.path:
             case "POST", path if path in _ROUTES:
-                return await self.desk.call(_ROUTES[path], request, body)
+                return await self.calls.call(_ROUTES[path], request, body)
             case "POST", "/v1/messages/count_tokens":
-                return await self.desk.count_tokens(request, body)
+                return await self.calls.count_tokens(request, body)
             case "GET", "/v1/models":
                 model = {"id": self._profile.name, "object": "model", "type": "model"}
                 listed = {"object": "list", "data": [model], "has_more": False}

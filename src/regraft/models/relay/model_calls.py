@@ -1,4 +1,4 @@
-"""A visit's calls to its model: which are allowed, how each ended, and whose fault that was."""
+"""A session's calls to its model: which are allowed, how each ended, and whose fault that was."""
 
 import asyncio
 import json
@@ -21,12 +21,12 @@ from regraft.errors import (
 from regraft.models.messages import Rejected, TooLong
 from regraft.models.meter import Bill
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.books import Books
+from regraft.models.relay.background import Background
 from regraft.models.relay.outgoing import Json, parse, prepare
 from regraft.models.relay.replies import READINGS, Reading
+from regraft.models.relay.session import Terms, Wire, wires
 from regraft.models.relay.transcript import Transcript
 from regraft.models.relay.upstream import Upstream
-from regraft.models.relay.visit import Terms, Wire, wires
 from regraft.store.record import now
 
 MAX_OUTAGES = 20  # in a row
@@ -36,11 +36,16 @@ COUNTS_PER_CALL = 10
 _FINAL: dict[Wire, int] = {"chat": 401, "responses": 400, "messages": 402}
 
 
-class Desk:
+class ModelCalls:
     def __init__(
-        self, profile: ModelProfile, terms: Terms, upstream: Upstream | None, books: Books
+        self, profile: ModelProfile, terms: Terms, upstream: Upstream | None, background: Background
     ) -> None:
-        self._profile, self._terms, self._upstream, self._books = profile, terms, upstream, books
+        self._profile, self._terms, self._upstream, self._background = (
+            profile,
+            terms,
+            upstream,
+            background,
+        )
         self.transcript = Transcript(terms.watched)
         self.bills: list[Bill] = []
         self.out_of_calls = False
@@ -80,7 +85,7 @@ class Desk:
             why = self._ended_by or f"a trial or turn may make {most} calls, and this one has"
             return error(_FINAL[wire], str(why))
         finally:
-            self._noted = self._books.write(partial(self._note, asked, reading, at), self.end)
+            self._noted = self._background.write(partial(self._note, asked, reading, at), self.end)
 
     async def count_tokens(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
         """Free, and shown to no model, so it is neither metered nor written down."""
@@ -119,7 +124,7 @@ class Desk:
         began = time.monotonic()
         failure: RegraftError | None = None
         try:
-            async with self._books.metered(self._profile, outgoing.most, self.end) as bill:
+            async with self._background.metered(self._profile, outgoing.most, self.end) as bill:
                 if self._ended_by:
                     raise _Ended
                 self.bills.append(bill)
@@ -158,7 +163,7 @@ class Desk:
 
 
 class _Ended(Exception):
-    """This visit makes no more calls."""
+    """This session makes no more calls."""
 
 
 def error(status: int, message: str, *, retry: bool = False) -> web.Response:
