@@ -15,7 +15,7 @@ from regraft.home import home
 from regraft.progress import Progress
 from regraft.repair.commits import has_change
 from regraft.repair.signatures import LONGEST, signature
-from regraft.repair.uses import Intake, Line, recorded
+from regraft.repair.uses import Line, UseRecorder, recorded
 from regraft.store.store import open_store
 from tests.support import repairs
 from tests.support.command import answer, refusal, regraft
@@ -139,10 +139,10 @@ def test_no_line_stops_the_reading_or_counts_twice(tmp_path_factory, lines):
     path = tmp_path_factory.mktemp("uses") / "uses.jsonl"
     path.write_bytes(b"\n".join([*lines, b'{"run": "last", "error": "disk error"}']))
     with open_store(path.parent / "store", create=True) as store:
-        intake = Intake(store, path.parent, Progress())
-        intake.read_file(path)
+        recorder = UseRecorder(store, path.parent, Progress())
+        recorder.read_file(path)
         once = recorded(store)
-        intake.read_file(path)
+        recorder.read_file(path)
         assert recorded(store) == once and once[-1].failure == "disk error"
 
 

@@ -11,8 +11,8 @@ import pytest
 from regraft.config import repair_form
 from regraft.errors import DayExhausted, InputError
 from regraft.files import File
-from regraft.repair.mended import Trouble
-from regraft.repair.mending import mend, verify_again
+from regraft.repair.attempt import FailureGroup
+from regraft.repair.repairing import make_repair, verify_again
 from regraft.repair.sources import USUAL, Sources
 from regraft.search.runs import Watcher
 from regraft.store.store import open_store
@@ -21,7 +21,7 @@ from tests.support.command import answer, fenced
 from tests.support.repairs import FAULTY, FIXED, FROZEN, a_test, commit, git, repairer, role, shop
 from tests.support.scripted import ScriptedModel
 
-TROUBLE = Trouble("ZeroDivisionError in shop.py:mean", 2, (repairs.TRACEBACK,))
+TROUBLE = FailureGroup("ZeroDivisionError in shop.py:mean", 2, (repairs.TRACEBACK,))
 PLAIN = """import shop
 
 def test_none():
@@ -41,7 +41,7 @@ def tip(config):
 def mended(config, trouble=TROUBLE, repair="repair-1"):
     service = repair_form.load(config)
     with open_store(service.store, create=True) as store:
-        return mend(store, service, repair, trouble, tip(config), Watcher())
+        return make_repair(store, service, repair, trouble, tip(config), Watcher())
 
 
 def again(config):

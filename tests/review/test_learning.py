@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from regraft.review import overlay
+from regraft.review import own_lenses
 from tests.support.command import (
     COMMAND,
     answer,
@@ -44,7 +44,7 @@ def misses():
     return answer("lens", "status")["misses"]
 
 
-def own_lenses():
+def own_lenses_of():
     lenses = answer("lens", "status")["lenses"]
     return {one["name"]: one["evidence"] for one in lenses if not one["bundled"]}
 
@@ -64,17 +64,17 @@ def test_a_miss_becomes_a_lens_that_the_next_review_uses_until_it_is_rolled_back
         answer(*APPROVE, cwd=tmp_path)
         [result] = learn(model)
         assert (result["outcome"], before["leads"]) == ("awaiting_approval", [])
-        assert not own_lenses()
+        assert not own_lenses_of()
         answer("lens", "promote", "cwe-601-1")
-        assert own_lenses() == {"cwe-601-1": "measured"}
+        assert own_lenses_of() == {"cwe-601-1": "measured"}
         assert places(review()) == CAUGHT
         answer("lens", "rollback", "cwe-601-1")
-        assert (review()["version"], own_lenses()) == (before["version"], {})
+        assert (review()["version"], own_lenses_of()) == (before["version"], {})
     assert misses()[0]["result"]["outcome"] == "rolled_back"
     proposals = json.dumps(list(filter(is_proposal, model.requests)))
     assert "request.args" in proposals and "7013" not in proposals and "7014" not in proposals
     assert "Flag `" not in json.dumps(list(filter(is_verifier, model.requests)))
-    assert answer("verify", "--store", overlay.place(None))["ok"]
+    assert answer("verify", "--store", own_lenses.store_path(None))["ok"]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_lens_that_flags_clean_code_or_knows_only_its_positive_is_rejected(
         assert result["outcome"] == "rejected"
         assert gate in failed_gates(result)
         assert learn(model) == [], "a finished miss is not run again"
-    assert refusal("lens", "promote", "cwe-601-1") and not own_lenses()
+    assert refusal("lens", "promote", "cwe-601-1") and not own_lenses_of()
 
 
 @pytest.mark.slow
@@ -104,7 +104,7 @@ def test_the_wrong_kind_or_line_is_no_catch(tmp_path, lesson):
     with ScriptedModel(partial(reviewer, lesson=lesson + "\n")) as model:
         [result] = learn(model, "--auto-promote")
     assert {"development_lift", "held_out_lift"} <= set(failed_gates(result))
-    assert not own_lenses()
+    assert not own_lenses_of()
 
 
 @pytest.mark.slow
@@ -143,14 +143,14 @@ def test_fixtures_are_copied_at_approval_and_gc_keeps_them(tmp_path):
     approved(tmp_path)
     for name in ("login.py", "logout.py", "home.py"):
         (tmp_path / name).unlink()
-    gc = partial(answer, "gc", "--store", overlay.place(None))
+    gc = partial(answer, "gc", "--store", own_lenses.store_path(None))
     gc()
     with ScriptedModel(reviewer) as model:
         assert learn(model, "--auto-promote")[0]["outcome"] == "promoted"
         gc()
         assert places(answer("review", tmp_path / "app", *using(model))) == CAUGHT
-    assert answer("verify", "--store", overlay.place(None))["ok"]
-    assert "miss-1" in regraft("log", "--store", overlay.place(None)).stdout
+    assert answer("verify", "--store", own_lenses.store_path(None))["ok"]
+    assert "miss-1" in regraft("log", "--store", own_lenses.store_path(None)).stdout
 
 
 @pytest.mark.slow
@@ -189,9 +189,9 @@ def test_a_learner_killed_again_and_again_ends_with_one_run_and_one_lens(tmp_pat
         words = [*COMMAND, "lens", "learn", *using(model), "--auto-promote"]
         while (process := subprocess.Popen(words, stderr=subprocess.DEVNULL)).wait() < 0:
             kills += 1
-    assert (process.returncode, own_lenses()) == (0, {"cwe-601-1": "measured"})
+    assert (process.returncode, own_lenses_of()) == (0, {"cwe-601-1": "measured"})
     assert kills > 1 and misses()[0]["result"]["outcome"] == "promoted"
-    store = ("--store", overlay.place(None))
+    store = ("--store", own_lenses.store_path(None))
     assert answer("status", *store)["run"] == "run-1" and answer("verify", *store)["ok"]
 
 
@@ -229,7 +229,7 @@ def test_watch_takes_each_revision_of_a_curated_file_once(tmp_path):
             (tmp_path / changed).write_text((tmp_path / changed).read_text() + "more = 1\n")
         curated.write_text(json.dumps({"misses": [miss], "corpus": corpus}))
         assert learn(model, "--input", curated, "--allow-source-access") == []
-    assert (process.returncode, len(model.requests), own_lenses()) == (3, calls, {})
+    assert (process.returncode, len(model.requests), own_lenses_of()) == (3, calls, {})
 
 
 @pytest.mark.slow
@@ -301,7 +301,7 @@ def test_a_slip_by_a_lens_in_force_is_not_a_new_ones_gain(tmp_path, slips):
 
     with ScriptedModel(script) as model:
         learn(model, "--auto-promote")
-    assert list(own_lenses()) == ["old"]
+    assert list(own_lenses_of()) == ["old"]
 
 
 @pytest.mark.slow
@@ -359,7 +359,7 @@ def test_a_persons_own_lens_has_versions_and_no_claim_of_evidence(tmp_path):
     for text in ("Flag `a` as CWE-1.", "Flag `b` as CWE-2."):
         file.write_text(text)
         answer("lens", "add", file)
-    assert own_lenses() == {"house-rules": "structural"}
+    assert own_lenses_of() == {"house-rules": "structural"}
     assert answer("lens", "rollback", "house-rules")["active"]
     lenses = {one["name"]: one["text"] for one in answer("lens", "status")["lenses"]}
     assert lenses["house-rules"] == "Flag `a` as CWE-1."

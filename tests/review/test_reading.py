@@ -132,7 +132,7 @@ def test_a_miss_needs_its_code(tmp_path, place, said):
     observation = validated(misses.Observation, {"place": place, "cwe": 601}, "it")
     repository(tmp_path, {".env": "PW=blue\n", "notes.md": "Words.\n"}, git=False)
     with pytest.raises(InputError, match=said):
-        misses.witnessed(observation, redirects(tmp_path))
+        misses.observed(observation, redirects(tmp_path))
 
 
 scalars = st.none() | st.booleans() | st.integers(-2, 4) | st.floats() | st.text(max_size=5)

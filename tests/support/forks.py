@@ -24,7 +24,7 @@ LOADED = (
     *("openai.resources.chat", "genai_prices.data", "regraft.models.chat_completions"),
     *("regraft.config.load", "regraft.search.campaign", "regraft.sandbox.backends"),
     *("regraft.root.opening", "regraft.root.refining", "regraft.models.relay.server"),
-    *("regraft.review.reviewing", "regraft.review.learning", "regraft.review.curated", "yaml"),
+    *("regraft.review.reviewing", "regraft.review.learning", "regraft.review.miss_file", "yaml"),
 )
 MESSAGE_BYTES = 2**17
 _idle = []

@@ -73,10 +73,11 @@ def die_at_each_step(passed):
     The places are both sides of a repair's steps, and just before every other kind of event.
     """
     from regraft.cli.main import main
-    from regraft.repair.stages import STEP, Desk
+    from regraft.repair.context import Context
+    from regraft.repair.stages import STEP
     from regraft.store.record import Record
 
-    note, append = Desk.note, Record.append
+    note, append = Context.note, Record.append
 
     def reach(place):
         if place not in passed.read_text().splitlines():
@@ -84,10 +85,10 @@ def die_at_each_step(passed):
                 print(place, file=file)
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def noting(desk, repair, **changes):
+    def noting(context, repair, **changes):
         step = changes.get("stage") or f"{repair.head} {sorted(changes)} {changes.get('reason')}"
         reach(f"before {step}")
-        repair = note(desk, repair, **changes)
+        repair = note(context, repair, **changes)
         reach(f"after {step}")
         return repair
 
@@ -96,7 +97,7 @@ def die_at_each_step(passed):
             reach(f"before {kind} {body['key'] if kind == 'mend.asked' else ''}")
         return append(record, kind, subject, **body)
 
-    Desk.note, Record.append = noting, appending
+    Context.note, Record.append = noting, appending
     main()
 
 

@@ -51,7 +51,7 @@ class Programs:
         self._store = store
         self.get = lru_cache(8)(self._read)
 
-    def within_reach(self, program: Program) -> dict[str, Program]:
+    def minable(self, program: Program) -> dict[str, Program]:
         """As they are now. A nested call gains nothing, so they are all that a call can come to."""
         found = {}
         with self._store.db.lock:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from regraft.cli import output
 from regraft.cli.output import heading, say
-from regraft.lenses.leads import Lead, gravity
+from regraft.lenses.leads import Lead, by_severity
 from regraft.review.report import Report
 from regraft.store.versions import short
 
@@ -16,7 +16,7 @@ def show_report(report: Report) -> None:
     found = report.found
     counts = []
     for status, style in STYLES.items():
-        if leads := sorted((one for one in found.leads if one.status == status), key=gravity):
+        if leads := sorted((one for one in found.leads if one.status == status), key=by_severity):
             counts.append(f"{len(leads):,} {status}")
             heading(status.capitalize())
         for lead in leads:

@@ -14,7 +14,7 @@ from regraft.cli.output import heading, say, show_next, table
 from regraft.config.review_form import ReviewTerms
 from regraft.errors import Fault, InputError
 from regraft.lenses import lens
-from regraft.review import curated, learning, overlay
+from regraft.review import learning, miss_file, own_lenses
 from regraft.review.queue import Entry, Queue
 from regraft.store.store import Store
 from regraft.store.versions import short
@@ -23,13 +23,13 @@ LONGEST_PAUSE = 900
 
 
 def show_status(store: Store | None, named: Path | None, *, as_json: bool) -> None:
-    own = {one.name: one for one in overlay.own(store)} if store else {}
+    own = {one.name: one for one in own_lenses.all_active(store)} if store else {}
     entries = Queue(store).entries() if store else []
     rows: list[dict[str, Any]] = [
         {"name": one.name, "bundled": one.name not in own, "cwe": one.cwes, "files": one.files}
         | {key: getattr(own.get(one.name), key, None) for key in ("version", "evidence")}
         | {"text": one.instructions}
-        for one in lens.in_tree(overlay.in_force(store))
+        for one in lens.in_tree(own_lenses.in_force(store))
     ]
     if as_json:
         output.emit_json({"lenses": rows, "misses": [entry.as_json() for entry in entries]})
@@ -59,7 +59,7 @@ def show_entry(entry: Entry, named: Path | None, *, as_json: bool) -> None:
 
 
 @dataclass
-class Lesson:
+class Learner:
     queue: Queue
     named: Path | None
     terms: ReviewTerms
@@ -69,7 +69,7 @@ class Lesson:
 
     def once(self) -> None:
         if self.file:
-            curated.take_in(self.queue, self.file)
+            miss_file.take_in(self.queue, self.file)
         told = list(self._learn())
         if self.as_json:
             output.emit_json({"misses": told})
@@ -98,7 +98,7 @@ class Lesson:
             saved = (status.st_mtime_ns, status.st_size)
         try:
             if saved != taken:
-                curated.take_in(self.queue, file)
+                miss_file.take_in(self.queue, file)
         except InputError as error:
             say(str(error), "yellow", console=output.err)
         return saved

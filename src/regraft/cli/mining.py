@@ -61,7 +61,7 @@ def _target(setup: Setup) -> str:
     return setup.skill + " (a new skill)" * (not setup.source.root.exists())
 
 
-def settle(
+def setup_for(
     config: Path,
     found: Survey,
     agent: str | None,

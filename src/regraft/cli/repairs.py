@@ -1,7 +1,7 @@
 """The repair service's state, in words or as JSON."""
 
 from regraft.cli import output
-from regraft.repair.service import Pass, Standing
+from regraft.repair.service import Pass, Status
 from regraft.repair.stages import UNDER_WAY, Repair
 
 FIELDS = (
@@ -11,54 +11,54 @@ FIELDS = (
 MOST_SHOWN, ENDED_SHOWN = 10, 3
 
 
-def tell(standing: Standing, done: Pass | None = None, *, as_json: bool) -> None:
+def tell(status: Status, done: Pass | None = None, *, as_json: bool) -> None:
     done = done or Pass()
     if as_json:
-        output.emit_json(_as_json(standing, done))
+        output.emit_json(_as_json(status, done))
     else:
-        _show(standing, done)
+        _show(status, done)
     for error in done.errors:
         output.say(f"regraft: {error}", "red", console=output.err)
 
 
-def _as_json(standing: Standing, done: Pass) -> dict[str, object]:
+def _as_json(status: Status, done: Pass) -> dict[str, object]:
     return {
-        "active": standing.active,
-        "uses": standing.uses,
-        "repairs": [{name: getattr(r, name) or None for name in FIELDS} for r in standing.repairs],
-        "failures": [{"signature": t.signature, "runs": t.runs} for t in standing.troubles],
+        "active": status.active,
+        "uses": status.uses,
+        "repairs": [{name: getattr(r, name) or None for name in FIELDS} for r in status.repairs],
+        "failures": [{"signature": t.signature, "runs": t.runs} for t in status.failures],
         "held": done.held,
     } | ({"error": "; ".join(map(str, done.errors))} if done.errors else {})
 
 
-def _show(standing: Standing, done: Pass) -> None:
-    active = f"New runs get {standing.active[:12]}." if standing.active else "Nothing is adopted."
-    output.say(f"{active} Uses on record: {standing.uses:,}.")
-    ended = [one.id for one in standing.repairs if one.stage not in (*UNDER_WAY, "adopted")]
-    if old := set(ended[:-ENDED_SHOWN]) - standing.unreverted:
+def _show(status: Status, done: Pass) -> None:
+    active = f"New runs get {status.active[:12]}." if status.active else "Nothing is adopted."
+    output.say(f"{active} Uses on record: {status.uses:,}.")
+    ended = [one.id for one in status.repairs if one.stage not in (*UNDER_WAY, "adopted")]
+    if old := set(ended[:-ENDED_SHOWN]) - status.unreverted:
         output.say(f"Repairs that ended earlier, which --json lists: {len(old):,}.")
-    for one in (one for one in standing.repairs if one.id not in old):
+    for one in (one for one in status.repairs if one.id not in old):
         output.heading(f"{one.id}, {one.stage.replace('_', ' ')}: {one.signature}")
-        advice = _advice(one, standing)
+        advice = _advice(one, status)
         is_told = any(str(error) == f"{one.id}: {one.reason}" for error in done.errors)
         for line in filter(None, ("" if is_told else one.reason, one.pull_request, advice)):
             output.say(f"  {line}")
-    if standing.troubles:
+    if status.failures:
         output.heading("Failures that await a repair")
-        rows = ((f"{t.runs:,} runs", t.signature) for t in standing.troubles[:MOST_SHOWN])
+        rows = ((f"{t.runs:,} runs", t.signature) for t in status.failures[:MOST_SHOWN])
         output.table(("", ""), rows)
-    elif not standing.repairs:
+    elif not status.repairs:
         output.say("No failure has been seen in two runs.")
     if done.held:
         output.say(f"\nNone was started: {done.held}.")
 
 
-def _advice(one: Repair, standing: Standing) -> str:
-    if one.id in standing.unreverted:
+def _advice(one: Repair, status: Status) -> str:
+    if one.id in status.unreverted:
         return f"To revert it in the repository, merge the branch {one.revert}"
     if one.stage in UNDER_WAY:
         return "" if one.reason else "The next `regraft repair run` goes on with it."
-    is_newest = one == [other for other in standing.repairs if other.signature == one.signature][-1]
+    is_newest = one == [other for other in status.repairs if other.signature == one.signature][-1]
     if is_newest and not one.settled and (one.stage == "rolled_back" or not one.merged):
         return f"To try its failure again: `regraft repair settle {one.id} retry`"
     return ""

@@ -9,7 +9,7 @@ from regraft.cases.rows import Row
 from regraft.cli import ending, output
 from regraft.cli.output import command, say
 from regraft.config.setup import Setup
-from regraft.learn import review
+from regraft.learn import approving
 from regraft.wording import counted
 
 QUESTION = "Approve? [y]es, [n]o, [s]kip, [a]ll the rest, [q]uit: "
@@ -24,7 +24,7 @@ def go_through(setup: Setup, rows: Sequence[Row], *, ask: bool) -> tuple[int, in
         answer = _answer() if ask else "s"
         yes = {"y": [row], "a": rows[at:]}.get(answer, [])
         no = [row] * (answer == "n")
-        review.decide(setup, yes, no, "a person")
+        approving.decide(setup, yes, no, "a person")
         approved, declined = approved + len(yes), declined + len(no)
         if answer in "aq":
             break
@@ -37,7 +37,7 @@ def show_end(setup: Setup, approved: int, declined: int, waiting: int) -> None:
     if waiting:
         why = f"Edit any in {output.near(setup.mined)}, and approve those that wait:"
         steps.append((why, command("approve", "--all", *flag)))
-    if review.any_approved(setup):
+    if approving.any_approved(setup):
         steps += run_steps(setup.path)
     elif not waiting and setup.form.agent:
         steps.append(("Draw cases from the agent's logs:", command("mine", *flag)))
@@ -49,7 +49,7 @@ def show_end(setup: Setup, approved: int, declined: int, waiting: int) -> None:
 
 def next_step(setup: Setup) -> list[tuple[str, str]]:
     """For the end of a command that draws cases, whether or not these are new."""
-    if not (waiting := len(review.waiting(setup))):
+    if not (waiting := len(approving.waiting(setup))):
         return []
     approve = command("approve", *ending.config_flag(setup.path))
     return [(f"Review the {counted(waiting, 'waiting case')}:", approve)]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from regraft import agents
 from regraft.cases.reader import CaseFormat
-from regraft.demos.spelling import cases_table, model_lines, toml
+from regraft.demos.toml_text import cases_table, model_lines, toml
 from regraft.errors import InputError
 from regraft.learn.episodes import Episode
 from regraft.targets import skills

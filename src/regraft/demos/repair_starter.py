@@ -5,8 +5,8 @@ from pathlib import Path
 
 from regraft.cases import git
 from regraft.config.repair_form import FILE
-from regraft.demos.spelling import model_lines, toml
 from regraft.demos.starter import usual_model
+from regraft.demos.toml_text import model_lines, toml
 from regraft.errors import InputError
 
 TEMPLATE = """\

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from regraft.cases.reader import CaseFormat, read_cases
 from regraft.demos import agent_starter
-from regraft.demos.spelling import cases_table, model_lines, toml
+from regraft.demos.toml_text import cases_table, model_lines, toml
 from regraft.errors import InputError
 
 SAMPLES = Path(__file__).parent / "starter_files"

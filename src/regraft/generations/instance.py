@@ -86,7 +86,7 @@ class Instance:
             provider.name, "python", source, frozenset(provider.capabilities), sandbox
         )
         try:
-            tools = self._tools.within_reach(program)
+            tools = self._tools.minable(program)
             with self._broker.tree(tools, wanted, QUICK_SECONDS.get(function)) as tree:
                 reply = tree.run(program, Order(arguments, function, stateful=True))
         except (Failed, RegraftError) as failure:

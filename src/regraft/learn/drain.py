@@ -10,7 +10,7 @@ from regraft.config.overrides import Overrides
 from regraft.config.project import Consent, NoCases, Project
 from regraft.config.setup import Setup
 from regraft.errors import InputError
-from regraft.learn import review, survey
+from regraft.learn import approving, survey
 from regraft.learn.episodes import Episode
 from regraft.learn.mining import Miner
 from regraft.release import install
@@ -51,9 +51,9 @@ def drain(
     with open_store(setup.store, create=True) as store, store.lock("drain"):
         done = _mine_queue(setup, watcher)
         if approve:
-            checked = [row for row in review.waiting(setup) if row.cells.get("verify")]
-            review.decide(setup, checked, [], "drain --approve")
-        done.waiting = len(review.waiting(setup))
+            checked = [row for row in approving.waiting(setup) if row.cells.get("verify")]
+            approving.decide(setup, checked, [], "drain --approve")
+        done.waiting = len(approving.waiting(setup))
         try:
             _improve(store, replace(load(setup.path, overrides), consent=consent), watcher, done)
         except (NoCases, TooFewCases) as error:

@@ -30,7 +30,7 @@ class Mined:
     left_out: Counter[str] = field(default_factory=Counter)  # by reason
 
 
-def within_reach(
+def minable(
     episodes: Sequence[Episode], project: Path, *, anywhere: bool
 ) -> tuple[list[Episode], Counter[str]]:
     """A log may name any folder, and a workspace is shown to a model. So others need consent."""

@@ -11,7 +11,7 @@ from regraft.home import expanded
 from regraft.learn import blame
 from regraft.learn.blame import Finding
 from regraft.learn.episodes import Episode, episodes
-from regraft.learn.mining import within_reach
+from regraft.learn.mining import minable
 from regraft.progress import Progress
 from regraft.targets import skills
 from regraft.targets.skills import Skill
@@ -56,7 +56,7 @@ def survey(paths: Sequence[Path], project: Path, progress: Progress, *, anywhere
             progress.advance()
             yield trajectory
 
-    kept, left_out = within_reach(episodes(counted()), project, anywhere=anywhere)
+    kept, left_out = minable(episodes(counted()), project, anywhere=anywhere)
     if problems > PROBLEMS_SHOWN:
         progress.warn(
             f"{problems:,} files were left out. `regraft trajectories --json` on the same paths"

@@ -58,7 +58,7 @@ def merge(path: str, claims: Iterable[tuple[str, Claim]]) -> list[Lead]:
         alike.setdefault((claim.line, kind), []).append((lens, claim))
     return [
         Lead(
-            **min((claim for _, claim in group), key=gravity).model_dump(),
+            **min((claim for _, claim in group), key=by_severity).model_dump(),
             path=path,
             lenses=tuple(dict.fromkeys(lens for lens, _ in group)),
         )
@@ -66,7 +66,7 @@ def merge(path: str, claims: Iterable[tuple[str, Claim]]) -> list[Lead]:
     ]
 
 
-def gravity(claim: Claim) -> int:
+def by_severity(claim: Claim) -> int:
     """Sorts the gravest first."""
     return SEVERITIES.index(claim.severity)
 

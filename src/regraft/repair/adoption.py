@@ -10,8 +10,9 @@ from regraft.cases import git
 from regraft.errors import Fault, InputError
 from regraft.files import File
 from regraft.repair import commits
-from regraft.repair.host import call, complaint
-from regraft.repair.stages import UNDER_WAY, Desk, Repair, repairs
+from regraft.repair.context import Context
+from regraft.repair.host import call, error_text
+from regraft.repair.stages import UNDER_WAY, Repair, repairs
 from regraft.store import lineage
 from regraft.store.store import Store
 
@@ -27,92 +28,96 @@ def active(store: Store) -> str | None:
     return version and store.versions.get(version).files[COMMIT].data.decode().strip()
 
 
-def take(desk: Desk, commit: str, *, only_first: bool = False) -> None:
+def adopt_commit(context: Context, commit: str, *, only_first: bool = False) -> None:
     """Adopts one of the owner's commits as it stands."""
-    version = _version(desk, commit)
-    with desk.store.transaction():
-        now = lineage.active(desk.store.record)
+    version = _version(context, commit)
+    with context.store.transaction():
+        now = lineage.active(context.store.record)
         if now != version and not (now and only_first):
-            desk.store.record.append("adopted", lineage.MAIN, active=version, run="", rooted=True)
-    desk.store.flush()
+            context.store.record.append(
+                "adopted", lineage.MAIN, active=version, run="", rooted=True
+            )
+    context.store.flush()
 
 
-def take_first(desk: Desk) -> None:
+def adopt_first(context: Context) -> None:
     """The base, short of any repair that still awaits consent to its release or adoption."""
-    tip, root = desk.clone.tip(), desk.service.root
-    for one in repairs(desk.store):
+    tip, root = context.clone.tip(), context.service.root
+    for one in repairs(context.store):
         if one.stage in UNDER_WAY and one.head:
-            merge = commits.arrival(root, tip, one.base, one.head)
-            tip = (merge and desk.clone.commit(f"{merge}^")) or tip
-    take(desk, tip, only_first=True)
+            merge = commits.merged_in(root, tip, one.base, one.head)
+            tip = (merge and context.clone.commit(f"{merge}^")) or tip
+    adopt_commit(context, tip, only_first=True)
 
 
-def release(desk: Desk, repair: Repair) -> Repair:
-    command, others = desk.form.release, repairs(desk.store)
+def release(context: Context, repair: Repair) -> Repair:
+    command, others = context.form.release, repairs(context.store)
     if command is None:
-        return adopt(desk, repair)
+        return adopt(context, repair)
     out = (one.merged for one in others if one.stage in ("releasing", "released") or one.version)
-    if desk.consent.release:
-        desk.catch_up(repair)
-    if reason := _overtaken(desk, repair, *out):
-        return desk.close(repair, reason)
-    if not desk.consent.release:
-        return desk.wait(repair, "add --allow-release to run the release command")
+    if context.consent.release:
+        context.catch_up(repair)
+    if reason := _why_outdated(context, repair, *out):
+        return context.close(repair, reason)
+    if not context.consent.release:
+        return context.wait(repair, "add --allow-release to run the release command")
     if unsure := next((one for one in others if one.stage == "releasing"), None):
-        return desk.wait(repair, f"the release of {unsure.id} has to be settled first")
+        return context.wait(repair, f"the release of {unsure.id} has to be settled first")
     with tempfile.TemporaryDirectory(prefix="regraft-release-") as folder:
-        desk.clone.check_out(repair.merged, Path(folder), history=True)
-        desk.watcher.stage(f"Releasing {repair.id}")
+        context.clone.check_out(repair.merged, Path(folder), history=True)
+        context.watcher.stage(f"Releasing {repair.id}")
         advice = UNSURE.format(repair.id)
-        repair = desk.note(repair, stage="releasing", reason=f"its release has begun. {advice}")
+        repair = context.note(repair, stage="releasing", reason=f"its release has begun. {advice}")
         told = {"REGRAFT_COMMIT": repair.merged, "REGRAFT_REPAIR": repair.id}
         try:
-            done = call(command, Path(folder), seconds=desk.form.release_timeout_seconds, env=told)
+            done = call(
+                command, Path(folder), seconds=context.form.release_timeout_seconds, env=told
+            )
         except InputError:  # it never began
-            desk.note(repair, stage="merged")
+            context.note(repair, stage="merged")
             raise
         except Fault as fault:
             raise Fault(f"{fault}. {advice}") from None
         if done.returncode:
-            raise Fault(f"its release command failed: {complaint(done)}. {advice}")
-        return desk.note(repair, stage="released")
+            raise Fault(f"its release command failed: {error_text(done)}. {advice}")
+        return context.note(repair, stage="released")
 
 
-def adopt(desk: Desk, repair: Repair) -> Repair:
-    if reason := _overtaken(desk, repair):
-        return desk.close(repair, reason)
-    if not desk.consent.adopt:
-        return desk.wait(repair, "add --allow-adopt to give it to new runs")
-    if (now := active(desk.store)) and not desk.clone.holds(repair.merged, now):
-        return desk.wait(
+def adopt(context: Context, repair: Repair) -> Repair:
+    if reason := _why_outdated(context, repair):
+        return context.close(repair, reason)
+    if not context.consent.adopt:
+        return context.wait(repair, "add --allow-adopt to give it to new runs")
+    if (now := active(context.store)) and not context.clone.holds(repair.merged, now):
+        return context.wait(
             repair,
             f"it lacks {now[:12]}, which new runs have; `regraft repair adopt` a commit that has"
             f" both, or {repair.base[:12]} to go without",
         )
-    take(desk, repair.base, only_first=True)
-    store, version = desk.store, _version(desk, repair.merged)
+    adopt_commit(context, repair.base, only_first=True)
+    store, version = context.store, _version(context, repair.merged)
     with store.transaction():
         fields = {"active": version, "evidence": "measured", "run": repair.id}
         store.record.append("promoted", lineage.MAIN, **fields)
-        repair = desk.note(repair, stage="adopted", version=version)
+        repair = context.note(repair, stage="adopted", version=version)
     store.flush()
     return repair
 
 
-def _overtaken(desk: Desk, repair: Repair, *released: str) -> str | None:
+def _why_outdated(context: Context, repair: Repair, *released: str) -> str | None:
     """Why sending this commit out now would be a step back."""
-    for commit in filter(None, (active(desk.store), *released)):
-        if desk.clone.holds(commit, repair.merged):
+    for commit in filter(None, (active(context.store), *released)):
+        if context.clone.holds(commit, repair.merged):
             return f"it has gone out with {commit[:12]}"
-    tip, root = desk.clone.tip(), desk.service.root
-    is_merged = desk.clone.holds(tip, repair.merged)
+    tip, root = context.clone.tip(), context.service.root
+    is_merged = context.clone.holds(tip, repair.merged)
     if is_merged and not commits.has_change(root, tip, repair.base, repair.head):
-        return f"{desk.form.base} has undone or rewritten its change since"
-    return desk.undone_in(repair.merged)
+        return f"{context.form.base} has undone or rewritten its change since"
+    return context.rolled_back_in(repair.merged)
 
 
-def _version(desk: Desk, commit: str) -> str:
+def _version(context: Context, commit: str) -> str:
     # The ref keeps the commit, whatever becomes of its branch.
-    git.must(desk.service.root, "update-ref", f"refs/regraft/adopted/{commit}", commit)
+    git.must(context.service.root, "update-ref", f"refs/regraft/adopted/{commit}", commit)
     files = {COMMIT: File(f"{commit}\n".encode())}
-    return desk.store.versions.put(files, {}, lineage.active(desk.store.record)).id
+    return context.store.versions.put(files, {}, lineage.active(context.store.record)).id

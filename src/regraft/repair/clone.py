@@ -10,7 +10,7 @@ from pathlib import Path
 from regraft.cases import git
 from regraft.errors import Fault, InputError
 from regraft.repair import commits
-from regraft.repair.host import call, complaint
+from regraft.repair.host import call, error_text
 
 FETCHED, TAGS = "refs/regraft/base", "refs/regraft/tags"
 _GIT = ("git", "-c", f"core.hooksPath={os.devnull}", "-c", "gc.auto=0", "--no-replace-objects")
@@ -93,5 +93,5 @@ class Clone:
         """With the owner's settings and credentials, which `cases.git` goes without."""
         done = call((*_GIT, *words), folder or self.root)
         if done.returncode:
-            raise Fault(f"git {words[0]} failed: {complaint(done)}")
+            raise Fault(f"git {words[0]} failed: {error_text(done)}")
         return done.stdout.strip()

@@ -10,7 +10,7 @@ from regraft.cases import git
 from regraft.files import File, Tree
 
 # For an owner who has not told git a name.
-NOBODY = {"name": "regraft", "email": "regraft@localhost"}
+DEFAULT_AUTHOR = {"name": "regraft", "email": "regraft@localhost"}
 _OWN_INDEX = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
 
 
@@ -34,7 +34,7 @@ def commit(root: Path, base: str, files: Tree, gone: Iterable[str], message: str
 def leave_revert(root: Path, branch: str, merge: str, before: str, message: str) -> None:
     """A commit on the merge that has the tree from before it. An existing branch stays."""
     if not named(root, f"refs/heads/{branch}"):
-        point(root, branch, _commit_tree(root, merge, f"{before}^{{tree}}", message), ())
+        move_branch(root, branch, _commit_tree(root, merge, f"{before}^{{tree}}", message), ())
 
 
 def has_change(root: Path, commit: str, before: str, after: str) -> bool:
@@ -51,7 +51,7 @@ def has_change(root: Path, commit: str, before: str, after: str) -> bool:
     return False
 
 
-def arrival(root: Path, tip: str, before: str, after: str) -> str | None:
+def merged_in(root: Path, tip: str, before: str, after: str) -> str | None:
     """The commit of that branch which brought the repair's test, by any kind of merge."""
     [test] = _differing(root, before, after, "A")
     found = git.must(
@@ -60,7 +60,7 @@ def arrival(root: Path, tip: str, before: str, after: str) -> str | None:
     return found.split()[-1] if found else None
 
 
-def point(root: Path, branch: str, head: str, own: Collection[str]) -> bool:
+def move_branch(root: Path, branch: str, head: str, own: Collection[str]) -> bool:
     """False if the owner has taken the branch over: moved it from our `own` heads, or is on it."""
     ref = f"refs/heads/{branch}"
     found = git.must(root, "for-each-ref", "--format=%(objectname) %(worktreepath)", ref)
@@ -98,7 +98,7 @@ def _index_of(root: Path, commit: str) -> Iterator[dict[str, str]]:
 
 def _commit_tree(root: Path, parent: str, tree: str, message: str) -> str:
     settings = ["-c", "i18n.commitEncoding=UTF-8"]
-    for key, value in NOBODY.items():
+    for key, value in DEFAULT_AUTHOR.items():
         if git.run(root, "config", f"user.{key}").returncode:
             settings += ["-c", f"user.{key}={value}"]
     words = (*settings, "commit-tree", "--no-gpg-sign", "-p", parent, tree)

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from regraft import canonical
 from regraft.canonical import clip
 from regraft.redaction import redact
-from regraft.repair.proving import Tests
+from regraft.repair.attempt import Attempt, models_of
+from regraft.repair.judging import Tests
+from regraft.repair.reproducing import fenced
 from regraft.repair.signatures import one_line
-from regraft.repair.workshop import Workshop, models_of
-from regraft.repair.writing import fenced
 from regraft.trials.reports import STATUS
 
 SHOWN_NAMES, TITLE_CHARACTERS = 10, 70
 # A commit's message has no fences: GitHub acts on a mention, a "fixes #1" or a "[skip ci]" in it.
-_ORDERS = re.compile(
+_GITHUB_COMMANDS = re.compile(
     r"[#@](?=\w)|\bgh-(?=\d)|/(?=issues/|pull/)|skip-(?=checks)|\[(?=(?:skip|no|ci|actions) )",
     re.IGNORECASE,
 )
@@ -25,27 +25,27 @@ def title(repair: str, signature: str) -> str:
     return f"Repair {words[:TITLE_CHARACTERS]}{'...' * (len(words) > TITLE_CHARACTERS)} ({repair})"
 
 
-def evidence(shop: Workshop, tests: Tests, changed: Iterable[str], run: str) -> str:
-    model, hidden = models_of(shop.service)
-    suite = shop.run(None)
+def evidence(attempt: Attempt, tests: Tests, changed: Iterable[str], run: str) -> str:
+    model, hidden = models_of(attempt.service)
+    suite = attempt.run(None)
     writer = "The same model, in conversations of its own," if hidden == model else "A second model"
     digest = canonical.sha256(tests.frozen.encode())
-    seen = f"This failure was seen in {shop.trouble.runs} runs:"
+    seen = f"This failure was seen in {attempt.failure.runs} runs:"
     parts = [
-        _quoted(seen, [shop.trouble.signature]),
-        _quoted("A model wrote a test that fails by assertion on the base:", [shop.test_path]),
+        _quoted(seen, [attempt.failure.signature]),
+        _quoted("A model wrote a test that fails by assertion on the base:", [attempt.test_path]),
         f"It was frozen (SHA-256 {digest}), and the model then changed only:",
         _quoted("", changed).lstrip(),
         f"{writer} wrote two hidden tests, seeing neither that test nor the change. One failed on"
         " the base and one passed. All three pass now, offline in the"
-        f" {shop.harness.sandbox} sandbox, as do the {sum(suite.passed.values()):,} tests of the"
+        f" {attempt.harness.sandbox} sandbox, as do the {sum(suite.passed.values()):,} tests of the"
         " suite that passed on the base.",
     ]
     if suite.failed:
         names = [name for name in suite.failed if name != STATUS] or [STATUS]
         heading = f"{len(names):,} failed on the base already, and were not counted:"
         parts.append(_quoted(heading, names[:SHOWN_NAMES]))
-    facts = [f"base: {shop.base}", f"record: {shop.id}, {run}", f"model: {model.name}"]
+    facts = [f"base: {attempt.base}", f"record: {attempt.id}, {run}", f"model: {model.name}"]
     facts.append(f"hidden tests: {hidden.name}")
     caveat = "The evidence is `measured`: these tests pass, which does not prove the change right."
     return "\n\n".join([*parts, _quoted(caveat, facts)]) + "\n"
@@ -56,4 +56,4 @@ def _quoted(heading: str, lines: Iterable[str]) -> str:
 
 
 def _inert(text: str) -> str:
-    return _ORDERS.sub(r"\g<0>·", one_line(clip(redact(text), 300)))
+    return _GITHUB_COMMANDS.sub(r"\g<0>·", one_line(clip(redact(text), 300)))

@@ -10,7 +10,7 @@ from pydantic import AliasPath, BaseModel, Field, TypeAdapter, ValidationError
 from regraft.canonical import clip
 from regraft.errors import Fault, InputError
 from regraft.repair.clone import Clone
-from regraft.repair.host import Done, call, complaint
+from regraft.repair.host import Done, call, error_text
 
 LONGEST_BODY = 60_000
 NEEDS_LOGIN, CHECKS_PENDING = 4, 8  # gh's exit codes
@@ -33,7 +33,7 @@ class PullRequest(BaseModel):
     base: str = Field(validation_alias="baseRefName")
     head: str = Field(validation_alias="headRefOid")
     merged: str | None = Field(None, validation_alias=AliasPath("mergeCommit", "oid"))
-    standing: str = Field(validation_alias="mergeStateStatus")
+    merge_state: str = Field(validation_alias="mergeStateStatus")
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _output(done: Done) -> str:
     if "unknown flag" in done.stderr:
         raise InputError(f"this gh is too old ({done.stderr.splitlines()[0]}); upgrade it")
     if done.returncode not in (0, CHECKS_PENDING):
-        raise Fault(f"gh pr {done.args[2]} failed: {complaint(done)}")
+        raise Fault(f"gh pr {done.args[2]} failed: {error_text(done)}")
     return done.stdout
 
 

@@ -11,7 +11,7 @@ from regraft.canonical import clip
 from regraft.errors import Fault, InputError
 from regraft.redaction import redact
 
-PATIENCE_SECONDS = 600
+TIMEOUT_SECONDS = 600
 
 # Inside a git hook, these would point at the hook's own repository.
 _LOCAL = frozenset(
@@ -29,7 +29,7 @@ def call(
     folder: Path,
     *,
     given: str = "",
-    seconds: float = PATIENCE_SECONDS,
+    seconds: float = TIMEOUT_SECONDS,
     env: dict[str, str] | None = None,
 ) -> Done:
     """With no terminal, so that nothing waits for a password."""
@@ -69,6 +69,6 @@ def call(
         return Done(words, process.returncode, stdout.read(), stderr.read())
 
 
-def complaint(done: Done) -> str:
+def error_text(done: Done) -> str:
     said = " ".join(redact(done.stderr or done.stdout).split())
     return clip(said, 600) or f"exit status {done.returncode}"

@@ -13,10 +13,10 @@ from typing import IO
 from regraft.errors import InputError
 from regraft.redaction import redact_value
 from regraft.repair import adoption
-from regraft.repair.exports import exported
+from regraft.repair.checkouts import active_checkout
+from regraft.repair.context import Context
 from regraft.repair.host import environment
-from regraft.repair.stages import Desk
-from regraft.repair.uses import Intake, Line
+from regraft.repair.uses import Line, UseRecorder
 from regraft.trials.checkouts import SRC_PACKAGE, python_path
 
 KEPT_BYTES = 2**16
@@ -30,11 +30,11 @@ class Ran:
     status: int
 
 
-def execute(desk: Desk, words: list[str], task: str | None, stdout: IO[str]) -> Ran:
-    if not adoption.active(desk.store):
-        adoption.take_first(desk)
-    with exported(desk) as (export, lease):
-        process = _start(desk, words, export, stdout, lease)
+def execute(context: Context, words: list[str], task: str | None, stdout: IO[str]) -> Ran:
+    if not adoption.active(context.store):
+        adoption.adopt_first(context)
+    with active_checkout(context) as (checkout, lease):
+        process = _start(context, words, checkout, stdout, lease)
         status, error = _finish(process)
     if status - 128 not in _STOPS:
         command = shlex.join(redact_value(words))
@@ -43,24 +43,29 @@ def execute(desk: Desk, words: list[str], task: str | None, stdout: IO[str]) -> 
             task=task or shlex.join(words),
             ok=not status,
             error=error if error.strip() else f"{Path(words[0]).name} failed and said nothing",
-            version=export.name,
+            version=checkout.name,
         )
-        Intake(desk.store, desk.service.root, desk.watcher).add(line.run, line, command)
-    return Ran(export.name, status)
+        UseRecorder(context.store, context.service.root, context.watcher).add(
+            line.run, line, command
+        )
+    return Ran(checkout.name, status)
 
 
 def _start(
-    desk: Desk, words: list[str], export: Path, stdout: IO[str], lease: int
+    context: Context, words: list[str], checkout: Path, stdout: IO[str], lease: int
 ) -> subprocess.Popen[bytes]:
-    here, root = Path.cwd(), desk.service.root
-    folder = export / here.relative_to(root) if here.is_relative_to(root) else export
-    folder = folder if folder.is_dir() else export
+    here, root = Path.cwd(), context.service.root
+    folder = checkout / here.relative_to(root) if here.is_relative_to(root) else checkout
+    folder = folder if folder.is_dir() else checkout
     # Such as .venv/bin/python, which no commit holds.
     is_outside = "/" in words[0] and not (folder / words[0]).exists()
     # An editable install would otherwise import the working tree in place of this commit.
-    first = [str(export / path) for path in python_path(desk.form, (export / SRC_PACKAGE).exists())]
+    first = [
+        str(checkout / path)
+        for path in python_path(context.form, (checkout / SRC_PACKAGE).exists())
+    ]
     imports = os.pathsep.join(filter(None, [*first, os.environ.get("PYTHONPATH")]))
-    told = {"REGRAFT_COMMIT": export.name, "PYTHONPATH": imports, "PWD": str(folder)}
+    told = {"REGRAFT_COMMIT": checkout.name, "PYTHONPATH": imports, "PWD": str(folder)}
     try:
         return subprocess.Popen(
             [here / words[0] if is_outside else words[0], *words[1:]],

@@ -10,11 +10,12 @@ from regraft.config.repair_form import Service
 from regraft.errors import DayExhausted, Fault, InputError, RegraftError
 from regraft.home import expanded
 from regraft.repair import adoption, delivery, uses
+from regraft.repair.attempt import FailureGroup
 from regraft.repair.clone import Clone
-from regraft.repair.mended import Trouble
-from regraft.repair.mending import mend
-from regraft.repair.stages import UNDER_WAY, Desk, Repair, repairs
-from regraft.repair.troubles import untried
+from regraft.repair.context import Context
+from regraft.repair.grouping import untried
+from regraft.repair.repairing import make_repair
+from regraft.repair.stages import UNDER_WAY, Repair, repairs
 from regraft.repair.watching import watch
 
 Settlement = Literal["released", "retry", "drop"]
@@ -27,7 +28,7 @@ class Pass:
 
     @contextmanager
     def surviving(self, subject: str = "") -> Iterator[None]:
-        """One step's trouble keeps no other from its turn, least of all a rollback."""
+        """One step's failure keeps no other from its turn, least of all a rollback."""
         try:
             yield
         except RegraftError as error:
@@ -40,19 +41,19 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Standing:
+class Status:
     active: str | None
     uses: int
     repairs: list[Repair]
-    troubles: list[Trouble]
+    failures: list[FailureGroup]
     unreverted: set[str]  # repairs that were rolled back, and that the base still has
 
 
-def standing(desk: Desk) -> Standing:
-    count = sum(map(desk.store.record.count, uses.USES))
-    made = repairs(desk.store)
-    unreverted = {one.id for one in made if desk.awaits_revert(one)}
-    return Standing(adoption.active(desk.store), count, made, untried(desk), unreverted)
+def status(context: Context) -> Status:
+    count = sum(map(context.store.record.count, uses.USES))
+    made = repairs(context.store)
+    unreverted = {one.id for one in made if context.awaits_revert(one)}
+    return Status(adoption.active(context.store), count, made, untried(context), unreverted)
 
 
 def terms(service: Service) -> str:
@@ -62,71 +63,71 @@ def terms(service: Service) -> str:
     return canonical.digest([form.model_dump(mode="json", exclude_unset=True), url])[:16]
 
 
-def run_once(desk: Desk) -> Pass:
-    done, folder = Pass(), desk.service.path.parent
-    with desk.store.lock("controller"):
-        intake = uses.Intake(desk.store, desk.service.root, desk.watcher)
-        for name in desk.form.failures:
+def run_once(context: Context) -> Pass:
+    done, folder = Pass(), context.service.path.parent
+    with context.store.lock("controller"):
+        recorder = uses.UseRecorder(context.store, context.service.root, context.watcher)
+        for name in context.form.failures:
             with done.surviving():
-                intake.read_file(folder / expanded(name))
+                recorder.read_file(folder / expanded(name))
         with done.surviving():
-            intake.read_logs([folder / expanded(name) for name in desk.form.logs])
-        watch(desk)
-        for repair in repairs(desk.store):
+            recorder.read_logs([folder / expanded(name) for name in context.form.logs])
+        watch(context)
+        for repair in repairs(context.store):
             with done.surviving(repair.id):
-                _advance(desk, repair)
+                _advance(context, repair)
         with done.surviving():
-            if troubles := untried(desk):
-                done.held = _start(desk, troubles[0], done)
+            if failures := untried(context):
+                done.held = _start(context, failures[0], done)
     return done
 
 
-def settle(desk: Desk, name: str, how: Settlement) -> Repair:
+def settle(context: Context, name: str, how: Settlement) -> Repair:
     """The owner's word on a repair that the service will not decide alone."""
-    with desk.store.lock("controller"):
-        repair = next((one for one in repairs(desk.store) if one.id == name.lower()), None)
+    with context.store.lock("controller"):
+        repair = next((one for one in repairs(context.store) if one.id == name.lower()), None)
         if repair is None:
             raise InputError(f"there is no repair {name!r}; `regraft repair status` lists them")
         if how == "released" and repair.stage in ("merged", "releasing"):
-            return desk.note(repair, stage="released")
+            return context.note(repair, stage="released")
         if how == "retry" and repair.stage == "releasing":
-            return desk.note(repair, stage="merged")
+            return context.note(repair, stage="merged")
         if how == "drop" and repair.stage in UNDER_WAY:
-            return desk.close(repair, "the owner dropped it")
+            return context.close(repair, "the owner dropped it")
         if how != "released" and repair.stage not in (*UNDER_WAY, "adopted", "survived"):
-            return desk.note(repair, settled=how)
+            return context.note(repair, settled=how)
         raise InputError(f"{repair.id} is {repair.stage}, where {how} means nothing")
 
 
-def _start(desk: Desk, trouble: Trouble, done: Pass) -> str | None:
-    made = repairs(desk.store)
-    if not desk.consent.source:
+def _start(context: Context, failure: FailureGroup, done: Pass) -> str | None:
+    made = repairs(context.store)
+    if not context.consent.source:
         return "add --allow-source-access to let a model see the source and the failures"
     if unfinished := next((one for one in made if one.stage == "opened"), None):
         return f"{unfinished.id} has to be finished first"
-    base = desk.tip()
-    if held := desk.undone_in(base):
+    base = context.tip()
+    if held := context.rolled_back_in(base):
         return f"{held}; merge its revert branch"
-    fields = {"signature": trouble.signature, "runs": trouble.runs, "examples": trouble.examples}
-    repair = desk.note(Repair(f"repair-{len(made) + 1}"), stage="opened", base=base, **fields)
+    fields = {"signature": failure.signature, "runs": failure.runs, "examples": failure.examples}
+    repair = context.note(Repair(f"repair-{len(made) + 1}"), stage="opened", base=base, **fields)
     with done.surviving(repair.id):
-        _advance(desk, repair)
+        _advance(context, repair)
     return None
 
 
-def _mend(desk: Desk, repair: Repair) -> Repair:
-    if not desk.consent.source:
-        return desk.wait(repair, "add --allow-source-access to go on")
-    trouble = Trouble(repair.signature, repair.runs, repair.examples)
+def _mend(context: Context, repair: Repair) -> Repair:
+    if not context.consent.source:
+        return context.wait(repair, "add --allow-source-access to go on")
+    failure = FailureGroup(repair.signature, repair.runs, repair.examples)
     # What stopped it may have been a suite that did not run, which a later commit has mended.
-    base = desk.tip() if repair.reason else repair.base
-    mended = mend(desk.store, desk.service, repair.id, trouble, base, desk.watcher)
-    if mended.outcome == "repaired":
-        return desk.tested(repair, mended, stage="repaired")
-    return desk.note(repair, stage=mended.outcome, base=mended.base, reason=mended.reason)
+    base = context.tip() if repair.reason else repair.base
+    result = make_repair(context.store, context.service, repair.id, failure, base, context.watcher)
+    if result.outcome == "repaired":
+        return context.tested(repair, result, stage="repaired")
+    return context.note(repair, stage=result.outcome, base=result.base, reason=result.reason)
 
 
-_STEPS: dict[str, Callable[[Desk, Repair], Repair]] = {
+_STEPS: dict[str, Callable[[Context, Repair], Repair]] = {
     "opened": _mend,
     "repaired": delivery.propose,
     "proposed": delivery.merge,
@@ -135,13 +136,13 @@ _STEPS: dict[str, Callable[[Desk, Repair], Repair]] = {
 }
 
 
-def _advance(desk: Desk, repair: Repair) -> None:
+def _advance(context: Context, repair: Repair) -> None:
     """As far as it goes. A step that gives a reason, or keeps the stage, ends its turn."""
     while step := _STEPS.get(stage := repair.stage):
         try:
-            repair = step(desk, repair)
+            repair = step(context, repair)
         except RegraftError as error:
-            desk.wait(next(r for r in repairs(desk.store) if r.id == repair.id), str(error))
+            context.wait(next(r for r in repairs(context.store) if r.id == repair.id), str(error))
             if isinstance(error, DayExhausted):
                 return
             raise

@@ -46,13 +46,13 @@ _MODULE = re.compile(r" -m ?([\w.]+)")
 
 
 @dataclass(frozen=True)
-class Room:
+class SizeLimits:
     files: int
     largest: int  # in bytes, for the files that a failure names
     bytes: int  # past which no other file is added
 
 
-USUAL, BRIEF = Room(8, 200_000, 60_000), Room(1, 12_000, 6000)
+USUAL, BRIEF = SizeLimits(8, 200_000, 60_000), SizeLimits(1, 12_000, 6000)
 
 
 def protected(service: Service, tree: Tree) -> tuple[str, ...]:
@@ -76,13 +76,13 @@ def _scripts(form: RepairForm, tree: Tree) -> Iterator[str]:
 
 
 class Sources:
-    def __init__(self, service: Service, tree: Tree, room: Room) -> None:
-        self._room, self._suffix = room, PurePosixPath(service.form.new_test).suffix
+    def __init__(self, service: Service, tree: Tree, limits: SizeLimits) -> None:
+        self._limits, self._suffix = limits, PurePosixPath(service.form.new_test).suffix
         self._scope, self._tests = Scope(["."], protected(service, tree)), Scope(["."], TESTS)
         self.texts: dict[str, str] = {}
         self.withheld: list[str] = []  # those that would have been shown, but for a secret
         for path, file in tree.items():
-            if len(file.data) <= room.largest and b"\0" not in file.data and _may_be_shown(path):
+            if len(file.data) <= limits.largest and b"\0" not in file.data and _may_be_shown(path):
                 with suppress(UnicodeDecodeError):
                     self.texts[path] = file.data.decode()
 
@@ -92,10 +92,10 @@ class Sources:
         chosen, size = list[str](), 0
         for path in dict.fromkeys([*named, *self._ranked(clues, named)]):
             after = size + len(self.texts[path].encode())
-            fits = after <= (self._room.largest if path in named else self._room.bytes)
+            fits = after <= (self._limits.largest if path in named else self._limits.bytes)
             if fits and self._scope.is_editable(path) and self._is_shown(path):
                 chosen, size = [*chosen, path], after
-            if len(chosen) == self._room.files:
+            if len(chosen) == self._limits.files:
                 break
         return chosen
 

@@ -1,19 +1,10 @@
-"""Where each repair stands, which is all on the record, and what every step is given."""
+"""Where each repair stands. All of it is read from the record."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from regraft.config.repair_form import Service
-from regraft.errors import InputError
-from regraft.home import DEFAULT_STORE, make_private
-from regraft.repair import commits
-from regraft.repair.clone import Clone
-from regraft.repair.mended import Ending, Mended
-from regraft.search.runs import Watcher
-from regraft.store import lineage
-from regraft.store.store import Store, open_store
+from regraft.repair.attempt import Ending
+from regraft.store.store import Store
 
 STEP = "repair"
 Stage = Literal[
@@ -29,15 +20,6 @@ Stage = Literal[
     "closed",
 ]
 UNDER_WAY = ("opened", "repaired", "proposed", "merged", "releasing", "released")
-
-
-@dataclass(frozen=True)
-class Consent:
-    source: bool = False
-    push: bool = False
-    merge: bool = False
-    release: bool = False
-    adopt: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,76 +50,11 @@ def repairs(store: Store) -> list[Repair]:
     found: dict[str, Repair] = {}
     for event in store.record.events(STEP):
         before = found.get(event.subject) or Repair(event.subject)
-        found[event.subject] = _after(before, event.seq, event.body)
+        found[event.subject] = updated(before, event.seq, event.body)
     return list(found.values())
 
 
-def _after(repair: Repair, seq: int, changes: dict[str, Any]) -> Repair:
+def updated(repair: Repair, seq: int, changes: dict[str, Any]) -> Repair:
     fields: dict[str, Any] = {"seq": seq, "reason": ""} if "stage" in changes else {}
     fields |= {name: tuple(v) if isinstance(v, list) else v for name, v in changes.items()}
     return replace(repair, **fields)
-
-
-class Desk:
-    def __init__(self, store: Store, service: Service, watcher: Watcher, consent: Consent) -> None:
-        self.store, self.service, self.watcher = store, service, watcher
-        self.consent, self.form = consent, service.form
-        self.clone = Clone(service.root, self.form.remote, self.form.base)
-
-    def note(self, repair: Repair, **changes: Any) -> Repair:
-        """On the disk before it returns, since an effect outside the store may follow."""
-        event = self.store.record.append(STEP, repair.id, **changes)
-        if not self.store.db.in_transaction:
-            self.store.flush()
-        return _after(repair, event.seq, changes)
-
-    def wait(self, repair: Repair, reason: str) -> Repair:
-        return repair if repair.reason == reason else self.note(repair, reason=reason)
-
-    def close(self, repair: Repair, reason: str) -> Repair:
-        return self.note(repair, stage="closed", reason=reason)
-
-    def tested(self, repair: Repair, mended: Mended, **more: Any) -> Repair:
-        fields = {"base": mended.base, "head": mended.head, "branch": mended.branch}
-        return self.note(repair, **fields, evidence=mended.evidence, **more)
-
-    def tip(self) -> str:
-        """What a repair is built on: the remote's base, if that is where it will go."""
-        return self.clone.fetch() if self.consent.push else self.clone.tip()
-
-    def catch_up(self, repair: Repair) -> None:
-        """Releases are made and named away from the owner's clone, which nobody may be fetching."""
-        if self.clone.url():
-            self.clone.fetch_tags()
-        if repair.pull_request:
-            self.clone.fetch()
-
-    def undone(self) -> set[str]:
-        """The commits that were rolled back."""
-        return {one.merged for one in repairs(self.store) if one.stage == "rolled_back"}
-
-    def undone_in(self, commit: str) -> str | None:
-        """Says so if the commit would bring back a repair that was rolled back."""
-        for one in repairs(self.store):
-            if self.awaits_revert(one, commit):
-                return f"{one.id}, which was rolled back, is still in {self.form.base}"
-        return None
-
-    def awaits_revert(self, repair: Repair, commit: str | None = None) -> bool:
-        if repair.stage != "rolled_back" or repair.settled == "drop":
-            return False
-        commit = commit or self.clone.tip()
-        return commits.has_change(self.service.root, commit, repair.base, repair.head)
-
-
-@contextmanager
-def open_desk(
-    service: Service, watcher: Watcher | None = None, consent: Consent | None = None
-) -> Iterator[Desk]:
-    if service.store.parent.name == DEFAULT_STORE:  # where `evolve` may keep its answers one day
-        make_private(service.store.parent)
-    with open_store(service.store, create=True) as store:
-        version = lineage.active(store.record) or lineage.active(store.record, lineage.SELF)
-        if version and store.blobs.get_json(version)["harness"]:
-            raise InputError(f"{store.path} is another project's store; set store to a new folder")
-        yield Desk(store, service, watcher or Watcher(), consent or Consent())

@@ -14,7 +14,7 @@ from regraft.errors import InputError
 from regraft.logs.lines import Skip, opened, parse_json, record_in
 from regraft.progress import Progress
 from regraft.redaction import Redactor
-from regraft.repair import exports
+from regraft.repair import checkouts
 from regraft.repair.signatures import raised, signature, uncoloured
 from regraft.store.store import Store
 
@@ -56,14 +56,14 @@ def recorded(store: Store, kinds: tuple[str, ...] = USES) -> list[Use]:
     ]
 
 
-class Intake:
+class UseRecorder:
     """Puts uses on the record, redacted, and each once however often its file is read."""
 
     def __init__(self, store: Store, root: Path, progress: Progress) -> None:
         self._store, self._progress = store, progress
         self._redactor = Redactor()
         # Paths become the repository's own, whichever copy of it ran.
-        copy = rf"{re.escape(str(exports.folder_of(store)))}/\w+"
+        copy = rf"{re.escape(str(checkouts.folder_of(store)))}/\w+"
         self._copies = re.compile(rf"(?:file://)?(?:{copy}|{re.escape(str(root))})/")
         self._root, self._top = root, {path.name for path in root.iterdir()}
 

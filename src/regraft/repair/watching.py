@@ -6,54 +6,55 @@ from regraft.errors import InputError, RegraftError
 from regraft.gates.use.matched import Result, compare
 from regraft.release.rollback import rollback
 from regraft.repair import commits
-from regraft.repair.stages import Desk, Repair, repairs
+from regraft.repair.context import Context
+from regraft.repair.stages import Repair, repairs
 from regraft.repair.uses import Use, recorded
 from regraft.store import lineage
 
 
-def watch(desk: Desk) -> None:
+def watch(context: Context) -> None:
     """The newest first, so that an older repair is not blamed for a newer one's harm."""
-    follow_rollbacks(desk)
-    if not (watched := [one for one in repairs(desk.store) if one.stage == "adopted"]):
+    follow_rollbacks(context)
+    if not (watched := [one for one in repairs(context.store) if one.stage == "adopted"]):
         return
-    uses = recorded(desk.store)
-    if any(use.version and not desk.clone.version(use.version) for use in uses):
+    uses = recorded(context.store)
+    if any(use.version and not context.clone.version(use.version) for use in uses):
         try:
-            desk.catch_up(watched[-1])
+            context.catch_up(watched[-1])
         except RegraftError as error:  # going back must not depend on the network
-            desk.watcher.warn(f"Versions that only the remote knows are left out: {error}")
+            context.watcher.warn(f"Versions that only the remote knows are left out: {error}")
     for repair in reversed(watched):
-        _judge(desk, repair, uses)
-        follow_rollbacks(desk)
+        _judge(context, repair, uses)
+        follow_rollbacks(context)
 
 
-def go_back(desk: Desk, reason: str) -> None:
-    if follow_rollbacks(desk):  # asking again after a kill retires no second version
+def roll_back(context: Context, reason: str) -> None:
+    if follow_rollbacks(context):  # asking again after a kill retires no second version
         return
-    if len(lineage.lineage(desk.store.record)) < 2:
+    if len(lineage.lineage(context.store.record)) < 2:
         raise InputError("no commit was adopted before this one; `regraft repair adopt` takes any")
-    rollback(desk.store, None, reason)
-    follow_rollbacks(desk)
+    rollback(context.store, None, reason)
+    follow_rollbacks(context)
 
 
-def follow_rollbacks(desk: Desk) -> bool:
+def follow_rollbacks(context: Context) -> bool:
     """Whoever retired a repair's version, and however that was cut short, it gets its revert."""
-    record = desk.store.record
+    record = context.store.record
     standing = {one.run for one in lineage.lineage(record)}
-    adopted = [one for one in repairs(desk.store) if one.version and one.stage != "rolled_back"]
+    adopted = [one for one in repairs(context.store) if one.version and one.stage != "rolled_back"]
     for repair in (gone := [one for one in adopted if one.id not in standing]):
         retired = record.events("rolled_back", subject=lineage.MAIN)
         reason = [e.body["reason"] for e in retired if e.body["retired"] == repair.version][-1]
         branch = f"{repair.branch}-revert"
         message = f"Revert {repair.id}\n\nThis reverts {repair.merged}: {reason}."
-        commits.leave_revert(desk.service.root, branch, repair.merged, repair.base, message)
-        desk.note(repair, stage="rolled_back", reason=reason, revert=branch)
+        commits.leave_revert(context.service.root, branch, repair.merged, repair.base, message)
+        context.note(repair, stage="rolled_back", reason=reason, revert=branch)
     return bool(gone)
 
 
-def _judge(desk: Desk, repair: Repair, uses: list[Use]) -> None:
-    store, wanted = desk.store, desk.form.watch_runs
-    found = compare(_results(desk, repair, uses), repair.signature, wanted)
+def _judge(context: Context, repair: Repair, uses: list[Use]) -> None:
+    store, wanted = context.store, context.form.watch_runs
+    found = compare(_results(context, repair, uses), repair.signature, wanted)
     told = (
         f"{found.failed_after} of {found.pairs} matched runs failed,"
         f" against {found.failed_before} before"
@@ -62,37 +63,37 @@ def _judge(desk: Desk, repair: Repair, uses: list[Use]) -> None:
         line = lineage.lineage(store.record)
         since = [one.run for one in lineage.graft(line)]
         if repair.id not in since:
-            desk.close(repair, f"its watch ended when another commit was adopted; {told}")
+            context.close(repair, f"its watch ended when another commit was adopted; {told}")
         elif found.regressed:
             for run in since[: since.index(repair.id)]:
                 lineage.retire(store.record, lineage.MAIN, f"{run} was built on {repair.id}")
             lineage.retire(store.record, lineage.MAIN, f"{told}; {found.broken} of them are new")
         elif found.pairs == wanted:
-            desk.note(repair, stage="survived", reason=told)
+            context.note(repair, stage="survived", reason=told)
         else:
             advice = ". To go back now: `regraft repair rollback`" * bool(found.broken)
-            left_out = _left_out(desk, repair, uses)
-            desk.wait(repair, f"{told}; its watch takes up to {wanted}{left_out}{advice}")
+            left_out = _left_out(context, repair, uses)
+            context.wait(repair, f"{told}; its watch takes up to {wanted}{left_out}{advice}")
     store.flush()
 
 
-def _left_out(desk: Desk, repair: Repair, uses: list[Use]) -> str:
+def _left_out(context: Context, repair: Repair, uses: list[Use]) -> str:
     """Without this, a watch that can match nothing would look like one that has only begun."""
     later = (use for use in uses if use.seq > repair.seq)
     if not (
-        lost := [u.version for u in later if not (u.version and desk.clone.version(u.version))]
+        lost := [u.version for u in later if not (u.version and context.clone.version(u.version))]
     ):
         return ""
     why = f"version {lost[-1]}, which is no commit or tag" if lost[-1] else "no version"
     return f". Later runs left out: {len(lost):,}; the last has {why}"
 
 
-def _results(desk: Desk, repair: Repair, uses: list[Use]) -> Iterator[Result]:
+def _results(context: Context, repair: Repair, uses: list[Use]) -> Iterator[Result]:
     """Only runs whose version is known, and not rolled back. A run's task counts once."""
-    undone = desk.undone()
+    rolled_back = context.rolled_back()
     seen: set[tuple[str, str]] = set()
     for use in uses:
-        commit = use.version and desk.clone.version(use.version)
-        if commit and commit not in undone and (use.run, use.task) not in seen:
+        commit = use.version and context.clone.version(use.version)
+        if commit and commit not in rolled_back and (use.run, use.task) not in seen:
             seen.add((use.run, use.task))
-            yield Result(use.task, desk.clone.holds(commit, repair.merged), use.failure)
+            yield Result(use.task, context.clone.holds(commit, repair.merged), use.failure)

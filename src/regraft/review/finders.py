@@ -23,7 +23,7 @@ from regraft.store.store import Store
 from regraft.store.versions import Version, short
 from regraft.trials.executor import Executor
 
-BREACHES_CHECKED = 3
+BAD_ANSWERS_CHECKED = 3
 
 
 class Finder(Protocol):
@@ -68,12 +68,12 @@ class SourceFinder:
     def __init__(self, executor: Executor, version: Version) -> None:
         self._executor, self._version, self.identity = executor, version, version.id
         self._redactor = Redactor()
-        self._breaches: list[tuple[Lens, Code]] = []
+        self._bad_answers: list[tuple[Lens, Code]] = []
 
     def look(self, lens: Lens, code: Code, masked: Code) -> Look:
         seen = self._run(self._version, lens, code)
-        if _is_breach(seen) and len(self._breaches) < BREACHES_CHECKED:
-            self._breaches.append((lens, code))
+        if _is_bad_answer(seen) and len(self._bad_answers) < BAD_ANSWERS_CHECKED:
+            self._bad_answers.append((lens, code))
         return seen
 
     def retire_if_regressed(self, store: Store) -> str | None:
@@ -85,9 +85,9 @@ class SourceFinder:
         if len(line) < 2 or line[-1].version != self._version.id or not line[-1].evidence:
             return None
         parent = store.versions.get(line[-2].version)
-        for lens, code in self._breaches:
+        for lens, code in self._bad_answers:
             again = self._run(self._version, lens, code)
-            if _is_breach(again) and not self._run(parent, lens, code).failure:
+            if _is_bad_answer(again) and not self._run(parent, lens, code).failure:
                 why = f"it failed twice on {code.path}, where {short(parent.id)} does not"
                 rollback(store, self._version.id, why)
                 return why
@@ -113,5 +113,5 @@ class SourceFinder:
         return Look.citing((Claim(**one.model_dump()) for one in answer.findings), code.whole)
 
 
-def _is_breach(seen: Look) -> bool:
+def _is_bad_answer(seen: Look) -> bool:
     return bool(seen.failure) and seen.cause == "answer"

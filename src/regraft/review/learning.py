@@ -11,7 +11,7 @@ from regraft.errors import InputError
 from regraft.gates.thresholds import Thresholds
 from regraft.lenses import lens
 from regraft.models.names import split_name
-from regraft.review import overlay
+from regraft.review import own_lenses
 from regraft.review.queue import Entry, Queue
 from regraft.search import runs
 from regraft.search.outcome import Outcome
@@ -53,7 +53,7 @@ def judged(queue: Queue, name: str) -> str:
         return str(version)  # there is nothing to decide, and `promote` says why
     tested = lens.in_tree(store.versions.get(version).files)
     cwes = {cwe for one in tested if one.name == entry.lens for cwe in one.cwes}
-    for one in lens.in_tree(overlay.in_force(store)):
+    for one in lens.in_tree(own_lenses.in_force(store)):
         if one not in tested and cwes.intersection(one.cwes):
             raise InputError(
                 f"{entry.lens} was judged without {one.name}, which now looks for the same; approve"
@@ -63,7 +63,9 @@ def judged(queue: Queue, name: str) -> str:
 
 
 def _run(queue: Queue, entry: Entry, project: Project, watcher: runs.Watcher) -> Outcome | None:
-    if own := overlay.active(queue.store, str(entry.lens)):  # a kill came just after its promotion
+    if own := own_lenses.active(
+        queue.store, str(entry.lens)
+    ):  # a kill came just after its promotion
         queue.processed(entry, outcome="promoted", reason="it is active", candidate=own.version)
         return None
     try:
@@ -126,7 +128,7 @@ def _project(queue: Queue, entry: Entry, terms: ReviewTerms, consent: Consent) -
             policy=POLICY,
             budget=plan.Budget(**terms.budget.model_dump()),
         ),
-        files=overlay.in_force(store) | {file: lens.draft(cwes)},
+        files=own_lenses.in_force(store) | {file: lens.draft(cwes)},
         cases=cases,
         store=store.path,
         consent=consent,

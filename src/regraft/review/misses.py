@@ -54,7 +54,7 @@ class Miss(Settings):
     origin: dict[str, str]
 
 
-def witnessed(observation: Observation, folder: Path) -> tuple[Miss, str]:
+def observed(observation: Observation, folder: Path) -> tuple[Miss, str]:
     """With its file's text, masked. The code must be there to be seen."""
     (file, line, last), redactor = observation.cited(folder), Redactor()
     if not file.is_file():

@@ -11,10 +11,10 @@ from regraft.config.review_form import ReviewTerms
 from regraft.errors import InputError
 from regraft.models.gateway import Gateway
 from regraft.progress import Progress
-from regraft.review import earlier, overlay
+from regraft.review import history, own_lenses
 from regraft.review.finders import Finder, ModelFinder, SourceFinder
 from regraft.review.sources import real
-from regraft.review.workload import Order, Workload
+from regraft.review.workload import Options, Workload
 from regraft.sandbox.workers import Placement
 from regraft.store import budgets, lease, lineage
 from regraft.store.answers import Answers
@@ -37,23 +37,23 @@ class Pinned:
 
 
 def pin(
-    stack: ExitStack, order: Order, terms: ReviewTerms, work: Workload, progress: Progress
+    stack: ExitStack, options: Options, terms: ReviewTerms, work: Workload, progress: Progress
 ) -> Pinned:
     """What it opens closes with the stack."""
-    folder = store_of(order.config) if order.config else order.store
-    if order.config and not (folder / DATABASE).is_file():
-        raise _never_evolved(order.config)
-    store = stack.enter_context(open_store(folder, create=not order.config))
+    folder = store_of(options.config) if options.config else options.store
+    if options.config and not (folder / DATABASE).is_file():
+        raise _never_evolved(options.config)
+    store = stack.enter_context(open_store(folder, create=not options.config))
     stack.callback(store.seal)
-    pinning = _Pinning(stack, store, order, terms, work, progress)
-    return pinning.program() if order.config else pinning.lenses()
+    pinning = _Pinning(stack, store, options, terms, work, progress)
+    return pinning.program() if options.config else pinning.lenses()
 
 
 @dataclass(frozen=True)
 class _Pinning:
     stack: ExitStack
     store: Store
-    order: Order
+    options: Options
     terms: ReviewTerms
     work: Workload
     progress: Progress
@@ -67,23 +67,23 @@ class _Pinning:
         answers, account = self._start(version, caps)
         gateway = self.stack.enter_context(closing(Gateway(account, self.progress)))
         self.stack.callback(gateway.stop)
-        finder, width = ModelFinder(gateway, model), calls_at_once(model, self.order.workers)
+        finder, width = ModelFinder(gateway, model), calls_at_once(model, self.options.workers)
         return Pinned(store, answers, account, version.id, finder, gateway, width)
 
     def program(self) -> Pinned:
         """Its command, sandbox and limits are the stored version's, whatever the config says."""
-        store, order, terms = self.store, self.order, self.terms
+        store, options, terms = self.store, self.options, self.terms
         if not (line := lineage.lineage(store.record)):
-            raise _never_evolved(order.config)
+            raise _never_evolved(options.config)
         version, run = store.versions.get(line[-1].version), Run.load(store, line[-1].run)
         harness = harness_from(version.harness)
         if not isinstance(harness, CommandHarness) or harness.io != "json":
             raise InputError(
-                f"{order.config} is no finder, which is a command that reads and writes JSON"
+                f"{options.config} is no finder, which is a command that reads and writes JSON"
             )
         caps = caps_for(filter(None, [terms.verifier]), run.plan.budget) | terms.budget.caps()
         answers, account = self._start(version, caps)
-        executor = Executor(store, run, account, self.progress, Placement(order.workers))
+        executor = Executor(store, run, account, self.progress, Placement(options.workers))
         self.stack.enter_context(closing(executor))
         self.stack.callback(executor.stop)
         finder, width = SourceFinder(executor, version), executor.side_by_side()
@@ -91,16 +91,16 @@ class _Pinning:
 
     def _start(self, version: Version, caps: Caps) -> tuple[Answers, Account]:
         """A new review, unless the same one was left unfinished."""
-        store, order, work = self.store, self.order, self.work
-        place, named = str(work.sources.root), sorted(str(real(one)) for one in order.places)
-        about = {"place": place, "version": version.id, "lenses": overlay.digests(work.files)}
-        about["chosen"] = canonical.digest([named, sorted(order.excluded)])
+        store, options, work = self.store, self.options, self.work
+        place, named = str(work.sources.root), sorted(str(real(one)) for one in options.places)
+        about = {"place": place, "version": version.id, "lenses": own_lenses.digests(work.files)}
+        about["chosen"] = canonical.digest([named, sorted(options.excluded)])
         name, holder = f"review-{short(canonical.digest(about))}", f"review of {place}"
         self.stack.enter_context(lease.hold(store.path, name, wait=False, holder=holder))
-        review, unfinished = earlier.start(store, about)
+        review, unfinished = history.start(store, about)
         if review in unfinished:
             self.progress.warn(f"Going on with {review}, under what is left of its budget.")
-        answers = Answers(store.outputs, review, None if order.reuse else [review, *unfinished])
+        answers = Answers(store.outputs, review, None if options.reuse else [review, *unfinished])
         return answers, self.stack.enter_context(closing(budgets.account(store, review, caps)))
 
 

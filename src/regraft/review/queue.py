@@ -8,7 +8,7 @@ from typing import Any
 
 from regraft.cases.case import Case
 from regraft.errors import InputError
-from regraft.review import earlier, fixtures, overlay
+from regraft.review import fixtures, history, own_lenses
 from regraft.review.misses import Miss
 from regraft.store import lineage
 from regraft.store.store import Store
@@ -78,7 +78,7 @@ class Queue:
             if same and miss.description in same.miss.description:
                 return self._standing(same)
             name = same.id if same else f"miss-{len(known) + 1}"
-            origin = same.miss.origin if same else earlier.missed_by(self.store, miss)
+            origin = same.miss.origin if same else history.missed_by(self.store, miss)
             told = miss.model_dump() | {"origin": origin | miss.origin}
             blobs = {"code": self.store.blobs.put_json(text)}
             self.store.record.append(CAPTURED, name, miss=told, blobs=blobs)
@@ -99,11 +99,11 @@ class Queue:
             fixtures.check_unseen(cases, self._shown, "has been a positive")
             number = entry.id.removeprefix("miss-")
             lens = lens or entry.lens or f"{cases[0].expected['cwe'].lower()}-{number}"
-            if entry.lens and overlay.active(store, entry.lens):
+            if entry.lens and own_lenses.active(store, entry.lens):
                 raise InputError(
                     f"{entry.id} has become the lens {entry.lens}; to try again, roll that back"
                 )
-            overlay.check_free(store, lens)
+            own_lenses.check_free(store, lens)
             if lens != entry.lens:
                 self.check_free(lens)
             blobs = {"cases": stored_cases.put(store, cases, entry.id)}
@@ -118,7 +118,7 @@ class Queue:
     def dismiss(self, name: str) -> Entry:
         with self.store.transaction():
             entry = self._unclaimed(name)
-            if entry.lens and overlay.active(self.store, entry.lens):
+            if entry.lens and own_lenses.active(self.store, entry.lens):
                 raise InputError(f"{entry.id} has become the lens {entry.lens}; roll that back")
             self.store.record.append(DISMISSED, entry.id)
         return self.find(entry.id)

@@ -10,12 +10,12 @@ from regraft.config.review_form import ReviewTerms
 from regraft.errors import Fault, InputError
 from regraft.models import providers
 from regraft.progress import Progress
-from regraft.review import earlier, overlay
+from regraft.review import history, own_lenses
 from regraft.review.finders import ModelFinder, SourceFinder
 from regraft.review.pinning import Pinned, pin
 from regraft.review.reader import Reader
 from regraft.review.report import Findings, Report
-from regraft.review.workload import Order, Workload
+from regraft.review.workload import Options, Workload
 from regraft.trials.bench import SECONDS_TO_STOP
 from regraft.trials.crew import Crew
 from regraft.trials.run import check_price
@@ -25,16 +25,16 @@ MOST_AHEAD = 256  # files, beyond one slow one
 MOST_FAILURES = 10
 
 
-def review(order: Order, terms: ReviewTerms, progress: Progress) -> Report:
+def review(options: Options, terms: ReviewTerms, progress: Progress) -> Report:
     """With no `terms.verifier`, every lead stays unconfirmed."""
-    if order.workers is not None and not 1 <= order.workers <= 64:
+    if options.workers is not None and not 1 <= options.workers <= 64:
         raise InputError("--workers must be from 1 to 64")
     for model in filter(None, (terms.model, terms.verifier)):
         providers.check(model)
         check_price(model, terms.budget)
-    work = Workload.of(order)
+    work = Workload.of(options)
     with ExitStack() as stack:
-        pinned = pin(stack, order, terms, work, progress)
+        pinned = pin(stack, options, terms, work, progress)
         store = pinned.store
         second = (pinned.gateway, terms.verifier) if terms.verifier else None
         reader = Reader(work, pinned.finder, second, pinned.answers)
@@ -44,12 +44,12 @@ def review(order: Order, terms: ReviewTerms, progress: Progress) -> Report:
         found = _read_all(stack, reader, work.sources.paths, pinned, progress)
         finder = pinned.finder
         undone = finder.retire_if_regressed(store) if isinstance(finder, SourceFinder) else None
-        earlier.finish(store, pinned.answers.owner, found)
+        history.finish(store, pinned.answers.owner, found)
         return Report(
             review=pinned.answers.owner,
             version=pinned.version,
             root=work.sources.root,
-            lenses=overlay.digests(work.files),
+            lenses=own_lenses.digests(work.files),
             files=len(work.sources.paths),
             found=found,
             verifier=terms.verifier.name if terms.verifier else None,

@@ -14,7 +14,7 @@ from regraft.lenses.lens import Lens
 from regraft.models import prices
 from regraft.models.messages import Usage
 from regraft.models.profile import ModelProfile
-from regraft.review import overlay
+from regraft.review import own_lenses
 from regraft.review.sources import Sources
 from regraft.trials.run import caps_for
 
@@ -23,7 +23,7 @@ CALL, BYTES_A_TOKEN = Usage(350, 60), 3
 
 
 @dataclass(frozen=True)
-class Order:
+class Options:
     places: Sequence[Path]
     store: Path  # of the lenses
     config: Path | None = None  # of an evolved finder
@@ -59,11 +59,11 @@ class Workload:
     only_code: bool  # a program costs no tokens, and may know what to do with other files
 
     @staticmethod
-    def of(order: Order) -> "Workload":
-        sources = Sources.under(order.places, order.excluded)
-        with overlay.existing(order.store) as own:
-            files = _chosen(overlay.in_force(own), order.lenses)
-        return Workload(sources, files, only_code=not order.config)
+    def of(options: Options) -> "Workload":
+        sources = Sources.under(options.places, options.excluded)
+        with own_lenses.existing(options.store) as own:
+            files = _chosen(own_lenses.in_force(own), options.lenses)
+        return Workload(sources, files, only_code=not options.config)
 
     @cached_property
     def _lenses(self) -> list[Lens]:
@@ -90,6 +90,6 @@ class Workload:
 def _chosen(files: Tree, names: Sequence[str]) -> Tree:
     wanted = {name.strip().lower() + lens.SUFFIX for given in names for name in given.split(",")}
     if unknown := wanted - files.keys():
-        name, known = min(unknown).removesuffix(lens.SUFFIX), ", ".join(overlay.digests(files))
+        name, known = min(unknown).removesuffix(lens.SUFFIX), ", ".join(own_lenses.digests(files))
         raise InputError(f"there is no lens {name!r}; there are {known}")
     return {path: file for path, file in files.items() if path in wanted or not wanted}

@@ -28,7 +28,7 @@ class Caller:
             version = shelf.active(store, name)
             program = self._programs.get(version)
             assert program, "an active tool has files"
-            tools = self._programs.within_reach(program)
+            tools = self._programs.minable(program)
         try:
             with self._broker.tree(tools, wanted) as tree:
                 result = tree.run(program, Order(arguments))

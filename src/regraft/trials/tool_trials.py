@@ -27,7 +27,7 @@ class ToolTrials:
     def run(self, version: Version, harness: ToolHarness, arguments: dict[str, Any]) -> Output:
         program, model = Program.of(version), self._run.plan.model
         if self._broker is None:
-            self._others = Programs(self._store).within_reach(program)
+            self._others = Programs(self._store).minable(program)
             ask = partial(self._gateway.call, model, purpose="trial") if model else None
             self._broker = Broker(harness.limits, Reach(ask, secret=self._run.secret))
         started, tools = time.monotonic(), self._others | {program.name: program}

@@ -49,9 +49,9 @@ def review(
     from regraft.cli.display import display
     from regraft.config import review_form
     from regraft.config.overrides import Overrides
-    from regraft.review import overlay, reviewing
+    from regraft.review import own_lenses, reviewing
     from regraft.review.sarif import document
-    from regraft.review.workload import Order, Workload
+    from regraft.review.workload import Options, Workload
 
     if sarif and (sarif.is_dir() or not sarif.parent.is_dir()):
         raise InputError(f"cannot write {sarif}; name a file in a folder that exists")
@@ -71,13 +71,15 @@ def review(
         )
     if no_verify or (config and not verifier):
         terms = terms.model_copy(update={"verifier": None})
-    order = Order(paths or [Path()], overlay.place(store), config, lens, exclude, reuse, workers)
+    options = Options(
+        paths or [Path()], own_lenses.store_path(store), config, lens, exclude, reuse, workers
+    )
     if dry_run and terms.model:
-        estimate = Workload.of(order).estimate(terms.model, terms.budget)
+        estimate = Workload.of(options).estimate(terms.model, terms.budget)
         output.emit_json(asdict(estimate)) if json else output.say(str(estimate))
         return 0
     with display() as progress:
-        report = reviewing.review(order, terms, progress)
+        report = reviewing.review(options, terms, progress)
     if json:
         output.emit_json(report.as_json())
     else:

@@ -53,7 +53,7 @@ def mine(
     with display() as watcher:
         watcher.stage("Reading logs")
         found = survey(paths, config.parent, watcher, anywhere=any_folder)
-        setup = mining.settle(config, found, agent, skill, Overrides(model, base_url), watcher)
+        setup = mining.setup_for(config, found, agent, skill, Overrides(model, base_url), watcher)
         mined = Miner(setup, workspace, watcher).mine(found.about(setup)) if setup else None
     if json:
         mining.emit(found, setup, mined)
@@ -102,19 +102,19 @@ def approve(
 
     from regraft.cli import output, reviewing
     from regraft.config.load import setup_of
-    from regraft.learn import review
+    from regraft.learn import approving
 
     if decline and not (ids or all):
         raise InputError("--decline needs the ids of cases, or --all")
     setup = setup_of(config)
-    rows = review.named(setup, ids) if ids else review.waiting(setup)
+    rows = approving.named(setup, ids) if ids else approving.waiting(setup)
     if ids or all:
         approved, declined = ([], rows) if decline else (rows, [])
-        review.decide(setup, approved, declined, "a person")
+        approving.decide(setup, approved, declined, "a person")
         counts = len(approved), len(declined)
     else:
         counts = (0, 0) if json else reviewing.go_through(setup, rows, ask=sys.stdin.isatty())
-    left = review.waiting(setup)
+    left = approving.waiting(setup)
     if json:
         waiting = [row.cells for row in left]
         output.emit_json({"approved": counts[0], "declined": counts[1], "waiting": waiting})

@@ -26,9 +26,9 @@ SourceAccess = Annotated[
 def status(*, store: LensStore = None, json: Json = False) -> None:
     """Show the lenses in force, and each miss."""
     from regraft.cli import lenses
-    from regraft.review import overlay
+    from regraft.review import own_lenses
 
-    with overlay.existing(overlay.place(store)) as opened:
+    with own_lenses.existing(own_lenses.store_path(store)) as opened:
         lenses.show_status(opened, store, as_json=json)
 
 
@@ -56,7 +56,7 @@ def capture(
         raise InputError(f"--cwe {cwe} is no CWE; write it like CWE-89")
     said = fixtures.settings_in(input) if input else {"place": place, "cwe": cwe or "", "why": why}
     observation = validated(misses.Observation, said, str(input or "the miss"))
-    miss = misses.witnessed(observation, input.parent if input else Path())
+    miss = misses.observed(observation, input.parent if input else Path())
     with _opened(store, create=True) as queue:
         lenses.show_entry(queue.capture(*miss), store, as_json=json)
 
@@ -136,19 +136,19 @@ def learn(
     providers.check(terms.model)
     check_price(terms.model, terms.budget)
     with _opened(store, create=watch or bool(input)) as queue:
-        lesson = lenses.Lesson(queue, store, terms, input, auto_promote, json)
-        lesson.watch(poll_seconds) if watch else lesson.once()
+        learner = lenses.Learner(queue, store, terms, input, auto_promote, json)
+        learner.watch(poll_seconds) if watch else learner.once()
 
 
 @lens.command(sort_key=4)
 def promote(name: Name, *, store: LensStore = None, json: Json = False) -> None:
     """Run the canary of a lens that passed, and use it from the next review on."""
     from regraft.cli.commands import releasing
-    from regraft.review import learning, overlay
+    from regraft.review import learning, own_lenses
 
     with _opened(store) as queue:
         version = learning.judged(queue, name)
-    releasing.promote(version, store=overlay.place(store), json=json)
+    releasing.promote(version, store=own_lenses.store_path(store), json=json)
 
 
 @lens.command(sort_key=5)
@@ -161,12 +161,12 @@ def add(
 ) -> None:
     """Use a lens of your own, untested."""
     from regraft.cli import output
-    from regraft.review import overlay
+    from regraft.review import own_lenses
 
     name = name or "-".join(file.stem.lower().replace("_", " ").split())
     with _opened(store, create=True) as queue:
         queue.check_free(name)
-        version = overlay.add(queue.store, name, file)
+        version = own_lenses.add(queue.store, name, file)
     if json:
         output.emit_json({"name": name, "version": version, "evidence": "structural"})
     else:
@@ -179,10 +179,10 @@ def rollback(
 ) -> None:
     """Take a lens away, or go back to its earlier version."""
     from regraft.cli import output
-    from regraft.review import overlay
+    from regraft.review import own_lenses
 
     with _opened(store) as queue:
-        earlier = overlay.roll_back(queue.store, name := name.strip().lower(), reason)
+        earlier = own_lenses.roll_back(queue.store, name := name.strip().lower(), reason)
     if json:
         output.emit_json({"name": name, "active": earlier and earlier.version})
     else:
@@ -215,13 +215,13 @@ def release(
 
 @contextmanager
 def _opened(store: Path | None, *, create: bool = False) -> "Iterator[Queue]":
-    from regraft.review import overlay
+    from regraft.review import own_lenses
     from regraft.review.queue import Queue
     from regraft.store.store import DATABASE, open_store
 
-    if not (create or (overlay.place(store) / DATABASE).is_file()):
+    if not (create or (own_lenses.store_path(store) / DATABASE).is_file()):
         raise InputError("there is no miss and no lens of your own yet; see `regraft lens capture`")
-    with open_store(overlay.place(store), create=create) as opened:
+    with open_store(own_lenses.store_path(store), create=create) as opened:
         yield Queue(opened)
 
 

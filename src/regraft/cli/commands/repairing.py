@@ -12,7 +12,7 @@ from regraft.cli.options import BaseUrl, Flag, Json, Model, Reason
 from regraft.errors import InputError
 
 if TYPE_CHECKING:
-    from regraft.repair.stages import Desk
+    from regraft.repair.context import Context
 
 repair = App(name="repair", help="Repair a repository's recurring failures, by pull request.")
 
@@ -80,8 +80,8 @@ def exec_(
         raise InputError(
             "name the command after --, as in `regraft repair exec -- python3 main.py`"
         )
-    with _desk(config) as desk:
-        ran = execute(desk, list(command), task, sys.stderr if json else sys.stdout)
+    with _context(config) as context:
+        ran = execute(context, list(command), task, sys.stderr if json else sys.stdout)
     if json:
         output.emit_json({"commit": ran.commit, "status": ran.status})
     return ran.status
@@ -109,18 +109,21 @@ def run(
     from regraft.config.overrides import Overrides
     from regraft.config.repair_form import load
     from regraft.repair import service
-    from regraft.repair.stages import Consent, open_desk
+    from regraft.repair.context import Consent, open_context
 
     loaded = load(config, Overrides(model, base_url))
     consent = Consent(allow_source_access, allow_push, allow_merge, allow_release, allow_adopt)
     lapsed = terms not in (None, service.terms(loaded))
-    with display() as watcher, open_desk(loaded, watcher, None if lapsed else consent) as desk:
-        done = service.run_once(desk)
-        standing = service.standing(desk)
+    with (
+        display() as watcher,
+        open_context(loaded, watcher, None if lapsed else consent) as context,
+    ):
+        done = service.run_once(context)
+        state = service.status(context)
     if lapsed:
         changed = f"{loaded.path} or its remote has changed, so the timer's consent has lapsed"
         done.errors.insert(0, InputError(f"{changed}; review it, and run `regraft repair timer`"))
-    repairs.tell(standing, done, as_json=json)
+    repairs.tell(state, done, as_json=json)
     return max((error.exit_code for error in done.errors), default=0)
 
 
@@ -129,8 +132,8 @@ def status(*, config: Config = CONFIG, json: Json = False) -> None:
     """Show the adopted commit, each repair and what it waits for, and failures that recur."""
     from regraft.cli import output
 
-    with _desk(config) as desk:
-        _tell(desk, json)
+    with _context(config) as context:
+        _tell(context, json)
     if not json:
         output.say(
             "\nRepairs and files of failures are as of the last pass of `regraft repair run`."
@@ -145,16 +148,16 @@ def adopt(
     json: Json = False,
 ) -> None:
     """Give one of your own commits to new runs."""
-    from regraft.repair.adoption import take
+    from regraft.repair.adoption import adopt_commit
 
-    with _desk(config) as desk:
-        found = desk.clone.tip() if commit is None else desk.clone.commit(commit)
+    with _context(config) as context:
+        found = context.clone.tip() if commit is None else context.clone.commit(commit)
         if found is None:
-            raise InputError(f"{desk.service.root} has no commit {commit}; fetch it first")
-        if commit is None and (held := desk.undone_in(found)):
+            raise InputError(f"{context.service.root} has no commit {commit}; fetch it first")
+        if commit is None and (held := context.rolled_back_in(found)):
             raise InputError(f"{held}; merge its revert branch, or name the commit all the same")
-        take(desk, found)
-        _tell(desk, json)
+        adopt_commit(context, found)
+        _tell(context, json)
 
 
 @repair.command(sort_key=5)
@@ -165,11 +168,11 @@ def rollback(
     json: Json = False,
 ) -> None:
     """Give new runs the commit that was adopted before, and leave a branch that reverts."""
-    from regraft.repair.watching import go_back
+    from regraft.repair.watching import roll_back
 
-    with _desk(config) as desk:
-        go_back(desk, reason)
-        _tell(desk, json)
+    with _context(config) as context:
+        roll_back(context, reason)
+        _tell(context, json)
 
 
 @repair.command(sort_key=6)
@@ -187,9 +190,9 @@ def settle(
     """Decide what the service will not, such as whether a release that was cut off finished."""
     from regraft.repair import service
 
-    with _desk(config) as desk:
-        service.settle(desk, name, how)
-        _tell(desk, json)
+    with _context(config) as context:
+        service.settle(context, name, how)
+        _tell(context, json)
 
 
 @repair.command(sort_key=7)
@@ -229,16 +232,16 @@ def timer(
 
 
 @contextmanager
-def _desk(config: Path) -> Iterator["Desk"]:
+def _context(config: Path) -> Iterator["Context"]:
     from regraft.config.repair_form import load
-    from regraft.repair.stages import open_desk
+    from regraft.repair.context import open_context
 
-    with open_desk(load(config)) as desk:
-        yield desk
+    with open_context(load(config)) as context:
+        yield context
 
 
-def _tell(desk: "Desk", as_json: bool) -> None:
+def _tell(context: "Context", as_json: bool) -> None:
     from regraft.cli import repairs
-    from regraft.repair.service import standing
+    from regraft.repair import service
 
-    repairs.tell(standing(desk), as_json=as_json)
+    repairs.tell(service.status(context), as_json=as_json)

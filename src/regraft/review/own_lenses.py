@@ -18,14 +18,14 @@ from regraft.store.store import DATABASE, Store, open_store
 
 
 @dataclass(frozen=True)
-class Own:
+class OwnLens:
     name: str
     version: str
     evidence: str | None
     file: File
 
 
-def place(named: Path | None) -> Path:
+def store_path(named: Path | None) -> Path:
     return expanded(named).absolute() if named else home() / "review"
 
 
@@ -39,7 +39,7 @@ def existing(folder: Path) -> Iterator[Store | None]:
         yield store
 
 
-def own(store: Store) -> list[Own]:
+def all_active(store: Store) -> list[OwnLens]:
     with transaction(store.db, "DEFERRED"):  # one instant, even beside a promotion
         found = [active(store, one.removeprefix(LENS)) for one in additions.targets(store, LENS)]
     return list(filter(None, found))
@@ -47,7 +47,7 @@ def own(store: Store) -> list[Own]:
 
 def in_force(store: Store | None) -> dict[str, File]:
     """Every lens that a review would use now, as the files of a version."""
-    added = {one.name + lens.SUFFIX: one.file for one in own(store)} if store else {}
+    added = {one.name + lens.SUFFIX: one.file for one in all_active(store)} if store else {}
     return dict(sorted((lens.bundled() | added).items()))
 
 
@@ -78,11 +78,11 @@ def add(store: Store, name: str, file: Path) -> str:
     return version
 
 
-def roll_back(store: Store, name: str, reason: str) -> Own | None:
+def roll_back(store: Store, name: str, reason: str) -> OwnLens | None:
     """Gives the earlier version of it, if there is one."""
     with store.transaction():
         if not active(store, name):
-            names = ", ".join(one.name for one in own(store)) or "none"
+            names = ", ".join(one.name for one in all_active(store)) or "none"
             raise InputError(f"{name} is not one of your own lenses; those are: {names}")
         additions.roll_back(store, LENS + name, reason)
         earlier = active(store, name)
@@ -90,9 +90,9 @@ def roll_back(store: Store, name: str, reason: str) -> Own | None:
     return earlier
 
 
-def active(store: Store, name: str) -> Own | None:
+def active(store: Store, name: str) -> OwnLens | None:
     for standing in lineage.lineage(store.record, LENS + name)[-1:]:
         if standing.evidence:  # the others are where a run began
             file = store.versions.get(standing.version).files[name + lens.SUFFIX]
-            return Own(name, standing.version, standing.evidence, file)
+            return OwnLens(name, standing.version, standing.evidence, file)
     return None

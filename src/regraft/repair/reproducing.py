@@ -10,8 +10,8 @@ from regraft.canonical import clip
 from regraft.models.messages import Message, Request, TooLong
 from regraft.models.profile import ModelProfile
 from regraft.redaction import holds_secret
+from regraft.repair.attempt import Attempt, Ended
 from regraft.repair.sources import Sources
-from regraft.repair.workshop import Ended, Workshop
 from regraft.search.proposal import BadProposal
 from regraft.search.proposers import replies
 from regraft.trials.reports import Report
@@ -64,9 +64,9 @@ PASSING = Role(
 )
 
 
-def failures_of(shop: Workshop) -> str:
-    examples = list(dict.fromkeys(shop.trouble.examples))[:MOST_FAILURES] or [
-        shop.trouble.signature
+def failures_of(attempt: Attempt) -> str:
+    examples = list(dict.fromkeys(attempt.failure.examples))[:MOST_FAILURES] or [
+        attempt.failure.signature
     ]
     return "\n\n".join(clip(example, FAILURE_CHARACTERS) for example in examples)
 
@@ -76,31 +76,31 @@ def fenced(title: str, text: str) -> str:
     return f"{title}\n{fence}\n{text.rstrip()}\n{fence}"
 
 
-def briefing(shop: Workshop, sources: Sources, paths: Sequence[str]) -> str:
+def briefing(attempt: Attempt, sources: Sources, paths: Sequence[str]) -> str:
     """All that a writer of tests is shown. It comes from the base and the failures alone."""
     shown = [fenced(f"The file {path}:", sources.texts[path]) for path in paths]
-    if example := sources.example("\n".join([failures_of(shop), *paths])):
+    if example := sources.example("\n".join([failures_of(attempt), *paths])):
         text = sources.texts[example][:EXAMPLE_CHARACTERS]
         shown.append(fenced(f"How tests are written here, in {example}:", text))
-    return "\n\n".join([*shown, fenced("The failure, from real use:", failures_of(shop))])
+    return "\n\n".join([*shown, fenced("The failure, from real use:", failures_of(attempt))])
 
 
-def write(shop: Workshop, role: Role, model: ModelProfile, shown: str, other: str = "") -> str:
+def write(attempt: Attempt, role: Role, model: ModelProfile, shown: str, other: str = "") -> str:
     """Each role has a conversation of its own. The test must differ from `other`."""
-    command = " ".join(shop.harness.test_file).replace("{file}", shop.test_path)
-    question = f"{shown}\n\n{role.task}\n{FORM.format(path=shop.test_path, command=command)}"
+    command = " ".join(attempt.harness.test_file).replace("{file}", attempt.test_path)
+    question = f"{shown}\n\n{role.task}\n{FORM.format(path=attempt.test_path, command=command)}"
     asked = (Message("system", SYSTEM), Message("user", question))
     messages: tuple[Message, ...] = asked
-    for attempt in range(ATTEMPTS):
-        shop.watcher.stage(f"Writing the {role.name}")
-        reply = _ask(shop, model, messages, role, attempt)
+    for number in range(ATTEMPTS):
+        attempt.watcher.stage(f"Writing the {role.name}")
+        reply = _ask(attempt, model, messages, role, number)
         try:
-            text = _test_in(reply, shop.test_path, other)
-            if not (problem := unfit(shop, role, shop.run(text))):
+            text = _test_in(reply, attempt.test_path, other)
+            if not (problem := why_unfit(attempt, role, attempt.run(text))):
                 return text
         except BadProposal as refusal:
             problem = str(refusal)
-        shop.watcher.note(f"The {role.name} was refused: {problem.splitlines()[0]}")
+        attempt.watcher.note(f"The {role.name} was refused: {problem.splitlines()[0]}")
         said = Message("assistant", clip(reply["text"], MOST_TEST_CHARACTERS) or "(nothing)")
         messages = (*asked, said, Message("user", AGAIN.format(problem=problem)))
     last = problem.splitlines()[0]
@@ -109,9 +109,9 @@ def write(shop: Workshop, role: Role, model: ModelProfile, shown: str, other: st
     raise Ended("not_reproduced", f"no {role.name} in {ATTEMPTS} tries; of the last one, {last}")
 
 
-def unfit(shop: Workshop, role: Role, report: Report) -> str:
+def why_unfit(attempt: Attempt, role: Role, report: Report) -> str:
     """Why a test that ran so on the base cannot play that role, if it cannot."""
-    accidents = set(_ACCIDENT.findall(report.said)) - set(_ACCIDENT.findall(failures_of(shop)))
+    accidents = set(_ACCIDENT.findall(report.said)) - set(_ACCIDENT.findall(failures_of(attempt)))
     if not report.ran:
         problem = NONE_RAN
     elif not role.fails:
@@ -126,18 +126,18 @@ def unfit(shop: Workshop, role: Role, report: Report) -> str:
 
 
 def _ask(
-    shop: Workshop, model: ModelProfile, messages: tuple[Message, ...], role: Role, attempt: int
+    attempt: Attempt, model: ModelProfile, messages: tuple[Message, ...], role: Role, number: int
 ) -> dict[str, Any]:
     def call() -> dict[str, Any]:
-        opening = "```python\n" if shop.test_path.endswith(".py") else "```\n"
+        opening = "```python\n" if attempt.test_path.endswith(".py") else "```\n"
         try:
             return asdict(
-                shop.gateway.call(model, Request(messages, opening, attempt), "test").reply
+                attempt.gateway.call(model, Request(messages, opening, number), "test").reply
             )
         except TooLong:
             raise Ended("not_reproduced", f"the files are too long for {model.name}") from None
 
-    return dict(shop.once("asked", f"{role.name} {attempt + 1}", call))
+    return dict(attempt.once("asked", f"{role.name} {number + 1}", call))
 
 
 def _test_in(reply: dict[str, Any], path: str, other: str) -> str:
@@ -166,12 +166,12 @@ def _always_fails(text: str) -> bool:
         return False  # the runner says it better
     for test in tests:
         returns = any(isinstance(node, ast.Return) for node in ast.walk(test))
-        if test.name.startswith("test") and not returns and any(map(_is_blind, test.body)):
+        if test.name.startswith("test") and not returns and any(map(_is_unconditional, test.body)):
             return True
     return False
 
 
-def _is_blind(statement: ast.stmt) -> bool:
+def _is_unconditional(statement: ast.stmt) -> bool:
     """An assertion in which only constants take part, or a failure with no condition."""
     match statement:
         case ast.Raise() | ast.Expr(ast.Call(ast.Attribute(ast.Name("self" | "pytest"), "fail"))):

@@ -12,8 +12,8 @@ from regraft.files import Tree
 from regraft.gates.thresholds import Thresholds
 from regraft.models.gateway import is_priced
 from regraft.models.names import split_name
-from regraft.repair.workshop import Workshop, models_of
-from regraft.repair.writing import FAILURE_CHARACTERS, failures_of, fenced
+from regraft.repair.attempt import Attempt, models_of
+from regraft.repair.reproducing import FAILURE_CHARACTERS, failures_of, fenced
 from regraft.sandbox.workers import Placement
 from regraft.search import preflight
 from regraft.search.conduct import Caller
@@ -42,90 +42,90 @@ class Tests:
     passing: str
 
 
-def is_brief(shop: Workshop) -> bool:
-    return any(split_name(model)[0] == "embedded" for model in models_of(shop.service))
+def is_brief(attempt: Attempt) -> bool:
+    return any(split_name(model)[0] == "embedded" for model in models_of(attempt.service))
 
 
-def suite_check(shop: Workshop) -> Check:
+def suite_check(attempt: Attempt) -> Check:
     """What passes on the base must go on passing. What fails there already is let be."""
-    report = shop.run(None)
+    report = attempt.run(None)
     return Check(must_pass=report.passed, may_fail=report.failed)
 
 
-def judge(shop: Workshop, tests: Tests, files: Tree, given: Tree | None = None) -> dict[str, Any]:
+def judge(attempt: Attempt, tests: Tests, files: Tree, given: Tree | None = None) -> dict[str, Any]:
     """The outcome of a search that starts from `files`, or of a verdict on `given`."""
-    store, project = shop.store, _project(shop, tests, files, searches=given is None)
+    store, project = attempt.store, _project(attempt, tests, files, searches=given is None)
     for started in store.record.events("run_started"):
         finished = store.record.last("run_finished", subject=started.subject)
         if finished and lineage.target_of(started) == project.target:
             return dict(store.blobs.get_json(finished.body["blobs"]["outcome"]))
     preflight.check_project(project)
-    controller = Controller(store, project, shop.watcher, Caller(), Placement())
+    controller = Controller(store, project, attempt.watcher, Caller(), Placement())
     outcome = controller.finish(controller.begin(given), given)
     if outcome.paused:
         raise DayExhausted(outcome.reason)
     return outcome.as_json()
 
 
-def _project(shop: Workshop, tests: Tests, files: Tree, *, searches: bool) -> Project:
-    form = shop.service.form
+def _project(attempt: Attempt, tests: Tests, files: Tree, *, searches: bool) -> Project:
+    form = attempt.service.form
     told = [
-        fenced("This failure recurs in real use:", clip(failures_of(shop), FAILURE_CHARACTERS)),
-        fenced(f"The test {shop.test_path} shows it:", tests.frozen),
+        fenced("This failure recurs in real use:", clip(failures_of(attempt), FAILURE_CHARACTERS)),
+        fenced(f"The test {attempt.test_path} shows it:", tests.frozen),
     ]
-    search = plan.Search(max_candidates=form.max_candidates, brief=is_brief(shop))
+    search = plan.Search(max_candidates=form.max_candidates, brief=is_brief(attempt))
     made = plan.Plan(
         objective="\n\n".join([*told, TASK]),
         editable=tuple(files),
-        protected=(shop.test_path,),
-        harness=shop.harness.model_copy(update={"paths": tuple(files)}),
+        protected=(attempt.test_path,),
+        harness=attempt.harness.model_copy(update={"paths": tuple(files)}),
         grader=plan.ExactGrader(),
-        model=shop.service.model,
+        model=attempt.service.model,
         search=search,
         policy=POLICY,
-        budget=plan.Budget(**shop.once("allowed", "", lambda: _left(shop, searches))),
+        budget=plan.Budget(**attempt.once("allowed", "", lambda: _left(attempt, searches))),
     )
     return Project(
         plan=made if searches else made.without_proposers(),
         files=files,
-        cases=_cases(shop, tests),
-        store=shop.store.path,
+        cases=_cases(attempt, tests),
+        store=attempt.store.path,
         consent=Consent(source_access=True),  # whoever asks for a repair has been given it
-        private=[("the store", shop.store.path)],
-        target=f"{lineage.REPAIR}{shop.id}:{shop.base[:12]}",
+        private=[("the store", attempt.store.path)],
+        target=f"{lineage.REPAIR}{attempt.id}:{attempt.base[:12]}",
     )
 
 
-def _left(shop: Workshop, searches: bool) -> dict[str, float]:
+def _left(attempt: Attempt, searches: bool) -> dict[str, float]:
     """Writing the tests and searching share one budget. A later verdict calls no model."""
-    left = shop.account.left() if searches else shop.service.form.budget.caps()
-    if not is_priced(models_of(shop.service)[0]):
+    left = attempt.account.left() if searches else attempt.service.form.budget.caps()
+    if not is_priced(models_of(attempt.service)[0]):
         left.pop("model_usd", None)  # a default, which the engine would take for the owner's limit
     if spent := [name for name in ("tokens", "seconds") if left.get(name) == 0]:
         raise BudgetExhausted(f"writing the tests used up the repair's {spent[0]}")
     return left
 
 
-def _cases(shop: Workshop, tests: Tests) -> list[Case]:
+def _cases(attempt: Attempt, tests: Tests) -> list[Case]:
     def case(name: str, lane: Lane, check: Check, *, guard: bool = False) -> Case:
-        digest = shop.store.blobs.put_json(check.model_dump())
-        shop.once("frozen", f"{name}: {digest}", check.model_dump)
+        digest = attempt.store.blobs.put_json(check.model_dump())
+        attempt.once("frozen", f"{name}: {digest}", check.model_dump)
         return Case(name, {"run": name, "check": digest}, PASSED, lane, guard)
 
     def all_pass(text: str) -> Check:
-        return Check(file=shop.test_path, text=text, must_pass=shop.run(text).ran)
+        return Check(file=attempt.test_path, text=text, must_pass=attempt.run(text).ran)
 
     cases = [
         case("the frozen test", DEVELOPMENT, all_pass(tests.frozen)),
         # In this lane, so that a model hears of what its change breaks.
-        case("the whole suite", DEVELOPMENT, suite_check(shop), guard=True),
+        case("the whole suite", DEVELOPMENT, suite_check(attempt), guard=True),
         case("the hidden test that fails", HELD_OUT, all_pass(tests.failing)),
         case("the hidden test that passes", NEGATIVE_CONTROL, all_pass(tests.passing), guard=True),
     ]
-    if shop.test_path.endswith(".py"):
-        failed = shop.run(text := tests.passing + CANNOT_PASS).failed
+    if attempt.test_path.endswith(".py"):
+        failed = attempt.run(text := tests.passing + CANNOT_PASS).failed
         check = Check(
-            file=shop.test_path, text=text, must_pass={}, may_fail=failed, must_fail=failed
+            file=attempt.test_path, text=text, must_pass={}, may_fail=failed, must_fail=failed
         )
         cases.append(case("the test that cannot pass", NEGATIVE_CONTROL, check, guard=True))
     return cases

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from regraft import canonical
 from regraft.config.plan import Budget, Plan
@@ -13,9 +13,9 @@ from regraft.config.repair_form import Service
 from regraft.config.repository import RepositoryHarness, Runner
 from regraft.errors import InputError
 from regraft.files import File, Tree
+from regraft.gates.comparison import Gate
 from regraft.models.gateway import Gateway
 from regraft.models.profile import ModelProfile
-from regraft.repair.mended import Ending, Trouble
 from regraft.sandbox import backends
 from regraft.sandbox.workers import Placement, Workers
 from regraft.search.runs import Watcher
@@ -31,6 +31,29 @@ BEGAN = "mend.began"
 _ABSENT = re.compile(r"\S*sh: .*(not found|denied|No such file.*)|\S+: No module named \S+")
 
 
+Ending = Literal["repaired", "rejected", "not_reproduced", "budget_exhausted", "conflict"]
+
+
+@dataclass(frozen=True)
+class FailureGroup:
+    """One group of redacted failures."""
+
+    signature: str
+    runs: int
+    examples: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Result:
+    outcome: Ending
+    reason: str
+    base: str
+    head: str | None = None
+    branch: str | None = None
+    gates: tuple[Gate, ...] = ()
+    evidence: str = ""  # Markdown, for the commit and the pull request
+
+
 class Ended(Exception):
     """The repair can go no further."""
 
@@ -40,11 +63,11 @@ class Ended(Exception):
 
 
 @dataclass(frozen=True)
-class Workshop:
+class Attempt:
     store: Store
     service: Service
     id: str
-    trouble: Trouble
+    failure: FailureGroup
     mark: str  # tells its test and its branch from those of another store's repairs
     harness: RepositoryHarness
     watcher: Watcher
@@ -119,13 +142,13 @@ def bare_plan(service: Service, harness: RepositoryHarness, model: ModelProfile)
 
 
 @contextmanager
-def open_workshop(
+def open_attempt(
     store: Store, service: Service, repair: str, base: str, watcher: Watcher
-) -> Iterator[Workshop]:
+) -> Iterator[Attempt]:
     began, form = store.record.last(BEGAN, subject=repair), service.form
-    assert began, "`mend` comes first"
+    assert began, "`make_repair` comes first"
     told = began.body
-    trouble = Trouble(told["signature"], told["runs"], tuple(told["examples"]))
+    failure = FailureGroup(told["signature"], told["runs"], tuple(told["examples"]))
     pinned = backends.pin(form.isolation)
     settled = {"sandbox": pinned.backend, "image": pinned.image}
     runner = form.model_dump(include=set(Runner.model_fields)) | settled
@@ -136,11 +159,11 @@ def open_workshop(
     with ExitStack() as stack:
         for last_step in (store.seal, account.close, gateway.close, workers.close):
             stack.callback(last_step)
-        yield Workshop(
+        yield Attempt(
             store,
             service,
             repair,
-            trouble,
+            failure,
             told["mark"],
             harness,
             watcher,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from regraft import canonical, home
 from regraft.repair import adoption
-from regraft.repair.stages import Desk
+from regraft.repair.context import Context
 from regraft.store.store import Store
 from regraft.trials.checkouts import NODE_MODULES
 
@@ -23,26 +23,26 @@ def folder_of(store: Store) -> Path:
 
 
 @contextmanager
-def exported(desk: Desk) -> Iterator[tuple[Path, int]]:
+def active_checkout(context: Context) -> Iterator[tuple[Path, int]]:
     """The active commit's folder, and a lock on it for the command to inherit."""
-    exports = folder_of(desk.store)
-    with desk.store.lock("exports", wait=True):
-        commit = adoption.active(desk.store)
+    checkouts = folder_of(context.store)
+    with context.store.lock("exports", wait=True):
+        commit = adoption.active(context.store)
         assert commit, "one is adopted first"
-        home.make_private(exports)
-        if not (export := exports / commit).is_dir():
-            for old in list(exports.glob("[0-9a-f]*")):
+        home.make_private(checkouts)
+        if not (checkout := checkouts / commit).is_dir():
+            for old in list(checkouts.glob("[0-9a-f]*")):
                 _remove_if_idle(old)
-            desk.clone.check_out(commit, draft := exports / uuid.uuid4().hex, history=False)
+            context.clone.check_out(commit, draft := checkouts / uuid.uuid4().hex, history=False)
             # Node looks in each folder above a file, so the commit itself stays as it is.
             with suppress(FileExistsError):
-                (exports / NODE_MODULES).symlink_to(desk.service.root / NODE_MODULES)
+                (checkouts / NODE_MODULES).symlink_to(context.service.root / NODE_MODULES)
             _set_writable(draft, False)
-            draft.rename(export)
-        lease = os.open(export, os.O_RDONLY)
+            draft.rename(checkout)
+        lease = os.open(checkout, os.O_RDONLY)
         fcntl.flock(lease, fcntl.LOCK_SH)
     try:
-        yield export, lease
+        yield checkout, lease
     finally:
         os.close(lease)
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from regraft.config.problems import validated
 from regraft.errors import InputError
 from regraft.review import fixtures
-from regraft.review.misses import Observation, witnessed
+from regraft.review.misses import Observation, observed
 from regraft.review.queue import Queue
 from regraft.settings import Settings
 from regraft.trials import stored_cases
@@ -17,7 +17,7 @@ from regraft.trials import stored_cases
 SETTLED = ("dismissed", "claimed", "promoted", "rolled_back")
 
 
-class Curated(Settings):
+class MissFile(Settings):
     misses: tuple[Observation, ...] = Field(max_length=1000)
     corpus: fixtures.Corpus
 
@@ -27,16 +27,16 @@ def take_in(queue: Queue, file: Path) -> None:
 
     A miss is known by what the file says of it, since its code is likely to be mended meanwhile.
     """
-    curated = validated(Curated, fixtures.settings_in(file), str(file))
+    listed = validated(MissFile, fixtures.settings_in(file), str(file))
     known = {(e.miss.path, e.miss.line, e.miss.cwe): e for e in queue.entries()}
-    cases_of = cache(partial(fixtures.cases, curated.corpus, file))
+    cases_of = cache(partial(fixtures.cases, listed.corpus, file))
     stored = cache(partial(stored_cases.get, queue.store))
     problems = []
-    for at, observation in enumerate(curated.misses):
+    for at, observation in enumerate(listed.misses):
         try:
             path, line, _ = observation.cited(file.parent)
             entry = known.get((str(path), line, observation.cwe)) or queue.capture(
-                *witnessed(observation, file.parent)
+                *observed(observation, file.parent)
             )
             if entry.result.get("outcome", entry.state) not in SETTLED:
                 cases = cases_of(entry.miss.cwe)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from regraft.errors import InputError
-from regraft.review import overlay
+from regraft.review import own_lenses
 from regraft.review.misses import Miss
 from regraft.review.report import Findings
 from regraft.store.record import Event
@@ -38,7 +38,7 @@ def finish(store: Store, review: str, found: Findings) -> None:
 
 def missed_by(store: Store, miss: Miss) -> dict[str, str]:
     """The last review of its file. What a lens in force has found, even if refuted, is no miss."""
-    lenses, last = overlay.digests(overlay.in_force(store)).items(), None
+    lenses, last = own_lenses.digests(own_lenses.in_force(store)).items(), None
     for started, finished in islice(_reviews_of(store, Path(miss.path)), RECALLED):
         last = last or started
         if not started.body["lenses"].items() <= lenses:
