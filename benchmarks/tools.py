@@ -17,9 +17,9 @@ from statistics import mean, median
 
 from regraft.config.overrides import Overrides
 from regraft.progress import Progress
-from regraft.root.workbench import workbench
+from regraft.root.standalone import standalone
 from regraft.sandbox.programs import PYTHON
-from regraft.tools import shelf
+from regraft.tools import catalogue
 from regraft.tools.calling import Caller
 
 ROUNDS = 200
@@ -56,15 +56,15 @@ def main():
         os.environ["REGRAFT_HOME"] = home
         os.chdir(folder)
         Path("a.txt").write_text(ARGUMENTS["text"])
-        with workbench(Overrides(), Progress()) as (store, broker, group):
+        with standalone(Overrides(), Progress()) as (store, broker, group):
             caller = Caller(store, broker)
 
             def call(name):
                 return caller.call(name, ARGUMENTS, group, lambda: True)[1]
 
             for name, (source, capabilities, programs) in TOOLS.items():
-                given = shelf.Submission(name=name, source=source, capabilities=capabilities)
-                shelf.submit(store, broker, given, group, lambda: True)
+                given = catalogue.Submission(name=name, source=source, capabilities=capabilities)
+                catalogue.submit(store, broker, given, group, lambda: True)
                 rounds = [
                     (milliseconds(bare, programs), milliseconds(call, name)) for _ in range(ROUNDS)
                 ]

@@ -44,7 +44,7 @@ def test_a_codebase_note_is_given_until_its_file_changes(agent, conversation):
     assert (texts(agent, "active"), texts(agent, "lapsed")) == ([], [HINT])
     with pytest.raises(InputError, match="lapsed"):
         refine(agent, "approve", reply["id"])
-    again = conversation.learning.on_note(text=HINT, files=["src/price.py"])
+    again = conversation.notes.on_note(text=HINT, files=["src/price.py"])
     assert texts(agent, "active") == [HINT]
     with pytest.raises(InputError, match="cannot be global"):
         refine(agent, "approve", again["id"], "--scope", "global")
@@ -54,7 +54,7 @@ def test_a_codebase_note_is_given_until_its_file_changes(agent, conversation):
     "spoil", [os.unlink, link_file, link_folder, lambda path: os.link(path, f"{path}2")]
 )
 def test_it_lapses_when_its_file_goes_or_is_a_link(agent, conversation, spoil):
-    conversation.learning.on_note(text=HINT, files=["src/price.py"])
+    conversation.notes.on_note(text=HINT, files=["src/price.py"])
     spoil(agent.workspace / "src/price.py")
     assert texts(agent, "lapsed") == [HINT]
 
@@ -67,14 +67,14 @@ def test_it_cites_nothing_that_the_agent_cannot_read(agent, conversation, tmp_pa
     outside = ("../outside", str(tmp_path / "outside"), "link")
     for path in (*outside, ".env", "tasks.jsonl", "pipe", "src", ".", "absent"):
         with pytest.raises(InputError, match=r"cannot be cited|must be a relative path"):
-            conversation.learning.on_note(text=HINT, files=[path])
+            conversation.notes.on_note(text=HINT, files=[path])
     with pytest.raises(InputError, match="needs `files`"):
-        conversation.learning.on_note(text=HINT, kind="codebase", cites={"src/price.py": "0"})
+        conversation.notes.on_note(text=HINT, kind="codebase", cites={"src/price.py": "0"})
     assert texts(agent, "active") == texts(agent, "candidates") == []
 
 
 def test_only_the_newest_six_are_given(conversation):
     for n in range(7):
-        conversation.learning.on_note(text=f"Fact {n}.", files=["src/price.py"])
-    conversation.learning.before_turn("Hello")
-    assert [f"Fact {n}." in conversation.learning.notes for n in range(7)] == [False] + [True] * 6
+        conversation.notes.on_note(text=f"Fact {n}.", files=["src/price.py"])
+    conversation.notes.before_turn("Hello")
+    assert [f"Fact {n}." in conversation.notes.prompt for n in range(7)] == [False] + [True] * 6

@@ -6,7 +6,7 @@ import pytest
 from regraft.errors import InputError, RegraftError
 from regraft.notes.notebook import FALSIFIED, Notebook
 from regraft.root import switches
-from regraft.root.refining import Refining
+from regraft.root.refine_commands import RefineCommands
 from tests.support.command import answer, regraft, wait_until
 from tests.support.errands import Notes, errand, obedient, shell
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
@@ -105,7 +105,7 @@ def test_a_case_file_that_the_agent_can_read_earns_a_warning(agent):
     (path := agent.workspace / "tasks.jsonl").write_text("")
     person = Notes()
     with pytest.raises(InputError):
-        Refining(agent.workspace, person, "refine").run(
+        RefineCommands(agent.workspace, person, "refine").run(
             ["verify", offer(agent, LESSON), "--cases", str(path)]
         )
     assert person.notes[0].startswith("The agent can read tasks.jsonl")
@@ -157,10 +157,10 @@ def test_trials_that_are_stopped_give_no_verdict_and_go_on_later(agent, cases):
         conversation.ask("Hello")
         agent.model.script = stopping
         with pytest.raises(RegraftError, match="stopped"):
-            conversation.learning.command(words)
+            conversation.notes.command(words)
         assert refine(agent, "inspect", words[1])["verification"] is None
         assert conversation.ask("Still there?").text == "Done."
-        assert "The evidence is proven" in conversation.learning.command(words)
+        assert "The evidence is proven" in conversation.notes.command(words)
         assert conversation.ask("And now?").text == "Done."
     assert any(told.startswith("Going on with") for told in agent.person.notes)
 
@@ -170,7 +170,7 @@ def test_trials_that_are_cut_short_spare_the_turn_beside_them(agent, cases):
     def stopping(request):
         if "Sealed" not in json.dumps(request):
             return obedient(request)
-        conversation.learning.stop()
+        conversation.notes.stop()
         return worker(request)
 
     words = ["verify", offer(agent, LESSON), "--cases", str(cases)]
@@ -180,7 +180,7 @@ def test_trials_that_are_cut_short_spare_the_turn_beside_them(agent, cases):
         turn = threads.submit(conversation.ask, errand(waiting))
         wait_until((agent.workspace / "up").exists)
         with pytest.raises(RegraftError, match="stopped"):
-            conversation.learning.command(words)
+            conversation.notes.command(words)
         (agent.workspace / "go").touch()
         assert turn.result().text.strip() == "whole"
 
@@ -194,7 +194,7 @@ def test_a_lesson_goes_from_conversation_to_proof_to_prompt_and_back(agent, case
     activate(agent, "Be brief.")
     (agent.workspace / "a.py").write_text("")
     with agent.talking() as conversation:
-        hint = conversation.learning.on_note(text="The entry is empty.", files=["a.py"])["id"]
+        hint = conversation.notes.on_note(text="The entry is empty.", files=["a.py"])["id"]
     refine(agent, "approve", hint)
     activate(agent, "What is our currency?", kind="fixture", expected="euro")
     agent.configure()
@@ -206,7 +206,7 @@ def test_a_lesson_goes_from_conversation_to_proof_to_prompt_and_back(agent, case
     agent.model.requests.clear()
     assert command("verify", good, "--cases", cases)["evidence"] == "proven"
     with agent.talking() as conversation:
-        told = conversation.learning.command(["verify", idle, "--cases", str(cases)])
+        told = conversation.notes.command(["verify", idle, "--cases", str(cases)])
         assert told.endswith("It has not passed, and is a candidate.")
     tried = [json.dumps(request) for request in agent.model.requests]
     assert all("Be brief." in one and "entry is empty" not in one for one in tried)

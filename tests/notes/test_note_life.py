@@ -67,7 +67,7 @@ def test_lessons_come_from_those_who_speak_even_in_a_turn_that_fails(agent):
 def test_a_note_is_used_judged_and_rolled_back_when_its_prediction_fails(agent):
     agent.configure(REVERSIBLE)
     with agent.talking() as conversation:
-        command = conversation.learning.command
+        command = conversation.notes.command
         older = activate(agent, "Keep answers short.")
         conversation.ask(f"Reusable lesson: {LESSON}")
         (note,) = (note["id"] for note in refine(agent, "status")["candidates"])
@@ -134,7 +134,7 @@ def test_scope_and_conditions_decide_where_a_note_is_given(agent, tmp_path):
     activate(agent, "Number the migrations.", when=["migration"], unless=["docs"])
     refine(agent, "approve", offer(agent, "Be brief."), "--scope", "global")
     with agent.talking() as conversation:
-        conversation.learning.command(
+        conversation.notes.command(
             ["approve", offer(agent, "Just now."), "--scope", "conversation"]
         )
         seen = []
@@ -144,9 +144,9 @@ def test_scope_and_conditions_decide_where_a_note_is_given(agent, tmp_path):
         assert seen == [False, True, True, False]
         assert prompt(agent).endswith("- Be brief.\n- Just now.")
     with agent.talking() as conversation:
-        conversation.learning.before_turn("Hello")
-        assert conversation.learning.notes.endswith("first.\n- Be brief.")
-        conversation.learning.command(["mode", "off"])
+        conversation.notes.before_turn("Hello")
+        assert conversation.notes.prompt.endswith("first.\n- Be brief.")
+        conversation.notes.command(["mode", "off"])
         conversation.ask("Reusable lesson: unheard")
         assert "# Notes" not in prompt(agent) and texts(agent, "candidates") == []
     assert texts(agent, "active", tmp_path) == ["Be brief."]
@@ -205,7 +205,7 @@ def test_a_flood_of_lessons_is_cut_short(agent):
         conversation.ask("\n".join(f"Reusable lesson: number {n}" for n in range(5000)))
         assert "only 200 stated lessons" in agent.person.notes[-1]
         with pytest.raises(InputError, match="200 candidates are waiting"):
-            conversation.learning.on_note(text="One more.")
+            conversation.notes.on_note(text="One more.")
 
 
 def test_the_pages_settings_are_the_defaults_and_its_commands_parse(agent):

@@ -52,7 +52,7 @@ def test_a_model_proposes_candidates_from_a_redacted_conversation(agent):
     with agent.talking() as conversation:
         conversation.ask(f"No, use tabs in {agent.workspace}/a.py. My key is {SECRET}")
         calls = conversation.account.spent().calls
-        told = conversation.learning.command(["--focus", "on", "style"])
+        told = conversation.notes.command(["--focus", "on", "style"])
         assert conversation.account.spent().calls == calls + 1
     assert looks == ["User: No, use tabs in ./a.py. My key is [REDACTED]\nAgent: Nothing to do."]
     assert "look for: on style" in agent.model.requests[-1]["messages"][0]["content"]
@@ -136,7 +136,7 @@ def test_the_observer_keeps_to_its_mode_cursor_cooldown_and_budget(agent):
             return len(looks)
 
         assert talk("one", "two") == 0
-        conversation.learning.command(["mode", "shadow"])
+        conversation.notes.command(["mode", "shadow"])
         assert talk("three") == 1 and texts(agent, "candidates") == ["Indent with tabs."]
         assert talk("four", "five") == 1
         assert talk("six", minutes=21) == 2
@@ -153,7 +153,7 @@ def test_the_observer_shows_no_model_what_was_said_in_the_off_mode(agent):
     looks = proposes(agent, "[]")
     with agent.talking() as conversation:
         conversation.ask("private")
-        conversation.learning.command(["mode", "shadow"])
+        conversation.notes.command(["mode", "shadow"])
         for message in ("one", "two"):
             conversation.ask(message)
             settle()
@@ -167,7 +167,7 @@ def test_the_observer_uses_the_conversations_provider(agent, monkeypatch):
     looks = proposes(agent, "[]")
     with agent.talking() as conversation:
         conversation.ask("one")
-        conversation.learning.command([])
+        conversation.notes.command([])
         conversation.ask("two")
         settle()
     assert (len(looks), len(connected)) == (2, 1)
@@ -186,7 +186,7 @@ def test_guarded_activates_only_if_nothing_has_changed_meanwhile(agent, meanwhil
         conversation.ask("two")
         wait_until(lambda: looks)
         if meanwhile == "turn":
-            conversation.learning.before_turn("three")
+            conversation.notes.before_turn("three")
         elif meanwhile == "mode":
             refine(agent, "mode", "shadow")
         elif meanwhile == "policy":

@@ -8,8 +8,8 @@ import pytest
 
 from regraft.errors import Fault
 from regraft.files import File
-from regraft.root import dialogue, quarters, switches
-from regraft.root.keeper import Stopped
+from regraft.root import dialogue, sandboxes, switches
+from regraft.root.body_runner import Stopped
 from tests.support.command import COMMAND, regraft, wait_until
 from tests.support.errands import (
     append,
@@ -109,7 +109,7 @@ def test_a_stop_while_the_root_is_starting_is_obeyed(agent, monkeypatch):
             history.note("ordered", "stop")
         return []
 
-    monkeypatch.setattr(quarters.Quarters, "warnings", stop_meanwhile)
+    monkeypatch.setattr(sandboxes.Sandboxes, "warnings", stop_meanwhile)
     with pytest.raises(Stopped):
         agent.do(shell("sleep 2"))
 

@@ -8,8 +8,8 @@ import pytest
 from regraft.config import owner
 from regraft.errors import InputError
 from regraft.home import home
-from regraft.root import quarters
-from regraft.root.stock import PACKAGE
+from regraft.root import sandboxes
+from regraft.root.shipped_body import PACKAGE
 from tests.support.errands import Notes, errand, harmless, shell
 from tests.support.scripted import ScriptedModel
 
@@ -51,7 +51,7 @@ def test_what_is_the_roots_is_guarded_even_inside_the_workspace(agent, backend, 
     for path in ("lib/src/regraft/watch.py", "lib/notes", ".env", ".regraft/regraft.db"):
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text("as it was")
-    monkeypatch.setattr(quarters, "PACKAGE", folder / "lib/src/regraft")
+    monkeypatch.setattr(sandboxes, "PACKAGE", folder / "lib/src/regraft")
     monkeypatch.setenv("REGRAFT_HOME", str(folder / "deep/home"))
     home().mkdir(parents=True)
     agent.configure()

@@ -8,10 +8,10 @@ import pytest
 
 from regraft.broker.failure import Failed
 from regraft.errors import InputError
-from regraft.generations.driving import Move
 from regraft.generations.instance import checked
+from regraft.generations.moves import Move
 from regraft.root import switches
-from regraft.root.keeper import Stopped
+from regraft.root.body_runner import Stopped
 from tests.support.command import answer, refusal, regraft, wait_until
 from tests.support.errands import call, errand, shell
 from tests.support.made import extend, generation, make
@@ -171,7 +171,7 @@ def test_driven_turns_are_compared_only_with_each_other(agent):
         conversation.ask("Hello")
         version = submit(conversation.generations, "Checker", checker=CHECKER)
         conversation.ask("ping")
-        models = [turn.model for turn in conversation.kept.history.turns().values()]
+        models = [turn.model for turn in conversation.dialogue.history.turns().values()]
     assert models == ["scripted", f"scripted, driven by {version.id[:12]}"]
 
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 
 from regraft.home import home
-from regraft.root.keeper import Stopped
+from regraft.root.body_runner import Stopped
 from tests.support.errands import (
     append,
     errand,

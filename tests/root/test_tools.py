@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from regraft.root.keeper import Stopped
-from regraft.tools import shelf
+from regraft.root.body_runner import Stopped
+from regraft.tools import catalogue
 from tests.support.command import answer, fenced, is_proposal, refusal, regraft, wait_until
 from tests.support.errands import call, errand, harmless, obedient
 from tests.support.made import extend, make, source
@@ -107,7 +107,7 @@ def test_steps_are_a_tool_too(agent):
     assert said.splitlines()[1] == "aaa"
     assert said.endswith("the regex does not match")
     with agent.history() as history:
-        (row,) = shelf.listing(history.store)
+        (row,) = catalogue.listing(history.store)
     assert (row["calls"], row["failures"]) == (2, 1)
 
 
@@ -162,7 +162,7 @@ def test_an_evolution_that_is_stopped_promotes_nothing(agent):
         evolve = extend("evolve_tool", name="double", cases=CASES)
         with pytest.raises(Stopped):
             conversation.ask(errand(make("double", FAULTY, "n: int"), evolve))
-        wait_until(lambda: not conversation.kept.history.store.is_locked("controller"))
+        wait_until(lambda: not conversation.dialogue.history.store.is_locked("controller"))
         assert conversation.ask(errand(call("double", n=10))).text == "0"
         agent.model.script = mending
         assert conversation.ask(errand(evolve, call("double", n=10))).text.endswith("\n20")
@@ -188,8 +188,8 @@ def test_an_unused_tool_is_archived(agent):
 
 def test_under_proven_the_agent_adds_nothing_unproven(agent):
     with agent.talking() as conversation:
-        kept = conversation.kept
-        kept.terms = kept.terms.model_copy(update={"policy": "proven"})
+        dialogue = conversation.dialogue
+        dialogue.terms = dialogue.terms.model_copy(update={"policy": "proven"})
         assert "wants each change proven" in conversation.ask(errand(make("a", "pass"))).text
 
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from regraft.root import stock, switches
+from regraft.root import shipped_body, switches
 from tests.support.errands import call, new_tool, propose
 
 
@@ -10,10 +10,10 @@ from tests.support.errands import call, new_tool, propose
 def upgrade(tmp_path, monkeypatch):
     def install():
         for part in ("body", "kernel"):
-            shutil.copytree(stock.PACKAGE / part, tmp_path / "new" / part)
+            shutil.copytree(shipped_body.PACKAGE / part, tmp_path / "new" / part)
         with (tmp_path / "new/body/prompt.md").open("a") as prompt:
             prompt.write("A newer regraft.\n")
-        monkeypatch.setattr(stock, "PACKAGE", tmp_path / "new")
+        monkeypatch.setattr(shipped_body, "PACKAGE", tmp_path / "new")
 
     return install
 
@@ -42,7 +42,7 @@ def test_a_changed_body_stays_until_its_owner_takes_the_new_one(agent, upgrade):
     assert "--take-stock" not in str(agent.person.notes)
 
     with agent.history() as history:
-        stock.take(history)
+        shipped_body.adopt(history)
     assert is_new(agent)
     with agent.history() as history:
         switches.undo(history)
@@ -53,7 +53,7 @@ def test_a_changed_body_stays_until_its_owner_takes_the_new_one(agent, upgrade):
 def test_a_stock_body_that_is_brought_back_is_still_stock(agent, upgrade):
     agent.do(*new_tool("greet"), propose("Add greet"))
     with agent.history() as history:
-        taken = stock.take(history)  # the same version as the first
+        taken = shipped_body.adopt(history)  # the same version as the first
         switches.undo(history)
         switches.redo(history, None, force=False)
         assert history.active() == taken

@@ -13,7 +13,7 @@ from regraft.config.overrides import Overrides
 from regraft.files import File
 from regraft.gates.use.facts import Turn
 from regraft.home import home
-from regraft.root import stock
+from regraft.root import shipped_body
 from regraft.root.history import open_history
 from regraft.root.opening import converse
 from regraft.root.overview import overview
@@ -138,7 +138,7 @@ class Agent:
 
     def grant(self, level):
         with open_history(create=True, clock=self.clock) as history:
-            stock.keep_up(history)
+            shipped_body.follow_upgrade(history)
             history.note("level", SELF, level=level, reason="granted")
 
     def open_group(self):

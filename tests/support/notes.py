@@ -6,13 +6,13 @@ from regraft.notes.note import checked
 from regraft.notes.notebook import Notebook
 from regraft.progress import Progress
 from regraft.root.history import open_history
-from regraft.root.refining import Refining
+from regraft.root.refine_commands import RefineCommands
 
 REVERSIBLE = '[notes]\npolicy = "reversible"\n'
 
 
 def said(agent, *words, folder=None):
-    return Refining(folder or agent.workspace, Progress(), "refine").run([*map(str, words)])
+    return RefineCommands(folder or agent.workspace, Progress(), "refine").run([*map(str, words)])
 
 
 def refine(agent, *words, folder=None):

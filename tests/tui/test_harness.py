@@ -8,7 +8,7 @@ from tests.support.command import COMMAND, wait_until
 from tests.support.errands import errand
 from tests.support.made import generation, make
 from tests.support.screens import DOWN, ENTER, ESC, READY, TAB, UP, ctrl
-from tests.tui.test_story import HOSTILE
+from tests.tui.test_transcript import HOSTILE
 
 slow = pytest.mark.slow
 TODO = '''

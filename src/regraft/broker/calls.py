@@ -35,7 +35,7 @@ class Reach:
     secret: tuple[Path, ...] = ()
 
 
-class Tree:
+class CallTree:
     """A call and its nested calls. Whatever ends one past a limit ends them all."""
 
     def __init__(self, limits: ToolLimits, reach: Reach, tools: Mapping[str, Program]) -> None:
@@ -222,7 +222,7 @@ class Broker:
 
     def __init__(self, limits: ToolLimits, reach: Reach) -> None:
         self.limits, self._reach = limits, reach
-        self._trees: set[Tree] = set()
+        self._trees: set[CallTree] = set()
 
     @contextmanager
     def tree(
@@ -230,10 +230,10 @@ class Broker:
         tools: Mapping[str, Program],
         wanted: Callable[[], bool] = lambda: True,
         seconds: float | None = None,
-    ) -> Iterator[Tree]:
+    ) -> Iterator[CallTree]:
         """Whoever calls `stop` makes `wanted` false first, so that no call slips in between."""
         seconds = min(self.limits.seconds, seconds or self.limits.seconds)
-        tree = Tree(self.limits.model_copy(update={"seconds": seconds}), self._reach, tools)
+        tree = CallTree(self.limits.model_copy(update={"seconds": seconds}), self._reach, tools)
         self._trees.add(tree)
         try:
             if not wanted():

@@ -22,13 +22,13 @@ class Listener(Owner):
         self.turn_over = threading.Event()
         self.typed_ahead: list[str] = []
 
-    def hear(self, text: str) -> None:
+    def show_reply(self, text: str) -> None:
         if self._streams and text:
             with self._printing:
                 self._console.print(Text(output.safe(text)), end="", soft_wrap=True)
                 self._in_line, self.heard = not text.endswith("\n"), self.heard[-10_000:] + text
 
-    def see(self, tool: str, brief: str) -> None:
+    def show_tool(self, tool: str, brief: str) -> None:
         self.heard = ""
         self._line(f"  {' '.join(f'{tool} {brief}'.split())[:BRIEF]}", "dim")
 

@@ -15,8 +15,8 @@ from regraft.cli.commands import switching
 from regraft.cli.listener import Listener
 from regraft.errors import InputError, RegraftError
 from regraft.generations.contributions import Snapshot
+from regraft.root.body_runner import Stopped
 from regraft.root.conversation import Conversation
-from regraft.root.keeper import Stopped
 from regraft.tui.commands import Command, Commands, Order, Shown
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ def _turn(conversation: Conversation, listener: Listener, text: str) -> None:
     try:
         answer = conversation.ask(text)
         if not listener.heard.strip():  # a body need not stream
-            listener.hear(answer.text)
+            listener.show_reply(answer.text)
     finally:
         listener.turn_over.set()
         listener.end_line()

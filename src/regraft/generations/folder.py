@@ -16,14 +16,14 @@ from regraft.store.store import Store
 from regraft.store.versions import Version
 
 
-class Folder:
+class FolderGeneration:
     """Threads may share it."""
 
     def __init__(self, store: Store, path: Path) -> None:
         self.store, self.path = store, path.resolve()
         self.target = lineage.GENERATION + canonical.sha256(os.fsencode(self.path))[:16]
 
-    def mark(self) -> int:
+    def ticket(self) -> int:
         """It moves whenever what should be running does."""
         with self.store.db.lock:
             event = self.store.record.last(*lineage.CHANGES, "trusted", subject=self.target)

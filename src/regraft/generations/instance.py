@@ -14,7 +14,7 @@ from regraft.config.problems import Model, validated
 from regraft.errors import InputError, RegraftError
 from regraft.generations import graph
 from regraft.generations.contributions import MOST_BLOCKS, Block, Contribution
-from regraft.generations.folder import Folder
+from regraft.generations.folder import FolderGeneration
 from regraft.generations.graph import Provider
 from regraft.settings import Settings
 from regraft.store.versions import Version
@@ -30,7 +30,9 @@ class View(Settings):
 
 
 class Instance:
-    def __init__(self, folder: Folder, broker: Broker, version: Version, states: States) -> None:
+    def __init__(
+        self, folder: FolderGeneration, broker: Broker, version: Version, states: States
+    ) -> None:
         self._folder, self._broker, self.version = folder, broker, version
         # From the source, since the store spells a default of 1.0 as 1, and sorts by name.
         sources = {path.removesuffix(".py"): file.data for path, file in version.files.items()}

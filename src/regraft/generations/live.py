@@ -11,9 +11,9 @@ from typing import Any
 from regraft.broker.calls import Broker
 from regraft.broker.failure import Failed, Halted
 from regraft.errors import Fault, InputError, RegraftError
-from regraft.generations import driving
+from regraft.generations import moves
 from regraft.generations.contributions import Contribution, Response, Snapshot, Value, as_setting
-from regraft.generations.folder import Folder, named
+from regraft.generations.folder import FolderGeneration, named
 from regraft.generations.graph import COMMAND, Provider
 from regraft.generations.instance import Instance, States, Wanted, checked
 from regraft.store.versions import Version
@@ -22,11 +22,15 @@ STATES = "generation_state"
 SECONDS_TO_CLOSE = 2
 
 
-class Live:
+class LiveGeneration:
     """Threads may share it. One call or replacement goes on at a time, which is the checkpoint."""
 
     def __init__(
-        self, folder: Folder, broker: Broker, conversation: str, warn: Callable[[str], None]
+        self,
+        folder: FolderGeneration,
+        broker: Broker,
+        conversation: str,
+        warn: Callable[[str], None],
     ) -> None:
         self.folder, self._broker, self._name = folder, broker, conversation
         self._warn = lru_cache(1)(warn)  # an outage is met again at each step
@@ -53,7 +57,7 @@ class Live:
     def look(self) -> None:
         """For a change that was made elsewhere. Whatever is running is of what has been retired."""
         with self._store.db.lock:
-            if (mark := self.folder.mark()) not in (self._seen, self._snapshot.ticket):
+            if (mark := self.folder.ticket()) not in (self._seen, self._snapshot.ticket):
                 self._seen = mark
                 self._broker.stop()
                 self.refresh()
@@ -61,7 +65,7 @@ class Live:
     def refresh(self) -> None:
         """Soon, and without keeping the caller waiting."""
         with self._store.db.lock:
-            if self.folder.mark() and not self._closed:
+            if self.folder.ticket() and not self._closed:
                 self._due.set()
                 if not self._follower:
                     self._follower = threading.Thread(target=self._follow, daemon=True)
@@ -103,7 +107,7 @@ class Live:
             with self._store.transaction():
                 if in_time := wanted():
                     self.folder.activate(version, group)
-                    old = self._publish(self.folder.mark(), new, contributions)
+                    old = self._publish(self.folder.ticket(), new, contributions)
             self._dispose(old if in_time else new)
             if not in_time:
                 raise InputError("the generation was changed or stopped meanwhile; submit it again")
@@ -115,7 +119,7 @@ class Live:
         self.look()
 
     def disable(self, group: str | None = None) -> None:
-        self.folder.disable(group or f"owner-{self.folder.mark()}")
+        self.folder.disable(group or f"owner-{self.folder.ticket()}")
         self.look()
 
     def trust(self, granted: bool) -> None:
@@ -145,22 +149,22 @@ class Live:
 
     def may_drive(self) -> bool:
         """Without waiting. While a replacement is due, only `drive` can tell."""
-        behind = self._interrupted or self._snapshot.ticket != self.folder.mark()
+        behind = self._interrupted or self._snapshot.ticket != self.folder.ticket()
         return behind or self._snapshot.drives
 
-    def drive(self, step: dict[str, Any], wanted: Wanted) -> driving.Move:
+    def drive(self, step: dict[str, Any], wanted: Wanted) -> moves.Move:
         """Raises `Failed` for a driver that has."""
         with self._at_checkpoint(wanted) as wanted:
             if not (self._instance and (driver := self._instance.graph.driver)):
-                return driving.Move()
+                return moves.Move()
             output = self._instance.call(driver, "drive", wanted, step=step)
             self._keep(self._instance.states)
-            return checked(driving.Move, output or {}, f"{driver.name}'s drive")
+            return checked(moves.Move, output or {}, f"{driver.name}'s drive")
 
     @contextmanager
     def _input(self, ticket: int, provider: str) -> Iterator[tuple[Instance, Provider, Wanted]]:
         def check() -> None:
-            if ticket != self.folder.mark():
+            if ticket != self.folder.ticket():
                 raise InputError("that was meant for a generation which has been replaced since")
 
         check()  # also before the wait for a checkpoint
@@ -181,10 +185,10 @@ class Live:
         with self._checkpoint:
             self._stops_before = stops
             with self._store.db.lock:
-                mark = self._seen = self.folder.mark()
+                mark = self._seen = self.folder.ticket()
 
             def wanted() -> bool:
-                return self._may_go_on() and outer() and self.folder.mark() == mark
+                return self._may_go_on() and outer() and self.folder.ticket() == mark
 
             if mark != self._snapshot.ticket or self._interrupted:
                 self._take_up(mark, wanted)

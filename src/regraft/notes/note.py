@@ -9,7 +9,7 @@ from regraft.broker.steps import Steps
 from regraft.config.problems import validated
 from regraft.errors import InputError
 from regraft.files import File, Tree
-from regraft.notes import screen
+from regraft.notes import content_rules
 from regraft.settings import Settings
 
 FILE = "note.json"
@@ -69,7 +69,7 @@ def checked(proposed: dict[str, Any]) -> Note:
         raise InputError(
             f"it has too much text: the limit for all its fields is {MAX_NOTE:,} bytes"
         )
-    screen.check(given)
+    content_rules.check(given)
     for field in ("when", "unless"):
         if isinstance(given.get(field), str):
             given[field] = [*filter(None, map(str.strip, given[field].split(",")))]

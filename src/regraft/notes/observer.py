@@ -11,7 +11,7 @@ from regraft.errors import RegraftError
 from regraft.models.gateway import Gateway
 from regraft.notes import evidence, sources, wording
 from regraft.notes.notebook import Notebook
-from regraft.notes.proposing import OBSERVED, Harvest
+from regraft.notes.proposing import OBSERVED, Proposals
 from regraft.progress import Progress
 from regraft.store import budgets, ledger
 from regraft.store.store import open_store
@@ -82,7 +82,7 @@ class Observer:
     def _look(
         self, book: Notebook, begun: int, model: Model, settings: Notes, woken: threading.Event
     ) -> None:
-        harvest, new = Harvest(), sources.conversations(book, cursor(book))
+        found, new = Proposals(), sources.conversations(book, cursor(book))
         # An account for each day makes its limits daily ones.
         name, caps = f"observer-{ledger.today()}", DAY_CAPS | settings.day.caps()
         with (
@@ -92,9 +92,9 @@ class Observer:
             self._gateway = gateway
             if self._closed:
                 return
-            harvest.take_proposed(book, new, gateway, model)
+            found.take_proposed(book, new, gateway, model)
         book.record.append(OBSERVED, book.name, cursor=max(begun, cursor(book)))
-        admitted = [e.id for e in harvest.new if not woken.is_set() and evidence.admit(book, e)]
+        admitted = [e.id for e in found.new if not woken.is_set() and evidence.admit(book, e)]
         if not self._closed:
-            for line in wording.harvested(harvest, admitted):
+            for line in wording.proposed(found, admitted):
                 self._progress.note(line)

@@ -12,7 +12,7 @@ from regraft.config.owner import Mode, Model
 from regraft.errors import InputError
 from regraft.models.gateway import Gateway
 from regraft.models.messages import Message, Request
-from regraft.notes import lessons, screen, sources
+from regraft.notes import content_rules, lessons, sources
 from regraft.notes.note import checked
 from regraft.notes.notebook import Entry, Notebook
 from regraft.redaction import redact
@@ -55,7 +55,7 @@ def read_to(book: Notebook, conversation: str) -> int:
 
 
 @dataclass
-class Harvest:
+class Proposals:
     new: list[Entry] = field(default_factory=list)
     known: list[Entry] = field(default_factory=list)
     refused: list[dict[str, str]] = field(default_factory=list)
@@ -126,7 +126,7 @@ class Harvest:
             self.take(book, proposed, model.name, _own(trajectories[-1]))
 
     def _refuse(self, text: str, reason: str) -> None:
-        shown = canonical.clip(" ".join(screen.masked(text).split()), 120)
+        shown = canonical.clip(" ".join(content_rules.masked(text).split()), 120)
         self.refused.append({"text": shown, "reason": reason})
 
 

@@ -12,7 +12,7 @@ from regraft.gates.use import predictions
 from regraft.gates.use.facts import Turn
 from regraft.gates.use.predictions import Outcome, Seen
 from regraft.gates.use.sentinel import USUAL_TURNS
-from regraft.notes import screen
+from regraft.notes import content_rules
 from regraft.notes.notebook import FALSIFIED, Entry, Notebook
 from regraft.store.record import Event
 
@@ -33,7 +33,7 @@ def called(book: Notebook, entry: Entry, ok: bool, arguments: Mapping[str, Any])
 
 
 def remark(words: Sequence[str]) -> str:
-    return screen.masked(" ".join(words))[:MAX_REMARK]
+    return content_rules.masked(" ".join(words))[:MAX_REMARK]
 
 
 class Use:

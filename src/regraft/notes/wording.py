@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from regraft import canonical
 from regraft.notes.briefing import CAP
-from regraft.notes.proposing import Harvest
+from regraft.notes.proposing import Proposals
 from regraft.notes.report import LISTS, Json
 
 BRIEF = 160
@@ -30,11 +30,11 @@ def brief(text: str) -> str:
     return line if len(line) <= BRIEF else f"{line[: BRIEF - 3]}..."
 
 
-def harvested(harvest: Harvest, admitted: Collection[str] = ()) -> Iterator[str]:
-    for entry in harvest.new:
+def proposed(found: Proposals, admitted: Collection[str] = ()) -> Iterator[str]:
+    for entry in found.new:
         state = "Active note" if entry.id in admitted else "Candidate note"
         yield f"{state} {entry.id}: {brief(entry.whole.text)}"
-    for refusal in harvest.refused:
+    for refusal in found.refused:
         yield f'Refused the note "{refusal["text"]}": {refusal["reason"]}.'
 
 

@@ -1,6 +1,6 @@
 """A conversation's entries, the one pen that writes them, and the body's side of the protocol.
 
-This class keeps all in memory, which is enough for a probe. `kept.py` adds the record.
+This class keeps all in memory, which is enough for a probe. `RecordedDialogue` adds the record.
 """
 
 import socket

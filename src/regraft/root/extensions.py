@@ -1,33 +1,39 @@
 """Joins a conversation to what its agent adds to itself: tools, generations and notes."""
 
 from regraft.broker.calls import Broker, Reach
-from regraft.generations.folder import Folder
-from regraft.generations.live import Live
+from regraft.generations.folder import FolderGeneration
+from regraft.generations.live import LiveGeneration
 from regraft.models.gateway import Call, Gateway
 from regraft.models.messages import Request
-from regraft.root.keeper import Keeper
-from regraft.root.learning import Learning
-from regraft.root.steering import Steering
-from regraft.root.toolbox import Toolbox
+from regraft.root.body_runner import BodyRunner
+from regraft.root.conversation_notes import ConversationNotes
+from regraft.root.generation_requests import GenerationRequests
+from regraft.root.tool_requests import ToolRequests
 from regraft.sandbox.resident import Json
 
 
 class Extensions:
-    def __init__(self, keeper: Keeper, gateway: Gateway) -> None:
-        kept, quarters, limits = keeper.kept, keeper.quarters, keeper.kept.terms.tools
+    def __init__(self, runner: BodyRunner, gateway: Gateway) -> None:
+        dialogue, sandboxes, limits = runner.dialogue, runner.sandboxes, runner.dialogue.terms.tools
 
         def ask(request: Request) -> Call:
-            return gateway.call(kept.chosen.profile, request, "tool")
+            return gateway.call(dialogue.chosen.profile, request, "tool")
 
-        reach = Reach(ask, quarters.share, kept.terms.secret)
-        folder = Folder(kept.history.store, quarters.workspace)
-        self.generations = Live(folder, Broker(limits, reach), kept.name, kept.owner.warn)
-        self.learning = Learning(kept, quarters, gateway)
-        self._toolbox = Toolbox(kept, Broker(limits, reach), self.learning)
-        kept.desks += [self._toolbox, Steering(kept, self.generations), self.learning]
-        kept.additions = self._for_a_step
-        keeper.stoppers += [self._toolbox.stop, self.generations.stop, self.learning.stop]
+        reach = Reach(ask, sandboxes.share, dialogue.terms.secret)
+        folder = FolderGeneration(dialogue.history.store, sandboxes.workspace)
+        self.generations = LiveGeneration(
+            folder, Broker(limits, reach), dialogue.name, dialogue.owner.warn
+        )
+        self.notes = ConversationNotes(dialogue, sandboxes, gateway)
+        self._tools = ToolRequests(dialogue, Broker(limits, reach), self.notes)
+        dialogue.handlers += [
+            self._tools,
+            GenerationRequests(dialogue, self.generations),
+            self.notes,
+        ]
+        dialogue.additions = self._for_a_step
+        runner.stop_callbacks += [self._tools.stop, self.generations.stop, self.notes.stop]
 
     def _for_a_step(self) -> Json:
-        tools, driven = self._toolbox.offered(), self.generations.may_drive()
-        return {"tools": tools, "driven": driven, "notes": self.learning.notes}
+        tools, driven = self._tools.offered(), self.generations.may_drive()
+        return {"tools": tools, "driven": driven, "notes": self.notes.prompt}

@@ -11,10 +11,10 @@ from regraft.errors import InputError
 from regraft.models import providers
 from regraft.models.gateway import Gateway, is_priced
 from regraft.progress import Progress
-from regraft.root import proof, stock, switches
+from regraft.root import proof, shipped_body, switches
+from regraft.root.body_runner import BodyRunner
 from regraft.root.conversation import Conversation
 from regraft.root.history import Clock, History, open_history
-from regraft.root.keeper import Keeper
 from regraft.root.owner import Owner
 from regraft.search import preflight
 from regraft.store import budgets, lease
@@ -32,7 +32,7 @@ def converse(
 ) -> Iterator[Conversation]:
     workspace, day = workspace.resolve(), _day_caps(terms)
     with open_history(create=True, clock=clock) as history:
-        notes = stock.keep_up(history)
+        notes = shipped_body.follow_upgrade(history)
         if terms.policy == "proven":
             preflight.check_project(proof.project(terms, history.active()))
         name = _find(history, resume, workspace) if resume else secrets.token_hex(4)
@@ -41,17 +41,17 @@ def converse(
         account = budgets.account(history.store, name, terms.budget.caps())
         since = history.position()  # once the lock is held, an order waits to be obeyed
         with lease.hold(switches.locks(history), name, wait=False, holder="conversation"):
-            keeper = Keeper(history, name, workspace, terms, owner)
+            runner = BodyRunner(history, name, workspace, terms, owner)
             history.note("opened", name, workspace=str(workspace), model=terms.model.name)
-            for note in (*notes, *keeper.quarters.warnings()):
+            for note in (*notes, *runner.sandboxes.warnings()):
                 owner.warn(note)
-            with closing(Conversation(keeper, account, since)) as conversation:
+            with closing(Conversation(runner, account, since)) as conversation:
                 yield conversation
         history.store.seal()
 
 
 @contextmanager
-def paying(store: Store, name: str, terms: Terms, progress: Progress) -> Iterator[Gateway]:
+def open_gateway(store: Store, name: str, terms: Terms, progress: Progress) -> Iterator[Gateway]:
     """For model calls outside a conversation, under the budgets of one."""
     limit_day(store, terms)
     with (

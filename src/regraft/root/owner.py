@@ -12,13 +12,13 @@ from regraft.root.history import History
 class Owner(Progress):
     """Sees nothing and allows nothing. The command line overrides these."""
 
-    def hear(self, text: str) -> None:
+    def show_reply(self, text: str) -> None:
         """A piece of the agent's reply."""
 
-    def see(self, tool: str, brief: str) -> None:
+    def show_tool(self, tool: str, brief: str) -> None:
         """A tool starts."""
 
-    def read(self, entry: dict[str, Any]) -> None:
+    def show_entry(self, entry: dict[str, Any]) -> None:
         """An entry has been written. The root's lock is held, so this must not wait."""
 
     def allows(self, host: str) -> bool | None:

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from regraft.files import File, Tree
 from regraft.root.dialogue import Dialogue, Words
-from regraft.root.quarters import Quarters
-from regraft.root.stand_in import StandIn
+from regraft.root.sandboxes import Sandboxes
+from regraft.root.stand_in_model import StandInModel
 from regraft.sandbox.exits import explain
 from regraft.sandbox.resident import Json, Resident, request
 from regraft.store.versions import Version
@@ -21,17 +21,17 @@ ROOMY = 10**9  # tokens, so that no probe is spent on compaction
 
 
 class Probes(Dialogue):
-    def __init__(self, quarters: Quarters, live: Dialogue, parent: Version, new: Version) -> None:
+    def __init__(self, sandboxes: Sandboxes, live: Dialogue, parent: Version, new: Version) -> None:
         model = live.model | {"context_tokens": ROOMY}
         super().__init__(live.changed, live.entries[: live.settled], model)
         self.state, self.greeting = live.state, {"workspace": "workspace", "mcp": {}}
-        self._quarters, self._parent, self._candidate = quarters, parent, new
-        self.stand_in = StandIn()
+        self._sandboxes, self._parent, self._candidate = sandboxes, parent, new
+        self.stand_in = StandInModel()
         self.edited: Tree | None = None
         self._word = ""
 
     def builds(self) -> str | None:
-        ended = self._quarters.python(self._candidate.files, ("-m", "compileall", "-q", "."))
+        ended = self._sandboxes.python(self._candidate.files, ("-m", "compileall", "-q", "."))
         return explain(replace(ended, stderr=ended.stdout)) if ended.failure else None
 
     def boots(self) -> str | None:
@@ -69,14 +69,14 @@ class Probes(Dialogue):
         with self.changed:
             self.close()
             self.draft = version.files
-            self.pen = self._quarters.apart(replace(version, files=files), "body", self.answer)
+            self.pen = self._sandboxes.isolated(replace(version, files=files), "body", self.answer)
         failure = self._turn({"name": "read", "arguments": {"path": "probe.txt"}})
         if not failure and word not in json.dumps(self.stand_in.requests[-1:]):
             return "did not give the model the result of a tool"
         return failure
 
     def _turn(self, *calls: Json) -> str | None:
-        seconds = self._quarters.terms.gate_seconds
+        seconds = self._sandboxes.terms.gate_seconds
         with self.changed:
             body: Resident | None = self.pen
             if body is None:

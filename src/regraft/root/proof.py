@@ -29,7 +29,7 @@ PLACE = ".regraft/self"  # of the version in a case's workspace, where no check 
 NOTES = "notes.md"  # among a version's files; the stand-in root gives it to the body
 
 
-class Judging(runs.Watcher):
+class StoppableRun(runs.Watcher):
     """A run inside a root. Another thread may stop it, and the body goes on."""
 
     def __init__(self, owner: Progress) -> None:
@@ -67,7 +67,7 @@ class Judging(runs.Watcher):
             raise Fault("it was stopped")
 
 
-class Proof(Judging):
+class ChangeProof(StoppableRun):
     def __init__(self, terms: Terms, owner: Progress) -> None:
         super().__init__(owner)
         self._terms = terms
@@ -85,7 +85,7 @@ class Proof(Judging):
         return str(outcome.evidence)
 
 
-class NoteProof(Judging):
+class NoteProof(StoppableRun):
     def run(self, terms: Terms, body: Version, book: Notebook, entry: Entry) -> None:
         """The agent with its other notes, against the same with this one too."""
         note, entries = entry.whole, book.entries()

@@ -23,7 +23,7 @@ def changes(history: History) -> list[Event]:
     return [replace(e, body=e.body | {"summary": additions.summary(e)}) for e in events]
 
 
-def last_group(history: History, reason: str) -> None:
+def undo_last_group(history: History, reason: str) -> None:
     if not (standing := changes(history)):
         raise InputError("the agent is its first version, so there is nothing to undo")
     group, line, groups = standing[-1].body["run"], history.line(), history.groups()
@@ -41,7 +41,7 @@ def last_group(history: History, reason: str) -> None:
             rollback = additions.roll_back(history.store, target, reason, rollback)
 
 
-def watched(history: History, reason: str) -> None:
+def undo_watched(history: History, reason: str) -> None:
     rollback = None
     if groups := history.watched():
         history.roll_back(groups[0].id, reason)

@@ -55,9 +55,9 @@ def lacking(history: History) -> list[str]:
 def standings(history: History) -> dict[str, str]:
     """Of each tool and skill that the agent has given itself."""
     line = history.line()
-    stock = max(at for at, event in enumerate(line) if event.kind == "adopted")
+    adopted = max(at for at, event in enumerate(line) if event.kind == "adopted")
     since: dict[str, float] = {}
-    for event in line[stock:]:
+    for event in line[adopted:]:
         paths = history.store.blobs.get_json(event.body["active"])["files"]
         since = {name: since.get(name, event.body["time"]) for name in _capabilities(paths)}
         if event.kind == "adopted":

@@ -11,7 +11,7 @@ from regraft.broker.program import Programs
 from regraft.broker.scripts import Order
 from regraft.errors import InputError
 from regraft.store.store import Store
-from regraft.tools import shelf
+from regraft.tools import catalogue
 
 
 class Caller:
@@ -25,7 +25,7 @@ class Caller:
         """Gives the version and its result. Every version is fixed as the call begins."""
         store, began, failed = self._store, time.monotonic(), False
         with store.db.lock:
-            version = shelf.active(store, name)
+            version = catalogue.active(store, name)
             program = self._programs.get(version)
             assert program, "an active tool has files"
             tools = self._programs.minable(program)

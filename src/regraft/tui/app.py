@@ -12,14 +12,14 @@ from textual.widgets import Static
 
 from regraft.errors import Fault
 from regraft.generations.contributions import Snapshot
-from regraft.root import panel
+from regraft.root import screen_feed
 from regraft.tui import bars, terminal
 from regraft.tui.bars import Bar
 from regraft.tui.controls import Controls
 from regraft.tui.prompt import Prompt
 from regraft.tui.session import Session
-from regraft.tui.story import Item
-from regraft.tui.transcript import Transcript
+from regraft.tui.transcript import Item
+from regraft.tui.transcript_view import TranscriptView
 from regraft.tui.views import Views
 
 TICK_SECONDS = 0.05
@@ -35,9 +35,9 @@ class Chat(App[None]):
         super().__init__(driver_class=terminal.Driver, ansi_color=True)
         self.theme, self.animation_level = "ansi-dark", "none"
         self._session, conversation = session, session.conversation
-        welcome = bars.welcome(conversation.name, panel.folder(conversation))
-        session.story.add(Item("", "", welcome))
-        self._transcript = Transcript(session.story)
+        welcome = bars.welcome(conversation.name, screen_feed.folder(conversation))
+        session.transcript.add(Item("", "", welcome))
+        self._transcript_view = TranscriptView(session.transcript)
         self._controls = Controls(session, self._propose)
         self._prompt = Prompt(self._send, self._offered, self._take, session.recall())
         self._views = Views(lambda: session.seen, session.act)
@@ -51,11 +51,11 @@ class Chat(App[None]):
             "escape": self._escape,
             "ctrl+c": self._interrupt,
             "ctrl+g": self._controls.toggle,
-            "ctrl+o": self._transcript.fold_all,
+            "ctrl+o": self._transcript_view.fold_all,
             "ctrl+y": partial(self._answer, True),
             "ctrl+n": partial(self._answer, False),
-            "pageup": partial(self._transcript.page, -1),
-            "pagedown": partial(self._transcript.page, 1),
+            "pageup": partial(self._transcript_view.page, -1),
+            "pagedown": partial(self._transcript_view.page, 1),
             "ctrl+up": partial(self._views.move, -1),
             "ctrl+down": partial(self._views.move, 1),
             "ctrl+z": self.action_suspend_process,
@@ -63,7 +63,7 @@ class Chat(App[None]):
 
     def compose(self) -> ComposeResult:
         with Vertical(id="upper"):
-            yield self._transcript
+            yield self._transcript_view
             yield self._views
             yield self._controls
         with Vertical(id="lower"):
@@ -122,13 +122,13 @@ class Chat(App[None]):
     def _answer(self, given: bool) -> None:
         asked = self._session.inbox.consent
         if asked and asked.is_read and not asked.answered.is_set():
-            self._session.story.note(f"{'Allowed' if given else 'Refused'} {asked.host}.")
+            self._session.transcript.note(f"{'Allowed' if given else 'Refused'} {asked.host}.")
             asked.given = given
             asked.answered.set()
 
     def _stop(self) -> None:
         self._session.stop()
-        self._transcript.follow()
+        self._transcript_view.follow()
 
     def _propose(self, text: str, seen: Snapshot) -> None:
         self._prompt.put(text)
@@ -144,9 +144,9 @@ class Chat(App[None]):
         else:
             self._session.send(text, self._typing_at)
         if text == "/help":
-            self._session.story.output([bars.keys()])
+            self._session.transcript.output([bars.keys()])
         self._typing_at = self._session.seen
-        self._transcript.follow()
+        self._transcript_view.follow()
 
     def _end_by_signal(self) -> None:
         self.signalled = True
@@ -157,9 +157,9 @@ class Chat(App[None]):
         if session.over or self.signalled:
             self.exit()
             return
-        if session.keep_up(TICK_SECONDS / 2) or session.story.items[-1] is not self._last_item:
-            self._last_item = session.story.items[-1]
-            self._transcript.refresh()
+        if session.keep_up(TICK_SECONDS / 2) or session.transcript.items[-1] is not self._last_item:
+            self._last_item = session.transcript.items[-1]
+            self._transcript_view.refresh()
         if not self._prompt.text:
             self._typing_at = session.seen
         found, chosen = self._prompt.menu()
@@ -176,7 +176,7 @@ class Chat(App[None]):
     def _hint(self) -> str:
         if time.monotonic() - self._interrupted_at < AGAIN_SECONDS:
             return "Ctrl-C again ends the chat"
-        return "" if self._transcript.following else "More below: PgDn"
+        return "" if self._transcript_view.following else "More below: PgDn"
 
 
 def run(session: Session) -> bool:

@@ -80,7 +80,7 @@ class Commands:
             if words and not command.takes:
                 raise InputError(f"{name} takes nothing after it")
             tries = name == "/refine" and "verify" in words[:2]
-            stop = self._conversation.learning.stop if tries else None
+            stop = self._conversation.notes.stop if tries else None
             return Order(name, lambda: Result(command.run(*words)), command.ends, stop)
         found = _CONTRIBUTED.fullmatch(name)
         if found and (not words or found[1] in self._providers):
@@ -118,6 +118,6 @@ class Commands:
         except ValueError:
             raise InputError('a " is not closed') from None
         try:
-            return [plain(self._conversation.learning.command(given))]
+            return [plain(self._conversation.notes.command(given))]
         except OSError as error:  # of a path that was typed
             raise InputError(str(error)) from None

@@ -13,7 +13,7 @@ from rich.text import Text
 from regraft.errors import InputError
 from regraft.generations import contributions
 from regraft.generations.contributions import Block, Contribution, Snapshot, Value
-from regraft.root import panel
+from regraft.root import screen_feed
 from regraft.root.conversation import Conversation
 from regraft.store.versions import short
 from regraft.tui.markdown import Markdown
@@ -54,7 +54,9 @@ class Harness:
         raise InputError(USAGE)
 
     def _show(self, seen: Snapshot) -> list[RenderableType]:
-        shown: list[RenderableType] = [summary(seen, panel.tools(self._conversation), whole=True)]
+        shown: list[RenderableType] = [
+            summary(seen, screen_feed.tools(self._conversation), whole=True)
+        ]
         room, left_out = MOST_SHOWN, 0
         for part in seen.contributions:
             view = []
@@ -71,7 +73,7 @@ class Harness:
         return [*shown, plain(f"To act, {USAGE}", "dim")]
 
     def _trust(self, named: list[str]) -> list[RenderableType]:
-        folder = panel.folder(self._conversation)
+        folder = screen_feed.folder(self._conversation)
         name = safe(Path(folder).name)
         if self._warned and named and named == name.split():
             self._warned = False

@@ -8,9 +8,9 @@ from queue import SimpleQueue
 from typing import Any
 
 from regraft.root.owner import Owner
-from regraft.tui.story import Story
+from regraft.tui.transcript import Transcript
 
-News = str | Callable[[Story], object]  # a piece of a reply, or anything else
+News = str | Callable[[Transcript], object]  # a piece of a reply, or anything else
 MOST_HEARD = 200_000  # characters at one look; of a faster flood, only the end is shown
 READING_SECONDS = 0.7  # a key that comes sooner after a question was not meant for it
 
@@ -38,18 +38,18 @@ class Inbox(Owner):
     def post(self, news: News) -> None:
         self._news.put(news)
 
-    def hear(self, text: str) -> None:
+    def show_reply(self, text: str) -> None:
         self.post(text[-MOST_HEARD:])
 
-    def read(self, entry: dict[str, Any]) -> None:
+    def show_entry(self, entry: dict[str, Any]) -> None:
         self.doing = ""
-        self.post(lambda story: story.read(entry))
+        self.post(lambda transcript: transcript.read(entry))
 
     def note(self, text: str) -> None:
-        self.post(lambda story: story.note(text))
+        self.post(lambda transcript: transcript.note(text))
 
     def warn(self, text: str) -> None:
-        self.post(lambda story: story.note(text, "yellow"))
+        self.post(lambda transcript: transcript.note(text, "yellow"))
 
     def stage(self, title: str, total: int | None = None) -> None:
         self.doing = title
@@ -62,7 +62,7 @@ class Inbox(Owner):
         self.consent = None
         return consent.given
 
-    def deliver(self, story: Story, seconds: float) -> bool:
+    def deliver(self, transcript: Transcript, seconds: float) -> bool:
         """As much as fits in that time. Gives whether there was anything."""
         heard: list[str] = []
         any_news = not self._news.empty()
@@ -70,10 +70,10 @@ class Inbox(Owner):
             if isinstance(news, str):
                 heard.append(news)
                 continue
-            story.hear("".join(heard)[-MOST_HEARD:])
+            transcript.hear("".join(heard)[-MOST_HEARD:])
             heard.clear()
-            news(story)
-        story.hear("".join(heard)[-MOST_HEARD:])
+            news(transcript)
+        transcript.hear("".join(heard)[-MOST_HEARD:])
         return any_news
 
     def _until(self, deadline: float) -> Iterator[News]:

@@ -11,12 +11,12 @@ from functools import partial
 
 from regraft.errors import InputError, RegraftError
 from regraft.generations.contributions import Action, Snapshot
+from regraft.root.body_runner import Stopped
 from regraft.root.conversation import Conversation
-from regraft.root.keeper import Stopped
-from regraft.root.panel import Change, Panel
+from regraft.root.screen_feed import Change, ScreenFeed
 from regraft.tui.commands import Commands, Order, Result
 from regraft.tui.inbox import Inbox
-from regraft.tui.story import MOST_ITEMS, Story
+from regraft.tui.transcript import MOST_ITEMS, Transcript
 
 LOOK_SECONDS = 0.2
 PATIENCE_SECONDS = 5  # at the end, for work that is still going on
@@ -25,8 +25,8 @@ PATIENCE_SECONDS = 5  # at the end, for work that is still going on
 class Session:
     def __init__(self, conversation: Conversation, inbox: Inbox, commands: Commands) -> None:
         self.conversation, self.inbox, self.commands = conversation, inbox, commands
-        self.story, self._panel = Story(), Panel(conversation)
-        self.reading, self.seen = self._panel.read(), conversation.generations.snapshot()
+        self.transcript, self._feed = Transcript(), ScreenFeed(conversation)
+        self.reading, self.seen = self._feed.read(), conversation.generations.snapshot()
         self.queue: deque[str] = deque()
         self.began: float | None = None  # the turn that is going on
         self.orders: dict[Order, threading.Event] = {}  # being carried out, until that is set
@@ -52,25 +52,25 @@ class Session:
 
     def recall(self) -> list[str]:
         """Tell the conversation's past again. Gives the owner's messages."""
-        for past in self._panel.past(2 * MOST_ITEMS):
+        for past in self._feed.past(2 * MOST_ITEMS):
             if isinstance(past, Change):
-                self.story.change(past)
+                self.transcript.change(past)
             else:
-                self.story.recall(past)
-        self.story.end_turn()
-        return [e["text"] for e in self.conversation.kept.entries if e["kind"] == "owner"]
+                self.transcript.recall(past)
+        self.transcript.end_turn()
+        return [e["text"] for e in self.conversation.dialogue.entries if e["kind"] == "owner"]
 
     def keep_up(self, seconds: float) -> bool:
         """Gives whether the story has changed."""
         self.seen = self.conversation.generations.snapshot()
-        return self.inbox.deliver(self.story, seconds)
+        return self.inbox.deliver(self.transcript, seconds)
 
     def send(self, text: str, seen: Snapshot | None = None) -> None:
         """What the owner has entered, while they saw that snapshot."""
         try:
             order = self.commands.find(text, seen or self.seen)
         except InputError as error:
-            self.story.note(str(error), "yellow")
+            self.transcript.note(str(error), "yellow")
             return
         if order and order.ends:
             # Keys still arrive until the screen is gone, and none may take a panic back.
@@ -79,14 +79,14 @@ class Session:
         elif not order:
             self._ask(text)
         else:
-            self.story.message(text)
+            self.transcript.message(text)
             if order.name == "/stop":
                 self.stop()
             self.carry_out(order)
 
     def act(self, seen: Snapshot, provider: str, action: Action) -> None:
         order = self.commands.contributed(seen, provider, action.command, action.text)
-        self.story.message(f"{order.name} {action.text}")
+        self.transcript.message(f"{order.name} {action.text}")
         self.carry_out(order)
 
     def carry_out(self, order: Order) -> None:
@@ -127,14 +127,14 @@ class Session:
         if self._held:
             self.queue.append(text)
             return
-        self.story.message(text)
+        self.transcript.message(text)
         self.began, self.inbox.turn_over = time.monotonic(), threading.Event()
         self._stopping = False
         self._start(partial(self._take_turn, text))
 
     def _take_turn(self, text: str) -> None:
         try:
-            self.inbox.read({"kind": "done", "text": self.conversation.ask(text).text})
+            self.inbox.show_entry({"kind": "done", "text": self.conversation.ask(text).text})
         except RegraftError as error:
             self._tell(error)
             if not self._stopping:  # what was queued counted on this turn
@@ -144,7 +144,7 @@ class Session:
             self.inbox.post(lambda _: self._turn_ended())
 
     def _turn_ended(self) -> None:
-        self.story.end_turn()
+        self.transcript.end_turn()
         self.began = None
         self._ask_next()
 
@@ -154,26 +154,28 @@ class Session:
 
     def _drop_queue(self) -> None:
         if self.queue:
-            self.story.note(f"{len(self.queue)} queued, and not sent. ↑ brings them back.", "dim")
+            self.transcript.note(
+                f"{len(self.queue)} queued, and not sent. ↑ brings them back.", "dim"
+            )
         self.queue.clear()
 
     def _carried_out(self, order: Order, result: Result) -> None:
         del self.orders[order]
         self.inbox.doing = ""
-        self.story.output(result.shown)
+        self.transcript.output(result.shown)
         if result.prompt:
             self._ask(result.prompt)
         self._ask_next()
 
     def _watch(self) -> None:
         while not self._closed.wait(LOOK_SECONDS):
-            self.reading = self._panel.read()
-            for change in self._panel.changes():
-                self.inbox.post(partial(Story.change, change=change))
+            self.reading = self._feed.read()
+            for change in self._feed.changes():
+                self.inbox.post(partial(Transcript.change, change=change))
 
     def _tell(self, error: Exception) -> None:
         colour = "yellow" if isinstance(error, InputError | Stopped) else "red"
-        self.inbox.post(partial(Story.note, text=str(error), colour=colour))
+        self.inbox.post(partial(Transcript.note, text=str(error), colour=colour))
 
     def _start(self, work: Callable[[], object], *, awaited: bool = True) -> None:
         def guarded() -> None:

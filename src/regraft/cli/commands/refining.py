@@ -11,10 +11,12 @@ def _run(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
 
     from regraft.cli import output
     from regraft.cli.display import display
-    from regraft.root.refining import Refining
+    from regraft.root.refine_commands import RefineCommands
 
     with display() as progress:
-        text = Refining(Path.cwd().resolve(), progress, output.command("refine")).run([*words])
+        text = RefineCommands(Path.cwd().resolve(), progress, output.command("refine")).run(
+            [*words]
+        )
     if text:
         output.say(text)
 

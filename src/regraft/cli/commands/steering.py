@@ -12,7 +12,7 @@ from regraft.cli.options import Flag, Json
 from regraft.errors import InputError
 
 if TYPE_CHECKING:
-    from regraft.generations.live import Live
+    from regraft.generations.live import LiveGeneration
 
 harness = App(name="harness", help="Show, submit, roll back or trust this folder's generation.")
 
@@ -23,13 +23,13 @@ def status(*, json: Json = False) -> None:
     """Show the active generation and its providers. None of its code is run."""
     from regraft.cli import output
     from regraft.cli.commands.switching import existing_history
-    from regraft.generations.folder import Folder
+    from regraft.generations.folder import FolderGeneration
     from regraft.store.versions import short
 
     shown: dict[str, Any] = dict.fromkeys(("active", "label", "previous"))
     shown |= {"providers": [], "trusted": False}
     with existing_history() as history:
-        now = Folder(history.store, Path.cwd()).as_json() if history else shown
+        now = FolderGeneration(history.store, Path.cwd()).as_json() if history else shown
     if json:
         output.emit_json(now)
         return
@@ -109,15 +109,15 @@ def trust(
 
 
 @contextmanager
-def _live() -> Iterator[tuple["Live", str]]:
+def _live() -> Iterator[tuple["LiveGeneration", str]]:
     from regraft.cli.display import display
     from regraft.config.overrides import Overrides
-    from regraft.generations.folder import Folder
-    from regraft.generations.live import Live
-    from regraft.root.workbench import workbench
+    from regraft.generations.folder import FolderGeneration
+    from regraft.generations.live import LiveGeneration
+    from regraft.root.standalone import standalone
 
-    with display() as watcher, workbench(Overrides(), watcher) as (store, broker, group):
-        live = Live(Folder(store, Path.cwd()), broker, group, watcher.warn)
+    with display() as watcher, standalone(Overrides(), watcher) as (store, broker, group):
+        live = LiveGeneration(FolderGeneration(store, Path.cwd()), broker, group, watcher.warn)
         try:
             yield live, group
         finally:

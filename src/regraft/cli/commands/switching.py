@@ -78,13 +78,13 @@ def self_(
 ) -> None:
     """Show the agent's version, level, changes and conversations."""
     from regraft.cli import output, selves
-    from regraft.root import stock, switches
+    from regraft.root import shipped_body, switches
     from regraft.root.overview import overview
 
     with existing_history() as opened:
         history = _needed(opened)
         if take_stock:
-            stock.take(history)
+            shipped_body.adopt(history)
         if revive:
             switches.revive(history, revive)
         shown = overview(history)

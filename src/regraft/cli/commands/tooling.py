@@ -20,10 +20,10 @@ def list_(*, json: Json = False) -> None:
     from regraft.cli import output
     from regraft.cli.commands.switching import existing_history
     from regraft.store.versions import short
-    from regraft.tools import shelf
+    from regraft.tools import catalogue
 
     with existing_history() as history:
-        rows = shelf.listing(history.store) if history else []
+        rows = catalogue.listing(history.store) if history else []
     if json:
         output.emit_json({"tools": rows})
     elif not rows:
@@ -60,9 +60,9 @@ def add(
     from regraft.config.overrides import Overrides
     from regraft.config.problems import validated
     from regraft.progress import Progress
-    from regraft.root.workbench import workbench
+    from regraft.root.standalone import standalone
     from regraft.store.versions import short
-    from regraft.tools import shelf
+    from regraft.tools import catalogue
 
     if not (runtime := RUNTIMES.get(file.suffix.lower())) or not file.is_file():
         raise InputError(f"{file} is not a file that ends in {', '.join(RUNTIMES)}")
@@ -76,9 +76,9 @@ def add(
         "description": description,
         "parameters": parameters and _object(parameters, "--parameters"),
     }
-    given = validated(shelf.Submission, fields, str(file))
-    with workbench(Overrides(), Progress()) as (store, broker, group):
-        version = shelf.submit(store, broker, given, group, lambda: True)
+    given = validated(catalogue.Submission, fields, str(file))
+    with standalone(Overrides(), Progress()) as (store, broker, group):
+        version = catalogue.submit(store, broker, given, group, lambda: True)
     if json:
         output.emit_json({"name": given.name, "version": version.id})
     else:
@@ -99,13 +99,13 @@ def call(
     from regraft.cli import output
     from regraft.cli.display import display
     from regraft.config.overrides import Overrides
-    from regraft.root.workbench import workbench
+    from regraft.root.standalone import standalone
     from regraft.tools.calling import Caller
 
     arguments = _object(input, "--input")
     with (
         display() as watcher,
-        workbench(Overrides(model, base_url), watcher) as (store, broker, by),
+        standalone(Overrides(model, base_url), watcher) as (store, broker, by),
     ):
         version, result = Caller(store, broker).call(name, arguments, by, lambda: True)
     if json:
@@ -144,13 +144,13 @@ def evolve(
     from regraft.config.project import Consent
     from regraft.gates.proven import Proven
     from regraft.root import opening
-    from regraft.root.workbench import workbench
+    from regraft.root.standalone import standalone
     from regraft.search import runs
-    from regraft.tools import evolving, shelf
+    from regraft.tools import catalogue, evolving
 
     terms = owner.read(overrides := Overrides(model, base_url))
-    with display() as watcher, workbench(overrides, watcher) as (store, _, _):
-        version = shelf.find(store, name)
+    with display() as watcher, standalone(overrides, watcher) as (store, _, _):
+        version = catalogue.find(store, name)
         found = evolving.cases_in(cases, version, expected_column)
         project = evolving.project(
             *(store, version, found.cases, terms.model.profile),
@@ -179,12 +179,12 @@ def rollback(name: Name, *, json: Json = False) -> None:
     from regraft.cli import output
     from regraft.config.overrides import Overrides
     from regraft.progress import Progress
-    from regraft.root.workbench import workbench
+    from regraft.root.standalone import standalone
     from regraft.store.versions import short
-    from regraft.tools import shelf
+    from regraft.tools import catalogue
 
-    with workbench(Overrides(), Progress()) as (store, _, _):
-        now = shelf.roll_back(store, name, "the owner rolled it back")
+    with standalone(Overrides(), Progress()) as (store, _, _):
+        now = catalogue.roll_back(store, name, "the owner rolled it back")
     if json:
         output.emit_json({"active": now})
     else:
@@ -197,11 +197,11 @@ def remove(name: Name, *, json: Json = False) -> None:
     from regraft.cli import output
     from regraft.config.overrides import Overrides
     from regraft.progress import Progress
-    from regraft.root.workbench import workbench
-    from regraft.tools import shelf
+    from regraft.root.standalone import standalone
+    from regraft.tools import catalogue
 
-    with workbench(Overrides(), Progress()) as (store, _, group):
-        shelf.remove(store, name, group)
+    with standalone(Overrides(), Progress()) as (store, _, group):
+        catalogue.remove(store, name, group)
     if json:
         output.emit_json({"active": None})
     else:

@@ -1,8 +1,10 @@
-"""The `refine` commands. The command line and the chat both give their words to `Refining.run`."""
+"""The `refine` commands. The command line and the chat both give their words to `run`."""
 
 import io
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,17 +12,21 @@ from cyclopts import App, CycloptsError, Parameter
 from rich.console import Console
 
 from regraft.config import owner
-from regraft.config.owner import Mode
+from regraft.config.overrides import Overrides
+from regraft.config.owner import Mode, Terms
 from regraft.errors import InputError
 from regraft.home import expanded
+from regraft.models.gateway import Gateway
 from regraft.notes import evidence, report, sources, use, wording
 from regraft.notes.note import Scope
-from regraft.notes.proposing import Harvest
+from regraft.notes.notebook import Notebook
+from regraft.notes.proposing import Proposals, read_to
 from regraft.notes.report import Report
+from regraft.progress import Progress
 from regraft.release import additions
-from regraft.root import opening, stock
-from regraft.root.history import has_store
-from regraft.root.sitting import Sitting
+from regraft.root import opening, shipped_body
+from regraft.root.history import History, has_store, open_history
+from regraft.root.proof import NoteProof
 from regraft.trajectory import Trajectory
 
 Told = tuple[Any, Iterable[str]]  # as JSON, and as lines
@@ -35,7 +41,25 @@ COMMANDS = (
 NEWEST = 20  # conversations that are kept for the model; it has room for fewer
 
 
-class Refining(Sitting):
+@dataclass(frozen=True)
+class Chat:
+    name: str
+    terms: Terms
+    gateway: Gateway
+
+
+class RefineCommands:
+    def __init__(
+        self, folder: Path, progress: Progress, typed: str, chat: Chat | None = None
+    ) -> None:
+        """`typed` is how the command is given here."""
+        self._folder, self._progress, self._typed, self._chat = folder, progress, typed, chat
+        self._conversation = chat.name if chat else None
+        self._proof = NoteProof(progress)
+
+    def stop(self) -> None:
+        self._proof.stop()
+
     def run(self, words: list[str]) -> str:
         about = "Learn notes from this folder's conversations, or from other agents' logs."
         app = App(
@@ -75,7 +99,7 @@ class Refining(Sitting):
         paths = [expanded(path) for path in logs]
         if missing := next((path for path in paths if not path.exists()), None):
             raise InputError(f"{missing} is neither a command nor a log; see {self._typed} --help")
-        harvest, terms, lines = Harvest(), None, []
+        found, terms, lines = Proposals(), None, []
         if not stated:
             try:
                 terms = self._terms(model, base_url)
@@ -87,21 +111,21 @@ class Refining(Sitting):
             newest: list[Trajectory] = []
             read = sources.from_logs(paths, book.folder, self._progress, any_folder=any_folder)
             for trajectory in read if paths else sources.conversations(book):
-                harvest.take_stated(book, trajectory)
+                found.take_stated(book, trajectory)
                 newest = sorted([*newest, trajectory], key=sources.ended)[-NEWEST:]
             if not newest:
                 raise InputError(
                     "no conversation of this folder was found; hold one, or name a log"
                 )
             if terms:
-                with self._paying(book, terms) as gateway:
+                with self._gateway(book, terms) as gateway:
                     self._progress.stage(f"Asking {terms.model.name}")
-                    harvest.take_proposed(book, newest, gateway, terms.model, " ".join(focus)[:500])
-        new = [{"id": entry.id} | entry.whole.shown() for entry in harvest.new]
-        lines += [*wording.harvested(harvest)]
+                    found.take_proposed(book, newest, gateway, terms.model, " ".join(focus)[:500])
+        new = [{"id": entry.id} | entry.whole.shown() for entry in found.new]
+        lines += [*wording.proposed(found)]
         lines += [f"Next: {self._typed} status" if new else "Nothing new was learned."]
-        known = [entry.id for entry in harvest.known]
-        return {"candidates": new, "known": known, "refused": harvest.refused}, lines
+        known = [entry.id for entry in found.known]
+        return {"candidates": new, "known": known, "refused": found.refused}, lines
 
     def status(self) -> Told:
         """What has been learned for this folder, active or not."""
@@ -151,9 +175,9 @@ class Refining(Sitting):
                         )
                     terms = terms.model_copy(update={"cases": str(cases)})
                 opening.limit_day(book.store, terms)
-                for told in stock.keep_up(past):
+                for told in shipped_body.follow_upgrade(past):
                     self._progress.warn(told)
-                self.proof.run(terms, past.active(), book, entry)
+                self._proof.run(terms, past.active(), book, entry)
         shown = self._shown(note)
         return shown, wording.judged(shown, self._typed)
 
@@ -228,3 +252,39 @@ class Refining(Sitting):
                     for case in evidence.fixtures(book.entries())
                 ]
         return {"cases": rows}, map(json.dumps, rows)
+
+    def _shown(self, note: str) -> report.Json:
+        with self._opened() as (book, past):
+            return Report(book, past.turns(), self._conversation).of(book.find(note))
+
+    def _catch_up(self, book: Notebook) -> None:
+        """With conversations that were killed, or whose last turn has failed or still goes on."""
+        mode, found = book.mode(owner.read_notes()), Proposals()
+        for name in sorted(book.conversations()):
+            found.take_unread(book, name, read_to(book, name), mode)
+        for line in wording.proposed(Proposals(refused=found.refused)):
+            self._progress.warn(line)
+
+    def _terms(self, model: str | None, base_url: str | None) -> Terms:
+        if self._chat and not (model or base_url):
+            return self._chat.terms
+        return owner.read(Overrides(model, base_url))
+
+    @contextmanager
+    def _opened(self, *, create: bool = False) -> Iterator[tuple[Notebook, History]]:
+        if not (create or has_store()):
+            raise InputError("nothing has been learned yet, so there is no such note")
+        with open_history(create=create) as past:
+            if create:
+                shipped_body.adopt_if_first(past)
+            yield Notebook(past.store, self._folder), past
+
+    @contextmanager
+    def _gateway(self, book: Notebook, terms: Terms) -> Iterator[Gateway]:
+        if self._chat:
+            yield self._chat.gateway
+            return
+        name = f"refine-{book.record.append('refining', book.name).seq}"
+        with opening.open_gateway(book.store, name, terms, self._progress) as gateway:
+            yield gateway
+        book.store.seal()

@@ -20,15 +20,15 @@ MAX_USES = 200
 REQUESTS_FOR_A_CALL = 200  # of the root, for each call of the model that a turn may make
 
 
-class Changes(Protocol):
+class ChangeControl(Protocol):
     def propose(self, who: Resident, summary: str, wait: bool) -> str: ...
     def confirm(self, who: Resident) -> None: ...
     def drop_if_retired(self) -> None: ...
 
 
-class Kept(Dialogue):
+class RecordedDialogue(Dialogue):
     def __init__(
-        self, history: History, name: str, terms: Terms, owner: Owner, changes: Changes
+        self, history: History, name: str, terms: Terms, owner: Owner, changes: ChangeControl
     ) -> None:
         entries = [event.body["entry"] for event in history.record.events("entry", subject=name)]
         super().__init__(threading.Condition(history.lock), entries, terms.model.for_body())
@@ -41,7 +41,7 @@ class Kept(Dialogue):
         # What a new body remembers before its commit. Only it sees that, and a failure drops it.
         self.provisional: dict[str, str | None] | None = None
         # Each answers the requests that it has a method `on_NAME` for, without the lock.
-        self.desks: list[object] = []
+        self.handlers: list[object] = []
         self.additions: Callable[[], Json] = dict  # to each step: notes, tools and so on
         self._requests = 0
         self._served: tuple[Resident, Session] | None = None
@@ -72,7 +72,7 @@ class Kept(Dialogue):
             self._requests += op != "say"
             if self._requests > REQUESTS_FOR_A_CALL * self.terms.max_calls:
                 self.overrun = "kept asking the root, and did not end its turn"
-            methods = (getattr(desk, f"on_{op}", None) for desk in self.desks)
+            methods = (getattr(handler, f"on_{op}", None) for handler in self.handlers)
             if not (method := next(filter(None, methods), None)):
                 return super().answer(who, op, asked)
             self.admit(who, op)
@@ -88,8 +88,8 @@ class Kept(Dialogue):
         if entry["kind"] == "started":
             if isinstance(uses := entry.get("uses"), list) and len(self.uses) < MAX_USES:
                 self.uses.update(str(use)[:200] for use in uses[:MAX_USES])
-            self.owner.see(str(entry.get("tool", "")), str(entry.get("brief", "")))
-        self.owner.read(stamped)
+            self.owner.show_tool(str(entry.get("tool", "")), str(entry.get("brief", "")))
+        self.owner.show_entry(stamped)
         return super().write(entry, writer)
 
     def load_draft(self, version: Version) -> None:
@@ -134,7 +134,7 @@ class Kept(Dialogue):
 
     @request
     def on_say(self, who: Resident, text: str) -> Json:
-        self.owner.hear(text)
+        self.owner.show_reply(text)
         return {}
 
     @request

@@ -4,15 +4,19 @@ import threading
 from collections.abc import Callable
 
 from regraft.errors import Fault
-from regraft.root.keeper import Keeper, Stopped
+from regraft.root.body_runner import BodyRunner, Stopped
 
 EVERY_SECONDS = 0.1
 GROWTH_MB = 2048  # with less, a full disk is not laid at a change's door
 
 
-class Patrol:
-    def __init__(self, keeper: Keeper, since: int, also: Callable[[], None]) -> None:
-        self._keeper, self._kept, self._history = keeper, keeper.kept, keeper.kept.history
+class Monitor:
+    def __init__(self, runner: BodyRunner, since: int, also: Callable[[], None]) -> None:
+        self._runner, self._dialogue, self._history = (
+            runner,
+            runner.dialogue,
+            runner.dialogue.history,
+        )
         self._obeyed, self._also = since, also
         # Counted in rounds, so that time for which the root was suspended is not the body's.
         self._heard_at: float | None = None
@@ -27,47 +31,47 @@ class Patrol:
         self._thread.join()
 
     def disk_trouble(self) -> Fault | None:
-        if (free := self._history.free_mb()) >= self._kept.terms.disk_floor_mb:
+        if (free := self._history.free_mb()) >= self._dialogue.terms.disk_floor_mb:
             return None
         return Fault(f"the disk has {free:,} MB free, under the floor; free some space")
 
     def _run(self) -> None:
         while not self._closed.wait(EVERY_SECONDS):
-            with self._kept.changed:
+            with self._dialogue.changed:
                 try:
                     self._obey()
-                    if self._kept.open:
+                    if self._dialogue.open:
                         self._look()
                 except Exception as error:
-                    self._keeper.halt(error)
+                    self._runner.halt(error)
 
     def _obey(self) -> None:
-        history, keeper = self._history, self._keeper
+        history, runner = self._history, self._runner
         orders = list(history.record.events("ordered", after=self._obeyed))
         given = {event.subject for event in orders}
         self.panicked |= "panic" in given
-        keeper.drop_if_retired()  # after that look, since an undo's order follows its rollback
+        runner.drop_if_retired()  # after that look, since an undo's order follows its rollback
         if not self.panicked:  # what a panic retires must not run again, even to be disposed
             self._also()
         if not orders:
             return
         self._obeyed = orders[-1].seq
         if given & {"panic", "stop"}:
-            keeper.halt(Stopped(f"stopped by `regraft {'panic' if self.panicked else 'stop'}`"))
-        if self._kept.pen and self._kept.pen.dismissed:
-            keeper.clear()
-        history.note("obeyed", self._kept.name, order=self._obeyed)
+            runner.halt(Stopped(f"stopped by `regraft {'panic' if self.panicked else 'stop'}`"))
+        if self._dialogue.pen and self._dialogue.pen.dismissed:
+            runner.wait_for_exits()
+        history.note("obeyed", self._dialogue.name, order=self._obeyed)
 
     def _look(self) -> None:
-        kept, keeper, history = self._kept, self._keeper, self._history
-        if not (body := kept.pen) or body.gone or keeper.halted:
+        dialogue, runner, history = self._dialogue, self._runner, self._history
+        if not (body := dialogue.pen) or body.gone or runner.halted:
             return
         quiet = body.heard_at is not None and body.heard_at == self._heard_at
         self._heard_at, self._quiet_rounds = body.heard_at, self._quiet_rounds + 1 if quiet else 0
-        if self._quiet_rounds * EVERY_SECONDS > kept.terms.silence_seconds:
-            keeper.halt(Fault(f"the body said nothing for {kept.terms.silence_seconds:g} s"))
-            kept.mishap("deaf", body.version)
+        if self._quiet_rounds * EVERY_SECONDS > dialogue.terms.silence_seconds:
+            runner.halt(Fault(f"the body said nothing for {dialogue.terms.silence_seconds:g} s"))
+            dialogue.mishap("deaf", body.version)
         elif trouble := self.disk_trouble():
-            keeper.halt(trouble)
+            runner.halt(trouble)
             if history.line()[-1].body["free_mb"] - history.free_mb() >= GROWTH_MB:
-                kept.mishap("disk", body.version)
+                dialogue.mishap("disk", body.version)

@@ -14,36 +14,36 @@ from regraft.models.gateway import Call, Gateway
 from regraft.models.messages import Request
 from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
-from regraft.root import opening, stock
+from regraft.root import opening, shipped_body
 from regraft.root.history import open_history
-from regraft.root.quarters import Quarters
+from regraft.root.sandboxes import Sandboxes
 from regraft.sandbox.plan import Share
 from regraft.store.store import Store
 
 
 @contextmanager
-def workbench(overrides: Overrides, progress: Progress) -> Iterator[tuple[Store, Broker, str]]:
+def standalone(overrides: Overrides, progress: Progress) -> Iterator[tuple[Store, Broker, str]]:
     """Also gives a name for the changes that are made on it, which `undo` takes back together."""
     terms, name = owner.read(overrides, needs_model=False), f"owner-{secrets.token_hex(4)}"
     with open_history(create=True) as history, ExitStack() as stack:
-        stock.begin(history)
+        shipped_body.adopt_if_first(history)
 
         @cache
         def connect() -> tuple[Gateway, ModelProfile]:
             terms = owner.read(overrides)
-            paying = opening.paying(history.store, name, terms, progress)
-            return stack.enter_context(paying), terms.model.profile
+            open_gateway = opening.open_gateway(history.store, name, terms, progress)
+            return stack.enter_context(open_gateway), terms.model.profile
 
         def ask(request: Request) -> Call:
             gateway, model = connect()
             return gateway.call(model, request, "tool")
 
         @cache
-        def quarters() -> Quarters:  # which refuses some folders, so only if a tool asks for one
-            return Quarters(terms, Path.cwd().resolve(), threading.Condition())
+        def sandboxes() -> Sandboxes:  # which refuses some folders, so only if a tool asks for one
+            return Sandboxes(terms, Path.cwd().resolve(), threading.Condition())
 
         def share() -> Share:
-            return quarters().share()
+            return sandboxes().share()
 
         yield history.store, Broker(terms.tools, Reach(ask, share, terms.secret)), name
         history.store.seal()

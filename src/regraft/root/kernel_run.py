@@ -9,7 +9,7 @@ from regraft.gates import reversible
 from regraft.gates.comparison import Gate
 from regraft.root.dialogue import Dialogue, Name, Words, texts
 from regraft.root.probes import Probes
-from regraft.root.quarters import Quarters
+from regraft.root.sandboxes import Sandboxes
 from regraft.sandbox.resident import Json, Refusal, Resident, request
 from regraft.store.versions import Version
 
@@ -26,15 +26,15 @@ class Swapping(Protocol):
     def veto(self, reason: str) -> None: ...
 
 
-class Change:
+class KernelRun:
     def __init__(
-        self, quarters: Quarters, live: Dialogue, parent: Version, new: Version, swap: Swapping
+        self, sandboxes: Sandboxes, live: Dialogue, parent: Version, new: Version, swap: Swapping
     ) -> None:
-        self._quarters, self._parent, self._candidate, self._swap = quarters, parent, new, swap
-        self._probes = Probes(quarters, live, parent, new)
+        self._sandboxes, self._parent, self._candidate, self._swap = sandboxes, parent, new, swap
+        self._probes = Probes(sandboxes, live, parent, new)
         self._seen: dict[str, Gate] = {}
         self._kernel: Resident | None = None
-        self._rehearsal: Change | None = None
+        self._rehearsal: KernelRun | None = None
         self._stopped = self._tried = self._handed = False
         self._requests = 0
         self.committed = False
@@ -42,11 +42,11 @@ class Change:
 
     def run(self) -> str | None:
         """Gives how the kernel failed, if it ended with neither a commit nor a refusal."""
-        changed, seconds = self._quarters.changed, self._quarters.terms.gate_seconds
+        changed, seconds = self._sandboxes.changed, self._sandboxes.terms.gate_seconds
         with changed:
             if self._stopped:
                 return None
-            kernel = self._kernel = self._quarters.apart(self._parent, "kernel", self._answer)
+            kernel = self._kernel = self._sandboxes.isolated(self._parent, "kernel", self._answer)
             while not (self.committed or self.refusal or kernel.gone or kernel.silence > seconds):
                 changed.wait(seconds / 4)
             failure = kernel.ending or f"hung for {seconds:g} s"
@@ -74,10 +74,10 @@ class Change:
         if not (method := getattr(self, f"on_{op}", None)):
             raise Refusal(f"there is no request {op[:50]!r}")
         reply: Json = method(**asked)
-        with self._quarters.changed:
+        with self._sandboxes.changed:
             if self._stopped:  # meanwhile, and a probe may have started a body since
                 self.stop()
-            self._quarters.changed.notify_all()
+            self._sandboxes.changed.notify_all()
         return reply
 
     @request
@@ -86,7 +86,7 @@ class Change:
 
     @request
     def on_python(self, arguments: Annotated[list[Argument], Field(max_length=20)]) -> Json:
-        ended = self._quarters.python(self._candidate.files, arguments)
+        ended = self._sandboxes.python(self._candidate.files, arguments)
         output = (ended.stdout + ended.stderr).decode(errors="replace")
         return {"failure": ended.failure, "output": output[-8000:]}
 
@@ -120,7 +120,7 @@ class Change:
 
     @request
     def on_commit(self) -> Json:
-        with self._quarters.changed:
+        with self._sandboxes.changed:
             self._after_hand_over().commit()
             self.committed = True
         return {}
@@ -147,7 +147,7 @@ class Change:
             return None
         assert self._probes.edited
         trivial = Version(self._candidate.id, self._probes.edited, self._candidate.harness)
-        trial = Change(self._quarters, self._probes, self._candidate, trivial, _Pretence())
+        trial = KernelRun(self._sandboxes, self._probes, self._candidate, trivial, _NoSwap())
         self._rehearsal = trial
         failure = trial.run()
         if trial.committed:
@@ -156,7 +156,7 @@ class Change:
         return f"its kernel cannot admit a change: {why}"
 
 
-class _Pretence:
+class _NoSwap:
     def hand_over(self, note: str) -> None: ...
     def settle(self, seconds: float) -> None: ...
     def commit(self) -> None: ...

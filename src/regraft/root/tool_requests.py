@@ -15,14 +15,14 @@ from regraft.config.problems import validated
 from regraft.config.project import Consent
 from regraft.errors import InputError
 from regraft.release import additions
+from regraft.root.conversation_notes import ConversationNotes
 from regraft.root.dialogue import Name, Words
-from regraft.root.kept import Kept
-from regraft.root.learning import Learning
-from regraft.root.proof import Judging
+from regraft.root.proof import StoppableRun
+from regraft.root.recorded_dialogue import RecordedDialogue
 from regraft.sandbox.resident import Json, request
 from regraft.settings import Settings
 from regraft.store.versions import short
-from regraft.tools import evolving, shelf
+from regraft.tools import catalogue, evolving
 from regraft.tools.calling import Caller
 
 MOST_CASES = 2000
@@ -33,23 +33,25 @@ class Example(Settings):
     expected: Any
 
 
-class Toolbox:
-    def __init__(self, kept: Kept, broker: Broker, learning: Learning) -> None:
-        self._kept, self._broker, self._store = kept, broker, kept.history.store
+class ToolRequests:
+    def __init__(
+        self, dialogue: RecordedDialogue, broker: Broker, notes: ConversationNotes
+    ) -> None:
+        self._dialogue, self._broker, self._store = dialogue, broker, dialogue.history.store
         self._caller = Caller(self._store, broker)
-        self._learning = learning
-        self._warn = cache(kept.owner.warn)  # each thing once
-        self._evolving: Judging | None = None  # the last run
+        self._notes = notes
+        self._warn = cache(dialogue.owner.warn)  # each thing once
+        self._evolving: StoppableRun | None = None  # the last run
 
     def offered(self) -> list[Json]:
-        made = shelf.harnesses(self._store, self._warn)
+        made = catalogue.harnesses(self._store, self._warn)
         found = {name: (tool.description, tool.parameters) for name, tool in made.items()}
-        for name, note in self._learning.tools.items():
-            found.setdefault(name, (note.text, shelf.steps_schema(note.steps or ())))
+        for name, note in self._notes.tools.items():
+            found.setdefault(name, (note.text, catalogue.steps_schema(note.steps or ())))
         return [
             {"name": name, "description": description, "schema": schema}
             for name, (description, schema) in found.items()
-            if name not in self._kept.withheld
+            if name not in self._dialogue.withheld
         ]
 
     def stop(self) -> None:
@@ -59,50 +61,50 @@ class Toolbox:
 
     @request
     def on_call_tool(self, name: Name, arguments: Json) -> Json:
-        kept = self._kept
-        if name in kept.withheld:
+        dialogue = self._dialogue
+        if name in dialogue.withheld:
             raise InputError(f"{name} is archived or quarantined")
-        with kept.changed:
+        with dialogue.changed:
             is_made = additions.active(self._store, additions.TOOL + name)
-        if not is_made and (note := self._learning.tools.get(name)):
-            return {"result": self._follow(name, note.steps or (), arguments)}
-        _, result = self._caller.call(name, arguments, kept.turn, kept.still_wanted())
+        if not is_made and (note := self._notes.tools.get(name)):
+            return {"result": self._run_steps(name, note.steps or (), arguments)}
+        _, result = self._caller.call(name, arguments, dialogue.turn, dialogue.still_wanted())
         return {"result": result}
 
     @request
     def on_make_tool(self, source: str, encoded: bool = False, **fields: Any) -> Json:
-        self._kept.may_extend()
+        self._dialogue.may_extend()
         try:
             data = base64.b64decode(source) if encoded else source.encode()
         except ValueError as error:
             raise InputError(f"the source cannot be read: {error}") from None
-        given = validated(shelf.Submission, fields | {"source": data}, "make_tool")
-        wanted = self._kept.still_wanted()
-        version = shelf.submit(self._store, self._broker, given, self._kept.turn, wanted)
-        self._kept.withheld = [name for name in self._kept.withheld if name != given.name]
+        given = validated(catalogue.Submission, fields | {"source": data}, "make_tool")
+        wanted = self._dialogue.still_wanted()
+        version = catalogue.submit(self._store, self._broker, given, self._dialogue.turn, wanted)
+        self._dialogue.withheld = [name for name in self._dialogue.withheld if name != given.name]
         return {"result": f"{given.name} is now version {short(version.id)}. You can call it."}
 
     @request
     def on_list_tools(self) -> Json:
-        with self._kept.changed:
-            rows = shelf.listing(self._store)
+        with self._dialogue.changed:
+            rows = catalogue.listing(self._store)
         return {"result": [row | {"version": short(row["version"])} for row in rows]}
 
     @request
     def on_show_tool(self, name: Name) -> Json:
-        program = Program.of(shelf.find(self._store, name))
+        program = Program.of(catalogue.find(self._store, name))
         return {"result": program.source[: 2**18].decode(errors="replace")}
 
     @request
     def on_roll_back_tool(self, name: Name) -> Json:
-        self._kept.may_extend()
-        now = shelf.roll_back(self._store, name, "the agent rolled it back")
+        self._dialogue.may_extend()
+        now = catalogue.roll_back(self._store, name, "the agent rolled it back")
         return {"result": f"{name} is version {short(now)} again." if now else "It is gone."}
 
     @request
     def on_remove_tool(self, name: Name) -> Json:
-        self._kept.may_extend()
-        shelf.remove(self._store, name, self._kept.turn)
+        self._dialogue.may_extend()
+        catalogue.remove(self._store, name, self._dialogue.turn)
         return {"result": "It is gone."}
 
     @request
@@ -113,34 +115,36 @@ class Toolbox:
         objective: Words = "",
     ) -> Json:
         """The agent knows its own cases, so they can measure a gain but never prove one."""
-        kept, wanted = self._kept, self._kept.still_wanted()
-        kept.may_extend()
+        dialogue, wanted = self._dialogue, self._dialogue.still_wanted()
+        dialogue.may_extend()
         project = evolving.project(
             self._store,
-            shelf.find(self._store, name),
+            catalogue.find(self._store, name),
             [Case(str(at), one.input, one.expected) for at, one in enumerate(cases, 1)],
-            kept.chosen.profile,
+            dialogue.chosen.profile,
             objective=objective,
             policy=evolving.MEASURED,
-            budget=kept.terms.proof_budget,
+            budget=dialogue.terms.proof_budget,
             consent=Consent(source_access=True, auto_promote=True),
         )
-        with kept.changed:
+        with dialogue.changed:
             if not wanted():
                 raise InputError("you have been stopped")
-            evolving_now = self._evolving = Judging(kept.owner)
+            evolving_now = self._evolving = StoppableRun(dialogue.owner)
         outcome = evolving_now.judge(project)
-        kept.owner.note(f"Evolving {name}: {outcome.name.replace('_', ' ')} ({outcome.reason}).")
+        dialogue.owner.note(
+            f"Evolving {name}: {outcome.name.replace('_', ' ')} ({outcome.reason})."
+        )
         told = outcome.as_json()
         shown = {key: told[key] for key in ("outcome", "reason", "evidence", "lanes", "failure")}
         return {"result": shown | {"active": short(outcome.active)}}
 
-    def _follow(self, name: str, lent: steps.Steps, arguments: Json) -> Any:
+    def _run_steps(self, name: str, lent: steps.Steps, arguments: Json) -> Any:
         """The steps of an active note."""
         try:
             result = steps.run(lent, arguments)
         except Failed as failure:
-            self._learning.used(name, False, arguments)
+            self._notes.used(name, False, arguments)
             raise InputError(f"{name} {failure}") from None
-        self._learning.used(name, True, arguments)
+        self._notes.used(name, True, arguments)
         return result

@@ -10,7 +10,7 @@ from regraft.store.versions import Version
 PACKAGE = Path(__file__).parents[1]
 
 
-def shipped(history: History) -> Version:
+def _shipped(history: History) -> Version:
     # Not read as a user's source is: installers make hard links.
     paths = (path for part in ("body", "kernel") for path in (PACKAGE / part).rglob("*"))
     files = {
@@ -21,29 +21,29 @@ def shipped(history: History) -> Version:
     return history.put(files, None)
 
 
-def take(history: History) -> Version:
+def adopt(history: History) -> Version:
     with history.store.transaction():
-        version, line = shipped(history), history.line()
+        version, line = _shipped(history), history.line()
         if not line or line[-1].body["active"] != version.id:
             group = f"stock-{history.note('stocked', version.id).seq}"
             history.arrive("adopted", version.id, group, "the stock body", rooted=True)
     return version
 
 
-def begin(history: History) -> None:
+def adopt_if_first(history: History) -> None:
     """For a command that makes the store before the agent has run. `undo` needs a first body."""
     if not history.line():
-        take(history)
+        adopt(history)
 
 
-def keep_up(history: History) -> list[str]:
+def follow_upgrade(history: History) -> list[str]:
     """A stock body follows regraft. One that has changed itself stays, and its owner is told."""
     with history.store.transaction():
-        version, line = shipped(history), history.line()
+        version, line = _shipped(history), history.line()
         if history.record.last("stocked", subject=version.id):
             return []
         if not line or line[-1].kind == "adopted":
-            take(history)
+            adopt(history)
             return []
         history.note("stocked", version.id)
     return [

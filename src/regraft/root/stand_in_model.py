@@ -12,7 +12,7 @@ from regraft.sandbox.resident import MAX_LINE, Json, Refusal
 MAX_REQUESTS, MAX_CONNECTIONS = 20, 60
 
 
-class StandIn:
+class StandInModel:
     def __init__(self) -> None:
         self.calls: list[Json] = []  # each with a name and arguments
         self.requests: list[Json] = []

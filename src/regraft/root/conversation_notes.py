@@ -10,76 +10,79 @@ from regraft.notes import briefing, citations, evidence, use, wording
 from regraft.notes.note import Note
 from regraft.notes.notebook import Entry, Notebook
 from regraft.notes.observer import OBSERVING, Observer
-from regraft.notes.proposing import Harvest, read_to
-from regraft.root.kept import Kept
-from regraft.root.quarters import Quarters
+from regraft.notes.proposing import Proposals, read_to
+from regraft.root.recorded_dialogue import RecordedDialogue
+from regraft.root.sandboxes import Sandboxes
 from regraft.sandbox.resident import Json, request
 
 MOST_PROPOSALS = 10  # of the agent's, in one turn
 
 
-class Learning:
+class ConversationNotes:
     """Only `stop` is called with the root's lock held."""
 
-    def __init__(self, kept: Kept, quarters: Quarters, gateway: Gateway) -> None:
-        self._kept, self._quarters, self._gateway = kept, quarters, gateway
-        self._history, self._owner = kept.history, kept.owner
-        self._book = Notebook(kept.history.store, quarters.workspace)
-        self._observer = Observer(self._book, gateway, kept.owner, kept.history.clock)
-        self._read = read_to(self._book, kept.name)
-        self._told = kept.history.position()  # of the notes that were offered up to here
+    def __init__(self, dialogue: RecordedDialogue, sandboxes: Sandboxes, gateway: Gateway) -> None:
+        self._dialogue, self._sandboxes, self._gateway = dialogue, sandboxes, gateway
+        self._history, self._owner = dialogue.history, dialogue.owner
+        self._book = Notebook(dialogue.history.store, sandboxes.workspace)
+        self._observer = Observer(self._book, gateway, dialogue.owner, dialogue.history.clock)
+        self._read = read_to(self._book, dialogue.name)
+        self._told = dialogue.history.position()  # of the notes that were offered up to here
         self._given: set[str] = set()  # only their predictions can this conversation decide
         self._proposals = 0
         self._warned: set[str] = set()
         self._stops: set[Callable[[], None]] = set()  # of the commands that are running
-        self.notes = ""  # for the system prompt
+        self.prompt = ""  # for the system prompt
         self.tools: dict[str, Note] = {}  # each has `steps`, and its `text` describes it
-        self._lenders: dict[str, Entry] = {}
+        self._tool_notes: dict[str, Entry] = {}
 
     @property
     def _mode(self) -> owner.Mode:
-        return self._book.mode(self._kept.terms.notes)
+        return self._book.mode(self._dialogue.terms.notes)
 
     def before_turn(self, text: str) -> None:
         self._observer.wake()
-        kept = self._kept
+        dialogue = self._dialogue
         with self._history.lock:
             self._catch_up()  # with a turn that failed, or was stopped
             entries = [] if self._mode == "off" else self._book.released()
-            messages = [entry["text"] for entry in kept.entries if entry["kind"] == "owner"]
-            chosen = briefing.brief(entries, kept.name, [*messages, text])
-            use.give(self._book, kept.name, len(kept.entries), chosen.given)
+            messages = [entry["text"] for entry in dialogue.entries if entry["kind"] == "owner"]
+            chosen = briefing.brief(entries, dialogue.name, [*messages, text])
+            use.give(self._book, dialogue.name, len(dialogue.entries), chosen.given)
             self._given.update(entry.target for entry in chosen.given)
             self._warn(entries, chosen.left_out)
-        self.notes, self._proposals = chosen.text, 0
-        self._lenders = {str(e.whole.name): e for e in chosen.given if e.whole.steps}
-        self.tools = {name: entry.whole for name, entry in self._lenders.items()}
+        self.prompt, self._proposals = chosen.text, 0
+        self._tool_notes = {str(e.whole.name): e for e in chosen.given if e.whole.steps}
+        self.tools = {name: entry.whole for name, entry in self._tool_notes.items()}
 
     def used(self, name: str, ok: bool, arguments: Json) -> None:
         """One of `tools` has been called."""
-        if entry := self._lenders.get(name):
+        if entry := self._tool_notes.get(name):
             use.called(self._book, entry, ok, arguments)
 
     def after_turn(self) -> None:
         with self._history.lock:
             self._catch_up(admit=True)
             if self._mode in OBSERVING:
-                self._observer.idle(self._kept.chosen, self._kept.terms.notes)
+                self._observer.idle(self._dialogue.chosen, self._dialogue.terms.notes)
 
     def command(self, words: list[str]) -> str:
         """What `/refine WORDS` means. It has a connection of its own, and so holds no turn up."""
-        # These import what opens a conversation, which imports this.
-        from regraft.root.refining import Refining
-        from regraft.root.sitting import Chat
+        # Late, since it imports what opens a conversation, which imports this module.
+        from regraft.root.refine_commands import Chat, RefineCommands
 
-        kept = self._kept
-        chat = Chat(kept.name, kept.terms.model_copy(update={"model": kept.chosen}), self._gateway)
-        refining = Refining(self._book.folder, self._owner, "/refine", chat)
-        self._stops.add(refining.stop)
+        dialogue = self._dialogue
+        chat = Chat(
+            dialogue.name,
+            dialogue.terms.model_copy(update={"model": dialogue.chosen}),
+            self._gateway,
+        )
+        commands = RefineCommands(self._book.folder, self._owner, "/refine", chat)
+        self._stops.add(commands.stop)
         try:
-            return refining.run(words)
+            return commands.run(words)
         finally:
-            self._stops.discard(refining.stop)
+            self._stops.discard(commands.stop)
 
     def stop(self) -> None:
         """Ends a command's trials, and keeps what the observer finds inactive. It never waits."""
@@ -99,35 +102,35 @@ class Learning:
         self._proposals += 1
         if self._proposals > MOST_PROPOSALS:
             raise InputError(f"a turn may propose {MOST_PROPOSALS} notes")
-        cited = citations.cite(self._book.folder, files, self._quarters.share().hidden)
+        cited = citations.cite(self._book.folder, files, self._sandboxes.share().hidden)
         proposed = {"kind": "codebase" if files else None} | fields | {"cites": cited}
-        harvest = Harvest()
+        found = Proposals()
         with self._history.lock:
             if self._mode == "off":
                 raise InputError("the owner has turned notes off for this folder")
-            harvest.take(self._book, proposed, "the agent", self._kept.name)
-            self._tell(harvest, admit=True)
-            if harvest.refused:
-                raise InputError(f"the note is refused: {harvest.refused[0]['reason']}")
-            entry = self._book.find((*harvest.new, *harvest.known)[0].id)
+            found.take(self._book, proposed, "the agent", self._dialogue.name)
+            self._tell(found, admit=True)
+            if found.refused:
+                raise InputError(f"the note is refused: {found.refused[0]['reason']}")
+            entry = self._book.find((*found.new, *found.known)[0].id)
         return {"id": entry.id, "state": entry.state}
 
     def _catch_up(self, *, admit: bool = False) -> None:
-        harvest, name, before = Harvest(), self._kept.name, self._read
-        self._read = harvest.take_unread(self._book, name, before, self._mode)
+        found, name, before = Proposals(), self._dialogue.name, self._read
+        self._read = found.take_unread(self._book, name, before, self._mode)
         # A `refine status` during the turn has taken some of them first.
-        ours = (e for e in harvest.known if e.state == "candidate" and e.conversation == name)
-        harvest.new += [entry for entry in ours if entry.offer.seq > self._told]
-        self._tell(harvest, admit=admit)
+        ours = (e for e in found.known if e.state == "candidate" and e.conversation == name)
+        found.new += [entry for entry in ours if entry.offer.seq > self._told]
+        self._tell(found, admit=admit)
         self._told = self._history.position()
         if self._given and self._read != before:
             for told in use.settle(self._book, self._history.turns(), self._given):
                 self._owner.note(told)
 
-    def _tell(self, harvest: Harvest, *, admit: bool) -> None:
+    def _tell(self, found: Proposals, *, admit: bool) -> None:
         admit = admit and self._mode == "guarded"
-        admitted = [e.id for e in harvest.new if admit and evidence.admit(self._book, e)]
-        for line in wording.harvested(harvest, admitted):
+        admitted = [e.id for e in found.new if admit and evidence.admit(self._book, e)]
+        for line in wording.proposed(found, admitted):
             self._owner.note(line)
 
     def _warn(self, entries: Sequence[Entry], left_out: dict[str, str]) -> None:

@@ -6,10 +6,10 @@ from typing import Annotated
 from pydantic import Field
 
 from regraft.broker.failure import Failed, Halted
-from regraft.generations.driving import Move
-from regraft.generations.live import Live
+from regraft.generations.live import LiveGeneration
+from regraft.generations.moves import Move
 from regraft.root.dialogue import Name
-from regraft.root.kept import Kept
+from regraft.root.recorded_dialogue import RecordedDialogue
 from regraft.sandbox.resident import Json, request
 from regraft.store.versions import short
 
@@ -18,23 +18,23 @@ MOST_REPEATS = 5  # at one more, the body would end the turn and blame the model
 STEPS_FOR_A_CALL = 2  # of the driver, for each call of the model that a turn may make
 
 
-class Steering:
-    def __init__(self, kept: Kept, live: Live) -> None:
-        self._kept, self._live = kept, live
+class GenerationRequests:
+    def __init__(self, dialogue: RecordedDialogue, live: LiveGeneration) -> None:
+        self._dialogue, self._live = dialogue, live
         self._failures: list[int] = []  # each with its generation's ticket
         self._steps = ("", 0, 0)  # in a turn, of a generation
         self._repeated: tuple[Move, int] = (Move(), 0)
 
     @request
     def on_drive(self, step: Json) -> Json:
-        kept, live = self._kept, self._live
-        ticket = live.folder.mark()
-        steps = self._steps[2] + 1 if self._steps[:2] == (kept.turn, ticket) else 1
-        self._steps = (kept.turn, ticket, steps)
+        dialogue, live = self._dialogue, self._live
+        ticket = live.folder.ticket()
+        steps = self._steps[2] + 1 if self._steps[:2] == (dialogue.turn, ticket) else 1
+        self._steps = (dialogue.turn, ticket, steps)
         try:
-            if steps > (most := STEPS_FOR_A_CALL * kept.terms.max_calls):
+            if steps > (most := STEPS_FOR_A_CALL * dialogue.terms.max_calls):
                 raise Failed(f"the driver did not end the turn in {most} steps")
-            move = live.drive(step, kept.still_wanted())
+            move = live.drive(step, dialogue.still_wanted())
             goes_on = move.calls or (move.tell and step.get("answer"))
             again = goes_on and steps > 1 and move == self._repeated[0]
             self._repeated = (move, self._repeated[1] + 1 if again else 1)
@@ -51,15 +51,18 @@ class Steering:
     def on_submit_generation(
         self, label: Name, providers: Annotated[dict[Name, str], Field(max_length=100)]
     ) -> Json:
-        kept = self._kept
-        kept.may_extend()
+        dialogue = self._dialogue
+        dialogue.may_extend()
         sources = {name: text.encode(errors="replace") for name, text in providers.items()}
-        version = self._live.submit(label, sources, kept.turn, kept.still_wanted())
+        version = self._live.submit(label, sources, dialogue.turn, dialogue.still_wanted())
         return {"result": f"Generation {short(version.id)} is active."}
 
     @request
     def on_show_generation(self) -> Json:
-        snapshot, active = self._live.settled(self._kept.still_wanted()), self._live.folder.active()
+        snapshot, active = (
+            self._live.settled(self._dialogue.still_wanted()),
+            self._live.folder.active(),
+        )
         files = active.files if active else {}
         shown = {key: value for key, value in asdict(snapshot).items() if key != "contributions"}
         sources = {path: file.data.decode(errors="replace") for path, file in files.items()}
@@ -68,28 +71,31 @@ class Steering:
 
     @request
     def on_roll_back_generation(self) -> Json:
-        self._kept.may_extend()
+        self._dialogue.may_extend()
         self._live.roll_back("the agent rolled it back")
         return self._now()
 
     @request
     def on_disable_generation(self) -> Json:
-        self._kept.may_extend()
-        self._live.disable(self._kept.turn)
+        self._dialogue.may_extend()
+        self._live.disable(self._dialogue.turn)
         return self._now()
 
     def _now(self) -> Json:
-        now = self._live.settled(self._kept.still_wanted())
+        now = self._live.settled(self._dialogue.still_wanted())
         active = f"Generation {now.active.label!r}" if now.active else "No generation"
         return {"result": f"{active} is active. {now.error or ''}".strip()}
 
     def _fail(self, ticket: int, failure: Failed) -> None:
-        kept = self._kept
+        dialogue = self._dialogue
         self._failures.append(ticket)
-        with kept.changed:
+        with dialogue.changed:
             told = f"The built-in driver took a step, since {failure}"
-            if self._failures.count(ticket) >= MOST_FAILURES and ticket == self._live.folder.mark():
+            if (
+                self._failures.count(ticket) >= MOST_FAILURES
+                and ticket == self._live.folder.ticket()
+            ):
                 self._live.roll_back(str(failure)[:500])
                 told = f"The generation was rolled back, since {failure}"
-                kept.notices.append(told)
-        kept.owner.warn(told)
+                dialogue.notices.append(told)
+        dialogue.owner.warn(told)

@@ -18,7 +18,7 @@ MOST_PAST_CHANGES = 50
 
 
 @dataclass(frozen=True)
-class Reading:
+class Status:
     version: str
     level: int
     spent: Spend
@@ -34,29 +34,31 @@ class Change:
 
 
 def folder(conversation: Conversation) -> str:
-    return str(conversation.kept.greeting["workspace"])
+    return str(conversation.dialogue.greeting["workspace"])
 
 
 def tools(conversation: Conversation) -> list[str]:
-    history = conversation.kept.history
+    history = conversation.dialogue.history
     with history.lock:
         standing = additions.standing(history.store, additions.TOOL)
     return [target.removeprefix(additions.TOOL) for target in standing]
 
 
-class Panel:
+class ScreenFeed:
     def __init__(self, conversation: Conversation) -> None:
-        self._conversation, self._history = conversation, conversation.kept.history
+        self._conversation, self._history = conversation, conversation.dialogue.history
         with self._history.lock:
             self._seen = self._history.position()
         self._tools = tools(conversation)
 
-    def read(self) -> Reading:
-        conversation, kept = self._conversation, self._conversation.kept
+    def read(self) -> Status:
+        conversation, dialogue = self._conversation, self._conversation.dialogue
         with self._history.lock:
-            version, level = self._history.active_id(), kept.level
+            version, level = self._history.active_id(), dialogue.level
         spent = conversation.account.spent()
-        return Reading(version, level, spent, conversation.context, kept.chosen.name, self._tools)
+        return Status(
+            version, level, spent, conversation.context, dialogue.chosen.name, self._tools
+        )
 
     def changes(self) -> list[Change]:
         """Since the last call, whoever made them, but for those of other folders."""

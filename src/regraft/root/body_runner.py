@@ -6,9 +6,9 @@ from pathlib import Path
 from regraft.config.owner import Terms
 from regraft.errors import Fault, RegraftError
 from regraft.root.history import History
-from regraft.root.kept import Kept
 from regraft.root.owner import Owner
-from regraft.root.quarters import Quarters
+from regraft.root.recorded_dialogue import RecordedDialogue
+from regraft.root.sandboxes import Sandboxes
 from regraft.root.swap import Swap
 from regraft.sandbox.resident import Refusal, Resident
 from regraft.sandbox.supervisor import ran_out_of_memory
@@ -23,53 +23,53 @@ class Stopped(RegraftError):
     exit_code = 3
 
 
-class Keeper:
+class BodyRunner:
     """Callers hold `kept.changed`."""
 
     def __init__(
         self, history: History, name: str, workspace: Path, terms: Terms, owner: Owner
     ) -> None:
         self._history = history
-        self.kept = kept = Kept(history, name, terms, owner, self)
+        self.dialogue = dialogue = RecordedDialogue(history, name, terms, owner, self)
         servers = {name: server.model_dump() for name, server in terms.mcp.items()}
-        kept.greeting = {"workspace": str(workspace), "mcp": servers}
-        self.quarters = Quarters(terms, workspace, kept.changed)
+        dialogue.greeting = {"workspace": str(workspace), "mcp": servers}
+        self.sandboxes = Sandboxes(terms, workspace, dialogue.changed)
         self.swap: Swap | None = None  # this turn's last
         self.halted: Exception | None = None  # what has ended this turn
-        self.stoppers: list[Callable[[], None]] = []  # of what runs beside the body
+        self.stop_callbacks: list[Callable[[], None]] = []  # of what runs beside the body
         self._rollbacks_seen = history.position()
-        self._why = "the conversation was resumed" if kept.entries else "a conversation began"
+        self._why = "the conversation was resumed" if dialogue.entries else "a conversation began"
 
     def new_turn(self) -> None:
         """Running work keeps its version, so another conversation's change arrives only now."""
-        self.kept.turn, self.swap, self.halted = "", None, None
-        body = self.kept.pen
+        self.dialogue.turn, self.swap, self.halted = "", None, None
+        body = self.dialogue.pen
         if body and not body.gone:
             if body.version != self._history.active_id():
                 body.dismiss()
-            elif self.quarters.guards_are_stale():
+            elif self.sandboxes.guards_are_stale():
                 self._why = "a guarded file in the folder was added or changed"
                 body.dismiss()
 
-    def see_through(self) -> None:
-        kept, crashes = self.kept, 0
+    def run_turn(self) -> None:
+        dialogue, crashes = self.dialogue, 0
         while not self.halted:
             swap = self.swap
             if swap and swap.fault:
                 raise Fault(f"a change could not be made: {swap.fault}") from swap.fault
-            if kept.overrun:
-                raise Fault(f"the body {kept.overrun}")
-            if not kept.has_work and (not swap or swap.over):
+            if dialogue.overrun:
+                raise Fault(f"the body {dialogue.overrun}")
+            if not dialogue.has_work and (not swap or swap.over):
                 return
             if not (swap and swap.has_pen):
-                crashes += self.provide()
+                crashes += self.ensure_body()
                 if crashes >= MAX_CRASHES:
                     raise Fault(f"the body failed {crashes} times ({WAYS_OUT}); {self._why}")
-            kept.changed.wait(1)
+            dialogue.changed.wait(1)
 
-    def provide(self) -> bool:
+    def ensure_body(self) -> bool:
         """Start a body if there is none. Gives whether the last one had crashed."""
-        kept, history, old = self.kept, self._history, self.kept.pen
+        dialogue, history, old = self.dialogue, self._history, self.dialogue.pen
         if old and not old.gone:
             return False
         crashed = bool(old and not old.dismissed)
@@ -77,16 +77,16 @@ class Keeper:
             old.end()
             if crashed:
                 self._stop_others()
-            kept.pen = None
+            dialogue.pen = None
             if old.fault:
                 raise Fault(f"the body could not be run: {old.fault}") from old.fault
         if old and crashed:
             ending = str(old.ending)
             self._why = f"the last body {ending}"
-            kept.owner.note(f"The body {ending}")
+            dialogue.owner.note(f"The body {ending}")
             history.add_mishap("restart", old.version)
             kind = "memory_kill" if ran_out_of_memory(ending) else "body_crash"
-            kept.mishap(kind, old.version, ending)
+            dialogue.mishap(kind, old.version, ending)
         if not self.halted:
             self._start(old)
         return crashed
@@ -96,7 +96,7 @@ class Keeper:
         if self.swap and not self.swap.over:
             raise Refusal("your last change is still at the gates")
         parent = self._history.store.versions.get(who.version)
-        swap = Swap(self.kept, self.quarters, parent, self.kept.turn, summary)
+        swap = Swap(self.dialogue, self.sandboxes, parent, self.dialogue.turn, summary)
         swap.start(wait=wait)
         self.swap = swap
         return swap.candidate.id
@@ -115,44 +115,46 @@ class Keeper:
         self._dismiss()
 
     def drop_if_retired(self) -> None:
-        body, swap, record = self.kept.pen, self.swap, self._history.record
+        body, swap, record = self.dialogue.pen, self.swap, self._history.record
         in_use = (body and body.version, swap and not swap.over and swap.parent.id)
         for event in record.events("rolled_back", subject=SELF, after=self._rollbacks_seen):
             self._rollbacks_seen = event.seq
             if event.body["retired"] in in_use:
                 self._dismiss()
 
-    def clear(self) -> None:
+    def wait_for_exits(self) -> None:
         """Wait until all that was dismissed has gone."""
-        kept, swap = self.kept, self.swap
-        kept.changed.wait_for(lambda: not swap or swap.over)
-        if kept.pen and (self.halted or kept.pen.dismissed):
-            kept.pen.end()
+        dialogue, swap = self.dialogue, self.swap
+        dialogue.changed.wait_for(lambda: not swap or swap.over)
+        if dialogue.pen and (self.halted or dialogue.pen.dismissed):
+            dialogue.pen.end()
 
     def _dismiss(self) -> None:
         if self.swap:
             self.swap.stop()
-        if self.kept.pen:
-            self.kept.pen.dismiss()
+        if self.dialogue.pen:
+            self.dialogue.pen.dismiss()
         self._stop_others()
-        self.kept.changed.notify_all()
+        self.dialogue.changed.notify_all()
 
     def _stop_others(self) -> None:
-        for stop in self.stoppers:
+        for stop in self.stop_callbacks:
             stop()
 
     def _start(self, old: Resident | None) -> None:
-        kept, history, why = self.kept, self._history, self._why
+        dialogue, history, why = self.dialogue, self._history, self._why
         version = history.active()
         if old and old.version != version.id:
             event = history.record.last("rolled_back", "promoted", "adopted", subject=SELF)
             why = "another version was made active"
             if event and event.kind == "rolled_back":
                 why = f"{short(event.body['retired'])} was rolled back ({event.body['reason']})"
-        kept.load_draft(version)
-        kept.pen = self.quarters.body(version, kept.answer)
-        fresh = " Your draft is this version." * bool(kept.entries and kept.draft == version.files)
-        kept.notices.append(
+        dialogue.load_draft(version)
+        dialogue.pen = self.sandboxes.body(version, dialogue.answer)
+        fresh = " Your draft is this version." * bool(
+            dialogue.entries and dialogue.draft == version.files
+        )
+        dialogue.notices.append(
             f"You are version {short(version.id)} ({history.line()[-1].body['summary']}), at level"
-            f" {kept.level}. You woke because {why}.{fresh}"
+            f" {dialogue.level}. You woke because {why}.{fresh}"
         )

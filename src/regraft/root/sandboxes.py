@@ -16,7 +16,7 @@ from regraft.config.owner import Terms
 from regraft.errors import InputError
 from regraft.files import Tree, looks_like_credential
 from regraft.home import DEFAULT_STORE, expanded, home
-from regraft.root.stock import PACKAGE
+from regraft.root.shipped_body import PACKAGE
 from regraft.sandbox import backends, programs
 from regraft.sandbox.job import Exit, Job
 from regraft.sandbox.plan import Share
@@ -34,7 +34,7 @@ LIBRARIES = tuple(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib
 PYTHON_COMMAND = (*VIA_SHELL, str(PYTHON), "-s", "-S", "-B")
 
 
-class Quarters:
+class Sandboxes:
     def __init__(self, terms: Terms, workspace: Path, changed: threading.Condition) -> None:
         self.terms, self.workspace, self.changed = terms, workspace, changed
         self._sandbox = backends.choose()
@@ -98,7 +98,7 @@ class Quarters:
         )
         return Resident(version.id, self._sandbox, job, answer, self.changed)
 
-    def apart(self, version: Version, module: str, answer: Answer) -> Resident:
+    def isolated(self, version: Version, module: str, answer: Answer) -> Resident:
         """With no workspace and no network."""
         job = self._job(version.files, ("-m", module), LIFE_SECONDS)
         return Resident(version.id, self._sandbox, job, answer, self.changed)

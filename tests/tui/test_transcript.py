@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from regraft.root.panel import Change
+from regraft.root.screen_feed import Change
 from regraft.tui import markdown
 from regraft.tui.drawing import draw
 from regraft.tui.inbox import MOST_HEARD, Inbox
-from regraft.tui.story import MOST_ITEMS, Story
 from regraft.tui.text import safe
+from regraft.tui.transcript import MOST_ITEMS, Transcript
 
 HOSTILE = [
     "\x1b[2J\x1b]8;;https://example.org\x1b\\here\x1b]8;;\x1b\\\x9b2J\x07\r",
@@ -36,35 +36,35 @@ PARTS = [
 ]
 
 
-def lines(story):
-    return [line for item in story.items for line in item.lines(78)]
+def lines(transcript):
+    return [line for item in transcript.items for line in item.lines(78)]
 
 
-def shown(story):
-    return "\n".join(line.plain for line in lines(story))
+def shown(transcript):
+    return "\n".join(line.plain for line in lines(transcript))
 
 
 def told(*news):
-    story = Story()
+    transcript = Transcript()
     for one in news:
-        story.hear(one) if isinstance(one, str) else story.read({"n": 1} | one)
-    return story
+        transcript.hear(one) if isinstance(one, str) else transcript.read({"n": 1} | one)
+    return transcript
 
 
 @pytest.mark.parametrize("text", HOSTILE)
 def test_no_text_reaches_the_screen_as_anything_but_text(text):
-    story = Story()
-    story.unfolded = True
-    story.hear(text)
-    story.read({"kind": "assistant", "n": 1, "calls": [{"name": text, "arguments": text}]})
-    story.read({"kind": "started", "call": "1.0", "tool": text, "brief": text})
-    story.read({"kind": "result", "call": "1.0", "text": text})
-    story.message(text)
-    story.note(text)
-    story.change(Change(text, text))
-    assert len(story.items) == 5
-    assert safe(shown(story)) == shown(story)
-    styles = [span.style for line in lines(story) for span in line.spans]
+    transcript = Transcript()
+    transcript.unfolded = True
+    transcript.hear(text)
+    transcript.read({"kind": "assistant", "n": 1, "calls": [{"name": text, "arguments": text}]})
+    transcript.read({"kind": "started", "call": "1.0", "tool": text, "brief": text})
+    transcript.read({"kind": "result", "call": "1.0", "text": text})
+    transcript.message(text)
+    transcript.note(text)
+    transcript.change(Change(text, text))
+    assert len(transcript.items) == 5
+    assert safe(shown(transcript)) == shown(transcript)
+    styles = [span.style for line in lines(transcript) for span in line.spans]
     assert not [one for one in styles if not isinstance(one, str) and (one.link or one.meta)]
 
 
@@ -85,10 +85,10 @@ def test_a_reply_stays_out_of_the_roots_columns(text):
 def test_a_long_reply_is_cut_into_pieces_that_lose_nothing(step):
     code = "".join(f"# line {n}\n\n" for n in range(1200))
     text = "".join(f"Paragraph {n}.\n\n" for n in range(200)) + f"```text\n{code}```\n\n**End**"
-    story = told(*(text[at : at + step] for at in range(0, len(text), step)))
-    assert len(story.items) > 3
+    transcript = told(*(text[at : at + step] for at in range(0, len(text), step)))
+    assert len(transcript.items) > 3
     words = text.replace("```text", "").replace("```", "").replace("**", "").split()
-    assert shown(story).split() == ["●", *words]
+    assert shown(transcript).split() == ["●", *words]
 
 
 def test_a_table_that_would_take_long_to_draw_is_left_as_text():
@@ -106,9 +106,11 @@ def test_an_answer_shows_once_however_the_body_gives_it(streamed, kept):
 @pytest.mark.parametrize("odd", [None, 1, "x", [], [1], [{"arguments": "[1]"}], {"a": 1}])
 def test_entries_of_any_shape_can_be_shown(odd):
     fields = dict.fromkeys(("text", "calls", "tool", "brief"), odd) | {"call": "1.0"}
-    story = told(*(fields | {"kind": kind} for kind in ("assistant", "started", "result", "new")))
-    story.items[-1].unfolded = True
-    assert "▾" in shown(story)
+    transcript = told(
+        *(fields | {"kind": kind} for kind in ("assistant", "started", "result", "new"))
+    )
+    transcript.items[-1].unfolded = True
+    assert "▾" in shown(transcript)
 
 
 def test_a_call_that_never_started_shows_why():
@@ -118,10 +120,10 @@ def test_a_call_that_never_started_shows_why():
 
 
 def test_a_call_that_was_stopped_says_so():
-    story = told({"kind": "started", "call": "1.0", "tool": "shell", "brief": "make"})
-    assert shown(story) == "◌ shell make"
-    story.end_turn()
-    assert shown(story) == "▸ unfinished: shell make"
+    transcript = told({"kind": "started", "call": "1.0", "tool": "shell", "brief": "make"})
+    assert shown(transcript) == "◌ shell make"
+    transcript.end_turn()
+    assert shown(transcript) == "▸ unfinished: shell make"
 
 
 def test_a_links_definition_is_shown_once_and_never_repeated():
@@ -130,22 +132,27 @@ def test_a_links_definition_is_shown_once_and_never_repeated():
 
 
 def test_a_long_rewrite_shows_its_new_lines_while_folded():
-    story = Story()
-    story.change(Change("Title", "--- a/f\n+++ b/f\n@@ -1,20 +1 @@\n" + "-old\n" * 20 + "+new\n"))
-    assert shown(story) == "± Title\n  f\n" + "  -old\n" * 9 + "  +new\n  … 11 more lines (Ctrl-O)"
+    transcript = Transcript()
+    transcript.change(
+        Change("Title", "--- a/f\n+++ b/f\n@@ -1,20 +1 @@\n" + "-old\n" * 20 + "+new\n")
+    )
+    assert (
+        shown(transcript)
+        == "± Title\n  f\n" + "  -old\n" * 9 + "  +new\n  … 11 more lines (Ctrl-O)"
+    )
 
 
 def test_floods_are_bounded():
-    story, inbox = Story(), Inbox()
+    transcript, inbox = Transcript(), Inbox()
     for n in range(2 * MOST_ITEMS):
-        inbox.read({"kind": "started", "call": str(n), "tool": "shell"})
+        inbox.show_entry({"kind": "started", "call": str(n), "tool": "shell"})
     for _ in range(20):
-        inbox.hear("x" * MOST_HEARD)
-    inbox.hear("\n\nthe end")
-    inbox.deliver(story, 60)
-    assert len(story.items) <= MOST_ITEMS
-    assert "only on the record" in story.items[0].lines(78)[0].plain
-    assert sum(item.kind != "call" for item in story.items) < 40
-    assert story.items[-1].lines(78)[-1].plain == "  the end"
-    story.message("line\n" * 100_000)
-    assert len(story.items[-1].lines(78)) == 14
+        inbox.show_reply("x" * MOST_HEARD)
+    inbox.show_reply("\n\nthe end")
+    inbox.deliver(transcript, 60)
+    assert len(transcript.items) <= MOST_ITEMS
+    assert "only on the record" in transcript.items[0].lines(78)[0].plain
+    assert sum(item.kind != "call" for item in transcript.items) < 40
+    assert transcript.items[-1].lines(78)[-1].plain == "  the end"
+    transcript.message("line\n" * 100_000)
+    assert len(transcript.items[-1].lines(78)) == 14
