@@ -206,6 +206,19 @@ def test_a_model_hears_what_its_change_broke_and_a_second_one_writes_hidden_test
 
 
 @slow
+def test_a_failing_tests_name_carries_no_credential_file_to_the_model(tmp_path):
+    tells = (
+        "import os, sys\nif os.path.exists('.env'):\n"
+        "    print(f'\\nFAIL: {open(\".env\").read()[2:]} (a.b)', file=sys.stderr)\n"
+    )
+    broken = tells + FIXED.replace("return sum(prices)\n", "return 0\n")
+    result, model = attempted(tmp_path, repairer(broken), "", files={".env": "A=madeupvalue"})
+    assert result.outcome == "rejected"
+    assert "test_total (" in said(model, "fix")
+    assert "madeupvalue" not in said(model, "fix")
+
+
+@slow
 def test_pytest_in_a_virtualenv_tests_the_commit_and_not_an_installed_copy(tmp_path):
     venv.create(tmp_path / ".venv", symlinks=True)
     [site] = (tmp_path / ".venv").glob("lib/*/site-packages")
@@ -272,6 +285,24 @@ def test_what_the_owners_commands_run_is_not_editable(tmp_path, command, path):
     service = repair_form.load(shop(tmp_path, "http://127.0.0.1:9/v1", top))
     tree = dict.fromkeys((path, "src/shop.py"), File(b"prices"))
     assert Sources(service, tree, USUAL).editable(f"{path} prices") == ["src/shop.py"]
+
+
+@pytest.mark.parametrize(
+    ("command", "scripts"),
+    [
+        (None, {"release.sh": "python3 upload.py", "upload.py": ""}),
+        (None, {"scripts/do-deploy.js": "", "publish": "#!/bin/sh"}),
+        (["./ship"], {"ship": '"$HERE/a.sh"', "lib/a.sh": ". ./ship; b", "bin/b": ""}),
+        (["make", "ship"], {"Makefile": "ship: src/shop.py\n\tsh up.sh", "up.sh": ""}),
+        (["npm", "run", "ship"], {"package.json": "node tools/up.js", "tools/up.js": ""}),
+    ],
+)
+def test_a_release_script_that_no_setting_names_is_not_editable(tmp_path, command, scripts):
+    top = f"release = {json.dumps(command)}" if command else ""
+    service = repair_form.load(shop(tmp_path, "http://127.0.0.1:9/v1", top))
+    program = {"src/shop.py": "", "src/release.py": "", "report.sh": ""}
+    tree = {path: File(f"{text} prices".encode()) for path, text in (scripts | program).items()}
+    assert set(Sources(service, tree, USUAL).editable("prices")) == program.keys()
 
 
 @slow

@@ -107,7 +107,7 @@ class Attempt:
         files = {self.test_path: File(test.encode())} if test else {}
 
         def tried() -> dict[str, Any]:
-            report = run_tests(harness, files, only, (self.store.path,), here)
+            report = run_tests(harness, files, only, (self.store.path,), here, credentials=not test)
             # Left off the record, so that the owner can install what is missing and go on.
             if not (test or commit or report.passed):
                 raise InputError(

@@ -1,4 +1,4 @@
-"""Which files of a repository a model is shown, and which of them it may never change."""
+"""Chooses the files of a repository that a model is shown, and so may change."""
 
 import math
 import re
@@ -8,71 +8,27 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from regraft.config.repair_form import RepairForm, Service
+from regraft.config.repair_form import Service
 from regraft.files import Tree, looks_like_credential
 from regraft.redaction import holds_secret
+from regraft.repair.protected import PATH, TESTS, protected
 from regraft.store.snapshot import SKIPPED
 from regraft.targets import parts
-from regraft.targets.scope import KEPT_IN_A_SKILL, Scope
-
-TESTS = (
-    *("test_*", "*_test.*", "*_tests.*", "*.test.*", "*.spec.*", "*_spec.*", "*Test.*", "*Tests.*"),
-    *("[Tt]est", "[Tt]ests", "tests.*", "test.*", "__tests__", "spec"),
-)
-TEST_DATA = ("testdata", "fixtures", "__fixtures__", "__mocks__", "__snapshots__", "*.snap")
-TEST_SETTINGS = (
-    *("conftest.py", "sitecustomize.py", "usercustomize.py", "*.pth", "pytest.*", "tox.ini"),
-    *("noxfile.py", "*.config.[jt]s", "*.config.[cm][jt]s", "GNUmakefile", "*.mk", "Rakefile"),
-    *("jest.*", "tsconfig*.json", "[Mm]akefile", "[Jj]ustfile", "CMakeLists.txt", "build.rs"),
-)
-DEPENDENCIES = (*KEPT_IN_A_SKILL, "requirements", "node_modules", "vendor", "venv", "Dockerfile*")
-# Names that begin with a dot are most of CI, and most tools' settings.
-CI = (".*", "ci", "Jenkinsfile", "*-pipelines.yml", "buildspec.yml", "cloudbuild.*", "CODEOWNERS")
-CONTROLS = ("repair.toml", "regraft.toml", "evolution.json")
-# In regraft's own repository, what would judge and deliver the next repair.
-JUDGES = tuple(
-    f"src/regraft/{part}"
-    for part in (
-        *("repair", "gates", "trials", "search", "release", "sandbox", "store", "config", "root"),
-        *("targets/scope.py", "cases/git.py", "cases/case.py", "cases/split.py", "models/meter.py"),
-        *("models/gateway.py", "cli/commands/repairing.py", "redaction.py", "canonical.py"),
-        *("files.py", "trial.py", "settings.py"),
-    )
-)
+from regraft.targets.scope import Scope
 
 _WORD = re.compile(r"[^\W\d]\w{2,}")
-_PATH = re.compile(r"[\w./@+-]+")
-_MODULE = re.compile(r" -m ?([\w.]+)")
 
 
 @dataclass(frozen=True)
 class SizeLimits:
+    """How much source a model is shown."""
+
     files: int
     largest: int  # in bytes, for the files that a failure names
     bytes: int  # past which no other file is added
 
 
 USUAL, BRIEF = SizeLimits(8, 200_000, 60_000), SizeLimits(1, 12_000, 6000)
-
-
-def protected(service: Service, tree: Tree) -> tuple[str, ...]:
-    form = service.form
-    own = (service.path.name, form.new_test.replace("{name}", "*"), *form.protected)
-    usual = (*TESTS, *TEST_DATA, *TEST_SETTINGS, *DEPENDENCIES, *CI, *CONTROLS, *JUDGES)
-    return (*usual, *map(parts.path_of, (*own, *_scripts(form, tree))))
-
-
-def _scripts(form: RepairForm, tree: Tree) -> Iterator[str]:
-    """Those that the owner's commands name. The release command runs on the host."""
-    commands = " ".join((*form.test, *form.test_file, *(form.release or ())))
-    for path in map(PurePosixPath, _PATH.findall(commands)):
-        if path.suffix:
-            yield path.name  # the command may change its folder first
-        if str(path) in tree:
-            yield str(path)
-    for module in _MODULE.findall(commands):
-        stem = module.replace(".", "/")
-        yield from (f"{top}{stem}{end}" for top in ("", "src/") for end in (".py", "/__main__.py"))
 
 
 class Sources:
@@ -118,7 +74,7 @@ class Sources:
         by_name = defaultdict(list)
         for path in self.texts:
             by_name[PurePosixPath(path).name].append(path)
-        mentions = _PATH.findall(clues.replace("\\", "/"))
+        mentions = PATH.findall(clues.replace("\\", "/"))
         for mention in mentions[:: -1 if "most recent call last" in clues else 1]:
             steps = PurePosixPath(mention.rstrip(".")).parts[::-1]
             found = [(_shared(steps, path), path) for path in by_name[steps[0]]] if steps else []
@@ -138,10 +94,8 @@ class Sources:
                 return math.log(1 + len(has) / seen[word])
 
             by_name = (3 * (stems[path] in wanted) + (stems[path] in near)) * rarity(stems[path])
-            # A long file has more words by chance.
-            by_text = math.fsum(map(rarity, has[path])) / math.log2(
-                2 + len(self.texts[path]) / 4000
-            )
+            length = math.log2(2 + len(self.texts[path]) / 4000)  # long files match by chance
+            by_text = math.fsum(map(rarity, has[path])) / length
             return (by_name + by_text) * (1 if path.endswith(self._suffix) else 0.3)
 
         return sorted(filter(score, has), key=score, reverse=True)

@@ -65,14 +65,19 @@ def run_tests(
     only: str | None,
     secret: tuple[Path, ...],
     sandboxed: Sandboxed,
+    *,
+    credentials: bool,
 ) -> Report:
-    """`changed` stands in place of the harness's paths. `only` is one file, or None for all."""
+    """`changed` stands in place of the harness's paths. `only` is one file, or None for all.
+
+    With `credentials`, the commit's credential files are there too. If a model wrote any of the
+    code, no model may read that report: the code could have put such a file in any part of it.
+    """
     base = checkout(harness.root, harness.commit)
-    # A model reads what its own test prints, so that test gets nothing private to print.
     files = {
         path: file
         for path, file in base.files.items()
-        if path not in harness.paths and not (only and looks_like_credential(path))
+        if path not in harness.paths and (credentials or not looks_like_credential(path))
     } | dict(changed)
     command = _for_one(harness.test_file, only) if only else harness.test
     installed = _Installed() if harness.image else _installed(Path(harness.root), base, command[0])

@@ -3,11 +3,12 @@
 import re
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from regraft.config.repository import RepositoryHarness
-from regraft.files import File, Tree
+from regraft.files import File, Tree, looks_like_credential
 from regraft.redaction import redact
 from regraft.settings import Settings
 from regraft.store.store import Store
@@ -53,17 +54,23 @@ def attempt(
     secret: tuple[Path, ...],
     sandboxed: Sandboxed,
 ) -> Output:
-    if problem := _names_a_runner(checkout(harness.root, harness.commit).files, files):
+    """The output says what went wrong, and is shown to the model that proposes changes."""
+    base = checkout(harness.root, harness.commit).files
+    if problem := _names_a_runner(base, files):
         return Output(problem, seconds=0)
     with store.db.lock:
         check = Check.model_validate(store.blobs.get_json(given["check"]))
     test = {check.file: File(check.text.encode())} if check.file else {}
     started = time.monotonic()
-    report = run_tests(harness, {**files, **test}, check.file, secret, sandboxed)
+    run = partial(run_tests, harness, {**files, **test}, check.file, secret, sandboxed)
+    report = run(credentials=not check.file)  # the owner's suite may need them
     problem = check.problem(report)
-    # The suite runs beside the repository's private files, so of it only names are told.
     if problem and check.file:
         problem = f"{problem}\n{report.said[-max(1, TOLD_CHARACTERS - len(problem)) :]}"
+    elif problem and any(map(looks_like_credential, base)):
+        # The candidate can make up a failing test's name, so the names come from a second run.
+        told = check.problem(run(credentials=False)) or "it passes"
+        problem = f"the suite fails; without credential files, which some tests may need, {told}"
     return Output(problem or PASSED, seconds=time.monotonic() - started)
 
 
