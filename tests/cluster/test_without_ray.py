@@ -20,7 +20,7 @@ ECHO = Job({}, ("echo", "here"), b"", Limits())
 @pytest.fixture
 def unconnected(monkeypatch):
     monkeypatch.setattr(cluster.extras, "find_spec", lambda name: True)
-    monkeypatch.setattr(cluster, "Link", lambda address: pytest.fail("it connected"))
+    monkeypatch.setattr(cluster, "Client", lambda address: pytest.fail("it connected"))
     return Workers(Placement(cluster="127.0.0.1:6379"))
 
 
@@ -78,7 +78,7 @@ def test_the_snapshot_that_was_used_longest_ago_is_forgotten(monkeypatch, limit,
 
 
 def test_a_job_with_a_gateway_is_not_sent_to_a_cluster(unconnected, monkeypatch):
-    monkeypatch.setattr(cluster, "Link", lambda address: "a link that takes no job")
+    monkeypatch.setattr(cluster, "Client", lambda address: "a client that takes no job")
     remote = cluster.Cluster("127.0.0.1:6379").sandbox(Isolation())
     with pytest.raises(InputError, match="Leave out --cluster"):
         remote.run(replace(ECHO, gateway=print))

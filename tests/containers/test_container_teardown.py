@@ -12,7 +12,8 @@ import pytest
 
 from regraft.errors import Fault, Outage, Unexplained
 from regraft.sandbox import backends
-from regraft.sandbox.job import Isolation, Leftover
+from regraft.sandbox.failures import Leftover
+from regraft.sandbox.job import Isolation
 from tests.containers.jobs import running, shell
 from tests.support import engines
 from tests.support.command import wait_until

@@ -75,7 +75,9 @@ def test_a_job_cannot_pass_for_a_broken_sandbox(controller):
     assert controller.run(shell("kill -KILL 0")).failure is not None
 
 
-@pytest.mark.parametrize("names", [["../out"], ["/etc/out"], ["a", "a/b"], ["x" * 300], [""]])
+@pytest.mark.parametrize(
+    "names", [["../out"], ["/etc/out"], ["a", "a/b"], ["x" * 300], ["x/" * 3000 + "x"], [""]]
+)
 def test_bad_file_names_are_refused(sandbox, names):
     with pytest.raises(InputError, match="cannot hold a file named"):
         sandbox.run(shell("true", files=dict.fromkeys(names, File(b""))))

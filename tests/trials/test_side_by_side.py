@@ -11,7 +11,8 @@ import pytest
 import regraft
 from regraft.errors import Fault, InputError
 from regraft.sandbox.admission import Admission, Capacity
-from regraft.sandbox.job import Leftover, Limits
+from regraft.sandbox.failures import Leftover
+from regraft.sandbox.job import Limits
 from tests.support.command import FIXED, answer, doubling_toml, edited_copy, wait_until
 
 

@@ -17,7 +17,8 @@ from pydantic import TypeAdapter, ValidationError
 from regraft.broker.failure import Failed
 from regraft.files import File, Tree
 from regraft.sandbox import backends
-from regraft.sandbox.job import Exit, Job, Leftover, Limits, Link, Sandbox
+from regraft.sandbox.failures import Leftover
+from regraft.sandbox.job import Exit, Job, Limits, Link, Sandbox
 
 LOOK_EVERY_SECONDS = 0.02
 MOST_LINE_BYTES = 2 * 2**20  # JSON can spell one byte of a string with six

@@ -10,8 +10,8 @@ from regraft.root.owner import Owner
 from regraft.root.recorded_dialogue import RecordedDialogue
 from regraft.root.sandboxes import Sandboxes
 from regraft.root.swap import Swap
+from regraft.sandbox.failures import ran_out_of_memory
 from regraft.sandbox.resident import Refusal, Resident
-from regraft.sandbox.supervisor import ran_out_of_memory
 from regraft.store.lineage import SELF
 from regraft.store.versions import short
 

@@ -1,4 +1,4 @@
-"""The one gate that a controller's jobs pass: by slots, memory and CPU, in order of arrival."""
+"""Lets a controller's jobs start, in order of arrival, as slots, memory and CPUs allow."""
 
 import threading
 from collections import deque
@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from regraft.errors import Fault, InputError
-from regraft.sandbox.job import Leftover, Limits
+from regraft.sandbox.failures import Leftover
+from regraft.sandbox.job import Limits
 
 MOST_WAITING = 256
 
@@ -38,8 +39,9 @@ class Admission:
         """Holds the job's share until its teardown is over."""
         if not self.capacity.fits(limits):
             raise InputError(
-                f"a job may take {limits.memory_mb} MB and {limits.cpus:g} CPUs, and the workers"
-                f" have {self.capacity.memory_mb:g} MB and {self.capacity.cpus:g}; lower its limits"
+                f"a job has memory_mb = {limits.memory_mb} and cpus = {limits.cpus:g}, and the"
+                f" workers have {self.capacity.memory_mb:.0f} and {self.capacity.cpus:g} in all;"
+                " lower its limits"
             )
         held = (threading.get_ident(), limits)
         with self._changed:

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from regraft.files import Tree
+from regraft.sandbox.failures import BUILD_FAILED
 from regraft.sandbox.job import Exit, Isolation, Job, Sandbox
 from regraft.sandbox.plan import FOLDER_PREFIX, MB
 
@@ -27,14 +28,14 @@ class Builds:
     def run(self, sandbox: Sandbox, isolation: Isolation, job: Job) -> Exit:
         """The seconds are those of the command alone, whichever trial came first and built."""
         # Every trial has input. A job without any is a proposer's, which must run each time.
-        if not job.build or not job.stdin or not job.plain:
+        if not job.build or not job.stdin or not job.forkable or job.link:
             return sandbox.run(job)
         built, seconds = self._built(sandbox, isolation, job)
         if built.failure:
             return built
-        return replace(self._after(built, sandbox, job), build_seconds=seconds)
+        return replace(self._run_built(built, sandbox, job), build_seconds=seconds)
 
-    def _after(self, built: Exit, sandbox: Sandbox, job: Job) -> Exit:
+    def _run_built(self, built: Exit, sandbox: Sandbox, job: Job) -> Exit:
         program = job.command[0] if job.command else ""
         made_here = "/" in program and not program.startswith("/")
         # Without its build, a program that the build failed to make would pass for an input error.
@@ -73,7 +74,7 @@ def _build(sandbox: Sandbox, job: Job) -> Exit:
     """Its files are None where a copy of them would not serve."""
     ended = sandbox.run(replace(job, command=LIST_ELSEWHERE, stdin=b"", keep=True))
     failure = ended.failure
-    if failure and not failure.startswith("failed to build"):
+    if failure and not failure.startswith(BUILD_FAILED):
         # The limit was broken by the listing, or found only then. Each job will tell which.
         failure = None
     # Under Landlock, the folder that a build may have written into its files is not the trial's.

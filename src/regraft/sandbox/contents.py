@@ -1,18 +1,41 @@
-"""What a job has put in its folders: how much, and which files."""
+"""What a job's folders may hold, and what it has put in them: how much, and which files."""
 
 import os
 import stat
+from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from regraft.errors import InputError
 from regraft.files import File, Tree
 from regraft.sandbox.plan import MB
 
 BLOCK = 4096
+LONGEST_NAME, LONGEST_PATH = 255, 3584  # bytes; Linux allows 4,096 with the job's own folder
 MOST_KEPT_BYTES = 32 * MB  # they end up in the controller's memory
 MOST_WORKSPACE_BYTES = 256 * MB
 TOO_LARGE = f"left more than {MOST_WORKSPACE_BYTES // MB} MB in its workspace"
+
+
+def check_names(files: Tree) -> None:
+    names = sorted(files)
+    for name in names:
+        path = name.encode(errors="replace")
+        odd = any(
+            part in (b"", b".", b"..") or len(part) > LONGEST_NAME for part in path.split(b"/")
+        )
+        if odd or b"\0" in path or len(path) > LONGEST_PATH or is_folder(name, names):
+            raise InputError(
+                f"A job cannot hold a file named {name!r}. Use a short relative path, without "
+                "'..', that is not also the name of a folder."
+            )
+
+
+def is_folder(path: str, names: list[str]) -> bool:
+    """Whether any of the sorted names lies in it."""
+    first = bisect_left(names, f"{path}/")
+    return first < len(names) and names[first].startswith(f"{path}/")
 
 
 def exceed(places: Iterable[Path], limit: int) -> bool:

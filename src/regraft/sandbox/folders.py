@@ -3,7 +3,6 @@
 Those two are made for each job. The folder around them lasts, since parents are confined to it.
 """
 
-import errno
 import fcntl
 import os
 import shutil
@@ -14,9 +13,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from regraft.errors import Fault, InputError, Outage
+from regraft.errors import Fault, Outage
 from regraft.files import Tree
-from regraft.sandbox.plan import FOLDER_PREFIX, MB, TEARDOWN_SECONDS, Unconfirmed
+from regraft.sandbox.contents import check_names
+from regraft.sandbox.failures import Leftover
+from regraft.sandbox.plan import FOLDER_PREFIX, MB, TEARDOWN_SECONDS
 
 LEAST_FREE_BYTES = 32 * MB
 LEAST_FREE_FILES = 256
@@ -78,7 +79,7 @@ class Folder:
 def sweep(scratch: Path) -> None:
     """Remove the folders of monitors that were killed. A living monitor holds a lock on its own."""
     for folder in scratch.glob(f"{FOLDER_PREFIX}*"):
-        with suppress(OSError, Unconfirmed):
+        with suppress(OSError, Leftover):
             found = folder.lstat()
             # A folder made just now may not be locked yet.
             if found.st_uid == os.geteuid() and found.st_mtime < time.time() - 10:
@@ -88,21 +89,11 @@ def sweep(scratch: Path) -> None:
 
 
 def _write(files: Tree, work: Path) -> None:
+    check_names(files)
     for name, file in files.items():
-        bad_name = InputError(
-            f"A job cannot hold a file named {name!r}. Use a short relative path, without '..', "
-            "that is not also the name of a folder."
-        )
-        if "\0" in name or {"", ".", ".."} & set(name.split("/")):
-            raise bad_name
         path = work / name
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(file.data)
-        except OSError as error:
-            if error.errno in (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG):
-                raise bad_name from error
-            raise
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(file.data)
         if file.executable:
             path.chmod(0o755)
 
@@ -129,4 +120,4 @@ def _remove(folder: Path, *parts: Path) -> None:
             with suppress(subprocess.TimeoutExpired):
                 subprocess.run(command, stderr=subprocess.DEVNULL, timeout=TEARDOWN_SECONDS / 2)
         if any(map(os.path.lexists, parts)):
-            raise Unconfirmed(f"A job's files could not be removed. Remove {folder}.") from None
+            raise Leftover(f"A job's files could not be removed. Remove {folder}.") from None

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from pydantic import Field
 
-from regraft.errors import Fault, InputError
+from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.sandbox.plan import Share
 from regraft.settings import Settings
@@ -40,7 +40,7 @@ class Isolation:
 class Link:
     """For a job that talks to its controller while it runs."""
 
-    line: socket.socket  # becomes its descriptor 3
+    line: socket.socket  # carries their messages, as the job's descriptor 3
     stop_socket: socket.socket  # the job is ended when the other end of this closes
 
 
@@ -78,22 +78,17 @@ class Job:
     batch: Batch | None = None
 
     @property
-    def furnished(self) -> bool:
+    def local_only(self) -> bool:
         """Whether it asks for something that only this machine's own backends give."""
-        return self._given_more or self.link is not None
-
-    @property
-    def plain(self) -> bool:
-        """Whether its files and command say all, so that an earlier build can serve."""
-        return self.forkable and not self.link
+        return self._uses_host or self.link is not None
 
     @property
     def forkable(self) -> bool:
-        """A fork can be given a line too."""
-        return not (self._given_more or self.environment or self.loopback or self.gateway)
+        """Whether it needs no more than its files, its command and perhaps a link."""
+        return not (self._uses_host or self.environment or self.loopback or self.gateway)
 
     @property
-    def _given_more(self) -> bool:
+    def _uses_host(self) -> bool:
         shown = self.home or self.programs or self.tools or self.folders or self.share
         return bool(shown or self.keep_workspace or self.prepare)
 
@@ -113,6 +108,11 @@ def exports(environment: Mapping[str, str]) -> str:
             " files."
         )
     return lines
+
+
+def check_command(command: tuple[str, ...]) -> None:
+    if not command or not command[0] or any("\0" in word for word in command):
+        raise InputError(f"{list(command)} is not a command. Give a program and its arguments.")
 
 
 def refuse_gateway(job: Job, where: str, remedy: str) -> None:
@@ -136,10 +136,6 @@ class Exit:
     # `keep_workspace`, None only where they were too many, and then the job has failed.
     files: Tree | None = None
     build_seconds: float = 0.0  # of a build that this job made for later ones too
-
-
-class Leftover(Fault):
-    """Something of a job may still be running, so no other job may start."""
 
 
 class Sandbox(Protocol):

@@ -21,7 +21,7 @@ class LocalSandbox:
         self._backend = backend
 
     def run(self, job: Job) -> Exit:
-        has_network = self._backend.ruleset is None
+        has_network = self._backend.has_namespaces
         if not has_network:
             refuse_gateway(
                 job,

@@ -14,8 +14,9 @@ from multiprocessing.reduction import recv_handle
 
 from regraft.errors import Outage, RegraftError
 from regraft.sandbox import folders, linux, users
+from regraft.sandbox.failures import Leftover
 from regraft.sandbox.parents import Parents
-from regraft.sandbox.plan import LIFELINE, UNCONFIRMED_EXIT, Outcome, Plan, Unconfirmed
+from regraft.sandbox.plan import LEFTOVER_EXIT, LIFELINE, Outcome, Plan
 from regraft.sandbox.supervisor import Handles, supervise
 
 
@@ -23,26 +24,26 @@ def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     os.umask(0o022)
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-    post = _Post()
+    state = _State()
     # The controller's number for it may be more than `select` takes.
     controller = Connection(os.dup(descriptor))
-    awaited = [controller.fileno(), LIFELINE, post.signals]
+    awaited = [controller.fileno(), LIFELINE, state.signals]
     try:
         with suppress(EOFError, OSError):
             while LIFELINE not in (ready := select.select(awaited, [], [])[0]):
-                if post.signals in ready and signal.SIGTERM in os.read(post.signals, 65_536):
+                if state.signals in ready and signal.SIGTERM in os.read(state.signals, 65_536):
                     return
                 if controller.fileno() in ready:
-                    controller.send(_next_answer(controller, post))
+                    controller.send(_next_answer(controller, state))
     finally:
         try:
-            post.clear()
-        except Unconfirmed as error:
+            state.clear()
+        except Leftover as error:
             print(error, file=sys.stderr)
-            sys.exit(UNCONFIRMED_EXIT)
+            sys.exit(LEFTOVER_EXIT)
 
 
-def _next_answer(controller: Connection, post: "_Post") -> Outcome | RegraftError:
+def _next_answer(controller: Connection, state: "_State") -> Outcome | RegraftError:
     plan = controller.recv()
     with ExitStack() as stack:
 
@@ -54,10 +55,10 @@ def _next_answer(controller: Connection, post: "_Post") -> Outcome | RegraftErro
 
         line, stop_socket = ([receive()], receive()) if plan.linked else ([], None)
         channel = [receive()] if plan.gateway else []
-        return post.answer(plan, Handles([*channel, *line], stop_socket))
+        return state.answer(plan, Handles([*channel, *line], stop_socket))
 
 
-class _Post:
+class _State:
     """What a monitor keeps from one job to the next."""
 
     def __init__(self) -> None:
@@ -67,10 +68,8 @@ class _Post:
 
     def answer(self, plan: Plan, handles: Handles) -> Outcome | RegraftError:
         try:
-            user, held = (
-                users.for_share(plan.share) if plan.share else users.for_jobs(),
-                self.folder,
-            )
+            user = users.for_share(plan.share) if plan.share else users.for_jobs()
+            held = self.folder
             if held and not ((held.scratch, held.user) == (plan.scratch, user) and held.intact()):
                 self.clear()
             if self.folder is None:

@@ -33,7 +33,7 @@ class Parent:
         self, plan: Plan, folder: Folder, cores: set[int], pipes: Sequence[int], beside: int
     ) -> None:
         """Start the job, `beside` others of its user. `pipes`: its streams, marks and any line."""
-        if plan.backend.ruleset is None:
+        if plan.backend.has_namespaces:
             threads = plan.processes + 1  # a user namespace counts afresh, from its keeper
         else:
             threads = launch.allowed_threads(plan.processes + beside + 1, folder.user)
@@ -84,7 +84,7 @@ class Parents:
         parent.ran.add(job)
         return parent
 
-    def blame(self, parent: Parent) -> None:
+    def note_failure(self, parent: Parent) -> None:
         """It did not start a job. If it never has, this machine does not allow what it needs."""
         if len(parent.ran) == 1:
             self._unfit.add(parent.kind)

@@ -5,6 +5,7 @@ import select
 import time
 from contextlib import ExitStack, suppress
 
+from regraft.sandbox import failures
 from regraft.sandbox.plan import UNPREPARED, Plan
 
 CHUNK = 65_536
@@ -64,7 +65,4 @@ class Pipes(ExitStack):
         return "".join(c if c.isprintable() else " " for c in said) or "could not be prepared"
 
     def flood(self) -> str | None:
-        for name, buffer in (("stdout", self.stdout), ("stderr", self.stderr)):
-            if len(buffer) > self.limit:
-                return f"wrote more than {self.limit} bytes to {name}"
-        return None
+        return failures.flooded(self.stdout, self.stderr, self.limit)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from regraft.errors import Fault
 from regraft.files import Tree
 
 MB = 2**20
@@ -17,11 +16,7 @@ LIFELINE = 0  # the controller writes nothing to a monitor's stdin: it only clos
 START_SECONDS = 30
 UNPREPARED = "!"  # the second mark of a job that could not be prepared; the reason follows
 TEARDOWN_SECONDS = 20  # for the processes, and again for the files
-UNCONFIRMED_EXIT = 3  # of a monitor that could not clean up
-
-
-class Unconfirmed(Fault):
-    """A monitor's word for `Leftover`, whose module is too heavy for it to import."""
+LEFTOVER_EXIT = 3  # of a monitor that could not clean up
 
 
 @dataclass(frozen=True)
@@ -70,6 +65,10 @@ class Backend:
     # For a backend without namespaces: Landlock's rules, given the writable folders.
     ruleset: Callable[["Plan", Iterable[Path]], int] | None = None
 
+    @property
+    def has_namespaces(self) -> bool:
+        return self.ruleset is None
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -89,7 +88,7 @@ class Plan:
     exports: str  # as shell
     prepare: tuple[str, ...]
     loopback: bool
-    linked: bool  # a line and a stop_socket then follow the plan
+    linked: bool  # the two sockets of its `Link` then follow the plan
     gateway: str  # shell that opens its port, if it has one; a channel then follows those
     share: Share | None
     forks: bool  # whether a fork would behave as this command does

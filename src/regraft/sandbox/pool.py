@@ -15,14 +15,14 @@ from pathlib import Path
 
 from regraft.errors import Fault, Outage, RegraftError
 from regraft.sandbox import gateway_port
-from regraft.sandbox.job import Batch, Leftover, Link
+from regraft.sandbox.failures import STOPPED, Leftover
+from regraft.sandbox.job import Batch, Link
 from regraft.sandbox.plan import (
+    LEFTOVER_EXIT,
     START_SECONDS,
     TEARDOWN_SECONDS,
-    UNCONFIRMED_EXIT,
     Outcome,
     Plan,
-    Unconfirmed,
 )
 
 _BOOT = (
@@ -30,9 +30,8 @@ _BOOT = (
     "from regraft.sandbox.monitor import serve; serve(int(sys.argv[2]))"
 )
 # A monitor holds itself to less. These are for one that is stuck, say on a dead disk.
-SECONDS_TO_LEAVE = 3 * TEARDOWN_SECONDS
+SECONDS_TO_STOP = 3 * TEARDOWN_SECONDS
 SECONDS_BESIDES_THE_JOB = 3 * (START_SECONDS + 2 * TEARDOWN_SECONDS)
-STOPPED = "The job was stopped before it ended."
 ServePort = Callable[[socket.socket], None]
 
 
@@ -84,24 +83,24 @@ class _Monitor:
                 with suppress(ConnectionError):  # the monitor will say what became of the job
                     channel.send(b".")
 
-    def leave(self) -> None:
-        """Wait until it has cleaned up and gone. Any thread may."""
+    def stop(self) -> None:
+        """Tell it to end, and wait until it has cleaned up. Any thread may."""
         self.lifeline.close()
         try:
-            self.process.wait(SECONDS_TO_LEAVE)
+            self.process.wait(SECONDS_TO_STOP)
         except subprocess.TimeoutExpired:
             self.process.kill()
             raise Leftover(
                 f"The sandbox's monitor, process {self.process.pid}, was stuck."
             ) from None
 
-    def dismiss(self) -> str:
-        """The same, for the thread that holds it. Returns its last words."""
+    def close(self) -> str:
+        """Stop it and close its pipes, from the thread that holds it. Returns its complaint."""
         assert self.process.stderr
         with self.process.stderr:
             self.connection.close()
             try:
-                self.leave()
+                self.stop()
             finally:
                 _monitors.discard(self)
             os.set_blocking(self.process.stderr.fileno(), False)
@@ -120,20 +119,20 @@ def run(plan: Plan, batch: Batch | None, gateway: ServePort | None, link: Link |
         answer = monitor.ask(plan, gateway, link)
     except (EOFError, OSError) as error:
         stopped = monitor.lifeline.closed
-        last_words = monitor.dismiss()
+        complaint = monitor.close()
         code = monitor.process.returncode
         if code == 0 and stopped:
             raise Fault(STOPPED) from None
         # Only namespaces end with a monitor that is killed.
-        unsure = code == UNCONFIRMED_EXIT or (code < 0 and plan.backend.ruleset)
+        unsure = code == LEFTOVER_EXIT or (code < 0 and not plan.backend.has_namespaces)
         problem = Leftover if unsure else Outage
-        raise problem(f"The sandbox's monitor ended during a job: {last_words}") from error
+        raise problem(f"The sandbox's monitor ended during a job: {complaint}") from error
     except BaseException:
-        monitor.dismiss()
+        monitor.close()
         raise
-    if isinstance(answer, Unconfirmed):
-        monitor.dismiss()
-        raise Leftover(str(answer))
+    if isinstance(answer, Leftover):
+        monitor.close()
+        raise answer
     with _lock:
         monitor.batch = None
         _idle.append(monitor)
@@ -155,7 +154,7 @@ def stop_jobs(batch: Batch | None = None) -> None:
             monitor.lifeline.close()
     with ExitStack() as each:  # one that is stuck must not spare the rest
         for monitor in monitors:
-            each.callback(monitor.dismiss if monitor in idle else monitor.leave)
+            each.callback(monitor.close if monitor in idle else monitor.stop)
 
 
 def _take(plan: Plan, batch: Batch | None) -> _Monitor:
@@ -166,7 +165,7 @@ def _take(plan: Plan, batch: Batch | None) -> _Monitor:
             raise Fault(STOPPED)
         for gone in [w for w in _idle if w.lifeline.closed or w.process.poll() is not None]:
             _idle.remove(gone)
-            gone.dismiss()
+            gone.close()
         fit = (w for kind in (wanted, None) for w in reversed(_idle) if w.forks_under == kind)
         if monitor := next(fit, None):
             _idle.remove(monitor)

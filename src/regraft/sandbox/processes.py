@@ -13,7 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from regraft.sandbox.plan import TEARDOWN_SECONDS, Unconfirmed
+from regraft.sandbox.failures import Leftover
+from regraft.sandbox.plan import TEARDOWN_SECONDS
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def end_all(seconds: float = TEARDOWN_SECONDS) -> None:
         reap()
         if _has_children():
             if time.monotonic() > give_up:
-                raise Unconfirmed(f"Processes of a job would not end: {sorted(killed)}. End them.")
+                raise Leftover(f"Processes of a job would not end: {sorted(killed)}. End them.")
             time.sleep(0.001)  # they need a core to die on
 
 

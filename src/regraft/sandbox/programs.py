@@ -14,6 +14,7 @@ from pathlib import Path
 
 from regraft.errors import InputError
 from regraft.files import Tree
+from regraft.sandbox.job import check_command
 
 # The one interpreter that is sure to be there, without the virtual environment around it.
 PYTHON = Path(os.path.realpath(sys.executable))
@@ -21,7 +22,7 @@ PYTHON = Path(os.path.realpath(sys.executable))
 INTERPRETERS = ("python3", "python", "node")
 # Parts only: a virtual environment can be made in a project's own top folder.
 INSTALLATION_PARTS = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
-_WHERE_ARE_YOU = {
+_PRINT_OWN_PATH = {
     r"(python|pypy)[\d.]*": ("-I", "-c", "import sys; print(sys.executable)"),
     r"node": ("-p", "process.execPath"),
 }
@@ -29,8 +30,7 @@ _WHERE_ARE_YOU = {
 
 def resolve(command: tuple[str, ...], files: Tree, *, built: bool) -> tuple[str, ...]:
     """The command, starting with an absolute path on the host or a `./` path in the job."""
-    if not command or not command[0] or any("\0" in word for word in command):
-        raise InputError(f"{list(command)} is not a command. Give a program and its arguments.")
+    check_command(command)
     name, *arguments = command
     if "/" not in name or name.startswith("/"):
         found = on_host(name)
@@ -69,7 +69,7 @@ def _on_host(name: str, search_path: str, cwd: Path) -> Path | None:
     if shutil.which(program.name, path=search_path) != found:
         return program  # not the user's own shim, so it runs in the sandbox or not at all
     # A shim needs its manager and the user's home, so the job gets what the shim would run.
-    for pattern, question in _WHERE_ARE_YOU.items():
+    for pattern, question in _PRINT_OWN_PATH.items():
         if re.fullmatch(pattern, program.name):
             return _ask(program, question)
     # Other shims stand for tools that were installed beside an interpreter.

@@ -40,7 +40,7 @@ class Resident:
         self.parked = False  # waiting for its next step
         self.steps = 0
         self.request_bytes = 0  # of the one that is being answered
-        self.writer = ""  # its name in the entries, new each time that it gets the pen
+        self.writer = ""  # its name in the conversation, new each time that it may write there
         self.heard_at: float | None = time.monotonic()  # None while the root owes it a reply
         self.gateway_listener: socket.socket | None = None
         self._line, line = socket.socketpair()

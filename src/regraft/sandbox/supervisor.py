@@ -1,13 +1,12 @@
 """Sees one job through, on either backend: feeds it, reads it, measures it and ends it."""
 
 import os
-import re
 import signal
 import time
 from typing import NamedTuple
 
 from regraft.errors import Outage
-from regraft.sandbox import contents, launch, processes, users
+from regraft.sandbox import contents, failures, launch, processes, users
 from regraft.sandbox.folders import Folder
 from regraft.sandbox.parents import Parent, Parents
 from regraft.sandbox.pipes import CHUNK, Pipes
@@ -35,18 +34,14 @@ def supervise(
     """
     if parent := parents.take(plan, folder):
         try:
-            return _Watch(plan, folder, parents, parent, signals).run(handles)
+            return _Supervision(plan, folder, parents, parent, signals).run(handles)
         except _NotStarted:
-            parents.blame(parent)
+            parents.note_failure(parent)
     parents.end()
-    return _Watch(plan, folder, parents, None, signals).run(handles)
+    return _Supervision(plan, folder, parents, None, signals).run(handles)
 
 
-def ran_out_of_memory(failure: str) -> bool:
-    return bool(re.match(r"used more than \d+ MB of memory", failure))
-
-
-class _Watch:
+class _Supervision:
     def __init__(
         self, plan: Plan, folder: Folder, parents: Parents, parent: Parent | None, signals: int
     ) -> None:
@@ -54,7 +49,9 @@ class _Watch:
         self.parents, self.parent = parents, parent
         self.pipes = Pipes(plan, folder.user)
         self.pid = 0
-        self.all_ended = False  # as a keeper has confirmed, so the parents can stay
+        self.all_ended = (
+            False  # as the fork's keeper (see hook.py) has confirmed, so the parents can stay
+        )
 
     def run(self, handles: Handles) -> Outcome:
         plan, folder, pipes = self.plan, self.folder, self.pipes
@@ -79,7 +76,7 @@ class _Watch:
         if unprepared := pipes.why_unprepared():
             failure = unprepared
         elif failure and plan.build and len(pipes.marks) < 2:
-            failure = f"failed to build: the build {failure}"
+            failure = failures.in_build(failure)
         stdout, stderr = (bytes(kept[: plan.output_bytes]) for kept in (pipes.stdout, pipes.stderr))
         return failure, stdout, stderr, max(ended - pipes.started, 0), files
 
@@ -110,7 +107,7 @@ class _Watch:
             )
             now = time.monotonic()
             if now >= deadline:
-                return f"timed out after {deadline - (pipes.started or launched):g} s"
+                return failures.timed_out(deadline - (pipes.started or launched))
             if now >= measure_at:
                 with users.looking_as(self.folder.user):
                     if pipes.started is not None and (breach := self._breach()):
@@ -127,7 +124,7 @@ class _Watch:
             if flood := pipes.flood():
                 return flood
             if (code := self._exit_code(ready)) is not None:
-                return _describe(code)
+                return failures.exited(code)
             if stop_socket in ready:
                 return "was stopped"
 
@@ -156,7 +153,7 @@ class _Watch:
             sum(process.resident_bytes for process in running) > memory
             and sum(process.own_bytes() for process in running) > memory
         ):
-            return f"used more than {plan.memory_mb} MB of memory"
+            return failures.used_over(plan.memory_mb, "memory")
         return _disk_breach(plan, self.folder, running)
 
 
@@ -165,17 +162,6 @@ def _disk_breach(plan: Plan, folder: Folder, running: list[processes.Process]) -
     for process in running:
         deleted |= process.deleted_files()
     if contents.exceed(folder.places, plan.disk_mb * MB - sum(deleted.values())):
-        return f"used more than {plan.disk_mb} MB of disk, or hid a folder from measurement"
+        return failures.used_over(plan.disk_mb, "disk") + ", or hid a folder from measurement"
     folder.check_room()
     return None
-
-
-def _describe(code: int) -> str | None:
-    if code == 0:
-        return None
-    # Bubblewrap reports a signal as a shell does. Both backends should say the same.
-    code = code if code > 0 else 128 - code
-    try:
-        return f"exited with code {code} ({signal.Signals(code - 128).name})"
-    except ValueError:
-        return f"exited with code {code}"

@@ -9,6 +9,7 @@ from regraft.errors import Fault, InputError
 from regraft.sandbox import backends
 from regraft.sandbox.admission import Admission, Capacity
 from regraft.sandbox.builds import Builds
+from regraft.sandbox.failures import STOPPED
 from regraft.sandbox.job import Batch, Exit, Isolation, Job, Limits
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 FEWEST_SLOTS = 4
 MOST_SLOTS = 256
-STOPPED = "the job was stopped before it began"
 
 
 @dataclass(frozen=True)
@@ -28,25 +28,25 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _Totals:
     """The user's limits on all jobs together."""
 
     memory_mb: float | None = None
     cpus: float | None = None
 
 
-class _Room:
-    """A gate as wide as was asked for, or else as the memory and CPUs behind it."""
+class _Site:
+    """This machine or the cluster. It admits what was asked for, or else all that it holds."""
 
-    def __init__(self, slots: int | None, asked: _Asked, memory_mb: float, cpus: float) -> None:
+    def __init__(self, slots: int | None, asked: _Totals, memory_mb: float, cpus: float) -> None:
         self._asked = asked
         cpus = asked.cpus or cpus
         slots = slots or min(MOST_SLOTS, max(FEWEST_SLOTS, int(cpus)))
-        self.gate = Admission(Capacity(slots, asked.memory_mb or memory_mb, cpus))
+        self.admission = Admission(Capacity(slots, asked.memory_mb or memory_mb, cpus))
 
-    def share(self, limits: Limits) -> Limits:
+    def charged(self, limits: Limits) -> Limits:
         """A job larger than the machine runs alone. One larger than a set limit is refused."""
-        most, asked = self.gate.capacity, self._asked
+        most, asked = self.admission.capacity, self._asked
         if most.fits(limits):
             return limits
         memory_mb = limits.memory_mb if asked.memory_mb else min(limits.memory_mb, most.memory_mb)
@@ -60,28 +60,28 @@ class Workers:
         if slots is not None and slots not in range(1, MOST_SLOTS + 1):
             raise InputError(f"the number of workers must be a whole one from 1 to {MOST_SLOTS}")
         self.slots = None if slots is None else int(slots)
-        self._asked = _Asked(_setting("REGRAFT_WORKER_MEMORY_MB"), _setting("REGRAFT_WORKER_CPUS"))
+        self._asked = _Totals(_setting("REGRAFT_WORKER_MEMORY_MB"), _setting("REGRAFT_WORKER_CPUS"))
         self._cluster: Cluster | None = None
         if address := placement.cluster or os.environ.get("REGRAFT_CLUSTER"):
             from regraft.sandbox import cluster
 
             self._cluster = cluster.Cluster(address)
         self._builds = Builds()
-        self._rooms: dict[Cluster | None, _Room] = {}
+        self._sites: dict[Cluster | None, _Site] = {}
         self._batch = Batch()
         self._opening = threading.Lock()
 
     def side_by_side(self, limits: Limits) -> int:
-        room = self._room(self._cluster)
-        return max(1, room.gate.capacity.fits(room.share(limits)))
+        site = self._site(self._cluster)
+        return max(1, site.admission.capacity.fits(site.charged(limits)))
 
     def run(self, isolation: Isolation, job: Job, *, local: bool = False) -> Exit:
         """A `local` job stays on this machine, as one that holds an answer must."""
         cluster = None if local else self._cluster
-        room = self._room(cluster)
+        site = self._site(cluster)
         with self._opening:
             sandbox = cluster.sandbox(isolation) if cluster else backends.for_isolation(isolation)
-        with room.gate.admit(room.share(job.limits)):
+        with site.admission.admit(site.charged(job.limits)):
             job = job if cluster else replace(job, batch=self._batch)
             return self._builds.run(sandbox, isolation, job)
 
@@ -89,9 +89,9 @@ class Workers:
         """End the jobs in flight, and start no more. Ctrl-C reaches none of their threads."""
         with self._opening:
             self._batch.stopped = True
-        for room in self._rooms.values():
-            room.gate.close(STOPPED)
-        if None in self._rooms:
+        for site in self._sites.values():
+            site.admission.close(STOPPED)
+        if None in self._sites:
             backends.stop_jobs(self._batch)
         self.close()
 
@@ -99,18 +99,18 @@ class Workers:
         if self._cluster:
             self._cluster.close()
 
-    def _room(self, cluster: "Cluster | None") -> _Room:
+    def _site(self, cluster: "Cluster | None") -> _Site:
         """The cluster's, or this machine's: a cluster's worth of graders would swamp it."""
-        if cluster not in self._rooms:
+        if cluster not in self._sites:
             # Outside the lock, since a cluster can be slow to answer and `stop` must not wait.
             memory_mb, cpus = cluster.resources() if cluster else _this_machine()
             # What was set for a cluster says nothing of this machine.
-            asked = self._asked if cluster is self._cluster else _Asked()
+            asked = self._asked if cluster is self._cluster else _Totals()
             with self._opening:
                 if self._batch.stopped:
                     raise Fault(STOPPED)
-                self._rooms.setdefault(cluster, _Room(self.slots, asked, memory_mb, cpus))
-        return self._rooms[cluster]
+                self._sites.setdefault(cluster, _Site(self.slots, asked, memory_mb, cpus))
+        return self._sites[cluster]
 
 
 def _this_machine() -> tuple[int, float]:

@@ -54,7 +54,7 @@ def test_a_snapshot_travels_once_to_each_node(workers, threads):
 def test_a_job_that_fits_on_no_node_is_refused(workers):
     # The two together would hold either.
     for limits in ({"memory_mb": 3000}, {"cpus": 1.5}):
-        with pytest.raises(InputError, match="no node of the cluster can hold a job of"):
+        with pytest.raises(InputError, match="no node of the cluster can hold a job with"):
             workers.run(BUBBLEWRAP, shell("true", **limits))
 
 

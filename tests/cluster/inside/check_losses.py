@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from regraft.errors import Fault, Outage
-from regraft.sandbox.cluster import link
+from regraft.sandbox.cluster import client
 from tests.cluster.nodes import ADDRESS, BUBBLEWRAP, SLEEP, shell, sleepers
 from tests.cluster.project import evolving, launched_toml
 from tests.support.command import FIXED, answer, edited_copy, wait_until
@@ -67,7 +67,7 @@ def test_a_job_does_not_wait_for_a_node_that_is_gone(head, join, threads):
 
 
 def test_the_loss_of_the_head_ends_the_jobs(head, join, threads, monkeypatch):
-    monkeypatch.setattr(link, "SILENCE_SECONDS", 5)
+    monkeypatch.setattr(client, "SILENCE_SECONDS", 5)
     head.add("orphan")
     job = threads.submit(join().run, BUBBLEWRAP, shell(SLEEP, timeout_seconds=600))
     next_sleeper()

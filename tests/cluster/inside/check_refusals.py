@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from regraft.errors import Fault, InputError, Outage
-from regraft.sandbox.cluster import link
+from regraft.sandbox.cluster import client
 from regraft.sandbox.job import Limits
 from tests.cluster.nodes import BUBBLEWRAP, shell
 from tests.support.command import FIXED, doubling_toml, edited_copy, refusal
@@ -23,7 +23,7 @@ def test_an_address_where_nothing_listens(tmp_path, monkeypatch):
 
 
 def test_an_address_that_stays_silent(join, monkeypatch):
-    monkeypatch.setattr(link, "START_SECONDS", 3)
+    monkeypatch.setattr(client, "START_SECONDS", 3)
     monkeypatch.setenv("RAY_AUTH_TOKEN", "made-up")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         workers = join(f"127.0.0.1:{silent.getsockname()[1]}")

@@ -1,6 +1,6 @@
 """Runs jobs on the nodes of a Ray cluster that someone else started.
 
-A job passes from `link`, in the controller, to `driver` and `dispatch`, in a process of their
+A job passes from `client`, in the controller, to `driver` and `dispatch`, in a process of their
 own, and on to `node`, in one of Ray's workers. The controller itself never imports Ray.
 """
 
@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from regraft import extras
 from regraft.errors import Fault, InputError
-from regraft.sandbox.cluster.link import STOPPED, Link
+from regraft.sandbox.cluster.client import Client
+from regraft.sandbox.failures import STOPPED
 from regraft.sandbox.job import Exit, Isolation, Job, Sandbox, refuse_gateway
 
 
@@ -27,13 +28,13 @@ class Cluster:
             )
         extras.require("ray", "ray", needed_by="A cluster")
         self._address = address
-        self._link: Link | None = None
+        self._client: Client | None = None
         self._closed = False
-        self._linking = threading.Lock()
+        self._connecting = threading.Lock()
 
     def resources(self) -> tuple[int, float]:
         """The memory in MB and the CPUs of all the nodes that take jobs."""
-        nodes = [node for node in self._linked().nodes() if node.cpus and node.memory_mb]
+        nodes = [node for node in self._connected().nodes() if node.cpus and node.memory_mb]
         if not nodes:
             raise Fault(
                 f"no node of the Ray cluster at {self._address} offers CPUs and memory; add one"
@@ -42,29 +43,29 @@ class Cluster:
         return sum(node.memory_mb for node in nodes), sum(node.cpus for node in nodes)
 
     def sandbox(self, isolation: Isolation) -> Sandbox:
-        return _Remote(isolation.backend, isolation, self._linked())
+        return _Remote(isolation.backend, isolation, self._connected())
 
     def close(self) -> None:
         """End the jobs in flight, from any thread. Each `run` that was waiting raises `Fault`."""
-        with self._linking:
+        with self._connecting:
             self._closed = True
-        if self._link:
-            self._link.close()
+        if self._client:
+            self._client.close()
 
-    def _linked(self) -> Link:
-        with self._linking:
+    def _connected(self) -> Client:
+        with self._connecting:
             if self._closed:
                 raise Fault(STOPPED)
-            self._link = self._link or Link(self._address)
-            return self._link
+            self._client = self._client or Client(self._address)
+            return self._client
 
 
 @dataclass
 class _Remote:
     name: str
     isolation: Isolation
-    link: Link
+    client: Client
 
     def run(self, job: Job) -> Exit:
         refuse_gateway(job, "a cluster", "Leave out --cluster, and unset REGRAFT_CLUSTER.")
-        return self.link.run(self.isolation, job)
+        return self.client.run(self.isolation, job)

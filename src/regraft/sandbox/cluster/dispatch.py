@@ -12,10 +12,11 @@ from regraft.errors import Fault, InputError, RegraftError
 from regraft.sandbox.cluster import node
 from regraft.sandbox.cluster.fingerprint import fingerprint
 from regraft.sandbox.cluster.messages import Node, Request
+from regraft.sandbox.failures import STOPPED
 from regraft.sandbox.job import Exit, Limits
+from regraft.sandbox.plan import MB
 
 ATTEMPTS = 2
-MB = 2**20
 LEAST_CPUS = 0.0001  # Ray counts no finer
 LOOK_EVERY_SECONDS = 1
 # Ray would kill a worker's monitor along with it, before the monitor had ended the job.
@@ -58,7 +59,7 @@ class Dispatcher:
         # A node may have joined since the last survey.
         if not (_any_holds(self._seen.values(), limits) or _any_holds(self.survey(), limits)):
             raise InputError(
-                f"no node of the cluster can hold a job of {_size(limits)}; lower its limits, or"
+                f"no node of the cluster can hold a job with {_size(limits)}; lower its limits, or"
                 " add a larger node"
             )
         losses: list[str] = []
@@ -93,7 +94,7 @@ class Dispatcher:
         )
         with self._changed:
             if self._cancelled:
-                raise Fault("the job was stopped before it began")
+                raise Fault(STOPPED)
             stream = task.remote(fingerprint(), pickle.dumps(request), files)
             self._in_flight.add(stream)
         try:
@@ -120,7 +121,7 @@ class Dispatcher:
             while not _ready(stream):
                 if not self._has_room(limits, avoid):
                     raise Fault(
-                        f"no node is left that can hold a job of {_size(limits)}; see"
+                        f"no node is left that can hold a job with {_size(limits)}; see"
                         " `ray status`, and bring one back"
                     )
             where = ray.get(next(stream))
@@ -165,4 +166,4 @@ def _any_holds(nodes: Iterable[Node], limits: Limits) -> bool:
 
 
 def _size(limits: Limits) -> str:
-    return f"{limits.memory_mb} MB and {limits.cpus:g} CPUs"
+    return f"memory_mb = {limits.memory_mb} and cpus = {limits.cpus:g}"

@@ -16,12 +16,19 @@ from typing import Any, NoReturn
 
 from regraft.errors import Fault, RegraftError
 from regraft.sandbox.cluster import dispatch
-from regraft.sandbox.cluster.messages import Answer, Forget, Pulse, Request, Snapshot, Unreachable
+from regraft.sandbox.cluster.messages import (
+    Answer,
+    Forget,
+    Heartbeat,
+    Request,
+    Snapshot,
+    Unreachable,
+)
 from regraft.sandbox.job import Exit
 
 LIFELINE = 0  # the controller writes to our stdin to stop us, or dies
 DIAL_SECONDS = 10
-PULSE_SECONDS = 1
+HEARTBEAT_SECONDS = 1
 CANCEL_SECONDS = 3
 
 
@@ -32,12 +39,14 @@ class _Driver:
         self._sending = threading.Lock()
 
     def serve(self) -> NoReturn:
-        threading.Thread(target=self._follow, args=[os.getppid()], daemon=True).start()
+        threading.Thread(
+            target=self._stop_with_controller, args=[os.getppid()], daemon=True
+        ).start()
         if reason := _join(self._address):
             self._send(Unreachable(reason))
             os._exit(1)
-        self._send(Pulse(self._dispatcher.survey()))
-        threading.Thread(target=self._pulse, daemon=True).start()
+        self._send(Heartbeat(self._dispatcher.survey()))
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
         with suppress(EOFError, OSError):
             self._receive()
         self._stop()
@@ -65,13 +74,13 @@ class _Driver:
             ending = Fault(f"Ray could not run a job: {error!r}")
         self._send(Answer(request.number, ending))
 
-    def _pulse(self) -> None:
+    def _send_heartbeats(self) -> None:
         while True:
-            time.sleep(PULSE_SECONDS)
+            time.sleep(HEARTBEAT_SECONDS)
             with suppress(Exception):  # the controller judges how long a silence may last
-                self._send(Pulse(self._dispatcher.survey()))
+                self._send(Heartbeat(self._dispatcher.survey()))
 
-    def _follow(self, parent: int) -> None:
+    def _stop_with_controller(self, parent: int) -> None:
         # A fork of the controller keeps the lifeline open after the controller's death.
         while os.getppid() == parent and not select.select([LIFELINE], [], [], 1)[0]:
             pass
@@ -85,7 +94,7 @@ class _Driver:
         finally:
             os._exit(0)
 
-    def _send(self, message: Answer | Pulse | Unreachable) -> None:
+    def _send(self, message: Answer | Heartbeat | Unreachable) -> None:
         with self._sending, suppress(OSError):
             self._controller.send(message)
 

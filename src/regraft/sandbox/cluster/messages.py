@@ -42,7 +42,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Pulse:
+class Heartbeat:
     """The head has just answered, and these nodes are alive."""
 
     nodes: tuple[Node, ...]

@@ -3,12 +3,9 @@
 import io
 import tarfile
 import time
-from bisect import bisect_left
 
-from regraft.errors import InputError
 from regraft.files import File, Tree
-
-BLOCK = 4096
+from regraft.sandbox.contents import BLOCK, check_names, is_folder
 
 
 def size(files: Tree) -> int:
@@ -18,7 +15,7 @@ def size(files: Tree) -> int:
 
 def pack(files: Tree, stdin: bytes) -> bytes:
     """The input goes in too, since `tar` would swallow some of whatever came after it."""
-    _check_names(files)
+    check_names(files)
     entries = {"stdin": File(stdin), **{f"work/{name}": file for name, file in files.items()}}
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as tar:
@@ -51,26 +48,8 @@ def unpack(packed: bytes | bytearray) -> Tree | None:
                     files[name] = File(data.read(), bool(entry.mode & 0o100))
                 else:
                     return None
-        _check_names(files)
+        check_names(files)
     except (tarfile.TarError, ValueError, OverflowError, RecursionError, MemoryError):
         return None
     names = sorted(files)
-    return files if all(_holds(folder, names) for folder in folders - {"."}) else None
-
-
-def _holds(folder: str, names: list[str]) -> bool:
-    """Whether any of the sorted names lies in it."""
-    first = bisect_left(names, f"{folder}/")
-    return first < len(names) and names[first].startswith(f"{folder}/")
-
-
-def _check_names(files: Tree) -> None:
-    names = sorted(files)
-    for name in names:
-        parts = name.encode(errors="replace").split(b"/")
-        odd = any(part in (b"", b".", b"..") or len(part) > 255 for part in parts)
-        if odd or "\0" in name or _holds(name, names):
-            raise InputError(
-                f"A job cannot hold a file named {name!r}. Use a short relative path, without "
-                "'..', that is not also the name of a folder."
-            )
+    return files if all(is_folder(folder, names) for folder in folders - {"."}) else None

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import cache
 
 from regraft.errors import Fault, InputError, Outage, RegraftError
-from regraft.sandbox.job import Isolation, Job, Leftover, Limits
+from regraft.sandbox.failures import Leftover
+from regraft.sandbox.job import Isolation, Job, Limits
 from regraft.sandbox.oci.engine import Engine
 from regraft.sandbox.oci.sandbox import ContainerSandbox
 

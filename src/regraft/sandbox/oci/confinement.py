@@ -5,11 +5,11 @@ import resource
 from regraft.sandbox.job import Job
 from regraft.sandbox.oci.engine import Host, Image
 from regraft.sandbox.oci.script import FOLDER, PROXIES
+from regraft.sandbox.plan import MB
 
 NOBODY = 65534
 OPEN_FILES = 4096
 MOST_PROCESSES = 32_768  # Podman may lower its own limit to the kernel's pid_max, by default this
-MB = 2**20
 
 
 def options(engine: str, host: Host, image: Image, runtime: str | None, job: Job) -> list[str]:

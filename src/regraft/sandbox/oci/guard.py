@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from regraft.errors import Fault, Outage
-from regraft.sandbox.job import Batch, Leftover
+from regraft.sandbox.failures import STOPPED, Leftover
+from regraft.sandbox.job import Batch
 from regraft.sandbox.oci.engine import ANSWER_SECONDS, Engine, said
 
 LABEL = "regraft.job"
@@ -88,7 +89,7 @@ def container(engine: Engine, options: Sequence[str], batch: Batch | None) -> It
         finally:
             _guards.discard(guard)
     if guard.stopped:
-        raise Fault("The job was stopped before it ended.")
+        raise Fault(STOPPED)
     if not created:
         raise Outage(f"{engine.name} could not create a container: {words or 'it was too slow'}.")
 

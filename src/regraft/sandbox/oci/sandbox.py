@@ -9,10 +9,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from regraft.errors import InputError, Outage, Unexplained
+from regraft.sandbox import failures
 from regraft.sandbox.job import Exit, Job, refuse_gateway
 from regraft.sandbox.oci import archive, confinement, guard, script
 from regraft.sandbox.oci.engine import Engine, Host, Image, said
-from regraft.sandbox.oci.transcript import Transcript
+from regraft.sandbox.oci.output import Output
+from regraft.sandbox.plan import MB
 
 KILLED = 128 + signal.SIGKILL
 EXIT_SECONDS = 5
@@ -28,7 +30,7 @@ class ContainerSandbox:
 
     def run(self, job: Job) -> Exit:
         refuse_gateway(job, "a container", "Name no image.")
-        if job.furnished:
+        if job.local_only:
             raise InputError(
                 "A container cannot be given this machine's programs or an agent's workspace."
                 " Name no image."
@@ -36,14 +38,14 @@ class ContainerSandbox:
         limits, mark = job.limits, uuid.uuid4().hex
         # The files are held in memory.
         for most, what in ((limits.disk_mb, "disk"), (limits.memory_mb, "memory")):
-            if archive.size(job.files) > most * confinement.MB:
-                return Exit(f"used more than {most} MB of {what}", b"", b"", 0.0)
+            if archive.size(job.files) > most * MB:
+                return Exit(failures.used_over(most, what), b"", b"", 0.0)
         packed = archive.pack(job.files, job.stdin)
         options = [
             *confinement.options(self.name, self.host, self.image, self.runtime, job),
             *("--entrypoint=/bin/sh", self.image.id, "-c", script.script(job, mark)),
         ]
-        heard = Transcript(job, mark.encode())
+        output = Output(job, mark.encode())
         # The client outlasts the container, since killing it halfway through a start leaves debris.
         with (
             ExitStack() as afterwards,
@@ -52,51 +54,43 @@ class ContainerSandbox:
             client = self.engine.spawn(self.engine.program, "start", "-ai", container)
             afterwards.callback(client.wait)
             afterwards.callback(client.kill)
-            heard.follow(client, packed)
-            failure = self._failure(job, heard, lambda: self._starved(client, container))
-        keep = job.keep and not failure and heard.kept_whole
+            output.follow(client, packed)
+            failure = self._failure(job, output, lambda: self._out_of_memory(client, container))
+        keep = job.keep and not failure and output.kept_whole
         stdout, stderr = (
-            bytes(part[: limits.output_bytes]) for part in (heard.stdout, heard.stderr)
+            bytes(part[: limits.output_bytes]) for part in (output.stdout, output.stderr)
         )
-        files = archive.unpack(heard.kept) if keep else None
-        return Exit(failure, stdout, stderr, heard.seconds, files)
+        files = archive.unpack(output.kept) if keep else None
+        return Exit(failure, stdout, stderr, output.seconds, files)
 
-    def _starved(self, client: subprocess.Popen[bytes], container: str) -> bool:
+    def _out_of_memory(self, client: subprocess.Popen[bytes], container: str) -> bool:
         # An engine records this once the container has exited.
         with suppress(subprocess.TimeoutExpired):
             client.wait(EXIT_SECONDS)
         return self.engine.ran_out_of_memory(container)
 
-    def _failure(self, job: Job, heard: Transcript, starved: Callable[[], bool]) -> str | None:
-        memory = f"used more than {job.limits.memory_mb} MB of memory"
-        if not heard.started:
-            words = said(heard.engine_words)
+    def _failure(self, job: Job, output: Output, out_of_memory: Callable[[], bool]) -> str | None:
+        memory = failures.used_over(job.limits.memory_mb, "memory")
+        if not output.started:
+            words = said(output.engine_words)
             if script.ABSENT in words:
                 raise script.absent(words.partition(script.ABSENT)[2])
-            if starved():
+            if out_of_memory():
                 words = f"it {memory}, so raise that limit"
             raise Outage(f"The {self.name} container did not start: {words or 'it said nothing'}.")
-        if breach := heard.breach():
+        if breach := output.breach():
             return breach
-        if not heard.ended:
-            if starved():
+        if not output.ended:
+            if out_of_memory():
                 return memory
             # Someone killed it, the engine broke, or the job turned on its own first process.
             raise Unexplained(
                 f"The {self.name} container ended before its job did. It was killed, or ran out of"
                 " memory; if so, raise that limit."
             )
-        ending = re.fullmatch(rb"(build|command) (\d{1,3})", heard.ending)
+        ending = re.fullmatch(rb"(build|command) (\d{1,3})", output.ending)
         if not ending:
             return "interfered with its sandbox"
-        if not (code := int(ending[2])):
-            return None
-        failure = memory if code == KILLED and starved() else _describe(code)
-        return f"failed to build: the build {failure}" if ending[1] == b"build" else failure
-
-
-def _describe(code: int) -> str:
-    try:
-        return f"exited with code {code} ({signal.Signals(code - 128).name})"
-    except ValueError:
-        return f"exited with code {code}"
+        code = int(ending[2])
+        failure = memory if code == KILLED and out_of_memory() else failures.exited(code)
+        return failures.in_build(failure) if failure and ending[1] == b"build" else failure

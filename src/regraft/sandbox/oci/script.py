@@ -14,7 +14,7 @@ import shlex
 
 from regraft.errors import InputError
 from regraft.files import Tree
-from regraft.sandbox.job import Job, exports
+from regraft.sandbox.job import Job, check_command, exports
 
 FOLDER = "/regraft"
 PROXIES = [
@@ -75,8 +75,7 @@ def absent(program: str) -> InputError:
 
 def _resolve(command: tuple[str, ...], files: Tree, *, built: bool) -> tuple[str, ...]:
     """The command, starting with a `./` path in the job or with a program of the image."""
-    if not command or not command[0] or any("\0" in word for word in command):
-        raise InputError(f"{list(command)} is not a command. Give a program and its arguments.")
+    check_command(command)
     name, *arguments = command
     if name.startswith("/") or ("/" not in name and not (name in files and files[name].executable)):
         return command

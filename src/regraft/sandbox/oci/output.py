@@ -5,9 +5,10 @@ import selectors
 import subprocess
 import time
 
+from regraft.sandbox import failures
 from regraft.sandbox.job import Job
-from regraft.sandbox.oci.confinement import MB
 from regraft.sandbox.oci.engine import ANSWER_SECONDS
+from regraft.sandbox.plan import MB
 
 CHUNK = 65_536
 MOST_ENGINE_WORDS = MB
@@ -44,7 +45,7 @@ class _Stream:
             self.marks += 1
 
 
-class Transcript:
+class Output:
     def __init__(self, job: Job, mark: bytes) -> None:
         self._limits = limits = job.limits
         # Twice the disk leaves room for the archive's headers.
@@ -74,11 +75,8 @@ class Transcript:
         return self._out.complete
 
     def breach(self) -> str | None:
-        most = self._limits.output_bytes
-        for name, part in (("stdout", self.stdout), ("stderr", self.stderr)):
-            if len(part) > most:
-                return f"wrote more than {most} bytes to {name}"
-        return f"timed out after {self._limits.timeout_seconds:g} s" if self.timed_out else None
+        late = failures.timed_out(self._limits.timeout_seconds) if self.timed_out else None
+        return failures.flooded(self.stdout, self.stderr, self._limits.output_bytes) or late
 
     def follow(self, client: subprocess.Popen[bytes], packed: bytes) -> None:
         assert client.stdin and client.stdout and client.stderr

@@ -14,14 +14,14 @@ from multiprocessing import Pipe
 from pathlib import Path
 
 from regraft.errors import Fault, RegraftError
-from regraft.sandbox.cluster.messages import Answer, Node, Pulse, Request, Unreachable
+from regraft.sandbox.cluster.messages import Answer, Heartbeat, Node, Request, Unreachable
 from regraft.sandbox.cluster.snapshots import Sent
+from regraft.sandbox.failures import STOPPED
 from regraft.sandbox.job import Exit, Isolation, Job
 
 START_SECONDS = 60
 SILENCE_SECONDS = 30
 STOP_SECONDS = 10
-STOPPED = "the job was stopped before it ended"
 
 _BOOT = "import sys; from regraft.sandbox.cluster.driver import serve; serve(*sys.argv[1:])"
 _INHERITED = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH")
@@ -33,7 +33,7 @@ _SETTINGS = {
 }
 
 
-class Link:
+class Client:
     def __init__(self, address: str) -> None:
         self._address = address
         self._connection, theirs = Pipe()
@@ -97,8 +97,9 @@ class Link:
             reason = self._relay()
         except (EOFError, OSError):
             reason = (
-                f"the connection to the Ray cluster at {self._address} ended ({self._last_words()})"
-                "; check its head and this machine's node with `ray status`"
+                f"the connection to the Ray cluster at {self._address} ended"
+                f" ({self._last_logged()}); check its head and this machine's node with"
+                " `ray status`"
             )
         finally:
             self._end(reason)
@@ -113,7 +114,7 @@ class Link:
         """Pass answers on while the head lives, and then say what became of it."""
         patience, heard = START_SECONDS, time.monotonic()
         while self._connection.poll(max(0, heard + patience - time.monotonic())):
-            message: Answer | Pulse | Unreachable = self._connection.recv()
+            message: Answer | Heartbeat | Unreachable = self._connection.recv()
             if isinstance(message, Unreachable):
                 return message.reason
             with self._changed:
@@ -143,7 +144,7 @@ class Link:
             self._driver.kill()
             self._driver.wait()
 
-    def _last_words(self) -> str:
+    def _last_logged(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
         said = os.pread(self._log.fileno(), 500, max(0, size - 500)).decode(errors="replace")
         return said.strip().rpartition("\n")[2] or "Ray gave no reason"
