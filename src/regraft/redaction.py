@@ -70,7 +70,7 @@ _SECRET_VARIABLE = re.compile(
     r"API_?KEY|SECRET|PASSW|PASSPHRASE|CREDENTIAL|TOKEN(?![A-Z])|_(?:KEY|PASS|PWD|PAT)\Z"
 )
 _POINTS_TO_ONE = re.compile(r"_(?:FILE|PATH|DIR|URL|ID|NAME|HELPER|APPLICATION_CREDENTIALS)\Z")
-_STAND_IN = re.compile(
+_PLACEHOLDER = re.compile(
     r"[$%{<]|\.{0,2}/[\w./-]{0,30}\Z|~/|\[\w+\]\Z|(?i:your|x{3})|.{0,40}\.\.\.\Z|[*.]+\Z"
     r"|(?i:none|null|true|false|string|required|optional|include|same-origin)\Z"
     r"|[A-Z]+(?:_[A-Z]+)+\Z"
@@ -124,32 +124,34 @@ class Redactor:
         if depth == 0:
             return MASK
         if not isinstance(value, dict):
-            items = map(_after, (None, *value), value)
+            items = map(_masked_after_option, (None, *value), value)
             return [self.value(item, then, depth - 1) for item in items]
         return {
             self.value(key, then): self.value(
-                _under(key, item) if isinstance(item, str) else item, then, depth - 1
+                _masked_under_key(key, item) if isinstance(item, str) else item, then, depth - 1
             )
             for key, item in value.items()
         }
 
 
-def _after(previous: object, item: object) -> object:
+def _masked_after_option(previous: object, item: object) -> object:
     """In a list of arguments, an option names what follows it."""
     is_option = isinstance(previous, str) and re.fullmatch(r"--(?!no-)[\w-]+", previous)
     if is_option and isinstance(item, str) and not item.startswith("-"):
-        return _under(previous, item)
+        return _masked_under_key(previous, item)
     return item
 
 
-def _under(key: object, text: str) -> str:
+def _masked_under_key(key: object, text: str) -> str:
     name = str(key)[-40:]
     if not _is_secret_name(name):
         return text
     if not name.lower().endswith("authorization"):
         return MASK if _is_secret(name, text, literal=True) else text
     scheme, _, rest = text.partition(" ")
-    is_login = scheme.lower() in ("bearer", "basic", "token") and rest and not _STAND_IN.match(rest)
+    is_login = (
+        scheme.lower() in ("bearer", "basic", "token") and rest and not _PLACEHOLDER.match(rest)
+    )
     return f"{scheme} {MASK}" if is_login else text
 
 
@@ -167,7 +169,7 @@ def _is_known(name: str, value: str) -> bool:
 
 def _is_secret(name: str, value: str, *, literal: bool) -> bool:
     """Whether what is assigned to a secret-like name is one. If not `literal`, it may be code."""
-    if len(value) < 4 or _STAND_IN.match(value) or name.lower().endswith(value.lower()):
+    if len(value) < 4 or _PLACEHOLDER.match(value) or name.lower().endswith(value.lower()):
         return False
     has_digit = bool(_DIGIT.search(value))
     is_password = "pass" in name.lower() or "pwd" in name.lower()

@@ -19,7 +19,7 @@ from regraft.errors import Fault, InputError
 from regraft.files import File
 from regraft.models.profile import ModelProfile
 from regraft.models.relay.recorder import MAX_BODY_BYTES, record
-from regraft.models.relay.recordings import check_recordings, key, recorded_urls
+from regraft.models.relay.recordings import key, recorded_urls
 from tests.support.command import answer
 from tests.support.sessions import gateway_in, serving
 
@@ -181,6 +181,23 @@ def test_a_tunnel_that_cannot_be_read_is_still_a_dependency(tmp_path):
     assert session.report.stopped_by is None
 
 
+def test_a_fault_while_the_owner_is_asked_about_a_host_ends_the_session(tmp_path):
+    def may_reach(host):
+        raise Fault("the store is full")
+
+    with (
+        gateway_in(tmp_path) as (gateway, _),
+        serving(gateway, ModelProfile(name="m"), max_calls=0, may_reach=may_reach) as (
+            session,
+            http,
+        ),
+        socket.create_connection(("127.0.0.1", http.base_url.port), 10) as peer,
+    ):
+        peer.sendall(f"CONNECT 127.0.0.1:{http.base_url.port} HTTP/1.1\r\n\r\n".encode())
+        assert peer.recv(99) == b""
+    assert str(session.report.stopped_by) == "the store is full"
+
+
 def test_the_list_of_misses_is_bounded(tmp_path):
     with replaying(tmp_path, har()) as (session, http, _):
         for number in range(60):
@@ -217,7 +234,7 @@ def test_a_browsers_file_gives_only_the_replies_that_it_holds_whole(encoding):
 )
 def test_a_bad_file_is_named_and_not_added_to(data, why):
     with pytest.raises(InputError, match=f"web.har: {why}"):
-        check_recordings({"web.har": File(data)})
+        recorded_urls({"web.har": File(data)})
     with pytest.raises(InputError, match=why):
         record("web.har", data, [])
 

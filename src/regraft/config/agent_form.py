@@ -14,7 +14,7 @@ from regraft.cases.workspaces import Workspaces
 from regraft.config import plan
 from regraft.errors import InputError
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.recordings import check_recordings, recorded_urls
+from regraft.models.relay.recordings import recorded_urls
 from regraft.sandbox.job import Limits
 from regraft.store import snapshot
 from regraft.targets import skills
@@ -33,7 +33,6 @@ def surroundings(
     table: AgentTable, folder: Path, hidden: Sequence[Path], skill: str | None
 ) -> Surroundings:
     recordings = snapshot.read_tree(folder, table.recordings)
-    check_recordings(recordings)
     # With another copy of the skill in reach, nobody could say which one the agent read.
     copies = [f"{place}/{skill}" for place in skills.PLACES] if skill else []
     provided = {need for service in table.services for need in service.provides}

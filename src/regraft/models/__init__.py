@@ -1,1 +1,6 @@
-"""Providers, and the gateway that every call to one passes."""
+"""Providers, and the gateway that every call to one passes.
+
+Read `gateway` first. `Gateway.call` makes regraft's own calls, through a provider that `providers`
+picks for a `ModelProfile`. `Gateway.session` serves a sandboxed agent's calls, through `relay`.
+Both reserve and settle their spend in `meter`.
+"""

@@ -1,20 +1,18 @@
 """Anthropic, and every server that speaks its Messages format."""
 
-import time
 from typing import Any
 
 import anthropic
-import httpx2
 from pydantic import BaseModel
 
 from regraft.canonical import encodable
-from regraft.models import failures, wire
+from regraft.models import wire
 from regraft.models.counts import AnthropicCounts
 from regraft.models.endpoint import Endpoint
-from regraft.models.messages import Reply, Request
+from regraft.models.messages import Ending, Reply, Request
 from regraft.models.profile import ModelProfile
 
-_ENDINGS: dict[str | None, wire.Ending] = {
+_ENDINGS: dict[str | None, Ending] = {
     "max_tokens": "cut_off",
     "model_context_window_exceeded": "cut_off",
     "pause_turn": "cut_off",
@@ -36,18 +34,10 @@ class AnthropicMessages:
         )
 
     def complete(self, request: Request) -> Reply:
-        endpoint = self.endpoint
-        create = self._client.messages.with_streaming_response.create
-        deadline = time.monotonic() + self._profile.timeout_seconds
-        try:
-            with create(**self._body(request)) as response:
-                message = wire.read(endpoint, response.iter_bytes(), _Message, deadline)
-        except anthropic.APIStatusError as error:
-            raise failures.from_status(endpoint, error.response) from None
-        except anthropic.APIConnectionError as error:
-            raise failures.from_transport(endpoint, error.__cause__ or error) from None
-        except httpx2.RequestError as error:
-            raise failures.from_transport(endpoint, error) from None
+        call = self._client.messages.with_streaming_response.create(**self._body(request))
+        message = wire.exchange(
+            anthropic, call, self.endpoint, self._profile.timeout_seconds, _Message
+        )
         ending = _ENDINGS.get(message.stop_reason, "complete")
         return wire.reply(message.content, ending, message.usage.usage() if message.usage else None)
 

@@ -1,21 +1,19 @@
 """OpenAI, and every server that speaks its Chat Completions format."""
 
-import time
 from typing import Any
 
-import httpx2
 import openai
 from pydantic import BaseModel, Field
 
 from regraft.canonical import encodable
 from regraft.errors import Outage
-from regraft.models import failures, wire
+from regraft.models import wire
 from regraft.models.counts import OpenAICounts
 from regraft.models.endpoint import Endpoint
-from regraft.models.messages import Reply, Request
+from regraft.models.messages import Ending, Reply, Request
 from regraft.models.profile import ModelProfile
 
-_ENDINGS: dict[str | None, wire.Ending] = {
+_ENDINGS: dict[str | None, Ending] = {
     "length": "cut_off",
     "model_length": "cut_off",
     "content_filter": "refused",
@@ -35,21 +33,13 @@ class ChatCompletions:
         )
 
     def complete(self, request: Request) -> Reply:
-        endpoint = self.endpoint
-        create = self._client.chat.completions.with_streaming_response.create
-        deadline = time.monotonic() + self._profile.timeout_seconds
-        try:
-            with create(**self._body(request)) as response:
-                completion = wire.read(endpoint, response.iter_bytes(), _Completion, deadline)
-        except openai.APIStatusError as error:
-            raise failures.from_status(endpoint, error.response) from None
-        except openai.APIConnectionError as error:
-            raise failures.from_transport(endpoint, error.__cause__ or error) from None
-        except httpx2.RequestError as error:
-            raise failures.from_transport(endpoint, error) from None
+        call = self._client.chat.completions.with_streaming_response.create(**self._body(request))
+        completion = wire.exchange(
+            openai, call, self.endpoint, self._profile.timeout_seconds, _Completion
+        )
         choice = completion.choices[0]
         if choice.finish_reason in ("error", "abort"):
-            raise Outage(f"{endpoint} failed part of the way through its reply.")
+            raise Outage(f"{self.endpoint} failed part of the way through its reply.")
         message = choice.message
         ending = "refused" if message.refusal else _ENDINGS.get(choice.finish_reason, "complete")
         usage = completion.usage.usage() if completion.usage else None

@@ -11,7 +11,7 @@ from regraft.models.profile import ModelProfile
 
 
 class NoService(InputError):
-    """The model has no key or no server. What else would do depends on the work."""
+    """The model has no key or no server. A caller may catch this to suggest another model."""
 
 
 @dataclass(frozen=True, slots=True)

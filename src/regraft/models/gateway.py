@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 WAITS = (0.5, 1.0, 2.0, 4.0)  # seconds before each further attempt
 LONGEST_WAIT = 60.0
-CAREFUL_SECONDS = 5.0
+SERIAL_SECONDS = 5.0  # for which calls still go one at a time, once an outage has ended
 TOKENS_AROUND_A_MESSAGE = 32
 
 
@@ -48,34 +48,35 @@ class Gateway:
         """It uses a `lender`'s providers, so that no embedded model is loaded twice."""
         self._account, self._progress, self._lender = account, progress, lender
         self._providers: dict[ModelProfile, Provider] = {}
-        self._connecting, self._in_turn = threading.Lock(), threading.Lock()
+        self._connecting, self._serial = threading.Lock(), threading.Lock()
         self._stopped = threading.Event()
-        self._careful_until = 0.0
+        self._serial_until = 0.0
         self._given_up: Unavailable | None = None
         self._server: Server | None = None
 
     def call(
         self, profile: ModelProfile, request: Request, purpose: str, *, patient: bool = True
     ) -> Call:
-        """After an outage, calls go one at a time for a while, and all wait as they are told.
+        """Retries an outage. Meanwhile calls go one at a time, so that all heed a Retry-After.
 
-        A caller that is not `patient` takes a time-out to be this request's own.
+        Unless the caller is `patient`, a time-out is not retried, and raises `TooSlow`.
         """
         attempt = partial(self._attempt, profile, request, purpose, patient)
         given_up, outage = self._given_up, None
-        if time.monotonic() >= self._careful_until:
+        if time.monotonic() >= self._serial_until:
             try:
                 return attempt()
             except Outage as first:
-                outage, self._careful_until = first, math.inf
-        with self._in_turn:
+                outage, self._serial_until = first, math.inf
+        with self._serial:
             try:
+                # Another call used up its retries while this one waited, which answers for both.
                 if self._given_up and self._given_up is not given_up:
                     raise Unavailable(str(self._given_up))
                 return self._retry(attempt, outage)
             finally:
-                if self._careful_until == math.inf:
-                    self._careful_until = time.monotonic() + CAREFUL_SECONDS
+                if self._serial_until == math.inf:
+                    self._serial_until = time.monotonic() + SERIAL_SECONDS
 
     @contextmanager
     def session(self, profile: ModelProfile, terms: Terms) -> Iterator[Session]:
@@ -107,7 +108,7 @@ class Gateway:
             try:
                 return attempt()
             except Outage as again:
-                outage, self._careful_until = again, math.inf
+                outage, self._serial_until = again, math.inf
             except BudgetExhausted as spent:
                 # Failed calls that may have been billed can use a budget up.
                 cause = f", while calls were failing ({outage})" if outage else ""
@@ -119,7 +120,7 @@ class Gateway:
         self, profile: ModelProfile, request: Request, purpose: str, patient: bool
     ) -> Call:
         provider = self._provider(profile)
-        with metered(self._account, profile, _most(profile, request), purpose) as bill:
+        with metered(self._account, profile, _most_usage(profile, request), purpose) as bill:
             started = time.monotonic()
             try:
                 if self._stopped.is_set():
@@ -150,8 +151,8 @@ class Gateway:
             return self._providers[profile]
 
 
-def _most(profile: ModelProfile, request: Request) -> Usage:
-    """No tokenizer makes more tokens than bytes."""
+def _most_usage(profile: ModelProfile, request: Request) -> Usage:
+    """What to reserve. No tokenizer makes more tokens than bytes."""
     texts = [request.prefill, *(message.text for message in request.messages)]
     size = sum(len(text.encode(errors="replace")) + TOKENS_AROUND_A_MESSAGE for text in texts)
     return Usage(size, profile.max_output_tokens)

@@ -6,6 +6,8 @@ from typing import Literal, Protocol
 from regraft.errors import Fault, InputError, Outage
 from regraft.models.endpoint import Endpoint
 
+Ending = Literal["complete", "cut_off", "refused"]
+
 
 @dataclass(frozen=True, slots=True)
 class Message:
@@ -34,7 +36,7 @@ class Usage:
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str  # without the model's reasoning
-    ending: Literal["complete", "cut_off", "refused"]
+    ending: Ending
     usage: Usage | None  # None when the server reported none
 
 

@@ -11,7 +11,7 @@ from regraft.models.messages import Usage
 from regraft.models.profile import ModelProfile
 from regraft.store.ledger import Account, Spend
 
-RESERVES = " (a call reserves all of max_output_tokens)"
+BUDGET_HINT = " (a call reserves all of max_output_tokens)"
 PRICE_SECONDS = 600  # some prices change with the time of day
 
 
@@ -29,7 +29,7 @@ class Bill:
 def metered(account: Account, profile: ModelProfile, most: Usage, purpose: str) -> Iterator[Bill]:
     """A chargeable call whose usage never arrives keeps its whole reservation."""
     reserved = _reserved(profile, most, time.time() // PRICE_SECONDS)
-    with account.calling(reserved, f"{purpose} {profile.name}", RESERVES) as held:
+    with account.calling(reserved, f"{purpose} {profile.name}", BUDGET_HINT) as held:
         bill = Bill(usd=0.0 if prices.is_free(profile) else None)
         try:
             yield bill

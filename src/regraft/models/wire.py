@@ -2,9 +2,10 @@
 
 import re
 import time
-from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, Literal, TypeVar
+from types import ModuleType
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx2
@@ -13,9 +14,8 @@ from pydantic import BaseModel, ValidationError
 from regraft.errors import Outage
 from regraft.models import failures
 from regraft.models.endpoint import Endpoint
-from regraft.models.messages import Reply, Usage
+from regraft.models.messages import Ending, Reply, Usage
 
-Ending = Literal["complete", "cut_off", "refused"]
 Shape = TypeVar("Shape", bound=BaseModel)
 
 # The clients fall back on the user's own key unless they are given one. This is never sent.
@@ -41,13 +41,13 @@ def http_options(endpoint: Endpoint) -> dict[str, Any]:
     options: dict[str, Any] = {"follow_redirects": False}
     if endpoint.base_url:
         options["event_hooks"] = {"request": [partial(_send_only_named_key, endpoint.key)]}
-        if is_local(endpoint.base_url):
+        if bypasses_proxy(endpoint.base_url):
             options["trust_env"] = False
     return options
 
 
-def is_local(url: str) -> bool:
-    """Such a server is never reached through a proxy, whose loopback is not ours."""
+def bypasses_proxy(url: str) -> bool:
+    """A server on loopback does, since a proxy's loopback is not ours."""
     parts = urlsplit(url)
     return parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1")
 
@@ -66,14 +66,31 @@ def _send_only_named_key(key: str | None, request: httpx2.Request) -> None:
         request.headers["authorization"] = f"Bearer {key}"
 
 
-def read(endpoint: Endpoint, chunks: Iterable[bytes], shape: type[Shape], deadline: float) -> Shape:
-    """The clients check neither a reply's shape nor its total time, only the gaps within it."""
-    body = bytearray()
-    for chunk in chunks:
-        body += chunk
-        if time.monotonic() > deadline:
-            raise httpx2.ReadTimeout("the reply is still arriving")
-        check_size(endpoint, len(body))
+def exchange(
+    sdk: ModuleType,
+    call: AbstractContextManager[Any],
+    endpoint: Endpoint,
+    seconds: float,
+    shape: type[Shape],
+) -> Shape:
+    """Make a `call` of the openai or anthropic package, whose errors have the same names.
+
+    They check neither a reply's shape nor its total time, only the gaps within it.
+    """
+    body, deadline = bytearray(), time.monotonic() + seconds
+    try:
+        with call as response:
+            for chunk in response.iter_bytes():
+                body += chunk
+                if time.monotonic() > deadline:
+                    raise httpx2.ReadTimeout("the reply is still arriving")
+                check_size(endpoint, len(body))
+    except sdk.APIStatusError as error:
+        raise failures.from_status(endpoint, error.response) from None
+    except sdk.APIConnectionError as error:
+        raise failures.from_transport(endpoint, error.__cause__ or error) from None
+    except httpx2.RequestError as error:
+        raise failures.from_transport(endpoint, error) from None
     try:
         return shape.model_validate_json(body)
     except ValidationError:

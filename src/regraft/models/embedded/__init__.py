@@ -1,4 +1,7 @@
-"""A small model that regraft downloads, serves on loopback and stops: no key and no bill."""
+"""A small model that regraft downloads, serves on loopback and stops: no key and no bill.
+
+`source` reads its name, `weights` fetches and converts it, and `provider` calls its `server`.
+"""
 
 from regraft import extras
 from regraft.errors import InputError

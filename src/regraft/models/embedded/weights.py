@@ -1,10 +1,7 @@
 """Gets a model's GGUF file on to this machine, once."""
 
-import fcntl
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 from urllib.parse import quote
@@ -13,6 +10,7 @@ from regraft.errors import Fault, InputError
 from regraft.home import home
 from regraft.models.embedded.source import HubModel
 from regraft.progress import Progress
+from regraft.store import lease
 
 _PREFERRED = ("q8_0", "q4_k_m", "q4_0")
 _SPLIT_FILE = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
@@ -28,7 +26,10 @@ def obtain(source: Path | HubModel, progress: Progress) -> Path:
         return path
     partial = path.with_suffix(".partial")
     try:
-        with _only_writer(path, progress):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if lease.is_held(path.parent, path.stem):
+            progress.stage("Waiting for another process that is fetching this model")
+        with lease.hold(path.parent, path.stem, wait=True):
             if not path.exists():  # the process we waited for may have made it
                 partial.unlink(missing_ok=True)
                 try:
@@ -41,18 +42,6 @@ def obtain(source: Path | HubModel, progress: Progress) -> Path:
             f"Cannot write {path} ({error}). Free some space, or point REGRAFT_HOME elsewhere."
         ) from None
     return path
-
-
-@contextmanager
-def _only_writer(path: Path, progress: Progress) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.with_suffix(".lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            progress.stage("Waiting for another process that is fetching this model")
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 def _fetch(source: HubModel, destination: Path, progress: Progress) -> None:

@@ -46,10 +46,10 @@ class Background:
         return self._writing.submit(attempt)
 
     def flush(self) -> None:
-        # One that takes longer is waiting for room in the budget, and is given back when it comes.
-        with suppress(RuntimeError):  # they are being closed, which finishes the same work
-            wait([self._reserving.submit(int)], RESERVING_SECONDS)
-            self._writing.submit(int).result()
+        """Wait for the work so far. A slow reservation awaits room, and is given back later."""
+        with suppress(RuntimeError):  # the threads are being closed, which finishes the same work
+            wait([self._reserving.submit(lambda: None)], RESERVING_SECONDS)
+            self._writing.submit(lambda: None).result()
 
     def close(self) -> None:
         self._reserving.shutdown()

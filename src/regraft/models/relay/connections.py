@@ -127,6 +127,8 @@ class Connections:
                 self._proxy.distrusted(origin)
             else:
                 connection.close()  # otherwise its transport does
+        except Exception as error:  # as when the owner's answer for a host cannot be recorded
+            self._failed(error)
 
     async def _handle(self, origin: URL | None, request: web.BaseRequest) -> web.StreamResponse:
         if self._closed:

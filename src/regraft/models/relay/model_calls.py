@@ -23,14 +23,15 @@ from regraft.models.meter import Bill
 from regraft.models.profile import ModelProfile
 from regraft.models.relay.background import Background
 from regraft.models.relay.outgoing import Json, parse, prepare
-from regraft.models.relay.replies import READINGS, Reading
+from regraft.models.relay.replies import READERS, ReplyReader
 from regraft.models.relay.session import Terms, Wire, wires
 from regraft.models.relay.transcript import Transcript
 from regraft.models.relay.upstream import Upstream
 from regraft.store.record import now
+from regraft.wording import counted
 
 MAX_OUTAGES = 20  # in a row
-COUNTS_PER_CALL = 10
+COUNTS_PER_CALL = 10  # requests to count tokens, for each call that is allowed
 
 # What each wire's usual agents do not retry. After a 400, Claude Code and mini-swe-agent do.
 _FINAL: dict[Wire, int] = {"chat": 401, "responses": 400, "messages": 402}
@@ -50,16 +51,16 @@ class ModelCalls:
         self.bills: list[Bill] = []
         self.out_of_calls = False
         self.request_bytes = self.rejected = 0
-        self._taken = self._counted = self._outages = 0
+        self._calls = self._token_counts = self._outages = 0
         self._answered = False
         self._ended_by: RegraftError | None = None
-        self._trouble: RegraftError | None = None  # until a later call succeeds
-        self._troubled_at = 0.0
+        self._last_failure: RegraftError | None = None  # until a later call succeeds
+        self._failed_at = 0.0
         self._noted: Future[None] | None = None
 
     @property
     def stopped_by(self) -> RegraftError | None:
-        return self._ended_by or self._trouble
+        return self._ended_by or self._last_failure
 
     def end(self, cause: Exception) -> None:
         """No further call is made."""
@@ -72,31 +73,33 @@ class ModelCalls:
         if self._noted and not self._noted.done():
             # Otherwise an agent could fill the memory with requests that wait to be noted.
             await asyncio.shield(asyncio.wrap_future(self._noted))
-        asked, reading, at = parse(body), READINGS[wire](), now()
+        asked, reader, at = parse(body), READERS[wire](), now()
         try:
             if self._upstream and wire not in wires(self._profile):
                 return error(_FINAL[wire], str(self._mismatch(wire)))
             upstream = self._admit()
-            self._taken += 1
+            self._calls += 1
             self.request_bytes += len(body)
-            return await self._call(wire, request, asked, upstream, reading)
+            return await self._call(wire, request, asked, upstream, reader)
         except _Ended:
-            most = self._terms.max_calls
-            why = self._ended_by or f"a trial or turn may make {most} calls, and this one has"
+            most = counted(self._terms.max_calls, "call")
+            why = self._ended_by or f"a trial or turn may make {most}, and this one has none left"
             return error(_FINAL[wire], str(why))
         finally:
-            self._noted = self._background.write(partial(self._note, asked, reading, at), self.end)
+            self._noted = self._background.write(partial(self._note, asked, reader, at), self.end)
 
     async def count_tokens(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
         """Free, and shown to no model, so it is neither metered nor written down."""
-        self._counted += 1
-        allowed = self._counted <= COUNTS_PER_CALL * self._terms.max_calls and not self._ended_by
+        self._token_counts += 1
+        allowed = (
+            self._token_counts <= COUNTS_PER_CALL * self._terms.max_calls and not self._ended_by
+        )
         if not (self._upstream and allowed and "messages" in wires(self._profile)):
             return error(404, "tokens are not counted here")
         outgoing = prepare("messages", parse(body), self._upstream.endpoint, None)
         try:
-            reading = READINGS["messages"]()
-            return (await self._upstream.exchange(request, outgoing, reading, Bill()))[0]
+            reader = READERS["messages"]()
+            return (await self._upstream.exchange(request, outgoing, reader, Bill()))[0]
         except Outage as outage:
             return error(502, str(outage), retry=True)
 
@@ -106,19 +109,19 @@ class ModelCalls:
             f"{' or '.join(wires(self._profile))}. Choose a model that the agent can use."
         )
         if not self._answered:  # otherwise it is something that the agent ran
-            self._blame(mismatch)
+            self._note_failure(mismatch)
         return mismatch
 
     def _admit(self) -> Upstream:
         if self._ended_by:
             raise _Ended
-        if self._upstream is None or self._taken >= self._terms.max_calls:
+        if self._upstream is None or self._calls >= self._terms.max_calls:
             self.out_of_calls = True
             raise _Ended
         return self._upstream
 
     async def _call(
-        self, wire: Wire, request: web.BaseRequest, asked: Json, via: Upstream, reading: Reading
+        self, wire: Wire, request: web.BaseRequest, asked: Json, via: Upstream, reader: ReplyReader
     ) -> web.StreamResponse:
         outgoing = prepare(wire, asked, via.endpoint, self._profile.max_output_tokens)
         began = time.monotonic()
@@ -128,7 +131,7 @@ class ModelCalls:
                 if self._ended_by:
                     raise _Ended
                 self.bills.append(bill)
-                response, failure = await via.exchange(request, outgoing, reading, bill)
+                response, failure = await via.exchange(request, outgoing, reader, bill)
         except (BudgetExhausted, DayExhausted) as exhausted:
             self.end(exhausted)
             raise _Ended from None
@@ -136,30 +139,30 @@ class ModelCalls:
             response, failure = error(502, str(outage), retry=True), outage
         finally:
             # Some agents hang up on the last event, which cancels this task.
-            if reading.finished and not reading.error and began > self._troubled_at:
-                self._answered, self._outages, self._trouble = True, 0, None
+            if reader.finished and not reader.error and began > self._failed_at:
+                self._answered, self._outages, self._last_failure = True, 0, None
         if failure:
-            self._blame(failure)
+            self._note_failure(failure)
         if type(failure) is InputError and not response.prepared:
             response.headers["x-should-retry"] = "false"
         return response
 
-    def _blame(self, failure: RegraftError) -> None:
+    def _note_failure(self, failure: RegraftError) -> None:
         self.rejected += isinstance(failure, TooLong | Rejected)
         if isinstance(failure, TooLong) or (isinstance(failure, Rejected) and self._answered):
             return
         if isinstance(failure, Outage):
-            self._taken -= 1
+            self._calls -= 1
             self._outages += 1
             if self._outages >= MAX_OUTAGES:
                 self.end(Unavailable(f"{failure} (tried {self._outages} times)"))
         # When nothing at all is accepted, the model may not suit the agent.
-        self._trouble = Unexplained(str(failure)) if isinstance(failure, Rejected) else failure
-        self._troubled_at = time.monotonic()
+        self._last_failure = Unexplained(str(failure)) if isinstance(failure, Rejected) else failure
+        self._failed_at = time.monotonic()
 
-    def _note(self, asked: Json, reading: Reading, at: str) -> None:
-        self.transcript.asked(asked, at)
-        self.transcript.answered(reading, self._profile.name, at)
+    def _note(self, asked: Json, reader: ReplyReader, at: str) -> None:
+        self.transcript.add_request(asked, at)
+        self.transcript.add_reply(reader, self._profile.name, at)
 
 
 class _Ended(Exception):

@@ -83,7 +83,7 @@ def _follow(url: httpx2.URL) -> Iterator[tuple[Any, Fetched]]:
     """Only within the host: another could be one that this machine alone may reach."""
     first = redact(str(url))
     with httpx2.Client(
-        timeout=wire.timeout(SECONDS), trust_env=not wire.is_local(str(url))
+        timeout=wire.timeout(SECONDS), trust_env=not wire.bypasses_proxy(str(url))
     ) as http:
         for _ in range(MAX_REDIRECTS + 1):
             shown, began = redact(str(url)), time.monotonic()

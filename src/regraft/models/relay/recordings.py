@@ -81,12 +81,8 @@ class _Har(BaseModel):
     log: _Log
 
 
-def check_recordings(tree: Tree) -> None:
-    """Raise InputError if a file cannot be replayed."""
-    load(tree)
-
-
 def recorded_urls(tree: Tree) -> set[str]:
+    """Raises InputError if a file cannot be replayed."""
     return {reply.url for replies in load(tree).values() for reply in replies}
 
 

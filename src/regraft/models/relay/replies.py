@@ -6,17 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from regraft.canonical import as_text
 from regraft.models.counts import AnthropicCounts, OpenAICounts
 from regraft.models.messages import Usage
 from regraft.models.relay.outgoing import Json
 from regraft.models.relay.session import Wire
 
 # The agent is the judge of a reply. What we cannot read of one is only missing from our notes.
-_ODD = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
 @dataclass(slots=True)
-class Use:
+class ToolUse:
     """A call of a tool, as far as it has arrived."""
 
     id: str = ""
@@ -24,18 +25,18 @@ class Use:
     arguments: list[str] = field(default_factory=list)
 
 
-class Reading:
+class ReplyReader:
     counted_as: ClassVar[type[OpenAICounts | AnthropicCounts]] = OpenAICounts
 
     def __init__(self) -> None:
         self.text: list[str] = []
-        self.uses: dict[Any, Use] = defaultdict(Use)
+        self.uses: dict[Any, ToolUse] = defaultdict(ToolUse)
         self.finished = False
         self.error: bytes | None = None  # sent under a status of 200
         self._counts: Json = {}
 
     def whole(self, body: bytes) -> None:
-        with suppress(*_ODD):
+        with suppress(*_MALFORMED):
             reply = json.loads(body)
             if reply.get("error"):
                 self.error = body
@@ -47,7 +48,7 @@ class Reading:
             data = line[5:].strip()
             if data == b"[DONE]" and isinstance(self, _Chat):
                 self.finished = True
-            with suppress(*_ODD):
+            with suppress(*_MALFORMED):
                 event = json.loads(data)
                 if event.get("error") or event.get("type") in ("error", "response.failed"):
                     self.error = json.dumps(event.get("response", event)).encode()
@@ -57,7 +58,7 @@ class Reading:
 
     def usage(self) -> Usage | None:
         """Counts that come before the end are not the whole bill."""
-        with suppress(*_ODD):
+        with suppress(*_MALFORMED):
             if self.finished:
                 return self.counted_as.model_validate(self._counts).usage()
         return None
@@ -66,7 +67,7 @@ class Reading:
         self._counts |= {k: v for k, v in (holder.get("usage") or {}).items() if v is not None}
 
     def _say(self, text: Any) -> None:
-        if text := plain(text):
+        if text := text_of(text):
             self.text.append(text)
 
     def _whole(self, reply: Json) -> None:
@@ -76,7 +77,7 @@ class Reading:
         raise NotImplementedError
 
 
-class _Chat(Reading):
+class _Chat(ReplyReader):
     def _whole(self, reply: Json) -> None:
         self.finished = bool(reply["choices"])
         self._event(reply)
@@ -93,10 +94,10 @@ class _Chat(Reading):
                 use = self.uses[call.get("index", call.get("id", place))]
                 called = call.get("function") or call.get("custom") or {}
                 use.id, use.name = call.get("id") or use.id, called.get("name") or use.name
-                use.arguments.append(_spelt(called.get("arguments") or called.get("input") or ""))
+                use.arguments.append(as_text(called.get("arguments") or called.get("input") or ""))
 
 
-class _Messages(Reading):
+class _Messages(ReplyReader):
     counted_as = AnthropicCounts
 
     def _whole(self, reply: Json) -> None:
@@ -125,11 +126,11 @@ class _Messages(Reading):
     def _block(self, index: int, block: Json) -> None:
         self._say(block.get("text"))
         if block["type"] == "tool_use":
-            given = [_spelt(block["input"])] if block.get("input") else []
-            self.uses[index] = Use(block["id"], block["name"], given)
+            given = [as_text(block["input"])] if block.get("input") else []
+            self.uses[index] = ToolUse(block["id"], block["name"], given)
 
 
-class _Responses(Reading):
+class _Responses(ReplyReader):
     def _whole(self, reply: Json) -> None:
         self._count(reply)
         self.finished = "output" in reply
@@ -153,23 +154,19 @@ class _Responses(Reading):
         elif id := item.get("call_id"):
             given = (item.get(name) for name in ("arguments", "input", "action", "operation"))
             name = item.get("name") or item["type"].removesuffix("_call")
-            self.uses[id] = Use(id, name, [_spelt(next(filter(None, given), ""))])
+            self.uses[id] = ToolUse(id, name, [as_text(next(filter(None, given), ""))])
 
 
-READINGS: dict[Wire, type[Reading]] = {
+READERS: dict[Wire, type[ReplyReader]] = {
     "chat": _Chat,
     "messages": _Messages,
     "responses": _Responses,
 }
 
 
-def plain(content: Any) -> str:
+def text_of(content: Any) -> str:
     """The text of a string, or of a list of blocks."""
     if isinstance(content, list):
         texts = (block.get("text") for block in content if isinstance(block, dict))
         return "\n".join(text for text in texts if isinstance(text, str))
     return content if isinstance(content, str) else ""
-
-
-def _spelt(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

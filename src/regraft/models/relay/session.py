@@ -1,9 +1,9 @@
-"""A session is one trial's use of the gateway: what it may do, and what it did."""
+"""A session is one trial's or turn's use of the gateway: what it may do, and what it did."""
 
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, Protocol, get_args
 
 from regraft.errors import RegraftError
 from regraft.files import Tree
@@ -12,8 +12,9 @@ from regraft.models.profile import ModelProfile
 from regraft.trajectory import Trajectory
 
 Wire = Literal["chat", "responses", "messages"]
+"""The API in which an agent asks: OpenAI's Chat Completions or Responses, or Anthropic's."""
 
-_EVERY_WIRE: tuple[Wire, ...] = ("chat", "responses", "messages")
+EVERY_WIRE: tuple[Wire, ...] = get_args(Wire)
 _SPOKEN: dict[Kind, tuple[Wire, ...]] = {
     "openai": ("chat", "responses"),
     "anthropic": ("chat", "messages"),
@@ -26,7 +27,7 @@ class Terms:
     max_calls: int = 50  # 0 needs no key and no provider, and shows what an agent would send
     watched: tuple[str, ...] = ()  # single lines to look for in the text of every request
     recordings: Tree = field(default_factory=dict)  # HAR files, as `regraft record` writes
-    ignored_hosts: tuple[str, ...] = ()  # refused with their subdomains, but no dependency
+    ignored_hosts: tuple[str, ...] = ()  # refused with their subdomains, and never `unrecorded`
     # For an agent in use, not under trial: whether its proxy may really reach a host. It may block.
     may_reach: Callable[[str], bool] | None = None
 
@@ -64,4 +65,4 @@ class Session(Protocol):
 def wires(profile: ModelProfile) -> tuple[Wire, ...]:
     """What its provider can be asked in. The gateway does not translate between them."""
     kind, _ = split_name(profile)
-    return _EVERY_WIRE if profile.base_url else _SPOKEN.get(kind, _EVERY_WIRE)
+    return EVERY_WIRE if profile.base_url else _SPOKEN.get(kind, EVERY_WIRE)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from regraft.canonical import clip, encodable
 from regraft.logs.tools import reports_failure
 from regraft.models.relay.outgoing import Json
-from regraft.models.relay.replies import Reading, Use, plain
+from regraft.models.relay.replies import ReplyReader, ToolUse, text_of
 from regraft.redaction import redact, redact_value
 from regraft.trajectory import Step, ToolCall, Trajectory
 
@@ -36,7 +36,7 @@ class Transcript:
         self._told: Counter[int] = Counter()  # how often the conversation has held each text
         self._size = self._entries = self._skipped = 0
 
-    def asked(self, request: Json, at: str) -> None:
+    def add_request(self, request: Json, at: str) -> None:
         self._watch(request)
         told: Counter[int] = Counter()
         for role, text in _texts(request):
@@ -52,11 +52,11 @@ class Transcript:
                 failed = reports_failure(text) if flagged is None else flagged
                 calls[place] = replace(calls[place], result=self._kept(text), failed=failed)
 
-    def answered(self, reading: Reading, model: str, at: str) -> None:
-        if not (reading.finished or reading.text or reading.uses) or not self._has_room():
+    def add_reply(self, reader: ReplyReader, model: str, at: str) -> None:
+        if not (reader.finished or reader.text or reader.uses) or not self._has_room():
             return
-        step = Step("agent", self._kept("".join(reading.text)), at=at, model=model)
-        if usage := reading.usage():
+        step = Step("agent", self._kept("".join(reader.text)), at=at, model=model)
+        if usage := reader.usage():
             step = replace(
                 step,
                 input_tokens=usage.input_tokens,
@@ -64,7 +64,7 @@ class Transcript:
                 cached_tokens=usage.cache_read_tokens,
             )
         calls: list[ToolCall] = []
-        for use in reading.uses.values():
+        for use in reader.uses.values():
             if self._has_room():
                 self._unanswered[str(use.id)] = (calls, len(calls))
                 id, name = (clipped(str(text), SHORT) for text in (use.id, use.name))
@@ -96,7 +96,7 @@ class Transcript:
         self._size += len(text)
         return text
 
-    def _arguments(self, use: Use) -> Any:
+    def _arguments(self, use: ToolUse) -> Any:
         text = "".join(use.arguments) or "{}"
         if len(text) > self._limit():
             return self._kept(text)
@@ -128,12 +128,12 @@ def _objects(value: Any) -> list[Json]:
 
 
 def _texts(request: Json) -> Iterator[tuple[Literal["user", "system"], str]]:
-    """The model's own turns are left out: those are taken from its replies, which are no claim."""
+    """Without the model's own turns. An agent could forge those, so they come from replies."""
     opening = {"role": "system", "content": request.get("system") or request.get("instructions")}
     for item in (opening, *_items(request)):
         if item.get("role") in ("system", "developer", "user"):
             content = item.get("content")
-            for text in [plain([block]) for block in _objects(content)] or [plain(content)]:
+            for text in [text_of([block]) for block in _objects(content)] or [text_of(content)]:
                 typed = item["role"] == "user" and not _FROM_HARNESS.match(text)
                 yield "user" if typed else "system", text
 
@@ -141,13 +141,13 @@ def _texts(request: Json) -> Iterator[tuple[Literal["user", "system"], str]]:
 def _results(request: Json) -> Iterator[tuple[str, tuple[str, bool | None]]]:
     for item in _items(request):
         if item.get("role") == "tool":
-            yield str(item.get("tool_call_id")), (plain(item.get("content")), None)
+            yield str(item.get("tool_call_id")), (text_of(item.get("content")), None)
         elif "call_id" in item and "output" in item:
-            yield str(item["call_id"]), (plain(item["output"]), None)
+            yield str(item["call_id"]), (text_of(item["output"]), None)
         for block in _objects(item.get("content")):
             if block.get("type") == "tool_result":
                 failed = bool(block.get("is_error"))
-                yield str(block.get("tool_use_id")), (plain(block.get("content")), failed)
+                yield str(block.get("tool_use_id")), (text_of(block.get("content")), failed)
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -27,7 +27,7 @@ async def carry(agent: socket.socket, head: bytes, may_reach: Callable[[str], bo
     method, target, version, headers, rest = request.groups()
     url = URL(("https://" if method == b"CONNECT" else "") + target.decode(), encoded=True)
     host = (url.raw_host or "").lower()
-    if not re.fullmatch(r"[a-z0-9_.:-]{1,253}", host) or not await _asking(may_reach, host):
+    if not re.fullmatch(r"[a-z0-9_.:-]{1,253}", host) or not await _is_allowed(may_reach, host):
         await _refuse(agent, "403 Forbidden", "the owner has not allowed this host")
         return
     try:
@@ -50,11 +50,18 @@ async def carry(agent: socket.socket, head: bytes, may_reach: Callable[[str], bo
         await asyncio.gather(_copy(agent, server), _copy(server, agent))
 
 
-async def _asking(may_reach: Callable[[str], bool], host: str) -> bool:
+async def _is_allowed(may_reach: Callable[[str], bool], host: str) -> bool:
     """A person may take any time to answer, so the thread must not keep the program from ending."""
     answer: Future[bool] = Future()
     answer.set_running_or_notify_cancel()
-    threading.Thread(target=lambda: answer.set_result(may_reach(host)), daemon=True).start()
+
+    def ask() -> None:
+        try:
+            answer.set_result(may_reach(host))
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=ask, daemon=True).start()
     return await asyncio.wrap_future(answer)
 
 

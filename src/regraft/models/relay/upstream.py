@@ -18,7 +18,7 @@ from regraft.models.endpoint import Endpoint
 from regraft.models.messages import NotBilled
 from regraft.models.meter import Bill
 from regraft.models.relay.outgoing import Outgoing
-from regraft.models.relay.replies import Reading
+from regraft.models.relay.replies import ReplyReader
 
 SHORTEST_KEY = 8  # a shorter one is a stand-in for a local server, and may be a word of a reply
 
@@ -52,7 +52,7 @@ class Upstream:
         self._secrets = [text.encode() for text in spellings if len(key) >= SHORTEST_KEY]
 
     async def exchange(
-        self, request: web.BaseRequest, outgoing: Outgoing, reading: Reading, bill: Bill
+        self, request: web.BaseRequest, outgoing: Outgoing, reader: ReplyReader, bill: Bill
     ) -> tuple[web.StreamResponse, RegraftError | None]:
         """What the agent gets, and what went wrong. With nothing to pass on, raise an Outage."""
         bill.chargeable = True
@@ -67,8 +67,8 @@ class Upstream:
                 if bill.chargeable and reply.content_type == "text/event-stream":
                     stream = web.StreamResponse(status=reply.status, headers=headers)
                     await stream.prepare(request)
-                    failure = await self._stream(reply, stream, reading, outgoing.usage_unasked)
-                    if not reading.finished and not reading.error and request.transport:
+                    failure = await self._stream(reply, stream, reader, outgoing.usage_unasked)
+                    if not reader.finished and not reader.error and request.transport:
                         request.transport.close()  # with no last chunk, so it is seen to be cut
                     return stream, failure
                 body = self._masked(b"".join([chunk async for chunk in self._chunks(reply)]))
@@ -79,14 +79,14 @@ class Upstream:
             bill.chargeable &= not isinstance(outage, NotBilled)
             raise outage from None
         finally:
-            bill.usage = reading.usage()
+            bill.usage = reader.usage()
         whole = web.Response(status=reply.status, headers=headers, body=body)
         if not bill.chargeable:
             said = httpx2.Response(reply.status, headers=headers, content=body)
             return whole, failures.from_status(self.endpoint, said)
-        reading.whole(body)
-        bill.usage = reading.usage()
-        return whole, self._failure(reading, failures.from_invalid_reply(self.endpoint, body[:999]))
+        reader.whole(body)
+        bill.usage = reader.usage()
+        return whole, self._failure(reader, failures.from_invalid_reply(self.endpoint, body[:999]))
 
     def _post(
         self, request: web.BaseRequest, data: bytes
@@ -108,7 +108,7 @@ class Upstream:
         )
 
     async def _stream(
-        self, reply: aiohttp.ClientResponse, to: web.StreamResponse, reading: Reading, hide: bool
+        self, reply: aiohttp.ClientResponse, to: web.StreamResponse, reader: ReplyReader, hide: bool
     ) -> RegraftError | None:
         """Only a line's unfinished end waits: no client can use it, and it may be half a key."""
         rest = bytearray()
@@ -125,11 +125,11 @@ class Upstream:
                 ready = len(rest) - unfinished
                 lines = self._masked(bytes(rest[:ready])).splitlines(keepends=True)
                 del rest[:ready]
-                if kept := [line for line in lines if not (reading.line(line) and hide)]:
+                if kept := [line for line in lines if not (reader.line(line) and hide)]:
                     with suppress(ConnectionError):  # a hang-up cancels this task
                         await to.write(b"".join(kept))
             if not chunk:
-                return self._failure(reading, broken)
+                return self._failure(reader, broken)
 
     async def _chunks(self, reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         size = 0
@@ -143,13 +143,13 @@ class Upstream:
             data = data.replace(secret, b"[key]")
         return data
 
-    def _failure(self, reading: Reading, unfinished: Outage) -> RegraftError | None:
-        if reading.error is None:
-            return None if reading.finished else unfinished
-        named = failures.from_status(self.endpoint, httpx2.Response(500, content=reading.error))
+    def _failure(self, reader: ReplyReader, unfinished: Outage) -> RegraftError | None:
+        if reader.error is None:
+            return None if reader.finished else unfinished
+        named = failures.from_status(self.endpoint, httpx2.Response(500, content=reader.error))
         if isinstance(named, InputError):
             return named
-        said = failures.quote(self.endpoint, reading.error.decode(errors="replace"))
+        said = failures.quote(self.endpoint, reader.error.decode(errors="replace"))
         return Outage(f"{self.endpoint} failed part of the way through its reply ({said}).")
 
     def _outage(self, error: BaseException) -> Outage:
@@ -173,7 +173,7 @@ class Upstream:
 def _proxy_for(url: str) -> str | None:
     """Looked up once for a session, where aiohttp would do it in a thread for each call."""
     parts, proxies = urlsplit(url), getproxies()
-    if wire.is_local(url) or proxy_bypass(parts.netloc):
+    if wire.bypasses_proxy(url) or proxy_bypass(parts.netloc):
         return None
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     return proxy and (proxy if "://" in proxy else f"http://{proxy}")
