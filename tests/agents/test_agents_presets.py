@@ -57,6 +57,22 @@ def test_a_preset_takes_another_program_or_only_more_arguments(programs, tmp_pat
     assert str(tmp_path / "other") in job(Agent(preset=preset, command=["other"])).command
 
 
+@pytest.mark.parametrize(
+    ("model", "asked_for"),
+    [
+        ("anthropic:claude-opus-4-6", "anthropic/claude-opus-4-6"),
+        ("claude-opus-4-6", "anthropic/claude-opus-4-6"),
+        ("openai:gpt-6-sol", "openai/gpt-6-sol"),
+    ],
+)
+def test_mini_swe_agent_asks_anthropic_in_the_api_that_caches_prompts(programs, model, asked_for):
+    programs("mini")
+    made = job(Agent(preset="mini-swe-agent"), model=model)
+    assert (
+        yaml.safe_load(made.home[".regraft/config.yaml"].data)["model"]["model_name"] == asked_for
+    )
+
+
 def test_mini_swe_agent_is_told_of_the_projects_skills_however_they_were_saved(programs):
     programs("mini")
     skill = "---\nname: a\ndescription: >\n  Does\n  a.\n---\nThe body.\n"

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from regraft import agents
 from regraft.files import File
+from regraft.models.profile import ModelProfile
 from tests.support.parts import need
 from tests.support.scripted import Answer, Use
 
@@ -47,11 +48,10 @@ def finish(request, answer):
     return Answer(answer)
 
 
-def job(agent, *, task="Do it.", files=None, **fields):
+def job(agent, *, task="Do it.", files=None, model="scripted", **fields):
     """`files` are texts; one that starts with `#!` can be run. By default no gateway answers."""
     usual = {
-        "model": "scripted",
-        "max_output_tokens": 4096,
+        "model": ModelProfile(name=model),
         "limits": agents.DEFAULT_LIMITS.model_copy(update={"timeout_seconds": 90}),
         "secret": (),
         "gateway": lambda listener: listener.close(),

@@ -1,15 +1,18 @@
-"""Runs an agent that people already use, unmodified, as a job that reaches only the gateway."""
+"""Runs an agent that people already use, unmodified, as a job that reaches only the gateway.
+
+Read `jobs` first. `preset` says what regraft must know of a kind of agent, each kind has a module,
+and `presets` lists them. `settings` is what a config says of the agent.
+"""
 
 from regraft.agents.jobs import DEFAULT_LIMITS, job_for, programs_for
 from regraft.agents.preset import Traits
 from regraft.agents.presets import PRESETS, check, fingerprint, installed, traits
-from regraft.agents.settings import Agent, Probe, Service
+from regraft.agents.settings import Agent, Service
 
 __all__ = [
     "DEFAULT_LIMITS",
     "PRESETS",
     "Agent",
-    "Probe",
     "Service",
     "Traits",
     "check",

@@ -2,7 +2,7 @@
 
 import json
 
-from regraft.agents.preset import GATEWAY, RETRIES, Errand, Preset, Start, Traits
+from regraft.agents.preset import GATEWAY, RETRIES, Assignment, Preset, Start, Traits
 
 # It takes lesser models for titles, summaries and sub-agents. The gateway serves one.
 MODELS = (
@@ -18,17 +18,17 @@ SWITCHES = (
 SETTINGS = {"sandbox": {"enabled": False}, "skipWebFetchPreflight": True}
 
 
-def _start(errand: Errand) -> Start:
+def _start(assignment: Assignment) -> Start:
     environment = {
-        **dict.fromkeys(MODELS, errand.model),
+        **dict.fromkeys(MODELS, assignment.model),
         **dict.fromkeys(SWITCHES, "1"),
-        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(errand.max_output_tokens),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(assignment.max_output_tokens),
         "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
     }
     # A project's settings can name a server too.
     settings = {**SETTINGS, "env": {"ANTHROPIC_BASE_URL": GATEWAY}}
     options = ("--print", "--dangerously-skip-permissions", "--settings", json.dumps(settings))
-    return Start((errand.program, *options, *errand.arguments), environment)
+    return Start((assignment.program, *options, *assignment.arguments), environment)
 
 
 PRESET = Preset(

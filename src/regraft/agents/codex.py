@@ -1,6 +1,6 @@
 """Codex, through `codex exec`."""
 
-from regraft.agents.preset import GATEWAY, HOME, RETRIES, Errand, Preset, Start, Traits
+from regraft.agents.preset import GATEWAY, HOME, RETRIES, Assignment, Preset, Start, Traits
 
 CONFIG = f"""\
 model_provider = "regraft"
@@ -34,9 +34,17 @@ trust_level = "trusted"  # or it would pass over the project's own settings
 OPTIONS = ("--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox")
 
 
-def _start(errand: Errand) -> Start:
+def _start(assignment: Assignment) -> Start:
     return Start(
-        (errand.program, "exec", *OPTIONS, f"--model={errand.model}", *errand.arguments, "--", "-"),
+        (
+            assignment.program,
+            "exec",
+            *OPTIONS,
+            f"--model={assignment.model}",
+            *assignment.arguments,
+            "--",
+            "-",
+        ),
         # It will not set up `apply_patch` in a home that lies in the temporary folder.
         environment={"TMPDIR": f"{HOME}/tmp"},
         home={".codex/config.toml": CONFIG, "tmp/.keep": ""},

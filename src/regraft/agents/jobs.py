@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from regraft.agents import presets
-from regraft.agents.preset import GATEWAY, HOME, NO_KEY, OURS, Errand, inside
+from regraft.agents.preset import GATEWAY, HOME, NO_KEY, OWN_FOLDER, Assignment, inside
 from regraft.agents.settings import Agent
 from regraft.canonical import encodable
 from regraft.files import File, Tree
@@ -21,7 +21,7 @@ DEFAULT_LIMITS = Limits(
 # The folder of a command's program leads the job's PATH. Through this one, an agent's own Python
 # does not become its tasks'.
 VIA_SHELL = ("/bin/sh", "-c", 'exec "$@"', "sh")
-TRUST = (
+CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT"),
 )
@@ -32,8 +32,7 @@ def job_for(
     *,
     task: str,
     files: Tree,
-    model: str,
-    max_output_tokens: int,
+    model: ModelProfile,
     limits: Limits,
     secret: tuple[Path, ...],
     gateway: Callable[[socket.socket], None],
@@ -44,17 +43,17 @@ def job_for(
     preset = presets.PRESETS[agent.preset]
     name, *arguments = presets.command_of(agent)
     program = _path(name)
-    known_as = split_name(ModelProfile(name=model))[1]
+    kind, known_as = split_name(model)
     task = encodable(task)
-    anthropic = model.startswith("anthropic:")
+    cap = model.max_output_tokens
     start = preset.start(
-        Errand(program, tuple(arguments), task, files, known_as, anthropic, max_output_tokens)
+        Assignment(program, tuple(arguments), task, files, known_as, kind == "anthropic", cap)
     )
-    environment = _environment(known_as, max_output_tokens)
+    environment = _environment(known_as, cap)
     home = {path: File(text.encode()) for path, text in start.home.items()}
     if certificate:
-        home[f"{OURS}/gateway.crt"] = File(certificate)
-        environment |= dict.fromkeys(TRUST, f"{HOME}/{OURS}/gateway.crt")
+        home[f"{OWN_FOLDER}/gateway.crt"] = File(certificate)
+        environment |= dict.fromkeys(CERTIFICATE_VARIABLES, f"{HOME}/{OWN_FOLDER}/gateway.crt")
     tools = [str(PYTHON), program]
     prepare: tuple[str, ...] = ()
     if agent.services:
@@ -63,9 +62,9 @@ def job_for(
             for each in agent.services
         ]
         tools += [_path(each.command[0]) for each in agent.services]
-        home[f"{OURS}/services.py"] = File(inside("services.py").encode())
-        home[f"{OURS}/services.json"] = File(json.dumps(services).encode())
-        prepare = (str(PYTHON), "-I", "-S", f"{HOME}/{OURS}/services.py")
+        home[f"{OWN_FOLDER}/services.py"] = File(inside("services.py").encode())
+        home[f"{OWN_FOLDER}/services.json"] = File(json.dumps(services).encode())
+        prepare = (str(PYTHON), "-I", "-S", f"{HOME}/{OWN_FOLDER}/services.py")
     return Job(
         files=files,
         command=(*VIA_SHELL, *start.command) if preset.program else start.command,

@@ -1,6 +1,15 @@
 """mini-swe-agent. It loads neither skills nor instructions, so they are put after its task."""
 
-from regraft.agents.preset import HOME, OURS, RETRIES, Errand, Preset, Start, Traits, inside
+from regraft.agents.preset import (
+    HOME,
+    OWN_FOLDER,
+    RETRIES,
+    Assignment,
+    Preset,
+    Start,
+    Traits,
+    inside,
+)
 from regraft.files import Tree
 from regraft.sandbox.programs import PYTHON
 
@@ -17,25 +26,36 @@ ENVIRONMENT = {
 SKILLS = "These skills are available. Before you start, read the file of each that fits the task."
 
 
-def _start(errand: Errand) -> Start:
+def _start(assignment: Assignment) -> Start:
     import yaml
 
     # Only Anthropic's own API caches a prompt for its models.
-    provider = "anthropic" if errand.names_anthropic else "openai"
+    provider = "anthropic" if assignment.is_anthropic else "openai"
     config = {
-        "run": {"task": "\n\n".join([errand.task, *_loaded(errand.files)])},
+        "run": {"task": "\n\n".join([assignment.task, *_loaded(assignment.files)])},
         "agent": {"agent_class": "default", "cost_limit": 0},  # the class that asks nothing
         "model": {
-            "model_name": f"{provider}/{errand.model}",
-            "model_kwargs": {"max_tokens": errand.max_output_tokens, "max_retries": RETRIES},
+            "model_name": f"{provider}/{assignment.model}",
+            "model_kwargs": {"max_tokens": assignment.max_output_tokens, "max_retries": RETRIES},
         },
     }
-    folder = f"{HOME}/{OURS}"
+    folder = f"{HOME}/{OWN_FOLDER}"
     options = ("--config", "mini.yaml", "--config", f"{folder}/config.yaml")
     return Start(
-        (str(PYTHON), "-I", "-S", f"{folder}/mini.py", errand.program, *options, *errand.arguments),
+        (
+            str(PYTHON),
+            "-I",
+            "-S",
+            f"{folder}/mini.py",
+            assignment.program,
+            *options,
+            *assignment.arguments,
+        ),
         ENVIRONMENT,
-        {f"{OURS}/config.yaml": yaml.safe_dump(config), f"{OURS}/mini.py": inside("mini.py")},
+        {
+            f"{OWN_FOLDER}/config.yaml": yaml.safe_dump(config),
+            f"{OWN_FOLDER}/mini.py": inside("mini.py"),
+        },
     )
 
 

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Literal
 
 from regraft.files import Tree
+from regraft.models.relay.session import Wire
 from regraft.sandbox import gateway_port
 
 GATEWAY = f"http://127.0.0.1:{gateway_port.PORT}"
 NO_KEY = "the-gateway-holds-the-key"
 HOME = "/tmp"  # a job's own, under bubblewrap
-OURS = ".regraft"  # in HOME
+OWN_FOLDER = ".regraft"  # in HOME, for the files that regraft adds
 RETRIES = 2  # of a call. A longer outage makes the trial inconclusive, and it is run again
 
 
 @dataclass(frozen=True)
 class Traits:
-    wires: tuple[Literal["chat", "responses", "messages"], ...]
+    wires: tuple[Wire, ...]
     skills: str  # the folder of a project from which it loads them
     instructions: str  # the file
     own_hosts: tuple[str, ...] = ()  # where its telemetry and updates go; no task's dependency
@@ -26,7 +26,7 @@ class Traits:
 
 
 @dataclass(frozen=True)
-class Errand:
+class Assignment:
     """What one job asks of the agent."""
 
     program: str
@@ -34,7 +34,7 @@ class Errand:
     task: str
     files: Tree
     model: str  # as its provider knows it
-    names_anthropic: bool
+    is_anthropic: bool
     max_output_tokens: int
 
 
@@ -52,7 +52,7 @@ class Preset:
     program: str
     install: str
     traits: Traits
-    start: Callable[[Errand], Start]
+    start: Callable[[Assignment], Start]
 
 
 def inside(name: str) -> str:

@@ -8,6 +8,7 @@ from regraft.agents import claude_code, codex, mini_swe_agent
 from regraft.agents.preset import Preset, Start, Traits
 from regraft.agents.settings import Agent
 from regraft.errors import InputError
+from regraft.models.relay.session import EVERY_WIRE
 from regraft.sandbox import programs
 
 PRESETS = {
@@ -17,8 +18,8 @@ PRESETS = {
     "command": Preset(
         program="",
         install="",
-        traits=Traits(("chat", "responses", "messages"), ".agents/skills", "AGENTS.md"),
-        start=lambda errand: Start((errand.program, *errand.arguments)),
+        traits=Traits(EVERY_WIRE, ".agents/skills", "AGENTS.md"),
+        start=lambda assignment: Start((assignment.program, *assignment.arguments)),
     ),
 }
 

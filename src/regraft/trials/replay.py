@@ -15,7 +15,6 @@ from regraft.files import Tree
 from regraft.logs import atif
 from regraft.logs.tools import command_of
 from regraft.models.gateway import Gateway
-from regraft.models.names import split_name
 from regraft.models.relay.session import Report, Terms
 from regraft.redaction import redact
 from regraft.sandbox.exits import explain
@@ -124,8 +123,7 @@ class Replayer:
                 harness.agent,
                 task=asked,
                 files=tree,
-                model=split_name(harness.model)[1],
-                max_output_tokens=harness.model.max_output_tokens,
+                model=harness.model,
                 limits=harness.limits,
                 secret=self._secret,
                 gateway=session.serve,
