@@ -48,6 +48,7 @@ def cells(table):
         ("t.csv", ",id,score\n0,a,1\n1,b é,0\n"),
         ("t.csv", ",id,score\n,a,1\n,b é,0\n"),
         ("t.csv", "id,score\na,1\nid,score\nb é,0\n"),
+        ("t.csv", "```csv\r\nid,score\r\na,1\r\nb é,0\r\n```\r\n"),
         ("t.json", f"[{A},\n{B}]"),
         ("t.JSON", f'\ufeff{{"name": "x", "cases": [{A}, {B}]}}'),
         ("t.json", f"{A}\r\n\r\n{B}\r\n"),
@@ -94,7 +95,10 @@ def test_a_known_name_among_the_data_is_not_the_header(read):
         ("t.csv", "id,score\r\né,1\r\n".encode("cp1252"), "line 2: not UTF-8.*CSV UTF-8"),
         ("t.csv", "id,score\na,1\n".encode("utf-16"), "not UTF-8"),
         ("t.csv", "id,score\na,1\n".encode("utf-16-le"), "UTF-16"),
-        ("t.XLSX", b"PK\x03\x04", "workbooks are not read.*CSV UTF-8"),
+        ("t.XLSX", b"PK\x03\x04", "damaged workbook.*CSV UTF-8"),
+        ("t.xlsx", b"\xd0\xcf\x11\xe0", "has a password.*CSV UTF-8"),
+        ("t.ods", b"PK\x03\x04", "workbooks are not read; export it as Excel"),
+        ("t.numbers", b"PK\x03\x04", "workbooks are not read; export it as Excel"),
         ("t.jsonl", f'{A}\n{{"id": "b"\n{B}', "line 2: the JSON that starts here is broken"),
         ("t.json", f"[{A},\n{B}\n{B}]", "broken at line 3"),
         ("t.jsonl", f'{A}\n{{"score": NaN}}', "line 2: NaN is not a finite"),
@@ -114,7 +118,13 @@ def test_a_broken_file_is_refused_by_place(read, name, content, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [("t.csv", "id,score\na,1\nb,0\n"), ("t.jsonl", f"{A}\n{B}")]
+    ("name", "text"),
+    [
+        ("t.csv", "id,score\na,1\nb,0\n"),
+        ("t.jsonl", f"{A}\n{B}"),
+        ("t.json", f"[{A}, {B}]"),
+        ("t.json", f'{{"cases": [{A}, {B}]}}'),
+    ],
 )
 def test_the_row_limit_is_exact(read, name, text):
     assert len(read(text, name, max_rows=2).rows) == 2

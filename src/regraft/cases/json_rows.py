@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
@@ -16,6 +17,7 @@ from regraft.cases.rows import Row, Table, column_name, error_at, shown, too_man
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} deep; flatten it"
 _NOT_BLANK = re.compile(r"\S")
+_COMMA = re.compile(r"\s*,\s*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 # Every row spells the same few keys, so the rows can share one string for each.
@@ -30,6 +32,8 @@ class _RepeatedKey:
 
 
 def read_json(path: Path, text: str, wrapper: str, max_rows: int) -> Table:
+    if _has_long_array(text, wrapper, max_rows):
+        raise too_many_rows(path, max_rows)
     rows: list[Row] = []
     for place, item in _items(path, text, wrapper):
         if len(rows) == max_rows:
@@ -50,6 +54,19 @@ def parse_value(text: str) -> Any:
         raise ValueError(_TOO_DEEP) from None
     _check(value, MAX_DEPTH)
     return value
+
+
+def _has_long_array(text: str, wrapper: str, max_rows: int) -> bool:
+    """Counts its items one by one, since a whole array can take 25 times its text's memory."""
+    if text.count(",") < max_rows:
+        return False
+    before = re.match(r"\s*\[\s*", text) or re.search(rf'(?i)"{wrapper}"\s*:\s*\[\s*(?=\{{)', text)
+    # What is broken is reported, with its place, when the array is read.
+    with suppress(ValueError, RecursionError):
+        for _ in range(max_rows):
+            before = before and _COMMA.match(text, _DECODER.raw_decode(text, before.end())[1])
+        return before is not None and not text.startswith("]", before.end())
+    return False
 
 
 def _items(path: Path, text: str, wrapper: str) -> Iterator[tuple[str, Any]]:

@@ -14,7 +14,7 @@ from regraft.cases.columns import Columns, choose_columns, header_names
 from regraft.cases.duplicates import derived_id, merge
 from regraft.cases.json_cells import parse_column
 from regraft.cases.labels import choice, label, lane
-from regraft.cases.rows import Row, Table, error_at
+from regraft.cases.rows import MAX_BYTES, Row, Table, error_at
 from regraft.cases.table import read_table
 from regraft.cases.task_rows import Surroundings
 from regraft.errors import InputError
@@ -94,7 +94,9 @@ def table_of(path: Path, format: CaseFormat) -> Table:
 
 def is_blank(path: Path) -> bool:
     """A mined file may be emptied, to start again."""
-    return not (path.is_file() and path.read_bytes().removeprefix(BOM_UTF8).strip())
+    if not path.is_file():
+        return True
+    return path.stat().st_size <= MAX_BYTES and not path.read_bytes().removeprefix(BOM_UTF8).strip()
 
 
 def distinct(cases: Sequence[Case]) -> CaseFile:

@@ -9,13 +9,14 @@ from regraft import canonical
 from regraft.errors import InputError
 
 MAX_BYTES = 256 * 2**20
+SAVE_AS_CSV = 'save it as UTF-8 text (in a spreadsheet: Save As, "CSV UTF-8")'
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    # Where a person finds it: "line 7" or "item 3".
+    # Where a person finds it: "line 7", "row 7" or "item 3".
     place: str
-    # By `column_name`. A blank CSV cell is left out, as an absent JSON key is.
+    # By `column_name`. A blank cell is left out, as an absent JSON key is.
     cells: dict[str, Any]
 
 
@@ -24,7 +25,7 @@ class Table:
     path: Path
     columns: list[str]
     rows: list[Row]
-    # None for JSON, whose cells have types. With a separator every cell is text.
+    # None for JSON, whose cells have types. Otherwise every cell is text; a workbook has ",".
     separator: str | None
     notices: list[str]
 

@@ -1,4 +1,4 @@
-"""The one reader of users' tabular files: CSV, TSV, JSON and JSON Lines."""
+"""The one reader of users' tabular files: CSV, TSV, Excel workbooks, JSON and JSON Lines."""
 
 import re
 from collections.abc import Collection
@@ -7,15 +7,14 @@ from stat import S_ISDIR, S_ISREG
 
 from regraft.cases.csv_rows import read_csv
 from regraft.cases.json_rows import read_json
-from regraft.cases.rows import MAX_BYTES, Row, Table, column_name, error_at
+from regraft.cases.rows import MAX_BYTES, SAVE_AS_CSV, Table, column_name, error_at
+from regraft.cases.xlsx_rows import read_xlsx
 from regraft.errors import InputError
-
-__all__ = ["Row", "Table", "read_table"]
 
 MAX_ROWS = 1_000_000
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
-_SAVE_AS = 'save it as UTF-8 text (in a spreadsheet: Save As, "CSV UTF-8")'
+_OTHER_WORKBOOKS = (".xlsb", ".xls", ".ods", ".fods", ".numbers", ".gsheet")
+_ZIP, _OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
 def read_table(
@@ -23,17 +22,20 @@ def read_table(
 ) -> Table:
     """Read every row of a file, or raise InputError.
 
-    `header_names` are the columns that the caller knows. They tell a CSV file's header from
-    the titles above it; the caller checks that those it needs are there. `wrapper` is the
-    key under which a JSON object may hold the rows.
+    `header_names` are the columns that the caller knows. They tell a header from the titles
+    above it; the caller checks that those it needs are there. `wrapper` is the key under which
+    a JSON object may hold the rows, and the name of the sheet that is read of several.
     """
-    text = _read_text(path)
-    if not text or text.isspace():
+    known = {column_name(name) for name in header_names}
+    content = _read(path)
+    if isinstance(content, bytes):
+        table = read_xlsx(path, content, known, wrapper, max_rows)
+    elif not content or content.isspace():
         raise InputError(f"{path}: the file is empty; add rows to it")
-    if _is_json(path, text):
-        table = read_json(path, text, wrapper, max_rows)
+    elif _is_json(path, content):
+        table = read_json(path, content, wrapper, max_rows)
     else:
-        table = read_csv(path, text, {column_name(name) for name in header_names}, max_rows)
+        table = read_csv(path, content, known, max_rows)
     if not table.rows:
         raise InputError(f"{path}: no rows found; give a header and at least one row of data")
     return table
@@ -46,29 +48,41 @@ def _is_json(path: Path, text: str) -> bool:
     return suffix in (".json", ".jsonl", ".ndjson") or re.match(r"\s*[\[{]", text) is not None
 
 
-def _read_text(path: Path) -> str:
-    """The file's text, with every line ending in a line feed."""
+def _read(path: Path) -> bytes | str:
+    """A workbook's bytes, or the file's text with every line ending in a line feed."""
     data = _read_bytes(path)
+    if data.startswith(_ZIP):
+        return data
+    if data.startswith(_OLE):
+        raise InputError(f"{path}: is an old workbook, or has a password; {SAVE_AS_CSV}")
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = len(error.object[: error.start + 1].splitlines())
-        raise error_at(path, f"line {line}", f"not UTF-8; {_SAVE_AS}") from None
+        ends = (error.object.count(end, 0, error.start) for end in (b"\n", b"\r"))
+        raise error_at(path, f"line {max(ends) + 1}", f"not UTF-8; {SAVE_AS_CSV}") from None
+    del data  # each copy of a large file counts
     # UTF-16 without a byte-order mark passes for UTF-8 with a NUL beside every letter.
     if "\0" in text:
-        raise InputError(f"{path}: holds NUL bytes, so it is binary or UTF-16; {_SAVE_AS}")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise InputError(f"{path}: holds NUL bytes, so it is binary or UTF-16; {SAVE_AS_CSV}")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # A table that was copied from a chat comes in a code fence. Its first line stays, as a blank.
+    if (fence := re.match(r"```\w* *(?=\n)", text)) and text.rstrip().endswith("\n```"):
+        return text[fence.end() : text.rindex("```")]
+    return text
 
 
 def _read_bytes(path: Path) -> bytes:
     try:
         status = path.stat()
+        # First, since Numbers may save a workbook as a folder.
+        if path.suffix.lower() in _OTHER_WORKBOOKS:
+            raise InputError(
+                f"{path}: {path.suffix} workbooks are not read; export it as Excel (.xlsx) or CSV"
+            )
         # Checked before opening, since opening a pipe waits for a writer.
         if not S_ISREG(status.st_mode):
             kind = "a folder" if S_ISDIR(status.st_mode) else "a pipe or a device"
-            raise InputError(f"{path}: is {kind}; give the path of a CSV, JSON or JSONL file")
-        if path.suffix.lower() in _WORKBOOKS:
-            raise InputError(f"{path}: workbooks are not read; {_SAVE_AS}")
+            raise InputError(f"{path}: is {kind}; give the path of a CSV, .xlsx or JSON file")
         if status.st_size > MAX_BYTES:
             raise InputError(
                 f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB; use a sample of its rows"

@@ -1,6 +1,7 @@
 """Writes a starting config around what a folder already has."""
 
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -13,6 +14,7 @@ from regraft.errors import InputError
 SAMPLES = Path(__file__).parent / "starter_files"
 PROMPT_NAMES = ("prompt.md", "prompt.txt", "system.md", "system_prompt.md", "system_prompt.txt")
 CASE_SUFFIXES = (".csv", ".tsv", ".jsonl")
+WORKBOOK = re.compile(r"\w.*\.(xlsx|xls|ods|numbers)", re.IGNORECASE)  # not Excel's ~$ lock file
 MODELS_BY_KEY = {
     "ANTHROPIC_API_KEY": "anthropic:claude-haiku-4-5",
     "OPENAI_API_KEY": "openai:gpt-5-mini",
@@ -66,6 +68,7 @@ def write(
             raise InputError(f"there is no file {named} in {folder}; name one that is there")
     present = sorted(path.name for path in folder.glob("*") if path.is_file())
     cases = cases or _only([n for n in present if n.lower().endswith(CASE_SUFFIXES)], "--cases")
+    cases = cases or _only(list(filter(WORKBOOK.fullmatch, present)), "--cases")
     if cases:
         read_cases(folder / cases, columns, need_expected=False)
     if command:

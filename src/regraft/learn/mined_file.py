@@ -25,7 +25,7 @@ def check_open(path: Path) -> None:
 
 def _is_lines(path: Path) -> bool:
     read(path)  # its errors name the line
-    text = path.read_text(encoding="utf-8-sig").lstrip()
+    text = path.read_text(encoding="utf-8-sig", errors="replace").lstrip()
     if not text.startswith("{"):
         return False
     first, _ = json.JSONDecoder(strict=False).raw_decode(text)

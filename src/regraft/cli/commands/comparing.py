@@ -9,7 +9,7 @@ from regraft.cli.options import Flag, Json
 
 
 def compare(
-    baseline: Annotated[Path, Parameter(help="CSV, JSON or JSONL, with columns id and score.")],
+    baseline: Annotated[Path, Parameter(help="CSV, .xlsx or JSON, with columns id and score.")],
     candidate: Annotated[Path, Parameter(help="Results on the same cases.")],
     *,
     benchmark: Annotated[Flag, Parameter(help="Also report the benchmark policy's gates.")] = False,

@@ -116,7 +116,7 @@ def doctor(*, json: Json = False) -> None:
 
 
 def cases(
-    file: Annotated[Path, Parameter(help="CSV, TSV, JSON or JSON Lines.")],
+    file: Annotated[Path, Parameter(help="CSV, TSV, .xlsx, JSON or JSON Lines.")],
     *,
     input_column: InputColumn = None,
     expected_column: ExpectedColumn = None,
