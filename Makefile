@@ -45,7 +45,7 @@ test: setup
 # The last of these run one at a time, since each takes every core.
 test-all: export REGRAFT_TEST_ALL = 1
 test-all: setup-embedded setup-agents setup-sarif test
-	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "slow or browser"
 	$(SYNC) --extra ray
 	$(BIN)/pytest -q -m "real_model or containers or cluster or kills or agents"
 

@@ -1,5 +1,22 @@
 """Small pieces of the sentences that people read."""
 
+import re
+
+# Controls, and the marks that reorder text on the screen.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: str) -> str:
+    """Users' and models' text, with what could steer a terminal or hide itself spelled out."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or every whole one, and never an exponent."""
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{float(f'{value:.3g}'):.12f}".rstrip("0").removesuffix(".")

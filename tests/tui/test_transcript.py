@@ -6,8 +6,8 @@ from regraft.root.screen_feed import Change
 from regraft.tui import markdown
 from regraft.tui.drawing import draw
 from regraft.tui.inbox import MOST_HEARD, Inbox
-from regraft.tui.text import safe
 from regraft.tui.transcript import MOST_ITEMS, Transcript
+from regraft.wording import safe
 
 HOSTILE = [
     "\x1b[2J\x1b]8;;https://example.org\x1b\\here\x1b]8;;\x1b\\\x9b2J\x07\r",

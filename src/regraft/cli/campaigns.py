@@ -1,7 +1,7 @@
 """The end of a campaign, as a person can act on it."""
 
 from regraft.cli import ending
-from regraft.cli.output import command, heading, say, show_next, spend, table
+from regraft.cli.output import command, heading, say, show_next, table
 from regraft.config.project import Project
 from regraft.gates.statistics import points
 from regraft.search.campaign import Report
@@ -25,7 +25,7 @@ def show_report(report: Report, project: Project) -> None:
         ),
     )
     heading("Spend")
-    say(f"  {report.spend.trials:,} trials; {spend(report.spend)}")
+    say(f"  {report.spend.trials:,} trials; {report.spend.told()}")
     for warning in best["warnings"] if best else ():
         say(f"\n{warning}", "yellow")
     say(f"\nStopped ({stop.name}): {stop.reason}.", "bold")

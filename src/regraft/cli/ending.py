@@ -8,13 +8,14 @@ from pathlib import Path
 from regraft import files
 from regraft.cli import output
 from regraft.cli.options import DEFAULT_CONFIG
-from regraft.cli.output import command, heading, say, show_next, spend, table
+from regraft.cli.output import command, heading, say, show_next, table
 from regraft.config.plan import AgentHarness
 from regraft.config.project import Project, Source
-from regraft.gates.comparison import Estimate, Gate, LaneScore
-from regraft.gates.statistics import points
+from regraft.gates.comparison import Gate, LaneScore
+from regraft.gates.statistics import gain, points
+from regraft.release.rollback import undo_command
 from regraft.search.outcome import Outcome
-from regraft.store.lineage import LENS, MAIN, TOOL
+from regraft.store.lineage import MAIN
 from regraft.store.versions import short
 
 DIFF_LINES = 60
@@ -46,7 +47,7 @@ def show_result(outcome: Outcome, project: Project) -> None:
                 f" {points(choice.gain)}."
             )
         if verdict.estimate:
-            say(f"  On held-out cases: {effect(verdict.estimate)}.")
+            say(f"  On held-out cases: {gain(verdict.estimate)}.")
         heading(f"Gates ({outcome.policy})")
         show_gates(outcome.gates)
         if verdict.measurement and project.plan.measurement.mode == "advisory":
@@ -55,7 +56,7 @@ def show_result(outcome: Outcome, project: Project) -> None:
         heading("A development case that it still fails")
         say(textwrap.indent(outcome.failure, "  "))
     heading("Spend")
-    say(f"  {outcome.trials:,} trials; {spend(outcome.spend)}")
+    say(f"  {outcome.trials:,} trials; {outcome.spend.told()}")
     for warning in (*outcome.warnings, *filter(None, [outcome.disclosed])):
         say(f"\n{warning}", "yellow")
     title, style = HEADLINES[outcome.name]
@@ -77,11 +78,6 @@ def show_gates(gates: Iterable[Gate]) -> None:
     table(("", "", ""), ((output.mark(gate.passed), gate.name, gate.reason) for gate in gates))
 
 
-def effect(estimate: Estimate) -> str:
-    low, high = (f"{round(100 * end):+d}" for end in estimate.interval)
-    return f"{points(estimate.effect)} (95% interval {low} to {high}, {estimate.cases} cases)"
-
-
 def config_flag(config: Path) -> list[str | Path]:
     return [] if config == DEFAULT_CONFIG.absolute() else ["--config", config]
 
@@ -93,16 +89,11 @@ def approval(version: str, store: Path) -> tuple[str, str]:
 def after_promotion(
     version: str, store: Path, source: Source | None, target: str = MAIN
 ) -> Sequence[tuple[str, str]]:
-    if target.startswith(TOOL):
-        return (("Go back at any time:", command("tool", "rollback", target.removeprefix(TOOL))),)
-    if target.startswith(LENS):
-        back = command("lens", "rollback", target.removeprefix(LENS), "--store", store)
-        return (("Go back at any time:", back),)
+    back = "Go back at any time:", command(*undo_command(target, store))
+    if target != MAIN:
+        return (back,)
     place = source.root if source else "FOLDER"
-    return (
-        ("Put it in place:", command("install", short(version), place, "--store", store)),
-        ("Go back at any time:", command("rollback", "--store", store)),
-    )
+    return ("Put it in place:", command("install", short(version), place, "--store", store)), back
 
 
 def _show_change(outcome: Outcome, store: Path) -> None:

@@ -70,6 +70,7 @@ TOLD: dict[str, Callable[[Event], str]] = {
     "miss_captured": lambda e: "{} at {path}:{line}".format(e.subject, **e.body["miss"]),
     "miss_approved": lambda e: f"{e.subject}, for the lens {e.body['lens']}",
     "miss_dismissed": lambda e: e.subject,
+    "unsealed": lambda e: f"{e.subject}: {e.body['cases']} sealed cases, in {e.body['output']}",
     "audited": lambda e: f"{short(e.subject)} against {short(e.body['baseline'])}",
 }
 
@@ -101,7 +102,7 @@ def show_status(status: Status, store: Path) -> None:
     unfinished = "running now" if status.running else "unfinished; the same command goes on with it"
     ended = f"which ended as {status.outcome}" if status.outcome else unfinished
     rows.append(("last run", f"{status.run}, {ended}"))
-    rows.append(("spend", f"{status.trials:,} trials; {output.spend(status.spend)}"))
+    rows.append(("spend", f"{status.trials:,} trials; {status.spend.told()}"))
     if campaign := status.campaign:
         state = f"stopped ({status.stop['name']})" if status.stop else unfinished
         rows += [(campaign.name, state), ("its spend", _used(campaign))]

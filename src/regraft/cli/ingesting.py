@@ -31,7 +31,7 @@ def show(setup: Setup, done: Ingested) -> None:
         for side in conflict:
             say(f"  {side['source']}: {side['expected']}", "yellow")
     new = counted(len(done.added), "new case")
-    heading(f"{new} in {output.near(setup.mined)}; {output.spend(done.spend)}")
+    heading(f"{new} in {output.near(setup.mined)}; {done.spend.told()}")
     output.show_next(reviewing.next_step(setup))
 
 

@@ -32,9 +32,7 @@ def show_report(report: Report) -> None:
     none = "The finder never answered" if report.failed else "No leads"
     say(f"\n{', '.join(counts) or none}; {covered}.", "bold")
     lenses = ", ".join(report.lenses)
-    say(
-        f"{report.review}, version {short(report.version)} ({lenses}); {output.spend(report.spend)}"
-    )
+    say(f"{report.review}, version {short(report.version)} ({lenses}); {report.spend.told()}")
     if found.leads:
         how = f"{report.verifier} read each lead" if report.verifier else "No verifier has looked"
         say(f"{how}; no code was run.", "dim")

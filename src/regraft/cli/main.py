@@ -33,7 +33,10 @@ COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
         "steering": ("harness",),
         "refining": ("refine",),
     },
-    "Inspect": {"inspecting": ("status", "log", "diff", "replays", "verify", "gc")},
+    "Inspect": {
+        "reporting": ("report",),
+        "inspecting": ("status", "log", "diff", "replays", "verify", "gc"),
+    },
 }
 INTERRUPTED = 3
 YOUNG_OBJECTS = 50_000

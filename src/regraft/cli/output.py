@@ -13,9 +13,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from regraft.store.ledger import Spend
 from regraft.tui.text import diff_lines, plain
-from regraft.tui.text import safe as safe
+from regraft.wording import safe as safe
 
 out = Console(highlight=False, markup=False, emoji=False)
 err = Console(highlight=False, markup=False, emoji=False, stderr=True)
@@ -76,13 +75,6 @@ def show_next(steps: Iterable[tuple[str, str]]) -> None:
         say(f"\n{why}")
         if typed:
             say(f"  {typed}", "cyan")
-
-
-def spend(spent: Spend) -> str:
-    money = "unknown cost" if spent.unpriced_calls else f"${abs(spent.model_usd):.4f}"
-    compute = f"; compute ${spent.compute_usd:.4f}" if spent.compute_usd > 0 else ""
-    calls = f"{spent.calls:,} model call{'s' * (spent.calls != 1)}"
-    return f"{calls}, {spent.tokens:,} tokens, {money}{compute}"
 
 
 def command(*words: str | Path) -> str:

@@ -76,7 +76,7 @@ def by_line(conversation: Conversation, listener: Listener, flags: list[str]) ->
 
 def _take_leave(conversation: Conversation, flags: list[str]) -> None:
     again = output.command("chat", "--resume", conversation.name, *flags)
-    output.say(f"\n{output.spend(conversation.account.spent())}. To go on: {again}", "dim")
+    output.say(f"\n{conversation.account.spent().told()}. To go on: {again}", "dim")
     if conversation.panicked:
         raise Stopped("ended by `regraft panic`")
 

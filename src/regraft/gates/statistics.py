@@ -7,6 +7,7 @@ from statistics import NormalDist
 from regraft.cases.case import LANES
 from regraft.gates.comparison import Comparison, Estimate, LaneScore, Pair, mean_score, varies
 from regraft.trial import Trial
+from regraft.wording import counted
 
 NORMAL = NormalDist()
 Z95 = NORMAL.inv_cdf(0.975)
@@ -96,3 +97,9 @@ def chance_of_heads(heads: int, tails: int) -> float:
 
 def points(fraction: float) -> str:
     return f"{round(fraction * 100, 1) + 0.0:+.1f} points"
+
+
+def gain(estimate: Estimate) -> str:
+    low, high = (f"{round(100 * end):+d}" for end in estimate.interval)
+    cases = counted(estimate.cases, "case")
+    return f"{points(estimate.effect)} (95% interval {low} to {high}, {cases})"

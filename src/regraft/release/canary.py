@@ -4,6 +4,7 @@ from regraft.cases.case import DEVELOPMENT, HELD_OUT
 from regraft.gates.comparison import Gate
 from regraft.gates.thresholds import Thresholds
 from regraft.store.lineage import CANARY
+from regraft.store.store import Store
 from regraft.trials import judging, proof
 from regraft.trials.bench import SEARCH
 from regraft.trials.pairing import Pairing
@@ -14,6 +15,14 @@ def canary(pairing: Pairing) -> Gate:
     if isinstance(policy, Thresholds):
         return _judge_again(pairing, policy)
     return _smoke(pairing)
+
+
+def canary_of(store: Store, run: str) -> Gate | None:
+    """How the run's canaries last went."""
+    done = store.record.last(CANARY, subject=run)
+    return (
+        Gate(name=CANARY, passed=done.body["passed"], reason=done.body["reason"]) if done else None
+    )
 
 
 def _judge_again(pairing: Pairing, policy: Thresholds) -> Gate:

@@ -78,10 +78,8 @@ def withdraw(store: Store) -> tuple[list[str], list[str]]:
     kept: list[str] = []
     with journal.exclusive(store):
         standing = {standing.version for standing in lineage.lineage(store.record)}
-        events = journal.finished(store)
-        withdrawn = {event.body.get("withdraws") for event in events}
-        for event in reversed(events):
-            if event.subject in standing or event.seq in withdrawn or "withdraws" in event.body:
+        for event in reversed(journal.standing(store)):
+            if event.subject in standing:
                 continue
             changes = {}
             for path, change in journal.changes_of(store, event).items():

@@ -77,6 +77,13 @@ def finished(store: Store) -> list[Event]:
     return [event for event in store.record.events(STARTED) if event.seq in done]
 
 
+def standing(store: Store) -> list[Event]:
+    """The installs that no rollback has taken back, oldest first."""
+    events = finished(store)
+    withdrawn = {event.body.get("withdraws") for event in events}
+    return [e for e in events if e.seq not in withdrawn and "withdraws" not in e.body]
+
+
 def changes_of(store: Store, event: Event) -> dict[Path, Change]:
     before, after = (store.blobs.get_tree(event.body[side]) for side in ("before", "after"))
     return {Path(path): Change(before.get(path), after.get(path)) for path in {**before, **after}}

@@ -1,6 +1,7 @@
 """Retires the active version and restores its parent. History stays."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from regraft.errors import Fault, InputError
 from regraft.release import install
@@ -49,3 +50,13 @@ def rollback(store: Store, version: str | None, reason: str) -> Rollback:
             f"{short(retired)} is retired, but its files are still installed: {fault.args[0]}."
             " Mend that and run rollback again, which will only finish this one"
         ) from fault
+
+
+def undo_command(target: str, store: Path, version: str | None = None) -> tuple[str | Path, ...]:
+    """What a person types after `regraft` to retire a target's active version."""
+    kind, _, name = target.partition(":")
+    if target == lineage.MAIN:
+        return ("rollback", *([short(version)] if version else []), "--store", store)
+    if target.startswith(lineage.LENS):
+        return (kind, "rollback", name, "--store", store)
+    return (kind, "rollback", name) if target.startswith(lineage.TOOL) else ("undo",)

@@ -10,6 +10,7 @@ from regraft.files import Tree
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.comparison import Gate, Verdict
 from regraft.gates.thresholds import Thresholds
+from regraft.release.canary import canary_of
 from regraft.release.promote import promote
 from regraft.results.judge import judge_files
 from regraft.search import archive, explain, outside, proposal
@@ -22,7 +23,6 @@ from regraft.search.proposers.choose import proposers_for
 from regraft.search.search import Choice, search
 from regraft.search.steps import Steps
 from regraft.store import lineage
-from regraft.store.lineage import CANARY
 from regraft.store.versions import short
 from regraft.trials import judging
 from regraft.trials.attempts import Evaluate
@@ -77,10 +77,7 @@ class Conduct:
             return name, f"{failed[0].name}: {failed[0].reason}"
         if not self.project.consent.auto_promote:
             return "awaiting_approval", "every gate passed"
-        if done := store.record.last(CANARY, subject=bench.run.id):
-            self.canary = Gate(name=CANARY, passed=done.body["passed"], reason=done.body["reason"])
-        else:
-            self.canary = promote(bench, receipt)
+        self.canary = canary_of(store, bench.run.id) or promote(bench, receipt)
         if self.canary.passed:
             return "promoted", "every gate and canary passed"
         return "rejected", self.canary.reason

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from regraft.errors import BudgetExhausted, DayExhausted
 from regraft.store.database import Database, transaction
 from regraft.store.record import now
+from regraft.wording import counted
 
 
 class Spend(NamedTuple):
@@ -28,6 +29,14 @@ class Spend(NamedTuple):
 
     def minus(self, other: "Spend") -> "Spend":
         return Spend._make(mine - theirs for mine, theirs in zip(self, other, strict=True))
+
+    def money(self) -> str:
+        return "unknown cost" if self.unpriced_calls else f"${abs(self.model_usd):.4f}"
+
+    def told(self) -> str:
+        compute = f"; compute ${self.compute_usd:.4f}" if self.compute_usd > 0 else ""
+        calls, tokens = counted(self.calls, "model call"), counted(self.tokens, "token")
+        return f"{calls}, {tokens}, {self.money()}{compute}"
 
     def brief(self) -> str:
         """Tokens stand in for an unknown cost."""
@@ -165,6 +174,15 @@ def spent(db: Database, scope: str, name: str) -> Spend:
 def total(db: Database) -> Spend:
     query = f"SELECT {TOTALS} FROM accounts WHERE scope = ?"
     return Spend._make(db.execute(query, (DAY,)).fetchone())
+
+
+def steps(db: Database, run: str, most: int) -> list[Spend]:
+    """A run's ledger in order, summed into no more than so many steps."""
+    query = (
+        f"SELECT {TOTALS} FROM (SELECT *, ntile(?) OVER (ORDER BY id) AS step"
+        " FROM ledger WHERE run = ?) GROUP BY step ORDER BY step"
+    )
+    return list(map(Spend._make, db.execute(query, (most, run))))
 
 
 def _refusal(

@@ -1,6 +1,8 @@
 """Trials, in series: one series is one version under one grader, for one purpose of one run."""
 
+import json
 from collections import defaultdict
+from collections.abc import Sequence
 
 from regraft.store import texts
 from regraft.store.database import Database
@@ -33,12 +35,25 @@ class Trials:
 
         One that has lost its text to `gc` could teach a proposer nothing, and is left out.
         """
+        where = "run = coalesce(?, run) AND text IS NOT NULL"
+        return self._by_case(where, run, purpose, version, grader)
+
+    def scored(
+        self, runs: Sequence[str], purpose: str, version: str, grader: str
+    ) -> defaultdict[str, list[Trial]]:
+        """As `finished`, but of several runs, and with those whose text `gc` has taken."""
+        where = "run IN (SELECT value FROM json_each(?))"
+        return self._by_case(where, json.dumps(runs), purpose, version, grader)
+
+    def _by_case(
+        self, where: str, runs: str | None, purpose: str, version: str, grader: str
+    ) -> defaultdict[str, list[Trial]]:
         rows = self._db.execute(
             "SELECT case_digest, trials.id, score, crashed, seconds, model_usd, tokens"
             " FROM series JOIN trials ON trials.series = series.id"
-            " WHERE version = ? AND grader = ? AND purpose = ? AND run = coalesce(?, run)"
-            " AND score IS NOT NULL AND text IS NOT NULL ORDER BY trials.id",
-            (version, grader, purpose, run),
+            f" WHERE version = ? AND grader = ? AND purpose = ? AND {where}"
+            " AND score IS NOT NULL ORDER BY trials.id",
+            (version, grader, purpose, runs),
         )
         found = defaultdict(list)
         for case, trial, score, crashed, *cost in rows:

@@ -4,7 +4,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection
 
-from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.config.plan import CommandGrader, CommandHarness, JudgeGrader
 from regraft.errors import BudgetExhausted, DayExhausted, Fault, Outage, Unexplained
@@ -35,12 +34,7 @@ class Attempts:
         self._store, self._run, self._executor, self._evaluate = store, run, executor, evaluate
         self._name = executor.account.name
         self.meter = Meter(executor.account)
-        self.grader = canonical.digest(
-            [
-                run.plan.grader and run.plan.grader.model_dump(),
-                {path: canonical.sha256(file.data) for path, file in run.grader_files.items()},
-            ]
-        )
+        self.grader = run.grader_id
         grader = run.plan.grader
         self._judge = Judge(
             grader if isinstance(grader, JudgeGrader) else JudgeGrader(), executor.gateway

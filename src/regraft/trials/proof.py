@@ -89,14 +89,17 @@ def trials_aside(checked: Sequence[Case], repeats: int) -> int:
     return 2 * repeats * len(checked) + guards + CANARY_CASES
 
 
+def in_order(lane: Sequence[Case], seed: int, run: str) -> list[Case]:
+    """A test's order is frozen before any result, and owes nothing to the order of the file."""
+    return sorted(lane, key=lambda case: draw(case, f"order {seed} {run}"))
+
+
 def prove(pairing: Pairing, policy: Proven, prospect: Prospect) -> Verdict:
     bench = pairing.bench
     lane, planned = _begin(pairing, policy, prospect)
     checked = checks(bench.run.cases)
     repeats = min(planned.repeats, prospect.repeats(policy))
-    # The order is frozen before any result, and owes nothing to the order of the file.
-    salt = f"order {bench.run.plan.seed} {bench.run.id}"
-    order = sorted(lane, key=lambda case: draw(case, salt))[: planned.cases]
+    order = in_order(lane, bench.run.plan.seed, bench.run.id)[: planned.cases]
     bench.progress.stage("Testing on held-out cases", 2 * planned.repeats * len(order))
     bet = _bet(pairing, planned, order)
     measured = {case.key: case for case in order[: bet.seen]}

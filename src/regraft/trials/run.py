@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from regraft import canonical
 from regraft.cases.case import Case
 from regraft.config.plan import DEFAULT_TOKENS, DEFAULT_USD, AgentHarness, Limit, Plan
 from regraft.config.project import Source
@@ -31,6 +33,12 @@ class Run:
     secret: tuple[Path, ...]
     source: Source | None
     target: str = MAIN
+
+    @cached_property
+    def grader_id(self) -> str:
+        """Trials count as one series only under the same grader, with the same files."""
+        files = {path: canonical.sha256(file.data) for path, file in self.grader_files.items()}
+        return canonical.digest([self.plan.grader and self.plan.grader.model_dump(), files])
 
     def stored(self, store: Store) -> dict[str, Any]:
         """Put the inputs in the store, and give the body of the event that starts the run."""

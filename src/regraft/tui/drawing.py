@@ -6,7 +6,7 @@ from rich.theme import Theme
 from textual.content import Content
 from textual.style import Style
 
-from regraft.tui.text import safe
+from regraft.wording import safe
 
 _STYLES = {"code": "cyan", "code_block": "none", "block_quote": "dim", "link": "none"}
 _STYLES |= {"link_url": "underline", "table.border": "dim", "table.header": "bold"}

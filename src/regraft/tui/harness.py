@@ -17,7 +17,8 @@ from regraft.root import screen_feed
 from regraft.root.conversation import Conversation
 from regraft.store.versions import short
 from regraft.tui.markdown import Markdown
-from regraft.tui.text import one_line, plain, safe
+from regraft.tui.text import one_line, plain
+from regraft.wording import safe
 
 USAGE = "write /harness [show | rollback | disable | trust | distrust | set PROVIDER:NAME VALUE]"
 BAR = 20

@@ -10,7 +10,7 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from regraft.tui.text import safe
+from regraft.wording import safe
 
 # A reply is drawn in pieces, so that a new word costs one piece and not the whole.
 PIECE, LONGEST_PIECE = 1000, 6000

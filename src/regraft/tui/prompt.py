@@ -6,7 +6,7 @@ from textual import events
 from textual.binding import Binding
 from textual.widgets import TextArea
 
-from regraft.tui.text import safe
+from regraft.wording import safe
 
 NEW_LINE = ("shift+enter", "alt+enter", "ctrl+j")
 EDITS = {

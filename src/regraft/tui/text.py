@@ -1,16 +1,10 @@
 """Users', models' and tools' text, made fit for a terminal."""
 
-import re
-
 from rich.text import Text
 
-# Controls, and the marks that reorder text on the screen.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from regraft.wording import safe
+
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
-
-
-def safe(text: str) -> str:
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -59,7 +59,7 @@ def run(
         output.emit_json({"answer": answer.text, "conversation": conversation.name, **fields})
     else:
         output.say(answer.text)
-        listener.note(f"Conversation {conversation.name}: {output.spend(spent)}")
+        listener.note(f"Conversation {conversation.name}: {spent.told()}")
 
 
 def chat(

@@ -142,6 +142,7 @@ def audit(
     from regraft.cli import ending, output
     from regraft.cli.display import display
     from regraft.config.load import load
+    from regraft.gates.statistics import gain
     from regraft.release.audit import Question, audit
     from regraft.store.store import open_store
     from regraft.store.versions import short
@@ -155,7 +156,7 @@ def audit(
         return
     output.heading(f"From {short(result.baseline)} to {short(result.candidate)}")
     ending.show_lanes(result.lanes)
-    output.say(f"  {ending.effect(result.estimate)}")
+    output.say(f"  {gain(result.estimate)}")
     ending.show_gates([result.measurement])
     if result.familiar:
         output.say(

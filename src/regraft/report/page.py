@@ -1,0 +1,141 @@
+"""Gathers a report from the store, and writes it as one HTML file."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from regraft.cases.case import DEVELOPMENT
+from regraft.errors import InputError
+from regraft.gates import statistics
+from regraft.report import answer, changes, charts, checklist, costs, grid, runs, undo
+from regraft.report.grid import Grid
+from regraft.report.growth import growth
+from regraft.report.pairs import measured
+from regraft.report.runs import Summary
+from regraft.store import exposure
+from regraft.store.database import transaction
+from regraft.store.lineage import MAIN
+from regraft.store.record import now
+from regraft.store.store import Store
+from regraft.store.versions import short
+from regraft.trials.run import Run
+from regraft.wording import counted, figure, safe
+
+UNSEALED = "unsealed"
+
+
+@dataclass(frozen=True)
+class Written:
+    run: Summary | None
+    unsealed: int  # cases of sealed lanes that the file shows
+
+
+def write(store: Store, folder: Path, output: Path, named: str | None, *, unseal: bool) -> Written:
+    """`folder` is the store as it was typed, for the commands that the report gives."""
+    _check_output(store, output)
+    with transaction(store.db, "DEFERRED"):  # one instant, even beside a live run
+        every = runs.summaries(store)
+        run = runs.choose(store, every, named)
+        parts = _of_store(store, every, run, folder) | (_of_run(store, run, unseal) if run else {})
+        page = _templates().get_template("report.html").render(parts)
+    grids: list[Grid] = parts.get("grids", [])
+    keys = [one.case.key for lane in grids if lane.lane != DEVELOPMENT for one in lane.opened]
+    try:
+        with open(output, "w", encoding="utf-8", opener=partial(os.open, mode=0o666)) as file:
+            if keys:
+                os.fchmod(file.fileno(), 0o600)
+            if unseal:
+                _record_asking(store, run, keys, output)
+            file.write(page)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
+        raise InputError(
+            f"cannot write {output} ({error.strerror}); choose another --output"
+        ) from None
+    return Written(run, len(keys))
+
+
+def _check_output(store: Store, output: Path) -> None:
+    is_page = output.suffix.lower() in (".html", ".htm")
+    if not is_page and output.resolve().is_relative_to(store.path.resolve()):
+        raise InputError(f"{output} is inside the store; give --output a name that ends in .html")
+    if not is_page and output.is_file() and output.stat().st_size:
+        raise InputError(f"{output} exists, and is no HTML file; choose another --output")
+
+
+def _record_asking(store: Store, run: Summary | None, keys: list[str], output: Path) -> None:
+    """Before any byte is written, so that no kill leaves cases shown but still held out."""
+    with store.transaction():
+        subject = run.id if run else ""
+        store.record.append(UNSEALED, subject, cases=len(keys), output=str(output.absolute()))
+        exposure.retire(store, keys, "a report showed it")
+    store.flush()
+
+
+def _of_store(
+    store: Store, every: list[Summary], run: Summary | None, folder: Path
+) -> dict[str, Any]:
+    alike = [one for one in every if run and one.target == run.target][::-1]
+    judged = [(one.id, one.estimate) for one in alike if one.estimate][: charts.MOST_RUNS]
+    return {
+        "made": now(),
+        "run": run,
+        "runs": every,
+        "answer": answer.answer(run),
+        "undo": undo.advice(store, run, folder),
+        "history": changes.history(store, every),
+        "over_runs": charts.effects(judged) if len(judged) > 1 else None,
+        "total": store.spend(),
+        "diff_of": partial(changes.diff, store, most=changes.SHORT_DIFF),
+    }
+
+
+def _of_run(store: Store, summary: Summary, unseal: bool) -> dict[str, Any]:
+    run, verdict, estimate = Run.load(store, summary.id), summary.verdict, summary.estimate
+    trials = measured(store, run, summary)
+    grown = estimate and growth(store, run, trials, estimate)
+    chosen = store.record.last("chosen", subject=run.id)
+    finished = store.record.last("run_finished", subject=run.id)
+    outcome = store.blobs.get_json(finished.body["blobs"]["outcome"]) if finished else {}
+    curve = costs.over_time(store, summary)
+    return {
+        "plan": run.plan,
+        "choice": chosen and chosen.body,
+        "cautions": [*outcome.get("warnings", ()), *filter(None, [summary.disclosed])],
+        "effect": estimate and charts.effects([("", estimate)]),
+        "lanes": charts.lanes(verdict.lanes) if verdict and verdict.lanes else None,
+        "growth": grown,
+        "narrowing": grown and charts.narrowing(grown),
+        "odds": charts.odds(grown) if grown and grown.odds else None,
+        "checklist": checklist.checklist(store, summary),
+        "diff": changes.diff(store, summary.baseline, summary.candidate, changes.LONG_DIFF),
+        "proposals": changes.proposals(store, run.id),
+        "grids": grid.grids(store, trials, unseal=unseal),
+        "unseal": unseal,
+        "spending": curve and charts.spend(curve),
+        "per_trial": costs.per_trial(trials.pairs),
+    }
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("regraft.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        lstrip_blocks=True,
+        finalize=_as_text,
+    )
+    templates.filters |= {"short": short, "counted": counted, "figure": figure}
+    templates.filters |= {"points": statistics.points, "gain": statistics.gain}
+    templates.globals |= {"MAIN": MAIN, "STATES": answer.STATES, "MEANINGS": answer.MEANINGS}
+    templates.globals |= {"CHANGES": grid.CHANGES, "MOST_ENTRIES": changes.MOST_ENTRIES}
+    return templates
+
+
+def _as_text(value: object) -> object:
+    """Escaping keeps text from being markup. This keeps it from hiding or reordering itself."""
+    return safe(value) if isinstance(value, str) and not isinstance(value, Markup) else value

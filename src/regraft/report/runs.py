@@ -1,0 +1,116 @@
+"""Each run of a store in a few facts, and which of them a report is about."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from regraft.errors import InputError
+from regraft.gates.comparison import Estimate, Gate, Verdict
+from regraft.release.canary import canary_of
+from regraft.store import campaigns, ledger, lineage
+from regraft.store.ledger import Spend
+from regraft.store.lineage import REPAIR, VERDICT
+from regraft.store.record import Event
+from regraft.store.store import Store
+from regraft.store.versions import short
+
+State = Literal[
+    "unfinished",
+    "unjudged",  # it ended with no verdict
+    "undecided",
+    "rejected",
+    "awaiting",
+    "outdated",  # it passed, against a baseline that is no longer active
+    "handed_on",  # a repair that passed, which goes out by git
+    "active",
+    "replaced",  # promoted, with later versions on top of it
+    "rolled_back",
+]
+
+
+@dataclass(frozen=True)
+class Summary:
+    id: str
+    started: Event
+    target: str
+    baseline: str
+    candidate: str | None
+    verdict: Verdict | None
+    canary: Gate | None
+    state: State
+    reason: str
+    spend: Spend
+    disclosed: str | None  # for a candidate that was made outside regraft
+
+    @property
+    def evidence(self) -> str | None:
+        return self.verdict.evidence if self.verdict and self.state != "rejected" else None
+
+    @property
+    def estimate(self) -> Estimate | None:
+        return self.verdict.estimate if self.verdict else None
+
+
+def summaries(store: Store) -> list[Summary]:
+    """Oldest first."""
+    starts = list(store.record.events("run_started"))
+    lines = {
+        target: [standing.version for standing in lineage.lineage(store.record, target)]
+        for target in set(map(lineage.target_of, starts))
+    }
+    return [_summary(store, start, lines[lineage.target_of(start)]) for start in starts]
+
+
+def choose(store: Store, runs: list[Summary], named: str | None) -> Summary | None:
+    """The newest run, unless one is named. Of a campaign, the last that passed, if any did."""
+    if named is not None:
+        return _named(store, runs, named)
+    if not runs:
+        return None
+    campaign = campaigns.of(store.record, runs[-1].id)
+    members = {event.subject for event in campaigns.members(store.record, campaign)}
+    return next((run for run in runs[::-1] if run.id in members and run.evidence), runs[-1])
+
+
+def _named(store: Store, runs: list[Summary], named: str) -> Summary:
+    name = named.strip().lower()
+    if name.startswith("run"):
+        found, lacking = [run for run in runs if run.id == name], f"this store has no {named}"
+    else:
+        version = store.versions.find(name)
+        found = [run for run in runs if run.candidate == version]
+        lacking = f"no run had {short(version)} as its candidate"
+    if not found:
+        raise InputError(f"{lacking}; `regraft log` lists the runs, such as run-1")
+    return found[-1]
+
+
+def _summary(store: Store, started: Event, line: list[str]) -> Summary:
+    run, target, baseline = started.subject, lineage.target_of(started), started.body["baseline"]
+    chosen, judged, finished = (
+        store.record.last(kind, subject=run) for kind in ("chosen", VERDICT, "run_finished")
+    )
+    candidate = chosen.body["finalist"] if chosen else None
+    verdict = Verdict.model_validate(judged.body["verdict"]) if judged else None
+    canary = canary_of(store, run)
+    gates = [*(verdict.gates if verdict else ()), *filter(None, [canary])]
+    failed = next((gate for gate in gates if not gate.passed), None)
+    state: State
+    if verdict is None:
+        state = "unjudged" if finished else "unfinished"
+    elif failed:
+        state = "undecided" if verdict.undecided else "rejected"
+    elif target.startswith(REPAIR):
+        state = "handed_on"
+    elif candidate in line[1:]:
+        state = "active" if candidate == line[-1] else "replaced"
+    elif canary:
+        state = "rolled_back"
+    else:
+        state = "awaiting" if line[-1:] == [baseline] else "outdated"
+    reason = finished.body["reason"] if finished else ""
+    if failed:
+        reason = f"{failed.name}: {failed.reason}"
+    spend = ledger.spent(store.db, ledger.RUN, run)
+    disclosed = judged.body["disclosed"] if judged else None
+    judgement = (verdict, canary, state, reason)
+    return Summary(run, started, target, baseline, candidate, *judgement, spend, disclosed)

@@ -1,0 +1,211 @@
+import re
+import shlex
+import stat
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from regraft import evolve
+from regraft.report import costs, growth, runs
+from regraft.report.pairs import measured
+from regraft.store.store import open_store
+from regraft.trials.run import Run
+from regraft.wording import figure
+from tests.support.command import (
+    FAULTY,
+    FIXED,
+    answer,
+    doubling_json,
+    edited_copy,
+    refusal,
+    regraft,
+    shouter,
+    shouting_toml,
+)
+from tests.support.pages import cases, commands_in, report, step, text_of
+from tests.support.scripted import ScriptedModel
+
+QUESTIONS = [
+    "Is it better?",
+    "How sure?",
+    "What changed?",
+    "What did it cost?",
+    "How do I undo it?",
+]
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "my store"
+
+
+def follow(page):
+    for command in commands_in(page):
+        regraft(*shlex.split(command)[1:])
+
+
+def test_a_report_answers_in_order_with_the_verdicts_own_figures(store):
+    result = step(store, 2, 8)
+    events = answer("log", "--all", "--store", store)["events"]
+    page = report(store)
+    text = text_of(page)
+    assert re.findall("<h2>(.*)</h2>", page) == QUESTIONS
+    verdict = next(event for event in events if event["kind"] == "verdict")["body"]["verdict"]
+    estimate = verdict["estimate"]
+    assert result.promoted
+    assert f"{100 * estimate['effect']:+.1f} points" in text
+    assert f"{round(100 * estimate['interval'][0]):+d} to" in text
+    assert "Yes: a proven gain." in text
+    assert all(gate["reason"] in text for gate in verdict["gates"])
+    assert "2 failing ↑ 6 got better ✓ 2 passing" in text
+    assert "feedback on open-9" in text
+    assert "-2 +8" in text
+    assert f"{answer('status', '--store', store)['trials']} trials" in text
+    assert "SEALED" not in page
+    assert not re.search(r'(src|srcset|href)="(?!data:|#)|<script|url\(|@import', page)
+    assert answer("log", "--all", "--store", store)["events"] == events
+
+
+@pytest.mark.parametrize("policy", ["proven", "thresholds"])
+def test_the_evidence_played_again_ends_at_the_verdict(store, policy):
+    step(store, 2, 5, held_out=70, policy=policy)
+    with open_store(store) as opened:
+        (summary,) = runs.summaries(opened)
+        run = Run.load(opened, summary.id)
+        grown = growth.growth(opened, run, measured(opened, run, summary), summary.estimate)
+        curve = costs.over_time(opened, summary)
+    assert grown.estimates[-1].cases == summary.estimate.cases
+    assert grown.estimates[-1].effect == pytest.approx(summary.estimate.effect)
+    assert grown.estimates[-1].interval == pytest.approx(summary.estimate.interval)
+    assert grown.odds[-1] >= 40 if policy == "proven" else not grown.odds
+    assert curve.spent == sorted(curve.spent)
+    assert (curve.unit, curve.spent[-1]) == ("trials", summary.spend.trials)
+
+
+@given(st.integers(1, 100_000))
+def test_no_step_of_the_evidence_is_one_sealed_case(size):
+    stops = growth._stops(size)
+    assert stops[-1] == size
+    assert len(stops) <= growth.MOST_POINTS
+    assert all(b - a >= min(4, size) for a, b in zip([0, *stops], stops, strict=False))
+
+
+@pytest.mark.slow
+def test_asking_for_held_out_cases_is_recorded_and_ends_their_use(store):
+    step(store, 2, 8)
+    nowhere = ("--store", store, "--output", store.parent / "missing" / "report.html")
+    assert "cannot write" in refusal("report", "--held-out", *nowhere)
+    assert "unsealed" not in regraft("log", "--store", store).stdout
+    page = report(store, "--held-out")
+    assert all(f"SEALED input {n}" in page for n in range(43))
+    assert stat.S_IMODE((store.parent / "report.html").stat().st_mode) == 0o600
+    assert "run-1: 43 sealed cases" in regraft("log", "--store", store).stdout
+    assert answer("verify", "--store", store)["ok"]
+    assert "SEALED" not in report(store)
+    with pytest.raises(ValueError, match="held-out"):
+        step(store, 8, 10)
+
+
+@pytest.mark.slow
+def test_its_commands_undo_a_change_and_all_that_stands_on_it(store):
+    step(store, 2, 5, held_out=80)
+    step(store, 5, 10, held_out=80)
+    first = answer("log", "--store", store)["events"][0]["body"]["baseline"]
+    assert len(commands_in(report(store))) == 1
+    page = report(store, "run-1")
+    assert "promoted, and since replaced" in text_of(page)
+    follow(page)
+    assert answer("status", "--store", store)["active"] == first
+    page = report(store)
+    assert "It passed, and was later rolled back." in page
+    assert (page.count("Rolled back to"), commands_in(page)) == (2, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("after", "options", "headline"),
+    [
+        (3, {"held_out": 10}, "Not shown."),
+        (1, {}, "No, it was rejected."),
+        (8, {"policy": "thresholds"}, "It measured better, but is not proven."),
+        (8, {"max_trials": 3}, "Nothing was judged."),
+    ],
+)
+def test_it_claims_no_more_than_the_verdict(store, after, options, headline):
+    result = step(store, 2, after, **options)
+    page = report(store)
+    assert re.search("<h1.*>(.*)</h1>", page)[1] == headline
+    assert bool(commands_in(page)) == result.promoted
+    assert "SEALED" not in page
+
+
+@pytest.mark.slow
+def test_from_approval_to_install_and_back(tmp_path):
+    config, store = doubling_json(tmp_path), tmp_path / "store"
+    version = answer("evolve", config, "--candidate", edited_copy(tmp_path, FIXED))["candidate"]
+    page = report(store)
+    assert "awaits approval" in page
+    assert "made outside regraft" in page
+    assert "7013" not in text_of(page)
+    regraft(*shlex.split(commands_in(page)[0])[1:])
+    regraft("install", version, tmp_path / "worker", "--store", store)
+    page = report(store, version[:8])
+    assert "restore 1 installed file:" in page
+    follow(page)
+    assert (tmp_path / "worker" / "double.sh").read_text() == FAULTY
+
+
+@pytest.mark.slow
+def test_a_campaign_is_told_by_its_last_gain_even_after_gc(tmp_path):
+    with ScriptedModel(shouter) as model:
+        config = shouting_toml(tmp_path, model.url)
+        answer("evolve", config, "--allow-source-access", "--auto-promote", "--watch")
+    store = tmp_path / ".regraft"
+    assert answer("status", "--store", store)["run"] == "run-2"
+    regraft("gc", "--keep", "0", "--store", store)
+    text = text_of(report(store))
+    assert "run-1 of 2" in text
+    assert "Yes: a proven gain." in text
+    assert "unknown cost" in text
+    assert "Nothing was judged." in report(store, "run-2")
+
+
+@pytest.mark.slow
+def test_a_run_that_was_cut_off_has_a_report(store):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        evolve({"p": "a"}, cases(), lambda *_: 0, interrupt, store=store)
+    text = text_of(report(store))
+    assert "Not known yet." in text
+    assert "open-" in text
+
+
+@pytest.mark.slow
+def test_bad_requests_are_refused_and_lose_nothing(store, tmp_path):
+    assert "no store" in refusal("report", "--store", store)
+    step(store, 2, 8)
+    (tmp_path / "cases.csv").write_text("mine")
+    asked = ("report", "--store", store)
+    assert "no HTML file" in refusal(*asked, "--output", tmp_path / "cases.csv")
+    assert "inside the store" in refusal(*asked, "--output", store / "regraft.db-wal")
+    assert "cannot write" in refusal(*asked, "--output", tmp_path)
+    assert "no run-7" in refusal(*asked, "run-7", cwd=tmp_path)
+    assert (tmp_path / "cases.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (0, "0"),
+        (10, "10"),
+        (1412.3, "1,412"),
+        (2.5, "2.5"),
+        (99.96, "100"),
+        (1.234e-5, "0.0000123"),
+    ],
+)
+def test_a_figure_has_no_exponent(value, text):
+    assert figure(value) == text

@@ -1,0 +1,53 @@
+"""Stores to report on, and the text of a report."""
+
+import html
+import re
+
+import regraft
+from tests.support.command import answer
+
+HOSTILE = '</pre><img src=x onerror="document.title=1"><script>alert(1)</script>{{ 7*7 }}\u202e'
+
+
+def cases(held_out=40, text=""):
+    """Every sealed case has `SEALED` in its id, its input and its answer."""
+    opened = [regraft.Case(f"open-{n}{text}", [n, text], text, "development") for n in range(10)]
+    lanes = ["held-out"] * held_out + ["negative-control"] * 3
+    return opened + [
+        regraft.Case(f"SEALED-{n}", [n % 10, f"SEALED input {n}"], "SEALED answer", lane)
+        for n, lane in enumerate(lanes)
+    ]
+
+
+def step(store, before, after, *, held_out=40, text="", **options):
+    """One run. A version is a number, and solves the cases whose own number is below it."""
+
+    def evaluate(files, case):
+        solved = case.input[0] < int(files["limit.txt"].split()[0])
+        return solved, f"feedback on {case.id}"
+
+    return regraft.evolve(
+        {"limit.txt": f"{before}\n{text}"},
+        cases(held_out, text),
+        evaluate,
+        lambda *_: {"limit.txt": f"{after}\n{text}{text}"},
+        **{"max_candidates": 1, "store": store, "objective": text} | options,
+    )
+
+
+def report(store, *words):
+    """The file's HTML."""
+    output = store.parent / "report.html"
+    written = answer("report", *words, "--store", store, "--output", output)
+    assert written["output"] == str(output)
+    return output.read_text()
+
+
+def text_of(page):
+    body = page.partition("<body>")[2]
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
+
+
+def commands_in(page):
+    blocks = re.findall('<pre class="command">(.*?)</pre>', page, re.S)
+    return [line for block in blocks for line in html.unescape(block).split("\n")]
