@@ -90,6 +90,8 @@ class Gateway:
         with self._server.session(profile, endpoint, terms) as session:
             yield session
 
+    visit = session  # released under this name
+
     def stop(self) -> None:
         self._stopped.set()
         if self._server:
