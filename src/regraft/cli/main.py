@@ -33,6 +33,7 @@ COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
         "steering": ("harness",),
         "refining": ("refine",),
     },
+    "For other agents": {"serving": ("skill", "mcp")},
     "Inspect": {
         "reporting": ("report",),
         "inspecting": ("status", "log", "diff", "replays", "verify", "gc"),

@@ -1,0 +1,1 @@
+"""Serves one project to another agent over MCP: it may run and read, and release nothing."""

@@ -1,0 +1,73 @@
+"""Claude Code and Codex, set up by the page's own lines, where loopback is the only network."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from regraft.agents import claude_code, codex
+from regraft.agents.preset import GATEWAY
+from tests.cluster.namespace import assert_loopback_alone, confined
+from tests.support import agents
+from tests.support.command import FIXED, answer, doubling_toml
+from tests.support.scripted import Answer, ScriptedModel, Use, tool_results
+
+PAGE = Path(__file__).parents[2] / "docs/for-agents.md"
+STARTS = {
+    "claude": "claude --print --allowedTools=mcp__regraft Go.",
+    "codex": f"codex exec {' '.join(codex.OPTIONS)} --model=scripted Go.",
+}
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize("preset", ["claude-code", "codex"])
+def test_a_real_agent_finds_the_skill_and_has_its_edit_judged(tmp_path, monkeypatch, preset):
+    agents.put_on_path(monkeypatch, preset)
+    project = tmp_path / "project"
+    project.mkdir()
+    doubling_toml(project)
+    done = confined(tmp_path, sys.executable, "-m", __name__, agents.REAL[preset])
+    assert done.returncode == 0, done.stdout
+    assert len(answer("status", cwd=project)["awaiting_approval"]) == 1
+
+
+def script(request):
+    results = tool_results(request)
+    if not results:
+        return Answer(calls=[Use("mcp__regraft__judge", {"files": {"double.sh": FIXED}})])
+    if "running" in results[-1]:
+        return Answer(calls=[Use("mcp__regraft__follow", {})])
+    return (
+        Answer(calls=[Use("mcp__regraft__outcome", {})]) if "finished" in results[-1] else "Done."
+    )
+
+
+def converse(program):
+    assert_loopback_alone()
+    blocks = re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.S)
+    [set_up] = (block for block in blocks if f"{program} mcp add" in block)
+    with ScriptedModel(script) as model:
+        server = model.url.removesuffix("/v1")
+        (Path.home() / ".codex").mkdir()
+        (Path.home() / ".codex/config.toml").write_text(codex.CONFIG.replace(GATEWAY, server))
+        environment = os.environ | dict.fromkeys(claude_code.SWITCHES, "1")
+        environment |= dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY"), "scripted")
+        environment["ANTHROPIC_BASE_URL"] = server
+        environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        subprocess.run(
+            ["sh", "-ec", set_up + STARTS[program]],
+            cwd=Path.home() / "project",
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            check=True,
+        )
+    assert "Finds out whether an edit" in json.dumps(model.requests)
+    assert "every gate passed" in tool_results(model.requests[-1])[-1]
+
+
+if __name__ == "__main__":
+    converse(sys.argv[1])
