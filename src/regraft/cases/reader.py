@@ -14,6 +14,7 @@ from regraft.cases.columns import Columns, choose_columns, header_names
 from regraft.cases.duplicates import derived_id, merge
 from regraft.cases.json_cells import parse_column
 from regraft.cases.labels import choice, label, lane
+from regraft.cases.plugged import read_plugged
 from regraft.cases.rows import MAX_BYTES, Row, Table, error_at
 from regraft.cases.table import read_table
 from regraft.cases.task_rows import Surroundings
@@ -89,7 +90,8 @@ def read_cases(
 
 def table_of(path: Path, format: CaseFormat) -> Table:
     names = header_names(format.input_column, format.expected_column)
-    return read_table(path, {*names, *task_rows.VERIFY}, max_rows=MAX_CASES)
+    plugged = read_plugged(path, MAX_CASES)
+    return plugged or read_table(path, {*names, *task_rows.VERIFY}, max_rows=MAX_CASES)
 
 
 def is_blank(path: Path) -> bool:

@@ -4,12 +4,15 @@ import os
 import sqlite3
 from dataclasses import replace
 
+from regraft import installed
+from regraft.cases.plugged import BUILT_IN
 from regraft.demos.starter import EMBEDDED, MODELS_BY_KEY
-from regraft.errors import InputError
+from regraft.errors import InputError, RegraftError
 from regraft.home import home
 from regraft.models import providers
 from regraft.models.profile import ModelProfile
-from regraft.sandbox.backends import Finding, survey, survey_engines
+from regraft.sandbox.backends import Finding, for_isolation, survey, survey_engines
+from regraft.sandbox.job import Isolation
 
 OLDEST_SQLITE = (3, 35)
 
@@ -22,7 +25,24 @@ def checkup() -> list[Finding]:
         _model(EMBEDDED, "installed; a model is downloaded on its first use"),
         _home(),
         _sqlite(),
+        *(_plugin(plugin) for kind in installed.KINDS for plugin in installed.declared(kind)),
     ]
+
+
+def _plugin(plugin: installed.Plugin) -> Finding:
+    title, origin = (
+        f"{plugin.kind} plug-in {plugin.name}",
+        f"{plugin.distribution} {plugin.version}",
+    )
+    if plugin.kind == "case reader" and plugin.name in BUILT_IN:
+        return Finding(title, False, f"{origin}: never used, as regraft reads that suffix", ())
+    try:
+        installed.find(plugin.kind, plugin.name).factory()
+        if plugin.kind == "sandbox":
+            for_isolation(Isolation(installed.PREFIX + plugin.name))
+    except RegraftError as error:
+        return Finding(title, False, str(error), ())
+    return Finding(title, True, origin + "; ran a test job" * (plugin.kind == "sandbox"), ())
 
 
 def _model(name: str, fine: str) -> Finding:

@@ -15,7 +15,10 @@ from cyclopts import App, CycloptsError, Group
 from regraft.errors import RegraftError
 
 COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
-    "Start": {"starting": ("demo", "init", "doctor", "cases")},
+    "Start": {
+        "starting": ("demo", "init", "doctor", "cases"),
+        "integrating": ("completion", "schema"),
+    },
     "Learn": {
         "reading": ("trajectories",),
         "learning": ("mine", "ingest", "approve", "hook", "drain"),

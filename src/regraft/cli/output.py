@@ -52,6 +52,12 @@ def emit_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
+def emit_text(text: str) -> None:
+    """For a file or a program, which has its own way to keep text as text."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"{text}\n".encode())
+
+
 def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
     grid = Table(box=None, show_header=any(columns), header_style="dim", padding=(0, 0, 0, 2))
     for column in columns:

@@ -56,6 +56,7 @@ class Limit(plan.Limit):
 
 
 class JsonForm(CamelCase):
+    json_schema: str | None = Field(default=None, alias="$schema")
     schema_version: Literal[1]
     source_root: str
     store_path: str

@@ -1,12 +1,14 @@
 """Everything that decides what a run does. Each config form is read into this one model."""
 
-from typing import Annotated, Any, Literal
+from operator import not_
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, TypeAdapter
+from pydantic import AfterValidator, Field, TypeAdapter, model_validator
 
 from regraft.agents import Agent
 from regraft.cases.case import Case
 from regraft.cases.split import HELD_OUT_SHARE
+from regraft.config.plugged import Options, PluginName, ProposerName
 from regraft.config.repository import RepositoryHarness
 from regraft.config.tool import ToolHarness
 from regraft.files import relative
@@ -15,6 +17,7 @@ from regraft.gates.measurement import Measurement
 from regraft.gates.proven import Proven
 from regraft.gates.replays import Contract
 from regraft.gates.thresholds import Thresholds
+from regraft.installed import PREFIX
 from regraft.models.profile import ModelProfile
 from regraft.sandbox.job import Isolation, Limits
 from regraft.settings import Settings
@@ -145,19 +148,32 @@ class JudgeGrader(Settings):
     max_characters: int = Field(default=24_000, ge=400, le=1_000_000)  # of one trial
 
 
+class NamedGrader(Settings):
+    kind: Literal["plugin"] = "plugin"
+    name: PluginName
+    options: Options = Field(default_factory=dict)
+
+
+class PluginGrader(NamedGrader):
+    """With what was installed, so that an upgrade makes another grader."""
+
+    distribution: str
+    version: str
+
+
 _Chosen = JsonGrader | ExactGrader | RegexGrader | NumberGrader | CommandGrader | JudgeGrader
 # A config chooses among these. The others come with their harness.
-ChosenGrader = Annotated[_Chosen, Field(discriminator="kind")]
-Grader = Annotated[_Chosen | LeadGrader, Field(discriminator="kind")]
+ChosenGrader = Annotated[_Chosen | NamedGrader, Field(discriminator="kind")]
+Grader = Annotated[_Chosen | PluginGrader | LeadGrader, Field(discriminator="kind")]
 
 
 def needs_answers(grader: Grader | None) -> bool:
-    return not isinstance(grader, CommandGrader | JudgeGrader)
+    return not isinstance(grader, CommandGrader | JudgeGrader | PluginGrader)
 
 
 class Search(Settings):
     # Empty where candidates come from elsewhere: a person, or the caller's own function.
-    proposers: tuple[Literal["reflect", "examples", "command"], ...] = ("reflect",)
+    proposers: tuple[ProposerName, ...] = ("reflect",)
     max_candidates: int = Field(default=12, ge=1, le=100_000)
     max_changed_bytes: int = Field(default=262_144, ge=1)
     repair_replies: bool = True
@@ -168,6 +184,20 @@ class Search(Settings):
     archive: int = Field(default=3, ge=0, le=10)
     command: tuple[Argument, ...] = ()
     command_timeout_seconds: float = Field(default=1800, ge=0.1, le=86_400)
+    # Left out while empty, so that a plan with no plug-in keeps its digest.
+    options: dict[PluginName, Options] = Field(default_factory=dict, exclude_if=not_)
+
+    @model_validator(mode="after")
+    def _options_are_used(self) -> Self:
+        for name in self.options if self.proposers else ():
+            if PREFIX + name not in self.proposers:
+                raise ValueError(f'options.{name} is unused; add "{PREFIX}{name}" to proposers')
+        return self
+
+    @property
+    def reads_source(self) -> bool:
+        """Whether a proposer is shown the source, which takes its owner's consent."""
+        return bool(set(self.proposers) - {"examples"})
 
 
 class Limit(Settings):

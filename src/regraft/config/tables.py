@@ -8,6 +8,7 @@ from regraft.cases.reader import CaseFormat
 from regraft.cases.split import HELD_OUT_SHARE
 from regraft.config import plan
 from regraft.config.agent_form import AgentTable
+from regraft.config.plugged import SandboxName
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.measurement import Measurement
 from regraft.gates.proven import Proven
@@ -19,6 +20,7 @@ from regraft.sandbox.job import Limits
 from regraft.settings import Settings
 from regraft.store import snapshot
 
+DEFAULT_POLICY = "proven"
 POLICIES: dict[str, type[Settings]] = {
     "proven": Proven,
     "thresholds": Thresholds,
@@ -39,7 +41,7 @@ class Target(Settings):
     command: plan.Command | None = None
     build: tuple[plan.Argument, ...] = ()
     io: Literal["json", "text"] = "json"
-    sandbox: Literal["auto", "bubblewrap", "landlock", "docker", "podman"] = "auto"
+    sandbox: SandboxName = "auto"
     image: str | None = None
     runtime: str | None = None
 
@@ -89,7 +91,7 @@ def with_policy(data: dict[str, Any], wanted: str | None) -> dict[str, Any]:
         written = {"name": written}
     if not isinstance(written, dict):
         return data
-    written = {"name": "proven", **written}
+    written = {"name": DEFAULT_POLICY, **written}
     if wanted and wanted != written["name"]:
         known = POLICIES[wanted].model_fields
         written = {key: value for key, value in written.items() if key in known} | {"name": wanted}

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from regraft import installed
 from regraft.cases.case import NEGATIVE_CONTROL
 from regraft.cases.reader import CaseFile, CaseFormat, distinct, read_cases
 from regraft.cases.task_rows import withholding
@@ -63,11 +64,23 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
 def _grader(found: Setup) -> plan.Grader:
     usual = plan.JsonGrader() if _speaks_json(found.harness) else plan.ExactGrader()
     grader = found.form.grader or (plan.JudgeGrader() if found.form.agent else usual)
+    if isinstance(grader, plan.NamedGrader):
+        return _as_installed(found.path, grader)
     if not isinstance(grader, plan.JudgeGrader) or grader.model:
         return grader
     if (model := found.model or found.form.target.model) is None:
         raise InputError(f"{found.path}: a judge needs a model; set name under [grader.model]")
     return grader.model_copy(update={"model": model})
+
+
+def _as_installed(path: Path, grader: plan.NamedGrader) -> plan.PluginGrader:
+    try:
+        plugin = installed.find("grader", grader.name)
+    except InputError as error:
+        raise InputError(f"{path}: grader.name: {error}") from None
+    return plan.PluginGrader(
+        **dict(grader), distribution=plugin.distribution, version=plugin.version
+    )
 
 
 def _speaks_json(harness: plan.Harness) -> bool:

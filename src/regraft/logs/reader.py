@@ -18,6 +18,7 @@ from regraft.logs.codex import CodexLog
 from regraft.logs.folders import Problems, files_in
 from regraft.logs.lines import MAX_LINE, Record, Skip, lines, opened, parse_json, record_in
 from regraft.logs.log import Log, Reading
+from regraft.logs.plugged import PluggedLogs
 from regraft.trajectory import Trajectory
 
 FORMATS: tuple[type[Log], ...] = (ClaudeCodeLog, CodexLog, AtifLog, AtifDraftLog, AWorldLog)
@@ -31,15 +32,19 @@ def read(paths: Iterable[Path], problems: Problems) -> Iterator[Trajectory]:
     to `problems`, and lines that were left out are counted in each trajectory's `skipped`.
     """
     reading, later = Reading(), []
+    plugged = PluggedLogs(reading, problems)
     done: set[str] = set()
     with closing(reading.seen):
         for path, named in files_in(list(paths), done, problems):
             try:
                 log, follows, whole = _identify(path, named)
             except InputError as error:
-                if named:
+                if found := plugged.read(path):
+                    yield from found
+                elif named:
                     raise
-                problems(str(error))
+                else:
+                    problems(str(error))
                 continue
             if follows:
                 later.append((path, log, whole))

@@ -121,7 +121,7 @@ def _opportunity(run: Run) -> dict[str, object]:
     """Two proposers are compared fairly only from one start, with equal chances to find a gain."""
     search = run.plan.search
     return {
-        "proposer": (search.proposers, search.command, run.plan.model),
+        "proposer": (search.proposers, search.command, search.options, run.plan.model),
         "baseline": run.baseline,
         "cases": sorted((case.digest, case.lane) for case in run.cases),
         "max_candidates": search.max_candidates,

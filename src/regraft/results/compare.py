@@ -1,6 +1,6 @@
 """Whether one result file is better than another, and what the answer leaves out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from regraft.cases.case import DEVELOPMENT
 from regraft.gates import paired
 from regraft.gates.benchmark import Mask, Side, provenance
+from regraft.gates.comparison import Verdict
 from regraft.results.pairing import Match
 from regraft.settings import Settings
 
@@ -39,6 +40,24 @@ class Compared(Settings):
     left_out: tuple[Gap, ...]  # rows that the verdict does not count
     missing: tuple[Gap, ...]  # rows with no cost, latency or safety counts
     notices: tuple[str, ...]
+
+
+class Check(Settings):
+    fail_on: tuple[str, ...]
+    failed_on: tuple[str, ...]  # those of them that hold
+    passed: bool
+
+
+def check(compared: Compared, gates: Verdict | None, fail_on: Sequence[str]) -> Check:
+    holds = {
+        "worse": compared.verdict == "worse",
+        "not-better": compared.verdict != "better",
+        "left-out": bool(compared.left_out),
+        "gates": gates is None or not gates.passed,
+    }
+    asked = tuple(dict.fromkeys(fail_on))
+    failed = tuple(name for name in asked if holds[name])
+    return Check(fail_on=asked, failed_on=failed, passed=not failed)
 
 
 def compare(match: Match) -> Compared:

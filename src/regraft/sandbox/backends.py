@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from regraft.errors import Fault, InputError
+from regraft.installed import PREFIX
 from regraft.sandbox.job import Batch, Isolation, Job, Limits, Sandbox
 
 # In order of preference.
@@ -64,6 +65,10 @@ def check(isolation: Isolation) -> None:
 
 def for_isolation(isolation: Isolation) -> Sandbox:
     check(isolation)
+    if isolation.backend.startswith(PREFIX):
+        from regraft.sandbox import plugged
+
+        return plugged.proven(isolation.backend)
     if isolation.image is None:
         return choose(isolation.backend)
     if isolation.backend == "auto":
@@ -77,7 +82,7 @@ def pin(isolation: Isolation) -> Isolation:
     """With nothing left to choose later: a backend by name, and an image by id."""
     check(isolation)
     if isolation.image is None:
-        return Isolation(choose(isolation.backend).name)
+        return Isolation(for_isolation(isolation).name)
     from regraft.sandbox.oci import choice
 
     engines = ENGINES if isolation.backend == "auto" else [isolation.backend]

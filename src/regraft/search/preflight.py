@@ -11,10 +11,12 @@ from regraft.errors import InputError
 from regraft.gates import thresholds
 from regraft.gates.proven import Proven
 from regraft.gates.thresholds import Thresholds
+from regraft.installed import PREFIX
 from regraft.models.relay.session import wires
 from regraft.sandbox import backends
 from regraft.search.proposal import scope_of
 from regraft.search.proposers import examples, reflect
+from regraft.search.proposers.plugged import Plugged
 from regraft.store.store import Store
 from regraft.trials import graders, prompts, proof
 from regraft.trials.run import check_models
@@ -57,11 +59,14 @@ def check_search(project: Project) -> None:
 
 def _check_proposers(project: Project) -> None:
     plan, named = project.plan, project.plan.search.proposers
-    if {"reflect", "command"} & set(named) and not project.consent.source_access:
+    if plan.search.reads_source and not project.consent.source_access:
         raise InputError(
             "proposing sends the source and some development cases to a model;"
             " allow that with --allow-source-access"
         )
+    for name in named:
+        if name.startswith(PREFIX):
+            Plugged(name, plan.search)
     if "reflect" in named:
         if plan.model is None:
             raise InputError("no model is named to propose changes; give --model NAME")

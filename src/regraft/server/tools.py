@@ -117,7 +117,7 @@ class Tools:
     def search(self) -> State:
         """Start a run in which the config's own proposers look for an edit; then `follow` it."""
         project = self._grant.project
-        if {"reflect", "command"} & set(project.plan.search.proposers):
+        if project.plan.search.reads_source:
             self._grant.check_source_access()
         with caseless():
             preflight.check_search(project)

@@ -3,15 +3,17 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from decimal import Decimal, DecimalException
+from functools import cache
 from typing import Any
 
 import re2
 
-from regraft import canonical
+from regraft import canonical, installed, plugins
 from regraft.cases.case import Case
 from regraft.config import plan
-from regraft.errors import Fault, InputError
+from regraft.errors import Fault, InputError, Outage
 from regraft.lenses import grading
 from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Exit
@@ -21,15 +23,22 @@ Grade = tuple[float, str]
 RunGrader = Callable[[plan.CommandGrader, bytes], Exit]
 AskJudge = Callable[[Case, Output], Grade]
 
+MOST_FEEDBACK = 65_536  # characters from a plug-in: as much as a command may print
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 
 
 class GraderFault(Fault):
-    """A command grader gave no score."""
+    """A command or a plug-in gave no score."""
+
+
+class GraderOutage(GraderFault, Outage):
+    """A plug-in may rest on a service, so it is asked again."""
 
 
 def check_answers(grader: plan.Grader | None, cases: Iterable[Case]) -> None:
     """Refuse, before anything is spent, an answer that the grader could not use."""
+    if isinstance(grader, plan.PluginGrader):
+        _loaded(grader.model_dump_json())
     for case in cases:
         if case.verify:
             continue
@@ -71,6 +80,8 @@ def grade(
             return grading.grade(case.input, case.expected, output.value)
         case plan.JudgeGrader():
             return judge(case, output)
+        case plan.PluginGrader():
+            return _plugged(grader, case, output)
         case plan.CommandGrader():
             question = {"input": case.input, "expected": case.expected, "output": output.value}
             return _commanded(run_grader(grader, f"{json.dumps(question)}\n".encode()))
@@ -110,6 +121,29 @@ def _near(grader: plan.NumberGrader, case: Case, text: str) -> Grade:
         return float(abs(got - wanted) <= max(Decimal(str(grader.tolerance)), relative)), ""
     except DecimalException:
         return 0.0, "the number is out of range"
+
+
+@cache
+def _loaded(written: str) -> tuple[installed.Plugin, plugins.Grader]:
+    grader = plan.PluginGrader.model_validate_json(written)
+    plugin = installed.find("grader", grader.name)
+    if (plugin.distribution, plugin.version) != (grader.distribution, grader.version):
+        raise InputError(
+            f"this was measured with {grader.distribution} {grader.version}, and {plugin} may score"
+            " differently; install that version, or run `regraft evolve` again"
+        )
+    return plugin, plugin.make(grader.options)
+
+
+def _plugged(grader: plan.PluginGrader, case: Case, output: Output) -> Grade:
+    plugin, made = _loaded(grader.model_dump_json())
+    with plugin.running(GraderOutage):
+        # Copies, since later trials have the same case.
+        answer = made.grade(*deepcopy((case.input, case.expected, output.value)))
+        score, feedback = answer if isinstance(answer, tuple) else (answer, "")
+        if not hasattr(score, "__float__") or not 0 <= float(score) <= 1:
+            raise ValueError(f"it gave {answer!r:.200}, not a score from 0 to 1")
+        return float(score), canonical.encodable(canonical.clip(str(feedback or ""), MOST_FEEDBACK))
 
 
 def _commanded(ended: Exit) -> Grade:
