@@ -111,7 +111,7 @@ def test_the_skill_at_fault_is_one_that_was_read_or_missed_or_is_missing():
 
 def test_near_duplicates_are_linked_through_each_other():
     texts = ["a b c d e f g 1", "x y", "b c d e f g h i 3", "A b c d e f g h 22"]
-    assert topics.alike(texts) == [0, 1, 0, 0]
+    assert topics.first_duplicates(texts) == [0, 1, 0, 0]
 
 
 @pytest.mark.usefixtures("bubblewrap")

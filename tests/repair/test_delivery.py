@@ -12,7 +12,10 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from regraft.config import repair_form
 from regraft.home import home
+from regraft.repair import service, watching
+from regraft.repair.context import open_context
 from tests.support import repairs
 from tests.support.command import COMMAND, answer, regraft, wait_until
 from tests.support.repairs import FAULTY, FIXED, TRACEBACK, git
@@ -170,6 +173,20 @@ def test_github_finds_no_order_in_a_commits_message(fresh):
     fresh.used(error=TRACEBACK.replace("shop/shop.py", f"shop.py/fixes {' '.join(orders)}"))
     message = git(fresh.root, "log", "-1", "--format=%B", fresh.run(SOURCE)["head"])
     assert "fixes" in message and [order for order in orders if order in message] == []
+
+
+@slow
+def test_its_progress_is_in_a_repairs_own_words(fresh):
+    fresh.used(error=TRACEBACK)
+    lines = regraft("repair", "run", SOURCE, cwd=fresh.root).stderr.splitlines()
+    assert [line for line in lines if not line.startswith("Candidate") and ": " not in line] == [
+        "Running the suite on the base...",
+        "Writing the frozen test...",
+        "Writing the hidden test that fails...",
+        "Writing the hidden test that passes...",
+        "Looking for a change that passes the tests...",
+        "Running the suite on the commit...",
+    ]
 
 
 @slow
@@ -424,6 +441,20 @@ def test_a_harmless_repair_survives_and_old_failures_start_no_other(world):
     assert world.run(SOURCE)["stage"] == "survived"
     world.used(error=TRACEBACK, version=merged)
     assert world.ask("run")["failures"][0]["runs"] == 2
+
+
+@slow
+def test_a_watch_reads_no_use_from_long_before_the_adoption(world, monkeypatch):
+    world.used(8, task="rare", ok=True, version=world.first)
+    world.used(150, task="usual", ok=True, version=world.first)
+    merged = adopted(world)["merged"]
+    world.used(1, task="usual", ok=True, version=merged)
+    world.used(8, task="rare", error="AssertionError", version=merged)
+    monkeypatch.setattr(watching, "LOOK_BACK", 100)
+    with open_context(repair_form.load(world.config)) as context:
+        service.run_once(context)
+    assert world.ask("status")["repairs"][0]["reason"].startswith("0 of 1 matched run failed")
+    assert world.run()["stage"] == "rolled_back"  # with the real limit
 
 
 @slow

@@ -194,10 +194,16 @@ def test_exec_runs_the_adopted_commit_and_not_the_working_tree(shop):
     assert b"hunter22" not in stored(shop)
 
 
+def test_exec_needs_no_dashes_before_a_command_that_has_no_option(shop):
+    assert regraft("repair", "exec", "echo", "-1", "--task", "a", cwd=shop).stdout == "-1\n"
+
+
 @pytest.mark.parametrize(
     ("words", "told"),
     [
         (["exec"], "name the command after --"),
+        (["exec", "python3", "-m", "shop"], "no option -m; if that is the command's, put --"),
+        (["exec", "--tsak", "a", "--", "ls", "-l"], "no option --tsak"),
         (["exec", "no-such-program"], "cannot run no-such-program"),
         (["adopt", "nothing"], "has no commit nothing"),
         (["rollback"], "no commit was adopted before"),

@@ -98,6 +98,18 @@ def test_a_lens_that_flags_clean_code_or_knows_only_its_positive_is_rejected(
 
 
 @pytest.mark.slow
+def test_the_timeout_holds_for_a_lens_on_its_fixtures(tmp_path):
+    def script(request):
+        is_late = not is_proposal(request) and LESSON.strip() in asked(request)
+        return Answer(findings(), delay=30) if is_late else reviewer(request)
+
+    approved(tmp_path)
+    with ScriptedModel(script) as model:
+        [result] = learn(model, "--timeout", 1)
+    assert result["outcome"] != "awaiting_approval" and "timed out" in result["reason"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("lesson", ["Flag `redirect(request` as CWE-20.", "Flag `def` as CWE-601."])
 def test_the_wrong_kind_or_line_is_no_catch(tmp_path, lesson):
     approved(tmp_path)

@@ -236,7 +236,7 @@ def test_the_terminal_shows_a_models_and_a_files_text_as_text(tmp_path):
     with ScriptedModel([said]) as model:
         shown = regraft("review", *using(model), *ONE_LENS, cwd=tmp_path).stdout
     assert "[red]a b.py:1  [bold]T" in shown and "\x1b" not in shown
-    assert "\nConfirmed" not in shown and "1 unconfirmed; 1 of 1 files covered." in shown
+    assert "\nConfirmed" not in shown and "1 unconfirmed; 1 of 1 file covered." in shown
 
 
 def test_code_goes_only_to_a_model_that_was_named_for_it(tmp_path, monkeypatch):

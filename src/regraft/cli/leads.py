@@ -7,6 +7,7 @@ from regraft.cli.output import heading, say
 from regraft.lenses.leads import Lead, by_severity
 from regraft.review.report import Report
 from regraft.store.versions import short
+from regraft.wording import counted
 
 STYLES = {"confirmed": "bold red", "unconfirmed": "bold yellow", "refuted": "dim"}
 NAMED = 5
@@ -28,7 +29,7 @@ def show_report(report: Report) -> None:
         if len(found.refused) > NAMED:
             say(f"  and {len(found.refused) - NAMED:,} more")
     _show_gaps(report)
-    covered = f"{report.covered:,} of {report.files:,} files covered"
+    covered = f"{report.covered:,} of {counted(report.files, 'file')} covered"
     none = "The finder never answered" if report.failed else "No leads"
     say(f"\n{', '.join(counts) or none}; {covered}.", "bold")
     lenses = ", ".join(report.lenses)

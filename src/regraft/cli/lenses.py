@@ -60,8 +60,10 @@ def show_entry(entry: Entry, named: Path | None, *, as_json: bool) -> None:
 
 @dataclass
 class Learner:
+    """`lens learn`, once or as a watch."""
+
     queue: Queue
-    named: Path | None
+    named: Path | None  # the --store flag, for the commands that it suggests
     terms: ReviewTerms
     file: Path | None  # of curated misses
     auto_promote: bool

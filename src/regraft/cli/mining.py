@@ -160,7 +160,7 @@ def show(
         why = command("trajectories", *found.paths)
         say(f"Skipped {counted(found.skipped.total(), 'line')}; `{why}` says why.", "dim")
     for reason, count in (found.left_out + (mined.left_out if mined else Counter())).items():
-        say(f"Left out {count} that {reason}.", "dim")
+        say(f"Left out tasks that {reason}: {count:,}.", "dim")
     if found.findings:
         _show_findings(found)
     if not found.episodes:

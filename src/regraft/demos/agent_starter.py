@@ -14,9 +14,9 @@ from regraft.errors import InputError
 from regraft.learn.episodes import Episode
 from regraft.targets import skills
 
-TRACES = {"claude-code": (".claude", "CLAUDE.md"), "codex": (".codex", ".agents", "AGENTS.md")}
+AGENT_FILES = {"claude-code": (".claude", "CLAUDE.md"), "codex": (".codex", ".agents", "AGENTS.md")}
 MODELS = {"messages": "anthropic:claude-sonnet-4-5", "responses": "openai:gpt-5-mini"}
-MAKERS = {"messages": ("claude-", "anthropic"), "responses": ("gpt-", "openai")}
+PROVIDERS = {"messages": ("claude-", "anthropic"), "responses": ("gpt-", "openai")}
 OPEN_CHOICE = "# `regraft mine` may choose another, while this comment stands"
 
 TEMPLATE = """\
@@ -46,9 +46,11 @@ max_candidates = 4
 
 def noticed(folder: Path) -> list[str]:
     """The presets that this project has been used with; those on this machine first."""
-    found = [name for name, paths in TRACES.items() if any((folder / p).exists() for p in paths)]
+    found = [
+        name for name, paths in AGENT_FILES.items() if any((folder / p).exists() for p in paths)
+    ]
     if not found and skills.find(folder):
-        found = agents.installed() or list(TRACES)
+        found = agents.installed() or list(AGENT_FILES)
     return sorted(found, key=lambda name: name not in agents.installed())
 
 
@@ -134,7 +136,7 @@ def _model(
         if "messages" in traits.wires and (anthropic or len(traits.wires) == 1)
         else "responses"
     )
-    prefix, maker = MAKERS[wire]
+    prefix, provider = PROVIDERS[wire]
     used = Counter(e.model for e in logged if e.model and e.model.startswith(prefix))
-    usual = f"{maker}:{used.most_common(1)[0][0]}" if used else MODELS[wire]
+    usual = f"{provider}:{used.most_common(1)[0][0]}" if used else MODELS[wire]
     return "\n".join(model_lines(name, base_url, os.environ.get("REGRAFT_MODEL") or usual))

@@ -1,4 +1,4 @@
-"""How the starters spell the settings that both of them write."""
+"""The pieces of TOML that several starters write."""
 
 import json
 
@@ -7,7 +7,7 @@ from regraft.errors import InputError
 
 
 def toml(value: str | list[str]) -> str:
-    """JSON's strings and lists are TOML's too, but for the one control that JSON leaves bare."""
+    """JSON's strings and lists are TOML's too, except that TOML needs DEL escaped."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 

@@ -1,4 +1,4 @@
-"""The mined cases that nobody has decided on, and the decision."""
+"""Lists the mined cases that wait for approval, and records a person's decisions."""
 
 from collections.abc import Sequence
 

@@ -28,8 +28,8 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class CheckingFiles:
-    checks: list[str]
-    frozen: list[str]
+    checks: list[str]  # hidden from the agent
+    frozen: list[str]  # shown to it, and restored for the check
 
 
 def command_in(line: str, folder: str | None) -> str | None:
@@ -42,7 +42,7 @@ def command_in(line: str, folder: str | None) -> str | None:
         if words[0] == "cd" and len(words) == 2:
             place = posixpath.normpath(posixpath.join(place, words[1]))
         elif _CHECK.match(" ".join(bare := shell.bare(words))[:300]):
-            assigned = (word.split("=", 1) for word in shell.settings(words))
+            assigned = (word.split("=", 1) for word in shell.assignments(words))
             said = " ".join([*(f"{k}={shlex.quote(v)}" for k, v in assigned), shlex.join(bare)])
             found = said if place == "." else f"cd {shlex.quote(place)} && {said}"
             if place.startswith(("/", "..", "~")):

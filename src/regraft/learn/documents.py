@@ -21,6 +21,7 @@ from regraft.models.messages import Message, Request
 from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
 from regraft.redaction import redact
+from regraft.wording import counted
 
 CASES_A_PASSAGE = 5
 
@@ -159,7 +160,7 @@ def _row(claim: Claim) -> dict[str, str]:
 def _disposition(name: str, drawn: int, tally: _Tally) -> Disposition:
     said = [f"{drawn} kept"] if drawn else []
     said += [f"{count} dropped as {reason}" for reason, count in sorted(tally.dropped.items())]
-    said += [f"{tally.unread} passage(s) not reached"] if tally.unread else []
+    said += [f"{counted(tally.unread, 'passage')} not reached"] if tally.unread else []
     if drawn:
         return Disposition(name, "cases drawn", "; ".join(said))
     return Disposition(name, "not read" if tally.unread else "nothing found", "; ".join(said))

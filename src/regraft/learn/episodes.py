@@ -12,6 +12,7 @@ from regraft.learn import checks, needs
 from regraft.logs.tools import command_of
 from regraft.trajectory import Step, ToolCall, Trajectory
 
+# The last check failed; something failed on the way; the agent repeated itself.
 Trouble = Literal["failure", "recovery", "loop"]
 
 MAX_EPISODES = 100_000
@@ -45,7 +46,7 @@ class Episode:
     at: str | None
     folder: str | None
     commit: str | None
-    requests: list[str]
+    requests: list[str]  # the first, and its follow-ups
     model: str | None = None
     skills: set[str] = field(default_factory=set)
     needs: set[str] = field(default_factory=set)

@@ -118,6 +118,7 @@ class Miner:
         return {"verify": command, "checks": found.checks, "frozen": found.frozen}
 
     def _objection(self, task: Task) -> str | None:
+        """Tries the check on the untouched workspace, where it has to start and to fail."""
         harness = self._harness
         job = replay.verification(harness, task, task.for_agent(), self._setup.secret)
         ended = self._workers.run(harness.isolation, job, local=True)
@@ -148,5 +149,5 @@ def _group(earlier: Sequence[dict[str, Any]], new: Sequence[dict[str, Any]]) -> 
     """Requests are compared without their follow-ups, so that one joins its bare first part."""
     rows = [*earlier, *new]
     asked = [canonical.as_text(row.get("input")).partition("\n\nFollow-up: ")[0] for row in rows]
-    for row, first in list(zip(rows, topics.alike(asked), strict=True))[len(earlier) :]:
+    for row, first in list(zip(rows, topics.first_duplicates(asked), strict=True))[len(earlier) :]:
         row["lane_group"] = rows[first].get("lane_group") or rows[first].get("id")

@@ -11,9 +11,8 @@ from typing import Literal
 
 from regraft import canonical, files
 from regraft.errors import InputError
-from regraft.redaction import redact
+from regraft.redaction import Redactor
 from regraft.store.snapshot import SKIPPED
-from regraft.targets import lines
 
 MAX_FILES = 5000
 MAX_FILE_BYTES = 2**20
@@ -130,16 +129,10 @@ def _open(path: Path, name: str) -> tuple[str, list[Passage]] | Disposition:
 
 def _redacted(text: str) -> Iterator[Line]:
     """Redacted whole, since a private key spans lines. What follows one keeps its number."""
-    old, new = text.split("\n"), redact(text).split("\n")
-    shifts = {}
-    if len(old) != len(new):
-        shifts = {last: stop - last for _, stop, _, last in lines.hunks(old, new)}
-    shift = 0
-    for at, line in enumerate(new):
-        shift = shifts.get(at, shift)
+    for number, line in enumerate(Redactor().text(text, keep_lines=True).split("\n"), 1):
         long = len(line) > PASSAGE_CHARACTERS
         for piece in textwrap.wrap(line, PASSAGE_CHARACTERS) if long else [line.rstrip()]:
-            yield at + 1 + shift, piece
+            yield number, piece
 
 
 def _cut(numbered: Iterator[Line], is_table: bool) -> Iterator[tuple[str, tuple[Line, ...]]]:

@@ -15,7 +15,7 @@ def commands(line: str) -> list[list[str]]:
     """The words of each simple command, without its redirections."""
     if len(line) > LONGEST:
         return []
-    # What follows is a document's text, not commands.
+    # What follows << is a here-document, not commands.
     line = line.partition("<<")[0].replace("\\\n", " ").replace("\n", " ; ")
     lexer = shlex.shlex(re.sub(r"\s\d>", " >", line), posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
@@ -27,7 +27,7 @@ def commands(line: str) -> list[list[str]]:
     return list(filter(None, plain))
 
 
-def settings(words: list[str]) -> list[str]:
+def assignments(words: list[str]) -> list[str]:
     return list(takewhile(_ASSIGNMENT.match, words))
 
 

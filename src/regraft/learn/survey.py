@@ -49,14 +49,14 @@ def survey(paths: Sequence[Path], project: Path, progress: Progress, *, anywhere
         if (problems := problems + 1) <= PROBLEMS_SHOWN:
             progress.warn(problem)
 
-    def counted() -> Iterator[Trajectory]:
+    def trajectories() -> Iterator[Trajectory]:
         for trajectory in logs.read(paths, tell):
             skipped.update(trajectory.skipped)
             read[trajectory.source] += 1
             progress.advance()
             yield trajectory
 
-    kept, left_out = minable(episodes(counted()), project, anywhere=anywhere)
+    kept, left_out = minable(episodes(trajectories()), project, anywhere=anywhere)
     if problems > PROBLEMS_SHOWN:
         progress.warn(
             f"{problems:,} files were left out. `regraft trajectories --json` on the same paths"

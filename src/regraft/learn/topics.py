@@ -25,7 +25,7 @@ def words(text: str) -> list[str]:
     return list(dict.fromkeys(re.sub("(?<=..[^siu])s$", "", word) for word in kept))
 
 
-def alike(texts: Sequence[str]) -> list[int]:
+def first_duplicates(texts: Sequence[str]) -> list[int]:
     """For each text, the first one that a chain of near-duplicates links it to."""
     shapes = [frozenset(_WORD.findall(re.sub(r"\d+", "0", text.lower()))) for text in texts]
     first = list(range(len(texts)))

@@ -26,7 +26,7 @@ FORM = """Report only faults of that kind that this file shows. Reply with one J
 {"findings": [{"line": NUMBER, "cwe": "CWE-NUMBER", "severity": "high, medium or low", \
 "title": "a few words", "analysis": "why, in a sentence or two"}]}
 If there is none, reply {"findings": []}"""
-REPAIR = "That reply cannot be used: {problem}. Answer again, with only the JSON object."
+AGAIN = "That reply cannot be used: {problem}. Answer again, with only the JSON object."
 OPENING = '{"findings": ['
 _OBJECT = re.compile(r'\{\s*"')
 _KEY = re.compile(r'"findings"\s*:')
@@ -83,7 +83,7 @@ def _converse(ask: Ask, lens: Lens, listing: str) -> list[Claim]:
     except BadReply as problem:
         if reply.ending != "complete":
             raise
-        complaint = Message("user", REPAIR.format(problem=problem))
+        complaint = Message("user", AGAIN.format(problem=problem))
     said = Message("assistant", canonical.clip(reply.text, 2000) or "(nothing)")
     return _claims(ask(Request((*messages, said, complaint), OPENING)), lens)
 

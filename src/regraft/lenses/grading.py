@@ -3,6 +3,7 @@
 from typing import Any
 
 from regraft.lenses.code import Code
+from regraft.wording import counted
 
 EXCERPT_CHARACTERS = 700
 
@@ -12,7 +13,7 @@ def grade(files: dict[str, str], expected: dict[str, Any], found: Any) -> tuple[
     if not expected:
         # Each false alarm counts, or one by another lens would hide those of a new one.
         alarms = len(found["leads"]) + found["refused"]
-        return 1 / (1 + alarms), f"{alarms} lead(s) in clean code" if alarms else ""
+        return 1 / (1 + alarms), f"{counted(alarms, 'lead')} in clean code" if alarms else ""
     cwe, path, (first, last) = expected["cwe"], expected["path"], expected["lines"]
     there = [one for one in found["leads"] if one["path"] == path and first <= one["line"] <= last]
     if any(lead["cwe"] == cwe for lead in there):

@@ -30,7 +30,7 @@ class Look(Settings):
     claims: tuple[Claim, ...] = ()
     refused: tuple[Claim, ...] = ()  # they cite a line that the finder was not shown
     failure: str | None = None
-    # Of a failure. The first two would be the same with any lens.
+    # Of a failure. After `size` or `time`, any other lens would fail on the file too.
     cause: Literal["size", "time", "answer"] = "answer"
 
     @staticmethod
@@ -51,7 +51,7 @@ class Lead(Claim):
 
 
 def merge(path: str, claims: Iterable[tuple[str, Claim]]) -> list[Lead]:
-    """Claims of one kind on one line are one lead, in the words of the gravest."""
+    """Claims of one kind on one line are one lead, in the words of the most severe."""
     alike: dict[tuple[int, str], list[tuple[str, Claim]]] = {}
     for lens, claim in claims:
         kind = claim.cwe or claim.title.casefold()
@@ -67,7 +67,7 @@ def merge(path: str, claims: Iterable[tuple[str, Claim]]) -> list[Lead]:
 
 
 def by_severity(claim: Claim) -> int:
-    """Sorts the gravest first."""
+    """Sorts the most severe first."""
     return SEVERITIES.index(claim.severity)
 
 

@@ -24,6 +24,7 @@ UNSURE = (
 
 
 def active(store: Store) -> str | None:
+    """The commit that new runs get."""
     version = lineage.active(store.record)
     return version and store.versions.get(version).files[COMMIT].data.decode().strip()
 
@@ -41,7 +42,7 @@ def adopt_commit(context: Context, commit: str, *, only_first: bool = False) -> 
 
 
 def adopt_first(context: Context) -> None:
-    """The base, short of any repair that still awaits consent to its release or adoption."""
+    """Adopts the base branch, as it was before any merged repair that still awaits consent."""
     tip, root = context.clone.tip(), context.service.root
     for one in repairs(context.store):
         if one.stage in UNDER_WAY and one.head:
@@ -51,6 +52,7 @@ def adopt_first(context: Context) -> None:
 
 
 def release(context: Context, repair: Repair) -> Repair:
+    """The step from `merged` to `released`. With no release command, it goes on to `adopt`."""
     command, others = context.form.release, repairs(context.store)
     if command is None:
         return adopt(context, repair)
@@ -84,6 +86,7 @@ def release(context: Context, repair: Repair) -> Repair:
 
 
 def adopt(context: Context, repair: Repair) -> Repair:
+    """The step from `released` to `adopted`."""
     if reason := _why_outdated(context, repair):
         return context.close(repair, reason)
     if not context.consent.adopt:
@@ -105,7 +108,7 @@ def adopt(context: Context, repair: Repair) -> Repair:
 
 
 def _why_outdated(context: Context, repair: Repair, *released: str) -> str | None:
-    """Why sending this commit out now would be a step back."""
+    """Why releasing or adopting this repair now would be a step back, if it would."""
     for commit in filter(None, (active(context.store), *released)):
         if context.clone.holds(commit, repair.merged):
             return f"it has gone out with {commit[:12]}"

@@ -1,4 +1,4 @@
-"""One repair at one base commit: its sandbox, its budget, and steps that happen once."""
+"""An attempt: one repair at one base commit, with its sandbox, its budget and its result."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, Literal
 
 from regraft import canonical
-from regraft.config.plan import Budget, Plan
 from regraft.config.repair_form import Service
 from regraft.config.repository import RepositoryHarness, Runner
 from regraft.errors import InputError
@@ -36,7 +35,7 @@ Ending = Literal["repaired", "rejected", "not_reproduced", "budget_exhausted", "
 
 @dataclass(frozen=True)
 class FailureGroup:
-    """One group of redacted failures."""
+    """Redacted failures that share a signature."""
 
     signature: str
     runs: int
@@ -45,6 +44,8 @@ class FailureGroup:
 
 @dataclass(frozen=True)
 class Result:
+    """How an attempt ended. Its fields are stored in the record."""
+
     outcome: Ending
     reason: str
     base: str
@@ -85,11 +86,11 @@ class Attempt:
 
     @property
     def test_path(self) -> str:
-        """Hidden tests stand there too, so that code cannot tell them by their place."""
+        """Of the frozen test. Hidden tests run there too, so code cannot tell them by path."""
         return self.service.form.new_test.replace("{name}", f"repair_{self.mark}")
 
     def once(self, kind: str, key: str, step: Callable[[], Any]) -> Any:
-        """What the step gave at this base: from the record if it is there."""
+        """Runs the step and records what it gives, unless the record has that for this base."""
         store, kind = self.store, f"mend.{kind}"
         for event in store.record.events(kind, subject=self.id):
             if (event.body["base"], event.body["key"]) == (self.base, key):
@@ -101,7 +102,7 @@ class Attempt:
         return value
 
     def run(self, test: str | None, commit: str | None = None) -> Report:
-        """That test, or else the whole suite, on the base or on another commit."""
+        """Runs a test's text, or else the whole suite, on the base or on another commit."""
         harness = self.harness.model_copy(update={"commit": commit or self.base})
         only, here = self.test_path if test else None, partial(self.workers.run, local=True)
         files = {self.test_path: File(test.encode())} if test else {}
@@ -131,14 +132,6 @@ def models_of(service: Service) -> tuple[ModelProfile, ModelProfile]:
     if service.model is None:
         raise InputError(f"{service.path}: no model is named; set name under [model]")
     return service.model, service.form.hidden_model or service.model
-
-
-def bare_plan(service: Service, harness: RepositoryHarness, model: ModelProfile) -> Plan:
-    """Enough of one for the engine's own checks of a model."""
-    budget = Budget.model_validate(service.form.budget.caps())
-    return Plan(
-        objective="", editable=(".",), harness=harness, grader=None, model=model, budget=budget
-    )
 
 
 @contextmanager

@@ -19,7 +19,7 @@ _GIT = ("git", "-c", f"core.hooksPath={os.devnull}", "-c", "gc.auto=0", "--no-re
 class Clone:
     def __init__(self, root: Path, remote: str, base: str) -> None:
         self.root, self.remote, self.base = root, remote, base
-        # Each is asked for every use on record.
+        # Cached, since both are asked for every use that a pass reads.
         self.version, self.holds = cache(self._version), cache(self._holds)
 
     def commit(self, name: str) -> str | None:
@@ -31,6 +31,7 @@ class Clone:
         return next(filter(None, map(self.commit, refs)), None) if name.isprintable() else None
 
     def _holds(self, commit: str, earlier: str) -> bool:
+        """Whether `earlier` is that commit, or one of its ancestors."""
         return not git.run(self.root, "merge-base", "--is-ancestor", earlier, commit).returncode
 
     def same_files(self, one: str, other: str) -> bool:
@@ -65,6 +66,7 @@ class Clone:
         self.version.cache_clear()
 
     def published(self, branch: str) -> str | None:
+        """The branch's commit on the remote."""
         ref = f"refs/heads/{branch}"
         listed = map(str.split, self._git("ls-remote", "--", self.remote, ref).splitlines())
         return next((commit for commit, name in listed if name == ref), None)

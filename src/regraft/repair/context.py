@@ -19,6 +19,8 @@ from regraft.store.store import Store, open_store
 
 @dataclass(frozen=True)
 class Consent:
+    """One field for each --allow flag."""
+
     source: bool = False
     push: bool = False
     merge: bool = False
@@ -33,13 +35,14 @@ class Context:
         self.clone = Clone(service.root, self.form.remote, self.form.base)
 
     def note(self, repair: Repair, **changes: Any) -> Repair:
-        """On the disk before it returns, since an effect outside the store may follow."""
+        """Records changes to a repair, and flushes: an effect outside the store may follow."""
         event = self.store.record.append(STEP, repair.id, **changes)
         if not self.store.db.in_transaction:
             self.store.flush()
         return updated(repair, event.seq, changes)
 
     def wait(self, repair: Repair, reason: str) -> Repair:
+        """Keeps its stage, and records what it waits for."""
         return repair if repair.reason == reason else self.note(repair, reason=reason)
 
     def close(self, repair: Repair, reason: str) -> Repair:
@@ -54,18 +57,18 @@ class Context:
         return self.clone.fetch() if self.consent.push else self.clone.tip()
 
     def catch_up(self, repair: Repair) -> None:
-        """Releases are made and named away from the owner's clone, which nobody may be fetching."""
+        """Fetches the remote's tags and base: releases are often tagged in another clone."""
         if self.clone.url():
             self.clone.fetch_tags()
         if repair.pull_request:
             self.clone.fetch()
 
     def rolled_back(self) -> set[str]:
-        """The commits that were rolled back."""
+        """The merged commits of the repairs that were rolled back."""
         return {one.merged for one in repairs(self.store) if one.stage == "rolled_back"}
 
     def rolled_back_in(self, commit: str) -> str | None:
-        """Says so if the commit would bring back a repair that was rolled back."""
+        """An objection, if the commit still has a repair that was rolled back."""
         for one in repairs(self.store):
             if self.awaits_revert(one, commit):
                 return f"{one.id}, which was rolled back, is still in {self.form.base}"

@@ -13,6 +13,7 @@ from regraft.store import ledger
 
 
 def propose(context: Context, repair: Repair) -> Repair:
+    """The step from `repaired` to `proposed`."""
     clone = context.clone
     if repair.day and (pull := GitHub(clone).find(repair.branch)):
         return _proposed(context, repair, pull.url)
@@ -26,7 +27,7 @@ def propose(context: Context, repair: Repair) -> Repair:
     hub, today, most = GitHub(clone), ledger.today(), context.form.pull_requests_per_day
     if sum(one.day == today for one in repairs(context.store) if one.id != repair.id) >= most:
         return context.wait(
-            repair, f"pull_requests_per_day is {most}, and today (UTC) has had them"
+            repair, f"pull_requests_per_day is {most}, so it waits for tomorrow (UTC)"
         )
     # Before any push, since the old base may hold commits that the owner has not published.
     repair = _move_to(context, repair, tip)
@@ -45,11 +46,12 @@ def propose(context: Context, repair: Repair) -> Repair:
 
 
 def _proposed(context: Context, repair: Repair, url: str) -> Repair:
-    """The reason ends its turn: until checks have started, it would seem to have none."""
+    """Giving a reason stops it for this pass: until checks start, it would seem to have none."""
     return context.note(repair, stage="proposed", pull_request=url, reason="its checks have to run")
 
 
 def merge(context: Context, repair: Repair) -> Repair:
+    """The step from `proposed` to `merged`."""
     hub = GitHub(context.clone)
     # In this order, so that a base which holds the merge is never taken for one that has moved.
     tip, pull = context.clone.fetch(), hub.find(repair.branch)
@@ -103,7 +105,7 @@ def _renew(context: Context, repair: Repair, tip: str) -> Repair:
 
 
 def _move_to(context: Context, repair: Repair, tip: str) -> Repair:
-    """Verified whole on that base. If it fails there, it keeps its base and says why."""
+    """Verifies the repair on that base. If it fails there, it keeps its base and says why."""
     if tip == repair.base:
         return repair
     again = verify_again(context.store, context.service, repair.id, tip, context.watcher)
@@ -137,7 +139,7 @@ def _ended(context: Context, repair: Repair, pull: PullRequest | None) -> Repair
 
 
 def _merged(context: Context, repair: Repair, merged: str) -> Repair:
-    """Neither GitHub nor the owner can be held to a base, so a merge is checked afterwards."""
+    """The base may have moved just before the merge, so the merged tree is checked too."""
     clone = context.clone
     if not clone.same_files(merged, repair.head) and (parent := clone.commit(f"{merged}^")):
         repair = _move_to(context, repair, parent)

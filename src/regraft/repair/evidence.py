@@ -11,6 +11,7 @@ from regraft.repair.judging import Tests
 from regraft.repair.reproducing import fenced
 from regraft.repair.signatures import one_line
 from regraft.trials.reports import STATUS
+from regraft.wording import counted
 
 SHOWN_NAMES, TITLE_CHARACTERS = 10, 70
 # A commit's message has no fences: GitHub acts on a mention, a "fixes #1" or a "[skip ci]" in it.
@@ -38,8 +39,8 @@ def evidence(attempt: Attempt, tests: Tests, changed: Iterable[str], run: str) -
         _quoted("", changed).lstrip(),
         f"{writer} wrote two hidden tests, seeing neither that test nor the change. One failed on"
         " the base and one passed. All three pass now, offline in the"
-        f" {attempt.harness.sandbox} sandbox, as do the {sum(suite.passed.values()):,} tests of the"
-        " suite that passed on the base.",
+        f" {attempt.harness.sandbox} sandbox, and so does all of the suite that passed on the base"
+        f" ({counted(sum(suite.passed.values()), 'test')}).",
     ]
     if suite.failed:
         names = [name for name in suite.failed if name != STATUS] or [STATUS]

@@ -1,4 +1,4 @@
-"""Groups failures, and chooses the one that is worth a repair."""
+"""Groups failures by their signature, and finds the groups that are worth a repair."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -36,6 +36,7 @@ def untried(context: Context) -> list[FailureGroup]:
 
 
 def _needed(history: list[Repair]) -> float:
+    """How many runs must show a failure for a repair to start, after these earlier ones."""
     last = history[-1] if history else None
     if last is None or last.settled == "retry":
         return FEWEST_RUNS

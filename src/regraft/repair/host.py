@@ -58,7 +58,7 @@ def call(
         try:
             process.wait(seconds)
         except subprocess.TimeoutExpired:
-            raise Fault(f"{words[0]} did not end in {seconds:g} seconds, and was stopped") from None
+            raise Fault(f"{words[0]} did not end in {seconds:g} s, and was stopped") from None
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError):

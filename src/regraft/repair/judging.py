@@ -1,4 +1,4 @@
-"""A repair as a project for the engine, which searches and judges it as it would any target."""
+"""A repair as a project for `search`, which proposes and judges changes as for any target."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +12,13 @@ from regraft.files import Tree
 from regraft.gates.thresholds import Thresholds
 from regraft.models.gateway import is_priced
 from regraft.models.names import split_name
+from regraft.progress import Progress
 from regraft.repair.attempt import Attempt, models_of
 from regraft.repair.reproducing import FAILURE_CHARACTERS, failures_of, fenced
 from regraft.sandbox.workers import Placement
 from regraft.search import preflight
 from regraft.search.conduct import Caller
-from regraft.search.runs import Controller
+from regraft.search.runs import Controller, Watcher
 from regraft.store import lineage
 from regraft.trials.repository_trials import PASSED, Check
 
@@ -37,17 +38,33 @@ class TestThatCannotPass(__import__("unittest").TestCase):
 
 @dataclass(frozen=True)
 class Tests:
+    """The texts of the test that is committed, and of the two hidden ones."""
+
     frozen: str
     failing: str
     passing: str
 
 
+class _OneStage(Watcher):
+    """Drops the search's stages and forecast, which speak of cases that the owner never sees."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def advance(self, steps: int = 1) -> None:
+        self._progress.advance(steps)
+
+    def note(self, text: str) -> None:
+        self._progress.note(text)
+
+
 def is_brief(attempt: Attempt) -> bool:
+    """Whether a model is so small that it must be shown little."""
     return any(split_name(model)[0] == "embedded" for model in models_of(attempt.service))
 
 
 def suite_check(attempt: Attempt) -> Check:
-    """What passes on the base must go on passing. What fails there already is let be."""
+    """What passes on the base must go on passing. What fails there already does not count."""
     report = attempt.run(None)
     return Check(must_pass=report.passed, may_fail=report.failed)
 
@@ -60,7 +77,9 @@ def judge(attempt: Attempt, tests: Tests, files: Tree, given: Tree | None = None
         if finished and lineage.target_of(started) == project.target:
             return dict(store.blobs.get_json(finished.body["blobs"]["outcome"]))
     preflight.check_project(project)
-    controller = Controller(store, project, attempt.watcher, Caller(), Placement())
+    doing = "Verifying the change again" if given else "Looking for a change that passes the tests"
+    attempt.watcher.stage(doing)
+    controller = Controller(store, project, _OneStage(attempt.watcher), Caller(), Placement())
     outcome = controller.finish(controller.begin(given), given)
     if outcome.paused:
         raise DayExhausted(outcome.reason)

@@ -10,6 +10,7 @@ from regraft.config.repair_form import Service
 from regraft.errors import BudgetExhausted
 from regraft.files import File, Tree
 from regraft.gates.comparison import Gate
+from regraft.models import providers
 from regraft.repair import commits, judging, reproducing
 from regraft.repair.attempt import (
     BEGAN,
@@ -17,7 +18,6 @@ from regraft.repair.attempt import (
     Ended,
     FailureGroup,
     Result,
-    bare_plan,
     models_of,
     open_attempt,
 )
@@ -27,7 +27,7 @@ from regraft.repair.reproducing import FAILING, FROZEN, PASSING
 from regraft.repair.sources import BRIEF, USUAL, Sources
 from regraft.search.runs import Watcher
 from regraft.store.store import Store
-from regraft.trials.run import check_models
+from regraft.trials.run import check_price
 
 ENDED = "mend.ended"
 # What a failed gate means for a repair. The first that applies is the reason.
@@ -42,7 +42,10 @@ MEANINGS = {
 def make_repair(
     store: Store, service: Service, repair: str, failure: FailureGroup, base: str, watcher: Watcher
 ) -> Result:
-    """It keeps the first base on which the suite ran. It sends source to models: get consent."""
+    """This sends source to models, so the caller must have consent.
+
+    A repair that has begun stays on the first base on which its suite ran, whatever `base` is.
+    """
     if not store.record.last(BEGAN, subject=repair):
         store.record.append(BEGAN, repair, mark=uuid.uuid4().hex[:8], **asdict(failure))
     first = next(store.record.events("mend.tried", ENDED, subject=repair), None)
@@ -66,6 +69,7 @@ def _recorded(
     watcher: Watcher,
     work: Callable[[Attempt], Result],
 ) -> Result:
+    """Does the work once for each base, records its result, and points the branch at it."""
     endings = {
         event.body["base"]: event.body for event in store.record.events(ENDED, subject=repair)
     }
@@ -87,16 +91,18 @@ def _recorded(
         and result.branch
         and not commits.move_branch(service.root, result.branch, result.head, heads)
     ):
-        watcher.warn(f"{result.branch} is in your hands, so it stays. The repair is {result.head}.")
+        watcher.warn(
+            f"{result.branch} was moved or checked out, so it stays. The repair is {result.head}."
+        )
     return result
 
 
 def _search(attempt: Attempt) -> Result:
     model, hidden = models_of(attempt.service)
+    budget = attempt.service.form.budget
     for each in (model, hidden):
-        check_models(
-            bare_plan(attempt.service, attempt.harness, each), attempt.service.form.budget.day
-        )
+        providers.check(each)
+        check_price(each, budget, budget.day)
     attempt.watcher.stage("Running the suite on the base")
     attempt.run(None)  # before anything is spent
     sources = Sources(attempt.service, attempt.files, BRIEF if judging.is_brief(attempt) else USUAL)

@@ -16,9 +16,9 @@ from regraft.search.proposal import BadProposal
 from regraft.search.proposers import replies
 from regraft.trials.reports import Report
 
-ATTEMPTS = 3
+TRIES = 3
 NONE_RAN = "no test ran"
-EXAMPLE_CHARACTERS, FAILURE_CHARACTERS, MOST_FAILURES = 3000, 3000, 3
+EXAMPLE_CHARACTERS, FAILURE_CHARACTERS = 3000, 3000
 MOST_TEST_CHARACTERS = 8000
 
 SYSTEM = (
@@ -44,9 +44,11 @@ _ACCIDENT = re.compile(
 
 @dataclass(frozen=True)
 class Role:
+    """One of a repair's three tests."""
+
     name: str
     task: str
-    fails: bool
+    fails: bool  # on the base
 
 
 FROZEN = Role("frozen test", f"Write the test that reproduces this failure. {BY_ASSERTION}", True)
@@ -65,9 +67,7 @@ PASSING = Role(
 
 
 def failures_of(attempt: Attempt) -> str:
-    examples = list(dict.fromkeys(attempt.failure.examples))[:MOST_FAILURES] or [
-        attempt.failure.signature
-    ]
+    examples = attempt.failure.examples or [attempt.failure.signature]
     return "\n\n".join(clip(example, FAILURE_CHARACTERS) for example in examples)
 
 
@@ -91,7 +91,7 @@ def write(attempt: Attempt, role: Role, model: ModelProfile, shown: str, other: 
     question = f"{shown}\n\n{role.task}\n{FORM.format(path=attempt.test_path, command=command)}"
     asked = (Message("system", SYSTEM), Message("user", question))
     messages: tuple[Message, ...] = asked
-    for number in range(ATTEMPTS):
+    for number in range(TRIES):
         attempt.watcher.stage(f"Writing the {role.name}")
         reply = _ask(attempt, model, messages, role, number)
         try:
@@ -106,7 +106,7 @@ def write(attempt: Attempt, role: Role, model: ModelProfile, shown: str, other: 
     last = problem.splitlines()[0]
     if last == NONE_RAN:
         last += f" (is `test_file` right? It ended with: {clip(problem.splitlines()[-1], 200)})"
-    raise Ended("not_reproduced", f"no {role.name} in {ATTEMPTS} tries; of the last one, {last}")
+    raise Ended("not_reproduced", f"no {role.name} in {TRIES} tries; of the last one, {last}")
 
 
 def why_unfit(attempt: Attempt, role: Role, report: Report) -> str:
@@ -159,7 +159,7 @@ def _test_in(reply: dict[str, Any], path: str, other: str) -> str:
 
 
 def _always_fails(text: str) -> bool:
-    """The plain cases. In any other, no repair can pass, so none is kept."""
+    """Catches only the obvious ones. Any other passes no repair either, but costs a search."""
     try:
         tests = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)]
     except (SyntaxError, ValueError, RecursionError, MemoryError):

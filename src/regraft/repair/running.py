@@ -20,7 +20,7 @@ from regraft.repair.uses import Line, UseRecorder
 from regraft.trials.checkouts import SRC_PACKAGE, python_path
 
 KEPT_BYTES = 2**16
-# Someone else ended it, as itself or through a shell, which says nothing about the version.
+# A run that one of these ends was stopped from outside, which says nothing about the version.
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
 
 

@@ -27,8 +27,8 @@ class Pass:
     errors: list[RegraftError] = field(default_factory=list)
 
     @contextmanager
-    def surviving(self, subject: str = "") -> Iterator[None]:
-        """One step's failure keeps no other from its turn, least of all a rollback."""
+    def keeping_errors(self, subject: str = "") -> Iterator[None]:
+        """Keeps a step's error for the end, so that the other steps still run."""
         try:
             yield
         except RegraftError as error:
@@ -57,7 +57,7 @@ def status(context: Context) -> Status:
 
 
 def terms(service: Service) -> str:
-    """Stands for all that consent was given to. A `git pull` could change any of it."""
+    """A digest of all that a timer's consent was given to, which a `git pull` could change."""
     form = service.form
     url = Clone(service.root, form.remote, form.base).url()
     return canonical.digest([form.model_dump(mode="json", exclude_unset=True), url])[:16]
@@ -68,22 +68,22 @@ def run_once(context: Context) -> Pass:
     with context.store.lock("controller"):
         recorder = uses.UseRecorder(context.store, context.service.root, context.watcher)
         for name in context.form.failures:
-            with done.surviving():
+            with done.keeping_errors():
                 recorder.read_file(folder / expanded(name))
-        with done.surviving():
+        with done.keeping_errors():
             recorder.read_logs([folder / expanded(name) for name in context.form.logs])
         watch(context)
         for repair in repairs(context.store):
-            with done.surviving(repair.id):
+            with done.keeping_errors(repair.id):
                 _advance(context, repair)
-        with done.surviving():
+        with done.keeping_errors():
             if failures := untried(context):
                 done.held = _start(context, failures[0], done)
     return done
 
 
 def settle(context: Context, name: str, how: Settlement) -> Repair:
-    """The owner's word on a repair that the service will not decide alone."""
+    """Records the owner's decision on a repair that the service will not decide alone."""
     with context.store.lock("controller"):
         repair = next((one for one in repairs(context.store) if one.id == name.lower()), None)
         if repair is None:
@@ -100,6 +100,7 @@ def settle(context: Context, name: str, how: Settlement) -> Repair:
 
 
 def _start(context: Context, failure: FailureGroup, done: Pass) -> str | None:
+    """Opens a repair and advances it, or gives the reason why it cannot."""
     made = repairs(context.store)
     if not context.consent.source:
         return "add --allow-source-access to let a model see the source and the failures"
@@ -110,12 +111,12 @@ def _start(context: Context, failure: FailureGroup, done: Pass) -> str | None:
         return f"{held}; merge its revert branch"
     fields = {"signature": failure.signature, "runs": failure.runs, "examples": failure.examples}
     repair = context.note(Repair(f"repair-{len(made) + 1}"), stage="opened", base=base, **fields)
-    with done.surviving(repair.id):
+    with done.keeping_errors(repair.id):
         _advance(context, repair)
     return None
 
 
-def _mend(context: Context, repair: Repair) -> Repair:
+def _repair(context: Context, repair: Repair) -> Repair:
     if not context.consent.source:
         return context.wait(repair, "add --allow-source-access to go on")
     failure = FailureGroup(repair.signature, repair.runs, repair.examples)
@@ -128,7 +129,7 @@ def _mend(context: Context, repair: Repair) -> Repair:
 
 
 _STEPS: dict[str, Callable[[Context, Repair], Repair]] = {
-    "opened": _mend,
+    "opened": _repair,
     "repaired": delivery.propose,
     "proposed": delivery.merge,
     "merged": adoption.release,
@@ -137,7 +138,7 @@ _STEPS: dict[str, Callable[[Context, Repair], Repair]] = {
 
 
 def _advance(context: Context, repair: Repair) -> None:
-    """As far as it goes. A step that gives a reason, or keeps the stage, ends its turn."""
+    """Takes step after step, until one gives a reason to wait or leaves the stage as it is."""
     while step := _STEPS.get(stage := repair.stage):
         try:
             repair = step(context, repair)

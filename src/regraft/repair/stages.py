@@ -24,6 +24,8 @@ UNDER_WAY = ("opened", "repaired", "proposed", "merged", "releasing", "released"
 
 @dataclass(frozen=True)
 class Repair:
+    """The sum of its events, each of which sets some of these fields."""
+
     id: str
     seq: int = 0  # of the event that began its stage
     stage: Stage = "opened"
@@ -35,8 +37,8 @@ class Repair:
     head: str = ""  # the tested commit
     branch: str = ""
     evidence: str = ""
-    pushed: tuple[str, ...] = ()  # each head that it has set out to push
-    day: str = ""  # on which it set out to open its pull request
+    pushed: tuple[str, ...] = ()  # each head, recorded just before it is pushed
+    day: str = ""  # of its pull request, recorded just before that is opened
     pull_request: str = ""
     queued: str = ""  # the head that waits in a merge queue
     merged: str = ""

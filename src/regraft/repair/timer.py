@@ -1,4 +1,4 @@
-"""A timer for the service. It lies outside the project, and so it can carry consent."""
+"""A timer for the service. Its files are outside the project, so they may carry consent."""
 
 import os
 import shlex

@@ -18,7 +18,7 @@ from regraft.repair import checkouts
 from regraft.repair.signatures import raised, signature, uncoloured
 from regraft.store.store import Store
 
-# Apart, since most uses go well, and only a watch has to read those.
+# Two kinds of event, since most uses go well, and only a watch reads those.
 USES = WENT_WELL, FAILED = "repair_use", "repair_failure"
 READ = "repair_lines"
 LONGEST_LINE = 2**20
@@ -41,18 +41,21 @@ class Line(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Use:
+    """One run of the program, as the record has it."""
+
     seq: int
-    run: str
+    run: str  # a digest, as the task is
     task: str
     version: str | None
-    failure: str | None  # the signature
-    example: str | None  # a blob
+    failure: str | None  # its signature; None if it went well
+    example: str | None  # the blob with the redacted error
 
 
-def recorded(store: Store, kinds: tuple[str, ...] = USES) -> list[Use]:
+def recorded(store: Store, kinds: tuple[str, ...] = USES, *, after: int = 0) -> list[Use]:
+    """Oldest first, from the record's events past that number."""
     return [
         Use(e.seq, example=e.body.pop("blobs").get("example"), **e.body)
-        for e in store.record.events(*kinds)
+        for e in store.record.events(*kinds, after=after)
     ]
 
 
@@ -88,7 +91,7 @@ class UseRecorder:
             )
 
     def read_file(self, path: Path) -> None:
-        """A line that cannot be read is told of and passed over: the service must go on."""
+        """A line that cannot be read gets a warning and is skipped: the service must go on."""
         if not path.exists():
             globs = " Name each file: a * is no pattern here." * ("*" in str(path))
             self._progress.note(f"{path} does not exist yet, so it gives no failures.{globs}")
@@ -116,7 +119,7 @@ class UseRecorder:
                     self.add(key, Line(run=trajectory.id, task=task, ok=False, error=error))
 
     def _read_batch(self, batch: Batch) -> list[str]:
-        """A full one is known again by its digest, so old lines cost a pass next to nothing."""
+        """Gives its problems. A full batch's digest is recorded, so later passes skip it whole."""
         key = _digest("".join(text for _, text in batch))
         if self._store.record.last(READ, subject=key):
             return []

@@ -10,20 +10,24 @@ from regraft.repair.context import Context
 from regraft.repair.stages import Repair, repairs
 from regraft.repair.uses import Use, recorded
 from regraft.store import lineage
+from regraft.wording import counted
+
+# A watch pairs with the uses among so many events before the adoption. The record only grows.
+LOOK_BACK = 50_000
 
 
 def watch(context: Context) -> None:
     """The newest first, so that an older repair is not blamed for a newer one's harm."""
     follow_rollbacks(context)
-    if not (watched := [one for one in repairs(context.store) if one.stage == "adopted"]):
-        return
-    uses = recorded(context.store)
-    if any(use.version and not context.clone.version(use.version) for use in uses):
-        try:
-            context.catch_up(watched[-1])
-        except RegraftError as error:  # going back must not depend on the network
-            context.watcher.warn(f"Versions that only the remote knows are left out: {error}")
-    for repair in reversed(watched):
+    look_back = max(LOOK_BACK, 10 * context.form.watch_runs)
+    for repair in reversed([one for one in repairs(context.store) if one.stage == "adopted"]):
+        # Counted from the adoption, so that every pass makes the same pairs and only adds more.
+        uses = recorded(context.store, after=max(0, repair.seq - look_back))
+        if any(use.version and not context.clone.version(use.version) for use in uses):
+            try:
+                context.catch_up(repair)
+            except RegraftError as error:  # going back must not depend on the network
+                context.watcher.warn(f"Versions that only the remote knows are left out: {error}")
         _judge(context, repair, uses)
         follow_rollbacks(context)
 
@@ -38,7 +42,10 @@ def roll_back(context: Context, reason: str) -> None:
 
 
 def follow_rollbacks(context: Context) -> bool:
-    """Whoever retired a repair's version, and however that was cut short, it gets its revert."""
+    """Leaves a revert branch for each repair whose version was retired. Gives whether one was.
+
+    `regraft rollback` may have retired it, or a pass that was killed before it got here.
+    """
     record = context.store.record
     standing = {one.run for one in lineage.lineage(record)}
     adopted = [one for one in repairs(context.store) if one.version and one.stage != "rolled_back"]
@@ -56,7 +63,7 @@ def _judge(context: Context, repair: Repair, uses: list[Use]) -> None:
     store, wanted = context.store, context.form.watch_runs
     found = compare(_results(context, repair, uses), repair.signature, wanted)
     told = (
-        f"{found.failed_after} of {found.pairs} matched runs failed,"
+        f"{found.failed_after} of {counted(found.pairs, 'matched run')} failed,"
         f" against {found.failed_before} before"
     )
     with store.transaction():
@@ -80,9 +87,8 @@ def _judge(context: Context, repair: Repair, uses: list[Use]) -> None:
 def _left_out(context: Context, repair: Repair, uses: list[Use]) -> str:
     """Without this, a watch that can match nothing would look like one that has only begun."""
     later = (use for use in uses if use.seq > repair.seq)
-    if not (
-        lost := [u.version for u in later if not (u.version and context.clone.version(u.version))]
-    ):
+    lost = [u.version for u in later if not (u.version and context.clone.version(u.version))]
+    if not lost:
         return ""
     why = f"version {lost[-1]}, which is no commit or tag" if lost[-1] else "no version"
     return f". Later runs left out: {len(lost):,}; the last has {why}"

@@ -19,6 +19,7 @@ from regraft.lenses.code import Code, Unreadable
 from regraft.redaction import Redactor
 from regraft.settings import Settings
 from regraft.store import snapshot
+from regraft.wording import counted
 
 MAX_FIXTURES = 1000
 MAX_FILES = 10_000  # of one fixture
@@ -31,7 +32,7 @@ def _cwe(written: object) -> str:
     return cwe
 
 
-def _said(provenance: str) -> str:
+def _not_blank(provenance: str) -> str:
     if not provenance.strip():
         raise ValueError("say how you know that this code is clean")
     return provenance
@@ -72,7 +73,7 @@ class Faulty(Settings):
 
 class Clean(Settings):
     path: str
-    clean_provenance: Annotated[str, AfterValidator(_said)] = Field(
+    clean_provenance: Annotated[str, AfterValidator(_not_blank)] = Field(
         validation_alias=either("clean_provenance")
     )
 
@@ -125,7 +126,7 @@ def shown(cases: Sequence[Case]) -> set[str]:
 
 
 def check_unseen(cases: Sequence[Case], seen: set[str], which: str) -> None:
-    """Folders may share their helpers with a positive, but not all that they are about."""
+    """A hidden fixture may share helper files with a positive, but not the code under test."""
     for case in (case for case in cases if case.lane != DEVELOPMENT):
         if _marks(case, [case.expected["path"]] if case.expected else case.input) <= seen:
             raise InputError(f"{case.id} {which}, which a lens's writer sees; give it other code")
@@ -173,7 +174,7 @@ def _expected(fixture: Faulty, texts: dict[str, str], cwe: str | None) -> dict[s
     first, last = fixture.lines or (fixture.line or 0,) * 2
     count = len(Code(path, texts[path]).lines)
     if max(first, last) > count:
-        raise InputError(f"{path} has {count} lines, and so no line {max(first, last)}")
+        raise InputError(f"{path} has {counted(count, 'line')}, and so no line {max(first, last)}")
     if not first <= (fixture.line or first) <= last:
         raise InputError("`lines` must be the fault's first and last, and `line` among them")
     return {"cwe": cwe, "path": path, "lines": [first, last]}

@@ -17,7 +17,7 @@ RECALLED = 20
 
 
 def start(store: Store, about: dict[str, Any]) -> tuple[str, list[str]]:
-    """Gives the review, and those of its place that were left unfinished. It may be one of them."""
+    """Gives this review's id, and those of the folder's unfinished ones, which it may resume."""
     with store.transaction():
         every, left = list(store.record.events(STARTED)), []
         for event in (one for one in reversed(every) if one.body["place"] == about["place"]):
@@ -37,7 +37,7 @@ def finish(store: Store, review: str, found: Findings) -> None:
 
 
 def missed_by(store: Store, miss: Miss) -> dict[str, str]:
-    """The last review of its file. What a lens in force has found, even if refuted, is no miss."""
+    """The last review of the miss's file. Refuses a miss for which a lens in force had a lead."""
     lenses, last = own_lenses.digests(own_lenses.in_force(store)).items(), None
     for started, finished in islice(_reviews_of(store, Path(miss.path)), RECALLED):
         last = last or started

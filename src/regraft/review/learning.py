@@ -1,4 +1,4 @@
-"""Turns approved misses into lenses. The engine searches, judges and promotes as for any target."""
+"""Turns approved misses into lenses, by a run like that on any other target."""
 
 from pathlib import Path
 from typing import Any
@@ -63,9 +63,8 @@ def judged(queue: Queue, name: str) -> str:
 
 
 def _run(queue: Queue, entry: Entry, project: Project, watcher: runs.Watcher) -> Outcome | None:
-    if own := own_lenses.active(
-        queue.store, str(entry.lens)
-    ):  # a kill came just after its promotion
+    # It is active already if a kill came just after its promotion.
+    if own := own_lenses.active(queue.store, str(entry.lens)):
         queue.processed(entry, outcome="promoted", reason="it is active", candidate=own.version)
         return None
     try:
@@ -80,7 +79,7 @@ def _run(queue: Queue, entry: Entry, project: Project, watcher: runs.Watcher) ->
 
 
 def _result(store: Store, project: Project, outcome: Outcome) -> dict[str, Any]:
-    """With its reason in a reviewer's words, where the gates' would puzzle."""
+    """What the queue keeps of a run. Some gates' reasons are reworded for lenses."""
     whole = outcome.as_json()
     told = {key: whole[key] for key in ("outcome", "reason", "run", "candidate")}
     run, version = told["run"], told["candidate"]

@@ -1,4 +1,4 @@
-"""A file of misses together with their fixtures, which stands for capturing and approving each."""
+"""A file of misses with their fixtures. Reading it captures and approves each of them."""
 
 from functools import cache, partial
 from pathlib import Path
@@ -23,9 +23,9 @@ class MissFile(Settings):
 
 
 def take_in(queue: Queue, file: Path) -> None:
-    """A bad miss is raised only once the good ones are in.
+    """The good misses are queued before the error for a bad one is raised.
 
-    A miss is known by what the file says of it, since its code is likely to be mended meanwhile.
+    A miss is known by what the file says of it, since its code may have been fixed meanwhile.
     """
     listed = validated(MissFile, fixtures.settings_in(file), str(file))
     known = {(e.miss.path, e.miss.line, e.miss.cwe): e for e in queue.entries()}

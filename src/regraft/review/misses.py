@@ -14,6 +14,7 @@ from regraft.redaction import Redactor
 from regraft.review.fixtures import either
 from regraft.review.sources import Sources, real
 from regraft.settings import Settings
+from regraft.wording import counted
 
 EXCERPT_CHARACTERS = 1500
 Words = Annotated[str, Field(max_length=2000)]
@@ -55,7 +56,7 @@ class Miss(Settings):
 
 
 def observed(observation: Observation, folder: Path) -> tuple[Miss, str]:
-    """With its file's text, masked. The code must be there to be seen."""
+    """Checks the observation against its file. Gives the miss, and the file's masked text."""
     (file, line, last), redactor = observation.cited(folder), Redactor()
     if not file.is_file():
         raise InputError(f"there is no file {file}; name the code that was missed")
@@ -66,7 +67,8 @@ def observed(observation: Observation, folder: Path) -> tuple[Miss, str]:
     if not lens.is_code(file.name):
         raise InputError(f"a learned lens reads only code; for {file}, use `regraft lens add`")
     if not 1 <= line <= last <= len(code.lines):
-        raise InputError(f"{file} has {len(code.lines)} lines; cite one of those, or first-last")
+        length = counted(len(code.lines), "line")
+        raise InputError(f"{file} has {length}; cite one of those, or first-last")
     kind, cwe = str(observation.kind), observation.cwe
     said = (kind if not kind.isdigit() else "", observation.sink_pattern, observation.why)
     description = redactor.text(" ".join(" ".join(said).split()))

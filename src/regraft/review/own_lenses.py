@@ -31,7 +31,7 @@ def store_path(named: Path | None) -> Path:
 
 @contextmanager
 def existing(folder: Path) -> Iterator[Store | None]:
-    """Looking makes no store."""
+    """The store, or None: only looking must not create one."""
     if not (folder / DATABASE).is_file():
         yield None
         return
@@ -79,7 +79,7 @@ def add(store: Store, name: str, file: Path) -> str:
 
 
 def roll_back(store: Store, name: str, reason: str) -> OwnLens | None:
-    """Gives the earlier version of it, if there is one."""
+    """Gives the version that is then active, if there is one."""
     with store.transaction():
         if not active(store, name):
             names = ", ".join(one.name for one in all_active(store)) or "none"

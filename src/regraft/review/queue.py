@@ -44,7 +44,7 @@ class Entry:
 
 
 class Queue:
-    """It reads each event once, and before every answer those that others have since added."""
+    """Built from the record. Each call first reads the events that have been added since."""
 
     def __init__(self, store: Store) -> None:
         self.store, self._read = store, 0
@@ -52,13 +52,13 @@ class Queue:
         self._shown: set[str] = set()  # the fingerprints of code that a lens's writer has seen
 
     def entries(self) -> list[Entry]:
-        return [self._standing(entry) for entry in self._current().values()]
+        return [self._with_outcome(entry) for entry in self._current().values()]
 
     def find(self, name: str) -> Entry:
         """By its id, its number, or the name of its lens."""
         name, known = name.strip().lower(), self._current()
         if entry := known.get(name) or known.get(f"miss-{name}") or self.owner_of(name):
-            return self._standing(entry)
+            return self._with_outcome(entry)
         raise InputError(
             f"there is no miss or learned lens {name!r}; `regraft lens status` lists them"
         )
@@ -76,7 +76,7 @@ class Queue:
             known = self._current()
             same = next((e for e in known.values() if _fault(e.miss) == _fault(miss)), None)
             if same and miss.description in same.miss.description:
-                return self._standing(same)
+                return self._with_outcome(same)
             name = same.id if same else f"miss-{len(known) + 1}"
             origin = same.miss.origin if same else history.missed_by(self.store, miss)
             told = miss.model_dump() | {"origin": origin | miss.origin}
@@ -170,8 +170,8 @@ class Queue:
                 self._shown.update(self.store.blobs.get_json(entry.blobs["shown"]))
         return self._entries
 
-    def _standing(self, entry: Entry) -> Entry:
-        """A copy, with what has become of its lens after the run."""
+    def _with_outcome(self, entry: Entry) -> Entry:
+        """A copy, whose result includes any later promotion or rollback of its lens."""
         record, result = self.store.record, entry.result
         if not result:
             return replace(entry)

@@ -17,6 +17,7 @@ from regraft.review.finders import Finder
 from regraft.review.report import NO_LENS, Findings, Gap, Refusal
 from regraft.review.workload import Workload
 from regraft.store.answers import Answers
+from regraft.wording import counted
 
 CODE_CHARACTERS = 300
 
@@ -28,11 +29,11 @@ class Reader:
         self,
         work: Workload,
         finder: Finder,
-        second: tuple[Gateway, ModelProfile] | None,
+        verifying: tuple[Gateway, ModelProfile] | None,
         answers: Answers,
     ) -> None:
         self._work, self._finder = work, finder
-        self._second, self._answers = second, answers
+        self._verifying, self._answers = verifying, answers
         self._redactor = Redactor()
 
     def read(self, path: str) -> Findings:
@@ -78,6 +79,7 @@ class Reader:
         return claims
 
     def _look(self, lens: Lens, code: Code, masked: Code, content: str) -> Look:
+        """An answer is kept for a review that goes on or reuses it. A failure is not."""
         failed = []
 
         def answer() -> Any:
@@ -90,9 +92,9 @@ class Reader:
         return failed[0] if kept is None else Look.model_validate(kept)
 
     def _verified(self, found: Findings, lead: Lead, code: Code, content: str) -> dict[str, str]:
-        if not self._second:
+        if not self._verifying:
             return {}
-        gateway, model = self._second
+        gateway, model = self._verifying
         work = partial(verifier.verify, partial(finders.ask, gateway, model, "verify"), lead, code)
         about = [lead.path, content, lead.line, verifier.claim_of(lead)]
         try:
@@ -108,6 +110,6 @@ def _refusal(code: Code, lens: Lens, claim: Claim) -> Refusal:
     reason = (
         "the finder was not shown that line"
         if claim.line in code.whole
-        else f"the file has {len(code.lines)} line{'s' * (len(code.lines) != 1)}"
+        else f"the file has {counted(len(code.lines), 'line')}"
     )
     return Refusal(code.path, claim.line, claim.title, lens.name, reason)

@@ -31,7 +31,7 @@ class Findings:
     leads: list[Lead] = field(default_factory=list)
     refused: list[Refusal] = field(default_factory=list)
     not_covered: list[Gap] = field(default_factory=list)
-    contents: dict[str, str] = field(default_factory=dict)  # of the files with leads
+    contents: dict[str, str] = field(default_factory=dict)  # fingerprints of files with leads
     looks: int = 0  # of one lens at one file, that gave an answer
     failures: int = 0  # that gave none
     exhausted: str | None = None
@@ -56,7 +56,7 @@ class Report:
     found: Findings
     verifier: str | None
     spend: Spend
-    rolled_back: str | None = None  # why the finder was
+    rolled_back: str | None = None  # the reason, if the finder was rolled back
 
     @property
     def covered(self) -> int:

@@ -20,7 +20,7 @@ from regraft.trials.bench import SECONDS_TO_STOP
 from regraft.trials.crew import Crew
 from regraft.trials.run import check_price
 
-MOST_AHEAD = 256  # files, beyond one slow one
+MOST_AHEAD = 256  # files that may be read while an earlier one is still slow
 # A model that has given nothing on so many files will give nothing on the rest.
 MOST_FAILURES = 10
 
@@ -36,8 +36,8 @@ def review(options: Options, terms: ReviewTerms, progress: Progress) -> Report:
     with ExitStack() as stack:
         pinned = pin(stack, options, terms, work, progress)
         store = pinned.store
-        second = (pinned.gateway, terms.verifier) if terms.verifier else None
-        reader = Reader(work, pinned.finder, second, pinned.answers)
+        verifying = (pinned.gateway, terms.verifier) if terms.verifier else None
+        reader = Reader(work, pinned.finder, verifying, pinned.answers)
         if terms.model:
             progress.note(str(work.estimate(terms.model, terms.budget)))
         progress.stage("Reviewing", len(work.sources.paths))

@@ -17,6 +17,7 @@ from regraft.models.profile import ModelProfile
 from regraft.review import own_lenses
 from regraft.review.sources import Sources
 from regraft.trials.run import caps_for
+from regraft.wording import counted
 
 # A call's tokens beside the file's, and the bytes of a token of numbered code.
 CALL, BYTES_A_TOKEN = Usage(350, 60), 3
@@ -24,6 +25,8 @@ CALL, BYTES_A_TOKEN = Usage(350, 60), 3
 
 @dataclass(frozen=True)
 class Options:
+    """What the command asked for."""
+
     places: Sequence[Path]
     store: Path  # of the lenses
     config: Path | None = None  # of an evolved finder
@@ -45,8 +48,9 @@ class Estimate:
         usd = self.model_usd
         cost = "an unknown price" if usd is None else f"${usd:,.2f}" if usd else "nothing"
         told = (
-            f"Files to read: {self.files:,}. From scratch, that is about {self.calls:,} calls,"
-            f" {self.tokens:,} tokens and {cost}, and a call more for each lead."
+            f"Files to read: {self.files:,}. From scratch, that is about"
+            f" {counted(self.calls, 'call')}, {self.tokens:,} tokens and {cost}, and a call more"
+            " for each lead."
         )
         over = " That is over the budget, which --max-usd or --max-tokens raises."
         return told + over if self.over_budget else told

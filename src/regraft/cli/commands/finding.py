@@ -8,6 +8,8 @@ from cyclopts import Parameter
 from regraft.cli.options import BaseUrl, Flag, Json, LensStore, MaxTokens, MaxUsd, Model
 from regraft.errors import InputError
 
+ModelTimeout = Annotated[float | None, Parameter(help="Seconds for one answer of a model.")]
+
 
 def review(
     *paths: Annotated[Path, Parameter(help="Folders or files; this folder if left out.")],
@@ -33,7 +35,7 @@ def review(
     ] = False,
     max_usd: MaxUsd = None,
     max_tokens: MaxTokens = None,
-    timeout: Annotated[float | None, Parameter(help="Seconds for one answer of a model.")] = None,
+    timeout: ModelTimeout = None,
     workers: Annotated[int | None, Parameter(help="The most files to read at once.")] = None,
     allow_source_access: Annotated[
         Flag, Parameter(help="Let the code go to REGRAFT_MODEL. Naming a model is enough.")

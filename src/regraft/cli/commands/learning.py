@@ -24,7 +24,7 @@ def mine(
     *logs: Annotated[
         Path, Parameter(help="Files or folders; if none, where the agent keeps them.")
     ],
-    config: Annotated[Path, Parameter(help="Written if it is not there.")] = DEFAULT_CONFIG,
+    config: Annotated[Path, Parameter(help="A regraft.toml; written if absent.")] = DEFAULT_CONFIG,
     skill: Skill = None,
     agent: AgentName = None,
     workspace: Annotated[
@@ -124,7 +124,7 @@ def approve(
 
 def hook(
     config: TomlConfig = DEFAULT_CONFIG,
-    event: Annotated[str, Parameter(help="As JSON, if it is not on stdin.")] = "",
+    event: Annotated[str, Parameter(help="The agent's JSON event, if it is not on stdin.")] = "",
 ) -> None:
     """Queue a finished conversation for drain. For an agent's hook: quick, silent, never fails."""
     from regraft import hook

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
+from regraft.cli.commands.finding import ModelTimeout
 from regraft.cli.options import BaseUrl, Flag, Json, LensStore, MaxTokens, MaxUsd, Model, Reason
 from regraft.errors import InputError
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from regraft.review.queue import Queue
 
 lens = App(name="lens", help="Teach reviews what they missed; list, add and roll back lenses.")
-MissId = Annotated[str, Parameter(help="Such as miss-1.")]
+MissId = Annotated[str, Parameter(help="The miss, such as miss-1.")]
 Name = Annotated[str, Parameter(help="A lens's name.")]
 SourceAccess = Annotated[
     Flag, Parameter(help="Let the miss's code and the fixtures go to a model.")
@@ -40,7 +41,9 @@ def capture(
     *,
     cwe: Annotated[str | None, Parameter(help="Its kind, like CWE-89.")] = None,
     why: Annotated[str, Parameter(help="What is wrong there.")] = "",
-    input: Annotated[Path | None, Parameter(help="An observation as JSON, instead.")] = None,
+    input: Annotated[
+        Path | None, Parameter(help="A JSON or TOML file that gives the miss instead.")
+    ] = None,
     store: LensStore = None,
     json: Json = False,
 ) -> None:
@@ -65,8 +68,10 @@ def capture(
 def approve(
     miss: MissId,
     *,
-    fixtures: Annotated[Path | None, Parameter(help="The last ones, if left out.")] = None,
-    name: Annotated[str | None, Parameter(help="For its lens.")] = None,
+    fixtures: Annotated[
+        Path | None, Parameter(help="Their TOML or JSON list; the last one if left out.")
+    ] = None,
+    name: Annotated[str | None, Parameter(help="A name for its lens.")] = None,
     allow_source_access: SourceAccess = False,
     store: LensStore = None,
     json: Json = False,
@@ -109,13 +114,14 @@ def learn(
     base_url: BaseUrl = None,
     auto_promote: Annotated[Flag, Parameter(help="Use a passing lens without asking.")] = False,
     watch: Annotated[Flag, Parameter(help="Stay, and take each miss as it is approved.")] = False,
-    poll_seconds: Annotated[float, Parameter(help="How often --watch looks.")] = 2,
+    poll_seconds: Annotated[float, Parameter(help="Seconds between looks, with --watch.")] = 2,
     input: Annotated[
         Path | None, Parameter(help="Misses with their fixtures, to capture and approve first.")
     ] = None,
     allow_source_access: SourceAccess = False,
     max_usd: MaxUsd = None,
     max_tokens: MaxTokens = None,
+    timeout: ModelTimeout = None,
     store: LensStore = None,
     json: Json = False,
 ) -> None:
@@ -130,7 +136,9 @@ def learn(
         _check_consent(allow_source_access)
     if not 0.1 <= poll_seconds <= 86_400:
         raise InputError("--poll-seconds must be from 0.1 to 86400")
-    terms = review_form.read(Overrides(model, base_url), model_usd=max_usd, tokens=max_tokens)
+    terms = review_form.read(
+        Overrides(model, base_url), None, timeout, model_usd=max_usd, tokens=max_tokens
+    )
     if not terms.model:
         raise InputError("no model is named; give the one that reviews use, with --model NAME")
     providers.check(terms.model)
@@ -155,7 +163,7 @@ def promote(name: Name, *, store: LensStore = None, json: Json = False) -> None:
 def add(
     file: Annotated[Path, Parameter(help="Markdown that says what to look for.")],
     *,
-    name: Annotated[str | None, Parameter(help="The file's, if left out.")] = None,
+    name: Annotated[str | None, Parameter(help="Its name; the file's if left out.")] = None,
     store: LensStore = None,
     json: Json = False,
 ) -> None:
@@ -206,7 +214,7 @@ def release(
     store: LensStore = None,
     json: Json = False,
 ) -> None:
-    """Give back the claim of a learner that died. The next `learn` also does so."""
+    """Put back a miss that a killed `lens learn` had claimed. The next one also does so."""
     from regraft.cli import lenses
 
     with _opened(store) as queue:

@@ -1,5 +1,8 @@
 """Commands that read an agent's logs."""
 
+import json
+import re
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,6 +10,7 @@ from cyclopts import Parameter
 
 from regraft.cli.options import Json
 from regraft.errors import InputError
+from regraft.wording import counted
 
 if TYPE_CHECKING:
     from regraft.trajectory import Trajectory
@@ -18,7 +22,9 @@ FACTS = ("id", "format", "source", "parent", "is_subagent", "folder", "commit", 
 
 def trajectories(
     *paths: Annotated[Path, Parameter(help="Logs, or folders of them.", required=True)],
-    export: Annotated[Path | None, Parameter(help="A folder for each as ATIF v1.8.")] = None,
+    export: Annotated[
+        Path | None, Parameter(help="Also write each as ATIF v1.8, in this folder.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Show how Claude Code, Codex, ATIF and AWorld logs are read."""
@@ -54,8 +60,6 @@ def trajectories(
 
 def _add(rows: dict[str, dict[str, Any]], trajectory: "Trajectory") -> None:
     """The parts of a very long conversation make one row."""
-    from collections import Counter
-
     whole = trajectory.id.rpartition("#")[0] if trajectory.part > 1 else trajectory.id
     facts = {name: getattr(trajectory, name) for name in FACTS}
     row = rows.setdefault(whole, facts | dict.fromkeys(COUNTS) | {"skipped": Counter()})
@@ -70,8 +74,6 @@ def _add(rows: dict[str, dict[str, Any]], trajectory: "Trajectory") -> None:
 
 
 def _show(rows: list[dict[str, Any]]) -> None:
-    from collections import Counter
-
     from regraft.cli import output
 
     def number(count: int | None) -> str:
@@ -91,7 +93,7 @@ def _show(rows: list[dict[str, Any]]) -> None:
     tokens = f"{sent:,} tokens in and {written:,} out" + f" ({unknown:,} uncounted)" * bool(unknown)
     output.say(
         f"{len(rows):,} trajector{'y' if len(rows) == 1 else 'ies'}, "
-        f"{calls:,} tool call{'s' * (calls != 1)}, "
+        f"{counted(calls, 'tool call')}, "
         f"{'no token counts' if unknown == len(rows) else tokens}."
         + " --json shows them all."
         * (len(rows) > SHOWN)
@@ -114,9 +116,6 @@ def _check_export(folder: Path, paths: tuple[Path, ...]) -> None:
 
 
 def _export(trajectory: "Trajectory", folder: Path) -> None:
-    import json
-    import re
-
     from regraft import canonical
     from regraft.logs import atif
 

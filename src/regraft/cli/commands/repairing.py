@@ -1,5 +1,6 @@
 """Commands of the repair service."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,10 +28,11 @@ Adopt = Annotated[Flag, Parameter(help="Give the repaired commit to new runs.")]
 
 @repair.command(sort_key=0)
 def init(
-    folder: Annotated[Path, Parameter(help="In a git repository.")] = Path(),
+    folder: Annotated[Path, Parameter(help="Where to write it, within a git repository.")] = Path(),
     *,
     runner: Annotated[
-        Literal["pytest", "unittest", "node"] | None, Parameter(help="Guessed, if left out.")
+        Literal["pytest", "unittest", "node"] | None,
+        Parameter(help="The test runner; guessed if left out."),
     ] = None,
     model: Model = None,
     base_url: BaseUrl = None,
@@ -62,10 +64,11 @@ def init(
 
 @repair.command(name="exec", sort_key=1)
 def exec_(
-    *command: Annotated[str, Parameter(help="After --.")],
+    *command: Annotated[str, Parameter(help="The command, after --.", allow_leading_hyphen=True)],
     config: Config = CONFIG,
     task: Annotated[
-        str | None, Parameter(help="Runs of one task are compared. The command, if left out.")
+        str | None,
+        Parameter(help="Names the task, whose runs are compared; the command if left out."),
     ] = None,
     json: Json = False,
 ) -> int:
@@ -76,9 +79,15 @@ def exec_(
     from regraft.cli import output
     from regraft.repair.running import execute
 
+    example = "as in `regraft repair exec -- python3 -m shop`"
     if not command:
+        raise InputError(f"name the command after --, {example}")
+    after_dashes = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
+    before_dashes = command[: len(command) - after_dashes]
+    if stray := [word for word in before_dashes if re.match("--?[a-zA-Z]", word)]:
         raise InputError(
-            "name the command after --, as in `regraft repair exec -- python3 main.py`"
+            f"repair exec has no option {stray[0]}; if that is the command's, put -- before the"
+            f" command, {example}"
         )
     with _context(config) as context:
         ran = execute(context, list(command), task, sys.stderr if json else sys.stdout)
@@ -142,7 +151,9 @@ def status(*, config: Config = CONFIG, json: Json = False) -> None:
 
 @repair.command(sort_key=4)
 def adopt(
-    commit: Annotated[str | None, Parameter(help="The base branch, if left out.")] = None,
+    commit: Annotated[
+        str | None, Parameter(help="The commit; the base branch if left out.")
+    ] = None,
     *,
     config: Config = CONFIG,
     json: Json = False,
@@ -177,17 +188,17 @@ def rollback(
 
 @repair.command(sort_key=6)
 def settle(
-    name: Annotated[str, Parameter(help="Such as repair-1.")],
+    name: Annotated[str, Parameter(help="The repair, such as repair-1.")],
     how: Annotated[
         Literal["released", "retry", "drop"],
-        Parameter(help="Its release is done; try the release or the failure again; give it up."),
+        Parameter(help="released: its release finished. retry: try it again. drop: give it up."),
     ],
     /,
     *,
     config: Config = CONFIG,
     json: Json = False,
 ) -> None:
-    """Decide what the service will not, such as whether a release that was cut off finished."""
+    """Decide on a repair that waits for you, such as one whose release was cut off."""
     from regraft.repair import service
 
     with _context(config) as context:
@@ -199,7 +210,7 @@ def settle(
 def timer(
     *,
     config: Config = CONFIG,
-    every: Annotated[Literal["hourly", "daily"], Parameter(help="How often.")] = "hourly",
+    every: Annotated[Literal["hourly", "daily"], Parameter(help="How often it runs.")] = "hourly",
     allow_source_access: Source = False,
     allow_push: Push = False,
     allow_merge: Merge = False,
@@ -227,7 +238,7 @@ def timer(
         output.emit_json({name: str(value) for name, value in vars(made).items()})
         return
     output.say(f"Wrote {made.script}, and {made.service} with its timer.")
-    output.say(f"Put the keys that it needs in {made.keys}, as NAME=value, for your eyes only.")
+    output.say(f"Put the keys that it needs in {made.keys}, as NAME=value. Keep it private.")
     output.show_next([("Start it:", made.enable), ("Or add this with `crontab -e`:", made.cron)])
 
 
