@@ -15,8 +15,6 @@ import time
 from pathlib import Path
 from statistics import mean, median
 
-from regraft.config.overrides import Overrides
-from regraft.progress import Progress
 from regraft.root.standalone import standalone
 from regraft.sandbox.programs import PYTHON
 from regraft.tools import catalogue
@@ -56,7 +54,7 @@ def main():
         os.environ["REGRAFT_HOME"] = home
         os.chdir(folder)
         Path("a.txt").write_text(ARGUMENTS["text"])
-        with standalone(Overrides(), Progress()) as (store, broker, group):
+        with standalone() as (store, broker, group):
             caller = Caller(store, broker)
 
             def call(name):

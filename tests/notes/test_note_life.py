@@ -77,7 +77,7 @@ def test_a_note_is_used_judged_and_rolled_back_when_its_prediction_fails(agent):
         conversation.ask("Add a flag.")
         assert LESSON in prompt(agent) and "Keep answers short." in prompt(agent)
         command(["feedback", note, "not-useful", "token=ghp_" + "a1" * 18])
-        assert "review: you found it not useful 1 of 1" in command(["review"])
+        assert "review: you found it not useful 1 of 1 time" in command(["review"])
         for _ in range(7):
             conversation.ask("No, that is wrong.")
         assert LESSON not in prompt(agent)

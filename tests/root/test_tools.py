@@ -223,6 +223,20 @@ def test_the_owner_proves_a_tool_on_a_spreadsheet(agent, tmp_path, table):
     assert tools()["again"]["version"] == done["baseline"]
 
 
+@pytest.mark.slow
+def test_the_next_command_keeps_the_policy_and_the_objective(agent, tmp_path):
+    agent.model.script = lambda request: fenced(source("return -n", "n: int"), "python")
+    (tmp_path / "double.py").write_text(source("return n", "n: int"))
+    regraft("tool", "add", tmp_path / "double.py")
+    rows = "".join(f"{n},{2 * n}\n" for n in range(1, 9))
+    (cases := tmp_path / "cases.csv").write_text(f"n,expected\n{rows}")
+
+    evolve = ("tool", "evolve", "double", "--cases", cases, "--policy", "thresholds")
+    assert "is for the proven policy" in refusal(*evolve, "--only-untested")
+    said = regraft(*evolve, "--objective", "Double it", "--allow-source-access").stdout
+    assert "--allow-source-access --objective 'Double it' --policy thresholds" in said
+
+
 def test_a_component_is_a_tool_under_the_same_broker(agent):
     wat = (Path(__file__).parents[1] / "broker/component.wat").read_text()
     # Now it passes an object on to the broker, and gives the reply.

@@ -28,7 +28,7 @@ FORMS = '{"op": "call", "tool": NAME, "arguments": {...}} or {"op": "ask", "prom
 
 @dataclass(frozen=True)
 class Reach:
-    """What capabilities can give."""
+    """The model and workspace that capabilities give access to, and paths that none does."""
 
     model: Callable[[Request], Call] | None = None
     workspace: Callable[[], Share] | None = None
@@ -191,12 +191,9 @@ class CallTree:
             self._check()  # for a component, nothing else looks at the time meanwhile
         finally:
             self._asking = False
-        if call.usd is None or self.model_usd is None:
-            self.model_usd = None
-        else:
-            self.model_usd += call.usd
-        unknown = call.tokens is None or self.tokens is None
-        self.tokens = None if unknown else (self.tokens or 0) + (call.tokens or 0)
+        usd, tokens = self.model_usd, self.tokens  # one unknown amount makes the sum unknown
+        self.model_usd = None if usd is None or call.usd is None else usd + call.usd
+        self.tokens = None if tokens is None or call.tokens is None else tokens + call.tokens
         return call.reply.text
 
     @property

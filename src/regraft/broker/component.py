@@ -74,7 +74,7 @@ def run(
     """
     _bounded(arguments, "arguments")
     worker = _begin(_code(data, stopped), [arguments, fuel], seconds, memory_mb, stopped)
-    process, look = worker.process, _looking(stopped, seconds)
+    process, look = worker.process, _watchdog(stopped, seconds)
     try:
         kind, text = process.hear(look)
         while kind == "ask":
@@ -84,11 +84,11 @@ def run(
     except BaseException as error:
         try:
             if isinstance(error, Gone):
-                raise Failed(_death(process.exit(_looking(stopped)), memory_mb)) from None
+                raise Failed(_why_it_ended(process.exit(_watchdog(stopped)), memory_mb)) from None
             raise
         finally:
             process.end()
-    _rest(worker)
+    _keep_idle(worker)
     if kind != "result":
         raise Failed(_plain(text))
     return text
@@ -109,7 +109,7 @@ def _code(data: bytes, stopped: threading.Event) -> bytes:
         entry = _compiled[data] = _compiled.pop(data, _Compiled())
     if entry.code:
         return entry.code
-    look = _looking(stopped)
+    look = _watchdog(stopped)
     while not entry.compiling.acquire(timeout=LOOK_EVERY_SECONDS):
         look()
     try:
@@ -149,7 +149,7 @@ def _compile(data: bytes, look: Look) -> bytes:
     if ended.failure and len(ended.stdout) == COMPILING.output_bytes:
         raise Failed(f"compiles to more than {COMPILING.output_bytes // MB} MiB")
     if ended.failure:
-        raise Failed(f"does not compile: the compiler {_death(ended, COMPILING.memory_mb)}")
+        raise Failed(f"does not compile: the compiler {_why_it_ended(ended, COMPILING.memory_mb)}")
     return ended.stdout
 
 
@@ -157,17 +157,17 @@ def _begin(
     code: bytes, call: object, seconds: float, memory_mb: int, stopped: threading.Event
 ) -> _Worker:
     """A worker that has taken up the call. One that has died while idle is passed over."""
-    look = _looking(stopped)
+    look = _watchdog(stopped)
     while True:
         look()
-        rested = _take(code, seconds, memory_mb)
-        worker = rested or _start(code, seconds, memory_mb)
+        idle = _take(code, seconds, memory_mb)
+        worker = idle or _start(code, seconds, memory_mb)
         try:
             with suppress(Gone):
                 worker.process.say(call, look)
                 worker.process.hear(look)
                 return worker
-            if not rested:
+            if not idle:
                 raise _not_started(worker.process.exit(look))
         except BaseException:
             worker.process.end()
@@ -193,7 +193,7 @@ def _start(code: bytes, seconds: float, memory_mb: int) -> _Worker:
     return _Worker(code, memory_mb, Process(arguments, {"code": File(code)}, b"", limits))
 
 
-def _rest(worker: _Worker) -> None:
+def _keep_idle(worker: _Worker) -> None:
     with _lock:
         _idle.append(worker)
         oldest = _idle.pop(0) if len(_idle) > MOST_IDLE else None
@@ -201,7 +201,7 @@ def _rest(worker: _Worker) -> None:
         oldest.process.end()
 
 
-def _looking(stopped: threading.Event, seconds: float = math.inf) -> Look:
+def _watchdog(stopped: threading.Event, seconds: float = math.inf) -> Look:
     deadline = time.monotonic() + seconds
 
     def look() -> None:
@@ -222,7 +222,7 @@ def _bounded(text: str, what: str) -> str:
     raise Failed(f"was given {what} of more than {MOST_STRING_BYTES // 2**10} KiB")
 
 
-def _death(ended: Exit, memory_mb: int) -> str:
+def _why_it_ended(ended: Exit, memory_mb: int) -> str:
     said = ended.stderr.decode(errors="replace").strip()
     if re.search("memory allocation of|MemoryError|MB of memory", f"{ended.failure} {said}"):
         return f"used more than {memory_mb} MB of memory"

@@ -52,7 +52,7 @@ class Programs:
         self.get = lru_cache(8)(self._read)
 
     def minable(self, program: Program) -> dict[str, Program]:
-        """As they are now. A nested call gains nothing, so they are all that a call can come to."""
+        """The active version of each tool that it declares. Nested calls can reach no other."""
         found = {}
         with self._store.db.lock:
             for name in program.capabilities.difference(POWERS):

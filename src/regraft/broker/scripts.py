@@ -24,6 +24,8 @@ from regraft.sandbox.resident import Json, Resident
 
 @dataclass(frozen=True)
 class Order:
+    """Which function of a program to call, and with what."""
+
     arguments: Json
     function: str = "run"  # or none, to see that the code loads
     stateful: bool = False  # give back `output`, and `state` as the function left that argument

@@ -9,6 +9,7 @@ from regraft.cli.output import command, heading, say, table
 from regraft.root.history import History
 from regraft.store.record import Event
 from regraft.store.versions import short
+from regraft.wording import counted
 
 MOST_ROWS = 10
 
@@ -19,7 +20,7 @@ def show(agent: dict[str, Any]) -> None:
     say(f"Version {short(agent['active'])}, level {agent['level']}.", "bold")
     if needs:
         say(f"The next level needs {needs}.")
-    say(f"Today: {today['tokens']:,} tokens, {cost}.")
+    say(f"Today: {counted(today['tokens'], 'token')}, {cost}.")
     lists = {
         "Changes": [
             (

@@ -24,7 +24,7 @@ class FolderGeneration:
         self.target = lineage.GENERATION + canonical.sha256(os.fsencode(self.path))[:16]
 
     def ticket(self) -> int:
-        """It moves whenever what should be running does."""
+        """A number that changes whenever the active generation or the owner's trust does."""
         with self.store.db.lock:
             event = self.store.record.last(*lineage.CHANGES, "trusted", subject=self.target)
         return event.seq if event else 0

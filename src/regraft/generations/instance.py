@@ -20,7 +20,7 @@ from regraft.settings import Settings
 from regraft.store.versions import Version
 
 States = dict[str, dict[str, Any]]
-Wanted = Callable[[], bool]
+Wanted = Callable[[], bool]  # false once the work should stop
 # The owner waits for these, and they have no reason to be slow.
 QUICK_SECONDS = {"view": 5, "dispose": 5}
 

@@ -45,7 +45,7 @@ class LiveGeneration:
         self._checkpoint = threading.RLock()
         self._instance: Instance | None = None
         self._snapshot = Snapshot()
-        self._seen = 0  # the last mark that `look` has acted on
+        self._seen = 0  # the last ticket that `look` has acted on
         self._interrupted = self._closed = False
         self._stops = self._stops_before = 0  # so far, and before the work at the checkpoint
         self._due = threading.Event()
@@ -55,15 +55,15 @@ class LiveGeneration:
         return self._snapshot
 
     def look(self) -> None:
-        """For a change that was made elsewhere. Whatever is running is of what has been retired."""
+        """Follow a change on the record, and stop any call of the generation that it retired."""
         with self._store.db.lock:
-            if (mark := self.folder.ticket()) not in (self._seen, self._snapshot.ticket):
-                self._seen = mark
+            if (ticket := self.folder.ticket()) not in (self._seen, self._snapshot.ticket):
+                self._seen = ticket
                 self._broker.stop()
                 self.refresh()
 
     def refresh(self) -> None:
-        """Soon, and without keeping the caller waiting."""
+        """Bring the generation and its views up to date, in another thread."""
         with self._store.db.lock:
             if self.folder.ticket() and not self._closed:
                 self._due.set()
@@ -127,6 +127,7 @@ class LiveGeneration:
         self.look()
 
     def settled(self, wanted: Wanted = lambda: True) -> Snapshot:
+        """Like `snapshot`, but it waits for a replacement that is due."""
         with self._at_checkpoint(wanted):
             return self._snapshot
 
@@ -153,7 +154,7 @@ class LiveGeneration:
         return behind or self._snapshot.drives
 
     def drive(self, step: dict[str, Any], wanted: Wanted) -> moves.Move:
-        """Raises `Failed` for a driver that has."""
+        """Raises `Failed` if the driver fails."""
         with self._at_checkpoint(wanted) as wanted:
             if not (self._instance and (driver := self._instance.graph.driver)):
                 return moves.Move()
@@ -180,30 +181,30 @@ class LiveGeneration:
 
     @contextmanager
     def _at_checkpoint(self, outer: Wanted) -> Iterator[Wanted]:
-        """With the generation that the record names. Gives whether work is still wanted."""
+        """Hold the checkpoint, with the record's generation. Gives whether work is still wanted."""
         stops = self._stops
         with self._checkpoint:
             self._stops_before = stops
             with self._store.db.lock:
-                mark = self._seen = self.folder.ticket()
+                ticket = self._seen = self.folder.ticket()
 
             def wanted() -> bool:
-                return self._may_go_on() and outer() and self.folder.ticket() == mark
+                return self._may_go_on() and outer() and self.folder.ticket() == ticket
 
-            if mark != self._snapshot.ticket or self._interrupted:
-                self._take_up(mark, wanted)
+            if ticket != self._snapshot.ticket or self._interrupted:
+                self._take_up(ticket, wanted)
             yield wanted
 
     def _may_go_on(self) -> bool:
         return not self._closed and self._stops == self._stops_before
 
-    def _take_up(self, mark: int, wanted: Wanted) -> None:
+    def _take_up(self, ticket: int, wanted: Wanted) -> None:
         """A retired generation never stays. If its successor fails, the built-in behaviour runs."""
         self._interrupted = True  # until it is known how this ends
-        old = self._publish(mark, None, ())
+        old = self._publish(ticket, None, ())
         try:
             if version := self.folder.active():
-                self._publish(mark, *self._prepare(version, wanted))
+                self._publish(ticket, *self._prepare(version, wanted))
             self._interrupted = False
         except (Failed, RegraftError) as failure:
             self._interrupted = isinstance(failure, Halted)
@@ -223,13 +224,13 @@ class LiveGeneration:
             self._snapshot = replace(self._snapshot, pending=None)
 
     def _publish(
-        self, mark: int, new: Instance | None, contributions: tuple[Contribution, ...]
+        self, ticket: int, new: Instance | None, contributions: tuple[Contribution, ...]
     ) -> Instance | None:
         old, self._instance, folder = self._instance, new, self.folder
         if new:
             self._keep(new.states)
         active, previous = named(new.version if new else None), folder.previous()
-        self._snapshot = Snapshot(mark, active, previous, None, contributions, folder.trusted())
+        self._snapshot = Snapshot(ticket, active, previous, None, contributions, folder.trusted())
         return old
 
     def _dispose(self, instance: Instance | None) -> None:

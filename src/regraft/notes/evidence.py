@@ -67,12 +67,12 @@ def write(
 def approve(
     book: Notebook, name: str, scope: Scope | None = None, conversation: str | None = None
 ) -> Entry:
-    """A person's approval."""
+    """Make a note active on a person's word, which overrides no failed gate."""
     with book.store.transaction():
         entry = book.find(name)
         check_open(entry)
         if scope:
-            book.confine(entry, scope, conversation)
+            book.set_scope(entry, scope, conversation)
         # Having survived in one place says nothing of others, so it is watched anew.
         if entry.state != "active" or (scope and SCOPES.index(scope) < SCOPES.index(entry.scope)):
             earned = _earned(book, entry)

@@ -46,13 +46,14 @@ class Entry:
 
     @property
     def whole(self) -> Note:
+        """The note, which must not be damaged."""
         if self.note is None:
             raise InputError(f"the note {self.id} is damaged ({self.reason}); reject it")
         return self.note
 
     @property
     def is_released(self) -> bool:
-        """By its lineage, which knows nothing of lapses and damage."""
+        """Whether its lineage has it active. It may still have lapsed, or be damaged."""
         return bool(self.change and self.change.body["active"] == self.version)
 
 
@@ -67,7 +68,7 @@ class Notebook:
         return [self._entry(*events) for events in self._offers()]
 
     def released(self) -> list[Entry]:
-        """All that a turn needs, however many candidates and old notes there are."""
+        """Only those that `is_released`, so that a turn reads no candidate or old note."""
         targets = (
             t for t in additions.targets(self.store, NOTE) if additions.active(self.store, t)
         )
@@ -76,8 +77,10 @@ class Notebook:
 
     def find(self, typed: str) -> Entry:
         prefix = typed.strip().lower().removeprefix(NOTE)
+        if len(prefix) < 4:
+            raise InputError("type at least 4 characters of the note's id")
         found = [events for events in self._offers() if events[0].subject.startswith(NOTE + prefix)]
-        if not found or len(prefix) < 4:
+        if not found:
             raise InputError(f"this folder has no note {typed[:70]!r}; `refine status` lists them")
         if len(found) > 1:
             raise InputError(f"{len(found)} notes start with {prefix}; type more of the id")
@@ -110,7 +113,7 @@ class Notebook:
             )
             return self._entry(offer, offer), True
 
-    def confine(self, entry: Entry, scope: Scope, conversation: str | None) -> None:
+    def set_scope(self, entry: Entry, scope: Scope, conversation: str | None) -> None:
         conversation = conversation or entry.conversation
         if scope == "global" and entry.whole.cites:
             raise InputError("a codebase note is about this folder, and cannot be global")

@@ -56,6 +56,8 @@ def read_to(book: Notebook, conversation: str) -> int:
 
 @dataclass
 class Proposals:
+    """What became of the notes that one command or turn has proposed."""
+
     new: list[Entry] = field(default_factory=list)
     known: list[Entry] = field(default_factory=list)
     refused: list[dict[str, str]] = field(default_factory=list)

@@ -11,6 +11,7 @@ from regraft.progress import Progress
 from regraft.redaction import Redactor
 from regraft.store.record import Event
 from regraft.trajectory import Step, ToolCall, Trajectory
+from regraft.wording import counted
 
 OWN = "regraft"
 RELAYED = "[from /"  # begins a message that a generation sent in the owner's place
@@ -50,7 +51,7 @@ def conversation(events: Sequence[Event]) -> Trajectory:
 def from_logs(
     paths: Sequence[Path], folder: Path, progress: Progress, *, any_folder: bool
 ) -> Iterator[Trajectory]:
-    """A folder of logs holds other projects too. A log that is named is meant, wherever it ran."""
+    """A folder of logs holds other projects' too, which are left out. A named log is read."""
     named, problems = {path.resolve() for path in paths}, list[str]()
     elsewhere = unread = 0
     for found in logs.read(paths, problems.append):
@@ -67,11 +68,12 @@ def from_logs(
     if unread:
         progress.warn(f"Lines that could not be read: {unread:,}; `regraft trajectories` says why.")
     if elsewhere:
-        progress.warn(f"Left out {elsewhere:,} conversation(s) of other folders; see --any-folder.")
+        left_out = counted(elsewhere, "conversation")
+        progress.warn(f"Left out {left_out} of other folders; see --any-folder.")
 
 
 def ended(trajectory: Trajectory) -> str:
-    """Logs come in the order of their names. Those with no times keep it."""
+    """A key to sort by. Logs with no times stay in the order of their names."""
     return max((step.at or "" for step in trajectory.steps), default="")
 
 

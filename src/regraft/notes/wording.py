@@ -6,6 +6,7 @@ from regraft import canonical
 from regraft.notes.briefing import CAP
 from regraft.notes.proposing import Proposals
 from regraft.notes.report import LISTS, Json
+from regraft.wording import counted
 
 BRIEF = 160
 FACTS = (
@@ -39,7 +40,7 @@ def proposed(found: Proposals, admitted: Collection[str] = ()) -> Iterator[str]:
 
 
 def status(shown: Json, typed: str) -> Iterator[str]:
-    """`typed` is how the command is given here."""
+    """`typed` is `regraft refine` or `/refine`."""
     if not any(shown[name] for name in LISTS.values()):
         yield (
             "Nothing has been learned for this folder. Write a line that begins"
@@ -106,7 +107,7 @@ def _remarks(note: Json) -> list[str]:
         note["scope"] != "workspace" and f"scope {note['scope']}",
         note["evidence"],
         failed and f"failed {note['verification']['reason'].partition(':')[0]}",
-        note["uses"] and f"in {note['uses']:,} turn{'s' * (note['uses'] != 1)}",
+        note["uses"] and f"in {counted(note['uses'], 'turn')}",
         note.get("left_out") and f"LEFT OUT: {note['left_out']}",
         note["reason"],
     ]

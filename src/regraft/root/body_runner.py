@@ -1,4 +1,4 @@
-"""Keeps a body at the pen: starts one, replaces one that has died, and lets one succeed itself."""
+"""Keeps one body running for a conversation: starts it, restarts it, and begins its swaps."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +24,7 @@ class Stopped(RegraftError):
 
 
 class BodyRunner:
-    """Callers hold `kept.changed`."""
+    """Callers hold `dialogue.changed`."""
 
     def __init__(
         self, history: History, name: str, workspace: Path, terms: Terms, owner: Owner
@@ -36,7 +36,7 @@ class BodyRunner:
         self.sandboxes = Sandboxes(terms, workspace, dialogue.changed)
         self.swap: Swap | None = None  # this turn's last
         self.halted: Exception | None = None  # what has ended this turn
-        self.stop_callbacks: list[Callable[[], None]] = []  # of what runs beside the body
+        self.stop_callbacks: list[Callable[[], None]] = []  # end what runs beside the body
         self._rollbacks_seen = history.position()
         self._why = "the conversation was resumed" if dialogue.entries else "a conversation began"
 
@@ -52,6 +52,7 @@ class BodyRunner:
                 body.dismiss()
 
     def run_turn(self) -> None:
+        """Returns once the turn and its swap are over, or the turn has been halted."""
         dialogue, crashes = self.dialogue, 0
         while not self.halted:
             swap = self.swap
@@ -115,6 +116,7 @@ class BodyRunner:
         self._dismiss()
 
     def drop_if_retired(self) -> None:
+        """Dismiss the body if its version has been rolled back, from any terminal."""
         body, swap, record = self.dialogue.pen, self.swap, self._history.record
         in_use = (body and body.version, swap and not swap.over and swap.parent.id)
         for event in record.events("rolled_back", subject=SELF, after=self._rollbacks_seen):
@@ -123,7 +125,7 @@ class BodyRunner:
                 self._dismiss()
 
     def wait_for_exits(self) -> None:
-        """Wait until all that was dismissed has gone."""
+        """Wait until the swap is over, and a body that was dismissed has gone."""
         dialogue, swap = self.dialogue, self.swap
         dialogue.changed.wait_for(lambda: not swap or swap.over)
         if dialogue.pen and (self.halted or dialogue.pen.dismissed):
@@ -151,9 +153,8 @@ class BodyRunner:
                 why = f"{short(event.body['retired'])} was rolled back ({event.body['reason']})"
         dialogue.load_draft(version)
         dialogue.pen = self.sandboxes.body(version, dialogue.answer)
-        fresh = " Your draft is this version." * bool(
-            dialogue.entries and dialogue.draft == version.files
-        )
+        is_reset = bool(dialogue.entries) and dialogue.draft == version.files
+        fresh = " Your draft is this version." * is_reset
         dialogue.notices.append(
             f"You are version {short(version.id)} ({history.line()[-1].body['summary']}), at level"
             f" {dialogue.level}. You woke because {why}.{fresh}"

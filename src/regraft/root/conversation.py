@@ -31,10 +31,9 @@ class Conversation:
         self.dialogue = dialogue = runner.dialogue
         self._history, self.name = dialogue.history, dialogue.name
         self._gateway = Gateway(account, dialogue.owner)
-        hosts = Hosts(
-            dialogue.history, dialogue.owner, dialogue.terms.allow_hosts, dialogue.terms.max_level
-        )
-        self._terms = Terms(dialogue.terms.max_calls, may_reach=hosts.may_reach)
+        terms = dialogue.terms
+        hosts = Hosts(dialogue.history, dialogue.owner, terms.allow_hosts, terms.max_level)
+        self._terms = Terms(terms.max_calls, may_reach=hosts.may_reach)
         with dialogue.changed:
             ours = [t for t in dialogue.history.turns().values() if t.conversation == dialogue.name]
         self._context = ours[-1].context if ours else 0
@@ -121,12 +120,15 @@ class Conversation:
         self._runner.new_turn()
 
     def _signal(self, version: str) -> str:
+        """The root's line about the agent, which goes with each message of the owner's."""
         dialogue, spent = self.dialogue, self.account.spent()
         used = f"context {self.context:.0%}, spent {spent.brief()}"
         return f"version {short(version)}, level {dialogue.level}, {used}"
 
     def _compared_under(self) -> str:
-        """What a driver costs, like what a model does, is no fault of a change to the body."""
+        """The sentinel compares only turns that share this, since a dearer model or driver is no
+        fault of a change to the body.
+        """
         now, model = self.generations.snapshot(), str(self.dialogue.model["name"])
         if now.active and now.drives:
             return f"{model}, driven by {short(now.active.version)}"

@@ -1,4 +1,4 @@
-"""A conversation's side of the notes."""
+"""Gives a conversation its notes, and takes new ones from what is said in it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,7 +27,7 @@ class ConversationNotes:
         self._book = Notebook(dialogue.history.store, sandboxes.workspace)
         self._observer = Observer(self._book, gateway, dialogue.owner, dialogue.history.clock)
         self._read = read_to(self._book, dialogue.name)
-        self._told = dialogue.history.position()  # of the notes that were offered up to here
+        self._told = dialogue.history.position()  # the owner knows of notes up to this event
         self._given: set[str] = set()  # only their predictions can this conversation decide
         self._proposals = 0
         self._warned: set[str] = set()
@@ -46,8 +46,7 @@ class ConversationNotes:
         with self._history.lock:
             self._catch_up()  # with a turn that failed, or was stopped
             entries = [] if self._mode == "off" else self._book.released()
-            messages = [entry["text"] for entry in dialogue.entries if entry["kind"] == "owner"]
-            chosen = briefing.brief(entries, dialogue.name, [*messages, text])
+            chosen = briefing.brief(entries, dialogue.name, [*dialogue.owner_messages, text])
             use.give(self._book, dialogue.name, len(dialogue.entries), chosen.given)
             self._given.update(entry.target for entry in chosen.given)
             self._warn(entries, chosen.left_out)
@@ -72,11 +71,8 @@ class ConversationNotes:
         from regraft.root.refine_commands import Chat, RefineCommands
 
         dialogue = self._dialogue
-        chat = Chat(
-            dialogue.name,
-            dialogue.terms.model_copy(update={"model": dialogue.chosen}),
-            self._gateway,
-        )
+        terms = dialogue.terms.model_copy(update={"model": dialogue.chosen})
+        chat = Chat(dialogue.name, terms, self._gateway)
         commands = RefineCommands(self._book.folder, self._owner, "/refine", chat)
         self._stops.add(commands.stop)
         try:

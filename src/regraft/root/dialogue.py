@@ -1,6 +1,7 @@
-"""A conversation's entries, the one pen that writes them, and the body's side of the protocol.
+"""A conversation's entries, and the root's answers to a body's requests (see body/PROTOCOL.md).
 
-This class keeps all in memory, which is enough for a probe. `RecordedDialogue` adds the record.
+One body at a time may write entries: it "holds the pen". This class keeps all in memory, which is
+enough for a probe. `RecordedDialogue` adds the record.
 """
 
 import socket
@@ -38,7 +39,7 @@ class Dialogue:
         self.notices: list[str] = []
         self.overrun: str | None = None  # how the body has gone past a limit of this turn
         self._bytes = 0
-        self._briefed: Resident | None = None
+        self._briefed: Resident | None = None  # the last body to be given the draft
         self._calls = {entry["call"] for entry in entries if entry["kind"] == "started"}
 
     def begin(self, text: str, signal: str) -> int:
@@ -130,6 +131,10 @@ class Dialogue:
     def on_draft(self, who: Resident, files: dict[str, str]) -> Json:
         self.draft = _tree(files)
         return {}
+
+    @property
+    def owner_messages(self) -> list[str]:
+        return [entry["text"] for entry in self.entries if entry["kind"] == "owner"]
 
     @property
     def has_work(self) -> bool:

@@ -21,16 +21,12 @@ class Extensions:
 
         reach = Reach(ask, sandboxes.share, dialogue.terms.secret)
         folder = FolderGeneration(dialogue.history.store, sandboxes.workspace)
-        self.generations = LiveGeneration(
-            folder, Broker(limits, reach), dialogue.name, dialogue.owner.warn
-        )
+        warn = dialogue.owner.warn
+        self.generations = LiveGeneration(folder, Broker(limits, reach), dialogue.name, warn)
         self.notes = ConversationNotes(dialogue, sandboxes, gateway)
         self._tools = ToolRequests(dialogue, Broker(limits, reach), self.notes)
-        dialogue.handlers += [
-            self._tools,
-            GenerationRequests(dialogue, self.generations),
-            self.notes,
-        ]
+        generations = GenerationRequests(dialogue, self.generations)
+        dialogue.handlers += [self._tools, generations, self.notes]
         dialogue.additions = self._for_a_step
         runner.stop_callbacks += [self._tools.stop, self.generations.stop, self.notes.stop]
 

@@ -22,7 +22,7 @@ class GenerationRequests:
     def __init__(self, dialogue: RecordedDialogue, live: LiveGeneration) -> None:
         self._dialogue, self._live = dialogue, live
         self._failures: list[int] = []  # each with its generation's ticket
-        self._steps = ("", 0, 0)  # in a turn, of a generation
+        self._steps = ("", 0, 0)  # a turn, a ticket, and the steps taken under both
         self._repeated: tuple[Move, int] = (Move(), 0)
 
     @request
@@ -52,17 +52,15 @@ class GenerationRequests:
         self, label: Name, providers: Annotated[dict[Name, str], Field(max_length=100)]
     ) -> Json:
         dialogue = self._dialogue
-        dialogue.may_extend()
+        dialogue.check_may_extend()
         sources = {name: text.encode(errors="replace") for name, text in providers.items()}
         version = self._live.submit(label, sources, dialogue.turn, dialogue.still_wanted())
         return {"result": f"Generation {short(version.id)} is active."}
 
     @request
     def on_show_generation(self) -> Json:
-        snapshot, active = (
-            self._live.settled(self._dialogue.still_wanted()),
-            self._live.folder.active(),
-        )
+        snapshot = self._live.settled(self._dialogue.still_wanted())
+        active = self._live.folder.active()
         files = active.files if active else {}
         shown = {key: value for key, value in asdict(snapshot).items() if key != "contributions"}
         sources = {path: file.data.decode(errors="replace") for path, file in files.items()}
@@ -71,13 +69,13 @@ class GenerationRequests:
 
     @request
     def on_roll_back_generation(self) -> Json:
-        self._dialogue.may_extend()
+        self._dialogue.check_may_extend()
         self._live.roll_back("the agent rolled it back")
         return self._now()
 
     @request
     def on_disable_generation(self) -> Json:
-        self._dialogue.may_extend()
+        self._dialogue.check_may_extend()
         self._live.disable(self._dialogue.turn)
         return self._now()
 
@@ -91,10 +89,8 @@ class GenerationRequests:
         self._failures.append(ticket)
         with dialogue.changed:
             told = f"The built-in driver took a step, since {failure}"
-            if (
-                self._failures.count(ticket) >= MOST_FAILURES
-                and ticket == self._live.folder.ticket()
-            ):
+            is_active = ticket == self._live.folder.ticket()
+            if is_active and self._failures.count(ticket) >= MOST_FAILURES:
                 self._live.roll_back(str(failure)[:500])
                 told = f"The generation was rolled back, since {failure}"
                 dialogue.notices.append(told)

@@ -62,7 +62,7 @@ class History:
         return self.store.versions.put(files, HARNESS, parent)
 
     def groups(self) -> list[Group]:
-        """All that stand above the first version. A turn's changes are one group."""
+        """The changes since the first version that are still in force, grouped by turn."""
         made = []
         for name, events in groupby(self.line()[1:], lambda event: event.body["run"]):
             bodies = [event.body for event in events]
@@ -70,6 +70,7 @@ class History:
         return made
 
     def watched(self) -> list[Group]:
+        """The newest groups, which have not yet survived the sentinel's watch."""
         closed = {event.subject for event in self.record.events("survived")}
         closed |= {event.body["run"] for event in self.line() if event.kind == "adopted"}
         groups = self.groups()
@@ -82,7 +83,7 @@ class History:
         self.note(kind, SELF, active=version, run=group, summary=summary, **facts)
 
     def roll_back(self, group: str, reason: str) -> None:
-        """That group and every later one, and the state to what it was before them."""
+        """Retire that group and every later one, and restore the state from before them."""
         with self.store.transaction():
             line = self.line()
             first = next(at for at, event in enumerate(line) if at and event.body["run"] == group)

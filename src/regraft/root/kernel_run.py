@@ -1,4 +1,4 @@
-"""One proposed change. Its kernel leads it through the gates, and the root checks the kernel."""
+"""Runs the kernel on one proposed change, and checks each step that it asks for."""
 
 from typing import Annotated, Literal, Protocol
 
@@ -18,7 +18,7 @@ Argument = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=32_000)]
 
 
 class Swapping(Protocol):
-    """Each raises a `Refusal` if it cannot be done."""
+    """The steps of a `Swap`. Each raises a `Refusal` if it cannot be done."""
 
     def hand_over(self, note: str) -> None: ...
     def settle(self, seconds: float) -> None: ...
@@ -157,6 +157,8 @@ class KernelRun:
 
 
 class _NoSwap:
+    """For a rehearsal, in which no body is replaced."""
+
     def hand_over(self, note: str) -> None: ...
     def settle(self, seconds: float) -> None: ...
     def commit(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Looks for orders and trouble. It needs nothing of the body, and goes on between turns."""
+"""Watches for stop, panic and undo, a silent body and a full disk, in a thread of its own."""
 
 import threading
 from collections.abc import Callable
@@ -7,17 +7,16 @@ from regraft.errors import Fault
 from regraft.root.body_runner import BodyRunner, Stopped
 
 EVERY_SECONDS = 0.1
-GROWTH_MB = 2048  # with less, a full disk is not laid at a change's door
+GROWTH_MB = 2048  # with less, a change is not blamed for a full disk
 
 
 class Monitor:
-    def __init__(self, runner: BodyRunner, since: int, also: Callable[[], None]) -> None:
-        self._runner, self._dialogue, self._history = (
-            runner,
-            runner.dialogue,
-            runner.dialogue.history,
-        )
-        self._obeyed, self._also = since, also
+    def __init__(
+        self, runner: BodyRunner, since: int, follow_generation: Callable[[], None]
+    ) -> None:
+        self._runner, self._dialogue = runner, runner.dialogue
+        self._history = runner.dialogue.history
+        self._obeyed, self._follow_generation = since, follow_generation
         # Counted in rounds, so that time for which the root was suspended is not the body's.
         self._heard_at: float | None = None
         self._quiet_rounds = 0
@@ -41,7 +40,7 @@ class Monitor:
                 try:
                     self._obey()
                     if self._dialogue.open:
-                        self._look()
+                        self._check_health()
                 except Exception as error:
                     self._runner.halt(error)
 
@@ -52,7 +51,7 @@ class Monitor:
         self.panicked |= "panic" in given
         runner.drop_if_retired()  # after that look, since an undo's order follows its rollback
         if not self.panicked:  # what a panic retires must not run again, even to be disposed
-            self._also()
+            self._follow_generation()
         if not orders:
             return
         self._obeyed = orders[-1].seq
@@ -62,7 +61,7 @@ class Monitor:
             runner.wait_for_exits()
         history.note("obeyed", self._dialogue.name, order=self._obeyed)
 
-    def _look(self) -> None:
+    def _check_health(self) -> None:
         dialogue, runner, history = self._dialogue, self._runner, self._history
         if not (body := dialogue.pen) or body.gone or runner.halted:
             return

@@ -27,6 +27,8 @@ class Owner(Progress):
 
 
 class Hosts:
+    """`given` are allowed outright. The owner is asked about each other host, once."""
+
     def __init__(self, history: History, owner: Owner, given: tuple[str, ...], cap: int) -> None:
         self._history, self._owner, self._given, self._cap = history, owner, given, cap
         self._answers: dict[str, bool | None] = {}

@@ -28,7 +28,6 @@ class Probes(Dialogue):
         self._sandboxes, self._parent, self._candidate = sandboxes, parent, new
         self.stand_in = StandInModel()
         self.edited: Tree | None = None
-        self._word = ""
 
     def builds(self) -> str | None:
         ended = self._sandboxes.python(self._candidate.files, ("-m", "compileall", "-q", "."))

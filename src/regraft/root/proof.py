@@ -30,7 +30,7 @@ NOTES = "notes.md"  # among a version's files; the stand-in root gives it to the
 
 
 class StoppableRun(runs.Watcher):
-    """A run inside a root. Another thread may stop it, and the body goes on."""
+    """A run of the engine inside a root. Another thread may stop it, and the body goes on."""
 
     def __init__(self, owner: Progress) -> None:
         self._owner, self._stopped = owner, False

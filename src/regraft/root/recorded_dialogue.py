@@ -1,4 +1,4 @@
-"""The real conversation: every entry goes on the record, and requests have their effect."""
+"""The dialogue of a real conversation: entries go on the record, and requests take effect."""
 
 import socket
 import threading
@@ -21,6 +21,8 @@ REQUESTS_FOR_A_CALL = 200  # of the root, for each call of the model that a turn
 
 
 class ChangeControl(Protocol):
+    """What this needs of `BodyRunner`, which imports this module."""
+
     def propose(self, who: Resident, summary: str, wait: bool) -> str: ...
     def confirm(self, who: Resident) -> None: ...
     def drop_if_retired(self) -> None: ...
@@ -61,7 +63,8 @@ class RecordedDialogue(Dialogue):
         asker = self.pen
         return lambda: bool(asker and not asker.gone)
 
-    def may_extend(self) -> None:
+    def check_may_extend(self) -> None:
+        """Refuses if the agent may not change its tools or generation now."""
         if self.terms.policy == "proven":
             raise Refusal("the owner wants each change proven; make it with change_self")
         if self.history.free_mb() < self.terms.disk_floor_mb:

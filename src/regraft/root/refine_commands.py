@@ -29,11 +29,13 @@ from regraft.root.history import History, has_store, open_history
 from regraft.root.proof import NoteProof
 from regraft.trajectory import Trajectory
 
-Told = tuple[Any, Iterable[str]]  # as JSON, and as lines
+Output = tuple[Any, Iterable[str]]  # as JSON, and as lines
 Id = Annotated[str, Parameter(help="A note's id, or the start of it.")]
 Words = Annotated[str, Parameter(help="In your own words.")]
+Verdict = Annotated[Literal["useful", "not-useful"], Parameter(help="Whether it helped.")]
+NewMode = Annotated[Mode | None, Parameter(help="The mode to set; shown if left out.")]
 Model = Annotated[str | None, Parameter(help="In place of the agent's own.")]
-BaseUrl = Annotated[str | None, Parameter(help="Any Chat Completions server.")]
+BaseUrl = Annotated[str | None, Parameter(help="Any Chat Completions server; no key is needed.")]
 COMMANDS = (
     *("status", "inspect", "verify", "approve", "reject"),
     *("rollback", "feedback", "review", "mode", "cases"),
@@ -43,6 +45,8 @@ NEWEST = 20  # conversations that are kept for the model; it has room for fewer
 
 @dataclass(frozen=True)
 class Chat:
+    """The conversation in which `/refine` was typed. Its model and budget are used."""
+
     name: str
     terms: Terms
     gateway: Gateway
@@ -52,7 +56,7 @@ class RefineCommands:
     def __init__(
         self, folder: Path, progress: Progress, typed: str, chat: Chat | None = None
     ) -> None:
-        """`typed` is how the command is given here."""
+        """`typed` is `regraft refine` or `/refine`, for the messages that name a next command."""
         self._folder, self._progress, self._typed, self._chat = folder, progress, typed, chat
         self._conversation = chat.name if chat else None
         self._proof = NoteProof(progress)
@@ -95,7 +99,7 @@ class RefineCommands:
         any_folder: Annotated[bool, Parameter(help="Also logs of other folders.")] = False,
         model: Model = None,
         base_url: BaseUrl = None,
-    ) -> Told:
+    ) -> Output:
         paths = [expanded(path) for path in logs]
         if missing := next((path for path in paths if not path.exists()), None):
             raise InputError(f"{missing} is neither a command nor a log; see {self._typed} --help")
@@ -127,7 +131,7 @@ class RefineCommands:
         known = [entry.id for entry in found.known]
         return {"candidates": new, "known": known, "refused": found.refused}, lines
 
-    def status(self) -> Told:
+    def status(self) -> Output:
         """What has been learned for this folder, active or not."""
         shown = report.empty(settings := owner.read_notes())
         if has_store():
@@ -138,7 +142,7 @@ class RefineCommands:
             self._progress.warn(f"The note {note['id']} is damaged, and is ignored.")
         return shown, wording.status(shown, self._typed)
 
-    def inspect(self, note: Id, /) -> Told:
+    def inspect(self, note: Id, /) -> Output:
         """A note in full, with its evidence and use."""
         with self._opened() as (book, _):
             shown = self._shown(note) | {"baseline": additions.nothing(book.store)}
@@ -149,14 +153,16 @@ class RefineCommands:
         note: Id,
         /,
         *,
-        cases: Annotated[Path | None, Parameter(help="Tasks; else those of agent.toml.")] = None,
+        cases: Annotated[
+            Path | None, Parameter(help="A file of tasks; that of agent.toml if left out.")
+        ] = None,
         results: Annotated[
             tuple[Path, Path] | None,
             Parameter(help="Another runner's result files, without the note and with it."),
         ] = None,
         model: Model = None,
         base_url: BaseUrl = None,
-    ) -> Told:
+    ) -> Output:
         """Get evidence: paired trials with and without a note, or imported results."""
         if cases and results:
             raise InputError("give --cases or --results, not both")
@@ -186,8 +192,8 @@ class RefineCommands:
         note: Id,
         /,
         *,
-        scope: Annotated[Scope | None, Parameter(help="Where it is given.")] = None,
-    ) -> Told:
+        scope: Annotated[Scope | None, Parameter(help="Which conversations get it.")] = None,
+    ) -> Output:
         """Make a note active, if its evidence or your policy allows that."""
         with self._opened() as (book, _):
             entry = evidence.approve(book, note, scope, self._conversation)
@@ -197,33 +203,31 @@ class RefineCommands:
             lines.append(f"But it is left out of the prompt: {shown['left_out']}.")
         return shown, lines
 
-    def reject(self, note: Id, /, *reason: Words) -> Told:
+    def reject(self, note: Id, /, *reason: Words) -> Output:
         """Turn a note down for good."""
         with self._opened() as (book, _), book.store.transaction():
             book.reject(entry := book.find(note), use.remark(reason))
         return self._shown(note), [f"Rejected the note {entry.id}."]
 
-    def rollback(self, note: Id, /) -> Told:
+    def rollback(self, note: Id, /) -> Output:
         """Take an active note out of use. The others stay."""
         with self._opened() as (book, _), book.store.transaction():
             book.roll_back(entry := book.find(note), "the owner rolled it back")
         return self._shown(note), [f"Rolled back the note {entry.id}."]
 
-    def feedback(
-        self, note: Id, verdict: Literal["useful", "not-useful"], /, *remark: Words
-    ) -> Told:
+    def feedback(self, note: Id, verdict: Verdict, /, *remark: Words) -> Output:
         """Say whether a note helped, in the last turn that had it."""
         with self._opened() as (book, past):
             use.Use(book, past.turns()).add_feedback(book.find(note), verdict == "useful", remark)
             told = use.settle(book, past.turns(), None)
         return self._shown(note), ["Noted.", *told]
 
-    def review(self) -> Told:
+    def review(self) -> Output:
         """Advice on each active note: keep, watch or review it."""
         notes = [note for note in self.status()[0]["active"] if "advice" in note]
         return {"notes": notes}, wording.review(notes)
 
-    def mode(self, mode: Mode | None = None, /) -> Told:
+    def mode(self, mode: NewMode = None, /) -> Output:
         """Show or set how this folder learns."""
         if mode == "guarded" and owner.read_notes().policy != "reversible":
             raise InputError(
@@ -237,20 +241,15 @@ class RefineCommands:
         now = self.status()[0]["mode"]
         return {"mode": now}, [f"The mode is {now}: {wording.MODES[now]}."]
 
-    def cases(self) -> Told:
+    def cases(self) -> Output:
         """Print the approved fixtures as a case file, in JSON Lines."""
-        rows = []
+        cases = []
         if has_store():
             with self._opened() as (book, _):
-                rows = [
-                    {
-                        "id": case.id,
-                        "input": case.input,
-                        "expected": case.expected,
-                        "lane": case.lane,
-                    }
-                    for case in evidence.fixtures(book.entries())
-                ]
+                cases = evidence.fixtures(book.entries())
+        rows = [
+            {"id": c.id, "input": c.input, "expected": c.expected, "lane": c.lane} for c in cases
+        ]
         return {"cases": rows}, map(json.dumps, rows)
 
     def _shown(self, note: str) -> report.Json:
@@ -258,7 +257,7 @@ class RefineCommands:
             return Report(book, past.turns(), self._conversation).of(book.find(note))
 
     def _catch_up(self, book: Notebook) -> None:
-        """With conversations that were killed, or whose last turn has failed or still goes on."""
+        """Read the lessons of conversations that were killed, failed or are in mid-turn."""
         mode, found = book.mode(owner.read_notes()), Proposals()
         for name in sorted(book.conversations()):
             found.take_unread(book, name, read_to(book, name), mode)

@@ -46,7 +46,7 @@ class Sandboxes:
         self._guards = _identities(self.share())
 
     def share(self) -> Share:
-        """Looked up for each body, since the folder changes."""
+        """The workspace, with its read-only and hidden paths as they are now."""
         folder, own = self.workspace, Path.home().resolve()
         wide = (path.resolve() for path in (Path(tempfile.gettempdir()), own.parent, *WIDE))
         roots = (path.resolve() for path in (home(), PACKAGE.parent, *LIBRARIES))
@@ -68,7 +68,10 @@ class Sandboxes:
         return Share(folder, _inside(folder, fixed), _inside(folder, hidden))
 
     def guards_are_stale(self) -> bool:
-        """A guard is on a file, not on its name, and is set when a body starts."""
+        """Whether a guarded file has been added or replaced since the body started.
+
+        The sandbox guards a file, not its name, so the body must then be restarted.
+        """
         return _identities(self.share()) != self._guards
 
     def warnings(self) -> list[str]:

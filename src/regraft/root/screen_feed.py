@@ -61,7 +61,7 @@ class ScreenFeed:
         )
 
     def changes(self) -> list[Change]:
-        """Since the last call, whoever made them, but for those of other folders."""
+        """Those made since the last call, by anyone. Other folders' are left out."""
         with self._history.lock:
             events = list(self._history.record.events("promoted", "rolled_back", after=self._seen))
         if events:

@@ -1,4 +1,4 @@
-"""The body and kernel that regraft ships, and what becomes of them when regraft is upgraded."""
+"""The body and kernel that regraft ships (the "stock body"), and how they follow an upgrade."""
 
 from pathlib import Path
 

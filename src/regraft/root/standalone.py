@@ -22,8 +22,11 @@ from regraft.store.store import Store
 
 
 @contextmanager
-def standalone(overrides: Overrides, progress: Progress) -> Iterator[tuple[Store, Broker, str]]:
+def standalone(
+    overrides: Overrides | None = None, progress: Progress | None = None
+) -> Iterator[tuple[Store, Broker, str]]:
     """Also gives a name for the changes that are made on it, which `undo` takes back together."""
+    overrides, progress = overrides or Overrides(), progress or Progress()
     terms, name = owner.read(overrides, needs_model=False), f"owner-{secrets.token_hex(4)}"
     with open_history(create=True) as history, ExitStack() as stack:
         shipped_body.adopt_if_first(history)

@@ -29,11 +29,8 @@ class Swap:
         self.parent, self._group, self._summary = parent, group, summary
         self.candidate = dialogue.keep_draft(parent.id)
         self._kernel_run = KernelRun(sandboxes, dialogue, parent, self.candidate, self)
-        self._proof = (
-            ChangeProof(dialogue.terms, dialogue.owner)
-            if dialogue.terms.policy == "proven"
-            else None
-        )
+        terms = dialogue.terms
+        self._proof = ChangeProof(terms, dialogue.owner) if terms.policy == "proven" else None
         self._began = time.monotonic()
         self._facts: dict[str, object] = {}
         self._old: Resident | None = None
@@ -45,7 +42,7 @@ class Swap:
 
     @property
     def has_pen(self) -> bool:
-        """Meanwhile it is for this swap to put a body that dies right."""
+        """While this is true, the swap deals with a body that dies, and the runner does not."""
         return self._old is not None and not self.over
 
     def start(self, *, wait: bool) -> None:
@@ -65,7 +62,7 @@ class Swap:
             body.dismiss()
 
     def conclude(self) -> None:
-        """The new body asks for something that needs it to be active. It has come far enough."""
+        """Cut `settle` short, since the new body asks for what only an active version may."""
         self._vouched = True
         self._dialogue.changed.notify_all()
         self._dialogue.changed.wait_for(lambda: self.over)

@@ -35,7 +35,7 @@ def panic(history: History) -> tuple[list[str], list[Event]]:
     """Also gives what was rolled back. Stopping comes first, so that no change slips in after."""
     ended = _order(history, "panic")
     with history.store.transaction():
-        taken = _taking(history, undoing.undo_watched, "the owner's panic")
+        taken = _retired_by(history, undoing.undo_watched, "the owner's panic")
         watch.demote(history, "panic")
     history.store.flush()
     return ended, taken
@@ -43,7 +43,7 @@ def panic(history: History) -> tuple[list[str], list[Event]]:
 
 def undo(history: History) -> list[Event]:
     """Takes back the last group of changes, and gives them."""
-    taken = _taking(history, undoing.undo_last_group, "the owner undid it")
+    taken = _retired_by(history, undoing.undo_last_group, "the owner undid it")
     history.store.flush()
     _order(history, "undo")
     return taken
@@ -64,7 +64,7 @@ def revive(history: History, name: str) -> None:
     history.note("revived", name)
 
 
-def _taking(history: History, take: Callable[[History, str], None], reason: str) -> list[Event]:
+def _retired_by(history: History, take: Callable[[History, str], None], reason: str) -> list[Event]:
     with history.store.transaction():
         before = undoing.changes(history)
         take(history, reason)

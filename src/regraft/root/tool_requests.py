@@ -73,7 +73,7 @@ class ToolRequests:
 
     @request
     def on_make_tool(self, source: str, encoded: bool = False, **fields: Any) -> Json:
-        self._dialogue.may_extend()
+        self._dialogue.check_may_extend()
         try:
             data = base64.b64decode(source) if encoded else source.encode()
         except ValueError as error:
@@ -97,13 +97,13 @@ class ToolRequests:
 
     @request
     def on_roll_back_tool(self, name: Name) -> Json:
-        self._dialogue.may_extend()
+        self._dialogue.check_may_extend()
         now = catalogue.roll_back(self._store, name, "the agent rolled it back")
         return {"result": f"{name} is version {short(now)} again." if now else "It is gone."}
 
     @request
     def on_remove_tool(self, name: Name) -> Json:
-        self._dialogue.may_extend()
+        self._dialogue.check_may_extend()
         catalogue.remove(self._store, name, self._dialogue.turn)
         return {"result": "It is gone."}
 
@@ -116,7 +116,7 @@ class ToolRequests:
     ) -> Json:
         """The agent knows its own cases, so they can measure a gain but never prove one."""
         dialogue, wanted = self._dialogue, self._dialogue.still_wanted()
-        dialogue.may_extend()
+        dialogue.check_may_extend()
         project = evolving.project(
             self._store,
             catalogue.find(self._store, name),
@@ -139,10 +139,10 @@ class ToolRequests:
         shown = {key: told[key] for key in ("outcome", "reason", "evidence", "lanes", "failure")}
         return {"result": shown | {"active": short(outcome.active)}}
 
-    def _run_steps(self, name: str, lent: steps.Steps, arguments: Json) -> Any:
-        """The steps of an active note."""
+    def _run_steps(self, name: str, listed: steps.Steps, arguments: Json) -> Any:
+        """For a tool that is an active note."""
         try:
-            result = steps.run(lent, arguments)
+            result = steps.run(listed, arguments)
         except Failed as failure:
             self._notes.used(name, False, arguments)
             raise InputError(f"{name} {failure}") from None

@@ -17,7 +17,7 @@ from regraft.store.versions import short
 
 
 def changes(history: History) -> list[Event]:
-    """All that stand, of every target, oldest first."""
+    """Those that are still in force, of every target, oldest first."""
     lines = (lineage.arrivals(history.record, target) for target in _targets(history))
     events = sorted((event for line in lines for event in line[1:]), key=lambda event: event.seq)
     return [replace(e, body=e.body | {"summary": additions.summary(e)}) for e in events]
@@ -34,7 +34,7 @@ def undo_last_group(history: History, reason: str) -> None:
             watch.review(history)
         if history.line() == line:
             history.roll_back(group, reason)
-        rollback = _rollback(history)
+        rollback = _last_rollback(history)
     for target in additions.targets(history.store):
         line = lineage.arrivals(history.record, target)[1:]
         while line and line.pop().body["run"] == group:
@@ -45,7 +45,7 @@ def undo_watched(history: History, reason: str) -> None:
     rollback = None
     if groups := history.watched():
         history.roll_back(groups[0].id, reason)
-        rollback = _rollback(history)
+        rollback = _last_rollback(history)
     for target in additions.targets(history.store):
         line = lineage.arrivals(history.record, target)
         # What was taken away stays away.
@@ -54,7 +54,7 @@ def undo_watched(history: History, reason: str) -> None:
 
 
 def is_young(history: History, addition: Event) -> bool:
-    """For as long as the sentinel would watch a change to the body."""
+    """Whether the sentinel would still watch it, if it were a change to the body."""
     turns = list(islice(reversed(history.turns().values()), sentinel.WATCH_TURNS))
     group = Group("", additions.arrived(addition), tuple({turn.version for turn in turns}))
     return not sentinel.has_survived(group, (), turns, history.clock())
@@ -89,10 +89,10 @@ def bring_back(history: History, version: str | None, *, force: bool) -> list[Ev
             raise InputError(f"{additions.title(target)} cannot come back: {objection}")
     chains = [_chain(history, top, gone, force) for top in tops.values()]
     redone = history.note("redone", wanted[0].body["retired"]).seq
-    chains.sort(key=lambda chain: _came(history, chain[0]).seq)
+    chains.sort(key=lambda chain: _arrival(history, chain[0]).seq)
     events = [event for chain in chains for event in chain]
     for event in events:
-        was = _came(history, event)
+        was = _arrival(history, event)
         group = f"{was.body['run'].partition('+')[0]}+{redone}"
         facts = {name: was.body[name] for name in ("evidence", "rooted") if name in was.body}
         if was.subject == SELF:
@@ -111,7 +111,7 @@ def _whole(history: History, last: list[Event]) -> list[Event]:
 
 
 def _chain(history: History, top: Event, gone: list[Event], force: bool) -> list[Event]:
-    """With those below it."""
+    """The rollback `top`, after those of the retired versions that it was built on."""
     others = {e.body["retired"]: e for e in gone if e.subject == top.subject and e != top}
     chain, active = [top], lineage.active(history.record, top.subject)
     while (below := chain[0].body["active"]) != active and below in others:
@@ -124,7 +124,7 @@ def _chain(history: History, top: Event, gone: list[Event], force: bool) -> list
     return chain
 
 
-def _came(history: History, rollback: Event) -> Event:
+def _arrival(history: History, rollback: Event) -> Event:
     arrivals = history.record.events("adopted", "promoted", subject=rollback.subject)
     return [event for event in arrivals if event.body["active"] == rollback.body["retired"]][-1]
 
@@ -133,6 +133,6 @@ def _targets(history: History) -> list[str]:
     return [SELF, *additions.targets(history.store)]
 
 
-def _rollback(history: History) -> int | None:
+def _last_rollback(history: History) -> int | None:
     event = history.record.last("rolling_back")
     return event.seq if event else None

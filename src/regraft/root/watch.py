@@ -53,11 +53,11 @@ def lacking(history: History) -> list[str]:
 
 
 def standings(history: History) -> dict[str, str]:
-    """Of each tool and skill that the agent has given itself."""
+    """Active, cold, archived or quarantined, for each tool and skill that the agent has added."""
     line = history.line()
-    adopted = max(at for at, event in enumerate(line) if event.kind == "adopted")
+    shipped = max(at for at, event in enumerate(line) if event.kind == "adopted")
     since: dict[str, float] = {}
-    for event in line[adopted:]:
+    for event in line[shipped:]:
         paths = history.store.blobs.get_json(event.body["active"])["files"]
         since = {name: since.get(name, event.body["time"]) for name in _capabilities(paths)}
         if event.kind == "adopted":

@@ -1,1 +1,4 @@
-"""The tools that the agent writes: submitted, evolved and rolled back."""
+"""The tools that the built-in agent writes, each a target of its own. `regraft.broker` runs them.
+
+Start at `catalogue.py`, which adds, lists and rolls them back. `evolving.py` sets up a run on one.
+"""

@@ -18,7 +18,7 @@ from regraft.root.conversation import Conversation
 from regraft.store.versions import short
 from regraft.tui.markdown import Markdown
 from regraft.tui.text import one_line, plain
-from regraft.wording import safe
+from regraft.wording import counted, safe
 
 USAGE = "write /harness [show | rollback | disable | trust | distrust | set PROVIDER:NAME VALUE]"
 BAR = 20
@@ -70,7 +70,7 @@ class Harness:
             if view:
                 shown.append(quoted(part.provider, Group(*view)))
         if left_out:
-            shown.append(plain(f"… {left_out} more block{'s' * (left_out > 1)}", "dim"))
+            shown.append(plain(f"… {counted(left_out, 'more block')}", "dim"))
         return [*shown, plain(f"To act, {USAGE}", "dim")]
 
     def _trust(self, named: list[str]) -> list[RenderableType]:
@@ -160,4 +160,4 @@ def _block(provider: str, block: Block) -> RenderableType:
             for row in block.rows[:MOST_ROWS]:
                 grid.add_row(*(one_line(str(cell)) for cell in row))
             more = len(block.rows) - MOST_ROWS
-            return Group(grid, Text(f"… {more} more rows", "dim")) if more > 0 else grid
+            return Group(grid, Text(f"… {counted(more, 'more row')}", "dim")) if more > 0 else grid

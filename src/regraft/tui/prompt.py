@@ -23,13 +23,13 @@ class Prompt(TextArea):
         self,
         send: Callable[[str], None],
         offered: Callable[[], dict[str, str]],
-        lend: Callable[[str], bool],
+        intercept: Callable[[str], bool],
         said: list[str],
     ) -> None:
-        """Each key is first lent out, and may be taken."""
+        """`intercept` sees each key first, and gives whether it has taken it."""
         super().__init__(highlight_cursor_line=False, placeholder="A message, or / for commands")
         self.cursor_blink = False
-        self._send, self._offered, self._lend, self._said = send, offered, lend, said
+        self._send, self._offered, self._intercept, self._said = send, offered, intercept, said
         self._back = 0  # how far into the history
         self._draft = ""
         self._chosen: str | None = None
@@ -56,7 +56,7 @@ class Prompt(TextArea):
 
     async def _on_key(self, event: events.Key) -> None:
         key = event.key
-        if self._lend(key):
+        if self._intercept(key):
             pass
         elif key == "enter":
             self._enter()

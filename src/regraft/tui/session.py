@@ -51,17 +51,17 @@ class Session:
         return self.began is not None or any(order.name == "/stop" for order in self.orders)
 
     def recall(self) -> list[str]:
-        """Tell the conversation's past again. Gives the owner's messages."""
+        """Put the conversation's past in the transcript. Gives the owner's messages."""
         for past in self._feed.past(2 * MOST_ITEMS):
             if isinstance(past, Change):
                 self.transcript.change(past)
             else:
                 self.transcript.recall(past)
         self.transcript.end_turn()
-        return [e["text"] for e in self.conversation.dialogue.entries if e["kind"] == "owner"]
+        return self.conversation.dialogue.owner_messages
 
     def keep_up(self, seconds: float) -> bool:
-        """Gives whether the story has changed."""
+        """Gives whether the transcript has changed."""
         self.seen = self.conversation.generations.snapshot()
         return self.inbox.deliver(self.transcript, seconds)
 

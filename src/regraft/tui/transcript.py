@@ -16,6 +16,7 @@ from regraft.root.screen_feed import Change
 from regraft.tui import markdown
 from regraft.tui.drawing import draw
 from regraft.tui.text import diff_lines, one_line, plain
+from regraft.wording import counted
 
 MOST_ITEMS = 2000
 MOST_CHARACTERS, MOST_LINES = 30_000, 1000  # of one item
@@ -183,7 +184,7 @@ def _folded(
 ) -> Item:
     glimpse = (chief or lines)[:GLIMPSE]
     if more := len(chief or lines) - len(glimpse) + hidden:
-        glimpse.append(Text(f"… {more} more line{'s' * (more > 1)} (Ctrl-O)", "dim"))
+        glimpse.append(Text(f"… {counted(more, 'more line')} (Ctrl-O)", "dim"))
     return Item(mark, style, Group(*glimpse), Group(*lines))
 
 
@@ -200,7 +201,7 @@ def _clip(text: str) -> str:
     kept = "\n".join(text[:MOST_CHARACTERS].split("\n")[:MOST_LINES])
     if kept == text:
         return text.rstrip("\n")
-    return f"{kept}\n[{len(text) - len(kept):,} more characters are on the record]"
+    return f"{kept}\n[the record has {counted(len(text) - len(kept), 'more character')}]"
 
 
 def _spelt(call: object) -> str:

@@ -1,4 +1,4 @@
-"""A window on the story. Only what is in sight is drawn, so its length costs nothing."""
+"""A window on the transcript. Only what is in sight is drawn, so its length costs nothing."""
 
 from textual import events
 from textual.content import Content

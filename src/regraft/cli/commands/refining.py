@@ -14,9 +14,8 @@ def _run(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
     from regraft.root.refine_commands import RefineCommands
 
     with display() as progress:
-        text = RefineCommands(Path.cwd().resolve(), progress, output.command("refine")).run(
-            [*words]
-        )
+        commands = RefineCommands(Path.cwd().resolve(), progress, output.command("refine"))
+        text = commands.run([*words])
     if text:
         output.say(text)
 

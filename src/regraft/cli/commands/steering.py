@@ -48,7 +48,9 @@ def status(*, json: Json = False) -> None:
 def submit(
     source: Annotated[Path, Parameter(help="A provider's NAME.py, or a folder of them.")],
     *,
-    label: Annotated[str | None, Parameter(help="The source's name, if left out.")] = None,
+    label: Annotated[
+        str | None, Parameter(help="A name to show it by; the source's if left out.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Prepare a generation, and make it active in this folder."""

@@ -45,9 +45,11 @@ def undo(*, json: Json = False) -> None:
 
 
 def redo(
-    version: Annotated[str | None, Parameter(help="The last one taken, if left out.")] = None,
+    version: Annotated[
+        str | None, Parameter(help="A version's id; all that the last rollback took if left out.")
+    ] = None,
     *,
-    force: Annotated[Flag, Parameter(help="Even in place of changes made since.")] = False,
+    force: Annotated[Flag, Parameter(help="Even if that replaces later changes.")] = False,
     json: Json = False,
 ) -> None:
     """Bring back what a rollback took from the agent."""

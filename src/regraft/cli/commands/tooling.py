@@ -45,21 +45,21 @@ def add(
         Path, Parameter(help="Python (.py), a component (.wasm, .wat) or steps (.json).")
     ],
     *,
-    name: Annotated[str | None, Parameter(help="The file's, if left out.")] = None,
+    name: Annotated[str | None, Parameter(help="The tool's name; the file's if left out.")] = None,
     capability: Annotated[
         tuple[str, ...],
         Parameter(negative="", help="model, read, write or a tool's name. Repeat for more."),
     ] = (),
-    description: Annotated[str, Parameter(help="For Python, the docstring if left out.")] = "",
-    parameters: Annotated[str | None, Parameter(help="A component's, as a JSON Schema.")] = None,
+    description: Annotated[str, Parameter(help="What it does; its docstring if left out.")] = "",
+    parameters: Annotated[
+        str | None, Parameter(help="A component's arguments, as a JSON Schema.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Give the agent a tool, or a new version of one."""
     from regraft.broker.component import MOST_BYTES
     from regraft.cli import output
-    from regraft.config.overrides import Overrides
     from regraft.config.problems import validated
-    from regraft.progress import Progress
     from regraft.root.standalone import standalone
     from regraft.store.versions import short
     from regraft.tools import catalogue
@@ -77,7 +77,7 @@ def add(
         "parameters": parameters and _object(parameters, "--parameters"),
     }
     given = validated(catalogue.Submission, fields, str(file))
-    with standalone(Overrides(), Progress()) as (store, broker, group):
+    with standalone() as (store, broker, group):
         version = catalogue.submit(store, broker, given, group, lambda: True)
     if json:
         output.emit_json({"name": given.name, "version": version.id})
@@ -126,12 +126,19 @@ def evolve(
     allow_source_access: Annotated[
         Flag, Parameter(help="Let the source and some development cases go to a model.")
     ] = False,
-    auto_promote: Annotated[Flag, Parameter(help="Promote a passing candidate at once.")] = False,
-    policy: Literal["proven", "thresholds"] = "proven",
+    auto_promote: Annotated[
+        Flag, Parameter(help="Promote a passing candidate without asking.")
+    ] = False,
+    policy: Annotated[
+        Literal["proven", "thresholds"],
+        Parameter(help="thresholds needs fewer cases, and earns the weaker label `measured`."),
+    ] = "proven",
     candidate: Annotated[
         str | None, Parameter(help="Judge this version, and do not search.")
     ] = None,
-    only_untested: Annotated[Flag, Parameter(help="Test on held-out cases that are new.")] = False,
+    only_untested: Annotated[
+        Flag, Parameter(help="Test on held-out cases that no verdict has used.")
+    ] = False,
     model: Model = None,
     base_url: BaseUrl = None,
     json: Json = False,
@@ -148,6 +155,8 @@ def evolve(
     from regraft.search import runs
     from regraft.tools import catalogue, evolving
 
+    if only_untested and policy != "proven":
+        raise InputError("--only-untested is for the proven policy; leave out --policy")
     terms = owner.read(overrides := Overrides(model, base_url))
     with display() as watcher, standalone(overrides, watcher) as (store, _, _):
         version = catalogue.find(store, name)
@@ -169,7 +178,9 @@ def evolve(
         output.emit_json(outcome.as_json())
         return
     flags = output.flags(expected_column=expected_column, allow_source_access=allow_source_access)
-    flags += output.flags(model=model, base_url=base_url)
+    flags += output.flags(objective=objective or None, model=model, base_url=base_url)
+    # Under `proven`, the next step may itself add --policy.
+    flags += output.flags(policy=None if policy == "proven" else policy)
     ending.show_outcome(outcome, project, ("tool", "evolve", name, "--cases", cases, *flags))
 
 
@@ -177,13 +188,11 @@ def evolve(
 def rollback(name: Name, *, json: Json = False) -> None:
     """Go back to a tool's previous version. A call in flight keeps its own."""
     from regraft.cli import output
-    from regraft.config.overrides import Overrides
-    from regraft.progress import Progress
     from regraft.root.standalone import standalone
     from regraft.store.versions import short
     from regraft.tools import catalogue
 
-    with standalone(Overrides(), Progress()) as (store, _, _):
+    with standalone() as (store, _, _):
         now = catalogue.roll_back(store, name, "the owner rolled it back")
     if json:
         output.emit_json({"active": now})
@@ -195,12 +204,10 @@ def rollback(name: Name, *, json: Json = False) -> None:
 def remove(name: Name, *, json: Json = False) -> None:
     """Take a tool away. `rollback` brings it back."""
     from regraft.cli import output
-    from regraft.config.overrides import Overrides
-    from regraft.progress import Progress
     from regraft.root.standalone import standalone
     from regraft.tools import catalogue
 
-    with standalone(Overrides(), Progress()) as (store, _, group):
+    with standalone() as (store, _, group):
         catalogue.remove(store, name, group)
     if json:
         output.emit_json({"active": None})

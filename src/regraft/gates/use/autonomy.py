@@ -2,7 +2,9 @@
 
 import math
 
-OPEN_GROUPS: tuple[int, ...] = (4, 6, 8, 12, 12)
+from regraft.wording import counted
+
+OPEN_GROUPS: tuple[int, ...] = (4, 6, 8, 12, 12)  # the most under watch, at each level
 KERNEL_LEVEL = 1
 NETWORK_LEVEL = 3
 MODEL_LEVEL = 4
@@ -19,4 +21,4 @@ def lacking(level: int, days: float, turns: int, clean_groups: int) -> list[str]
         ("day", "turn", "clean group"), NEEDED[level], (days, turns, clean_groups), strict=True
     )
     gaps = [(noun, math.ceil(needed - count)) for noun, needed, count in counts]
-    return [f"{gap} more {noun}{'s' * (gap > 1)}" for noun, gap in gaps if gap > 0]
+    return [counted(gap, f"more {noun}") for noun, gap in gaps if gap > 0]

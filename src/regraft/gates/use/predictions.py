@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from regraft.gates.use.facts import Turn
-from regraft.gates.use.rises import Reading, fisher, step
-from regraft.gates.use.sentinel import PRIOR_HITS, PRIOR_TURNS, USUAL_TURNS
+from regraft.gates.use.rises import Reading, step
+from regraft.gates.use.sentinel import USUAL_TURNS, chance_of_rate
+from regraft.wording import counted
 
 WATCHED_USES = 40
 FEWEST_BAD, FEWEST_AMOUNTS = 4, 5
@@ -33,8 +34,9 @@ def check(saves: Amount | None, before: Sequence[Seen], after: Sequence[Seen]) -
     """Every note predicts that turns go badly no more often with it than they did before it."""
     before, after = before[-USUAL_TURNS:], after[:WATCHED_USES]
     bad, usual = sum(map(_went_badly, after)), sum(map(_went_badly, before))
-    reason = f"{bad} of {len(after)} turns with it went badly, and {usual} of {len(before)} before"
-    chance = fisher(bad, len(after), usual + PRIOR_HITS, len(before) + PRIOR_TURNS)
+    turns = counted(len(after), "turn")
+    reason = f"{bad} of {turns} with it went badly, and {usual} of {len(before)} before"
+    chance = chance_of_rate(bad, len(after), usual, len(before))
     if bad >= FEWEST_BAD and chance <= LEVEL:
         return Outcome("falsified", reason, chance)
     if saves:
@@ -51,14 +53,15 @@ def check(saves: Amount | None, before: Sequence[Seen], after: Sequence[Seen]) -
 def advise(
     uses: int, useful: int, not_useful: int, *, held: bool, tested: bool
 ) -> tuple[Advice, str]:
+    times = counted(useful + not_useful, "time")
     if not_useful > useful:
-        return "review", f"you found it not useful {not_useful} of {useful + not_useful} times"
+        return "review", f"you found it not useful {not_useful} of {times}"
     if not uses:
         return "unused", "no turn has had it"
     if not_useful == useful > 0:
         return "watch", "your feedback is split"
     if useful:
-        return "keep", f"you found it useful {useful} of {useful + not_useful} times"
+        return "keep", f"you found it useful {useful} of {times}"
     if held or tested:
         return "keep", "its prediction held" if held else "it passed its trials"
     return "watch", f"it has been in {uses} of the {WATCHED_USES} turns that test its prediction"

@@ -19,8 +19,8 @@ RATE_LEVEL = 0.0003
 PRIOR_HITS, PRIOR_TURNS = 1, 10
 HOUR_USD, HOUR_RATIO = 0.50, 4
 FEWEST_HOURS, ENOUGH_HOURS = 3, 20
-LEFT_BEHIND = 1.2
-CLEAN = -1
+LEFT_BEHIND = 1.2  # the rise per request that is put down to a change's own context
+CLEAN = -1  # the depth of a turn on a version that is not under watch
 
 # Kind: signal, how many, within how many seconds, and in words.
 MISHAPS = {
@@ -99,7 +99,7 @@ def alarm(
         *_mishaps(watched, [mishap for mishap in mishaps if mishap.at <= now]),
         *_deafness(seen),
         *_rises(seen),
-        *_dear_hour(seen),
+        *_costly_hour(seen),
     ]
     if not findings:
         return None
@@ -112,6 +112,11 @@ def has_survived(group: Group, later: Sequence[Group], turns: Sequence[Turn], no
     stack, age = (group, *later), now - group.at
     count = sum(group.at <= turn.at <= now and _depth(stack, turn) != CLEAN for turn in turns)
     return age >= LONGEST_WATCH or (age >= SHORTEST_WATCH and count >= WATCH_TURNS)
+
+
+def chance_of_rate(hits: int, turns: int, usual_hits: int, usual_turns: int) -> float:
+    """The chance of so many hits, if their rate has not risen."""
+    return fisher(hits, turns, usual_hits + PRIOR_HITS, usual_turns + PRIOR_TURNS)
 
 
 def _depth(watched: Sequence[Group], event: Turn | Mishap) -> int:
@@ -167,7 +172,7 @@ def _rates(depth: int, before: Sequence[Seen], after: Sequence[Seen]) -> Iterato
         hits = sum(hit(each.turn) for each in after)
         if hits >= fewest:
             usual = sum(hit(each.turn) for each in before)
-            chance = fisher(hits, len(after), usual + PRIOR_HITS, len(before) + PRIOR_TURNS)
+            chance = chance_of_rate(hits, len(after), usual, len(before))
             if chance <= RATE_LEVEL:
                 reason = f"{hits} of {len(after)} turns {words}, against {usual} of {len(before)}"
                 yield Finding(depth, signal, f"{reason} before", chance)
@@ -204,7 +209,7 @@ def _readings(amount: Amount, seen: Sequence[Seen], per_request: bool) -> list[R
     ]
 
 
-def _dear_hour(seen: Sequence[Seen]) -> Iterator[Finding]:
+def _costly_hour(seen: Sequence[Seen]) -> Iterator[Finding]:
     paid = [each for each in seen if each.turn.usd is not None and not each.turn.changed]
     if not paid:
         return
