@@ -8,7 +8,7 @@ from regraft.cli.options import Json
 
 # The library's script only defines its function, which zsh runs only from a file of that name.
 ZSH_LOADER = """
-if [[ $zsh_eval_context[-1] == loadautofunc ]]; then
+if [[ $funcstack[1] == _regraft ]]; then
   _cyclopts_regraft "$@"
 else
   compdef _cyclopts_regraft regraft
