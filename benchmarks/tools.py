@@ -15,10 +15,10 @@ import time
 from pathlib import Path
 from statistics import mean, median
 
-from regraft.root.standalone import standalone
+from regraft.builtin.root.standalone import standalone
+from regraft.builtin.tools import catalogue
+from regraft.builtin.tools.calling import Caller
 from regraft.sandbox.programs import PYTHON
-from regraft.tools import catalogue
-from regraft.tools.calling import Caller
 
 ROUNDS = 200
 COUNT = 'def run(text: str):\n    """Counts."""\n    return len(text.split())\n'

@@ -1,4 +1,16 @@
-"""Let an agent improve its own harness: keep a change only on evidence, undo any of them."""
+"""Let an agent improve its own harness: keep a change only on evidence, undo any of them.
+
+One pipeline, whose every step writes to the `store`:
+
+    observe   logs, cases, learn
+    propose   search, targets
+    try       trials, sandbox, models, agents
+    judge     gates
+    release   release
+
+`search/conduct.py` takes one run through it. `builtin`, `review` and `repair` each set up such runs
+for a target of their own.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from regraft.builtin.notes.notebook import FALSIFIED, Notebook
+from regraft.builtin.root import switches
+from regraft.builtin.root.refine_commands import RefineCommands
 from regraft.errors import InputError, RegraftError
-from regraft.notes.notebook import FALSIFIED, Notebook
-from regraft.root import switches
-from regraft.root.refine_commands import RefineCommands
 from tests.support.command import answer, regraft, wait_until
 from tests.support.errands import Notes, errand, obedient, shell
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts

@@ -3,11 +3,11 @@ from contextlib import closing
 
 import pytest
 
+from regraft.builtin.notes.observer import DAY_CAPS
+from regraft.builtin.root import switches
 from regraft.config import owner
 from regraft.errors import InputError, RegraftError
 from regraft.home import home
-from regraft.notes.observer import DAY_CAPS
-from regraft.root import switches
 from tests.support.command import answer, refusal, regraft
 from tests.support.errands import Notes, call, errand, obedient, shell
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts

@@ -3,10 +3,10 @@ import threading
 
 import pytest
 
+from regraft.builtin.notes import proposing
 from regraft.config import owner
 from regraft.home import home
 from regraft.models import providers
-from regraft.notes import proposing
 from regraft.store import ledger
 from tests.support.command import answer, wait_until
 from tests.support.errands import obedient

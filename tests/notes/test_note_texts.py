@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from regraft.builtin.notes.lessons import stated
+from regraft.builtin.notes.note import checked
 from regraft.errors import InputError
-from regraft.notes.lessons import stated
-from regraft.notes.note import checked
 
 LESSON = "run the tests before answering"
 

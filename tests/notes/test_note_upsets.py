@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
+from regraft.builtin.notes import use
+from regraft.builtin.notes.notebook import Notebook
 from regraft.config import owner
 from regraft.errors import InputError, RegraftError
 from regraft.gates.use.facts import Turn
-from regraft.notes import use
-from regraft.notes.notebook import Notebook
 from tests.support.command import COMMAND, answer, regraft, wait_until
 from tests.support.notes import REVERSIBLE, activate, offer, refine, texts
 from tests.support.scripted import Answer, Use

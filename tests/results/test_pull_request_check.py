@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from regraft.cli.comparison_markdown import CUT, MOST_BYTES, code
+from regraft.cli.views.comparison_markdown import CUT, MOST_BYTES, code
 from tests.support.command import answer, refusal, regraft
 
 WORKFLOW = yaml.safe_load((Path(__file__).parents[2] / "examples/compare.yml").read_text())

@@ -1,7 +1,7 @@
 import pytest
 
+from regraft.builtin.root import switches, watch
 from regraft.gates.use.autonomy import NEEDED, OPEN_GROUPS
-from regraft.root import switches, watch
 from tests.support.errands import append, call, errand, harmless, new_tool, propose, write
 
 KERNEL = "$SELF/kernel/__main__.py"

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
+from regraft.builtin.root import dialogue, sandboxes, switches
+from regraft.builtin.root.body_runner import Stopped
 from regraft.errors import Fault
 from regraft.files import File
-from regraft.root import dialogue, sandboxes, switches
-from regraft.root.body_runner import Stopped
 from tests.support.command import COMMAND, regraft, wait_until
 from tests.support.errands import (
     append,

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from regraft.builtin.root import sandboxes
+from regraft.builtin.root.shipped_body import PACKAGE
 from regraft.config import owner
 from regraft.errors import InputError
 from regraft.home import home
-from regraft.root import sandboxes
-from regraft.root.shipped_body import PACKAGE
 from tests.support.errands import Notes, errand, harmless, shell
 from tests.support.scripted import ScriptedModel
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from regraft.broker.failure import Failed
+from regraft.builtin.generations.instance import checked
+from regraft.builtin.generations.moves import Move
+from regraft.builtin.root import switches
+from regraft.builtin.root.body_runner import Stopped
 from regraft.errors import InputError
-from regraft.generations.instance import checked
-from regraft.generations.moves import Move
-from regraft.root import switches
-from regraft.root.body_runner import Stopped
 from tests.support.command import answer, refusal, regraft, wait_until
 from tests.support.errands import call, errand, shell
 from tests.support.made import extend, generation, make

@@ -3,8 +3,8 @@ from contextlib import suppress
 
 import pytest
 
+from regraft.builtin.root.body_runner import Stopped
 from regraft.home import home
-from regraft.root.body_runner import Stopped
 from tests.support.errands import (
     append,
     errand,

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from regraft.root import switches
+from regraft.builtin.root import switches
 from tests.support.command import COMMAND, answer, refusal, regraft, wait_until
 from tests.support.errands import call, errand, harmless, new_tool, propose, residents, shell
 

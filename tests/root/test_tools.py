@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from regraft.root.body_runner import Stopped
-from regraft.tools import catalogue
+from regraft.builtin.root.body_runner import Stopped
+from regraft.builtin.tools import catalogue
 from tests.support.command import answer, fenced, is_proposal, refusal, regraft, wait_until
 from tests.support.errands import call, errand, harmless, obedient
 from tests.support.made import extend, make, source

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from regraft.root import shipped_body, switches
+from regraft.builtin.root import shipped_body, switches
 from tests.support.errands import call, new_tool, propose
 
 

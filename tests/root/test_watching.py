@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from regraft.builtin.root import switches
+from regraft.builtin.root.history import History
 from regraft.errors import Fault
-from regraft.root import switches
-from regraft.root.history import History
 from tests.support.errands import (
     append,
     call,

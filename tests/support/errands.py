@@ -8,16 +8,16 @@ import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from regraft.builtin.root import shipped_body
+from regraft.builtin.root.history import open_history
+from regraft.builtin.root.opening import converse
+from regraft.builtin.root.overview import overview
+from regraft.builtin.root.owner import Owner
 from regraft.config import owner
 from regraft.config.overrides import Overrides
 from regraft.files import File
 from regraft.gates.use.facts import Turn
 from regraft.home import home
-from regraft.root import shipped_body
-from regraft.root.history import open_history
-from regraft.root.opening import converse
-from regraft.root.overview import overview
-from regraft.root.owner import Owner
 from regraft.store.lineage import SELF
 from tests.support.scripted import Answer, Use
 

@@ -23,7 +23,11 @@ LOADED = (
     *("cyclopts", "rich.console", "rich.progress", "rich.table", "scipy.special"),
     *("openai.resources.chat", "genai_prices.data", "regraft.models.chat_completions"),
     *("regraft.config.load", "regraft.search.campaign", "regraft.sandbox.backends"),
-    *("regraft.root.opening", "regraft.root.refine_commands", "regraft.models.relay.server"),
+    *(
+        "regraft.builtin.root.opening",
+        "regraft.builtin.root.refine_commands",
+        "regraft.models.relay.server",
+    ),
     *("regraft.review.reviewing", "regraft.review.learning", "regraft.review.miss_file", "yaml"),
 )
 MESSAGE_BYTES = 2**17

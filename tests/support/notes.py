@@ -2,11 +2,11 @@
 
 import json
 
-from regraft.notes.note import checked
-from regraft.notes.notebook import Notebook
+from regraft.builtin.notes.note import checked
+from regraft.builtin.notes.notebook import Notebook
+from regraft.builtin.root.history import open_history
+from regraft.builtin.root.refine_commands import RefineCommands
 from regraft.progress import Progress
-from regraft.root.history import open_history
-from regraft.root.refine_commands import RefineCommands
 
 REVERSIBLE = '[notes]\npolicy = "reversible"\n'
 

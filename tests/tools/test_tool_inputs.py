@@ -1,6 +1,7 @@
 import pytest
 
 from regraft.broker import outline
+from regraft.builtin.tools import evolving, parameters
 from regraft.config import plan
 from regraft.config.project import Consent
 from regraft.config.tool import ToolHarness
@@ -11,7 +12,6 @@ from regraft.progress import Progress
 from regraft.release import additions
 from regraft.search.start import start
 from regraft.store.store import open_store
-from regraft.tools import evolving, parameters
 from tests.support.made import source
 
 

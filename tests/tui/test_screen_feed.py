@@ -1,6 +1,6 @@
 import pytest
 
-from regraft.root.screen_feed import ScreenFeed
+from regraft.builtin.root.screen_feed import ScreenFeed
 from tests.support.errands import errand
 from tests.support.made import make
 from tests.support.notes import REVERSIBLE, offer, refine

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from regraft.root.screen_feed import Change
+from regraft.builtin.root.screen_feed import Change
 from regraft.tui import markdown
 from regraft.tui.drawing import draw
 from regraft.tui.inbox import MOST_HEARD, Inbox

@@ -16,30 +16,30 @@ from regraft.errors import RegraftError
 
 COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
     "Start": {
-        "starting": ("demo", "init", "doctor", "cases"),
-        "integrating": ("completion", "schema"),
+        "start": ("demo", "init", "doctor", "cases"),
+        "shell": ("completion", "schema"),
     },
     "Learn": {
-        "reading": ("trajectories",),
-        "learning": ("mine", "ingest", "approve", "hook", "drain"),
-        "recording": ("record",),
+        "trajectories": ("trajectories",),
+        "mine": ("mine", "ingest", "approve", "hook", "drain"),
+        "record": ("record",),
     },
-    "Improve": {"improving": ("evolve", "audit")},
-    "Review": {"finding": ("review",), "lensing": ("lens",)},
-    "Compare": {"comparing": ("compare", "import_")},
-    "Release": {"releasing": ("promote", "install", "rollback", "exec_")},
-    "Repair": {"repairing": ("repair",)},
+    "Improve": {"evolve": ("evolve", "audit")},
+    "Review": {"review": ("review",), "lens": ("lens",)},
+    "Compare": {"compare": ("compare", "import_")},
+    "Release": {"release": ("promote", "install", "rollback", "exec_")},
+    "Repair": {"repair": ("repair",)},
     "The built-in agent": {
-        "conversing": ("run", "chat"),
-        "switching": ("stop", "panic", "undo", "redo", "self_"),
-        "tooling": ("tool",),
-        "steering": ("harness",),
-        "refining": ("refine",),
+        "chat": ("run", "chat"),
+        "switches": ("stop", "panic", "undo", "redo", "self_"),
+        "tool": ("tool",),
+        "harness": ("harness",),
+        "refine": ("refine",),
     },
-    "For other agents": {"serving": ("skill", "mcp")},
+    "For other agents": {"mcp": ("skill", "mcp")},
     "Inspect": {
-        "reporting": ("report",),
-        "inspecting": ("status", "log", "diff", "replays", "verify", "gc"),
+        "report": ("report",),
+        "status": ("status", "log", "diff", "replays", "verify", "gc"),
     },
 }
 INTERRUPTED = 3

@@ -10,9 +10,9 @@ from textual.app import App, ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
+from regraft.builtin.generations.contributions import Snapshot
+from regraft.builtin.root import screen_feed
 from regraft.errors import Fault
-from regraft.generations.contributions import Snapshot
-from regraft.root import screen_feed
 from regraft.tui import bars, terminal
 from regraft.tui.bars import Bar
 from regraft.tui.controls import Controls

@@ -9,9 +9,9 @@ from functools import partial
 from rich.console import RenderableType
 from rich.table import Table
 
+from regraft.builtin.generations.contributions import Snapshot
+from regraft.builtin.root.conversation import Conversation
 from regraft.errors import InputError
-from regraft.generations.contributions import Snapshot
-from regraft.root.conversation import Conversation
 from regraft.tui import harness
 from regraft.tui.text import one_line, plain
 

@@ -10,7 +10,7 @@ from textual import events
 from textual.content import Content
 from textual.widget import Widget
 
-from regraft.generations.contributions import Action, Snapshot
+from regraft.builtin.generations.contributions import Action, Snapshot
 from regraft.tui import harness
 from regraft.tui.drawing import draw
 from regraft.tui.session import Session

@@ -10,11 +10,11 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from regraft.builtin.generations import contributions
+from regraft.builtin.generations.contributions import Block, Contribution, Snapshot, Value
+from regraft.builtin.root import screen_feed
+from regraft.builtin.root.conversation import Conversation
 from regraft.errors import InputError
-from regraft.generations import contributions
-from regraft.generations.contributions import Block, Contribution, Snapshot, Value
-from regraft.root import screen_feed
-from regraft.root.conversation import Conversation
 from regraft.store.versions import short
 from regraft.tui.markdown import Markdown
 from regraft.tui.text import one_line, plain

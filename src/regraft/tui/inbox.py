@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any
 
-from regraft.root.owner import Owner
+from regraft.builtin.root.owner import Owner
 from regraft.tui.transcript import Transcript
 
 News = str | Callable[[Transcript], object]  # a piece of a reply, or anything else

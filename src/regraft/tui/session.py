@@ -9,11 +9,11 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+from regraft.builtin.generations.contributions import Action, Snapshot
+from regraft.builtin.root.body_runner import Stopped
+from regraft.builtin.root.conversation import Conversation
+from regraft.builtin.root.screen_feed import Change, ScreenFeed
 from regraft.errors import InputError, RegraftError
-from regraft.generations.contributions import Action, Snapshot
-from regraft.root.body_runner import Stopped
-from regraft.root.conversation import Conversation
-from regraft.root.screen_feed import Change, ScreenFeed
 from regraft.tui.commands import Commands, Order, Result
 from regraft.tui.inbox import Inbox
 from regraft.tui.transcript import MOST_ITEMS, Transcript

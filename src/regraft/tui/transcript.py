@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.text import Text
 from textual.content import Content
 
-from regraft.root.screen_feed import Change
+from regraft.builtin.root.screen_feed import Change
 from regraft.tui import markdown
 from regraft.tui.drawing import draw
 from regraft.tui.text import diff_lines, one_line, plain

@@ -1,0 +1,106 @@
+"""A folder's generation on the record: which is active, its settings, and the owner's trust."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from regraft import canonical
+from regraft.builtin.generations import graph
+from regraft.builtin.generations.contributions import Generation, Value
+from regraft.errors import InputError
+from regraft.files import File
+from regraft.release import additions
+from regraft.store import lineage
+from regraft.store.store import Store
+from regraft.store.versions import Version
+
+
+class FolderGeneration:
+    """Threads may share it."""
+
+    def __init__(self, store: Store, path: Path) -> None:
+        self.store, self.path = store, path.resolve()
+        self.target = lineage.GENERATION + canonical.sha256(os.fsencode(self.path))[:16]
+
+    def ticket(self) -> int:
+        """A number that changes whenever the active generation or the owner's trust does."""
+        with self.store.db.lock:
+            event = self.store.record.last(*lineage.CHANGES, "trusted", subject=self.target)
+        return event.seq if event else 0
+
+    def active(self) -> Version | None:
+        with self.store.db.lock:
+            return additions.current(self.store, self.target)
+
+    def previous(self) -> Generation | None:
+        """What a rollback would bring, unless that is the built-in behaviour."""
+        with self.store.db.lock:
+            line = lineage.arrivals(self.store.record, self.target)
+        if len(line) < 2 or line[-2].body["active"] == line[0].body["active"]:
+            return None
+        return Generation(line[-2].body["active"], line[-2].body["label"])
+
+    def put(self, label: str, sources: Mapping[str, bytes]) -> Version:
+        harness = graph.read(label, sources).model_dump(mode="json")
+        files = {f"{name}.py": File(source) for name, source in sorted(sources.items())}
+        with self.store.db.lock:
+            parent = lineage.active(self.store.record, self.target)
+            return self.store.versions.put(files, harness, parent)
+
+    def activate(self, version: Version, group: str) -> None:
+        label = version.harness["label"]
+        facts = {"label": label, "summary": f"Generation: {label}", "evidence": "structural"}
+        with self.store.transaction():
+            self.store.versions.put(version.files, version.harness)  # `gc` may have run since
+            additions.activate(self.store, self.target, version.id, group=group, **facts)
+
+    def roll_back(self, reason: str) -> None:
+        additions.roll_back(self.store, self.target, reason)
+
+    def disable(self, group: str) -> None:
+        with self.store.transaction():
+            if not additions.active(self.store, self.target):
+                raise InputError("no generation is active in this folder")
+            summary = "Disable the generation"
+            additions.withdraw(self.store, self.target, group=group, summary=summary)
+
+    def as_json(self) -> dict[str, Any]:
+        active, previous = self.active(), self.previous()
+        return {
+            "active": active.id if active else None,
+            "label": active.harness["label"] if active else None,
+            "previous": previous.version if previous else None,
+            "providers": active.harness["providers"] if active else [],
+            "trusted": self.trusted(),
+        }
+
+    def trusted(self) -> bool:
+        with self.store.db.lock:
+            event = self.store.record.last("trusted", subject=self.target)
+        return bool(event and event.body["granted"])
+
+    def trust(self, granted: bool) -> None:
+        if granted != self.trusted():
+            self.store.record.append("trusted", self.target, granted=granted, folder=str(self.path))
+
+    def settings(self, provider: graph.Provider) -> dict[str, Value]:
+        """The owner's choice lasts while a setting keeps its name and type."""
+        with self.store.db.lock:
+            event = self.store.record.last("set", subject=f"{self.target}/{provider.name}")
+        chosen = event.body["settings"] if event else {}
+        return {
+            name: chosen[name] if type(chosen.get(name)) is type(usual) else usual
+            for name, usual in provider.settings.items()
+        }
+
+    def set(self, provider: graph.Provider, name: str, value: Value) -> None:
+        subject = f"{self.target}/{provider.name}"
+        with self.store.transaction():
+            event = self.store.record.last("set", subject=subject)
+            chosen = event.body["settings"] if event else {}
+            self.store.record.append("set", subject, settings=chosen | {name: value})
+
+
+def named(version: Version | None) -> Generation | None:
+    return Generation(version.id, version.harness["label"]) if version else None

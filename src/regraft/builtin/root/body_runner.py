@@ -1,0 +1,161 @@
+"""Keeps one body running for a conversation: starts it, restarts it, and begins its swaps."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from regraft.builtin.root.history import History
+from regraft.builtin.root.owner import Owner
+from regraft.builtin.root.recorded_dialogue import RecordedDialogue
+from regraft.builtin.root.sandboxes import Sandboxes
+from regraft.builtin.root.swap import Swap
+from regraft.config.owner import Terms
+from regraft.errors import Fault, RegraftError
+from regraft.sandbox.failures import ran_out_of_memory
+from regraft.sandbox.resident import Refusal, Resident
+from regraft.store.lineage import SELF
+from regraft.store.versions import short
+
+MAX_CRASHES = 3  # in a turn
+WAYS_OUT = "try a new conversation, and then `regraft undo`"
+
+
+class Stopped(RegraftError):
+    exit_code = 3
+
+
+class BodyRunner:
+    """Callers hold `dialogue.changed`."""
+
+    def __init__(
+        self, history: History, name: str, workspace: Path, terms: Terms, owner: Owner
+    ) -> None:
+        self._history = history
+        self.dialogue = dialogue = RecordedDialogue(history, name, terms, owner, self)
+        servers = {name: server.model_dump() for name, server in terms.mcp.items()}
+        dialogue.greeting = {"workspace": str(workspace), "mcp": servers}
+        self.sandboxes = Sandboxes(terms, workspace, dialogue.changed)
+        self.swap: Swap | None = None  # this turn's last
+        self.halted: Exception | None = None  # what has ended this turn
+        self.stop_callbacks: list[Callable[[], None]] = []  # end what runs beside the body
+        self._rollbacks_seen = history.position()
+        self._why = "the conversation was resumed" if dialogue.entries else "a conversation began"
+
+    def new_turn(self) -> None:
+        """Running work keeps its version, so another conversation's change arrives only now."""
+        self.dialogue.turn, self.swap, self.halted = "", None, None
+        body = self.dialogue.pen
+        if body and not body.gone:
+            if body.version != self._history.active_id():
+                body.dismiss()
+            elif self.sandboxes.guards_are_stale():
+                self._why = "a guarded file in the folder was added or changed"
+                body.dismiss()
+
+    def run_turn(self) -> None:
+        """Returns once the turn and its swap are over, or the turn has been halted."""
+        dialogue, crashes = self.dialogue, 0
+        while not self.halted:
+            swap = self.swap
+            if swap and swap.fault:
+                raise Fault(f"a change could not be made: {swap.fault}") from swap.fault
+            if dialogue.overrun:
+                raise Fault(f"the body {dialogue.overrun}")
+            if not dialogue.has_work and (not swap or swap.over):
+                return
+            if not (swap and swap.has_pen):
+                crashes += self.ensure_body()
+                if crashes >= MAX_CRASHES:
+                    raise Fault(f"the body failed {crashes} times ({WAYS_OUT}); {self._why}")
+            dialogue.changed.wait(1)
+
+    def ensure_body(self) -> bool:
+        """Start a body if there is none. Gives whether the last one had crashed."""
+        dialogue, history, old = self.dialogue, self._history, self.dialogue.pen
+        if old and not old.gone:
+            return False
+        crashed = bool(old and not old.dismissed)
+        if old:
+            old.end()
+            if crashed:
+                self._stop_others()
+            dialogue.pen = None
+            if old.fault:
+                raise Fault(f"the body could not be run: {old.fault}") from old.fault
+        if old and crashed:
+            ending = str(old.ending)
+            self._why = f"the last body {ending}"
+            dialogue.owner.note(f"The body {ending}")
+            history.add_mishap("restart", old.version)
+            kind = "memory_kill" if ran_out_of_memory(ending) else "body_crash"
+            dialogue.mishap(kind, old.version, ending)
+        if not self.halted:
+            self._start(old)
+        return crashed
+
+    def propose(self, who: Resident, summary: str, wait: bool) -> str:
+        self.confirm(who)
+        if self.swap and not self.swap.over:
+            raise Refusal("your last change is still at the gates")
+        parent = self._history.store.versions.get(who.version)
+        swap = Swap(self.dialogue, self.sandboxes, parent, self.dialogue.turn, summary)
+        swap.start(wait=wait)
+        self.swap = swap
+        return swap.candidate.id
+
+    def confirm(self, who: Resident) -> None:
+        """Wait until a body that has just been handed the pen is the active version."""
+        if self.swap and self.swap.has_pen:
+            self.swap.conclude()
+        if who.gone:
+            raise Refusal("you have been stopped")
+
+    def halt(self, why: Exception) -> None:
+        """End the turn, and all that the agent has running."""
+        self.halted = self.halted or why
+        self._why = f"the last body was ended: {why}"
+        self._dismiss()
+
+    def drop_if_retired(self) -> None:
+        """Dismiss the body if its version has been rolled back, from any terminal."""
+        body, swap, record = self.dialogue.pen, self.swap, self._history.record
+        in_use = (body and body.version, swap and not swap.over and swap.parent.id)
+        for event in record.events("rolled_back", subject=SELF, after=self._rollbacks_seen):
+            self._rollbacks_seen = event.seq
+            if event.body["retired"] in in_use:
+                self._dismiss()
+
+    def wait_for_exits(self) -> None:
+        """Wait until the swap is over, and a body that was dismissed has gone."""
+        dialogue, swap = self.dialogue, self.swap
+        dialogue.changed.wait_for(lambda: not swap or swap.over)
+        if dialogue.pen and (self.halted or dialogue.pen.dismissed):
+            dialogue.pen.end()
+
+    def _dismiss(self) -> None:
+        if self.swap:
+            self.swap.stop()
+        if self.dialogue.pen:
+            self.dialogue.pen.dismiss()
+        self._stop_others()
+        self.dialogue.changed.notify_all()
+
+    def _stop_others(self) -> None:
+        for stop in self.stop_callbacks:
+            stop()
+
+    def _start(self, old: Resident | None) -> None:
+        dialogue, history, why = self.dialogue, self._history, self._why
+        version = history.active()
+        if old and old.version != version.id:
+            event = history.record.last("rolled_back", "promoted", "adopted", subject=SELF)
+            why = "another version was made active"
+            if event and event.kind == "rolled_back":
+                why = f"{short(event.body['retired'])} was rolled back ({event.body['reason']})"
+        dialogue.load_draft(version)
+        dialogue.pen = self.sandboxes.body(version, dialogue.answer)
+        is_reset = bool(dialogue.entries) and dialogue.draft == version.files
+        fresh = " Your draft is this version." * is_reset
+        dialogue.notices.append(
+            f"You are version {short(version.id)} ({history.line()[-1].body['summary']}), at level"
+            f" {dialogue.level}. You woke because {why}.{fresh}"
+        )

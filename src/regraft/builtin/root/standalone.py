@@ -1,0 +1,52 @@
+"""The agent's store and a broker, for the owner's commands outside any conversation."""
+
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+from regraft.broker.calls import Broker, Reach
+from regraft.builtin.root import opening, shipped_body
+from regraft.builtin.root.history import open_history
+from regraft.builtin.root.sandboxes import Sandboxes
+from regraft.config import owner
+from regraft.config.overrides import Overrides
+from regraft.models.gateway import Call, Gateway
+from regraft.models.messages import Request
+from regraft.models.profile import ModelProfile
+from regraft.progress import Progress
+from regraft.sandbox.plan import Share
+from regraft.store.store import Store
+
+
+@contextmanager
+def standalone(
+    overrides: Overrides | None = None, progress: Progress | None = None
+) -> Iterator[tuple[Store, Broker, str]]:
+    """Also gives a name for the changes that are made on it, which `undo` takes back together."""
+    overrides, progress = overrides or Overrides(), progress or Progress()
+    terms, name = owner.read(overrides, needs_model=False), f"owner-{secrets.token_hex(4)}"
+    with open_history(create=True) as history, ExitStack() as stack:
+        shipped_body.adopt_if_first(history)
+
+        @cache
+        def connect() -> tuple[Gateway, ModelProfile]:
+            terms = owner.read(overrides)
+            open_gateway = opening.open_gateway(history.store, name, terms, progress)
+            return stack.enter_context(open_gateway), terms.model.profile
+
+        def ask(request: Request) -> Call:
+            gateway, model = connect()
+            return gateway.call(model, request, "tool")
+
+        @cache
+        def sandboxes() -> Sandboxes:  # which refuses some folders, so only if a tool asks for one
+            return Sandboxes(terms, Path.cwd().resolve(), threading.Condition())
+
+        def share() -> Share:
+            return sandboxes().share()
+
+        yield history.store, Broker(terms.tools, Reach(ask, share, terms.secret)), name
+        history.store.seal()

@@ -1,0 +1,85 @@
+"""Acts on the record: rolls back what did harm, closes what survived, and grants autonomy."""
+
+from regraft.builtin.root.history import History
+from regraft.gates.use import autonomy, capabilities, sentinel
+from regraft.gates.use.facts import DAY
+from regraft.release import additions
+from regraft.store.lineage import SELF, TOOL
+
+TOP_LEVEL = len(autonomy.OPEN_GROUPS) - 1
+WITHHELD = ("archived", "quarantined")
+
+
+def review(history: History) -> list[str]:
+    """Gives what it did, for the owner."""
+    told = []
+    with history.store.transaction():
+        now, watched, turns = history.clock(), history.watched(), list(history.turns().values())
+        open_versions = {version for group in watched for version in group.versions}
+        clean = {event.body["active"] for event in history.line()} - open_versions
+        # A dearer or slower model is no fault of a change.
+        alike = [turn for turn in turns if turn.model == turns[-1].model]
+        if alarm := sentinel.alarm(watched, clean, alike, history.mishaps(open_versions), now):
+            history.roll_back(alarm.group, f"{alarm.signal}: {alarm.reason}")
+            demote(history, alarm.signal)
+            return [f"Rolled back a change ({alarm.signal}: {alarm.reason})."]
+        for at, group in enumerate(watched):
+            if not sentinel.has_survived(group, watched[at + 1 :], turns, now):
+                break
+            history.note("survived", group.id, versions=group.versions)
+        level = history.level()
+        if level < TOP_LEVEL and not lacking(history):
+            history.note("level", SELF, level=level + 1, reason="earned")
+            told.append(f"The agent has earned level {level + 1}.")
+    return told
+
+
+def demote(history: History, reason: str) -> None:
+    """At level 0 too, where the counts start again."""
+    history.note("level", SELF, level=max(0, history.level() - 1), reason=reason)
+
+
+def lacking(history: History) -> list[str]:
+    """What the next level still needs."""
+    if history.level() == TOP_LEVEL:
+        return []
+    reached = history.record.last("level") or history.line()[0]
+    return autonomy.lacking(
+        history.level(),
+        (history.clock() - reached.body["time"]) / DAY,
+        sum(turn.at > reached.body["time"] for turn in history.turns().values()),
+        len(list(history.record.events("survived", after=reached.seq))),
+    )
+
+
+def standings(history: History) -> dict[str, str]:
+    """Active, cold, archived or quarantined, for each tool and skill that the agent has added."""
+    line = history.line()
+    shipped = max(at for at, event in enumerate(line) if event.kind == "adopted")
+    since: dict[str, float] = {}
+    for event in line[shipped:]:
+        paths = history.store.blobs.get_json(event.body["active"])["files"]
+        since = {name: since.get(name, event.body["time"]) for name in _capabilities(paths)}
+        if event.kind == "adopted":
+            built_in = set(since)
+    for target, event in additions.standing(history.store, TOOL).items():
+        since.setdefault(target.removeprefix(TOOL), additions.arrived(event))
+    for event in history.record.events("revived"):
+        if event.subject in since:
+            since[event.subject] = max(since[event.subject], event.body["time"])
+    turns = list(history.turns().values())
+    return {
+        name: capabilities.standing(name, since[name], turns, history.clock())
+        for name in sorted(since.keys() - built_in)
+    }
+
+
+def _capabilities(paths: list[str]) -> set[str]:
+    names = set()
+    for path in paths:
+        match path.split("/"):
+            case ["body", "tools", name] if name.endswith(".py") and not name.startswith("_"):
+                names.add(name.removesuffix(".py"))
+            case ["body", "skills", name, _, *_]:
+                names.add(f"skill:{name}")
+    return names

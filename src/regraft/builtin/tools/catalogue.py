@@ -1,0 +1,166 @@
+"""Takes a tool in, once it has been seen to load, and says what tools there are."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import Field
+
+from regraft.broker import outline
+from regraft.broker.calls import Broker
+from regraft.broker.failure import Failed, Halted
+from regraft.broker.program import Program, read_steps
+from regraft.broker.scripts import Order
+from regraft.broker.steps import Steps, inputs
+from regraft.builtin.tools import parameters
+from regraft.config.problems import validated
+from regraft.config.tool import POWERS, READ, SOURCES, WRITE, Runtime, ToolHarness
+from regraft.errors import Fault, InputError
+from regraft.files import File
+from regraft.release import additions
+from regraft.sandbox import backends
+from regraft.settings import Settings
+from regraft.store import lineage
+from regraft.store.lineage import SELF, TOOL
+from regraft.store.store import Store
+from regraft.store.versions import Version
+
+MOST_TOOLS = 64
+
+
+class Submission(Settings):
+    name: str
+    source: bytes = Field(repr=False)
+    runtime: Runtime = "python"
+    capabilities: tuple[str, ...] = ()
+    description: str = ""  # for Python, the docstring
+    parameters: dict[str, Any] | None = None  # only a component does not show its own
+
+
+def submit(
+    store: Store, broker: Broker, given: Submission, group: str, wanted: Callable[[], bool]
+) -> Version:
+    harness, target = _harness(given, broker), TOOL + given.name
+    with store.db.lock:
+        _check_place(store, harness)
+    files = {SOURCES[given.runtime]: File(given.source)}
+    _check_loads(broker, Program.of(Version("", files, harness.model_dump())), wanted)
+    with store.transaction():
+        if not wanted():  # or it could slip in after a panic
+            raise Fault(f"the tool {given.name} was stopped before it was taken in")
+        old = additions.active(store, target)
+        version = store.versions.put(files, harness.model_dump(mode="json"), old)
+        if old != version.id:
+            summary = f"{'Replace' if old else 'Add'} the tool {given.name}"
+            facts = {"group": group, "summary": summary, "evidence": "structural"}
+            additions.activate(store, target, version.id, **facts)
+    return version
+
+
+def find(store: Store, name: str) -> Version:
+    with store.db.lock:
+        return store.versions.get(active(store, name))
+
+
+def active(store: Store, name: str) -> str:
+    with store.db.lock:
+        if version := additions.active(store, TOOL + name):
+            return version
+        known = ", ".join(harnesses(store)) or "there are none"
+    raise InputError(f"the agent has made no tool named {name[:50]!r} ({known})")
+
+
+def harnesses(store: Store, warn: Callable[[str], None] = lambda _: None) -> dict[str, ToolHarness]:
+    """Of the active tools, oldest first."""
+    found = {}
+    for target, came in additions.standing(store, TOOL).items():
+        name = target.removeprefix(TOOL)
+        try:
+            found[name] = ToolHarness(**store.blobs.get_json(came.body["active"])["harness"])
+        except Fault as damage:
+            warn(f"The tool {name} is ignored: {damage}")
+    return found
+
+
+def steps_schema(steps: Steps) -> dict[str, Any]:
+    names = inputs(steps)
+    properties = {name: {"type": "string"} for name in names}
+    return {"type": "object", "properties": properties, "required": names}
+
+
+def listing(store: Store) -> list[dict[str, Any]]:
+    rows = []
+    arrivals = additions.standing(store, TOOL)
+    for name, harness in harnesses(store).items():
+        came = arrivals[TOOL + name].body
+        calls, failures = store.record.tally("tool_called", came["active"], "failed")
+        rows.append(
+            harness.model_dump(mode="json", exclude={"kind", "limits", "sandbox"})
+            | {"version": came["active"], "evidence": came["evidence"]}
+            | {"calls": calls, "failures": failures}
+        )
+    return rows
+
+
+def roll_back(store: Store, name: str, reason: str) -> str | None:
+    """Gives what is active afterwards."""
+    with store.transaction():
+        if len(lineage.arrivals(store.record, TOOL + name)) < 2:
+            active(store, name)
+        additions.roll_back(store, TOOL + name, reason)
+        return additions.active(store, TOOL + name)
+
+
+def remove(store: Store, name: str, group: str) -> None:
+    with store.transaction():
+        active(store, name)
+        additions.withdraw(store, TOOL + name, group=group, summary=f"Remove the tool {name}")
+
+
+def _harness(given: Submission, broker: Broker) -> ToolHarness:
+    where = f"the tool {given.name[:50]}"
+    description, schema = _declared(given, where)
+    if not (description := given.description or description):
+        raise InputError(f"{where} needs a description, or in Python a docstring")
+    capabilities = sorted({name.removeprefix(TOOL) for name in given.capabilities})
+    if given.runtime != "python" and {READ, WRITE} & set(capabilities):
+        raise InputError(f"{where}: only a Python tool can be given the workspace")
+    if given.runtime == "steps" and capabilities:
+        raise InputError(f"{where}: steps reach nothing, and so take no capability")
+    fields = {"name": given.name, "runtime": given.runtime, "capabilities": capabilities}
+    declared = {"description": description, "parameters": parameters.checked(schema, where)}
+    confined = {"sandbox": backends.choose().name, "limits": broker.limits}
+    return validated(ToolHarness, {**fields, **declared, **confined}, where)
+
+
+def _declared(given: Submission, where: str) -> tuple[str, dict[str, Any]]:
+    if given.runtime == "python":
+        module = outline.read(given.source, where)
+        if not (run := module.functions.get("run")):
+            raise InputError(f"{where} has no function `run`; write def run(text: str) -> str")
+        return run.description or module.description, run.schema
+    if given.runtime == "steps":
+        return "", steps_schema(read_steps(given.source, where))
+    return "", given.parameters or {}
+
+
+def _check_place(store: Store, harness: ToolHarness) -> None:
+    name, there = harness.name, harnesses(store)
+    body = lineage.active(store.record, SELF)
+    if name in POWERS or (body and f"body/tools/{name}.py" in store.blobs.get_json(body)["files"]):
+        raise InputError(f"the name {name} is taken by the body; choose another")
+    if name not in there and len(there) >= MOST_TOOLS:
+        raise InputError(f"there are {MOST_TOOLS} tools, which is the limit; remove one")
+    if unknown := set(harness.capabilities) - {*POWERS, *there, name}:
+        raise InputError(
+            f"{min(unknown)} is no capability; there are {', '.join([*POWERS, *there])}"
+        )
+
+
+def _check_loads(broker: Broker, program: Program, wanted: Callable[[], bool]) -> None:
+    try:
+        with broker.tree({}, wanted) as tree:
+            tree.run(program, Order({}, function=""))
+    except Halted as halt:
+        raise Fault(f"the tool {program.name} {halt}") from None
+    except Failed as failure:
+        raise InputError(f"the tool {program.name} was refused: it {failure}") from None

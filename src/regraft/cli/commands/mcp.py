@@ -1,0 +1,83 @@
+"""Commands that let another agent use regraft."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from regraft.cli.options import DEFAULT_CONFIG, BaseUrl, Config, Flag, Json, Model, Workers
+from regraft.errors import InputError
+
+
+def skill(
+    folder: Annotated[
+        Path, Parameter(help="A folder of skills, such as ~/.claude/skills or ~/.agents/skills.")
+    ],
+    *,
+    force: Annotated[Flag, Parameter(help="Replace a copy that differs.")] = False,
+    json: Json = False,
+) -> None:
+    """Give an agent the skill that teaches it to use regraft."""
+    from importlib.resources import files
+
+    from regraft.cli import output
+    from regraft.home import expanded
+
+    data = (files("regraft") / "skills/regraft/SKILL.md").read_bytes()
+    path = expanded(folder).absolute() / "regraft/SKILL.md"
+    try:
+        found = path.read_bytes() if path.exists() else None
+        if found not in (None, data) and not force:
+            raise InputError(
+                f"{path} was edited, or is of another release; replace it with --force"
+            )
+        if changed := found != data:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+    except OSError as error:
+        raise InputError(f"cannot write {path} ({error.strerror}); name another folder") from None
+    if json:
+        output.emit_json({"file": str(path), "changed": changed})
+    else:
+        output.say(f"Wrote {path}." if changed else f"{path} is up to date.")
+
+
+def mcp(
+    config: Config = DEFAULT_CONFIG,
+    *,
+    allow_source_access: Annotated[
+        Flag,
+        Parameter(help="Let the source and development cases go to the client and to a proposer."),
+    ] = False,
+    allow_host_proposer: Annotated[
+        Flag, Parameter(help="Run search.command outside the sandbox, with all your rights.")
+    ] = False,
+    max_runs: Annotated[
+        int,
+        Parameter(
+            help="How many runs the client may start, each under the config's budget.",
+            validator=validators.Number(gte=0),
+        ),
+    ] = 5,
+    workers: Workers = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+) -> None:
+    """Serve one config over MCP on stdio. A client can start and read runs, but not promote."""
+    from regraft import extras
+
+    extras.require("mcp", "mcp", needed_by="The MCP server")
+
+    from regraft.config.overrides import Overrides
+    from regraft.mcp_server.grant import grant
+    from regraft.mcp_server.serving import serve
+    from regraft.mcp_server.tools import Tools
+    from regraft.sandbox.workers import Placement
+
+    given = grant(
+        config,
+        Overrides(model, base_url),
+        source_access=allow_source_access,
+        host_proposer=allow_host_proposer,
+    )
+    serve(Tools(given, Placement(workers), max_runs), given.project.store)

@@ -1,0 +1,92 @@
+"""The command that reviews a repository."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from regraft.cli.options import BaseUrl, Flag, Json, LensStore, MaxTokens, MaxUsd, Model
+from regraft.errors import InputError
+
+ModelTimeout = Annotated[float | None, Parameter(help="Seconds for one answer of a model.")]
+
+
+def review(
+    *paths: Annotated[Path, Parameter(help="Folders or files; this folder if left out.")],
+    model: Model = None,
+    base_url: BaseUrl = None,
+    config: Annotated[
+        Path | None, Parameter(help="Use its active version as the finder, and no model.")
+    ] = None,
+    verifier: Annotated[
+        str | None, Parameter(help="The model that checks each lead; --model if left out.")
+    ] = None,
+    no_verify: Annotated[Flag, Parameter(help="Leave every lead unconfirmed.")] = False,
+    lens: Annotated[
+        tuple[str, ...], Parameter(negative="", help="Only this lens. Repeat for more.")
+    ] = (),
+    exclude: Annotated[
+        tuple[str, ...], Parameter(negative="", help="A glob to leave out. Repeat for more.")
+    ] = (),
+    dry_run: Annotated[Flag, Parameter(help="Only say what it would cost.")] = False,
+    sarif: Annotated[Path | None, Parameter(help="Also write SARIF 2.1.0 here.")] = None,
+    reuse: Annotated[
+        Flag, Parameter(help="Keep earlier reviews' answers for files that have not changed.")
+    ] = False,
+    max_usd: MaxUsd = None,
+    max_tokens: MaxTokens = None,
+    timeout: ModelTimeout = None,
+    workers: Annotated[int | None, Parameter(help="The most files to read at once.")] = None,
+    allow_source_access: Annotated[
+        Flag, Parameter(help="Let the code go to REGRAFT_MODEL. Naming a model is enough.")
+    ] = False,
+    store: LensStore = None,
+    json: Json = False,
+) -> int:
+    """Look for faults in code, through the bundled lenses and your own. It runs none of it."""
+    from dataclasses import asdict
+    from json import dumps
+
+    from regraft.cli import output
+    from regraft.cli.display import display
+    from regraft.cli.views import leads
+    from regraft.config import review_form
+    from regraft.config.overrides import Overrides
+    from regraft.review import own_lenses, reviewing
+    from regraft.review.sarif import document
+    from regraft.review.workload import Options, Workload
+
+    if sarif and (sarif.is_dir() or not sarif.parent.is_dir()):
+        raise InputError(f"cannot write {sarif}; name a file in a folder that exists")
+    if config and dry_run:
+        raise InputError("--dry-run prices a model's review; leave it or --config out")
+    if config:
+        model, verifier = verifier or model, verifier or model
+    limits = {"model_usd": max_usd, "tokens": max_tokens}
+    terms = review_form.read(Overrides(model, base_url), verifier, timeout, **limits)
+    if config:
+        terms = terms.model_copy(update={"model": None})
+    elif not terms.model:
+        raise InputError("no model is named; give --model NAME, or --config for an evolved finder")
+    elif not (terms.source_access or allow_source_access or dry_run):
+        raise InputError(
+            f"a review sends the code to {terms.model.name}; allow that with --allow-source-access"
+        )
+    if no_verify or (config and not verifier):
+        terms = terms.model_copy(update={"verifier": None})
+    options = Options(
+        paths or [Path()], own_lenses.store_path(store), config, lens, exclude, reuse, workers
+    )
+    if dry_run and terms.model:
+        estimate = Workload.of(options).estimate(terms.model, terms.budget)
+        output.emit_json(asdict(estimate)) if json else output.say(str(estimate))
+        return 0
+    with display() as progress:
+        report = reviewing.review(options, terms, progress)
+    if json:
+        output.emit_json(report.as_json())
+    else:
+        leads.show_report(report)
+    if sarif:
+        sarif.write_text(dumps(document(report), indent=2) + "\n")
+    return 2 if report.failed else 0

@@ -1,0 +1,139 @@
+"""Commands that show, check and trim a store."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from regraft.cli.options import DEFAULT_STORE, Flag, Json, StorePath
+from regraft.errors import InputError
+
+
+def status(*, store: StorePath = DEFAULT_STORE, json: Json = False) -> None:
+    """Show the active version, what awaits approval, the spend and the error budget."""
+    from regraft.cli import output
+    from regraft.cli.views import history
+    from regraft.release.status import status
+    from regraft.store.store import open_store
+
+    with open_store(store) as opened:
+        found = status(opened)
+    if json:
+        output.emit_json(found.as_json())
+    else:
+        history.show_status(found, store)
+
+
+def log(
+    *,
+    store: StorePath = DEFAULT_STORE,
+    all: Annotated[Flag, Parameter(help="Also the bookkeeping events.")] = False,
+    json: Json = False,
+) -> None:
+    """Show the record, oldest first."""
+    from dataclasses import asdict
+
+    from regraft.cli import output
+    from regraft.cli.views import history
+    from regraft.store.store import open_store
+
+    with open_store(store) as opened:
+        events = list(opened.record.events(*(() if all else history.TOLD)))
+    if json:
+        output.emit_json({"events": [asdict(event) for event in events]})
+    else:
+        history.show_log(events)
+
+
+def diff(
+    version: Annotated[str | None, Parameter(help="The last one judged, if left out.")] = None,
+    *,
+    against: Annotated[str | None, Parameter(help="Its baseline, if left out.")] = None,
+    store: StorePath = DEFAULT_STORE,
+    json: Json = False,
+) -> None:
+    """Show a version's change as a patch, labelled with the evidence that it has."""
+    from regraft import files
+    from regraft.cli import output
+    from regraft.release.status import origin
+    from regraft.store.store import open_store
+    from regraft.store.versions import short
+
+    with open_store(store) as opened:
+        last = opened.record.last("verdict")
+        if version is None and last is None:
+            raise InputError("no candidate has been judged yet; name a version")
+        version = opened.versions.find(version or (last.body["candidate"] if last else ""))
+        base, evidence = origin(opened, version)
+        base = opened.versions.find(against) if against else base
+        before = opened.versions.get(base).files if base else {}
+        patch = files.diff(before, opened.versions.get(version).files)
+    label = f"{short(version)} against {short(base or 'nothing')}; evidence: {evidence or 'none'}"
+    if json:
+        output.emit_json({"version": version, "against": base, "evidence": evidence, "diff": patch})
+    elif sys.stdout.isatty():
+        output.say(f"# {label}", "bold")
+        output.show_diff(patch)
+    else:
+        sys.stdout.buffer.write(f"# {label}\n{patch}".encode())
+
+
+def replays(
+    run: Annotated[str | None, Parameter(help="Such as run-2; the newest, if left out.")] = None,
+    *,
+    store: StorePath = DEFAULT_STORE,
+    export: Annotated[Path | None, Parameter(help="A folder for each trajectory, as ATIF.")] = None,
+    json: Json = False,
+) -> None:
+    """Show what an agent did in a run's development trials."""
+    from regraft.cli.views import transcripts
+    from regraft.release import replays
+    from regraft.store.store import open_store
+
+    with open_store(store) as opened:
+        transcripts.tell(replays.of_run(opened, run), export, as_json=json)
+
+
+def verify(*, store: StorePath = DEFAULT_STORE, json: Json = False) -> int:
+    """Check a store for damage. Exits with 2 if there is any."""
+    from regraft.cli import output
+    from regraft.store.store import open_store
+    from regraft.store.verify import verify
+
+    with open_store(store) as opened:
+        problems = verify(opened)
+    if json:
+        output.emit_json({"ok": not problems, "problems": problems})
+    elif problems:
+        output.say("\n".join([*problems[:50], "Restore the store from a copy."]), "red")
+    else:
+        output.say("The record, every object, every trial and the spend check out.")
+    return 2 if problems else 0
+
+
+def gc(
+    *,
+    store: StorePath = DEFAULT_STORE,
+    keep: Annotated[int, Parameter(help="How many of the newest runs stay whole.")] = 2,
+    dry_run: Annotated[Flag, Parameter(help="Say what would go, and remove nothing.")] = False,
+    json: Json = False,
+) -> None:
+    """Drop old runs' outputs and the candidates that were never judged. History and scores stay."""
+    from dataclasses import asdict
+
+    from regraft.cli import output
+    from regraft.store.retention import trim
+    from regraft.store.store import open_store
+
+    with open_store(store) as opened:
+        done = trim(opened, keep, dry_run=dry_run)
+    if json:
+        output.emit_json(asdict(done))
+    elif not done.runs and not done.versions:
+        output.say("There is nothing to remove.")
+    else:
+        output.say(
+            f"{'Would remove' if dry_run else 'Removed'} {done.bytes / 1e6:,.2f} MB: outputs and"
+            f" feedback of {len(done.runs):,} runs, and {len(done.versions):,} unjudged versions."
+        )

@@ -1,0 +1,1 @@
+"""What the commands show and ask, once the engine has done its part."""
