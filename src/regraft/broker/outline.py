@@ -39,6 +39,8 @@ class Outline:
 def read(source: bytes, where: str) -> Outline:
     if len(source) > MOST_BYTES:
         raise InputError(f"{where} is over {MOST_BYTES // 2**10} KiB; make it shorter")
+    if b"\0" in source:
+        raise InputError(f"{where} holds NUL bytes, so it is binary or UTF-16; save it as UTF-8")
     try:
         module = ast.parse(source)
         functions = {n.name: _function(n) for n in module.body if isinstance(n, ast.FunctionDef)}

@@ -37,6 +37,8 @@ class _Listed(Settings):
 def read_steps(source: bytes, where: str) -> Steps:
     try:
         listed = canonical.loads(source.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{where} is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
         raise InputError(f"{where} is not JSON ({error}); write a list of steps") from None
     return validated(

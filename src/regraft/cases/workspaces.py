@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from regraft import files, redaction
+from regraft.canonical import clip
 from regraft.cases import git
 from regraft.cases.task import Bundle
 from regraft.errors import InputError
@@ -29,8 +30,10 @@ class Workspaces:
 
     def read(self, folder: Path, commit: str | None = None) -> Bundle:
         folder = _real(folder)
-        if not folder.is_dir():
-            raise InputError(f"the workspace {folder} is not a folder; correct the path")
+        if not os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises for a name too long
+            raise InputError(
+                f"the workspace {clip(str(folder), 300)} is not a folder; correct the path"
+            )
         if (folder, commit) not in self._read:
             tree = self._committed(folder, commit) if commit else self._present(folder)
             self._read[folder, commit] = Bundle(dict(sorted(tree.items())))
