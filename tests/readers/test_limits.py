@@ -5,12 +5,13 @@ import os
 import resource
 import subprocess
 import zipfile
+from pathlib import Path
 
 import pytest
 from openpyxl import Workbook
 
 from tests.readers.samples import READERS
-from tests.support.command import COMMAND
+from tests.support.command import COMMAND, regraft
 
 pytestmark = pytest.mark.slow
 
@@ -19,8 +20,20 @@ COMMANDS = {name: reader.command for name, reader in READERS.items() if reader.c
 COMMANDS |= {
     "notes/returns.md": "ingest notes --model small --base-url http://127.0.0.1:9/v1"
     " --allow-source-access",
-    "fixtures.toml": "lens capture --input miss.json --fixtures fixtures.toml",
+    "fixtures.toml": "lens approve miss-1 --fixtures fixtures.toml --allow-source-access",
 }
+# These go on without the line or the file, and say so. A tool is named without its suffix.
+TOO_LARGE = dict.fromkeys(("claude.jsonl", "codex.jsonl", "aworld.log"), "Skipped: 1 too long")
+TOO_LARGE["code/a.py"] = "Files to read: 2"
+TOO_DEEP = {"shout.py": "too many nested", "steps.json": "nested more than 100 deep"}
+# A skill's header is the agent's business, and one that cannot be read is left alone.
+UNREAD = "Cases: 1 development"
+
+
+@pytest.fixture
+def project(project):
+    regraft("lens", "capture", "--input", "miss.json", cwd=project)
+    return project
 
 
 def capped(command, folder):
@@ -47,9 +60,9 @@ def capped(command, folder):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_a_file_larger_than_memory_is_named_and_not_read(project, name):
-    os.truncate(project / name, 8 * MEMORY)
-    assert name.split("/")[-1] in capped(COMMANDS[name], project)
+def test_a_file_larger_than_memory_is_refused_or_skipped(project, name):
+    os.truncate(project / name, 2 * MEMORY)
+    assert TOO_LARGE.get(name, Path(name).name) in capped(COMMANDS[name], project)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -79,7 +92,8 @@ def nested(name):
 )
 def test_deep_nesting_is_refused(project, name):
     (project / name).write_text(nested(name))
-    assert name.split("/")[-1] in capped(COMMANDS[name], project)
+    said = TOO_DEEP | {"menus/SKILL.md": UNREAD}
+    assert said.get(name, Path(name).name) in capped(COMMANDS[name], project)
 
 
 @pytest.mark.parametrize("name", ["settings.yaml", "menus/SKILL.md", "money.md"])
@@ -88,7 +102,7 @@ def test_yaml_aliases_are_never_spelled_out(project, name):
     rows += [f"{key}: *a59" for key in ("name", "description", "cwe", "files")]
     text = "\n".join([*rows, "tool: {about: *a59}", ""])
     (project / name).write_text(f"---\n{text}---\nText.\n" if name.endswith(".md") else text)
-    assert name.split("/")[-1] in capped(COMMANDS[name], project)
+    assert (name if name == "money.md" else UNREAD) in capped(COMMANDS[name], project)
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,8 @@ def read_tree(root: Path, paths: Iterable[str] = (".",), max_bytes: int = MAX_BY
             room -= status.st_size
             if room < 0 or len(tree) == MAX_FILES:
                 raise InputError(
-                    f"{root} holds more than {max_bytes:,} bytes or {MAX_FILES:,} files;"
-                    " select fewer paths"
+                    f"{root} holds more than {max_bytes:,} bytes or {MAX_FILES:,} files"
+                    f" once {path} is counted; select fewer paths"
                 )
             tree[path] = File((root / path).read_bytes(), bool(status.st_mode & stat.S_IXUSR))
     except OSError as error:

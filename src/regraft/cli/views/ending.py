@@ -31,7 +31,8 @@ HEADLINES = {
 def show_outcome(outcome: Outcome, project: Project, again: Sequence[str | Path]) -> None:
     """`again` is the command that ran, with the flags that a next one needs too."""
     show_result(outcome, project)
-    show_next(_next_steps(outcome, project, again))
+    report = "See the evidence in a browser:", command("report", "--store", project.store)
+    show_next([*_next_steps(outcome, project, again), *[report] * bool(outcome.verdict)])
 
 
 def show_result(outcome: Outcome, project: Project) -> None:
