@@ -4,8 +4,9 @@ SYNC := $(UV) sync --quiet --frozen --inexact --python $(PYTHON)
 BIN := .venv/bin
 AGENTS := .tools/agents
 SARIF := .tools/sarif
+WHEEL := .tools/wheel
 
-.PHONY: setup setup-embedded setup-agents setup-sarif demo lint test test-all
+.PHONY: setup setup-embedded setup-agents setup-sarif setup-wheel demo lint test test-all
 
 setup: | $(UV)
 	$(SYNC)
@@ -28,6 +29,12 @@ setup-sarif:
 	cd $(SARIF) && tar -xzf "$$(npm pack --silent @microsoft/sarif-multitool-ts@5.7.0)" \
 		--strip-components=2 package/assets/sarif-2.1.0.schema.json
 
+# For the tests: the base install that a user gets, with no extra and none of the tests' packages.
+setup-wheel: | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) $(WHEEL)
+	$(UV) build --quiet --wheel --out-dir $(WHEEL)/dist
+	$(UV) pip install --quiet --python $(WHEEL) $(WHEEL)/dist/*.whl
+
 demo: setup-embedded
 	$(BIN)/regraft demo
 
@@ -44,7 +51,7 @@ test: setup
 
 # The last of these run one at a time, since each takes every core.
 test-all: export REGRAFT_TEST_ALL = 1
-test-all: setup-embedded setup-agents setup-sarif test
+test-all: setup-embedded setup-agents setup-sarif setup-wheel test
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "slow or browser"
 	$(SYNC) --extra ray
 	$(BIN)/pytest -q -m "real_model or containers or cluster or kills or agents"

@@ -81,12 +81,16 @@ def test_the_example_agent_toml_loads():
     assert terms.mcp["notes"].command == ("python3", "notes_server.py")
 
 
-def test_the_commands_for_agents_and_documents_parse():
-    for page in ("agents.md", "builtin.md", "documents.md"):
-        for line in first_block(page, "sh").removeprefix("cd my-project\n").splitlines():
-            _, name, *words = shlex.split(line, comments=True)
-            run, _, _ = build().parse_args([name, *words], exit_on_error=False)
-            assert run.__name__ == name
+def test_every_command_in_an_example_parses():
+    app, parsed = build(), 0
+    for page in ("../README.md", *(ROOT / "docs").glob("*.md")):
+        typed = "".join(blocks(page, "sh"))
+        for line in re.findall(r"^regraft (.*)", typed.replace("\\\n", ""), re.M):
+            words = shlex.split(re.sub(r"\[(--.*?)\]", r"\1", line), comments=True)
+            run, _, _ = app.parse_args(words, exit_on_error=False)
+            assert run.__module__.startswith("regraft.cli.commands"), f"{page}: {line}"
+            parsed += 1
+    assert parsed > 50
 
 
 @pytest.mark.slow

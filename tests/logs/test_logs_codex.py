@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from regraft.logs.tools import command_of, written_by
+from regraft.logs.tools import command_of
 from tests.logs.made_up import call, codex_turn, counts, line, message, read, said, save, tokens
 
 META = line("session_meta", id="first", cwd="/shop", git={"commit_hash": "abc123"})
@@ -96,7 +96,7 @@ def test_what_a_script_ran_is_read_from_its_events(tmp_path):
         "pytest -q",
         True,
     )
-    assert written_by(patch) == ["/shop/a.py"]
+    assert (patch.name, list(patch.arguments["changes"])) == ("apply_patch", ["/shop/a.py"])
 
 
 @pytest.mark.parametrize("copied", [True, False])

@@ -10,6 +10,7 @@ from regraft import canonical
 from regraft.cases.case import Case
 from regraft.cases.rows import shown
 from regraft.errors import InputError
+from regraft.wording import counted
 
 # A case, after the place where a person finds it.
 Placed = tuple[str, Case]
@@ -73,6 +74,6 @@ def _combined(kept: Case, repeat: Case) -> Case:
 
 
 def _notice(source: str, repeats: list[str]) -> str:
-    count = "1 duplicate" if len(repeats) == 1 else f"{len(repeats):,} duplicates"
+    count = counted(len(repeats), "duplicate")
     examples = ", ".join(repeats[:3]) + (", ..." if repeats[3:] else "")
     return f"{source}: merged {count} with the same input and answer ({examples})"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from regraft.cases.case import DEVELOPMENT, NEGATIVE_CONTROL
 from regraft.gates.comparison import Comparison, Gate, Pair, mean_score, varies
 from regraft.gates.statistics import ROUNDING, chance_of_heads, chance_of_loss, lift, points
+from regraft.wording import counted
 
 # How often each gate may blame a harmless candidate for noise.
 FALSE_ALARMS = 0.025
@@ -31,7 +32,7 @@ def retention(comparison: Comparison, *, strict: bool) -> Gate:
     ]
     if not solved:
         return Gate(name="retention", passed=True, reason="the baseline solved no case to lose")
-    return no_worse("retention", solved, f"{len(solved)} cases that the baseline solves")
+    return no_worse("retention", solved, f"{counted(len(solved), 'case')} that the baseline solves")
 
 
 def guards(comparison: Comparison) -> list[Gate]:
@@ -60,7 +61,7 @@ def precision(comparison: Comparison, allowed: float, *, strict: bool) -> Gate:
     controls = comparison.lane(NEGATIVE_CONTROL)
     if not controls:
         return Gate(name="precision", passed=True, reason="not checked: no negative controls")
-    what = f"{len(controls)} negative controls"
+    what = counted(len(controls), "negative control")
     return no_worse("precision", controls, what, allowed, strict=strict)
 
 

@@ -4,18 +4,14 @@ import re
 import shlex
 from typing import Any
 
-from regraft.logs.lines import as_json, as_name, as_record
+from regraft.logs.lines import as_json, as_name
 from regraft.trajectory import ToolCall
 
 _SHELLS = frozenset(
     {"bash", "shell", "shell_command", "exec_command", "local_shell", "container.exec"}
     | {"execute_bash", "bash_command", "terminal", "run_shell_command", "execute_command"}
 )
-_WRITERS = frozenset({"write", "edit", "multiedit", "notebookedit", "write_file", "edit_file"})
-_EDITORS = frozenset({"str_replace_editor", "str_replace_based_edit_tool", "file_editor"})
 _WRAPPER = re.compile(r"(?:/[\w/]*/)?(?:ba|z|da)?sh -l?c(?: |\Z)")
-_PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
-_APPLIES_PATCH = re.compile(r"(?:^|&& )apply_?patch\b", re.MULTILINE)
 
 # Where agents' shell tools put an exit code, which is never among the command's own output.
 _CODE_FIRST = re.compile(
@@ -50,25 +46,6 @@ def command_of(call: ToolCall) -> str | None:
     elif isinstance(command, str) and _WRAPPER.match(command):
         command = _unwrapped(command)
     return as_name(command.strip()) if isinstance(command, str) else None
-
-
-def written_by(call: ToolCall) -> list[str]:
-    """The paths, as the agent gave them, that an editing tool changed. None if the call failed."""
-    name, arguments = _name(call), as_record(call.arguments)
-    if call.failed:
-        return []
-    if name in _WRITERS or (name in _EDITORS and arguments.get("command") != "view"):
-        keys = ("file_path", "path", "notebook_path")
-        return [path for key in keys if (path := as_name(arguments.get(key)))][:1]
-    if name == "apply_patch":
-        if "changes" in arguments:
-            return list(as_record(arguments["changes"]))
-        patch = as_name(_argument(call, "input", "patch")) or ""
-    else:
-        patch = command_of(call) or ""
-        if not _APPLIES_PATCH.search(patch):
-            return []
-    return list(dict.fromkeys(path.strip() for path in _PATCHED.findall(patch)))
 
 
 def reports_failure(result: str) -> bool:

@@ -13,6 +13,7 @@ from regraft.store import exposure, lineage
 from regraft.store.store import Store
 from regraft.trials import error_budget
 from regraft.trials.run import Run
+from regraft.wording import counted
 
 
 def read(store: Store, project: Project, named: str) -> Tree:
@@ -54,6 +55,7 @@ def disclosure(store: Store, run: Run) -> str:
     retired = len(error_budget.used(store) & {c.key for c in in_lane(run.cases, DEVELOPMENT)})
     return (
         "This candidate was made or chosen outside regraft, so its evidence holds only if the"
-        f" held-out cases played no part in that. Disclosed so far: totals of {verdicts} verdict(s)"
-        f" and {audits} audit(s), and {retired} case(s) since retired from the lane."
+        f" held-out cases played no part in that. Disclosed so far: totals of"
+        f" {counted(verdicts, 'verdict')} and {counted(audits, 'audit')},"
+        f" and {counted(retired, 'case')} since retired from the lane."
     )

@@ -11,6 +11,7 @@ from regraft.search import outside, preflight
 from regraft.store import exposure, lineage
 from regraft.store.store import Store
 from regraft.trials.run import Run
+from regraft.wording import counted
 
 
 def start(
@@ -70,7 +71,9 @@ def _with_lanes(store: Store, project: Project, progress: Progress) -> list[Case
     cases = split(opened, plan.seed, plan.held_out_share, exposure.lanes(store))
     both = zip(opened, cases, strict=True)
     if moved := sum((given.lane, used.lane) == (HELD_OUT, DEVELOPMENT) for given, used in both):
-        progress.warn(f"{moved} held-out cases have been seen, so they count as development cases.")
+        progress.warn(
+            f"Seen, and so moved to the development lane: {counted(moved, 'held-out case')}."
+        )
     return cases
 
 

@@ -64,7 +64,9 @@ def from_logs(
     for problem in problems[:PROBLEMS_SHOWN]:
         progress.warn(problem)
     if len(problems) > PROBLEMS_SHOWN:
-        progress.warn(f"{len(problems):,} files were left out; `regraft trajectories` names them.")
+        progress.warn(
+            f"Left out {counted(len(problems), 'file')}; `regraft trajectories` says why."
+        )
     if unread:
         progress.warn(f"Lines that could not be read: {unread:,}; `regraft trajectories` says why.")
     if elsewhere:

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 from regraft.cli.options import DEFAULT_STORE, Flag, Json, StorePath
 from regraft.errors import InputError
+from regraft.wording import counted
 
 
 def status(*, store: StorePath = DEFAULT_STORE, json: Json = False) -> None:
@@ -135,5 +136,6 @@ def gc(
     else:
         output.say(
             f"{'Would remove' if dry_run else 'Removed'} {done.bytes / 1e6:,.2f} MB: outputs and"
-            f" feedback of {len(done.runs):,} runs, and {len(done.versions):,} unjudged versions."
+            f" feedback of {counted(len(done.runs), 'run')},"
+            f" and {counted(len(done.versions), 'unjudged version')}."
         )

@@ -14,6 +14,7 @@ from regraft.search.feedback import Feedback
 from regraft.search.proposal import BadProposal, Proposal, scope_of
 from regraft.targets import lines, parts
 from regraft.trials import prompts
+from regraft.wording import counted
 
 
 class Examples:
@@ -46,7 +47,7 @@ class Examples:
             text = text[:at] + (added if at else added.lstrip() + ending) + text[at:]
         else:
             text += (ending if text and not text.endswith("\n") else "") + added
-        rationale = f"Adds {len(chosen)} worked examples."
+        rationale = f"Adds {counted(len(chosen), 'worked example')}."
         if part:
             try:
                 return Proposal(parts.write(parent, part, text), rationale)
