@@ -16,6 +16,10 @@ def home() -> Path:
     return expanded(os.environ.get("REGRAFT_HOME") or "~/.regraft")
 
 
+def agent_store() -> Path:
+    return home() / "agent"
+
+
 def make_private(store: Path) -> None:
     """A store holds the answers, so it is closed to others and stays out of commits."""
     if not store.is_dir():

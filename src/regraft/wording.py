@@ -20,3 +20,19 @@ def figure(value: float) -> str:
     if abs(value) >= 100:
         return f"{value:,.0f}"
     return f"{float(f'{value:.3g}'):.12f}".rstrip("0").removesuffix(".")
+
+
+def gist(text: str, most: int = 200) -> str:
+    """The first line and the last, which is where a traceback names its cause."""
+    first, *rest = text.strip().splitlines() or [""]
+    return " ... ".join(line.strip()[:most] for line in (first, *rest[-1:]))
+
+
+def unsaid(answer: str, streamed: str) -> str:
+    """What is left to show of an answer. A body need not stream it, or may change it afterwards."""
+    answer, streamed = answer.rstrip(), streamed.strip()
+    if answer.lstrip() in streamed:
+        return ""
+    if streamed and answer.lstrip().startswith(streamed):
+        return answer.lstrip().removeprefix(streamed)
+    return "\n\n" * bool(streamed) + answer

@@ -4,7 +4,17 @@ import sys
 
 import pytest
 
-from tests.support.command import FAULTY, answer, fenced, is_proposal, refusal, regraft
+from regraft.config import owner
+from regraft.config.load import load
+from tests.support.command import (
+    FAULTY,
+    answer,
+    fenced,
+    is_proposal,
+    refusal,
+    regraft,
+    shouting_toml,
+)
 from tests.support.scripted import ScriptedModel
 
 
@@ -95,3 +105,36 @@ def test_init_asks_for_columns_that_it_cannot_tell(tmp_path):
     columns = ("--input-column", "Ticket", "--expected-column", "Team")
     regraft("init", *columns, "--model", "openai:gpt-5-mini", cwd=tmp_path)
     assert "OPENAI_API_KEY" in regraft("evolve", "--dry-run", cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize(("second", "ignored"), [("BILLING", True), ("sales", False)])
+def test_init_ignores_letter_case_where_the_answers_do(tmp_path, second, ignored):
+    (tmp_path / "cases.csv").write_text(f"input,expected\na,Billing\nb,{second}\n")
+    assert ("letter case" in regraft("init", cwd=tmp_path).stderr) == ignored
+    assert load(tmp_path).plan.grader.ignore_case == ignored
+
+
+def test_init_says_when_it_found_no_answers(tmp_path):
+    (tmp_path / "cases.csv").write_text("input,team\na,billing\n")
+    assert "expected_column" in regraft("init", cwd=tmp_path).stderr
+
+
+def test_a_run_that_fails_by_letter_case_alone_says_so(tmp_path):
+    def model(request):
+        return fenced("Be brief.\n") if is_proposal(request) else request["messages"][-1]["content"]
+
+    with ScriptedModel(model) as scripted:
+        shouting_toml(tmp_path, scripted.url, "[search]\nmax_candidates = 1", cases=16)
+        (warning,) = answer("evolve", "--allow-source-access", cwd=tmp_path)["warnings"]
+    assert "by letter case alone" in warning
+
+
+def test_doctor_reads_the_agents_settings():
+    owner.path().write_text('[modle]\nname = "m"\n')
+    checks = {check["name"]: check for check in answer("doctor")["checks"]}
+    assert not checks["agent.toml"]["works"]
+    assert "did you mean model?" in checks["agent.toml"]["detail"]
+
+
+def test_a_word_too_many_is_named():
+    assert "does not take 739c" in refusal("undo", "739c")

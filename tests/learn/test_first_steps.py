@@ -177,7 +177,7 @@ def test_a_forecast_names_the_limit_that_it_passes_and_a_remedy_that_works(
     project, logs, monkeypatch
 ):
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-    agent = ("--agent", "sh -c true", "--model", "anthropic:claude-sonnet-4-5")
+    agent = ("--agent", "sh -c true", "--model", "anthropic:claude-sonnet-4-6")
     regraft("mine", reports.logs(logs, project), *agent, cwd=project)
     regraft("approve", "--all", cwd=project)
     dry_run = ("evolve", "--dry-run", "--allow-source-access")

@@ -156,3 +156,17 @@ def test_floods_are_bounded():
     assert transcript.items[-1].lines(78)[-1].plain == "  the end"
     transcript.message("line\n" * 100_000)
     assert len(transcript.items[-1].lines(78)) == 14
+
+
+@pytest.mark.parametrize(
+    ("kept", "words"), [("Hello, signed", "Hello, signed"), ("Bye", "Hello Bye"), ("Hel", "Hello")]
+)
+def test_an_answer_that_changed_after_it_was_streamed_is_shown(kept, words):
+    entries = {"kind": "assistant", "text": kept, "calls": []}, {"kind": "done", "text": kept}
+    assert shown(told("Hel", "lo", *entries)).split() == ["●", *words.split()]
+
+
+def test_a_folded_note_keeps_its_last_line():
+    transcript = Transcript()
+    transcript.note("\n".join(["refused", *["  a frame"] * 20, "ImportError: jsonn"]))
+    assert "ImportError: jsonn" in shown(transcript) and shown(transcript).count("frame") < 20

@@ -4,13 +4,14 @@ import atexit
 import gc
 import io
 import os
+import shlex
 import signal
 import sys
 from importlib import import_module
 from itertools import count
 from typing import NoReturn
 
-from cyclopts import App, CycloptsError, Group
+from cyclopts import App, CycloptsError, Group, UnusedCliTokensError
 
 from regraft.errors import RegraftError
 
@@ -83,6 +84,8 @@ def main() -> NoReturn:
         run, bound, _ = build().parse_args(exit_on_error=False, print_error=False)
         code = run(*bound.args, **bound.kwargs)
         sys.stdout.flush()
+    except UnusedCliTokensError as error:
+        _fail(f"this command does not take {shlex.join(error.unused_tokens or ())}. See --help.", 1)
     except CycloptsError as error:
         _fail(f"{str(error).strip()} See --help.", 1)
     except RegraftError as error:

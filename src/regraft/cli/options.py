@@ -16,7 +16,7 @@ Config = Annotated[Path, Parameter(help="A regraft.toml or an evolution.json.")]
 TomlConfig = Annotated[Path, Parameter(help="A regraft.toml, or its folder.")]
 Model = Annotated[
     str | None,
-    Parameter(help="Such as anthropic:claude-sonnet-4-5, openai:gpt-5-mini or embedded:1.7b."),
+    Parameter(help="Such as anthropic:claude-sonnet-4-6, openai:gpt-5-mini or embedded:1.7b."),
 ]
 BaseUrl = Annotated[str | None, Parameter(help="Any Chat Completions server; no key is needed.")]
 InputColumn = Annotated[str | None, Parameter(help="One, or several with commas.")]

@@ -43,7 +43,7 @@ def _describe(model: type[BaseModel], data: Any, problem: Mapping[str, Any]) -> 
     name = _field(data, problem["loc"]) or "the top level"
     match problem["type"]:
         case "extra_forbidden":
-            return f"{name} is not a setting here, {_advice(model, str(problem['loc'][-1]))}"
+            return f"{name} is not a setting here, {_advice(model, problem['loc'])}"
         case "missing":
             return f"{name} is missing, so add it"
         case "tuple_type":
@@ -72,11 +72,11 @@ def _field(data: Any, location: tuple[str | int, ...]) -> str:
     return "".join(parts).removeprefix(".")
 
 
-def _advice(model: type[BaseModel], wrong: str) -> str:
-    schema = model.model_json_schema()
+def _advice(model: type[BaseModel], location: tuple[str | int, ...]) -> str:
+    schema, wrong = model.model_json_schema(), str(location[-1])
     tables = [schema, *schema.get("$defs", {}).values()]
     known = {name for table in tables for name in table.get("properties", {})}
     if wrong in known:
         return "so move it to the table where the docs list it, or remove it"
-    close = get_close_matches(wrong, known, n=1)
+    close = get_close_matches(wrong, known if location[1:] else schema["properties"], n=1)
     return f"did you mean {close[0]}?" if close else "so remove it"

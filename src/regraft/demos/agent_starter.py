@@ -15,7 +15,7 @@ from regraft.learn.episodes import Episode
 from regraft.targets import skills
 
 AGENT_FILES = {"claude-code": (".claude", "CLAUDE.md"), "codex": (".codex", ".agents", "AGENTS.md")}
-MODELS = {"messages": "anthropic:claude-sonnet-4-5", "responses": "openai:gpt-5-mini"}
+MODELS = {"messages": "anthropic:claude-sonnet-4-6", "responses": "openai:gpt-5-mini"}
 PROVIDERS = {"messages": ("claude-", "anthropic"), "responses": ("gpt-", "openai")}
 OPEN_CHOICE = "# `regraft mine` may choose another, while this comment stands"
 

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from regraft.cases.reader import CaseFormat, read_cases
@@ -20,6 +21,11 @@ MODELS_BY_KEY = {
     "OPENAI_API_KEY": "openai:gpt-5-mini",
 }
 EMBEDDED = "embedded:1.7b"
+GRADER = (
+    "[grader]",
+    'kind = "exact"  # needed; or json, regex, number, command',
+    "ignore_case = true",
+)
 
 TEMPLATE = """\
 # Every setting is listed in docs/configuration.md.
@@ -32,9 +38,7 @@ objective = "Give the expected answer for every input."
 
 {cases}
 
-# [grader]
-# kind = "exact"  # or json, regex, number, command
-# ignore_case = true
+{grader}
 
 [model]
 {model}
@@ -58,6 +62,7 @@ def write(
     columns: CaseFormat,
     model: str | None,
     base_url: str | None,
+    warn: Callable[[str], None],
 ) -> list[Path]:
     """Gives the files that it made, the config first. It replaces none."""
     config = new_config(folder)
@@ -69,8 +74,9 @@ def write(
     present = sorted(path.name for path in folder.glob("*") if path.is_file())
     cases = cases or _only([n for n in present if n.lower().endswith(CASE_SUFFIXES)], "--cases")
     cases = cases or _only(list(filter(WORKBOOK.fullmatch, present)), "--cases")
-    if cases:
-        read_cases(folder / cases, columns, need_expected=False)
+    found = read_cases(folder / cases, columns, need_expected=False).cases if cases else ()
+    answers = {case.expected for case in found if isinstance(case.expected, str)}
+    mixed = not command and len({answer.casefold() for answer in answers}) < len(answers)
     if command:
         target = _command_target(folder, command)
     else:
@@ -80,11 +86,19 @@ def write(
     text = TEMPLATE.format(
         target=target,
         cases=cases_table(cases or "cases.csv", columns),
+        grader="\n".join(line if mixed else f"# {line}" for line in GRADER),
         model=_model(model, base_url),
         proposers=toml(["reflect"] if command else ["examples", "reflect"]),
     )
     folder.mkdir(parents=True, exist_ok=True)
     config.write_text(text, encoding="utf-8")
+    if mixed:
+        warn("Some answers differ only in letter case, so the grader is set to ignore that.")
+    if found and all(case.expected is None for case in found):
+        warn(
+            f"No column of {cases} was taken for the answers. In {config.name}, name one with"
+            ' expected_column = "NAME" under [cases], or give a [grader] that needs none.'
+        )
     return [config, *(shutil.copyfile(SAMPLES / name, folder / name) for name in samples)]
 
 

@@ -87,6 +87,11 @@ class Conduct:
         baseline = store.versions.get(bench.run.baseline)
         candidate = store.versions.get(self.choice.finalist) if self.choice.finalist else None
         passed = name in ("promoted", "awaiting_approval")
+        shown = (candidate or baseline).id
+        warnings = explain.warnings(bench, baseline, candidate) if candidate else ()
+        # A caller's own function does its own grading.
+        if not passed and not self.caller.evaluate:
+            warnings += explain.letter_case(bench, shown)
         return Outcome(
             name=name,
             reason=reason,
@@ -101,8 +106,8 @@ class Conduct:
             trials=bench.used,
             regraded=store.trials.count(bench.run.id, regraded=True),
             spend=bench.account.spent(),
-            warnings=explain.warnings(bench, baseline, candidate) if candidate else (),
-            failure=None if passed else explain.a_failure(bench, (candidate or baseline).id),
+            warnings=warnings,
+            failure=None if passed else explain.a_failure(bench, shown),
             disclosed=self.receipt.disclosed if self.receipt else None,
         )
 

@@ -54,8 +54,8 @@ def disclosure(store: Store, run: Run) -> str:
     audits = len(list(store.record.events("audited")))
     retired = len(error_budget.used(store) & {c.key for c in in_lane(run.cases, DEVELOPMENT)})
     return (
-        "This candidate was made or chosen outside regraft, so its evidence holds only if the"
-        f" held-out cases played no part in that. Disclosed so far: totals of"
+        "You made or chose this candidate outside regraft's search, so its evidence holds only if"
+        " the held-out cases played no part in that. Disclosed so far: totals of"
         f" {counted(verdicts, 'verdict')} and {counted(audits, 'audit')},"
         f" and {counted(retired, 'case')} since retired from the lane."
     )

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from regraft.errors import Fault, InputError
-from regraft.home import expanded, make_private
+from regraft.home import agent_store, expanded, make_private
 from regraft.store import database, lease, ledger, seals
 from regraft.store.blobs import Blobs
 from regraft.store.database import Database
@@ -57,7 +57,10 @@ def open_store(path: Path, *, create: bool = False) -> Iterator[Store]:
     if create:
         _make_folder(path)
     elif not (path / DATABASE).is_file():
-        raise InputError(f"there is no store at {path}; give --store the folder that evolve used")
+        hint = f", or {agent_store()} for the built-in agent" * agent_store().is_dir()
+        raise InputError(
+            f"there is no store at {path}; give --store the folder that evolve used{hint}"
+        )
     try:
         with closing(database.connect(path / DATABASE)) as db:
             yield Store(path, db)

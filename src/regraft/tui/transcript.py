@@ -16,7 +16,7 @@ from regraft.builtin.root.screen_feed import Change
 from regraft.tui import markdown
 from regraft.tui.drawing import draw
 from regraft.tui.text import diff_lines, one_line, plain
-from regraft.wording import counted
+from regraft.wording import counted, unsaid
 
 MOST_ITEMS = 2000
 MOST_CHARACTERS, MOST_LINES = 30_000, 1000  # of one item
@@ -52,6 +52,7 @@ class Transcript:
         self.unfolded = False  # what a new item is
         self._reply: Item | None = None  # the piece that is still growing
         self._growing = self._last_reply = ""
+        self._heard: list[str] = []  # all of the reply that is growing
         self._arguments: dict[str, Any] = {}  # of the model's last calls
         self._running: dict[str, Item] = {}
 
@@ -69,7 +70,11 @@ class Transcript:
 
     def note(self, text: str, colour: str = "cyan") -> None:
         mark = "·" if colour in ("cyan", "dim") else "!"
-        item = _folded(mark, "dim" if colour == "dim" else f"ansi_{colour}", _lines(text, colour))
+        lines = _lines(text, colour)
+        # The last line of a traceback names its cause.
+        chief = [*lines[:-1][: GLIMPSE - 1], *lines[-1:]]
+        style = "dim" if colour == "dim" else f"ansi_{colour}"
+        item = _folded(mark, style, lines, chief, len(lines) - len(chief))
         item.kind = "note"
         self.add(item)
 
@@ -96,6 +101,7 @@ class Transcript:
         self.add(_folded("±", "bold ansi_magenta", [title, *lines], [title, *changed], len(hidden)))
 
     def hear(self, text: str) -> None:
+        self._heard.append(text)
         self._growing += text
         while self._growing.strip():
             piece, rest = markdown.split(self._growing)
@@ -140,9 +146,9 @@ class Transcript:
         self._running.clear()
         self._end_reply("", "")
 
-    def _end_reply(self, text: str, unless_streamed: str) -> None:
-        if not self._reply:
-            self.hear(unless_streamed)
+    def _end_reply(self, text: str, new: str) -> None:
+        self.hear(unsaid(new, "".join(self._heard)))
+        self._heard.clear()
         self._reply, self._growing, self._last_reply = None, "", text
 
     def _start(self, call: str, tool: str, brief: str) -> None:

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from regraft.files import Tree
 from regraft.gates.use.facts import Group, Mishap, Turn
-from regraft.home import home
+from regraft.home import agent_store
 from regraft.store import lineage
 from regraft.store.lineage import SELF
 from regraft.store.record import Event
@@ -22,12 +21,8 @@ HARNESS = {"kind": "self"}
 Clock = Callable[[], float]
 
 
-def folder() -> Path:
-    return home() / "agent"
-
-
 def has_store() -> bool:
-    return (folder() / DATABASE).is_file()
+    return (agent_store() / DATABASE).is_file()
 
 
 class History:
@@ -138,5 +133,5 @@ class History:
 
 @contextmanager
 def open_history(*, create: bool = False, clock: Clock = time.time) -> Iterator[History]:
-    with open_store(folder(), create=create) as store:
+    with open_store(agent_store(), create=create) as store:
         yield History(store, clock)

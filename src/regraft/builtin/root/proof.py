@@ -8,7 +8,6 @@ from regraft import agents
 from regraft.agents.preset import inside
 from regraft.builtin.notes import briefing, evidence
 from regraft.builtin.notes.notebook import VERIFIED, Entry, Notebook
-from regraft.builtin.root import history
 from regraft.cases.reader import CaseFormat, read_cases
 from regraft.cases.task_rows import Surroundings
 from regraft.cases.workspaces import Workspaces
@@ -17,7 +16,7 @@ from regraft.config.owner import Terms
 from regraft.config.project import Consent, Project
 from regraft.errors import Fault, InputError, RegraftError
 from regraft.files import File, Tree
-from regraft.home import home
+from regraft.home import agent_store, home
 from regraft.progress import Progress
 from regraft.sandbox.programs import PYTHON
 from regraft.sandbox.resident import Refusal
@@ -97,7 +96,10 @@ class NoteProof(StoppableRun):
                 f" set {evidence.REVERSIBLE} in agent.toml"
             )
         if not terms.case_file:
-            raise InputError("there are no cases to try it on; give --cases FILE, or --results")
+            raise InputError(
+                "there are no cases to try it on; give --cases FILE, or --results; or, to approve"
+                f" notes without evidence, set {evidence.REVERSIBLE} in agent.toml"
+            )
         others = [e for e in entries if e.note and e.id != entry.id]
         others = [e for e in others if not (e.whole.cites or e.whole.steps)]
         before = briefing.brief(others, None, []).text
@@ -123,7 +125,7 @@ def _with(files: Tree, notes: str) -> Tree:
 
 def project(terms: Terms, baseline: Version) -> Project:
     assert terms.case_file
-    around = Surroundings(Workspaces([terms.case_file, history.folder()]))
+    around = Surroundings(Workspaces([terms.case_file, agent_store()]))
     cases = read_cases(terms.case_file, CaseFormat(), need_expected=False, around=around)
     agent = agents.Agent(
         preset="command",
@@ -150,7 +152,7 @@ def project(terms: Terms, baseline: Version) -> Project:
         ),
         files=baseline.files,
         cases=cases.cases,
-        store=history.folder(),
+        store=agent_store(),
         consent=Consent(auto_promote=True),
         private=[("the case file", terms.case_file), ("regraft's home", home())],
     )

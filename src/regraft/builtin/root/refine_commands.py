@@ -34,7 +34,7 @@ Id = Annotated[str, Parameter(help="A note's id, or the start of it.")]
 Words = Annotated[str, Parameter(help="In your own words.")]
 Verdict = Annotated[Literal["useful", "not-useful"], Parameter(help="Whether it helped.")]
 NewMode = Annotated[Mode | None, Parameter(help="The mode to set; shown if left out.")]
-Model = Annotated[str | None, Parameter(help="In place of the agent's own.")]
+Model = Annotated[str | None, Parameter(help="In place of the one in agent.toml.")]
 BaseUrl = Annotated[str | None, Parameter(help="Any Chat Completions server; no key is needed.")]
 COMMANDS = (
     *("status", "inspect", "verify", "approve", "reject"),

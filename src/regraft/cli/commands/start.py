@@ -71,6 +71,7 @@ def init(
         columns=columns,
         model=model,
         base_url=base_url,
+        warn=lambda text: output.say(text, "yellow", console=output.err),
     )
     if json:
         output.emit_json({"config": str(config), "samples": list(map(str, samples))})

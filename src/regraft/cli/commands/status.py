@@ -62,10 +62,14 @@ def diff(
     from regraft.store.versions import short
 
     with open_store(store) as opened:
-        last = opened.record.last("verdict")
-        if version is None and last is None:
+        if version is None and (judged := opened.record.last("verdict")):
+            version = judged.body["candidate"]
+        # The built-in agent's changes go in with no verdict.
+        if version is None and (promoted := opened.record.last("promoted")):
+            version = promoted.body["active"]
+        if version is None:
             raise InputError("no candidate has been judged yet; name a version")
-        version = opened.versions.find(version or (last.body["candidate"] if last else ""))
+        version = opened.versions.find(version)
         base, evidence = origin(opened, version)
         base = opened.versions.find(against) if against else base
         before = opened.versions.get(base).files if base else {}

@@ -26,7 +26,10 @@ def stop(*, json: Json = False) -> None:
 
 
 def panic(*, json: Json = False) -> None:
-    """End every conversation, roll back every change that is still watched, and drop a level."""
+    """End every conversation, roll back the recent changes, and drop a level.
+
+    That is every change that is still watched, and the tools, generations and notes of that age.
+    """
     from regraft.builtin.root import switches
     from regraft.cli.views import versions
 

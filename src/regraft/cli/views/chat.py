@@ -18,6 +18,7 @@ from regraft.cli.commands import switches
 from regraft.cli.views.listener import Listener
 from regraft.errors import InputError, RegraftError
 from regraft.tui.commands import Command, Commands, Order, Shown
+from regraft.wording import unsaid
 
 if TYPE_CHECKING:
     from regraft.tui.inbox import Inbox
@@ -145,11 +146,11 @@ def _carry_out(order: Order) -> str:
 
 
 def _turn(conversation: Conversation, listener: Listener, text: str) -> None:
-    listener.heard, listener.turn_over = "", threading.Event()
+    listener.take_heard()
+    listener.turn_over = threading.Event()
     try:
         answer = conversation.ask(text)
-        if not listener.heard.strip():  # a body need not stream
-            listener.show_reply(answer.text)
+        listener.show_reply(unsaid(answer.text, listener.take_heard()))
     finally:
         listener.turn_over.set()
         listener.end_line()

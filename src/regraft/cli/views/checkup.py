@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from regraft import installed
 from regraft.cases.plugged import BUILT_IN
+from regraft.config import owner
+from regraft.config.overrides import Overrides
 from regraft.demos.starter import EMBEDDED, MODELS_BY_KEY
 from regraft.errors import InputError, RegraftError
 from regraft.home import home
@@ -25,6 +27,7 @@ def checkup() -> list[Finding]:
         _model(EMBEDDED, "installed; a model is downloaded on its first use"),
         _home(),
         _sqlite(),
+        *([_agent_settings()] if owner.path().exists() else []),
         *(_plugin(plugin) for kind in installed.KINDS for plugin in installed.declared(kind)),
     ]
 
@@ -61,6 +64,14 @@ def _home() -> Finding:
     return Finding(
         "home", works, f"{folder}{'' if works else ' cannot be written; set REGRAFT_HOME'}", ()
     )
+
+
+def _agent_settings() -> Finding:
+    try:
+        owner.read(Overrides(), needs_model=False)
+    except InputError as error:
+        return Finding("agent.toml", False, str(error), ())
+    return Finding("agent.toml", True, str(owner.path()), ())
 
 
 def _sqlite() -> Finding:

@@ -154,7 +154,8 @@ def _ways_forward(
                 command(*again, "--only-untested"),
             )
         yield (
-            "Or judge it by fixed thresholds, which earns the weaker label `measured`:",
+            "Or judge it by fixed thresholds, which earns the weaker label `measured`, and leaves"
+            " these held-out cases less of their error budget for a later proof:",
             command(*again, "--policy", "thresholds"),
         )
     elif "retention" in failed:

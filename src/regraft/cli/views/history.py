@@ -9,6 +9,7 @@ from regraft.release.status import Allowance, Status
 from regraft.store.lineage import MAIN, SELF
 from regraft.store.record import Event
 from regraft.store.versions import short
+from regraft.wording import counted, gist
 
 
 def _proposed(event: Event) -> str:
@@ -38,7 +39,10 @@ TOLD: dict[str, Callable[[Event], str]] = {
     "run_started": lambda e: f"{e.subject}, from {short(e.body['baseline'])}",
     "campaign_started": lambda e: e.subject,
     "campaign_stopped": lambda e: f"{e.subject}, {e.body['name']}: {e.body['reason']}",
-    "trimmed": lambda e: f"{len(e.body['runs'])} runs' texts, {len(e.body['versions'])} versions",
+    "trimmed": lambda e: (
+        f"the texts of {counted(len(e.body['runs']), 'run')},"
+        f" {counted(len(e.body['versions']), 'version')}"
+    ),
     "adopted": lambda e: f"{_target(e)}{short(e.body['active'])}, as it stood",
     "proposed": _proposed,
     "verdict": _verdict,
@@ -46,7 +50,8 @@ TOLD: dict[str, Callable[[Event], str]] = {
     "promoted": _promoted,
     "run_finished": lambda e: f"{e.subject}, {e.body['outcome']}: {e.body['reason']}",
     "rolled_back": lambda e: (
-        f"{_target(e)}{short(e.body['retired'])} to {short(e.body['active'])}: {e.body['reason']}"
+        f"{_target(e)}{short(e.body['retired'])} to {short(e.body['active'])}:"
+        f" {gist(e.body['reason'], 1000)}"
     ),
     "install_started": lambda e: (
         f"{'taking back ' * ('withdraws' in e.body)}{short(e.subject)}:"
@@ -57,8 +62,8 @@ TOLD: dict[str, Callable[[Event], str]] = {
     "cases_approved": lambda e: f"{e.body['cases']}, by {e.subject}",
     "cases_declined": lambda e: f"{e.body['cases']}, by {e.subject}",
     "drained": lambda e: str(e.body["run"]),
-    "refused": lambda e: f"{short(e.subject)} at {e.body['gate']}: {e.body['reason'][:200]}",
-    "mishap": lambda e: f"{short(e.subject)}, {e.body['kind']}: {e.body['detail'][:200]}",
+    "refused": lambda e: f"{short(e.subject)} at {e.body['gate']}: {gist(e.body['reason'])}",
+    "mishap": lambda e: f"{short(e.subject)}, {e.body['kind']}: {gist(e.body['detail'])}",
     "survived": lambda e: ", ".join(map(short, e.body["versions"])),
     "level": lambda e: f"{e.body['level']}: {e.body['reason']}",
     "repair": lambda e: " ".join(
@@ -66,7 +71,7 @@ TOLD: dict[str, Callable[[Event], str]] = {
     ),
     "ordered": lambda e: e.subject,
     "review_started": lambda e: f"{e.subject} with {short(e.body['version'])}: {e.body['place']}",
-    "review_finished": lambda e: f"{e.subject}, {e.body['leads']} leads",
+    "review_finished": lambda e: f"{e.subject}, {counted(e.body['leads'], 'lead')}",
     "miss_captured": lambda e: "{} at {path}:{line}".format(e.subject, **e.body["miss"]),
     "miss_approved": lambda e: f"{e.subject}, for the lens {e.body['lens']}",
     "miss_dismissed": lambda e: e.subject,

@@ -18,18 +18,24 @@ class Listener(Owner):
         self._console, self._streams, self._asks = console, streams, asks
         self._in_line = False
         self._printing = threading.RLock()
-        self.heard = ""  # since the last line of ours
+        self._heard: list[str] = []  # since the last tool
         self.turn_over = threading.Event()
         self.typed_ahead: list[str] = []
+
+    def take_heard(self) -> str:
+        with self._printing:
+            heard, self._heard = "".join(self._heard), []
+        return heard
 
     def show_reply(self, text: str) -> None:
         if self._streams and text:
             with self._printing:
                 self._console.print(Text(output.safe(text)), end="", soft_wrap=True)
-                self._in_line, self.heard = not text.endswith("\n"), self.heard[-10_000:] + text
+                self._in_line = not text.endswith("\n")
+                self._heard.append(text)
 
     def show_tool(self, tool: str, brief: str) -> None:
-        self.heard = ""
+        self.take_heard()
         self._line(f"  {' '.join(f'{tool} {brief}'.split())[:BRIEF]}", "dim")
 
     def note(self, text: str) -> None:

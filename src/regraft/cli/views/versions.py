@@ -9,7 +9,7 @@ from regraft.cli import output
 from regraft.cli.output import command, heading, say, table
 from regraft.store.record import Event
 from regraft.store.versions import short
-from regraft.wording import counted
+from regraft.wording import counted, gist
 
 MOST_ROWS = 10
 
@@ -34,10 +34,10 @@ def show(agent: dict[str, Any]) -> None:
             (short(c["version"]), c["evidence"] or "", c["summary"]) for c in agent["additions"]
         ],
         "Rolled back": [
-            (short(c["version"]), c["summary"], c["reason"]) for c in agent["rolled_back"]
+            (short(c["version"]), c["summary"], gist(c["reason"])) for c in agent["rolled_back"]
         ],
         "Refused": [
-            (short(c["version"]), c["summary"], f"{c['gate']}: {c['reason'][:200]}".splitlines()[0])
+            (short(c["version"]), c["summary"], f"{c['gate']}: {gist(c['reason'])}")
             for c in agent["refused"]
         ],
         "Capabilities": [(name, state, "") for name, state in agent["capabilities"].items()],
@@ -50,7 +50,11 @@ def show(agent: dict[str, Any]) -> None:
         if rows:
             heading(title if len(rows) <= MOST_ROWS else f"{title}, the last {MOST_ROWS}")
             table(("", "", ""), rows[-MOST_ROWS:])
-    steps = [("To read a change:", command("diff", "VERSION", "--store", Path(agent["store"])))]
+    store = ("--store", Path(agent["store"]))
+    steps = [
+        ("To read a change:", command("diff", "VERSION", *store)),
+        ("To read them all in a browser:", command("report", *store)),
+    ]
     steps += [("To bring one back:", command("redo", "VERSION"))] * bool(agent["rolled_back"])
     output.show_next(steps)
 
