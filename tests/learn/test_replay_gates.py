@@ -149,6 +149,7 @@ def test_a_check_that_reads_sealed_tests_prints_nothing_to_the_proposer(tmp_path
         result = answer("evolve", "--allow-source-access", cwd=project)
     asked = "".join(text for text in map(json.dumps, model.requests) if "You improve" in text)
     assert "The check exited with code 1" in asked and "never read these instructions" in asked
+    assert ("hidden from the agent on purpose" in asked) != told
     assert ("reports are written in capitals" in asked) == told
     assert "reports are written in capitals" in result["failure"]
 

@@ -45,8 +45,8 @@ def check(agent: Agent) -> None:
     for name in agent.programs:
         if not locate(name):
             raise InputError(
-                f"{name!r}, one of the agent's `programs`, is not on this machine; install it, or"
-                " give its absolute path"
+                f"{name!r}, one of the agent's `programs`, is neither on PATH nor an absolute path"
+                " of this machine; install it, or give its absolute path"
             )
 
 

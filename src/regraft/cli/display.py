@@ -85,7 +85,11 @@ def forecast_lines(forecast: Forecast) -> Iterator[str]:
     )
     usd = forecast.model_usd
     cost = "an unknown price" if usd is None else f"about ${usd:.2f}" if usd else "nothing"
-    yield f"Expect up to about {forecast.trials:,} trials, and {cost} for models."
+    fewest = min(forecast.fewest_trials, forecast.trials)
+    yield (
+        f"Expect up to about {forecast.trials:,} trials, and {cost} for models."
+        + f" A clear result may take as few as {fewest:,}." * (fewest < forecast.trials)
+    )
     if usd and usd > forecast.model_usd_limit:
         yield (
             f"That is over the run's limit of ${forecast.model_usd_limit:.2f}, so it may stop"

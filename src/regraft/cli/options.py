@@ -18,7 +18,13 @@ Model = Annotated[
     str | None,
     Parameter(help="Such as anthropic:claude-sonnet-4-6, openai:gpt-5-mini or embedded:1.7b."),
 ]
-BaseUrl = Annotated[str | None, Parameter(help="Any Chat Completions server; no key is needed.")]
+BaseUrl = Annotated[
+    str | None,
+    Parameter(
+        help="Any Chat Completions server, which needs no key."
+        " With anthropic:NAME, one in Anthropic's format."
+    ),
+]
 InputColumn = Annotated[str | None, Parameter(help="One, or several with commas.")]
 ExpectedColumn = Annotated[str | None, Parameter(help="The column of answers.")]
 AgentName = Annotated[

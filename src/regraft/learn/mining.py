@@ -126,8 +126,9 @@ class Miner:
             return f"`{task.verify}` passes before any work is done, so it shows nothing"
         if ended.failure == NOT_FOUND or b": No module named " in ended.stderr:
             return (
-                f"`{task.verify}` does not start in the sandbox; add its program to agent.programs,"
-                " delete the case from the mined file, and mine again"
+                f"`{task.verify}` does not start in the sandbox; add its program to agent.programs"
+                " (by its absolute path, for one in a .venv or node_modules), delete the case from"
+                " the mined file, and mine again"
             )
         return None
 

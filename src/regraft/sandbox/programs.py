@@ -50,6 +50,8 @@ def find(name: str) -> Path:
         return found
     raise InputError(
         f"The program {name!r} is not on this machine. Install it, or give its absolute path."
+        if "/" not in name or name.startswith("/")
+        else f"The program {name!r} is named by a relative path. Give its absolute path."
     )
 
 

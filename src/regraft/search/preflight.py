@@ -83,8 +83,11 @@ def check_lanes(store: Store, plan: Plan, cases: Sequence[Case]) -> None:
         return  # the run can still end in a proposal
     for lane in (DEVELOPMENT, HELD_OUT):
         if not in_lane(cases, lane):
+            seen = "; a case that a search has used is never held out" * (
+                lane == HELD_OUT and bool(store.record.last("run_started"))
+            )
             raise TooFewCases(
-                f"none of the {len(cases)} cases is in the {lane} lane;"
+                f"none of the {len(cases)} cases is in the {lane} lane{seen};"
                 " add cases, or give each its lane"
             )
     if isinstance(policy, Thresholds):

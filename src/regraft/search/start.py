@@ -2,12 +2,13 @@
 
 from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Case
-from regraft.cases.split import split
+from regraft.cases.split import in_lane, split
 from regraft.config.project import Project
 from regraft.files import Tree
 from regraft.progress import Progress
 from regraft.release import baseline
 from regraft.search import outside, preflight
+from regraft.search.sealed_checks import SealedChecks
 from regraft.store import exposure, lineage
 from regraft.store.store import Store
 from regraft.trials.run import Run
@@ -66,13 +67,20 @@ def _with_lanes(store: Store, project: Project, progress: Progress) -> list[Case
     if judged := sum(map(plan.only_judges, opened)):
         progress.warn(
             f"{judged} of {len(opened)} cases have no check, so a judge grades them. They guide"
-            " the search, and prove nothing."
+            " the search and prove nothing, even if you give them a check later."
         )
     cases = split(opened, plan.seed, plan.held_out_share, exposure.lanes(store))
     both = zip(opened, cases, strict=True)
     if moved := sum((given.lane, used.lane) == (HELD_OUT, DEVELOPMENT) for given, used in both):
         progress.warn(
             f"Seen, and so moved to the development lane: {counted(moved, 'held-out case')}."
+        )
+    sealed = SealedChecks(cases)
+    if blind := sum(map(sealed.in_reach_of, in_lane(cases, DEVELOPMENT))):
+        progress.warn(
+            f"For {counted(blind, 'development case')}, a proposer is not shown what the check"
+            " printed, since held-out cases use the same files. To show it, give each case its own"
+            " files in `checks`."
         )
     return cases
 

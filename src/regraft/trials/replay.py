@@ -31,6 +31,10 @@ TOLD_CALLS = 12
 TOLD_CHARACTERS = 200
 CHECK_CHARACTERS = 1000
 CHECKED, UNREACHED = "The check ", "It could not reach "
+WITHHELD = (
+    "What the check printed is withheld. Its tests were hidden from the agent on purpose, so an"
+    " error that comes of their absence is not the cause."
+)
 UNREAD = "The agent never read these instructions."
 
 
@@ -211,7 +215,8 @@ def without_check_output(note: str) -> str:
     lines = note.split("\n")
     end = next((at + 1 for at, line in enumerate(lines) if line.startswith(CHECKED)), len(lines))
     ours = [line for line in lines[end:][-2:] if line == UNREAD or line.startswith(UNREACHED)]
-    return "\n".join([*lines[:end], *ours])
+    *story, last = lines[:end]
+    return "\n".join([*story, *[WITHHELD] * last.startswith(CHECKED), last, *ours])
 
 
 def _start(text: str) -> str:

@@ -142,7 +142,11 @@ def _told(done: "Rollback") -> str:
     return "\n".join(
         [
             f"Retired {short(done.retired)}; {short(done.active)} is active.",
-            *(f"Undid the install of {path}" for path in done.restored),
-            *(f"Left {path} alone, since it was edited after the install." for path in done.kept),
+            *(f"Undid the install of {path}" for path in dict.fromkeys(done.restored)),
+            *(
+                f"Left {path} alone, since it was edited after the install. It may still hold"
+                " what was retired: `regraft diff VERSION` shows what to take out."
+                for path in dict.fromkeys(done.kept)
+            ),
         ]
     )

@@ -55,7 +55,7 @@ TOLD: dict[str, Callable[[Event], str]] = {
     ),
     "install_started": lambda e: (
         f"{'taking back ' * ('withdraws' in e.body)}{short(e.subject)}:"
-        f" {', '.join(list({**e.body['after'], **e.body['before']})[:3])}"
+        f" {', '.join(list({**e.body['after'], **e.body['before']})[:3]) or 'no file'}"
     ),
     "install_undone": lambda e: f"{short(e.subject)}: {e.body['reason']}",
     "executed": lambda e: f"{e.subject} on {short(e.body['version'])}",
