@@ -13,6 +13,7 @@ from tests.support.command import (
     is_proposal,
     refusal,
     regraft,
+    shouter,
     shouting_toml,
 )
 from tests.support.scripted import ScriptedModel
@@ -138,3 +139,23 @@ def test_doctor_reads_the_agents_settings():
 
 def test_a_word_too_many_is_named():
     assert "does not take 739c" in refusal("undo", "739c")
+
+
+def test_a_placeholder_that_no_trial_fills_is_named_and_missed(tmp_path):
+    with ScriptedModel(shouter) as model:
+        shouting_toml(tmp_path, model.url, "[search]\nmax_candidates = 1", cases=16)
+        (tmp_path / "prompt.md").write_text('Repeat {{ticket}} for {user}, as {"a": 1}.\n')
+        done = regraft("evolve", "--allow-source-access", "--json", cwd=tmp_path)
+    assert "Trials send {user}, {{ticket}} as it stands" in done.stderr
+    assert "drops or adds {user}, {{ticket}}." in done.stdout
+
+
+def test_a_development_case_stays_one_when_it_is_retyped(tmp_path):
+    with ScriptedModel(shouter) as model:
+        shouting_toml(tmp_path, model.url, "[search]\nmax_candidates = 1")
+        answer("evolve", "--allow-source-access", cwd=tmp_path)
+    cases = tmp_path / "cases.csv"
+    seen = sum(c["lane"] == "development" for c in answer("cases", cases)["cases"])
+    cases.write_text(cases.read_text().replace("sealed word ", "Séaled-word, "))
+    anew = sum(c["lane"] == "development" for c in answer("cases", cases)["cases"])
+    assert answer("evolve", "--dry-run", cwd=tmp_path)["development"] > max(seen, anew)

@@ -46,7 +46,7 @@ objective = "Give the expected answer for every input."
 [search]
 proposers = {proposers}
 max_candidates = 8
-# brief = true  # for a small model
+{brief}brief = true  # for a small model
 
 # [budget]
 # model_usd = 5
@@ -88,6 +88,7 @@ def write(
         cases=cases_table(cases or "cases.csv", columns),
         grader="\n".join(line if mixed else f"# {line}" for line in GRADER),
         model=_model(model, base_url),
+        brief="# " * (not (model or usual_model()).startswith("embedded:")),
         proposers=toml(["reflect"] if command else ["examples", "reflect"]),
     )
     folder.mkdir(parents=True, exist_ok=True)

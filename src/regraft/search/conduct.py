@@ -88,7 +88,7 @@ class Conduct:
         candidate = store.versions.get(self.choice.finalist) if self.choice.finalist else None
         passed = name in ("promoted", "awaiting_approval")
         shown = (candidate or baseline).id
-        warnings = explain.warnings(bench, baseline, candidate) if candidate else ()
+        warnings = tuple(explain.warnings(bench, baseline, candidate)) if candidate else ()
         # A caller's own function does its own grading.
         if not passed and not self.caller.evaluate:
             warnings += explain.letter_case(bench, shown)

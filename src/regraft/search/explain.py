@@ -1,5 +1,7 @@
 """What a person needs to know of a finalist beyond its scores. Development cases only."""
 
+from collections.abc import Iterator
+
 from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import in_lane
@@ -53,13 +55,20 @@ def letter_case(bench: Bench, version: str) -> tuple[str, ...]:
     )
 
 
-def warnings(bench: Bench, baseline: Version, candidate: Version) -> tuple[str, ...]:
+def warnings(bench: Bench, baseline: Version, candidate: Version) -> Iterator[str]:
     lane = in_lane(bench.run.cases, DEVELOPMENT)
     shown = prompts.demonstrated(candidate.files, lane)
     pasted = [c.id for c in copied(baseline.files, candidate.files, lane) if c.key not in shown]
-    if not pasted:
-        return ()
-    return (
-        f"The candidate quotes development cases ({', '.join(pasted[:5])}; {len(pasted)} in all),"
-        " which helps on those and no others.",
+    if pasted:
+        yield (
+            f"The candidate quotes development cases ({', '.join(pasted[:5])}; {len(pasted)} in"
+            " all), which helps on those and no others."
+        )
+    before, after = (
+        prompts.unfilled(bench.run.plan.harness, one.files) for one in (baseline, candidate)
     )
+    if changed := sorted(before ^ after):
+        yield (
+            f"The candidate drops or adds {', '.join(changed[:5])}. No trial fills that in, so if"
+            " your program does, installing this could break it."
+        )

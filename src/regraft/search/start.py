@@ -2,7 +2,7 @@
 
 from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Case
-from regraft.cases.split import in_lane, split
+from regraft.cases.split import in_lane, retyped, split
 from regraft.config.project import Project
 from regraft.files import Tree
 from regraft.progress import Progress
@@ -11,6 +11,7 @@ from regraft.search import outside, preflight
 from regraft.search.sealed_checks import SealedChecks
 from regraft.store import exposure, lineage
 from regraft.store.store import Store
+from regraft.trials import prompts
 from regraft.trials.run import Run
 from regraft.wording import counted
 
@@ -56,6 +57,11 @@ def draft(
 
 def _with_lanes(store: Store, project: Project, progress: Progress) -> list[Case]:
     plan = project.plan
+    if unfilled := sorted(prompts.unfilled(plan.harness, project.files)):
+        progress.warn(
+            f"Trials send {', '.join(unfilled[:5])} as it stands. If a case's input belongs there,"
+            f" write {prompts.PLACEHOLDER} instead."
+        )
     bound = plan.contract.cases
     # A judge's word proves nothing, and a contract's cases are named when they fail.
     opened = [
@@ -69,7 +75,12 @@ def _with_lanes(store: Store, project: Project, progress: Progress) -> list[Case
             f"{judged} of {len(opened)} cases have no check, so a judge grades them. They guide"
             " the search and prove nothing, even if you give them a check later."
         )
-    cases = split(opened, plan.seed, plan.held_out_share, exposure.lanes(store))
+    earlier = exposure.lanes(store)
+    last = store.record.last("run_started")
+    if last and any(case.key not in earlier for case in opened):
+        again = retyped(opened, Run.load(store, last.subject).cases)
+        earlier |= {case.key: DEVELOPMENT for case in again}
+    cases = split(opened, plan.seed, plan.held_out_share, earlier)
     both = zip(opened, cases, strict=True)
     if moved := sum((given.lane, used.lane) == (HELD_OUT, DEVELOPMENT) for given, used in both):
         progress.warn(

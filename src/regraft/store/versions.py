@@ -61,6 +61,8 @@ class Versions:
         prefix = prefix.strip().lower()
         valid = re.fullmatch("[0-9a-f]{4,64}", prefix)
         found = self._record.subjects("snapshot", prefix) if valid else []
+        if re.fullmatch("[0-9a-f]{1,3}", prefix):
+            raise InputError(f"{prefix!r} is too short for a version; give four digits or more")
         if not found:
             raise InputError(f"this store has no version {prefix!r}; `regraft log` lists them")
         if len(found) > 1:

@@ -1,5 +1,6 @@
 """How a prompt version and an input become a request, and how examples are written into one."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from regraft.files import Tree
 from regraft.models.messages import Message, Request
 
 PLACEHOLDER = "{{input}}"
+_ANY_PLACEHOLDER = re.compile(r"\{\{ *[\w.]+ *\}\}|\$?\{[A-Za-z_]\w*\}")
 
 
 def request(harness: PromptHarness, tree: Tree, value: Any) -> Request:
@@ -31,6 +33,14 @@ def request(harness: PromptHarness, tree: Tree, value: Any) -> Request:
         for asked, answer in _turns(tree, harness.examples):
             messages += [asks(asked), Message("assistant", canonical.as_text(answer))]
     return Request((*messages, asks(value)))
+
+
+def unfilled(harness: object, tree: Tree) -> set[str]:
+    """The placeholders that the owner's own program fills. A trial sends them as they stand."""
+    if not isinstance(harness, PromptHarness) or harness.prompt not in tree:
+        return set()
+    text = tree[harness.prompt].data.decode(errors="replace")
+    return set(_ANY_PLACEHOLDER.findall(text)) - {PLACEHOLDER}
 
 
 def as_turn(case: Case) -> str:
