@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from regraft import evolve
 from regraft.report import costs, growth, runs
 from regraft.report.pairs import measured
+from regraft.store import exposure
 from regraft.store.store import open_store
 from regraft.trials.run import Run
 from regraft.wording import figure
@@ -17,6 +18,7 @@ from tests.support.command import (
     FIXED,
     answer,
     doubling_json,
+    doubling_toml,
     edited_copy,
     refusal,
     regraft,
@@ -105,6 +107,43 @@ def test_asking_for_held_out_cases_is_recorded_and_ends_their_use(store):
     assert "SEALED" not in report(store)
     with pytest.raises(ValueError, match="held-out"):
         step(store, 8, 10)
+
+
+@pytest.mark.slow
+def test_showing_the_worst_held_out_cases_leaves_no_picked_sample(store):
+    step(store, 2, 8, held_out=450)
+    page = report(store, "--held-out")
+    assert "the worst 400 are shown" in page
+    assert "453 cases will never be held out again" in page
+    with open_store(store) as opened:
+        assert set(exposure.lanes(opened).values()) == {exposure.OPEN}
+
+
+@pytest.mark.slow
+def test_a_refused_candidate_shows_no_sealed_case(tmp_path):
+    config, file = doubling_toml(tmp_path), tmp_path / "cases.csv"
+    file.write_text(file.read_text().replace("n70", "SEALED-70"))
+    answer("evolve", config, "--candidate", edited_copy(tmp_path, f"{FIXED}# SEALED-7003\n"))
+    page = report(tmp_path / ".regraft", "--held-out")
+    assert "it adds the id of a case to double.sh." in page
+    assert "SEALED" not in page
+    assert "shows held-out cases" not in page
+
+
+@pytest.mark.slow
+def test_a_test_that_was_cut_off_shows_no_held_out_result(store):
+    def evaluate(files, case):
+        if case.lane == "held-out" and files["p"] == "8":
+            if met:
+                raise KeyboardInterrupt
+            met.append(case)
+        return case.input[0] < int(files["p"])
+
+    met = []
+    with pytest.raises(KeyboardInterrupt):
+        evolve({"p": "2"}, cases(), evaluate, lambda *_: {"p": "8"}, store=store, max_candidates=1)
+    assert re.findall('data-lane="(.*)"', report(store)) == ["development"]
+    assert met[0].id in report(store, "--held-out")
 
 
 @pytest.mark.slow

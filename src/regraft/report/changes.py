@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from regraft import files
 from regraft.canonical import clip
 from regraft.report.answer import STATES
-from regraft.report.runs import Summary
+from regraft.report.runs import Summary, without_case_id
 from regraft.store import lineage
 from regraft.store.record import Event
 from regraft.store.store import Store
@@ -65,7 +65,7 @@ def proposals(store: Store, run: str) -> list[Entry]:
             target="",
             before=event.body["parent"],
             version=event.body["version"],
-            note=event.body["refused"] or event.body["rationale"],
+            note=without_case_id(event.body["refused"] or "") or event.body["rationale"],
         )
         for event in store.record.events("proposed", subject=run)
     ]

@@ -43,6 +43,8 @@ class Grid:
     untried: int
     squares: list[str]  # each a change
     opened: list[Opened]  # the case of each square; none if the lane is sealed
+    # Keys. Showing the worst tells of the rest too, which would be no fair sample any more.
+    exposed: list[str]
 
 
 def grids(store: Store, measured: Measured, *, unseal: bool) -> list[Grid]:
@@ -50,7 +52,8 @@ def grids(store: Store, measured: Measured, *, unseal: bool) -> list[Grid]:
     return [
         _grid(store, lane, pairs, measured.has_candidate, is_open=unseal or lane == DEVELOPMENT)
         for lane, pairs in lanes.items()
-        if pairs
+        # The totals of a test that is under way would move by one case at a time.
+        if pairs and (unseal or lane == DEVELOPMENT or measured.has_verdict)
     ]
 
 
@@ -66,6 +69,7 @@ def _grid(
         untried=len(pairs) - len(tried),
         squares=[change for change, _ in shown],
         opened=[_opened(store, change, pair) for change, pair in shown] if is_open else [],
+        exposed=[pair.case.key for _, pair in tried] if is_open and lane != DEVELOPMENT else [],
     )
 
 

@@ -9,11 +9,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from regraft.cases.case import DEVELOPMENT
 from regraft.errors import InputError
 from regraft.gates import statistics
 from regraft.report import answer, changes, charts, checklist, costs, grid, runs, undo
-from regraft.report.grid import Grid
 from regraft.report.growth import growth
 from regraft.report.pairs import measured
 from regraft.report.runs import Summary
@@ -32,7 +30,7 @@ UNSEALED = "unsealed"
 @dataclass(frozen=True)
 class Written:
     run: Summary | None
-    unsealed: int  # cases of sealed lanes that the file shows
+    unsealed: int  # cases of sealed lanes that the file tells of
 
 
 def write(store: Store, folder: Path, output: Path, named: str | None, *, unseal: bool) -> Written:
@@ -43,8 +41,7 @@ def write(store: Store, folder: Path, output: Path, named: str | None, *, unseal
         run = runs.choose(store, every, named)
         parts = _of_store(store, every, run, folder) | (_of_run(store, run, unseal) if run else {})
         page = _templates().get_template("report.html").render(parts)
-    grids: list[Grid] = parts.get("grids", [])
-    keys = [one.case.key for lane in grids if lane.lane != DEVELOPMENT for one in lane.opened]
+    keys = parts.get("exposed", [])
     try:
         with open(output, "w", encoding="utf-8", opener=partial(os.open, mode=0o666)) as file:
             if keys:
@@ -102,6 +99,7 @@ def _of_run(store: Store, summary: Summary, unseal: bool) -> dict[str, Any]:
     finished = store.record.last("run_finished", subject=run.id)
     outcome = store.blobs.get_json(finished.body["blobs"]["outcome"]) if finished else {}
     curve = costs.over_time(store, summary)
+    grids = grid.grids(store, trials, unseal=unseal)
     return {
         "plan": run.plan,
         "choice": chosen and chosen.body,
@@ -114,8 +112,8 @@ def _of_run(store: Store, summary: Summary, unseal: bool) -> dict[str, Any]:
         "checklist": checklist.checklist(store, summary),
         "diff": changes.diff(store, summary.baseline, summary.candidate, changes.LONG_DIFF),
         "proposals": changes.proposals(store, run.id),
-        "grids": grid.grids(store, trials, unseal=unseal),
-        "unseal": unseal,
+        "grids": grids,
+        "exposed": [key for lane in grids for key in lane.exposed],
         "spending": curve and charts.spend(curve),
         "per_trial": costs.per_trial(trials.pairs),
     }

@@ -19,6 +19,7 @@ from regraft.trials.run import Run
 class Measured:
     pairs: list[Pair]  # one for every case; a side that never met it has no trials
     has_candidate: bool
+    has_verdict: bool
     test: Event | None  # what began the held-out test
 
 
@@ -45,7 +46,7 @@ def measured(store: Store, run: Run, summary: Summary) -> Measured:
         use_search = case.lane == DEVELOPMENT and not all(side[case.digest] for side in judged)
         before, after = (side[case.digest] for side in (searched if use_search else judged))
         pairs.append(Pair(case, before, [] if use_search and case.key in examples else after))
-    return Measured(pairs, summary.candidate is not None, test)
+    return Measured(pairs, summary.candidate is not None, summary.verdict is not None, test)
 
 
 def _test(store: Store, summary: Summary) -> Event | None:

@@ -1,5 +1,6 @@
 """Each run of a store in a few facts, and which of them a report is about."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -71,6 +72,11 @@ def choose(store: Store, runs: list[Summary], named: str | None) -> Summary | No
     return next((run for run in runs[::-1] if run.id in members and run.evidence), runs[-1])
 
 
+def without_case_id(refusal: str) -> str:
+    """The case that a refused candidate named may be a sealed one."""
+    return re.sub(r"(adds the id of a case to .*?) \(.*", r"\1", refusal, flags=re.DOTALL)
+
+
 def _named(store: Store, runs: list[Summary], named: str) -> Summary:
     name = named.strip().lower()
     if name.startswith("run"):
@@ -107,7 +113,7 @@ def _summary(store: Store, started: Event, line: list[str]) -> Summary:
         state = "rolled_back"
     else:
         state = "awaiting" if line[-1:] == [baseline] else "outdated"
-    reason = finished.body["reason"] if finished else ""
+    reason = without_case_id(finished.body["reason"]) if finished else ""
     if failed:
         reason = f"{failed.name}: {failed.reason}"
     spend = ledger.spent(store.db, ledger.RUN, run)

@@ -41,4 +41,4 @@ def report(
     say(f"Wrote the report{f' on {run}' if run else ''}: {output.absolute().as_uri()}")
     if written.unsealed:
         shown = counted(written.unsealed, "sealed case")
-        say(f"It shows {shown}. That is on record, and none will be held out again.", "yellow")
+        say(f"It opens {shown}. That is on record, and none will be held out again.", "yellow")
