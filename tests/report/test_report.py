@@ -1,6 +1,9 @@
 import re
 import shlex
 import stat
+import tarfile
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -75,7 +78,7 @@ def test_the_evidence_played_again_ends_at_the_verdict(store, policy):
     with open_store(store) as opened:
         (summary,) = runs.summaries(opened)
         run = Run.load(opened, summary.id)
-        grown = growth.growth(opened, run, measured(opened, run, summary), summary.estimate)
+        grown = growth.growth(opened, measured(opened, run, summary), summary.estimate)
         curve = costs.over_time(opened, summary)
     assert grown.estimates[-1].cases == summary.estimate.cases
     assert grown.estimates[-1].effect == pytest.approx(summary.estimate.effect)
@@ -193,6 +196,54 @@ def test_from_approval_to_install_and_back(tmp_path):
     assert "restore 1 installed file:" in page
     follow(page)
     assert (tmp_path / "worker" / "double.sh").read_text() == FAULTY
+
+
+@pytest.mark.slow
+def test_a_repeated_verdict_has_the_first_ones_evidence_and_the_only_say(tmp_path):
+    config, store = doubling_toml(tmp_path, held_out=80), tmp_path / ".regraft"
+    third = edited_copy(tmp_path, FAULTY.replace("-ge 10 ]", "-ge 10 -a $((n % 3)) != 0 ]"))
+    for seed in (0, 5):
+        answer("evolve", config, "--candidate", third, "--seed", seed)
+    first, second = report(store, "run-1"), report(store)
+    assert re.findall('alt="It ended at (.*)"', second) == re.findall("<b>(.*cases.)[.]</b>", first)
+    assert "It passed, and was later judged again." in first
+    assert (len(commands_in(first)), len(commands_in(second))) == (0, 2)
+
+
+@pytest.mark.slow
+def test_a_version_that_came_twice_is_undone_by_the_run_that_brought_it(store):
+    def promote(before, after):
+        named = [replace(c, input=[before, after, c.input]) for c in cases()]
+        score = lambda files, _: files["p"] == after  # noqa: E731
+        assert evolve({"p": before}, named, score, lambda *_: {"p": after}, store=store).promoted
+
+    for before, after in ("ab", "bc", "cb"):
+        promote(before, after)
+    assert len(commands_in(report(store, "run-1"))) == 3
+    regraft("rollback", "--store", store)
+    assert "It passed, and was later rolled back." in report(store)
+
+
+@pytest.mark.slow
+def test_a_later_audit_stands_beside_the_verdict(tmp_path):
+    config = doubling_toml(tmp_path)
+    answer("evolve", config, "--auto-promote", "--candidate", edited_copy(tmp_path, FIXED))
+    (tmp_path / "new.csv").write_text("input,expected\n100,0\n101,0\n102,0\n")
+    answer("audit", config, "--cases", tmp_path / "new.csv")
+    assert "The newest audit found -100.0 points" in report(tmp_path / ".regraft")
+
+
+@pytest.mark.slow
+def test_the_agents_way_back_reaches_past_what_was_undone(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).parents[1] / "store/kept/agent-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.setenv("REGRAFT_HOME", str(tmp_path / "home"))
+    store = tmp_path / "home/agent"
+    regraft("undo")
+    assert commands_in(report(store)) == ["regraft undo"]
+    while commands_in(page := report(store)):
+        follow(page)
+    assert "nothing to undo" in refusal("undo")
 
 
 @pytest.mark.slow

@@ -15,7 +15,8 @@ STATES: dict[State, str] = {
     "rejected": "rejected",
     "awaiting": "awaits approval",
     "outdated": "passed, but its baseline is no longer active",
-    "handed_on": "passed; it goes out by git",
+    "overtaken": "passed, and since judged again",
+    "handed_on": "passed, and handed to the repair service",
     "active": "active",
     "replaced": "promoted, and since replaced",
     "rolled_back": "promoted, and since rolled back",
@@ -66,6 +67,8 @@ def _passed(run: Summary, evidence: str) -> Answer:
         sure += " It was made outside regraft, so its maker must not have seen the held-out cases."
     if run.state == "rolled_back":
         return Answer("open", "It passed, and was later rolled back.", why, sure)
+    if run.state == "overtaken":
+        return Answer("open", "It passed, and was later judged again.", why, sure)
     if evidence == "proven":
         return Answer("good", "Yes: a proven gain.", why, sure)
     return Answer("open", "It measured better, but is not proven.", why, sure)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from regraft import files
 from regraft.canonical import clip
 from regraft.report.answer import STATES
-from regraft.report.runs import Summary, without_case_id
+from regraft.report.runs import Summary, run_of, without_case_id
 from regraft.store import lineage
 from regraft.store.record import Event
 from regraft.store.store import Store
@@ -80,7 +80,7 @@ def history(store: Store, runs: list[Summary]) -> list[Entry]:
     entries, active = [], dict[str, str]()
     for event in changes:
         body, target = event.body, event.subject
-        run = by_id.get(body["run"]) if event.kind == "promoted" else None
+        run = by_id.get(run_of(event) or "")
         evidence = body.get("evidence")
         if evidence == "structural" and body["run"] in survived:
             evidence = "survived"

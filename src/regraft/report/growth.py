@@ -23,13 +23,14 @@ class Growth:
     whole: float  # the error budget of these cases
 
 
-def growth(store: Store, run: Run, measured: Measured, estimate: Estimate) -> Growth | None:
+def growth(store: Store, measured: Measured, estimate: Estimate) -> Growth | None:
     test = measured.test
     if test is None:
         return None
     keys = set(store.blobs.get_json(test.body["blobs"]["cases"]))
     lane = {p.case.key: p for p in measured.pairs if p.case.lane == HELD_OUT and p.case.key in keys}
-    order = proof.in_order([pair.case for pair in lane.values()], run.plan.seed, test.subject)
+    seed = Run.load(store, test.subject).plan.seed  # a run that repeats a verdict may have another
+    order = proof.in_order([pair.case for pair in lane.values()], seed, test.subject)
     pairs = [p for case in order if (p := lane[case.key]).baseline and p.candidate]
     stops, whole = _stops(estimate.cases), test.body["budget"]["whole"]
     if not test.body["design"]:

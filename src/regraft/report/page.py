@@ -94,7 +94,7 @@ def _of_store(
 def _of_run(store: Store, summary: Summary, unseal: bool) -> dict[str, Any]:
     run, verdict, estimate = Run.load(store, summary.id), summary.verdict, summary.estimate
     trials = measured(store, run, summary)
-    grown = estimate and growth(store, run, trials, estimate)
+    grown = estimate and growth(store, trials, estimate)
     chosen = store.record.last("chosen", subject=run.id)
     finished = store.record.last("run_finished", subject=run.id)
     outcome = store.blobs.get_json(finished.body["blobs"]["outcome"]) if finished else {}
@@ -104,6 +104,7 @@ def _of_run(store: Store, summary: Summary, unseal: bool) -> dict[str, Any]:
         "plan": run.plan,
         "choice": chosen and chosen.body,
         "cautions": [*outcome.get("warnings", ()), *filter(None, [summary.disclosed])],
+        "audits": runs.audits(store, summary),
         "effect": estimate and charts.effects([("", estimate)]),
         "lanes": charts.lanes(verdict.lanes) if verdict and verdict.lanes else None,
         "growth": grown,

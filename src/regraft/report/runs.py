@@ -21,6 +21,7 @@ State = Literal[
     "rejected",
     "awaiting",
     "outdated",  # it passed, against a baseline that is no longer active
+    "overtaken",  # it passed, and a later verdict on its candidate is the one that counts
     "handed_on",  # a repair that passed, which goes out by git
     "active",
     "replaced",  # promoted, with later versions on top of it
@@ -55,10 +56,25 @@ def summaries(store: Store) -> list[Summary]:
     """Oldest first."""
     starts = list(store.record.events("run_started"))
     lines = {
-        target: [standing.version for standing in lineage.lineage(store.record, target)]
+        target: lineage.arrivals(store.record, target)
         for target in set(map(lineage.target_of, starts))
     }
-    return [_summary(store, start, lines[lineage.target_of(start)]) for start in starts]
+    judges = {event.body["candidate"]: event.subject for event in store.record.events(VERDICT)}
+    return [_summary(store, start, lines[lineage.target_of(start)], judges) for start in starts]
+
+
+def run_of(change: Event) -> str | None:
+    """The run that earned a promotion. `redo` adds a number to its name."""
+    return change.body["run"].partition("+")[0] if change.kind == "promoted" else None
+
+
+def audits(store: Store, run: Summary) -> list[tuple[Event, Estimate]]:
+    """Those of the run's own two versions."""
+    return [
+        (event, Estimate.model_validate(event.body["estimate"]))
+        for event in store.record.events("audited")
+        if (event.body["baseline"], event.body["candidate"]) == (run.baseline, run.candidate)
+    ]
 
 
 def choose(store: Store, runs: list[Summary], named: str | None) -> Summary | None:
@@ -90,7 +106,8 @@ def _named(store: Store, runs: list[Summary], named: str) -> Summary:
     return found[-1]
 
 
-def _summary(store: Store, started: Event, line: list[str]) -> Summary:
+def _summary(store: Store, started: Event, line: list[Event], judges: dict[str, str]) -> Summary:
+    """`judges` has the run of the newest verdict on each candidate."""
     run, target, baseline = started.subject, lineage.target_of(started), started.body["baseline"]
     chosen, judged, finished = (
         store.record.last(kind, subject=run) for kind in ("chosen", VERDICT, "run_finished")
@@ -107,12 +124,14 @@ def _summary(store: Store, started: Event, line: list[str]) -> Summary:
         state = "undecided" if verdict.undecided else "rejected"
     elif target.startswith(REPAIR):
         state = "handed_on"
-    elif candidate in line[1:]:
-        state = "active" if candidate == line[-1] else "replaced"
+    elif run in map(run_of, line):
+        state = "active" if run == run_of(line[-1]) else "replaced"
     elif canary:
         state = "rolled_back"
+    elif judges[candidate or ""] != run:
+        state = "overtaken"
     else:
-        state = "awaiting" if line[-1:] == [baseline] else "outdated"
+        state = "awaiting" if line[-1].body["active"] == baseline else "outdated"
     reason = without_case_id(finished.body["reason"]) if finished else ""
     if failed:
         reason = f"{failed.name}: {failed.reason}"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from regraft.release.rollback import undo_command
 from regraft.report.checklist import installed
-from regraft.report.runs import Summary
+from regraft.report.runs import Summary, run_of
 from regraft.store import lineage
-from regraft.store.lineage import MAIN
+from regraft.store.record import Event
 from regraft.store.store import Store
 from regraft.store.versions import short
 from regraft.wording import counted
@@ -22,33 +22,51 @@ class Advice:
 
 def advice(store: Store, run: Summary | None, folder: Path) -> list[Advice]:
     """The first is the answer; any others may help too. `folder` is the store, as it was typed."""
-    newest = store.record.last(*lineage.CHANGES)
-    target = run.target if run else newest.subject if newest else MAIN
-    line = [standing.version for standing in lineage.lineage(store.record, target)]
-    if run and run.state == "handed_on":
-        text = "A repair goes out by git. Once it is adopted, this takes it from new runs:"
-        return [Advice(text, [_typed("repair", "rollback")])]
-    if run and run.state in ("active", "replaced"):
-        at = len(line) - 1 - line[::-1].index(run.candidate or "")
-        return [_back(store, target, line[at - 1 :], folder)]
-    earlier = [_back(store, target, line[-2:], folder)] if len(line) > 1 else []
+    changes = _in_force(store)
     if run is None:
-        return earlier or [Advice("There is no change to undo.")]
+        return [
+            _back(store, changes[-1], folder) if changes else Advice("There is no change to undo.")
+        ]
+    if run.state == "handed_on":
+        return [
+            Advice("A repair goes out by git, so revert it there."),
+            Advice(
+                "To take the last adopted repair from new runs:", [_typed("repair", "rollback")]
+            ),
+        ]
+    if own := [change for change in changes if run_of(change) == run.id]:
+        return [_back(store, own[-1], folder)]
     if run.state == "awaiting":
         promote = _typed("promote", short(run.candidate or ""), "--store", folder)
-        later = _typed(*undo_command(target, folder))
+        later = _typed(*undo_command(run.target, folder))
         return [
             Advice("Nothing has changed yet, so there is nothing to undo."),
             Advice("To run its canaries and make it active:", [promote]),
             Advice("To go back after that:", [later]),
         ]
+    alike = [change for change in changes if change.subject == run.target]
+    earlier = [_back(store, change, folder) for change in alike[-1:]]
     if run.state == "rolled_back":
         return [Advice("It has been rolled back already."), *earlier]
     return [Advice("This run promoted nothing, so there is nothing of it to undo."), *earlier]
 
 
-def _back(store: Store, target: str, line: list[str], folder: Path) -> Advice:
-    """From the last version of `line` to its first."""
+def _in_force(store: Store) -> list[Event]:
+    """The changes to every target that no rollback has taken, oldest first."""
+    targets = {event.subject for event in store.record.events("adopted")}
+    changes = (event for one in targets for event in lineage.arrivals(store.record, one)[1:])
+    return sorted(changes, key=lambda event: event.seq)
+
+
+def _back(store: Store, change: Event, folder: Path) -> Advice:
+    """To where its target stood before it."""
+    target, arrivals = change.subject, lineage.arrivals(store.record, change.subject)
+    line = [event.body["active"] for event in arrivals[arrivals.index(change) - 1 :]]
+    if undo_command(target, folder) == ("undo",):
+        # It takes back the agent's newest group of changes, whichever targets those are of.
+        groups = {event.body["run"] for event in _in_force(store) if event.seq >= change.seq}
+        text = f"To take back {short(line[1])}, and all that the agent changed with it or since:"
+        return Advice(text, [_typed("undo")] * len(groups))
     leaving = line[:0:-1]
     text = f"To go from {short(line[-1])} back to {short(line[0])}"
     if files := {path for version in leaving for path in installed(store, version)}:
