@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -186,6 +187,20 @@ def test_a_case_that_was_read_is_never_held_out(tmp_path, connect):
     cases = tmp_path / "cases.csv"
     cases.write_text(cases.read_text().replace("development", "held-out"))
     assert answer("evolve", "--dry-run", cwd=tmp_path)["development"] == len(OPEN) - 1
+
+
+@pytest.mark.slow
+def test_failures_leave_out_a_case_that_the_person_has_held_out_since(tmp_path, connect):
+    config, cases = project(tmp_path), tmp_path / "cases.csv"
+    sealed = cases.read_text()
+    cases.write_text(sealed.replace("held-out", "development", 1))
+    with connect(config, CONSENT) as agent:
+        cases.write_text(sealed)
+        shutil.copytree(tmp_path / "worker", tmp_path / "copy")
+        (tmp_path / "copy/shout.sh").write_text(SHOUT)
+        regraft("evolve", "--candidate", "copy", cwd=tmp_path)
+        found = agent("failures", of="baseline")
+        assert (found["tried"], found["total"]) == (len(OPEN), 3)
 
 
 @pytest.mark.slow

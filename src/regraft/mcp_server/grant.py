@@ -67,7 +67,7 @@ class Grant:
                     f"{path} has changed since the server started; put it back, or {RESTART}"
                 )
         # A grader's error opens a case too. Going on would let a client open them one by one.
-        if not self.sealed.isdisjoint(_opened(store)):
+        if not self.sealed.isdisjoint(opened(store)):
             raise Refusal(
                 "a sealed case has been opened since the server started, as happens when a"
                 f" candidate quotes one or the grader fails on one; {RESTART}"
@@ -82,7 +82,7 @@ def grant(config: Path, overrides: Overrides, *, source_access: bool, host_propo
         project = replace(load(config, overrides), consent=consent, surroundings=None)
         with scratch_copy(project.store) as store:
             cases = draft(store, project, None, Progress())[0].cases
-            sealed = {case.key for case in cases if case.lane != DEVELOPMENT} - _opened(store)
+            sealed = {case.key for case in cases if case.lane != DEVELOPMENT} - opened(store)
     except RegraftError:
         # A client may show its agent what a server printed.
         raise InputError(
@@ -93,7 +93,7 @@ def grant(config: Path, overrides: Overrides, *, source_access: bool, host_propo
     return Grant(project, in_lane(cases, DEVELOPMENT), frozenset(sealed), marks)
 
 
-def _opened(store: Store) -> set[str]:
+def opened(store: Store) -> set[str]:
     return {key for key, lane in exposure.lanes(store).items() if lane == exposure.OPEN}
 
 

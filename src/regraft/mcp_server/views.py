@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from regraft.canonical import as_text, clip, encodable
 from regraft.cases.case import Case
 from regraft.gates.comparison import Estimate, Gate, LaneScore
-from regraft.mcp_server.grant import Grant, Refusal
+from regraft.mcp_server.grant import Grant, Refusal, opened
 from regraft.search.outcome import Name
 from regraft.search.sealed_checks import SealedChecks
 from regraft.store.lineage import CANARY, CHANGES, VERDICT
@@ -136,7 +136,7 @@ def examples(cases: Sequence[Case], total: int) -> Examples:
 
 
 def failures(grant: Grant, store: Store, run: str, version: str, offset: int) -> Failures:
-    """By each case's newest trial. Only cases that were open when the server started."""
+    """By each case's newest trial. Only cases that were open when the server started, and are."""
     rows = store.db.execute(
         "SELECT case_digest, max(trials.id), score"
         " FROM series JOIN trials ON trials.series = series.id"
@@ -144,7 +144,10 @@ def failures(grant: Grant, store: Store, run: str, version: str, offset: int) ->
         (version,),
     )
     newest = {digest: (trial, score) for digest, trial, score in rows}
-    tried = [(case, *newest[case.digest]) for case in grant.development if case.digest in newest]
+    # The person may have run another split of the cases since.
+    known = opened(store)
+    cases = [case for case in grant.development if case.key in known]
+    tried = [(case, *newest[case.digest]) for case in cases if case.digest in newest]
     failed = [row for row in tried if row[2] < 1]
     checks = SealedChecks(Run.load(store, run).cases)
     shown = []
