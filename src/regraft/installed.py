@@ -55,11 +55,7 @@ class Plugin:
     def make(self, options: dict[str, Any] | None = None) -> Any:
         factory, options = self.factory(), options or {}
         with self.running(Fault, refusing="its options"):
-            signature = inspect.signature(factory)
-            try:
-                signature.bind(**options)
-            except TypeError as error:
-                raise InputError(f"{error}; it takes {signature}") from None
+            _check_options(factory, options)
             made = factory(**options)
         for method in KINDS[self.kind][1]:
             if not callable(getattr(made, method, None)):
@@ -93,6 +89,17 @@ class Plugin:
             if item is end:
                 return
             yield item
+
+
+def _check_options(factory: Any, options: dict[str, Any]) -> None:
+    try:
+        signature = inspect.signature(factory)
+    except ValueError:  # a compiled class may have none
+        return
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        raise InputError(f"{error}; it takes {signature}") from None
 
 
 class _Stdout:

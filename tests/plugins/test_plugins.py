@@ -308,6 +308,14 @@ def test_a_readers_rows_are_held_to_a_files_rules(tmp_path, site, here, body, co
 
 
 @pytest.mark.slow
+def test_a_class_needs_no_signature(tmp_path, site, here):
+    source = "class It(dict):\n    def read(self, path): return [{'input': 1, 'expected': 2}]\n"
+    site.install("odd", source, {"regraft.case_readers": {"ods": "odd:It"}})
+    (tmp_path / "cases.ods").touch()
+    assert answer("cases", "cases.ods", **here)["cases"][0]["expected"] == 2
+
+
+@pytest.mark.slow
 def test_a_reader_may_refuse_a_file(tmp_path, here):
     (tmp_path / "cases.toml").write_text("[case")
     assert "refuses cases.toml: write each case as" in refusal("cases", "cases.toml", **here)
