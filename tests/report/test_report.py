@@ -234,11 +234,14 @@ def test_a_later_audit_stands_beside_the_verdict(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_agents_way_back_reaches_past_what_was_undone(tmp_path, monkeypatch):
+@pytest.mark.parametrize("has_proof", [False, True])
+def test_the_agents_way_back_is_its_own_and_goes_all_the_way(tmp_path, monkeypatch, has_proof):
     with tarfile.open(Path(__file__).parents[1] / "store/kept/agent-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.setenv("REGRAFT_HOME", str(tmp_path / "home"))
     store = tmp_path / "home/agent"
+    if has_proof:  # as the root runs one: on the main target, which is not the agent
+        step(store, 2, 8)
     regraft("undo")
     assert commands_in(report(store)) == ["regraft undo"]
     while commands_in(page := report(store)):

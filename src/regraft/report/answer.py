@@ -17,6 +17,7 @@ STATES: dict[State, str] = {
     "outdated": "passed, but its baseline is no longer active",
     "overtaken": "passed, and since judged again",
     "handed_on": "passed, and handed to the repair service",
+    "vouched": "passed, as evidence for a change to the agent",
     "active": "active",
     "replaced": "promoted, and since replaced",
     "rolled_back": "promoted, and since rolled back",

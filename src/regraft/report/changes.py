@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from regraft import files
 from regraft.canonical import clip
 from regraft.report.answer import STATES
-from regraft.report.runs import Summary, run_of, without_case_id
+from regraft.report.runs import Summary, is_stand_in, run_of, without_case_id
 from regraft.store import lineage
 from regraft.store.record import Event
 from regraft.store.store import Store
@@ -75,7 +75,9 @@ def history(store: Store, runs: list[Summary]) -> list[Entry]:
     """Newest first. A run that was promoted stands where its version came in."""
     by_id = {run.id: run for run in runs}
     survived = {event.subject for event in store.record.events("survived")}
-    changes = list(store.record.events(*lineage.CHANGES))
+    changes = [
+        e for e in store.record.events(*lineage.CHANGES) if not is_stand_in(store, e.subject)
+    ]
     latest = {event.subject: event for event in changes}
     entries, active = [], dict[str, str]()
     for event in changes:

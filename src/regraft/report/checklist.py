@@ -6,7 +6,7 @@ from typing import Literal
 from regraft.gates.comparison import Gate
 from regraft.release import journal
 from regraft.report.answer import STATES
-from regraft.report.runs import Summary
+from regraft.report.runs import Summary, is_stand_in
 from regraft.store.lineage import MAIN
 from regraft.store.store import Store
 
@@ -77,7 +77,7 @@ def _steps(store: Store, run: Summary) -> list[Check]:
         _check(run.canary) if run.canary else Check("open", "canary", "not run"),
         Check(marks.get(run.state, "open"), "promotion", STATES[run.state]),
     ]
-    if run.target == MAIN and run.candidate:
+    if run.target == MAIN and run.candidate and not is_stand_in(store, MAIN):
         paths = installed(store, run.candidate)
         told = ", ".join(paths[:5]) + ", and more" * (len(paths) > 5)
         steps.append(Check("pass" if paths else "open", "install", told or "not installed"))

@@ -9,7 +9,7 @@ from regraft.gates.comparison import Estimate, Gate, Verdict
 from regraft.release.canary import canary_of
 from regraft.store import campaigns, ledger, lineage
 from regraft.store.ledger import Spend
-from regraft.store.lineage import REPAIR, VERDICT
+from regraft.store.lineage import MAIN, REPAIR, SELF, VERDICT
 from regraft.store.record import Event
 from regraft.store.store import Store
 from regraft.store.versions import short
@@ -23,6 +23,7 @@ State = Literal[
     "outdated",  # it passed, against a baseline that is no longer active
     "overtaken",  # it passed, and a later verdict on its candidate is the one that counts
     "handed_on",  # a repair that passed, which goes out by git
+    "vouched",  # it passed, on a stand-in for the built-in agent
     "active",
     "replaced",  # promoted, with later versions on top of it
     "rolled_back",
@@ -66,6 +67,12 @@ def summaries(store: Store) -> list[Summary]:
 def run_of(change: Event) -> str | None:
     """The run that earned a promotion. `redo` adds a number to its name."""
     return change.body["run"].partition("+")[0] if change.kind == "promoted" else None
+
+
+def is_stand_in(store: Store, target: str) -> bool:
+    """The built-in agent proves its changes on targets whose own promotions release nothing."""
+    is_its = target == MAIN and lineage.active(store.record, SELF) is not None
+    return is_its or target.startswith("trial:")
 
 
 def audits(store: Store, run: Summary) -> list[tuple[Event, Estimate]]:
@@ -124,6 +131,8 @@ def _summary(store: Store, started: Event, line: list[Event], judges: dict[str, 
         state = "undecided" if verdict.undecided else "rejected"
     elif target.startswith(REPAIR):
         state = "handed_on"
+    elif is_stand_in(store, target):
+        state = "vouched"
     elif run in map(run_of, line):
         state = "active" if run == run_of(line[-1]) else "replaced"
     elif canary:

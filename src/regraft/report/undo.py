@@ -6,7 +6,7 @@ from pathlib import Path
 
 from regraft.release.rollback import undo_command
 from regraft.report.checklist import installed
-from regraft.report.runs import Summary, run_of
+from regraft.report.runs import Summary, is_stand_in, run_of
 from regraft.store import lineage
 from regraft.store.record import Event
 from regraft.store.store import Store
@@ -34,6 +34,12 @@ def advice(store: Store, run: Summary | None, folder: Path) -> list[Advice]:
                 "To take the last adopted repair from new runs:", [_typed("repair", "rollback")]
             ),
         ]
+    if run.state == "vouched":
+        newest = [_back(store, change, folder) for change in changes[-1:]]
+        return [
+            Advice("This run only gave evidence. The lineage has the agent's changes."),
+            *newest,
+        ]
     if own := [change for change in changes if run_of(change) == run.id]:
         return [_back(store, own[-1], folder)]
     if run.state == "awaiting":
@@ -54,6 +60,7 @@ def advice(store: Store, run: Summary | None, folder: Path) -> list[Advice]:
 def _in_force(store: Store) -> list[Event]:
     """The changes to every target that no rollback has taken, oldest first."""
     targets = {event.subject for event in store.record.events("adopted")}
+    targets = {target for target in targets if not is_stand_in(store, target)}
     changes = (event for one in targets for event in lineage.arrivals(store.record, one)[1:])
     return sorted(changes, key=lambda event: event.seq)
 
