@@ -169,6 +169,7 @@ def test_its_commands_undo_a_change_and_all_that_stands_on_it(store):
     ("after", "options", "headline"),
     [
         (3, {"held_out": 10}, "Not shown."),
+        (3, {"held_out": 2}, "Not shown."),  # no gain on those, so no number of cases would do
         (1, {}, "No, it was rejected."),
         (8, {"policy": "thresholds"}, "It measured better, but is not proven."),
         (8, {"max_trials": 3}, "Nothing was judged."),

@@ -76,6 +76,7 @@ def _passed(run: Summary, evidence: str) -> Answer:
 
 
 def _what_would_settle(run: Summary) -> str:
-    needed = run.verdict and run.verdict.cases_needed
-    more = f" About {needed:,} new held-out cases would likely prove a gain of this size."
-    return f"There is too little evidence for it.{more if needed else ''}"
+    said = "There is too little evidence for it."
+    if needed := run.verdict and run.verdict.cases_needed:
+        said += f" About {needed:,} new held-out cases would likely prove a gain of this size."
+    return said
