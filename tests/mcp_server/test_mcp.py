@@ -145,6 +145,12 @@ def test_changed_terms_and_edits_out_of_bounds_are_refused(tmp_path, connect):
 
 
 @pytest.mark.slow
+def test_a_path_from_the_projects_top_is_not_taken_for_a_new_file(tmp_path, connect):
+    with connect(project(tmp_path), CONSENT) as agent:
+        assert "write shout.sh for" in agent.refusal("judge", files={"worker/shout.sh": SHOUT})
+
+
+@pytest.mark.slow
 def test_neither_an_edited_source_nor_a_new_config_becomes_active(tmp_path, connect):
     config, script = project(tmp_path), tmp_path / "worker/shout.sh"
     with connect(config, CONSENT) as agent:

@@ -168,8 +168,8 @@ def test_its_commands_undo_a_change_and_all_that_stands_on_it(store):
 @pytest.mark.parametrize(
     ("after", "options", "headline"),
     [
-        (3, {"held_out": 10}, "Not shown."),
-        (3, {"held_out": 2}, "Not shown."),  # no gain on those, so no number of cases would do
+        (3, {"held_out": 10}, "Not known yet."),
+        (3, {"held_out": 2}, "Not known yet."),  # no gain on those, so no number of cases would do
         (1, {}, "No, it was rejected."),
         (8, {"policy": "thresholds"}, "It measured better, but is not proven."),
         (8, {"max_trials": 3}, "Nothing was judged."),
@@ -189,7 +189,7 @@ def test_from_approval_to_install_and_back(tmp_path):
     version = answer("evolve", config, "--candidate", edited_copy(tmp_path, FIXED))["candidate"]
     page = report(store)
     assert "awaits approval" in page
-    assert "made outside regraft" in page
+    assert "or chosen outside regraft" in page
     assert "7013" not in text_of(page)
     regraft(*shlex.split(commands_in(page)[0])[1:])
     regraft("install", version, tmp_path / "worker", "--store", store)

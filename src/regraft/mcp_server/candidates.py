@@ -1,6 +1,7 @@
 """Makes a client's edits into a candidate, within the editable paths."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from regraft.files import File, Tree
 from regraft.mcp_server.grant import Grant, Refusal, caseless
@@ -16,6 +17,7 @@ def candidate(grant: Grant, baseline: Tree, edits: Mapping[str, str | None] | No
         with caseless():
             tree = project.source.read(project.private)
     else:
+        _check_new_paths(project.source.root if project.source else Path(), baseline, edits)
         tree = {path: file for path, file in baseline.items() if path not in edits} | {
             path: File(text.encode(), path in baseline and baseline[path].executable)
             for path, text in edits.items()
@@ -27,3 +29,11 @@ def candidate(grant: Grant, baseline: Tree, edits: Mapping[str, str | None] | No
     except BadProposal as problem:
         raise Refusal(f"this candidate cannot be tried: {problem}") from None
     return tree
+
+
+def _check_new_paths(root: Path, baseline: Tree, edits: Iterable[str]) -> None:
+    """A path from the project's top would pass for a new file, and waste a verdict."""
+    for path in edits:
+        for meant in baseline if path not in baseline else ():
+            if f"/{(root / meant).as_posix()}".endswith(f"/{path}"):
+                raise Refusal(f"paths start at the source root, so write {meant} for {path}")

@@ -54,7 +54,7 @@ def answer(run: Summary | None) -> Answer:
         return _passed(run, run.evidence)
     why = f"It did not pass {run.reason}."
     if run.state == "undecided":
-        return Answer("open", "Not shown.", why, _what_would_settle(run))
+        return Answer("open", "Not known yet.", why, _what_would_settle(run))
     if run.estimate and run.estimate.interval[1] < 0:
         return Answer("bad", "No, it is worse.", why, "The whole 95% interval is below zero.")
     sure = "A failed gate is final for this run: approval never overrides one."
@@ -65,7 +65,10 @@ def _passed(run: Summary, evidence: str) -> Answer:
     why = f"{short(run.candidate or '')} passed every gate. Now: {STATES[run.state]}."
     sure = f"{evidence.capitalize()}. {MEANINGS[evidence]}"
     if run.disclosed:
-        sure += " It was made outside regraft, so its maker must not have seen the held-out cases."
+        sure += (
+            " It was made or chosen outside regraft, so this holds only if the held-out cases"
+            " played no part in that."
+        )
     if run.state == "rolled_back":
         return Answer("open", "It passed, and was later rolled back.", why, sure)
     if run.state == "overtaken":

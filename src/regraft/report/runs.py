@@ -72,7 +72,7 @@ def run_of(change: Event) -> str | None:
 def is_stand_in(store: Store, target: str) -> bool:
     """The built-in agent proves its changes on targets whose own promotions release nothing."""
     is_its = target == MAIN and lineage.active(store.record, SELF) is not None
-    return is_its or target.startswith("trial:")
+    return is_its or target.startswith(lineage.TRIAL)
 
 
 def audits(store: Store, run: Summary) -> list[tuple[Event, Estimate]]:

@@ -12,6 +12,7 @@ SELF = "self"
 TOOL, GENERATION, NOTE = "tool:", "generation:", "note:"
 LENS = "lens:"  # likewise, each of a reviewer's own lenses
 REPAIR = "repair:"  # the files of one repair, which go out by git and are never promoted
+TRIAL = "trial:"  # a stand-in on which a note is tried
 # What a candidate must pass on its way in. Each event's subject is its run.
 VERDICT, CANARY = "verdict", "canary"
 CHANGES = ("adopted", "promoted", "rolled_back")

@@ -22,6 +22,7 @@ from regraft.sandbox.programs import PYTHON
 from regraft.sandbox.resident import Refusal
 from regraft.search import runs
 from regraft.search.outcome import Outcome
+from regraft.store.lineage import TRIAL
 from regraft.store.versions import Version
 
 PLACE = ".regraft/self"  # of the version in a case's workspace, where no check sees it
@@ -110,7 +111,7 @@ class NoteProof(StoppableRun):
         cases = [*trial.cases, *(c for c in evidence.fixtures(entries) if c.key not in known)]
         # A lineage for each verdict: the run's own promotion releases nothing.
         verdicts = len(list(book.record.events(VERIFIED, subject=entry.target)))
-        trial = replace(trial, cases=cases, target=f"trial:{entry.id}.{verdicts}")
+        trial = replace(trial, cases=cases, target=f"{TRIAL}{entry.id}.{verdicts}")
         candidate = book.store.versions.put(_with(body.files, after), body.harness, body.id)
         outcome = self.judge(trial, candidate.id)
         if not outcome.verdict or outcome.name == "budget_exhausted":
