@@ -1,6 +1,7 @@
 """Gathers a report from the store, and writes it as one HTML file."""
 
 import os
+import shlex
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -40,7 +41,7 @@ def write(store: Store, folder: Path, output: Path, named: str | None, *, unseal
         every = runs.summaries(store)
         run = runs.choose(store, every, named)
         parts = _of_store(store, every, run, folder) | (_of_run(store, run, unseal) if run else {})
-        page = _templates().get_template("report.html").render(parts)
+        page = _templates(folder).get_template("report.html").render(parts)
     keys = parts.get("exposed", [])
     try:
         with open(output, "w", encoding="utf-8", opener=partial(os.open, mode=0o666)) as file:
@@ -120,7 +121,7 @@ def _of_run(store: Store, summary: Summary, unseal: bool) -> dict[str, Any]:
     }
 
 
-def _templates() -> jinja2.Environment:
+def _templates(folder: Path) -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("regraft.report"),
         autoescape=True,
@@ -132,6 +133,7 @@ def _templates() -> jinja2.Environment:
     templates.filters |= {"points": statistics.points, "gain": statistics.gain}
     templates.globals |= {"MAIN": MAIN, "STATES": answer.STATES, "MEANINGS": answer.MEANINGS}
     templates.globals |= {"CHANGES": grid.CHANGES, "MOST_ENTRIES": changes.MOST_ENTRIES}
+    templates.globals["STORE"] = shlex.quote(str(folder))
     return templates
 
 
