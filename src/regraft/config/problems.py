@@ -78,5 +78,6 @@ def _advice(model: type[BaseModel], location: tuple[str | int, ...]) -> str:
     known = {name for table in tables for name in table.get("properties", {})}
     if wrong in known:
         return "so move it to the table where the docs list it, or remove it"
-    close = get_close_matches(wrong, known if location[1:] else schema["properties"], n=1)
+    beside = known if location[1:] else schema.get("properties", known)
+    close = get_close_matches(wrong, beside, n=1)
     return f"did you mean {close[0]}?" if close else "so remove it"

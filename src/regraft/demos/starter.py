@@ -21,6 +21,7 @@ MODELS_BY_KEY = {
     "OPENAI_API_KEY": "openai:gpt-5-mini",
 }
 EMBEDDED = "embedded:1.7b"
+TURNS = '# examples = "examples.jsonl"  # an empty file at first; small models learn best from it'
 GRADER = (
     "[grader]",
     'kind = "exact"  # needed; or json, regex, number, command',
@@ -81,20 +82,26 @@ def write(
         target = _command_target(folder, command)
     else:
         prompt = prompt or _only([n for n in present if n.lower() in PROMPT_NAMES], "--prompt")
-        target = f"prompt = {toml(prompt or 'prompt.md')}"
+        target = f"prompt = {toml(prompt or 'prompt.md')}\n{TURNS}"
+    small = (model or usual_model()).startswith("embedded:")
     samples = ["cases.csv"] * (not cases) + ["prompt.md"] * (not prompt and not command)
     text = TEMPLATE.format(
         target=target,
         cases=cases_table(cases or "cases.csv", columns),
         grader="\n".join(line if mixed else f"# {line}" for line in GRADER),
         model=_model(model, base_url),
-        brief="# " * (not (model or usual_model()).startswith("embedded:")),
+        brief="# " * (not small),
         proposers=toml(["reflect"] if command else ["examples", "reflect"]),
     )
     folder.mkdir(parents=True, exist_ok=True)
     config.write_text(text, encoding="utf-8")
     if mixed:
         warn("Some answers differ only in letter case, so the grader is set to ignore that.")
+    if small and not command:
+        warn(
+            "A small model copies the labels of examples that stand in a prompt's text. If your"
+            f" program can send examples as earlier turns, set `examples` in {config.name}."
+        )
     if found and all(case.expected is None for case in found):
         warn(
             f"No column of {cases} was taken for the answers. In {config.name}, name one with"
