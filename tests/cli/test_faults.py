@@ -141,6 +141,7 @@ HOSTILE = {
 
 
 @pytest.mark.parametrize("attempt", HOSTILE)
+@pytest.mark.slow
 def test_hostile_candidates_fail_and_leave_nothing(tmp_path, attempt):
     marker = uuid.uuid4().hex
     timeout = 300 if attempt == "hang" else 10_000

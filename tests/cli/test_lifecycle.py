@@ -301,6 +301,7 @@ def test_two_proposers_are_compared_only_at_equal_chances(tmp_path):
 @pytest.mark.parametrize(
     ("mode", "outcome"), [("advisory", "awaiting_approval"), ("required", "inconclusive")]
 )
+@pytest.mark.slow
 def test_only_a_required_measurement_is_a_gate(tmp_path, mode, outcome):
     config = doubling_toml(tmp_path, f'[measurement]\nmode = "{mode}"\nminimum_effect = 0.9')
     run = answer("evolve", config, "--candidate", edited_copy(tmp_path, FIXED))

@@ -70,6 +70,7 @@ def evolved(folder):
     return config, result
 
 
+@pytest.mark.slow
 def test_it_finds_with_the_stored_version_and_no_model(tmp_path):
     config, result = evolved(tmp_path)
     config.write_text(config.read_text().replace('"python3"', '"false"'))

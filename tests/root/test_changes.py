@@ -37,6 +37,7 @@ def test_the_agent_adds_a_tool_and_uses_it_in_one_conversation(agent, backend):
 
 
 @pytest.mark.parametrize("model", ['name = "anthropic:claude-haiku-4-5"', "native_tools = false"])
+@pytest.mark.slow
 def test_the_gates_speak_as_the_owners_model_does(agent, model):
     agent.configure(model=model)
     assert "The prompt's prefix is unchanged." in agent.do(*harmless(1))
@@ -90,6 +91,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_a_faulty_candidate_is_refused_and_the_conversation_goes_on(agent, fault):
     edits, gate, reason = FAULTS[fault]
     agent.configure("gate_seconds = 4" if fault == "hang" else "")

@@ -108,6 +108,7 @@ def test_a_folder_that_holds_too_much_is_refused(agent, folder):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+@pytest.mark.slow
 def test_under_root_the_agent_works_as_the_folders_owner(agent, backend):
     os.chown(agent.workspace, 4321, 4321)
     assert "You are now version" in agent.do(shell("touch made"), *harmless(1))

@@ -32,6 +32,7 @@ def hung(agent):
         root.kill()
 
 
+@pytest.mark.slow
 def test_stop_ends_a_hung_body_and_the_conversation_can_be_resumed(agent, hung):
     root, bodies = hung
     (stopped,) = answer("stop")["stopped"]

@@ -111,6 +111,7 @@ def test_steps_are_a_tool_too(agent):
     assert (row["calls"], row["failures"]) == (2, 1)
 
 
+@pytest.mark.slow
 def test_undo_redo_and_panic_cover_tools(agent):
     agent.do(make("old", "return 0"))
     agent.do(make("one", "return 1"), *harmless("x"), make("old", "return 2"))

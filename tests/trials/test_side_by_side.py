@@ -47,6 +47,7 @@ def test_the_trials_and_the_verdict_are_those_of_a_series(seed):
     assert one == 1 < many
 
 
+@pytest.mark.slow
 def test_sandboxed_trials_give_the_same_verdict_at_once(tmp_path):
     results = []
     for workers in (1, 4):

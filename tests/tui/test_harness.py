@@ -72,6 +72,7 @@ def generations(agent):
         return [event.kind for event in events if event.subject.startswith("generation:")]
 
 
+@pytest.mark.slow
 def test_panic_works_while_a_generation_hangs(agent, chat):
     submit(chat, "All is well", broken=BROKEN)
     chat.enter("/broken:wreck")

@@ -10,7 +10,9 @@ from regraft import home
 DEFAULT_STORE = Path(home.DEFAULT_STORE)
 DEFAULT_CONFIG = Path("regraft.toml")
 
-Json = Annotated[bool, Parameter(negative="", help="Print one JSON value on stdout.")]
+Json = Annotated[
+    bool, Parameter(negative="", show_default=False, help="Print one JSON value on stdout.")
+]
 StorePath = Annotated[Path, Parameter(help="The store's folder.")]
 Config = Annotated[Path, Parameter(help="A regraft.toml or an evolution.json.")]
 TomlConfig = Annotated[Path, Parameter(help="A regraft.toml, or its folder.")]
@@ -39,5 +41,5 @@ LensStore = Annotated[
 MaxUsd = Annotated[float | None, Parameter(help="The most to spend on models; 5 if left out.")]
 MaxTokens = Annotated[int | None, Parameter(help="The most tokens to spend.")]
 Reason = Annotated[str, Parameter(help="Kept in the record.")]
-Flag = Annotated[bool, Parameter(negative="")]
+Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 VersionId = Annotated[str, Parameter(help="A version's id, or the start of it.")]

@@ -17,7 +17,11 @@ Resume = Annotated[
 ]
 Hosts = Annotated[
     tuple[str, ...],
-    Parameter(negative="", help="A host that the agent may reach, or * for any. Repeat for more."),
+    Parameter(
+        negative="",
+        show_default=False,
+        help="A host that the agent may reach, or * for any. Repeat for more.",
+    ),
 ]
 
 

@@ -40,7 +40,7 @@ def capture(
     ] = None,
     *,
     cwe: Annotated[str | None, Parameter(help="Its kind, like CWE-89.")] = None,
-    why: Annotated[str, Parameter(help="What is wrong there.")] = "",
+    why: Annotated[str, Parameter(show_default=False, help="What is wrong there.")] = "",
     input: Annotated[
         Path | None, Parameter(help="A JSON or TOML file that gives the miss instead.")
     ] = None,

@@ -126,7 +126,9 @@ def approve(
 
 def hook(
     config: TomlConfig = DEFAULT_CONFIG,
-    event: Annotated[str, Parameter(help="The agent's JSON event, if it is not on stdin.")] = "",
+    event: Annotated[
+        str, Parameter(show_default=False, help="The agent's JSON event, if it is not on stdin.")
+    ] = "",
 ) -> None:
     """Queue a finished conversation for drain. For an agent's hook: quick, silent, never fails."""
     from regraft import hook

@@ -23,10 +23,12 @@ def review(
     ] = None,
     no_verify: Annotated[Flag, Parameter(help="Leave every lead unconfirmed.")] = False,
     lens: Annotated[
-        tuple[str, ...], Parameter(negative="", help="Only this lens. Repeat for more.")
+        tuple[str, ...],
+        Parameter(negative="", show_default=False, help="Only this lens. Repeat for more."),
     ] = (),
     exclude: Annotated[
-        tuple[str, ...], Parameter(negative="", help="A glob to leave out. Repeat for more.")
+        tuple[str, ...],
+        Parameter(negative="", show_default=False, help="A glob to leave out. Repeat for more."),
     ] = (),
     dry_run: Annotated[Flag, Parameter(help="Only say what it would cost.")] = False,
     sarif: Annotated[Path | None, Parameter(help="Also write SARIF 2.1.0 here.")] = None,

@@ -48,9 +48,15 @@ def add(
     name: Annotated[str | None, Parameter(help="The tool's name; the file's if left out.")] = None,
     capability: Annotated[
         tuple[str, ...],
-        Parameter(negative="", help="model, read, write or a tool's name. Repeat for more."),
+        Parameter(
+            negative="",
+            show_default=False,
+            help="model, read, write or a tool's name. Repeat for more.",
+        ),
     ] = (),
-    description: Annotated[str, Parameter(help="What it does; its docstring if left out.")] = "",
+    description: Annotated[
+        str, Parameter(show_default=False, help="What it does; its docstring if left out.")
+    ] = "",
     parameters: Annotated[
         str | None, Parameter(help="A component's arguments, as a JSON Schema.")
     ] = None,
@@ -122,7 +128,7 @@ def evolve(
         Path, Parameter(help="A case file: its arguments, and what it should return.")
     ],
     expected_column: ExpectedColumn = None,
-    objective: Annotated[str, Parameter(help="What to improve.")] = "",
+    objective: Annotated[str, Parameter(show_default=False, help="What to improve.")] = "",
     allow_source_access: Annotated[
         Flag, Parameter(help="Let the source and some development cases go to a model.")
     ] = False,
