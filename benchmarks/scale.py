@@ -1,4 +1,4 @@
-"""Memory, cost of a trial and `status` on a large job, beside one a tenth of its size.
+"""Memory, cost of a trial, `status` and `report` on a large job, beside one a tenth of its size.
 
     python -m benchmarks.scale
 
@@ -60,6 +60,10 @@ def figures(cases):
             versions = len(opened.record.subjects("snapshot", ""))
         status = [sys.executable, "-m", "regraft", "status", "--store", store, "--json"]
         answering = statistics.median(measured(status)[1] for _ in range(7))
+        page = folder / "report.html"
+        report = ["report" if word == "status" else word for word in status]
+        _, reporting, drawing = measured([*report, "--output", page])
+        kilobytes = page.stat().st_size / 1000
         judged, seconds, judging = measured(project(folder, sys.executable, cases))
     return {
         "Cases": cases,
@@ -68,6 +72,9 @@ def figures(cases):
         "Filling it: CPU for each trial, ms": 1000 * filled["cpu"] / filled["trials"],
         "Filling it: peak memory, MB": filling,
         "`status`, s": answering,
+        "`report`, s": reporting,
+        "`report`: peak memory, MB": drawing,
+        "`report`: its file, kB": kilobytes,
         "Then judging a program: trials": judged["trials"],
         "Judging: wall time for each trial, ms": 1000 * seconds / judged["trials"],
         "Judging: peak memory, MB": judging,
