@@ -105,8 +105,8 @@ def test_the_timeout_holds_for_a_lens_on_its_fixtures(tmp_path):
 
     approved(tmp_path)
     with ScriptedModel(script) as model:
-        [result] = learn(model, "--timeout", 1)
-    assert result["outcome"] != "awaiting_approval" and "timed out" in result["reason"]
+        error = refusal("lens", "learn", *using(model), "--timeout", 1, code=2)
+    assert "did not answer in time" in error
 
 
 @pytest.mark.slow
