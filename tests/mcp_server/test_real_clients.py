@@ -36,14 +36,23 @@ def test_a_real_agent_finds_the_skill_and_has_its_edit_judged(tmp_path, monkeypa
 
 
 def script(request):
+    def calling(tool, **arguments):
+        if "messages" in request:
+            return Answer(calls=[Use(f"mcp__regraft__{tool}", arguments)])
+        return Answer(calls=[Use(tool, arguments, namespace="mcp__regraft")])
+
     results = tool_results(request)
-    if not results:
-        return Answer(calls=[Use("mcp__regraft__judge", {"files": {"double.sh": FIXED}})])
-    if "running" in results[-1]:
-        return Answer(calls=[Use("mcp__regraft__follow", {})])
-    return (
-        Answer(calls=[Use("mcp__regraft__outcome", {})]) if "finished" in results[-1] else "Done."
-    )
+    if "input" in request and "mcp__regraft" not in json.dumps(request["tools"]):
+        # Codex starts its turn without waiting for a server.
+        return (
+            Answer(calls=[Use("exec_command", {"cmd": "sleep 1"})]) if results[20:] == [] else "No."
+        )
+    last = results[-1] if results else ""
+    if "gates" in last:
+        return "Done."
+    if "stage" not in last:
+        return calling("judge", files={"double.sh": FIXED})
+    return calling("outcome" if "finished" in last else "follow")
 
 
 def converse(program):
@@ -65,7 +74,8 @@ def converse(program):
             stdin=subprocess.DEVNULL,
             check=True,
         )
-    assert "Finds out whether an edit" in json.dumps(model.requests)
+    # Of a skill, Claude Code lists the description and Codex the file.
+    assert re.search("Finds out whether an edit|regraft/SKILL.md", json.dumps(model.requests))
     assert "every gate passed" in tool_results(model.requests[-1])[-1]
 
 

@@ -28,6 +28,7 @@ class Use:
     name: str
     arguments: dict | str
     id: str = field(default_factory=lambda: f"call_{uuid.uuid4().hex}")
+    namespace: str = ""  # in Responses, the group of tools that has it
 
     @property
     def spelt(self) -> str:

@@ -96,6 +96,8 @@ def responses(answer, model: str) -> dict:
         free = isinstance(call.arguments, str)
         kind, field = ("custom_tool_call", "input") if free else ("function_call", "arguments")
         output.append({"type": kind, "call_id": call.id, "name": call.name, field: call.spelt})
+        if call.namespace:
+            output[-1]["namespace"] = call.namespace
     body = {"id": _id("resp"), "object": "response", "created_at": 0, "model": model}
     body["output"] = [{**item, "id": _id("item"), "status": "completed"} for item in output]
     body["status"] = "completed" if answer.finish == "stop" else "incomplete"

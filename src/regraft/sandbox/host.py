@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from regraft.sandbox import linux
 from regraft.sandbox.job import Exit, Job
 
 # `timeout` ends it even if this process has been killed. The line comes as descriptor 1.
@@ -36,7 +37,7 @@ class Host:
                     cwd=folder,
                     start_new_session=True,  # and so without the owner's terminal
                 )
-            with process, os.fdopen(os.pidfd_open(process.pid), "rb", 0) as ended:
+            with process, os.fdopen(linux.pidfd_open(process.pid), "rb", 0) as ended:
                 waiting = select.poll()
                 for awaited in (ended, job.link.stop_socket):
                     waiting.register(awaited, select.POLLIN)

@@ -9,6 +9,7 @@ PR_SET_SECUREBITS = 28
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 PR_CAP_AMBIENT = 47
+PIDFD_OPEN = 434  # on every architecture that regraft runs on
 CLONE_NEWNS = 0x20000
 CLONE_NEWIPC = 0x8000000
 CLONE_NEWUSER = 0x10000000
@@ -26,6 +27,11 @@ def call(function: str, *arguments: int | bytes | None) -> int:
         code = ctypes.get_errno()
         raise OSError(code, f"{function}: {os.strerror(code)}")
     return result
+
+
+def pidfd_open(pid: int) -> int:
+    """conda's Pythons are built without `os.pidfd_open`."""
+    return call("syscall", PIDFD_OPEN, pid, 0)
 
 
 def prctl(option: int, first: int, second: int | bytes = 0) -> None:

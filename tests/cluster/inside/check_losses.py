@@ -10,7 +10,7 @@ from regraft.errors import Fault, Outage
 from regraft.sandbox.cluster import client
 from tests.cluster.nodes import ADDRESS, BUBBLEWRAP, SLEEP, shell, sleepers
 from tests.cluster.project import evolving, launched_toml
-from tests.support.command import FIXED, answer, edited_copy, wait_until
+from tests.support.command import FAULTY, FIXED, answer, edited_copy, wait_until
 
 
 def next_sleeper(besides=None):
@@ -36,8 +36,11 @@ def test_a_trial_that_is_lost_twice_stops_the_run_and_has_no_score(nodes, on_clu
 
 def test_a_run_outlives_a_killed_node(nodes, on_cluster, tmp_path):
     doomed = nodes.alive[0]
-    candidate = edited_copy(tmp_path, f'if [ "$NODE" = {doomed} ]; then {SLEEP}; fi\n{FIXED}')
-    with evolving(launched_toml(tmp_path / "spread"), candidate, on_cluster) as controller:
+    # Both versions hang there, since Ray may send all of one version's trials to the other node.
+    hang = f'if [ "$NODE" = {doomed} ]; then {SLEEP}; fi\n'
+    candidate, config = edited_copy(tmp_path, hang + FIXED), launched_toml(tmp_path / "spread")
+    (config.parent / "worker/double.sh").write_text(hang + FAULTY)
+    with evolving(config, candidate, on_cluster) as controller:
         nodes.lose(next_sleeper())
         spread = json.loads(controller.communicate()[0])
     here = on_cluster | {"REGRAFT_CLUSTER": ""}
