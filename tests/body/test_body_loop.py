@@ -105,7 +105,7 @@ def test_bad_calls_are_results(bench):
         ("read", {}, "needs ['path']"),
         ("read", {"path": "a", "step": 1}, "takes ['path', 'start', 'lines']"),
         ("read", {"path": 3}, "path must be of type string"),
-        ("read", {"path": "a\0"}, "null byte"),
+        ("read", {"path": "a\0"}, "embedded null"),
         ("write", {"path": "a", "content": "\ud800"}, "surrogates"),
         ("leave", {}, "SystemExit: 4"),
     ]

@@ -215,7 +215,7 @@ def test_a_signature_becomes_a_schema():
 
 @pytest.mark.parametrize(
     "text",
-    [b"def (", b"\0", b"\xff", b"a" + b".b" * 100_000, b"-" * 200_000 + b"1", b"#" * 300_000],
+    [b"def (", b"\0", b"\xff", b"(" * 100_000, b"-" * 200_000 + b"1", b"#" * 300_000],
     ids=range(6),
 )
 def test_unreadable_source_is_refused(text):

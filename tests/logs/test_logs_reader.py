@@ -14,9 +14,9 @@ from tests.logs.made_up import KEY, assistant, claude_turn, counts, read, result
 
 
 def test_bad_lines_are_counted_by_reason_and_the_rest_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "MAX_LINE", 50_000)
+    monkeypatch.setattr(lines, "MAX_LINE", 1_000_000)
     first, second = (save(tmp_path / "log", claude_turn(n, "café")).read_bytes() for n in (1, 2))
-    bad = [b'{"type": "new"}', b"\xff\x00", b"[1]", b"[" * 40_000, b"x" * 2_000_000, b""]
+    bad = [b'{"type": "new"}', b"\xff\x00", b"[1]", b"[" * 900_000, b"x" * 2_000_000, b""]
     bad += [json.dumps(line).encode() for line in (user(5), result("none", "a"))]
     damaged = second.replace(b"\\u00e9", b"\xe9 \\ud83d")
     text = b"\xef\xbb\xbf" + first + b"\n".join(bad) + b"\n" + damaged + b'{"type": "us'

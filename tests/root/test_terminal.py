@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import readline
 import select
 import subprocess
 
@@ -8,6 +9,7 @@ import pytest
 
 from tests.support.command import COMMAND, refusal, regraft, wait_until
 from tests.support.errands import errand, shell
+from tests.support.parts import need
 
 PROMPT = "\033[?2004h> "  # the terminal is asked to mark what is pasted
 GET = """import http.client, os, sys, urllib.parse
@@ -38,6 +40,7 @@ class Terminal:
 
 @pytest.fixture
 def chat(agent):
+    need("libedit" not in readline.__doc__, "GNU readline, which marks what is pasted,")
     keyboard, screen = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), screen)
     env = os.environ | {"TERM": "xterm", "INPUTRC": os.devnull}
