@@ -1,4 +1,5 @@
 import fcntl
+import sys
 import threading
 
 import pytest
@@ -215,8 +216,16 @@ def test_a_signature_becomes_a_schema():
 
 @pytest.mark.parametrize(
     "text",
-    [b"def (", b"\0", b"\xff", b"(" * 100_000, b"-" * 200_000 + b"1", b"#" * 300_000],
-    ids=range(6),
+    [
+        *(b"def (", b"\0", b"\xff", b"(" * 100_000, b"-" * 200_000 + b"1", b"#" * 300_000),
+        pytest.param(
+            b"a" + b".b" * 100_000,
+            marks=pytest.mark.skipif(
+                sys.version_info >= (3, 12), reason="a later Python parses it"
+            ),
+        ),
+    ],
+    ids=range(7),
 )
 def test_unreadable_source_is_refused(text):
     with pytest.raises(InputError, match=r"^it"):

@@ -42,4 +42,7 @@ MaxUsd = Annotated[float | None, Parameter(help="The most to spend on models; 5 
 MaxTokens = Annotated[int | None, Parameter(help="The most tokens to spend.")]
 Reason = Annotated[str, Parameter(help="Kept in the record.")]
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
+OnlyUntested = Annotated[
+    Flag, Parameter(help="Test on held-out cases that no verdict has used, with a new budget.")
+]
 VersionId = Annotated[str, Parameter(help="A version's id, or the start of it.")]

@@ -36,7 +36,7 @@ def used_over(megabytes: int, resource: str) -> str:
     return f"used more than {megabytes} MB of {resource}"
 
 
-def flooded(stdout: bytearray, stderr: bytearray, limit: int) -> str | None:
+def flooded(stdout: bytes | bytearray, stderr: bytes | bytearray, limit: int) -> str | None:
     for name, written in (("stdout", stdout), ("stderr", stderr)):
         if len(written) > limit:
             return f"wrote more than {limit} bytes to {name}"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from regraft import installed, plugins
 from regraft.errors import Fault, InputError, Outage
+from regraft.sandbox.failures import flooded
 from regraft.sandbox.job import Exit, Job, Limits
 
 # It echoes its input through a file, and then tries to read a secret of the host.
@@ -42,9 +43,8 @@ class PluggedSandbox:
         seconds, most = time.monotonic() - started, job.limits.output_bytes
         match ended:
             case plugins.Exit(bytes(stdout), bytes(stderr), str() | None as failure):
-                if max(len(stdout), len(stderr)) > most:
-                    failure = failure or f"printed more than {most:,} bytes"
-                return Exit(failure or None, stdout[:most], stderr[:most], seconds)
+                failure = failure or flooded(stdout, stderr, most)
+                return Exit(failure, stdout[:most], stderr[:most], seconds)
         raise Outage(f"{self._plugin} gave no regraft.plugins.Exit with bytes for its streams")
 
     def prove(self) -> None:

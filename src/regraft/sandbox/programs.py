@@ -46,12 +46,14 @@ def resolve(command: tuple[str, ...], files: Tree, *, built: bool) -> tuple[str,
 
 
 def find(name: str) -> Path:
-    if "\0" not in name and ("/" not in name or name.startswith("/")) and (found := on_host(name)):
+    if "/" in name and not name.startswith("/"):
+        raise InputError(
+            f"The program {name!r} is named by a relative path. Give its absolute path."
+        )
+    if "\0" not in name and (found := on_host(name)):
         return found
     raise InputError(
         f"The program {name!r} is not on this machine. Install it, or give its absolute path."
-        if "/" not in name or name.startswith("/")
-        else f"The program {name!r} is named by a relative path. Give its absolute path."
     )
 
 

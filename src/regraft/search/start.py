@@ -46,7 +46,9 @@ def draft(
     version, rooted = baseline.baseline_for(store, project, harness, candidate)
     if candidate is not None:
         outside.retire_copied(store, project, version.files, candidate)
+    _warn_of_placeholders(project, progress)
     cases = _with_lanes(store, project, progress)
+    _warn_of_shared_checks(cases, progress)
     preflight.check_lanes(store, plan, cases)
     last = store.record.last("run_started")
     number = int(last.subject.removeprefix("run-")) + 1 if last else 1
@@ -57,11 +59,6 @@ def draft(
 
 def _with_lanes(store: Store, project: Project, progress: Progress) -> list[Case]:
     plan = project.plan
-    if unfilled := sorted(prompts.unfilled(plan.harness, project.files)):
-        progress.warn(
-            f"Trials send {', '.join(unfilled[:5])} as it stands. If a case's input belongs there,"
-            f" write {prompts.PLACEHOLDER} instead."
-        )
     bound = plan.contract.cases
     # A judge's word proves nothing, and a contract's cases are named when they fail.
     opened = [
@@ -86,6 +83,18 @@ def _with_lanes(store: Store, project: Project, progress: Progress) -> list[Case
         progress.warn(
             f"Seen, and so moved to the development lane: {counted(moved, 'held-out case')}."
         )
+    return cases
+
+
+def _warn_of_placeholders(project: Project, progress: Progress) -> None:
+    if unfilled := sorted(prompts.unfilled(project.plan.harness, project.files)):
+        progress.warn(
+            f"Trials send {', '.join(unfilled[:5])} as it stands. If a case's input belongs there,"
+            f" write {prompts.PLACEHOLDER} instead."
+        )
+
+
+def _warn_of_shared_checks(cases: list[Case], progress: Progress) -> None:
     sealed = SealedChecks(cases)
     if blind := sum(map(sealed.in_reach_of, in_lane(cases, DEVELOPMENT))):
         progress.warn(
@@ -93,7 +102,6 @@ def _with_lanes(store: Store, project: Project, progress: Progress) -> list[Case
             " printed, since held-out cases use the same files. To show it, give each case its own"
             " files in `checks`."
         )
-    return cases
 
 
 def subject_of(project: Project) -> str:

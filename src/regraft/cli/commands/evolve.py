@@ -6,7 +6,17 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from regraft.cli.options import DEFAULT_CONFIG, BaseUrl, Cluster, Config, Flag, Json, Model, Workers
+from regraft.cli.options import (
+    DEFAULT_CONFIG,
+    BaseUrl,
+    Cluster,
+    Config,
+    Flag,
+    Json,
+    Model,
+    OnlyUntested,
+    Workers,
+)
 from regraft.errors import InputError
 
 MAX_PASSES = 10
@@ -51,9 +61,7 @@ def evolve(
             help="For the benchmark policy: the baseline's and the candidate's result files."
         ),
     ] = None,
-    only_untested: Annotated[
-        Flag, Parameter(help="Test on held-out cases that no verdict has used, with a new budget.")
-    ] = False,
+    only_untested: OnlyUntested = False,
     seed: Annotated[int | None, Parameter(help="In place of the config's.")] = None,
     allow_host_proposer: Annotated[
         Flag, Parameter(help="Run search.command outside the sandbox, with all your rights.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from regraft.cli.options import BaseUrl, ExpectedColumn, Flag, Json, Model
+from regraft.cli.options import BaseUrl, ExpectedColumn, Flag, Json, Model, OnlyUntested
 from regraft.errors import InputError
 
 tool = App(name="tool", help="List, add, call, evolve and roll back the agent's own tools.")
@@ -142,9 +142,7 @@ def evolve(
     candidate: Annotated[
         str | None, Parameter(help="Judge this version, and do not search.")
     ] = None,
-    only_untested: Annotated[
-        Flag, Parameter(help="Test on held-out cases that no verdict has used.")
-    ] = False,
+    only_untested: OnlyUntested = False,
     model: Model = None,
     base_url: BaseUrl = None,
     json: Json = False,
