@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from regraft import canonical, files
-from regraft.cases import git
+from regraft import canonical, files, git
 from regraft.cases.case import Case
 from regraft.cases.labels import label
 from regraft.cases.rows import Row, error_at, shown

@@ -2,12 +2,11 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-from regraft import files, redaction
+from regraft import files, git, ignored, redaction
 from regraft.canonical import clip
-from regraft.cases import git
 from regraft.cases.task import Bundle
 from regraft.errors import InputError
 from regraft.files import File
@@ -51,7 +50,7 @@ class Workspaces:
     def _present(self, folder: Path) -> dict[str, File]:
         private, found = self._inside(folder), {}
         try:
-            for path in git.unignored(folder) or _walk(folder):
+            for path in ignored.unignored(folder):
                 place = folder / path
                 if _belongs(path, private) and _real(place) == place and place.is_file():
                     found[path] = place.stat()
@@ -81,18 +80,6 @@ class Workspaces:
         self._held += new
         if self._held > MAX_BYTES_IN_ALL:
             raise InputError(f"the workspaces hold over {MAX_BYTES_IN_ALL:,} bytes; use fewer")
-
-
-def _walk(folder: Path) -> Iterator[str]:
-    pending = [folder]
-    while pending:
-        for path in pending.pop().iterdir():
-            if path.is_symlink() or path.name in SKIPPED:
-                continue
-            if path.is_dir():
-                pending.append(path)
-            else:
-                yield str(path.relative_to(folder))
 
 
 def _belongs(path: str, private: list[str]) -> bool:

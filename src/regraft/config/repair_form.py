@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
-from regraft.cases import git
+from regraft import git
 from regraft.config import plan
 from regraft.config.load import parse
 from regraft.config.overrides import Overrides

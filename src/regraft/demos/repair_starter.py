@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from regraft.cases import git
+from regraft import git
 from regraft.config.repair_form import FILE
 from regraft.demos.starter import usual_model
 from regraft.demos.toml_text import model_lines, toml

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from regraft import agents, canonical
-from regraft.cases import git
+from regraft import agents, canonical, git
 from regraft.cases.task import Bundle, Task
 from regraft.config.plan import AgentHarness
 from regraft.config.setup import Setup

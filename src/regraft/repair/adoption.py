@@ -6,7 +6,7 @@ That commit is the store's active version, so `regraft status`, `log` and `rollb
 import tempfile
 from pathlib import Path
 
-from regraft.cases import git
+from regraft import git
 from regraft.errors import Fault, InputError
 from regraft.files import File
 from regraft.repair import commits

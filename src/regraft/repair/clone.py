@@ -7,7 +7,7 @@ import os
 from functools import cache
 from pathlib import Path
 
-from regraft.cases import git
+from regraft import git
 from regraft.errors import Fault, InputError
 from regraft.repair import commits
 from regraft.repair.host import call, error_text
@@ -92,7 +92,7 @@ class Clone:
         self._git("checkout", "--detach", commit, folder=folder)
 
     def _git(self, *words: str, folder: Path | None = None) -> str:
-        """With the owner's settings and credentials, which `cases.git` goes without."""
+        """With the owner's settings and credentials, which `regraft.git` goes without."""
         done = call((*_GIT, *words), folder or self.root)
         if done.returncode:
             raise Fault(f"git {words[0]} failed: {error_text(done)}")

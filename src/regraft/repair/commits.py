@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from regraft.cases import git
+from regraft import git
 from regraft.files import File, Tree
 
 # For an owner who has not told git a name.

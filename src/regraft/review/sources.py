@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from regraft import git, ignored
 from regraft.canonical import encodable
-from regraft.cases import git
 from regraft.errors import InputError
 from regraft.files import looks_like_credential
 from regraft.home import expanded
@@ -92,7 +92,7 @@ def _listed(named: Path) -> tuple[Path, set[str]]:
         return place.parent, {place.name}
     if not place.is_dir():
         raise InputError(f"there is no folder or file {named}; name the code to review")
-    return place, {_cut(path) for path in git.unignored_anywhere(place)}
+    return place, {_cut(path) for path in ignored.unignored(place)}
 
 
 def _is_excluded(path: str, prefix: str, globs: Sequence[str]) -> bool:

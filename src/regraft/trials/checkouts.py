@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-from regraft.cases import git
+from regraft import git
 from regraft.config.repository import RepositoryHarness, Runner
 from regraft.errors import InputError
 from regraft.files import File, Tree, looks_like_credential

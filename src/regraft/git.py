@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,30 +50,6 @@ def has_commit(folder: Path, commit: str) -> bool:
     return _git(folder, "cat-file", "-e", "--end-of-options", f"{commit}^{{commit}}") is not None
 
 
-def unignored(folder: Path) -> list[str] | None:
-    """None where git has no say: outside a repository, or in a folder that it ignores whole."""
-    listed = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    if listed is None and any(map(_is_repository, (folder, *folder.parents))):
-        raise InputError(
-            f"git cannot say which files it ignores in {folder}, and those may be private; mend"
-            " what `git status` reports there, or copy the workspace out of the repository"
-        )
-    return os.fsdecode(listed).split("\0")[:-1] if listed else None
-
-
-def unignored_anywhere(folder: Path) -> list[str]:
-    """Where no repository has a say, the folder's own .gitignore files still do."""
-    if found := unignored(folder):
-        return found
-    with tempfile.TemporaryDirectory(prefix="regraft-") as empty:
-        _git(Path(empty), "init", "--quiet", "--bare", "--template=")
-        place = (f"--git-dir={empty}", "--work-tree=.")
-        listed = _git(folder, *place, "ls-files", "-z", "--others", "--exclude-standard")
-    if listed is None:
-        raise InputError(f"git cannot list the files of {folder}; check that it is installed")
-    return os.fsdecode(listed).split("\0")[:-1]
-
-
 def entries(folder: Path, commit: str, *, links: bool = False) -> Iterator[Entry]:
     """The plain files of this folder at that commit, or else its symbolic links."""
     listed = _git(folder, "ls-tree", "-r", "-z", "--long", "--end-of-options", commit)
@@ -119,10 +94,6 @@ def must(
     if done.returncode:
         raise Fault(f"git failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
     return os.fsdecode(done.stdout).strip()
-
-
-def _is_repository(folder: Path) -> bool:
-    return any(map(os.path.isfile, (folder / ".git", folder / ".git" / "HEAD")))
 
 
 def _git(folder: Path, *words: str, given: bytes = b"") -> bytes | None:
