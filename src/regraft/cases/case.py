@@ -56,6 +56,12 @@ class Case:
         return self.task.verify if self.task else None
 
     def moved_to(self, lane: Lane) -> "Case":
-        moved = copy.copy(self)  # not `replace`, which would work out the digests again
-        object.__setattr__(moved, "lane", lane)
-        return moved
+        return self._with("lane", lane)
+
+    def in_group(self, group: str) -> "Case":
+        return self._with("group", group)
+
+    def _with(self, name: str, value: str) -> "Case":
+        changed = copy.copy(self)  # not `replace`, which would work out the digests again
+        object.__setattr__(changed, name, value)
+        return changed

@@ -1,13 +1,12 @@
 """Gives each case its lane."""
 
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
 from regraft import canonical
+from regraft.cases import likeness
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Case, Lane
 
 HELD_OUT_SHARE = 0.6
-FEWEST_LETTERS = 8
 
 
 def draw(case: Case, salt: str) -> float:
@@ -40,7 +39,7 @@ def split(
             return HELD_OUT
         return DEVELOPMENT
 
-    placed = [case.moved_to(lane(case)) for case in cases]
+    placed = [case.moved_to(lane(case)) for case in likeness.grouped(cases)]
     settled = {*(earlier or ()), *(case.key for case in cases if case.lane or case.guard)}
     shared = _group_lanes(placed, settled)
     return [
@@ -57,21 +56,6 @@ def _group_lanes(cases: Sequence[Case], settled: Collection[str]) -> dict[str, L
 
     members = [case for case in cases if case.group and case.lane != NEGATIVE_CONTROL]
     return {c.group: c.lane for c in sorted(members, key=precedence) if c.group and c.lane}
-
-
-def retyped(cases: Sequence[Case], before: Sequence[Case]) -> list[Case]:
-    """Cases that replace a development case of `before`, with only its typing changed."""
-    keys, old_keys = {case.key for case in cases}, {case.key for case in before}
-    gone = {_letters(case) for case in in_lane(before, DEVELOPMENT) if case.key not in keys}
-    gone.discard("")
-    return [case for case in cases if gone and case.key not in old_keys and _letters(case) in gone]
-
-
-def _letters(case: Case) -> str:
-    text = unicodedata.normalize("NFKD", canonical.as_text(case.input)).casefold()
-    letters = "".join(filter(str.isalnum, text))
-    # In a number or a short formula, the marks are the meaning.
-    return letters if sum(map(str.isalpha, letters)) >= FEWEST_LETTERS else ""
 
 
 def one_of_each_group(cases: Sequence[Case]) -> list[Case]:

@@ -1,6 +1,6 @@
 """A plan with the files and cases it is about: all that a run needs from the user's folder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -71,3 +71,7 @@ class Project:
     campaign_limit: Limit = field(default_factory=Limit)
     day_limit: Limit | None = None  # None leaves the store's as it is
     target: str = MAIN  # whose lineage the run belongs to, in a store that has several
+    # Paths of the source that no version holds, each with the reason.
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    quoted: frozenset[str] = frozenset()  # the keys of the cases that `files` give away
+    config: Path | None = None  # the file that it was read from

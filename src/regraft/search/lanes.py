@@ -1,52 +1,84 @@
 """Gives the cases of a new run their lanes, by all that the store knows of them."""
 
+from regraft.cases import likeness
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Case
-from regraft.cases.split import in_lane, retyped, split
+from regraft.cases.split import in_lane, split
 from regraft.config.project import Project
 from regraft.files import Tree
 from regraft.progress import Progress
 from regraft.search.sealed_checks import SealedChecks
 from regraft.store import exposure
 from regraft.store.store import Store
-from regraft.trials import prompts
-from regraft.trials.run import Run
+from regraft.trials import prompts, stored_cases
 from regraft.wording import counted
 
 
 def assign(store: Store, project: Project, baseline: Tree, progress: Progress) -> list[Case]:
+    """Also records which cases are earlier ones retyped, so that they keep their error budget."""
     _warn_of_placeholders(project, progress)
-    cases = _with_lanes(store, project, progress)
+    if judged := sum(map(project.plan.only_judges, project.cases)):
+        progress.warn(
+            f"{judged} of {len(project.cases)} cases have no check, so a judge grades them. They"
+            " guide the search and prove nothing, even if you give them a check later."
+        )
+    given = _as_given(project)
+    cases, retyped = _placed(store, project, given)
+    exposure.remember_retyped(store, retyped)
+    both = zip(given, cases, strict=True)
+    if moved := sum((asked.lane, used.lane) == (HELD_OUT, DEVELOPMENT) for asked, used in both):
+        progress.warn(
+            "Seen, or nearly the same as a development case, and so moved to the development lane:"
+            f" {counted(moved, 'held-out case')}."
+        )
+    if alike := sum(
+        a.group is None and b.group is not None for a, b in zip(given, cases, strict=True)
+    ):
+        progress.note(
+            f"{alike} cases differ from another only in letter case, punctuation or spacing. Each"
+            " such group stays in one lane, and counts once in a proof."
+        )
     _warn_of_shared_checks(cases, progress)
     return cases
 
 
-def _with_lanes(store: Store, project: Project, progress: Progress) -> list[Case]:
+def sealed(store: Store, project: Project) -> set[str]:
+    """The keys of the cases that no proposer may see in the run that would start now."""
+    cases, _ = _placed(store, project, _as_given(project))
+    return {case.key for case in cases if case.lane != DEVELOPMENT}
+
+
+def _as_given(project: Project) -> list[Case]:
     plan = project.plan
     bound = plan.contract.cases
     # A judge's word proves nothing, and a contract's cases are named when they fail.
-    opened = [
+    return [
         case.moved_to(DEVELOPMENT)
         if case.id in bound or (plan.only_judges(case) and case.lane != NEGATIVE_CONTROL)
         else case
         for case in project.cases
     ]
-    if judged := sum(map(plan.only_judges, opened)):
-        progress.warn(
-            f"{judged} of {len(opened)} cases have no check, so a judge grades them. They guide"
-            " the search and prove nothing, even if you give them a check later."
-        )
+
+
+def _placed(
+    store: Store, project: Project, given: list[Case]
+) -> tuple[list[Case], dict[str, list[str]]]:
     earlier = exposure.lanes(store)
-    last = store.record.last("run_started")
-    if last and any(case.key not in earlier for case in opened):
-        again = retyped(opened, Run.load(store, last.subject).cases)
-        earlier |= {case.key: DEVELOPMENT for case in again}
-    cases = split(opened, plan.seed, plan.held_out_share, earlier)
-    both = zip(opened, cases, strict=True)
-    if moved := sum((given.lane, used.lane) == (HELD_OUT, DEVELOPMENT) for given, used in both):
-        progress.warn(
-            f"Seen, and so moved to the development lane: {counted(moved, 'held-out case')}."
-        )
-    return cases
+    retyped = _retyped(store, given, earlier)
+    for key, before in retyped.items():
+        lanes = {earlier.get(old) for old in before}
+        earlier[key] = DEVELOPMENT if DEVELOPMENT in lanes else HELD_OUT
+    earlier |= dict.fromkeys(project.quoted, DEVELOPMENT)
+    return split(given, project.plan.seed, project.plan.held_out_share, earlier), retyped
+
+
+def _retyped(store: Store, cases: list[Case], known: dict[str, str]) -> dict[str, list[str]]:
+    if not (new := [case for case in cases if case.key not in known]):
+        return {}
+    sets = {event.body["blobs"]["cases"] for event in store.record.events("run_started")}
+    earlier = {case.key: case for one in sorted(sets) for case in stored_cases.get(store, one)}
+    if not earlier:
+        return {}
+    return likeness.retyped(new, list(earlier.values()), {case.key for case in cases})
 
 
 def _warn_of_placeholders(project: Project, progress: Progress) -> None:

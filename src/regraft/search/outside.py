@@ -27,7 +27,9 @@ def read(store: Store, project: Project, named: str) -> Tree:
                 f"--candidate {named} is neither a folder nor a version in the store;"
                 " name an edited copy of the source root"
             ) from None
-    if folder.resolve() == project.source.root.resolve() and not lineage.active(store.record):
+    if folder.resolve() == project.source.root.resolve() and not lineage.active(
+        store.record, project.target
+    ):
         raise InputError(
             "the candidate is the source itself, and the store has no earlier version to compare"
             " it with; restore the source, and put the edit in a copy"

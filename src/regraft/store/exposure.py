@@ -1,10 +1,11 @@
 """What has been learned about each case, by whom. Cases are known by their content."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from regraft.store.store import Store
 
 OPEN = "development"
+RETYPED = "retyped"
 
 
 def lanes(store: Store) -> dict[str, str]:
@@ -27,3 +28,19 @@ def remember(store: Store, used: Mapping[str, str], why: str) -> None:
 def retire(store: Store, keys: Iterable[str], why: str) -> None:
     """Someone saw these cases or their own results, so they can no longer be held out."""
     remember(store, dict.fromkeys(keys, OPEN), why)
+
+
+def remember_retyped(store: Store, earlier: Mapping[str, Sequence[str]]) -> None:
+    """`earlier` gives, for each new key, the keys that the same case has had."""
+    if earlier:
+        blobs = {"keys": store.blobs.put_json(earlier)}
+        store.record.append(RETYPED, "cases", cases=len(earlier), blobs=blobs)
+
+
+def retypings(store: Store) -> list[tuple[str, list[str]]]:
+    """Each retyped case's key with its earlier ones, oldest first."""
+    return [
+        pair
+        for event in store.record.events(RETYPED)
+        for pair in store.blobs.get_json(event.body["blobs"]["keys"]).items()
+    ]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from regraft.gates import schedule
 from regraft.gates.schedule import ErrorBudget
+from regraft.store import exposure
 from regraft.store.record import Event
 from regraft.store.store import Store
 
@@ -20,8 +21,9 @@ def histories(store: Store, keys: Collection[str]) -> list[list[Event]]:
     by_lane: defaultdict[str, list[Event]] = defaultdict(list)
     for test in store.record.events("tested"):
         by_lane[test.body["blobs"]["cases"]].append(test)
+    retypings = exposure.retypings(store)
     for lane, tests in by_lane.items():
-        cases = set(store.blobs.get_json(lane))
+        cases = _as_typed_since(set(store.blobs.get_json(lane)), retypings)
         for joined in [history for history in found if not cases.isdisjoint(history[0])]:
             found.remove(joined)
             cases, tests = cases | joined[0], joined[1] + tests
@@ -36,7 +38,15 @@ def histories(store: Store, keys: Collection[str]) -> list[list[Event]]:
 def used(store: Store) -> set[str]:
     """The keys of the cases that any verdict has had in its held-out lane."""
     lanes = {event.body["blobs"]["cases"] for event in store.record.events("tested")}
-    return {key for lane in lanes for key in store.blobs.get_json(lane)}
+    keys = {key for lane in lanes for key in store.blobs.get_json(lane)}
+    return _as_typed_since(keys, exposure.retypings(store))
+
+
+def _as_typed_since(keys: set[str], retypings: list[tuple[str, list[str]]]) -> set[str]:
+    for key, earlier in retypings:
+        if key in keys or not keys.isdisjoint(earlier):
+            keys.update((key, *earlier))
+    return keys
 
 
 def remaining(store: Store, keys: Collection[str], whole: float) -> ErrorBudget:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from regraft.cases.case import HELD_OUT
-from regraft.cases.split import in_lane
+from regraft.cases.split import in_lane, one_of_each_group
 from regraft.config.plan import AgentHarness
 from regraft.gates import betting, measurement, replays, schedule, thresholds
 from regraft.gates.comparison import Gate, Verdict
@@ -116,8 +116,8 @@ class Needs:
         self._contract = run.plan.contract.trials
         self.level: float | None = None
         if isinstance(self._policy, Proven):
-            keys = [case.key for case in proof.held_out(store, self._policy, run.cases)]
-            self.held_out = len(keys)
+            members = proof.held_out(store, self._policy, run.cases)
+            self.held_out, keys = len(one_of_each_group(members)), [case.key for case in members]
             self.level = error_budget.remaining(store, keys, self._policy.error_budget).level
 
     def trials(self, prospect: Prospect, room: float) -> int:

@@ -47,10 +47,11 @@ class Prospect:
 
 
 def held_out(store: Store, policy: Proven, cases: Sequence[Case]) -> list[Case]:
+    """The cases whose error budget a test draws on. It runs one of each group among them."""
     lane = in_lane(cases, HELD_OUT)
     used = error_budget.used(store) if policy.only_untested else set()
     tested = {case.group for case in lane if case.group and case.key in used}
-    return one_of_each_group([c for c in lane if c.key not in used and c.group not in tested])
+    return [case for case in lane if case.key not in used and case.group not in tested]
 
 
 def design(policy: Proven, cases: int, level: float, prospect: Prospect, room: float) -> Design:
@@ -118,9 +119,10 @@ def _begin(pairing: Pairing, policy: Proven, prospect: Prospect) -> tuple[list[C
     bench, store = pairing.bench, pairing.bench.store
     if begun := store.record.last("tested", subject=bench.run.id):
         keys = set(store.blobs.get_json(begun.body["blobs"]["cases"]))
-        return [c for c in bench.run.cases if c.key in keys], Design(**begun.body["design"])
-    lane = held_out(store, policy, bench.run.cases)
-    keys = {case.key for case in lane}
+        lane = one_of_each_group([case for case in bench.run.cases if case.key in keys])
+        return lane, Design(**begun.body["design"])
+    members = held_out(store, policy, bench.run.cases)
+    lane, keys = one_of_each_group(members), {case.key for case in members}
     budget = error_budget.remaining(store, keys, policy.error_budget)
     room = bench.room([pairing.baseline.id, pairing.candidate.id])
     spare = room - trials_aside(checks(bench.run.cases), prospect.repeats(policy))

@@ -1,0 +1,139 @@
+"""Tells when two cases are one, typed differently."""
+
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from regraft import canonical
+from regraft.cases.case import Case
+
+# Of what set an earlier case apart, so much must stand in the case that takes its place.
+CARRIED_OVER = 0.75
+MOST_COMPARED = 50
+
+_ACCENTS = re.compile("[\u0300-\u036f\u00ad\u200b-\u200f\u2060\ufe0e\ufe0f\ufeff]")
+_WORD = re.compile(r"[^\W_]+")
+# Marks are the meaning in a number or a formula, and only typing elsewhere.
+_MEANING = re.compile(
+    r"[^\W_]+|[()\[\]{}+=<>^|]|(?<=\d)(?:[.,:]| +)(?=\d)|(?<![^\W\d_])-(?=[\d(])"
+    r"|(?<=[\d)]) *[-*/%\u00d7\u00f7]+ *(?=[\d(-])|[\u0900-\u0eff]"
+)
+
+
+def folded(text: str) -> str:
+    """Without letter case, accents, invisible characters and variant forms of a character."""
+    if text.isascii():
+        return text.lower()
+    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(folded(text))
+
+
+def leaves(value: Any, *, keys: bool = False) -> Iterator[str]:
+    """The texts, numbers and other plain values in a JSON value, in order."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if keys:
+                yield key
+            yield from leaves(item, keys=keys)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item, keys=keys)
+    else:
+        yield canonical.as_text(value)
+
+
+def untyped(value: Any) -> str:
+    """The same for two values that differ only in letter case, punctuation or spacing."""
+    if isinstance(value, dict):
+        items = sorted(f"{untyped(key)}:{untyped(item)}" for key, item in value.items())
+        return "{" + ";".join(items) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ";".join(map(untyped, value)) + "]"
+    text = folded(canonical.as_text(value))
+    if not _WORD.search(text):
+        return text.strip()
+    return "".join(piece.strip() or " " for piece in _MEANING.findall(text))
+
+
+def question(case: Case) -> tuple[str, str]:
+    task = case.task
+    return untyped(case.input), task.workspace.fingerprint if task and task.shares_input else ""
+
+
+def grouped(cases: Sequence[Case]) -> list[Case]:
+    """Near-duplicates with one answer share a group, and join the groups that they were given."""
+    alike: defaultdict[tuple[str, str], list[Case]] = defaultdict(list)
+    for case in cases:
+        alike[question(case)].append(case)
+    joined: dict[str, str] = {}
+
+    def root(name: str) -> str:
+        while (above := joined.get(name, name)) != name:
+            joined[name] = name = joined.get(above, above)
+        return name
+
+    for same in (same for same in alike.values() if len(same) > 1):
+        first: dict[str, Case] = {}
+        for case in same:
+            other = first.setdefault(untyped(case.expected), case)
+            if other is not case:
+                low, high = sorted(root(one.group or one.key) for one in (case, other))
+                joined[low] = joined[high] = low
+    return [
+        case.in_group(root(name)) if (name := case.group or case.key) in joined else case
+        for case in cases
+    ]
+
+
+def retyped(
+    new: Sequence[Case], earlier: Sequence[Case], present: set[str]
+) -> dict[str, list[str]]:
+    """For each new case's key, the keys of the earlier cases that it is another typing of.
+
+    An earlier case that is no longer `present` may also have been reworded a little, or have
+    gained a prefix or another column.
+    """
+    known: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for case in earlier:
+        known[question(case)].append(case.key)
+    found = {case.key: keys for case in new if (keys := known.get(question(case)))}
+    rest = [case for case in new if case.key not in found]
+    return found | _reworded(rest, earlier, present)
+
+
+def _reworded(
+    new: Sequence[Case], earlier: Sequence[Case], present: set[str]
+) -> dict[str, list[str]]:
+    if not new or all(case.key in present for case in earlier):
+        return {}
+    own = {case.key: _vocabulary(case) for case in earlier}
+    counts = Counter(word for vocabulary in own.values() for word in vocabulary)
+    # Words that every case has, as those of a template do, weigh nothing.
+    weight = {word: math.log(len(own) / count) for word, count in counts.items()}
+    by_word: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for case in (case for case in earlier if case.key not in present):
+        for word in sorted(own[case.key], key=lambda word: (counts[word], word))[:3]:
+            by_word[untyped(case.expected), word].append(case.key)
+
+    def carries(vocabulary: set[str], key: str) -> bool:
+        whole = sum(weight[word] for word in own[key])
+        return 0 < CARRIED_OVER * whole <= sum(weight[word] for word in own[key] & vocabulary)
+
+    found = {}
+    for case in new:
+        answer, vocabulary = untyped(case.expected), _vocabulary(case)
+        buckets = (by_word.get((answer, word), ()) for word in vocabulary)
+        near = {key for keys in buckets if len(keys) <= MOST_COMPARED for key in keys}
+        if keys := sorted(key for key in near if carries(vocabulary, key)):
+            found[case.key] = keys
+    return found
+
+
+def _vocabulary(case: Case) -> set[str]:
+    return {word for text in leaves(case.input) for word in words(text)}
