@@ -4,18 +4,40 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from regraft.redaction import MASK, holds_secret, redact, redact_value
+from regraft.redaction import MASK, Redactor, holds_secret, redact, redact_value, secrets_in
 
 # Put together here, so that no scanner takes this file for a leak.
 BODY = "a1B2c3D4e5F6g7H8i9J0" * 2
 KEYS = [
     *(start + BODY for start in ("sk-", "sk-ant-api03-", "sk-proj-", "sk_live_", "hf_", "gsk_")),
     *(start + BODY for start in ("ghp_", "github_pat_", "glpat-", "xoxb-12-", "AIza", "ya29.")),
+    *(start + BODY for start in ("lin_api_", "tvly-", "nvapi-", "dckr_pat_", "hvs.", "sq0atp-")),
+    *(start + "0a1b2c3d" * 4 for start in ("dop_v1_", "shpat_", "dapi", "key-", "SK")),
+    f"SG.{BODY}.{BODY}",
     "AKIA" + "ABCDEFGH23456789",
     f"eyJ{BODY}.eyJ{BODY}.{BODY}",
 ]
 BEGIN, END = (f"-----{word} RSA PRIVATE KEY-----" for word in ("BEGIN", "END"))
+DJANGO = "k3(x!v@9z#q)w7^m2&r_p=5t+b8*n-c4$e6%y1u0i(o)a3s7d"
 PLACES = [
+    *(("SECRET_KEY = '{}'", start + DJANGO) for start in ("", "$", "%", "$(", "django-insecure-")),
+    ('SECRET_KEY = (\n    "{}"\n)', DJANGO),
+    ("DEBUG=1\nSECRET_KEY={}\n", DJANGO),
+    ('app.secret_key = b"{}"', "abcdefgh"),
+    ('SECRET_KEY = os.environ.get("SECRET_KEY", "{}")', DJANGO),
+    ("KEY = env('MAPS_API_KEY', default='{}')", "abcdefgh"),
+    ('const key = process.env.JWT_SECRET || "{}";', "abcdefgh"),
+    ('const apiKey: string = "{}";', "abcdefgh"),
+    ("define( 'DB_PASSWORD', '{}' );", "letmein"),
+    ("DATABASES = {{'default': {{'USER': 'shop', 'PASSWORD': '{}'}}}}", "letmein"),
+    ("DATABASE_URL = 'postgresql+psycopg://shop:{}@db/shop'", "pa$$w0rd#1"),
+    ("- name: DB_PASSWORD\n  value: {}\n", "hunter2"),
+    ('<add key="Mail.ApiKey" value="{}" />', "abcdefgh"),
+    ("Server=db;User Id=sa;Password={};", "hunter2"),
+    ("run ${{DB_PASSWORD:-{}}}", "letmein"),
+    ("ENV NPM_TOKEN {}", BODY),
+    ("test_login_{}", KEYS[6]),
+    ("https://api.telegram.org/bot{}/getMe", f"123456789:AA{BODY}"),
     ("export SERVICE_TOKEN={}\n", "plainword"),
     ("DB_PASSWORD='{}' ./run", "two words"),
     ("Here is the token: API_TOKEN={}", "plainword"),
@@ -60,6 +82,16 @@ PLACES = [
     ("{}\n[output cut short]", f"{BEGIN}\r\n{BODY}\r\n{BODY}"),
 ]
 ORDINARY = [
+    "password = get_password()",
+    'META_KEY = "io.modelcontextprotocol/clientInfo"; TOKEN = "[a-z_][a-z0-9_]*"',
+    "def sign(private_key: Ed25519PrivateKey): ...",
+    'api_key = "YOUR_KEY_HERE"; API_KEY = "sk-your-key-here"; SECRET_KEY = "change-me"',
+    'password="password"; api_key="test-key"; api_key="not-needed"; secret = "my_secret"',
+    "postgres://user:password@localhost/db postgres://postgres:postgres@db amqp://%s:%s@host",
+    f"OPENAI_API_KEY=sk-{'x' * 32} ghp_{'X' * 36}",
+    'os.getenv("API_KEY", ""); os.environ.get("DB_PASSWORD", "changeme"); row.get("token", "a1")',
+    'token = "Bearer {token2}"; ACCESS_TOKEN = "https://example.test/oauth2/token"',
+    "PASSWORD=$(cat file)\nSECRET=os.getenv(name)\n",
     "token = get_token()",
     "max_tokens=4096",
     "<password>${env.PASSWORD}</password> <token>identifier</token> <b>login <password> now</b>",
@@ -117,6 +149,14 @@ def test_this_process_s_own_secrets_are_masked_by_value(monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN_FILE", "/run/shop/file")
     text = "xno-shape-at-all, no-shape-at-all-but-longer, postgres, /run/shop/file"
     assert redact(text) == f"x{MASK}, {MASK}, postgres, /run/shop/file"
+
+
+def test_a_file_s_secrets_are_known_again_without_their_names():
+    settings = f"PASSWORD = 'letmein'\nSECRET_KEY = '{DJANGO}'\nKEY = '''{BEGIN}\n{BODY}\n{END}'''"
+    assert secrets_in(settings) == {DJANGO, BODY}
+    known = secrets_in("# Shop\nDEBUG=true\nDOOR=sesame\nMAPS=q7w8e9r0t1y2\n", credential_file=True)
+    said = "DEBUG=true, DOOR=sesame, sesame seeds, q7w8e9r0t1y2"
+    assert Redactor(known).text(said) == f"DEBUG=true, {MASK}, sesame seeds, {MASK}"
 
 
 def test_a_json_value_keeps_its_shape():

@@ -8,22 +8,24 @@ assigned to a name that says what it is. RE2 does the scanning, in one pass and 
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from typing import Any
 
 import re2
 
 MASK = "[REDACTED]"
+ANY_MASK = r"\[REDACTED\w*\]"  # a caller may number its masks
 MAX_DEPTH = 100  # of a JSON value; what lies deeper is masked whole
 
 _CONTAINERS = (dict, list, tuple)
 _NAME = (
     r"(?i:passw(?:or)?d|passphrase|_pass|_pwd|secret|token|credentials?"
-    r"|(?:api|access|secret|private|auth|account|signing|encryption|master)[_-]?key)|[A-Z]_KEY"
+    r"|(?:api|access|secret|private|auth|account|signing|encryption|master|license|subscription)"
+    r"[_.-]?key)|[A-Z]_KEY"
 )
 _BREAK = r"(?:\s|\\[nr])+"  # between the lines of a key, which may be inside a JSON string
-_START = r"(?:\b|\\[nrt]|\[[\d;]*m|%[0-9A-F]{2})"  # also after a colour, or in an escaped URL
+_START = r"(?:\b|\\[nrt]|\[[\d;]*m|%[0-9A-F]{2}|_)"  # also after a colour, or in a URL or name
 _ENDING = r"(?:_(?:BASE|base|PROD|PRODUCTION|STAGING|DEV|TEST|LIVE|OLD|NEW))?"
 _GAP = rf"{_BREAK}(?:\d+(?:\t|\xe2\x86\x92)[ \t]*)?"  # a tool may have numbered the lines
 _LOGIN = r"""[^\s/?#'"`\\<>{}$\[\]]"""
@@ -39,12 +41,19 @@ _SHAPES = (
     r"|gh[pousr]_[A-Za-z0-9]{20,}\w*|github_pat_\w{22,}|glpat-[\w-]{20,}|pypi-AgE[\w-]{30,}"
     r"|(?:xox[abeprs]|xapp)-\d[\w-]{9,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b"
     r"|AIza[\w-]{30,}|ya29\.[\w.-]{20,}|GOCSPX-[\w-]{20,})",
+    rf"{_START}(SG\.[\w-]{{16,}}\.[\w-]{{16,}}|(?:hv[sb]\.|dp\.(?:st|pt|sa)\.)[\w.-]{{30,}}"
+    r"|(?:do[opr]_v1_|shp(?:at|ca|pa|ss)_|sbp_|dapi|key-|SK|lsv2_(?:pt|sk)_)[0-9a-f]{32}[\w-]*"
+    r"|(?:lin_api_|ntn_|glsa_|csk-|sk_|tvly-(?:dev-|prod-)?|AGE-SECRET-KEY-1)[A-Za-z0-9]{30,}\w*"
+    r"|(?:sq0(?:atp|csp)-|dckr_pat_|sb_secret_|glrt-|gldt-)[\w-]{20,}"
+    r"|(?:nvapi-|pcsk_|PMAK-|ATATT3|sntry[su]_|xkeysib-)[\w=+-]{40,}|django-insecure-[^\s'\"]{20,})",
+    r"(?:\b|bot)(\d{8,10}:AA[\w-]{32,})",  # Telegram
+    r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]{30,})",
     rf"{_START}(eyJ[\w-]{{8,}}\.eyJ[\w-]{{4,}}\.[\w-]*)",
     r"hooks\.slack\.com/services/(T\w+/B\w+/\w+)",
-    rf"://(?:{_LOGIN}*?):({_LOGIN}+)@[\w\[]",
+    rf"://(?:{_LOGIN}*?):({_LOGIN}(?:{_LOGIN}|[$#])*)@[\w\[]",
     r"://([A-Za-z0-9]{24,})@\w",
-    rf"""\bcurl [^\n|]*?(?:-u|--user) ['"]?[\w.@-]+:({_LOGIN}+|\[REDACTED\])""",
-    rf"""\b(?:mysql\w*|mariadb) [^\n|;&]*?-u[^\n|;&]*? -p['"]?({_LOGIN}+|\[REDACTED\])""",
+    rf"""\bcurl [^\n|]*?(?:-u|--user) ['"]?[\w.@-]+:({_LOGIN}+|{ANY_MASK})""",
+    rf"""\b(?:mysql\w*|mariadb) [^\n|;&]*?-u[^\n|;&]*? -p['"]?({_LOGIN}+|{ANY_MASK})""",
     rf"""\bsshpass -p ?['"]?({_LOGIN}+)""",
     r"(?:[?&]|&amp;|\\u0026)(?i:sig|(?:x-amz-|x-goog-)?signature)=([\w%+/=-]{16,})",
     # In a netrc file. Without a dot in the host it could be prose on machine learning.
@@ -55,13 +64,25 @@ _SHAPES = (
     r"""(?i:authorization)[\\'"\]]* ?[:=] ?[\\'"]*(?i:bearer|basic|token) ([\w.~+/=-]{8,})""",
     r"\bBearer ([\w.~+/=-]{12,}\d[\w.~+/=-]*|[\w.~+/=-]*\d[\w.~+/=-]{12,})",
 )
-_VALUE = r"""(?:\\?"((?:[^"\\\n]|\\[^"\n])*)\\?"|'([^'\n]*)'|([^\s'"`\\,;&=(){}\[\]<>]+=*[(\[]?))"""
+_QUOTED = r"""(?:[bru]|\(\s+)?(?:(?:""|\\)?"((?:[^"\\\n]|\\[^"\n])*)\\?"|'([^'\n]*)')"""
+_VALUE = rf"""(?:{_QUOTED}|([^\s'"`\\,;&=(){{}}\[\]<>]+=*[(\[]?))"""
+_TYPE = r"(?:: ?(?:&?str|[Ss]tring|bytes|SecretStr|Final|Optional\[str\]|str \| None)| string)?"
 _BARE = 5  # the group of a value without quotes
 # In each, the groups are the name, what stands between, and the value.
 _ASSIGNMENTS = (
+    # A whole line of a settings file, whose value has characters that would end a word in code.
+    r"(?m)^[ \t]*(\w*(?:PASSWORD|SECRET|SECRET_KEY))(=)([^\s'\"$]\S*[&(),;<>=]\S*[^\s,;)\\])\r?$",
     rf"""([\w-]*(?:{_NAME})){_ENDING}"""
-    rf"""((?:\\?['"]\]?)?(?:: str)?[ \t]*(?::=|=>|[:=])[ \t]*){_VALUE}""",
+    rf"""((?:\\?['"]\]?)?{_TYPE}[ \t]*(?::=|=>|[:=])[ \t]*){_VALUE}""",
     rf"(--[\w-]*(?:{_NAME}))( +){_VALUE}",
+    # A variable's default, and PHP's constants.
+    rf"""(?:(?i:env)\w*(?:\.\w+)?|config|define)\(\s*['"](\w*(?:{_NAME})){_ENDING}['"]"""
+    rf"""()(?:,\s*(?:default ?= ?)?|\) or ){_QUOTED}""",
+    rf"""\benv\.(\w*(?:{_NAME})){_ENDING}( (?:\|\||\?\?) ){_QUOTED}""",
+    rf"\$\{{(\w*(?:{_NAME})){_ENDING}(:-)([^\s{{}}]+)\}}",
+    # A name and a value side by side: Kubernetes, .NET and Java settings, and a Dockerfile.
+    rf"""\b(?:name|key)(?:: |=)"?([\w.:-]*(?:{_NAME}))("?\s+value(?:: |=)){_VALUE}""",
+    rf"\bENV (\w*(?:{_NAME}))( +){_VALUE}",
     rf"""['"](--[\w-]*(?:{_NAME}))(\\?['"],\s*\\?['"])([^\s'"\\-][^\s'"\\]*)""",
     rf"<([\w:.-]*(?:{_NAME}))((?: [^<>]*)?>)([^<>\n]+)</[\w:.-]*(?:{_NAME})>",
 )
@@ -71,12 +92,31 @@ _SECRET_VARIABLE = re.compile(
 )
 _POINTS_TO_ONE = re.compile(r"_(?:FILE|PATH|DIR|URL|ID|NAME|HELPER|APPLICATION_CREDENTIALS)\Z")
 _PLACEHOLDER = re.compile(
-    r"[$%{<]|\.{0,2}/[\w./-]{0,30}\Z|~/|\[\w+\]\Z|(?i:your|x{3})|.{0,40}\.\.\.\Z|[*.]+\Z"
-    r"|(?i:none|null|true|false|string|required|optional|include|same-origin)\Z"
+    r"[$%]?[{<]|\$\(.*\)|%\(\w+\)|[$%]\w+(?:[%/:.$ -][\w%/:.$ -]*)?\Z|[$%]\W*\Z"
+    r"|https?://[^@?]*\Z|.{0,40}(?:\{[\w.]*\}|<[\w -]+>|\*{4}|(?i:x{6})\Z)"
+    r"|\.{0,2}/[\w./-]{0,30}\Z|~/|\[\w+\]\Z|(?i:your|x{3})|.{0,40}\.\.\.\Z|[*.]+\Z"
+    r"|(?i:none|null|true|false|string\??|required|optional|include|same-origin)\Z"
     r"|[A-Z]+(?:_[A-Z]+)+\Z"
 )
+# What manuals and templates write in a secret's place: words that ask for one, or only name one.
+_STAND_IN = re.compile(
+    r"[a-z_ -]{0,40}(?:your|change[_ -]?(?:me|this|it)|replace|insert|placeholder|example|dummy"
+    r"|redacted|[_ -]here|not[_ -]?(?:needed|required|used|set))[a-z_ !-]{0,60}\Z"
+    r"|(?:(?:my|the|a|some|test|fake|mock|sample|dev|db|new|old|user|api|access|auth|client|sk"
+    r"|secret|pass(?:wd|word)?|pwd?|key|token|value|todo|empty|unused)[_ -]?){1,5}\Z",
+    re.IGNORECASE,
+)
+_SETTING = re.compile(r"""[^=:]{1,80}[=:]\s*['"]?(.*?)['"]?,?\Z""")
+_PLAIN_SETTING = re.compile(
+    r"(?i:true|false|null|yes|no|on|off|dev(?:elopment)?|prod(?:uction)?|staging|test|local|debug"
+    r"|info|(?:https?://)?(?:localhost|127\.0\.0\.1|0\.0\.0\.0)[:\d/]*|[\d.]{0,5}|\W*)\Z"
+)
 _EXPRESSION = re.compile(r"[A-Za-z_]\w{0,30}(?:\??\.[A-Za-z_]\w{0,30})+!?\Z")
-_VARIABLE = re.compile(r"(?i:[a-z_]{0,30}(?:password|token|secret|key)_?\d)\Z")
+_VARIABLE = re.compile(
+    r"(?i:[a-z_]{0,30}(?:password|token|secret|key)_?\d)\Z|\w*Key[A-Za-z]*\Z|0x0+\Z"
+)
+# A dotted or namespaced name, a format or a regular expression.
+_NOT_MADE_UP = re.compile(r"[a-z]{2,12}(?:[./:][a-z]+\d?[A-Za-z_-]*+){2,}\Z|.*(?:_%[sd]|\][*+])\Z")
 _DIGIT = re.compile(r"\d")
 
 
@@ -93,27 +133,51 @@ def holds_secret(text: str) -> bool:
     return redact(text) != text
 
 
+def secrets_in(text: str, *, credential_file: bool = False) -> set[str]:
+    """The secrets of a file that can be told from ordinary words wherever they turn up.
+
+    Of a credential file, that is also each line that sets something, whatever its name.
+    """
+    found: set[str] = set()
+
+    def keep(secret: str) -> str:
+        found.update(re.split(r"\\n|\s+", secret) if "PRIVATE KEY" in secret else [secret])
+        return MASK
+
+    _by_pattern(text, keep)
+    distinct = {secret for secret in found if _is_distinct(secret)}
+    for line in map(str.strip, text.splitlines() if credential_file else ()):
+        value = setting[1] if (setting := _SETTING.match(line)) else line
+        if len(line) < 8 or line.startswith(("#", "[", "-----")) or _PLAIN_SETTING.match(value):
+            continue
+        if not _is_stand_in(value):
+            distinct.add(line)
+            if len(value) >= 12 and _is_distinct(value) and not re.search(r"[\s/]", value):
+                distinct.add(value)
+    return distinct
+
+
 class Redactor:
     """Reads the environment once, for those with many texts to redact."""
 
-    def __init__(self) -> None:
-        known = {value.strip() for name, value in os.environ.items() if _is_known(name, value)}
-        self._known = sorted(known, key=len, reverse=True)
-        self._any, self._patterns = _compiled()
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        """`known` are more secrets, to be masked wherever they stand."""
+        own = {value.strip() for name, value in os.environ.items() if _is_known(name, value)}
+        self._known = sorted(own.union(known), key=len, reverse=True)
 
     def text(self, text: str, *, keep_lines: bool = False) -> str:
         """With `keep_lines`, what follows a secret of several lines keeps its line numbers."""
-        if len(text) < 8:
-            return text
+        return self.replace(text, lambda secret: MASK + "\n" * (keep_lines * secret.count("\n")))
+
+    def replace(self, text: str, mask: Callable[[str], str]) -> str:
+        """Puts `mask(secret)`, which matches `ANY_MASK`, in each secret's place."""
+        return text if len(text) < 8 else _by_pattern(self.replace_known(text, mask), mask)
+
+    def replace_known(self, text: str, mask: Callable[[str], str]) -> str:
         for value in self._known:
-            text = text.replace(value, MASK + "\n" * (keep_lines * value.count("\n")))
-        data = text.encode("utf-8", "surrogatepass")
-        found = self._any.Match(data)
-        if not found:
-            return text
-        for index in sorted(found):
-            data = _masked(data, self._patterns[index], index < len(_SHAPES), keep_lines)
-        return data.decode("utf-8", "surrogatepass")
+            if value in text:
+                text = text.replace(value, mask(value))
+        return text
 
     def value(self, value: Any, then: Callable[[str], str] = str, depth: int = MAX_DEPTH) -> Any:
         """`then` is applied to each redacted text. NaN and infinity, not being JSON, are null."""
@@ -167,9 +231,26 @@ def _is_known(name: str, value: str) -> bool:
     return long_enough and bool(_SECRET_VARIABLE.search(name)) and not _POINTS_TO_ONE.search(name)
 
 
+def _is_distinct(secret: str) -> bool:
+    """Whether it is unlike any word or name, so that masking it everywhere spoils no code."""
+    if len(secret) < 8 or re.search(ANY_MASK, secret):
+        return False
+    if re.fullmatch(r"[A-Za-z_. -]+", secret):
+        return len(secret) >= 16 and not re.fullmatch(r"[a-z]+(?:_[a-z]+)+", secret)
+    return not re.fullmatch(r"\d{0,11}|\W*", secret)
+
+
+def _is_stand_in(value: str) -> bool:
+    # A generated key can start with, or hold, what a template's variable does.
+    is_generated = len(value) >= 40 and len(re.findall(r"[a-z]\d|\d[a-z]", value[:200])) >= 3
+    if is_generated and not re.search(r"[\s{</]", value):
+        return False
+    return bool(_PLACEHOLDER.match(value) or _STAND_IN.match(value))
+
+
 def _is_secret(name: str, value: str, *, literal: bool) -> bool:
     """Whether what is assigned to a secret-like name is one. If not `literal`, it may be code."""
-    if len(value) < 4 or _PLACEHOLDER.match(value) or name.lower().endswith(value.lower()):
+    if len(value) < 4 or _is_stand_in(value) or name.lower().endswith(value.lower()):
         return False
     has_digit = bool(_DIGIT.search(value))
     is_password = "pass" in name.lower() or "pwd" in name.lower()
@@ -178,26 +259,46 @@ def _is_secret(name: str, value: str, *, literal: bool) -> bool:
         return has_digit and not is_code and len(value) >= (6 if is_password else 12)
     if is_password:
         return not (" " in value and "pass" in value.lower())  # a form's label
-    if " " in value:
+    if " " in value or _NOT_MADE_UP.match(value[:200]):
         return False
     # A lexer has tokens and a cache has keys, so such names need a value that looks made up.
     if re.search(rf"(?:[Tt]oken|(?<!API)(?<!SECRET)(?<!ACCESS)_KEY){_ENDING}\Z", name[-30:]):
-        return len(value) >= 8 and (has_digit or bool(re.search("[A-Za-z]{20}", value)))
+        is_mixed = has_digit or bool(re.search("[A-Za-z]{20}", value))
+        return len(value) >= 8 and is_mixed
     return len(value) >= 6
 
 
-def _masked(data: bytes, pattern: Any, is_shape: bool, keep_lines: bool) -> bytes:
+def _by_pattern(text: str, mask: Callable[[str], str]) -> str:
+    any_of, patterns = _compiled()
+    data = text.encode("utf-8", "surrogatepass")
+    if not (found := any_of.Match(data)):
+        return text
+    for index in sorted(found):
+        is_secret = _is_real if index < len(_SHAPES) else _assigns_secret
+        data = _masked(data, patterns[index], is_secret, mask)
+    return data.decode("utf-8", "surrogatepass")
+
+
+def _masked(
+    data: bytes, pattern: Any, is_secret: Callable[[Any], bool], mask: Callable[[str], str]
+) -> bytes:
     kept, done, place = [], 0, 0
     while found := pattern.search(data, place):
         start, place = found.span(found.lastindex)
-        if is_shape or _assigns_secret(found):
-            kept += [data[done:start], MASK.encode()]
-            if keep_lines:
-                kept.append(b"\n" * data.count(b"\n", start, place))
+        if is_secret(found):
+            secret = data[start:place].decode("utf-8", "surrogatepass")
+            kept += [data[done:start], mask(secret).encode("utf-8", "surrogatepass")]
             done = place
-        else:
+        elif start > found.start():
             place = max(start, place - 200)  # the value may hold an assignment of its own
     return b"".join([*kept, data[done:]])
+
+
+def _is_real(found: Any) -> bool:
+    """Whether what has a secret's shape is more than a manual's example of that shape."""
+    whole, value = (found[group].decode("latin-1") for group in (0, found.lastindex))
+    is_example = re.fullmatch(rf"{ANY_MASK}|%s|\*+|.{{0,16}}(?i:x{{12}})[xX_-]*", value)
+    return not (is_example or _STAND_IN.match(value) or whole.startswith(f"://{value}:{value}@"))
 
 
 def _assigns_secret(found: Any) -> bool:
