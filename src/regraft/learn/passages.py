@@ -9,8 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from regraft import canonical, files
+from regraft import canonical, files, ignored
 from regraft.errors import InputError
+from regraft.learn import headings
 from regraft.redaction import Redactor
 from regraft.store.snapshot import SKIPPED
 
@@ -18,7 +19,6 @@ MAX_FILES = 5000
 MAX_FILE_BYTES = 2**20
 MAX_PASSAGES = 2000
 PASSAGE_CHARACTERS = 1500
-CONTEXT_CHARACTERS = 300
 
 Kind = Literal[
     "cases drawn",
@@ -26,6 +26,7 @@ Kind = Literal[
     "binary",
     "too large",
     "named like a credential",
+    "ignored by git",
     "link",
     "a tool's folder",
     "regraft's own",
@@ -47,7 +48,7 @@ class Disposition:
 class Passage:
     file: str
     digest: str  # of the file's bytes
-    context: str  # the heading that it is under, or its table's first line
+    context: str  # the heading that it is under, and its table's title and header
     lines: tuple[Line, ...]  # a long line comes in several pieces with one number
 
     @property
@@ -85,6 +86,8 @@ def _name(path: Path, root: Path) -> str:
 
 
 def _walk(root: Path, private: Collection[Path]) -> Iterator[Path | Disposition]:
+    shown = {root / name for name in ignored.unignored(root)}
+    shown.update([root], *(path.parents for path in shown))
     pending = [root]
     while pending:
         path = pending.pop()
@@ -99,6 +102,8 @@ def _walk(root: Path, private: Collection[Path]) -> Iterator[Path | Disposition]
                 yield Disposition(name, "a tool's folder")
             elif path.resolve() in private or name.endswith(".mined.jsonl"):
                 yield Disposition(name, "regraft's own")
+            elif path not in shown and _holds_anything(path):
+                yield Disposition(name, "ignored by git")
             elif stat.S_ISDIR(status.st_mode):
                 pending += sorted(path.iterdir(), reverse=True)
             elif not stat.S_ISREG(status.st_mode):
@@ -109,6 +114,11 @@ def _walk(root: Path, private: Collection[Path]) -> Iterator[Path | Disposition]
                 yield path
         except OSError as error:
             yield Disposition(name, "not read", str(error.strerror))
+
+
+def _holds_anything(path: Path) -> bool:
+    """Git lists neither an empty folder nor a special file, though it does not ignore them."""
+    return path.is_file() or any(names for _, _, names in os.walk(path))
 
 
 def _open(path: Path, name: str) -> tuple[str, list[Passage]] | Disposition:
@@ -122,32 +132,32 @@ def _open(path: Path, name: str) -> tuple[str, list[Passage]] | Disposition:
     if "\0" in text:
         return Disposition(name, "binary", "if it is text, save it as UTF-8")
     digest = canonical.sha256(data)
-    is_table = path.suffix.lower() in (".csv", ".tsv")
-    cut = _cut(_redacted(text.replace("\r\n", "\n").replace("\r", "\n")), is_table)
-    return name, [Passage(name, digest, context[:CONTEXT_CHARACTERS], own) for context, own in cut]
+    # Redacted whole, since a private key spans lines. What follows one keeps its number.
+    text = Redactor().text(text.replace("\r\n", "\n").replace("\r", "\n"), keep_lines=True)
+    lines = text.split("\n")
+    contexts = headings.above(lines, path.suffix.lower())
+    cut = _cut(_numbered(lines))
+    return name, [Passage(name, digest, contexts[own[0][0] - 1], own) for own in cut]
 
 
-def _redacted(text: str) -> Iterator[Line]:
-    """Redacted whole, since a private key spans lines. What follows one keeps its number."""
-    for number, line in enumerate(Redactor().text(text, keep_lines=True).split("\n"), 1):
+def _numbered(lines: list[str]) -> Iterator[Line]:
+    for number, line in enumerate(lines, 1):
         long = len(line) > PASSAGE_CHARACTERS
         for piece in textwrap.wrap(line, PASSAGE_CHARACTERS) if long else [line.rstrip()]:
             yield number, piece
 
 
-def _cut(numbered: Iterator[Line], is_table: bool) -> Iterator[tuple[str, tuple[Line, ...]]]:
+def _cut(numbered: Iterator[Line]) -> Iterator[tuple[Line, ...]]:
     """Where it can, a passage ends with a paragraph."""
     held: list[Line] = []
-    size, context, heading = 0, "", ""
+    size = 0
     for number, text in numbered:
         full = size + len(text) > PASSAGE_CHARACTERS
         if held and (full or (size > PASSAGE_CHARACTERS * 2 // 3 and not held[-1][1])):
-            yield context, tuple(held)
-            held, size, context = [], 0, heading
-        if text and (not heading if is_table else text.startswith("#")):
-            heading = text
+            yield tuple(held)
+            held, size = [], 0
         if text or held:
             held.append((number, text))
             size += len(text) + 1
     if held:
-        yield context, tuple(held)
+        yield tuple(held)
