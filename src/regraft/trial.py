@@ -14,6 +14,14 @@ class Replay:
 
 
 @dataclass(frozen=True, slots=True)
+class CutOff:
+    """A reply ended at the limit on its length."""
+
+    limit: int
+    remedy: str | None  # None where a higher limit was tried, or is not to be had
+
+
+@dataclass(frozen=True, slots=True)
 class Output:
     """What a version gave for an input, before any grader has seen it."""
 
@@ -25,6 +33,7 @@ class Output:
     tokens: int | None = 0
     replay: Replay | None = None
     detail: dict[str, Any] | None = None  # bulky: an agent's trajectory, and what its check said
+    cut_off: CutOff | None = None  # the store does not keep it
 
 
 @dataclass(slots=True)

@@ -329,7 +329,7 @@ def test_an_agent_is_sandboxed_unless_the_command_line_says_otherwise(tmp_path):
 
 
 def test_a_bad_reply_gets_one_repair_and_costs_no_trial(tmp_path):
-    config = doubling_json(tmp_path, maxIterations=4)
+    config = doubling_json(tmp_path, maxIterations=4, maxOutputTokens=4000)
     replies = [
         Answer(fenced(FIXED), finish="length"),
         "I would rather not.",

@@ -11,6 +11,7 @@ from regraft.errors import InputError, Outage
 from regraft.models import wire
 from regraft.models.messages import (
     Message,
+    NoCredit,
     NotBilled,
     Rejected,
     Reply,
@@ -170,9 +171,9 @@ def test_messages_drops_thinking_and_counts_cached_tokens():
     [
         (Answer("expired", status=401), InputError, "api_key_env"),
         (Answer("no such model", status=404), InputError, "Check the model's name"),
-        (Answer(status=402), InputError, "No credit"),
-        (Answer(status=429, raw={"error": {"code": "insufficient_quota"}}), InputError, "credit"),
-        (Answer("Your credit balance is too low", status=400), InputError, "No credit"),
+        (Answer(status=402), NoCredit, "No credit"),
+        (Answer(status=429, raw={"error": {"code": "insufficient_quota"}}), NoCredit, "credit"),
+        (Answer("Your credit balance is too low", status=400), NoCredit, "No credit"),
         (Answer("bad value", status=400), Rejected, "bad value"),
         (Answer(status=307, headers={"location": "/v1/messages"}), InputError, "base_url"),
         (Answer("prompt is too long: 9 tokens > 8", status=400), TooLong, "Shorten"),

@@ -39,7 +39,8 @@ class AnthropicMessages:
             anthropic, call, self.endpoint, self._profile.timeout_seconds, _Message
         )
         ending = _ENDINGS.get(message.stop_reason, "complete")
-        return wire.reply(message.content, ending, message.usage.usage() if message.usage else None)
+        usage = message.usage.usage() if message.usage else None
+        return wire.reply(self.endpoint, request, message.content, ending, usage)
 
     def close(self) -> None:
         self._client.close()
@@ -49,7 +50,7 @@ class AnthropicMessages:
         body: dict[str, Any] = {
             "model": self.endpoint.model,
             "messages": [{"role": role, "content": t} for role, t in turns if role != "system"],
-            "max_tokens": self._profile.max_output_tokens,
+            "max_tokens": request.max_tokens or self._profile.max_output_tokens,
         }
         system = "\n\n".join(text for role, text in turns if role == "system")
         if system.strip():

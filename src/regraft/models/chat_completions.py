@@ -1,5 +1,6 @@
 """OpenAI, and every server that speaks its Chat Completions format."""
 
+import json
 from typing import Any
 
 import openai
@@ -7,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from regraft.canonical import encodable
 from regraft.errors import Outage
-from regraft.models import wire
+from regraft.models import failures, wire
 from regraft.models.counts import OpenAICounts
 from regraft.models.endpoint import Endpoint
 from regraft.models.messages import Ending, Reply, Request
@@ -39,11 +40,12 @@ class ChatCompletions:
         )
         choice = completion.choices[0]
         if choice.finish_reason in ("error", "abort"):
+            failures.check_credit(self.endpoint, json.dumps(choice.error))
             raise Outage(f"{self.endpoint} failed part of the way through its reply.")
         message = choice.message
         ending = "refused" if message.refusal else _ENDINGS.get(choice.finish_reason, "complete")
         usage = completion.usage.usage() if completion.usage else None
-        return wire.reply(message.content, ending, usage)
+        return wire.reply(self.endpoint, request, message.content, ending, usage)
 
     def close(self) -> None:
         self._client.close()
@@ -55,7 +57,7 @@ class ChatCompletions:
                 {"role": message.role, "content": encodable(message.text)}
                 for message in request.messages
             ],
-            self.endpoint.chat_cap: self._profile.max_output_tokens,
+            self.endpoint.chat_cap: request.max_tokens or self._profile.max_output_tokens,
             "temperature": self._profile.temperature,
             "seed": request.seed,
         }
@@ -70,6 +72,7 @@ class _Message(BaseModel):
 class _Choice(BaseModel):
     message: _Message
     finish_reason: str | None = None
+    error: Any = None
 
 
 class _Completion(BaseModel):

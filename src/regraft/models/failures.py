@@ -10,13 +10,23 @@ from email.utils import parsedate_to_datetime
 import httpx2
 
 from regraft.errors import InputError, Outage, RegraftError
+from regraft.models import echoes
 from regraft.models.endpoint import Endpoint
-from regraft.models.messages import NotBilled, Rejected, TimedOut, TooLong
+from regraft.models.messages import NoCredit, NotBilled, Rejected, TimedOut, TooLong
 
 _MAX_QUOTE = 300
 
 # Statuses alone do not tell these apart: OpenAI sends an empty account as 429, Anthropic as 400.
-_NO_CREDIT = re.compile(r"insufficient_quota|credit balance|billing_(error|hard_limit)", re.I)
+_NO_CREDIT = re.compile(
+    r"insufficient[ _](user_)?(quota|credits?|balance|funds)|credit balance|payment[ _]required"
+    r"|billing[ _](error|(hard[ _])?limit|not_active)|(spend(ing)?|usage|credit|key)[ _](limit|cap)"
+    r"|(budget|quota)[ _](has been |is |was )?(exceeded|exhausted|reached)|out of credits"
+    r"|exceeded\b.{0,30}\b(budget|quota)|monthly (\w+ )?(limit|budget|quota)|arrearage"
+    r'|"code": ?"?402\b',
+    re.I,
+)
+# Google and Azure call their limits on a minute quotas too, and those pass.
+_BRIEF = re.compile(r"per[ _-]?min|\b[RT]PM\b|retry (in|after) [\d.]+ ?(ms|s|seconds?)\b", re.I)
 _NO_MODEL = re.compile(r"model_not_found|invalid model|not a valid model", re.I)
 _TOO_LONG = re.compile(
     r"(prompt|input) is too long|maximum context length|context_length_exceeded"
@@ -28,8 +38,8 @@ _TOO_LONG = re.compile(
 def from_status(endpoint: Endpoint, response: httpx2.Response) -> RegraftError:
     status, body = response.status_code, response.text
     said = f"(HTTP {status}: {quote(endpoint, body)})"
-    if status == 402 or _NO_CREDIT.search(body):
-        return InputError(f"No credit is left for {endpoint} {said}. Add some to the account.")
+    if status == 402 or _is_out_of_credit(body):
+        return _no_credit(endpoint, said)
     if status in (401, 403):
         remedy = (
             f"Set {endpoint.key_variable} to a current key that may use this model."
@@ -54,6 +64,23 @@ def from_status(endpoint: Endpoint, response: httpx2.Response) -> RegraftError:
     )
 
 
+def check_credit(endpoint: Endpoint, body: str) -> None:
+    """Some routers report an empty account in the body of a 200."""
+    if _is_out_of_credit(body):
+        raise _no_credit(endpoint, f"({quote(endpoint, body)})")
+
+
+def _is_out_of_credit(body: str) -> bool:
+    return bool(_NO_CREDIT.search(body)) and not _BRIEF.search(body)
+
+
+def _no_credit(endpoint: Endpoint, said: str) -> NoCredit:
+    return NoCredit(
+        f"No credit is left for {endpoint} {said}. Add some, or raise the account's spend limit"
+        " or quota, and give the same command again."
+    )
+
+
 def from_transport(endpoint: Endpoint, error: BaseException) -> Outage:
     detail = quote(endpoint, str(error))
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
@@ -74,9 +101,11 @@ def quote(endpoint: Endpoint, body: str) -> str:
         text = str(json.loads(body)["error"]["message"])
     except (ValueError, LookupError, TypeError, RecursionError):
         text = body
-    if endpoint.key:
-        text = text.replace(endpoint.key, "[key]")
     text = "".join(filter(str.isprintable, " ".join(text.split())))
+    if endpoint.key:
+        text = text.replace(endpoint.key, echoes.MASK)
+    if found := echoes.of(endpoint.key):
+        text = found.masked_json(text.encode()).decode()
     return text[:_MAX_QUOTE] + "..." if len(text) > _MAX_QUOTE else text or "no detail"
 
 

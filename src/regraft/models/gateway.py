@@ -3,19 +3,30 @@
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from regraft.errors import BudgetExhausted, Fault, InputError, Outage, Unavailable
 from regraft.models import prices, providers
 from regraft.models.endpoint import Endpoint, resolve
-from regraft.models.messages import NotBilled, Provider, Reply, Request, TimedOut, TooSlow, Usage
+from regraft.models.messages import (
+    NotBilled,
+    Provider,
+    Rejected,
+    Reply,
+    Request,
+    TimedOut,
+    TooLong,
+    TooSlow,
+    Usage,
+)
 from regraft.models.meter import metered
 from regraft.models.names import split_name
-from regraft.models.profile import ModelProfile
+from regraft.models.profile import USUAL_LIMIT, ModelProfile
 from regraft.models.relay.session import Session, Terms
 from regraft.progress import Progress
 from regraft.store.ledger import Account
@@ -27,6 +38,8 @@ WAITS = (0.5, 1.0, 2.0, 4.0)  # seconds before each further attempt
 LONGEST_WAIT = 60.0
 SERIAL_SECONDS = 5.0  # for which calls still go one at a time, once an outage has ended
 TOKENS_AROUND_A_MESSAGE = 32
+HIGHEST_LIMIT = 65_536  # tokens of a reply
+MOST_RAMBLES = 2  # replies that no higher limit brought to an end
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +48,13 @@ class Call:
     seconds: float
     usd: float | None
     tokens: int | None
+    limit: int = USUAL_LIMIT  # the tokens that the reply was allowed
+    unaffordable: bool = False  # it was cut off, and the budget has no room for a higher limit
+
+
+def can_raise_limit(profile: ModelProfile) -> bool:
+    """A limit that someone chose stands. The embedded model's context has no room for more."""
+    return profile.max_output_tokens == USUAL_LIMIT and split_name(profile)[0] != "embedded"
 
 
 def is_priced(profile: ModelProfile) -> bool:
@@ -48,6 +68,8 @@ class Gateway:
         """It uses a `lender`'s providers, so that no embedded model is loaded twice."""
         self._account, self._progress, self._lender = account, progress, lender
         self._providers: dict[ModelProfile, Provider] = {}
+        self._needed: dict[ModelProfile, int] = {}
+        self._rambles: dict[tuple[ModelProfile, str, str], float] = defaultdict(float)
         self._connecting, self._serial = threading.Lock(), threading.Lock()
         self._stopped = threading.Event()
         self._serial_until = 0.0
@@ -55,12 +77,44 @@ class Gateway:
         self._server: Server | None = None
 
     def call(
-        self, profile: ModelProfile, request: Request, purpose: str, *, patient: bool = True
+        self,
+        profile: ModelProfile,
+        request: Request,
+        purpose: str,
+        *,
+        patient: bool = True,
+        writer: str = "",
+        sparing: bool = False,
     ) -> Call:
-        """Retries an outage. Meanwhile calls go one at a time, so that all heed a Retry-After.
+        """A reply that the usual limit cuts off is asked for again, under a higher one.
 
+        That ends for a `writer` whom it never helps. A `sparing` call goes up only once.
         Unless the caller is `patient`, a time-out is not retried, and raises `TooSlow`.
         """
+        ask = partial(self._persist, profile, request, purpose, patient)
+        who = (profile, purpose, writer)
+        if not can_raise_limit(profile) or self._rambles[who] >= MOST_RAMBLES:
+            return ask(profile.max_output_tokens)
+        made = None
+        if profile in self._needed:
+            with suppress(BudgetExhausted, TooLong):
+                made = ask(self._needed[profile])
+        made = made or ask(USUAL_LIMIT)
+        for _ in range(1 if sparing else 2):
+            if made.reply.ending == "cut_off" and made.limit < HIGHEST_LIMIT:
+                made = _raised(ask, made)
+        if made.reply.ending == "cut_off":
+            self._rambles[who] += not made.unaffordable
+        elif made.limit > USUAL_LIMIT:
+            self._needed[profile] = made.limit  # so that later calls are not paid for twice
+            self._rambles[who] = -math.inf
+        return made
+
+    def _persist(
+        self, profile: ModelProfile, request: Request, purpose: str, patient: bool, limit: int
+    ) -> Call:
+        """Retries an outage. Meanwhile calls go one at a time, so that all heed a Retry-After."""
+        request = replace(request, max_tokens=limit)
         attempt = partial(self._attempt, profile, request, purpose, patient)
         given_up, outage = self._given_up, None
         if time.monotonic() >= self._serial_until:
@@ -122,7 +176,8 @@ class Gateway:
         self, profile: ModelProfile, request: Request, purpose: str, patient: bool
     ) -> Call:
         provider = self._provider(profile)
-        with metered(self._account, profile, _most_usage(profile, request), purpose) as bill:
+        most = _most_usage(profile, request)
+        with metered(self._account, profile, most, purpose) as bill:
             started = time.monotonic()
             try:
                 if self._stopped.is_set():
@@ -135,7 +190,7 @@ class Gateway:
             except TimedOut as late:
                 raise late if patient else TooSlow(str(late)) from None
             seconds, bill.usage = time.monotonic() - started, reply.usage
-        return Call(reply, seconds, bill.usd, bill.tokens)
+        return Call(reply, seconds, bill.usd, bill.tokens, most.output_tokens)
 
     def _endpoint(self, profile: ModelProfile) -> Endpoint:
         embedded = split_name(profile)[0] == "embedded"
@@ -157,4 +212,20 @@ def _most_usage(profile: ModelProfile, request: Request) -> Usage:
     """What to reserve. No tokenizer makes more tokens than bytes."""
     texts = [request.prefill, *(message.text for message in request.messages)]
     size = sum(len(text.encode(errors="replace")) + TOKENS_AROUND_A_MESSAGE for text in texts)
-    return Usage(size, profile.max_output_tokens)
+    return Usage(size, request.max_tokens or profile.max_output_tokens)
+
+
+def _raised(ask: Callable[[int], Call], cut: Call) -> Call:
+    """The same call under four times the limit, or else twice, with the cost of both."""
+    unaffordable = False
+    for limit in sorted({min(times * cut.limit, HIGHEST_LIMIT) for times in (2, 4)}, reverse=True):
+        try:
+            again = ask(limit)
+        except (BudgetExhausted, Rejected, TooLong) as refusal:
+            unaffordable = isinstance(refusal, BudgetExhausted)
+            continue
+        usd = None if cut.usd is None or again.usd is None else cut.usd + again.usd
+        return replace(
+            again, usd=usd, tokens=cut.tokens and again.tokens and cut.tokens + again.tokens
+        )
+    return replace(cut, unaffordable=unaffordable)

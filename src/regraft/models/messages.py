@@ -22,6 +22,7 @@ class Request:
     # returns it as part of the reply's text.
     prefill: str = ""
     seed: int | None = None
+    max_tokens: int | None = None  # in place of the profile's `max_output_tokens`
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,10 @@ class TooLong(InputError):
 
 class Rejected(InputError):
     """The provider found fault with this request, rather than with the key or the model."""
+
+
+class NoCredit(InputError):
+    """The account has reached a spend limit or a quota. No request works until that is raised."""
 
 
 class NotBilled(Outage):

@@ -12,9 +12,9 @@ import httpx2
 from pydantic import BaseModel, ValidationError
 
 from regraft.errors import Outage
-from regraft.models import failures
+from regraft.models import echoes, failures, reasoning
 from regraft.models.endpoint import Endpoint
-from regraft.models.messages import Ending, Reply, Usage
+from regraft.models.messages import Ending, Reply, Request, Usage
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
@@ -94,17 +94,20 @@ def exchange(
     try:
         return shape.model_validate_json(body)
     except ValidationError:
+        failures.check_credit(endpoint, body.decode(errors="replace"))
         raise failures.from_invalid_reply(endpoint, bytes(body)) from None
 
 
-def reply(content: str | list[Block] | None, ending: Ending, usage: Usage | None) -> Reply:
+def reply(
+    endpoint: Endpoint,
+    request: Request,
+    content: str | list[Block] | None,
+    ending: Ending,
+    usage: Usage | None,
+) -> Reply:
     """Leave out the reasoning, which must never be taken for an answer or a proposal."""
     if isinstance(content, list):
         content = "".join(block.text for block in content if block.type == "text")
-    text = content or ""
-    if text.lstrip().startswith("<think>"):
-        _, closed, answer = text.partition("</think>")
-        text = answer.lstrip()
-        if not closed and ending == "complete":
-            ending = "cut_off"
-    return Reply(text, ending, usage)
+    asked = "\n".join(message.text for message in request.messages)
+    text, finished = reasoning.answer_of(echoes.masked(endpoint.key, content or ""), asked)
+    return Reply(text, "cut_off" if ending == "complete" and not finished else ending, usage)

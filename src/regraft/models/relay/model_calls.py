@@ -18,7 +18,7 @@ from regraft.errors import (
     Unavailable,
     Unexplained,
 )
-from regraft.models.messages import Rejected, TooLong
+from regraft.models.messages import NoCredit, Rejected, TooLong
 from regraft.models.meter import Bill
 from regraft.models.profile import ModelProfile
 from regraft.models.relay.background import Background
@@ -73,7 +73,7 @@ class ModelCalls:
         if self._noted and not self._noted.done():
             # Otherwise an agent could fill the memory with requests that wait to be noted.
             await asyncio.shield(asyncio.wrap_future(self._noted))
-        asked, reader, at = parse(body), READERS[wire](), now()
+        asked, reader, at = await self._read(body), READERS[wire](), now()
         try:
             if self._upstream and wire not in wires(self._profile):
                 return error(_FINAL[wire], str(self._mismatch(wire)))
@@ -96,12 +96,16 @@ class ModelCalls:
         )
         if not (self._upstream and allowed and "messages" in wires(self._profile)):
             return error(404, "tokens are not counted here")
-        outgoing = prepare("messages", parse(body), self._upstream.endpoint, None)
+        outgoing = prepare("messages", await self._read(body), self._upstream.endpoint, None)
         try:
             reader = READERS["messages"]()
             return (await self._upstream.exchange(request, outgoing, reader, Bill()))[0]
         except Outage as outage:
             return error(502, str(outage), retry=True)
+
+    async def _read(self, body: bytes) -> Json:
+        asked, screen = parse(body), self._terms.screen
+        return await asyncio.to_thread(screen, asked) if screen else asked
 
     def _mismatch(self, wire: Wire) -> InputError:
         mismatch = InputError(
@@ -143,7 +147,7 @@ class ModelCalls:
                 self._answered, self._outages, self._last_failure = True, 0, None
         if failure:
             self._note_failure(failure)
-        if type(failure) is InputError and not response.prepared:
+        if type(failure) in (InputError, NoCredit) and not response.prepared:
             response.headers["x-should-retry"] = "false"
         return response
 
@@ -151,6 +155,8 @@ class ModelCalls:
         self.rejected += isinstance(failure, TooLong | Rejected)
         if isinstance(failure, TooLong) or (isinstance(failure, Rejected) and self._answered):
             return
+        if isinstance(failure, NoCredit):
+            self.end(failure)  # a cheaper call may still pass, but the agent's work is spoilt
         if isinstance(failure, Outage):
             self._calls -= 1
             self._outages += 1

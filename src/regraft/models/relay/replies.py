@@ -87,7 +87,8 @@ class _Chat(ReplyReader):
         for choice in event["choices"][:1]:
             self.finished |= bool(choice.get("finish_reason"))
             if choice.get("finish_reason") in ("error", "abort"):
-                self.error = self.error or b"it failed part of the way through"
+                said = choice.get("error") or "it failed part of the way through"
+                self.error = self.error or as_text(said).encode(errors="replace")
             part = choice.get("delta") or choice.get("message") or {}
             self._say(part.get("content") or part.get("refusal"))
             for place, call in enumerate(part.get("tool_calls") or ()):

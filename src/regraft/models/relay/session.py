@@ -3,7 +3,7 @@
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from regraft.errors import RegraftError
 from regraft.files import Tree
@@ -30,6 +30,8 @@ class Terms:
     ignored_hosts: tuple[str, ...] = ()  # refused with their subdomains, and never `unrecorded`
     # For an agent in use, not under trial: whether its proxy may really reach a host. It may block.
     may_reach: Callable[[str], bool] | None = None
+    # Rewrites each request before the provider or the transcript sees it. It may block.
+    screen: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """One exchange with the provider, passed on to the agent as it arrives."""
 
-import json
 import os
 import re
 from collections.abc import AsyncIterator
@@ -13,14 +12,13 @@ import httpx2
 from aiohttp import web
 
 from regraft.errors import InputError, Outage, RegraftError
-from regraft.models import failures, wire
+from regraft.models import echoes, failures, wire
 from regraft.models.endpoint import Endpoint
 from regraft.models.messages import NotBilled
 from regraft.models.meter import Bill
 from regraft.models.relay.outgoing import Outgoing
 from regraft.models.relay.replies import ReplyReader
-
-SHORTEST_KEY = 8  # a shorter one is a stand-in for a local server, and may be a word of a reply
+from regraft.models.relay.stream_mask import StreamMask
 
 _SERVICES = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
@@ -48,8 +46,7 @@ class Upstream:
             self._headers["authorization"] = f"Bearer {key}"
         if kind == "openai" and not endpoint.base_url:
             self._headers |= {h: os.environ[v] for h, v in _ACCOUNT.items() if os.environ.get(v)}
-        spellings = {key, json.dumps(key)[1:-1], key.replace("/", "\\/")}
-        self._secrets = [text.encode() for text in spellings if len(key) >= SHORTEST_KEY]
+        self._echoes = echoes.of(key)
 
     async def exchange(
         self, request: web.BaseRequest, outgoing: Outgoing, reader: ReplyReader, bill: Bill
@@ -110,10 +107,10 @@ class Upstream:
     async def _stream(
         self, reply: aiohttp.ClientResponse, to: web.StreamResponse, reader: ReplyReader, hide: bool
     ) -> RegraftError | None:
-        """Only a line's unfinished end waits: no client can use it, and it may be half a key."""
+        """Only a line's unfinished end waits, and lines that may hold half a key."""
         rest = bytearray()
         broken = Outage(f"{self.endpoint} stopped part of the way through its reply.")
-        chunks = self._chunks(reply)
+        chunks, mask = self._chunks(reply), self._echoes and StreamMask(self._echoes)
         while True:
             try:
                 chunk = await anext(chunks, b"")
@@ -123,8 +120,11 @@ class Upstream:
             unfinished = len(chunk) - 1 - max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
             if not chunk or unfinished < len(chunk):
                 ready = len(rest) - unfinished
-                lines = self._masked(bytes(rest[:ready])).splitlines(keepends=True)
+                lines = bytes(rest[:ready]).splitlines(keepends=True)
                 del rest[:ready]
+                if mask:
+                    lines = [passed for line in lines for passed in mask.passed(line)]
+                    lines += [] if chunk else mask.rest()
                 if kept := [line for line in lines if not (reader.line(line) and hide)]:
                     with suppress(ConnectionError):  # a hang-up cancels this task
                         await to.write(b"".join(kept))
@@ -139,9 +139,7 @@ class Upstream:
             yield chunk
 
     def _masked(self, data: bytes) -> bytes:
-        for secret in self._secrets:
-            data = data.replace(secret, b"[key]")
-        return data
+        return self._echoes.masked_json(data) if self._echoes else data
 
     def _failure(self, reader: ReplyReader, unfinished: Outage) -> RegraftError | None:
         if reader.error is None:

@@ -1,0 +1,104 @@
+"""Finds and masks a key that a server echoes, whole or in part."""
+
+import base64
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from urllib.parse import quote
+
+MASK = "[key]"
+SHORTEST = 8  # a shorter key is a stand-in for a local server, and may be a word of a reply
+LONGEST_WORD = 11  # a part of a key that is this short may be there by chance, if it has no digit
+
+# What all of a provider's keys begin with is no secret, and code may rightly hold it.
+_VENDOR = re.compile(r"sk-(ant-[a-z]+\d+-|proj-|svcacct-|admin-|or-v1-)?")
+_ESCAPE = re.compile(r"\\(?:u00([2-7][0-9a-fA-F])|(/)|.)")
+
+
+class Echoes:
+    def __init__(self, key: str) -> None:
+        self._key = key
+        vendor = _VENDOR.match(key)
+        self._public = key[: vendor.end() + 2] if vendor else ""
+        encoded = (base64.b64encode(text.encode()).decode() for text in (key, f"Bearer {key}"))
+        self._spellings = (key, quote(key, safe=""), *encoded)
+        parts = {
+            spelling[at : at + SHORTEST]
+            for spelling in self._spellings
+            for at in range(len(spelling) - SHORTEST + 1)
+        }
+        self._parts = parts
+        self._words = re.compile(rf"[{re.escape(''.join(set(''.join(parts))))}]{{{SHORTEST},}}")
+        # Providers quote a refused key with its middle left out.
+        self._elided = re.compile(
+            rf"{re.escape(key[:3])}[\w/+-]{{0,20}}(?:\*{{2,200}}|\.{{3}}|…)[\w/+-]{{0,20}}"
+            rf"{re.escape(key[-3:])}|(?:\*{{3,200}}|\.{{3}}|…|ending (?:in|with) )[\w-]{{0,4}}"
+            rf"{re.escape(key[-4:])}\b"
+        )
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Where the text holds the key or a telling part of it, in order and apart."""
+        found = [span for word in self._words.finditer(text) for span in self._in_word(word)]
+        if self._key[-3:] in text:
+            found += [match.span() for match in self._elided.finditer(text)]
+        spans: list[tuple[int, int]] = []
+        for start, end in sorted(found):
+            if spans and start < spans[-1][1]:
+                spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
+            else:
+                spans.append((start, end))
+        return spans
+
+    def masked(self, text: str) -> str:
+        kept, done = [], 0
+        for start, end in self.spans(text):
+            # The n of an escaped line break may be the key's previous letter too.
+            kept += [text[done : start + text.endswith("\\", 0, start)], MASK]
+            done = end
+        return "".join([*kept, text[done:]])
+
+    def masked_json(self, data: bytes) -> bytes:
+        """JSON may spell any character as an escape. With no echo, the bytes stay as they are."""
+        text = _ESCAPE.sub(_unescaped, data.decode(errors="surrogateescape"))
+        masked = self.masked(text)
+        return data if masked == text else masked.encode(errors="surrogateescape")
+
+    def may_go_on(self, tail: str) -> bool:
+        """Whether text that ends in these three characters may be in the middle of an echo."""
+        begun = any(tail.endswith(self._key[:size]) for size in (1, 2))
+        return begun or any(tail in spelling for spelling in self._spellings)
+
+    def _in_word(self, word: re.Match[str]) -> Iterator[tuple[int, int]]:
+        text, at = word[0], 0
+        while at <= len(text) - SHORTEST:
+            end = at + SHORTEST
+            if text[at:end] not in self._parts:
+                at += 1
+                continue
+            while end < len(text) and text[end + 1 - SHORTEST : end + 1] in self._parts:
+                end += 1
+            if self._is_telling(text[at:end]):
+                yield word.start() + at, word.start() + end
+            at = end + 2 - SHORTEST
+
+    def _is_telling(self, part: str) -> bool:
+        if part == self._key:
+            return True
+        if part in self._public:
+            return False
+        is_word = part.isdigit() or re.fullmatch(r"[_-]?[A-Z]?[a-z_-]+", part)
+        return len(part) > LONGEST_WORD or not is_word or part.startswith("sk-")
+
+
+@lru_cache(maxsize=16)
+def of(key: str | None) -> Echoes | None:
+    return Echoes(key) if key and len(key) >= SHORTEST else None
+
+
+def masked(key: str | None, text: str) -> str:
+    return echoes.masked(text) if (echoes := of(key)) else text
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    character = chr(int(escape[1], 16)) if escape[1] else escape[2]
+    return character if character and character not in '"\\' else escape[0]

@@ -1,0 +1,128 @@
+"""Separates a reply's answer from the reasoning that a server left in its text.
+
+A chat template often puts the opening tag in the prompt, so that only the closing one is in the
+reply. A tag in a code block, in quotes or in the middle of a sentence is merely mentioned.
+"""
+
+import re
+from collections import Counter
+from contextlib import suppress
+
+from regraft import canonical
+
+# Each closing tag, with its opening tag.
+_NATIVE = {
+    "</think>": "<think>",
+    "</seed:think>": "<seed:think>",
+    "[/think]": "[think]",
+    "◁/think▷": "◁think▷",
+    "<|end_of_thought|>": "<|begin_of_thought|>",
+    "<|end_thinking|>": "<|start_thinking|>",
+    "<channel|>": "<|channel>thought",
+    "<|channel|>final<|message|>": "<|channel|>analysis<|message|>",
+}
+# Prompts also ask for these as a format, and then they are part of the answer.
+_ON_REQUEST = {f"</{name}>": f"<{name}>" for name in ("thinking", "thought", "reasoning")}
+_FENCE = r"^[ \t]*(?P<fence>`{3,}|~{3,}|<{7}|>{7})"
+_BLANKS = re.compile(r"\s*")
+_NEAR = 40  # characters on each side of a tag that tell whether it is mentioned
+
+
+def answer_of(text: str, asked: str) -> tuple[str, bool]:
+    """The reply to `asked` without its reasoning, and whether the reasoning came to an end."""
+    asked, lower = asked.lower(), text.lower()
+    pairs = _NATIVE | {end: start for end, start in _ON_REQUEST.items() if start not in asked}
+    pairs = {end: start for end, start in pairs.items() if end in lower or start in lower}
+    if not pairs or _is_json(text):
+        return text, True
+    kept, resume, opened, mentioned = list[str](), 0, "", ""
+    for tag, fenced in _tags(text, [*pairs, *pairs.values()]):
+        name = tag[0].lower()
+        if opened:
+            if pairs.get(name) == opened and not _is_quoted(tag):
+                opened, resume = "", tag.end()
+        elif name not in pairs:
+            leads = not kept and _after_blanks(text, resume) == tag.start()
+            if leads and not _begins_a_sentence(tag):
+                opened = name
+            elif leads or fenced or _is_mentioned(tag) or (name in asked and not resume):
+                # As a word of a sentence, it opens nothing that a later tag could close.
+                mentioned = "" if fenced or re.match(r"[ `'\",]", _after(tag)) else name
+            else:
+                kept.append(text[resume : tag.start()])
+                opened = name
+        elif pairs[name] == mentioned:
+            mentioned = ""
+        elif not fenced and not _is_mentioned(tag):
+            kept, resume = [], tag.end()
+    if opened and not kept:
+        return "", False
+    if opened:  # with no end, only a tag that leads the reply is surely reasoning
+        kept.pop()
+    answer = "".join([*kept, text[resume:]])
+    return (answer.strip() if kept else answer.lstrip() if resume else answer), True
+
+
+def _tags(text: str, names: list[str]) -> list[tuple[re.Match[str], bool]]:
+    """Each tag, and whether it stands in a code block or an edit."""
+    pattern = "|".join([_FENCE, *map(re.escape, names)])
+    marks = list(re.finditer(pattern, text, re.IGNORECASE | re.MULTILINE | re.ASCII))
+    ahead = Counter(_fence(mark) for mark in marks if mark["fence"])
+    tags, block = [], ""
+    for mark in marks:
+        if mark["fence"]:
+            ahead[_fence(mark)] -= 1
+            block = "" if _fence(mark) == block else block or _fence(mark)
+            continue
+        # Reasoning may abandon a block. The fences that follow then pair up among themselves.
+        if ahead[block] % 2 == 0:
+            block = ""
+        tags.append((mark, bool(block)))
+        if not block and (fence := re.match(r" *(`{3,})", _after(mark))):
+            block = fence[1]
+    return tags
+
+
+def _fence(mark: re.Match[str]) -> str:
+    return mark["fence"].replace(">", "<")
+
+
+def _before(tag: re.Match[str]) -> str:
+    return tag.string[max(0, tag.start() - _NEAR) : tag.start()]
+
+
+def _after(tag: re.Match[str]) -> str:
+    return tag.string[tag.end() : tag.end() + _NEAR]
+
+
+def _after_blanks(text: str, start: int) -> int:
+    blanks = _BLANKS.match(text, start)
+    return blanks.end() if blanks else start
+
+
+def _is_quoted(tag: re.Match[str]) -> bool:
+    around = _before(tag)[-1:] + _after(tag)[:1]
+    return around in ("``", '""', "''", "“”", "()", "**") and not _before(tag).endswith("```")
+
+
+def _is_mentioned(tag: re.Match[str]) -> bool:
+    before, after = _before(tag), _after(tag)
+    in_sentence = re.search(r"[^\s.!?。`] +\Z", before) and not after.startswith("\n\n")
+    return bool(
+        in_sentence
+        or _is_quoted(tag)
+        or re.match(r"[.,;:)](\s|\Z)", after)
+        or (not before.strip() and not after.strip() and len(tag.string) < 2 * _NEAR)
+        or (not before and _begins_a_sentence(tag))
+    )
+
+
+def _begins_a_sentence(tag: re.Match[str]) -> bool:
+    return bool(re.match(r" (tags?|blocks?|and <|opens|closes|starts|ends|marks) ?", _after(tag)))
+
+
+def _is_json(text: str) -> bool:
+    with suppress(ValueError):
+        canonical.loads(text)
+        return True
+    return False
