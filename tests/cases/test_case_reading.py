@@ -36,7 +36,7 @@ def answers(*cells):
 
 
 def test_every_column_reaches_the_case(read):
-    file = read("ID,Question,Answer,Split,Guard,Slice,Notes\n7,q,007,Test,TRUE,fr,n\n8,r,b\n")
+    file = read("ID,Question,Answer,Split,Guard,Slice,Author\n7,q,007,Test,TRUE,fr,n\n8,r,b\n")
     assert file.cases == [Case("7", "q", "007", "held-out", True, "fr"), Case("8", "r", "b")]
     assert file.notices == []
 

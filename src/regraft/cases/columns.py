@@ -1,10 +1,14 @@
 """Which column of a table plays which part in a case."""
 
+import re
+import shlex
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from regraft.cases import answers, extra_columns
 from regraft.cases.rows import Table, column_name, shown
 from regraft.errors import InputError
+from regraft.wording import counted
 
 SYNONYMS = {
     "input": (
@@ -17,18 +21,26 @@ SYNONYMS = {
         *("expected_answer", "expected_result", "expected_response", "correct_answer"),
     ),
 }
+# These hold the answer only where no other column does.
+_FURTHER_ANSWERS = (*answers.ALWAYS_CHOICES, *answers.OFTEN_CHOICES, "answerkey", "answer_key")
 KNOWN = frozenset(
-    {"id", "case_id", "lane", "split", "guard", "slice", *SYNONYMS}.union(*SYNONYMS.values())
+    {"id", "case_id", "lane", "split", "guard", "slice", "_expected", "_expected1"}.union(
+        SYNONYMS, *SYNONYMS.values(), _FURTHER_ANSWERS
+    )
 )
+_OF_THE_ANSWER = re.compile(r"(label|answer|intent|class|output)_(text|name|idx)|_expected\d*")
 
 
 @dataclass(frozen=True, slots=True)
 class Columns:
-    # Several columns make an input that is an object, with one key for each.
+    # Several make an input that is an object, with one key for each, unless they are `joined`.
     inputs: tuple[str, ...]
     expected: str | None
     id: str
     lane: str
+    joined: bool = False  # into one text
+    main: str | None = None  # of those that are joined, the one that is called the input
+    notices: tuple[str, ...] = ()
 
 
 def header_names(input_column: str | None, expected_column: str | None) -> set[str]:
@@ -37,8 +49,14 @@ def header_names(input_column: str | None, expected_column: str | None) -> set[s
 
 
 def choose_columns(
-    table: Table, input_column: str | None, expected_column: str | None, *, need_expected: bool
+    table: Table,
+    input_column: str | None,
+    expected_column: str | None,
+    *,
+    need_expected: bool,
+    can_join: bool = True,
 ) -> Columns:
+    """`can_join` is false for a program, which would not know a text made of several columns."""
     inputs: tuple[str, ...] = ()
     if input_column:
         whole = column_name(input_column) in table.columns
@@ -53,18 +71,52 @@ def choose_columns(
 
     if not inputs:
         found = _recognised(table, "input", taken=[expected])
-        if found is None:
+        free = [name for name in table.columns if name != expected]
+        if found is None and not (can_join and extra_columns.parts_of_input(free, None)[1:]):
             raise _not_found(table, "input", "no input column")
-        inputs = (found,)
+        inputs = (found,) if found else ()
     expected = expected or _recognised(table, "expected", taken=inputs)
     if expected is None and need_expected:
         raise _not_found(table, "expected", "no column of expected answers")
-    return Columns(
+    columns = Columns(
         inputs,
         expected,
         id="id" if "id" in table.columns else "case_id",
         lane="lane" if "lane" in table.columns else "split",
     )
+    return columns if input_column else _with_extras(table, columns, can_join)
+
+
+def _with_extras(table: Table, columns: Columns, can_join: bool) -> Columns:
+    """No column that may be part of the task is left out unsaid."""
+    main = columns.inputs[0] if columns.inputs else None
+    answering = {columns.expected, "expected", *SYNONYMS["expected"], *_FURTHER_ANSWERS}
+    free = [n for n in table.columns if n not in answering and not _OF_THE_ANSWER.fullmatch(n)]
+    parts = extra_columns.parts_of_input(free, main)
+    parts = [name for name in parts if name == main or not _repeats(table, name, columns.expected)]
+    used = parts if can_join else columns.inputs
+    unused = [n for n in free if n not in used and not extra_columns.is_bookkeeping(table, n)]
+    if len(used) > 1:
+        columns = replace(columns, inputs=tuple(used), joined=True, main=main)
+    if not unused:
+        return columns
+    named = f"{counted(len(unused), 'column')} ({', '.join(map(shown, unused[:30]))})"
+    remedy = (
+        f"To leave that out, give --input-column {shlex.quote(','.join(used))}; to send it too,"
+        f" --input-column {shlex.quote(','.join([*used, *unused]))} (input_column under [cases])"
+    )
+    # Whoever calls a column `input` has said what the input is. Without an answer's column, one
+    # of the others may be that, which the caller says.
+    if (main == "input" and (can_join or parts == [main])) or columns.expected is None:
+        return replace(columns, notices=(f"{table.path}: {named} will not be sent. {remedy}.",))
+    raise InputError(
+        f"{table.path}: {named} may be part of the input, or may give the answer away. {remedy}"
+    )
+
+
+def _repeats(table: Table, column: str, expected: str | None) -> bool:
+    same = sum(row.cells.get(column, "") == row.cells.get(expected or "") for row in table.rows)
+    return same == len(table.rows) > 1 and not extra_columns.is_option(column)
 
 
 def _named(table: Table, role: str, name: str) -> str:
@@ -78,6 +130,11 @@ def _recognised(table: Table, role: str, taken: Collection[str | None]) -> str |
     if role in free:
         return role
     found = [name for name in free if name in SYNONYMS[role]]
+    if role == "input" and len(found) == 2 and "instruction" in found:
+        found.remove("instruction")  # which is read before the other
+    if role == "expected" and not found:
+        found = [name for name in free if answers.PROMPTFOO.fullmatch(name)][:1]
+        found = found or [name for name in free if name in _FURTHER_ANSWERS]
     if len(found) > 1:
         raise InputError(
             f"{table.path}: {' or '.join(map(repr, found))} could be the {role} column; "

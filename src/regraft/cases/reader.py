@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from regraft import canonical
-from regraft.cases import approval, task_rows
+from regraft.cases import answers, approval, extra_columns, task_rows
 from regraft.cases.case import NEGATIVE_CONTROL, Case
 from regraft.cases.columns import Columns, choose_columns, header_names
 from regraft.cases.duplicates import derived_id, merge
@@ -72,6 +72,7 @@ def read_cases(
         format.input_column,
         format.expected_column,
         need_expected=need_expected and not (around and verified),
+        can_join=format.cells == "text",
     )
     if format.cells == "json" and table.separator is not None:
         texts = {*compress(columns.inputs, text_inputs), text_expected and columns.expected}
@@ -79,13 +80,17 @@ def read_cases(
             if column not in texts:
                 parse_column(table, column)
     table, waiting = _approved(table, approved_in)
+    if need_expected and columns.expected and not approved_in:  # other graders read it themselves
+        answers.read_column(table, columns.expected, for_program=format.cells == "json")
     rows, unmet = list(_cases(table, columns, format, need_expected, around)), list[str]()
     if around:
         rows, unmet = task_rows.with_tasks(path, rows, around)
         unmet += task_rows.misspelt(path, table.columns)
     cases, merged = merge(str(path), ((row.place, _named(row, columns, c)) for row, c in rows))
     cases, unmatched = _mark_controls(path, cases, format.negative_controls)
-    return CaseFile(cases, [*table.notices, *waiting, *unmet, *merged, *unmatched])
+    return CaseFile(
+        cases, [*table.notices, *columns.notices, *waiting, *unmet, *merged, *unmatched]
+    )
 
 
 def table_of(path: Path, format: CaseFormat) -> Table:
@@ -135,9 +140,10 @@ def _cases(
     need_expected: bool,
     around: Surroundings | None,
 ) -> Iterator[tuple[Row, Case]]:
+    labels = extra_columns.option_labels(table, columns.inputs, columns.expected)
     for row in table.rows:
         try:
-            case = _case(row, columns)
+            case = _case(row, columns, labels)
             if need_expected and not (around and any(map(row.cells.get, task_rows.VERIFY))):
                 _require_answer(row, columns.expected or "expected", format)
         except ValueError as error:
@@ -145,11 +151,14 @@ def _cases(
         yield row, case
 
 
-def _case(row: Row, columns: Columns) -> Case:
+def _case(row: Row, columns: Columns, labels: Sequence[str]) -> Case:
     given = {name: row.cells[name] for name in columns.inputs if name in row.cells}
     if not given:
         raise ValueError(f"no input in column {columns.inputs[0]!r}; fill it in or remove the row")
-    value = given if len(columns.inputs) > 1 else given[columns.inputs[0]]
+    if columns.joined:
+        value = extra_columns.joined(row, columns.inputs, labels)
+    else:
+        value = given if len(columns.inputs) > 1 else given[columns.inputs[0]]
     return Case(
         id=label(row, columns.id) or derived_id(canonical.digest(value)),
         input=value,

@@ -90,7 +90,8 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
     },
     plan.JsonGrader: {"kind": "json: the output and the answer are equal JSON values."},
     plan.ExactGrader: {
-        "kind": "exact: the whole text is equal, but for blanks around it.",
+        "kind": "exact: the whole output is the answer, as text, a number or JSON.",
+        "literal": "Compare character by character, where the spelling is the task.",
         "ignore_case": _IGNORE_CASE,
     },
     plan.RegexGrader: {

@@ -115,6 +115,7 @@ class JsonGrader(Settings):
 class ExactGrader(Settings):
     kind: Literal["exact"] = "exact"
     ignore_case: bool = False
+    literal: bool = Field(default=False, exclude_if=not_)
 
 
 class RegexGrader(Settings):
@@ -233,6 +234,11 @@ class Plan(Settings):
     budget: Budget = Budget()
     seed: int = 0
     held_out_share: float = Field(default=HELD_OUT_SHARE, gt=0, lt=1)
+    # Raise it whenever the same output could get another score, so that no old score is reused.
+    # Left out at 1, which stored plans had before there was such a field.
+    grading_rules: int = Field(
+        default_factory=lambda plan: 2 if plan.get("grader") else 1, exclude_if=lambda n: n == 1
+    )
 
     @property
     def keeps_solved(self) -> bool:

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from regraft.cases.reader import CaseFormat, read_cases
+from regraft.cases.reader import CaseFile, CaseFormat, read_cases
 from regraft.demos import agent_starter
 from regraft.demos.toml_text import cases_table, model_lines, toml
 from regraft.errors import InputError
@@ -75,7 +75,9 @@ def write(
     present = sorted(path.name for path in folder.glob("*") if path.is_file())
     cases = cases or _only([n for n in present if n.lower().endswith(CASE_SUFFIXES)], "--cases")
     cases = cases or _only(list(filter(WORKBOOK.fullmatch, present)), "--cases")
-    found = read_cases(folder / cases, columns, need_expected=False).cases if cases else ()
+    as_run = columns.model_copy(update={"cells": "json"}) if command else columns
+    read = read_cases(folder / cases, as_run, need_expected=False) if cases else CaseFile([], [])
+    found = read.cases
     answers = {case.expected for case in found if isinstance(case.expected, str)}
     mixed = not command and len({answer.casefold() for answer in answers}) < len(answers)
     if command:
@@ -95,6 +97,8 @@ def write(
     )
     folder.mkdir(parents=True, exist_ok=True)
     config.write_text(text, encoding="utf-8")
+    for notice in read.notices:
+        warn(notice)
     if mixed:
         warn("Some answers differ only in letter case, so the grader is set to ignore that.")
     if small and not command:

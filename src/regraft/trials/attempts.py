@@ -61,6 +61,8 @@ class Attempts:
         score, said = graders.grade(
             self._run.plan.grader, case, output, self._run_grader, self._judge.grade
         )
+        if output.cut_off and score < 1:
+            said = f"{said}\nthe reply was cut off at {output.cut_off.limit:,} tokens".strip()
         return score, replay.feedback(output, said) if output.replay else said
 
     def _persist(self, version: Version, case: Case, purpose: str) -> Result:
@@ -106,9 +108,8 @@ class Attempts:
         runs = [self._name, *(self.same_pair if purpose == VERDICT else ())]
         anywhere = purpose == SEARCH
         known = (case.setup, case.digest)
-        if kept := outputs.ungraded(
-            None if anywhere else runs, purpose, version.id, known, self.grader
-        ):
+        kept = outputs.ungraded(None if anywhere else runs, purpose, version.id, known, self.grader)
+        if kept and (not kept[2] or self._executor.still_stands(version, case.input, kept[1])):
             return kept
         if self._run.plan.only_judges(case):
             self._judge.check_health()
@@ -118,7 +119,21 @@ class Attempts:
         except (BudgetExhausted, DayExhausted):
             self.meter.refund_trial()
             raise
+        if version.id == self._run.baseline:
+            self._check_room(case, output)
         return outputs.add(self._name, purpose, version.id, case.setup, output), output, False
+
+    def _check_room(self, case: Case, output: Output) -> None:
+        """A 0 that the baseline owes to the limit would pass for a candidate's gain.
+
+        A candidate that needs more room than the baseline keeps its score.
+        """
+        cut = output.cut_off
+        if cut and cut.remedy and graders.is_unfinished(self._run.plan.grader, case, output):
+            raise Outage(
+                f"the baseline's reply was cut off at {cut.limit:,} tokens, before its answer was"
+                f" complete, so it has no score; {cut.remedy}"
+            )
 
     def _baseline_runs(self, case: Case) -> bool:
         with self._store.db.lock:

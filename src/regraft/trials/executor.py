@@ -18,10 +18,11 @@ from regraft.config.repository import RepositoryHarness
 from regraft.config.tool import ToolHarness
 from regraft.errors import InputError
 from regraft.files import Tree
-from regraft.models.gateway import Gateway
+from regraft.models import reasoning
+from regraft.models.gateway import Call, Gateway, can_raise_limit
 from regraft.models.messages import TooLong
 from regraft.models.names import split_name
-from regraft.models.profile import ModelProfile
+from regraft.models.profile import USUAL_LIMIT, ModelProfile
 from regraft.progress import Progress
 from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Exit, Isolation, Job
@@ -30,7 +31,7 @@ from regraft.store.answers import Answers
 from regraft.store.ledger import Account, Spend
 from regraft.store.store import Store
 from regraft.store.versions import Version, short
-from regraft.trial import Output
+from regraft.trial import CutOff, Output
 from regraft.trials import prompts, repository_trials
 from regraft.trials.lens_trials import LensTrials
 from regraft.trials.replay import Replayer
@@ -38,6 +39,7 @@ from regraft.trials.run import Run
 from regraft.trials.tool_trials import ToolTrials
 
 CALLS_AT_ONCE = 4
+MOST_CHARACTERS_IN_A_TOKEN = 6  # on average over a prompt
 RESERVES = " (a job reserves all of its time limit)"
 
 
@@ -56,7 +58,7 @@ class Executor:
         self.gateway = Gateway(account, progress)
         self._tools = ToolTrials(store, run, self.gateway)
         self._lenses = LensTrials(self.gateway, Answers(store.outputs, run.id, [run.id]))
-        self.stopped = False
+        self.stopped = self._said_cut_off = False
 
     def side_by_side(self) -> int:
         """How many of the run's trials go at once."""
@@ -93,7 +95,7 @@ class Executor:
         if isinstance(harness, CommandHarness):
             return self._command(harness, version.files, value)
         if isinstance(harness, PromptHarness):
-            return self._prompt(harness, version.files, value)
+            return self._prompt(harness, version, value)
         if isinstance(harness, ToolHarness):
             return self._tools.run(version, harness, value)
         if isinstance(harness, LensHarness):
@@ -148,13 +150,50 @@ class Executor:
             failure = f'stdout is not exactly one JSON value ({error}), as io = "json" needs'
             return Output(text, failure=failure, seconds=ended.seconds)
 
-    def _prompt(self, harness: PromptHarness, tree: Tree, value: Any) -> Output:
+    def _prompt(self, harness: PromptHarness, version: Version, value: Any) -> Output:
         try:
-            request = prompts.request(harness, tree, value)
+            request = prompts.request(harness, version.files, value)
         except InputError as error:
             return Output("", failure=str(error))
+        sparing = version.id != self._run.baseline  # a candidate may be one that never stops
         try:
-            call = self.gateway.call(harness.model, request, "trial")
+            call = self.gateway.call(
+                harness.model, request, "trial", writer=version.id, sparing=sparing
+            )
         except TooLong:
             return Output("", failure="the prompt is too long for the model")
-        return Output(call.reply.text, False, None, call.seconds, call.usd, call.tokens)
+        cut = self._cut_off(harness.model, call) if call.reply.ending == "cut_off" else None
+        return Output(
+            call.reply.text, False, None, call.seconds, call.usd, call.tokens, cut_off=cut
+        )
+
+    def _cut_off(self, model: ModelProfile, call: Call) -> CutOff:
+        if split_name(model)[0] == "embedded":  # these do not reason, and often never stop
+            return CutOff(call.limit, None)
+        remedy = None
+        if call.unaffordable:
+            remedy = "raise the limits under [budget], which have no room for a longer reply"
+        elif not can_raise_limit(model):
+            remedy = "raise the model's max_output_tokens, or remove it"
+        if not self._said_cut_off:
+            self._said_cut_off = True
+            self._progress.warn(
+                f"A reply of {model.name} was cut off at {call.limit:,} tokens. "
+                + (
+                    f"If it needs more, {remedy}."
+                    if remedy
+                    else "It is graded as it stands, unless you set a higher max_output_tokens."
+                )
+            )
+        return CutOff(call.limit, remedy)
+
+    def still_stands(self, version: Version, value: Any, kept: Output) -> bool:
+        """Earlier releases kept replies with their reasoning, and cut off at the usual limit."""
+        harness = harness_from(version.harness)
+        if not isinstance(harness, PromptHarness) or kept.failure:
+            return True
+        asked = "\n".join(m.text for m in prompts.request(harness, version.files, value).messages)
+        most_written = (kept.tokens or 0) - len(asked) // MOST_CHARACTERS_IN_A_TOKEN
+        if can_raise_limit(harness.model) and (not kept.value or most_written >= USUAL_LIMIT):
+            return False
+        return reasoning.answer_of(kept.value, asked) == (kept.value, True)

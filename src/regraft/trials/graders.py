@@ -1,16 +1,16 @@
 """Turns a trial's output into a score and feedback, out of the candidate's reach."""
 
 import json
-import re
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from decimal import Decimal, DecimalException
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import re2
 
 from regraft import canonical, installed, plugins
+from regraft.cases import answers, assertions
 from regraft.cases.case import Case
 from regraft.config import plan
 from regraft.errors import Fault, InputError, Outage
@@ -18,13 +18,18 @@ from regraft.lenses import grading
 from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Exit
 from regraft.trial import Output
+from regraft.trials import equality
 
 Grade = tuple[float, str]
 RunGrader = Callable[[plan.CommandGrader, bytes], Exit]
 AskJudge = Callable[[Case, Output], Grade]
+Comparing = plan.JsonGrader | plan.ExactGrader | plan.RegexGrader | plan.NumberGrader
 
 MOST_FEEDBACK = 65_536  # characters from a plug-in: as much as a command may print
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
+ONE_ITEM = (
+    "the output is one item of the expected list (if any item is right, call the column"
+    " `acceptable_answers`)"
+)
 
 
 class GraderFault(Fault):
@@ -42,19 +47,25 @@ def check_answers(grader: plan.Grader | None, cases: Iterable[Case]) -> None:
     for case in cases:
         if case.verify:
             continue
-        if isinstance(grader, plan.NumberGrader) and _number(case.expected) is None:
+        for answer in answers.alternatives(case.expected):
+            if not answers.checks(answer):
+                _check_answer(grader, case, answer)
+
+
+def _check_answer(grader: plan.Grader | None, case: Case, answer: Any) -> None:
+    if isinstance(grader, plan.NumberGrader) and equality.number(answer) is None:
+        raise InputError(
+            f"case {case.id}: the answer {answer!r} is not a plain number;"
+            " write it like 1234.5, or choose another grader"
+        )
+    if isinstance(grader, plan.RegexGrader):
+        try:
+            _pattern(grader, answer)
+        except re2.error:
             raise InputError(
-                f"case {case.id}: the answer {case.expected!r} is not a plain number;"
-                " write it like 1234.5, or choose another grader"
-            )
-        if isinstance(grader, plan.RegexGrader):
-            try:
-                _pattern(grader, case)
-            except re2.error:
-                raise InputError(
-                    f"case {case.id}: the answer {case.expected!r} is not an RE2 pattern"
-                    " (no look-around or back-references); correct it"
-                ) from None
+                f"case {case.id}: the answer {answer!r} is not an RE2 pattern"
+                " (no look-around or back-references); correct it"
+            ) from None
 
 
 def grade(
@@ -64,18 +75,9 @@ def grade(
         return 0.0, output.failure
     if output.replay and output.replay.verified is not None and output.detail:
         return float(output.replay.verified), output.detail["check"]
-    text = _plain(output.value)
     match grader:
-        case plan.JsonGrader():
-            return _json(case, output)
-        case plan.ExactGrader():
-            fold = str.casefold if grader.ignore_case else str
-            return float(fold(text) == fold(_plain(case.expected))), ""
-        case plan.RegexGrader():
-            found = _pattern(grader, case).search(text.encode(errors="replace"))
-            return (1.0, "") if found else (0.0, "the output does not match the expected pattern")
-        case plan.NumberGrader():
-            return _near(grader, case, text)
+        case plan.JsonGrader() | plan.ExactGrader() | plan.RegexGrader() | plan.NumberGrader():
+            return _compared(grader, case.expected, output)
         case plan.LeadGrader():
             return grading.grade(case.input, case.expected, output.value)
         case plan.JudgeGrader():
@@ -87,33 +89,85 @@ def grade(
             return _commanded(run_grader(grader, f"{json.dumps(question)}\n".encode()))
 
 
-def _plain(value: Any) -> str:
-    return canonical.as_text(value).replace("\r\n", "\n").strip()
+def is_unfinished(grader: plan.Grader | None, case: Case, output: Output) -> bool:
+    """Whether an output that was cut off might have gone on to score more."""
+    if not isinstance(grader, Comparing):
+        return True
+    if _compared(grader, case.expected, output)[0] == 1:
+        return False
+    text, wanted = equality.plain(output.value).casefold(), answers.alternatives(case.expected)
+    if isinstance(grader, plan.RegexGrader) or any(map(answers.checks, wanted)):
+        return True
+    return text.startswith(("{", "[", "`")) or any(
+        equality.plain(answer).casefold().startswith(text) for answer in wanted
+    )
 
 
-def _json(case: Case, output: Output) -> Grade:
+def _compared(grader: Comparing, expected: Any, output: Output) -> Grade:
+    wanted = answers.alternatives(expected)
+    if wanted != [expected] and _json(wanted, output)[0]:
+        return 1.0, ""  # the list was the answer after all
+    return max((_against(grader, answer, output) for answer in wanted), key=lambda one: one[0])
+
+
+def _against(grader: Comparing, answer: Any, output: Output) -> Grade:
+    text = equality.plain(output.value)
+    if checks := answers.checks(answer):
+        return _asserted(checks, text)
+    match grader:
+        case plan.JsonGrader():
+            return _json(answer, output)
+        case plan.ExactGrader():
+            return _exact(grader, answer, text)
+        case plan.RegexGrader():
+            found = _pattern(grader, answer).search(
+                equality.composed(text).encode(errors="replace")
+            )
+            return (1.0, "") if found else (0.0, "the output does not match the expected pattern")
+        case plan.NumberGrader():
+            return _near(grader, answer, text)
+
+
+def _asserted(checks: list[tuple[str, Any]], text: str) -> Grade:
+    equal = partial(equality.same_text, text, ignore_case=False)
+    for name, value in checks:
+        wanted = equality.folded(value, equality.composed)
+        if not assertions.holds(name, wanted, equality.composed(text), equal):
+            return 0.0, f"the output fails the assertion `{name}`"
+    return 1.0, ""
+
+
+def _exact(grader: plan.ExactGrader, answer: Any, text: str) -> Grade:
+    if grader.literal:
+        fold = str.casefold if grader.ignore_case else str
+        return float(fold(text) == fold(equality.plain(answer))), ""
+    if equality.same_text(text, answer, ignore_case=grader.ignore_case):
+        return 1.0, ""
+    items = answers.structure(equality.plain(answer))
+    return 0.0, ONE_ITEM if isinstance(items, list) and text in items else ""
+
+
+def _json(answer: Any, output: Output) -> Grade:
     try:
-        value = output.value if output.is_json else canonical.loads(output.value)
+        value = output.value if output.is_json else equality.json_in(output.value)
     except ValueError:
         return 0.0, "the output is not exactly one JSON value"
-    return float(canonical.dumps(value) == canonical.dumps(case.expected)), ""
+    if isinstance(answer, str) and isinstance(value, dict | list):
+        answer = answers.structure(answer.strip())  # an export may hold JSON as text
+    # A program chooses its characters. A model's tokenizer does that for it.
+    return float(equality.same_json(value, answer, str if output.is_json else equality.normal)), ""
 
 
-def _pattern(grader: plan.RegexGrader, case: Case) -> Any:
+def _pattern(grader: plan.RegexGrader, answer: Any) -> Any:
     # RE2 takes linear time, whatever a candidate prints.
     options = re2.Options()
     options.case_sensitive = not grader.ignore_case
     options.log_errors = False
-    return re2.compile(_plain(case.expected).encode(errors="replace"), options)
+    return re2.compile(equality.composed(equality.plain(answer)).encode(errors="replace"), options)
 
 
-def _number(value: Any) -> Decimal | None:
-    text = _plain(value)
-    return Decimal(text) if _NUMBER.fullmatch(text) else None
-
-
-def _near(grader: plan.NumberGrader, case: Case, text: str) -> Grade:
-    got, wanted = _number(text), _number(case.expected)
+def _near(grader: plan.NumberGrader, answer: Any, text: str) -> Grade:
+    got, wanted = equality.number(text), equality.number(answer)
     if got is None or wanted is None:
         return 0.0, "the output is not just a number"
     relative = Decimal(str(grader.relative_tolerance)) * abs(wanted)

@@ -38,7 +38,8 @@ class Run:
     def grader_id(self) -> str:
         """Trials count as one series only under the same grader, with the same files."""
         files = {path: canonical.sha256(file.data) for path, file in self.grader_files.items()}
-        return canonical.digest([self.plan.grader and self.plan.grader.model_dump(), files])
+        grader, rules = self.plan.grader, self.plan.grading_rules
+        return canonical.digest([grader and grader.model_dump(), files, *[rules] * (rules > 1)])
 
     def stored(self, store: Store) -> dict[str, Any]:
         """Put the inputs in the store, and give the body of the event that starts the run."""
@@ -63,7 +64,7 @@ class Run:
         blobs, source = event.body["blobs"], event.body["source"]
         return Run(
             id=run,
-            plan=Plan.model_validate(store.blobs.get_json(blobs["plan"])),
+            plan=Plan.model_validate({"grading_rules": 1} | store.blobs.get_json(blobs["plan"])),
             cases=stored_cases.get(store, blobs["cases"]),
             baseline=event.body["baseline"],
             grader_files=store.blobs.get_tree(store.blobs.get_json(blobs["grader"])),

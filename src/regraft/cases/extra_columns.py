@@ -1,0 +1,115 @@
+"""What becomes of the columns beside the input and the answer, and how they read as one text."""
+
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+from typing import Any
+
+from regraft import canonical
+from regraft.cases import answers, task_rows
+from regraft.cases.rows import Row, Table
+
+# In the order in which a model is to read them. The input's own column comes after the first two.
+_DIRECTIONS = r"system(_prompt|_message)?|instructions?"
+_MATERIAL = (
+    r"(retrieved_|retrieval_)?contexts?|passages?|documents?|paragraphs?|article|story|background"
+    r"|title|subject|headline|body|content|table|schema|code|snippet|transcript|dialog(ue)?"
+    r"|conversation|(chat_|conversation_)?history|premise|hypothesis|claim|scenario|ctx"
+    r"|(sentence|text|question|context|passage|document|input)_?[1-9ab]|question|query"
+)
+_OPTION = re.compile(
+    r"(?:(?:option|choice|answer|ending|opt|op)_?)?([a-j])|(?:option|choice|ending|sol)_?(\d)"
+)
+_OPTIONS = ("choices", "options", "endings", "answer_choices", "answer_options")
+_BOOKKEEPING = re.compile(
+    r"(.*_)?(id|ids|uid|uuid|guid|idx|index|date|time|timestamp|at|by|url|link|hash|version|count)"
+    r"|[qd]id|#|no\.?|nr|n|num|number|row|key|name|test_name|created|updated|modified|unnamed.*"
+    r"|lane|split|guard|slice|lane_group|group|fold|set|dataset|source|origin|file|filename|path"
+    r"|author|annotator|reviewer|labell?er|owner|user|status|reviewed|verified|approved|weight"
+    r"|score|confidence|priority|difficulty|level|(sub)?category|topic|domain|tags?|type|kind"
+    r"|meta|metadata.*|model|digest|quote|trouble|answer_start|_(description|metric|threshold|metadata.*)"
+)
+_DATE_OR_LINK = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?|\d\d?[./]\d\d?[./]\d{4}|https?://\S+")
+
+
+def parts_of_input(columns: Sequence[str], main: str | None) -> list[str]:
+    """Those columns that are surely for the target to read, with `main` in its place."""
+    directions, material = (
+        [name for name in columns if name != main and re.fullmatch(pattern, name)]
+        for pattern in (_DIRECTIONS, _MATERIAL)
+    )
+    options = sorted(name for name in columns if _OPTION.fullmatch(name))
+    if len(options) < 2 or not (main or material):
+        options = []
+    directions.sort(key=lambda name: not name.startswith("system"))
+    asked = [name for name in material if name in ("question", "query")]
+    material = [name for name in material if name not in asked]
+    lists = [name for name in columns if name in _OPTIONS]
+    return [*directions, *material, *filter(None, [main]), *asked, *options, *lists]
+
+
+def is_option(column: str) -> bool:
+    return bool(_OPTION.fullmatch(column))
+
+
+def is_bookkeeping(table: Table, column: str) -> bool:
+    if column in (*task_rows.COLUMNS, *task_rows.SIGNS) or _BOOKKEEPING.fullmatch(column):
+        return True
+    cells = (row.cells.get(column) for row in table.rows)
+    return all(c in (None, "") or _DATE_OR_LINK.fullmatch(canonical.as_text(c)) for c in cells)
+
+
+def option_labels(table: Table, parts: Sequence[str], expected: str | None) -> Sequence[str]:
+    """A list of options is labelled as the answers name them: by letter, or by number."""
+    column = next((name for name in parts if name in _OPTIONS), None)
+    rows = [row for row in table.rows if column in row.cells and expected in row.cells]
+    given = [(str(row.cells[expected or ""]), _items(row.cells[column or ""])) for row in rows]
+    if given and all(answer in map(str, items) for answer, items in given):
+        return ()
+    if given and all(re.fullmatch(r"[0-9]{1,2}", answer) for answer, _ in given):
+        first = int(any(int(answer) == len(items) for answer, items in given))
+        return [str(number) for number in range(first, 100)]
+    is_lower = given and all(re.fullmatch("[a-z]", answer) for answer, _ in given)
+    return ascii_uppercase.lower() if is_lower else ascii_uppercase
+
+
+def joined(row: Row, parts: Sequence[str], labels: Sequence[str]) -> Any:
+    """The row's parts under their headings. One that stands alone stays as it is."""
+    given = {name: row.cells[name] for name in parts if row.cells.get(name) not in (None, "", [])}
+    if len(given) <= 1:
+        return next(iter(given.values()), "")
+    sections, options = [], []
+    for name, value in given.items():
+        if option := _OPTION.fullmatch(name):
+            options.append(f"{(option[1] or option[2]).upper()}. {canonical.as_text(value)}")
+        elif name in _OPTIONS and (lines := _option_lines(value, labels)):
+            options += lines
+        else:
+            texts = value if isinstance(value, list) else [value]
+            is_prose = all(isinstance(text, str) for text in texts)
+            text = "\n\n".join(texts) if is_prose else canonical.as_text(value)
+            gap = "\n" if "\n" in text else " "
+            sections.append(f"{name.replace('_', ' ').capitalize()}:{gap}{text}")
+    return "\n\n".join(filter(None, [*sections, "\n".join(options)]))
+
+
+def _items(cell: Any) -> list[Any]:
+    value = answers.structure(cell) if isinstance(cell, str) else cell
+    return value if isinstance(value, list) else []
+
+
+def _option_lines(cell: Any, labels: Sequence[str]) -> list[str]:
+    value = answers.structure(cell) if isinstance(cell, str) else cell
+    if isinstance(value, dict):
+        is_columns = value.keys() == {"label", "text"} and all(map(_items, value.values()))
+        pairs = zip(value["label"], value["text"], strict=False) if is_columns else value.items()
+        return [f"{label}. {canonical.as_text(text)}" for label, text in pairs]
+    items = _items(value)
+    if all(isinstance(item, dict) and {"label", "text"} <= item.keys() for item in items):
+        return [f"{item['label']}. {canonical.as_text(item['text'])}" for item in items]
+    texts = list(map(canonical.as_text, items))
+    if all(re.match(r"\(?[A-Za-z0-9][.):] ", text) for text in texts):
+        return texts
+    if len(texts) > len(labels):
+        return [f"- {text}" for text in texts]
+    return [f"{label}. {text}" for label, text in zip(labels, texts, strict=False)]
