@@ -1,4 +1,4 @@
-"""`regraft compare` beside scipy on real pairs of agents, and its interval in simulation.
+"""`regraft compare` beside scipy on real pairs of agents, and its errors in simulation.
 
 Run: python benchmarks/compare.py [--pairs N] [--samples N]
 """
@@ -7,7 +7,6 @@ import argparse
 import csv
 import tempfile
 from collections.abc import Callable
-from functools import cache
 from itertools import combinations
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from regraft.results.compare import compare
 from regraft.results.pairing import match_files
 
 RESOLVED = Path(__file__).parent / "data" / "swe-bench-verified" / "resolved.csv"
-SIZES = (5, 10, 20, 50, 150, 500)
+SIZES = (10, 20, 50, 150, 1000)
 
 Draw = Callable[[np.random.Generator, int], Floats]
 
@@ -71,49 +70,59 @@ def pass_fail(win: float, loss: float) -> tuple[Draw, float]:
     return lambda random, size: random.choice([1.0, -1.0, 0.0], size, p=chances), win - loss
 
 
-def three_repeats(random: np.random.Generator, size: int) -> Floats:
-    before = random.beta(0.5, 0.5, size)
-    return (random.binomial(3, before + 0.2 * (1 - before)) - random.binomial(3, before)) / 3
+def repeats(gain: float) -> tuple[Draw, float]:
+    def draw(random: np.random.Generator, size: int) -> Floats:
+        before = random.beta(0.5, 0.5, size)
+        after = before + 2 * gain * (1 - before)
+        return (random.binomial(3, after) - random.binomial(3, before)) / 3
+
+    return draw, gain
 
 
-def graded(random: np.random.Generator, size: int) -> Floats:
-    return random.beta(3, 2, size) - random.beta(2, 2, size)
+def graded(shape: float) -> tuple[Draw, float]:
+    def draw(random: np.random.Generator, size: int) -> Floats:
+        return random.beta(shape, 2, size) - random.beta(2, 2, size)
+
+    return draw, shape / (shape + 2) - 0.5
 
 
-def rare_collapse(random: np.random.Generator, size: int) -> Floats:
-    """The hard kind: small steady gains, and a large loss that a small sample seldom holds."""
-    return np.where(random.random(size) < 0.03, -0.9, random.uniform(0, 0.06, size))
+def collapses(share: float) -> tuple[Draw, float]:
+    """The hard kind: small steady gains, which a large loss that a sample seldom holds cancels."""
+    step = 0.9 * share / (1 - share)
+
+    def draw(random: np.random.Generator, size: int) -> Floats:
+        return np.where(random.random(size) < share, -0.9, random.uniform(0, 2 * step, size))
+
+    return draw, 0.0
 
 
-def coverage(agents: Floats, samples: int) -> None:
+def simulate(agents: Floats, samples: int) -> None:
     real = agents[-1] - agents[-2]
     scenarios: dict[str, tuple[Draw, float]] = {
         "pass/fail, no gain": pass_fail(0.15, 0.15),
+        "three repeats, no gain": repeats(0),
+        "graded, no gain": graded(2),
+        "1% collapse, no gain": collapses(0.01),
+        "3% collapse, no gain": collapses(0.03),
+        "10% collapse, no gain": collapses(0.1),
         "pass/fail, +10": pass_fail(0.2, 0.1),
-        "rare wins, no losses": pass_fail(0.05, 0),
-        "nearly all wins": pass_fail(0.95, 0),
+        "three repeats, +10": repeats(0.1),
+        "graded, +10": graded(3),
         "two real agents": (lambda random, size: random.choice(real, size), real.mean()),
-        "three repeats": (three_repeats, 0.1),
-        "graded": (graded, 0.1),
-        "graded, rare collapse": (rare_collapse, 0.97 * 0.03 - 0.03 * 0.9),
     }
-    interval = cache(lambda ordered: paired.interval(np.frombuffer(ordered)))
-    print(f"\nCoverage of the 95% interval in {samples} samples, % (a plain bootstrap's)")
-    print(f"{'cases':<22}" + "".join(f"{size:>14}" for size in SIZES))
-    for name, (draw, truth) in scenarios.items():
+    print(f"\nOf {samples} samples, % called better (by a t-test) / % that the interval covers")
+    print(f"{'cases':<24}" + "".join(f"{size:>22}" for size in SIZES))
+    for number, (name, (draw, truth)) in enumerate(scenarios.items()):
         cells = []
         for size in SIZES:
-            random = np.random.default_rng(size)
-            ours = plain = 0
-            for _ in range(samples):
-                differences = np.sort(draw(random, size))
-                low, high = interval(differences.tobytes())
-                ours += low <= truth <= high
-                means = random.choice(differences, (1000, size)).mean(axis=1)
-                low, high = np.quantile(means, [0.025, 0.975])
-                plain += low - 1e-9 <= truth <= high + 1e-9
-            cells.append(f"{100 * ours / samples:.1f} ({100 * plain / samples:.1f})")
-        print(f"{name:<22}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
+            random = np.random.default_rng([number, size])
+            drawn = np.array([draw(random, size) for _ in range(samples)])
+            better = np.mean([paired.test(one).verdict == "better" for one in drawn])
+            covered = np.mean([low <= truth <= high for low, high in map(paired.interval, drawn)])
+            margins = stats.t.ppf(0.975, size - 1) * stats.sem(drawn, axis=1)
+            by_t = np.mean(drawn.mean(axis=1) > margins)
+            cells.append(f"{100 * better:.1f} ({100 * by_t:.1f}) / {100 * covered:.1f}")
+        print(f"{name:<24}" + "".join(f"{cell:>22}" for cell in cells), flush=True)
 
 
 def main() -> None:
@@ -123,7 +132,7 @@ def main() -> None:
     options = parser.parse_args()
     ids, agents = read_agents()
     agreement(ids, agents, options.pairs)
-    coverage(agents, options.samples)
+    simulate(agents, options.samples)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,3 @@
-from collections import Counter
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -17,65 +15,56 @@ def pass_fail(wins, losses, ties=0):
     return np.repeat([1.0, -1.0, 0.0], [wins, losses, ties])
 
 
-def counted_exactly(steps):
-    ways = Counter({0: 1})
-    for step in map(int, steps):
-        ways = Counter({s + step: n for s, n in ways.items()}) + Counter(
-            {s - step: n for s, n in ways.items()}
-        )
-    return sum(n for s, n in ways.items() if abs(s) >= abs(sum(steps))) / 2 ** len(steps)
+def raced(differences):
+    """The one-sided p-value by another road: two queues of exponential waits, one of gains and one
+    of losses, of which the gains must run out first."""
+    gains, losses = differences[differences > 0], [1.0, *-differences[differences < 0]]
+    reach = np.zeros((gains.size + 1, len(losses) + 1))
+    reach[0, 0] = 1
+    for i, gain in enumerate(gains):
+        for j, loss in enumerate(losses):
+            reach[i + 1, j] += reach[i, j] * loss / (gain + loss)
+            reach[i, j + 1] += reach[i, j] * gain / (gain + loss)
+    return reach[-1].sum()
 
 
 @given(st.integers(0, 200), st.integers(1, 200), st.integers(0, 400))
 def test_pass_fail_is_mcnemars_test_and_the_interval_says_the_same(wins, losses, ties):
     differences = pass_fail(wins, losses, ties)
-    p_value = paired.sign_flip(differences).p_value
+    p_value = paired.test(differences).p_value
     assert p_value == pytest.approx(stats.binomtest(wins, wins + losses).pvalue, rel=1e-9)
     low, high = paired.interval(differences)
     assert (low > 0 or high < 0) == (p_value <= 0.05)
 
 
 def test_mcnemar_stays_exact_for_a_million_cases():
-    found = paired.sign_flip(pass_fail(500_981, 499_019))
+    found = paired.test(pass_fail(500_981, 499_019))
     assert found.method == "binomial"
     assert found.p_value == pytest.approx(stats.binomtest(500_981, 10**6).pvalue, rel=1e-9)
 
 
-@given(st.lists(st.integers(-1000, 1000), min_size=2, max_size=9))
-def test_small_samples_agree_with_scipys_enumeration(steps):
-    whole = np.array(steps, dtype=float)
-    theirs = stats.permutation_test((whole,), np.sum, permutation_type="samples")
-    assert paired.sign_flip(whole / 1000).p_value == pytest.approx(theirs.pvalue)
+@given(st.lists(st.integers(-1000, 1000), min_size=1, max_size=40))
+def test_graded_p_values_agree_with_an_exact_recurrence(steps):
+    differences = np.array(steps) / 1000
+    assert paired.chance_of_no_gain(differences) == pytest.approx(raced(differences), rel=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("cases", "repeats", "method"),
-    [
-        (40, 7, "enumeration"),
-        (70, 3, "convolution"),
-        (200, 5, "convolution"),
-        (60, 100, "convolution"),
-    ],
-)
-def test_means_of_repeats_are_exact(cases, repeats, method):
-    random = np.random.default_rng(cases)
-    before, after = (random.binomial(repeats, rate, cases) for rate in (0.5, 0.52))
-    found = paired.sign_flip(after / repeats - before / repeats)
-    assert found.method == method
-    assert found.p_value == pytest.approx(counted_exactly(after - before), abs=1e-10)
+@pytest.mark.parametrize(("cases", "mean", "spread"), [(600, 0.01, 0.1), (4000, 0.001, 1e-5)])
+def test_many_distinct_or_tiny_differences_keep_their_precision(cases, mean, spread):
+    differences = np.random.default_rng(1).normal(mean, spread, cases)
+    assert paired.chance_of_no_gain(differences) == pytest.approx(raced(differences), rel=2e-3)
 
 
-@pytest.mark.parametrize("cases", [80, 50_000])
-def test_sampling_is_close_and_ignores_order(cases):
-    differences = np.random.default_rng(1).normal(0.2 / cases**0.5, 0.1, cases)
-    found = paired.sign_flip(differences)
-    assert found.method == "monte-carlo"
-    assert found.p_value == pytest.approx(stats.ttest_1samp(differences, 0).pvalue, abs=0.004)
-    assert paired.sign_flip(differences[::-1]) == found
+def test_small_steady_gains_with_rare_collapses_are_seldom_called_better():
+    random = np.random.default_rng(4)
+    samples = np.where(random.random((400, 60)) < 0.05, -0.95, 0.05)  # whose mean is 0
+    assert np.mean([paired.test(sample).verdict == "better" for sample in samples]) <= 0.025
+    ends = map(paired.interval, samples[:60])
+    assert np.mean([low <= 0 <= high for low, high in ends]) >= 0.95
 
 
 def test_rounding_error_is_no_difference():
-    assert paired.sign_flip(np.full(50, 0.1 + 0.2 - 0.3)).p_value == 1
+    assert paired.test(np.full(50, 0.1 + 0.2 - 0.3)).p_value == 1
 
 
 @settings(max_examples=30)
@@ -85,7 +74,7 @@ def test_swapping_the_sides_mirrors_everything(values):
     low, high = paired.interval(differences)
     assert -1 <= low <= differences.mean() + 1e-9 and differences.mean() - 1e-9 <= high <= 1
     assert paired.interval(-differences[::-1]) == (-high, -low)
-    assert paired.sign_flip(-differences[::-1]) == paired.sign_flip(differences)
+    assert paired.test(-differences[::-1]).p_value == paired.test(differences).p_value
 
 
 @pytest.mark.parametrize("kind", ["repeats", "graded"])
@@ -100,8 +89,8 @@ def test_the_interval_is_the_bootstraps_on_many_cases(kind):
 
 def test_cases_that_all_agree_leave_room_for_one_that_does_not():
     unseen = 1 - 0.025 ** (1 / 20)
-    assert paired.interval(np.zeros(20)) == pytest.approx((-unseen, unseen))
-    assert paired.interval(np.ones(20)) == pytest.approx((1 - 2 * unseen, 1))
+    assert paired.interval(np.zeros(20)) == pytest.approx((-unseen, unseen), abs=1e-6)
+    assert paired.interval(np.ones(20)) == pytest.approx((1 - 2 * unseen, 1), abs=1e-6)
     assert paired.interval(np.full(3, 0.1))[0] < 0
 
 

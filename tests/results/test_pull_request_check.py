@@ -32,7 +32,9 @@ def spans(markdown):
         ([1] * 16, []),
         ([0] * 8 + [1] * 8, ["not-better"]),
         ([0] * 16, ["worse", "not-better"]),
-        ([1] * 8, ["left-out"]),
+        ([1] * 8, ["not-better", "left-out"]),
+        ([1] * 15, ["left-out"]),
+        ([0], ["worse", "not-better", "left-out"]),
     ],
 )
 def test_a_failed_check_has_an_exit_code_of_its_own(write, after, failed_on):

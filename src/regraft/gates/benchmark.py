@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from regraft.cases.case import HELD_OUT
+from regraft.cases.case import HELD_OUT, NEGATIVE_CONTROL, Lane
 from regraft.gates import paired
 from regraft.gates.comparison import Estimate, Gate, Verdict
 from regraft.gates.expense import NEGLIGIBLE_SECONDS, percentile_95, ratio
@@ -19,6 +19,7 @@ from regraft.gates.harm import SMALLEST_SLICE
 from regraft.gates.paired import Floats
 from regraft.gates.statistics import ROUNDING, points
 from regraft.settings import Settings
+from regraft.wording import counted
 
 Indexes = NDArray[np.intp]
 Mask = NDArray[np.bool_]
@@ -46,11 +47,19 @@ class Side:
     paired: Mask  # it has a score, and so has its partner on the other side
     # Every value that the rows give for version, role, corpus and envelope; None for a blank.
     attested: Mapping[str, Set[str | None]]
+    runs: int  # how many different repeats its file names
 
     def only(self, rows: Mask) -> "Side":
         columns = (self.score, self.cost, self.latency, self.safety)
         score, cost, latency, safety = (column[rows] for column in columns)
-        return Side(self.case[rows], score, cost, latency, safety, self.paired[rows], self.attested)
+        kept = (self.case[rows], score, cost, latency, safety, self.paired[rows])
+        return Side(*kept, self.attested, self.runs)
+
+    def tally(self, cases: int) -> tuple[Floats, Floats, Floats]:
+        """By case number: its rows, those of them with a score, and the sum of those scores."""
+        weights = (np.ones(self.case.size), ~np.isnan(self.score), np.nan_to_num(self.score))
+        rows, scored, total = (np.bincount(self.case, one, cases).astype(float) for one in weights)
+        return rows, scored, total
 
     def means(self, column: Floats) -> Floats:
         """For each case that has paired trials, their mean: every case weighs the same."""
@@ -73,22 +82,52 @@ class Paired:
         return np.unique(self.baseline.case[self.baseline.paired])
 
     @cached_property
+    def scores(self) -> tuple[Floats, Floats]:
+        """The baseline's and the candidate's mean on each of `cases`, over all that was scored."""
+        tallies = (side.tally(len(self.lanes)) for side in (self.baseline, self.candidate))
+        before, after = (total[self.cases] / scored[self.cases] for _, scored, total in tallies)
+        return before, after
+
+    @cached_property
     def differences(self) -> Floats:
-        before, after = (side.means(side.score) for side in (self.baseline, self.candidate))
-        return paired.rounded(after - before)
+        return paired.rounded(self.scores[1] - self.scores[0])
+
+    @cached_property
+    def ranges(self) -> list[tuple[Floats, Floats]]:
+        """For each side, the least and the most that it may have scored on each case of either.
+
+        It owes a case as many trials as the other side ran, up to the repeats in its own file.
+        """
+        sides = (self.baseline, self.candidate)
+        tallies = [side.tally(len(self.lanes)) for side in sides]
+        met = tallies[0][0] + tallies[1][0] > 0
+        found = []
+        for side, own, other in zip(sides, tallies, tallies[::-1], strict=True):
+            rows, scored, total = (column[met] for column in own)
+            owed = np.maximum(rows, np.minimum(other[0][met], side.runs))
+            found.append((total / owed, (total + (owed - scored)) / owed))
+        return found
+
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The least and the most that each case's difference may be."""
+        before, after = self.ranges
+        return after[0] - before[1], after[1] - before[0]
 
     def estimate(self) -> Estimate:
+        """The effect is that of the paired cases. The interval allows for the missing results."""
         return Estimate(
-            effect=math.fsum(self.differences) / self.cases.size,
-            interval=paired.interval(self.differences),
+            effect=math.fsum(self.differences) / max(1, self.cases.size),
+            interval=paired.interval(*self.bounds),
             cases=self.cases.size,
         )
 
     def held_out(self) -> "Paired":
         """Where no case has a lane, all are taken as held out."""
-        if not any(self.lanes):
-            return self
-        kept = np.array([lane == HELD_OUT for lane in self.lanes])
+        return self.in_lane(HELD_OUT) if any(self.lanes) else self
+
+    def in_lane(self, lane: Lane | None) -> "Paired":
+        kept = np.array([own == lane for own in self.lanes])
         before, after = (side.only(kept[side.case]) for side in (self.baseline, self.candidate))
         return Paired(before, after, self.lanes, self.slices)
 
@@ -113,6 +152,7 @@ def judge(policy: Benchmark, results: Paired, first: Sequence[Gate] = ()) -> Ver
             reason=f"the 95% interval starts at {points(estimate.interval[0])}; must be above 0",
         ),
         _slices(held_out, policy),
+        *filter(None, [controls(results)]),
         _safety(held_out.candidate),
         _cost(held_out, policy.maximum_cost_multiplier),
         _latency(held_out, policy.maximum_latency_multiplier),
@@ -146,6 +186,20 @@ def provenance(results: Paired) -> Gate:
         same.append(name)
     fine = f"the same {' and '.join(same)}" if same else "not checked: no corpus or envelope given"
     return Gate(name="provenance", passed=not problems, reason="; ".join(problems) or fine)
+
+
+def controls(results: Paired) -> Gate | None:
+    """Fails on a fall beyond chance, or of over half. A missing result counts as 0."""
+    if NEGATIVE_CONTROL not in results.lanes:
+        return None
+    (before, _), (after, _) = results.in_lane(NEGATIVE_CONTROL).ranges
+    fell = paired.chance_of_no_gain(paired.rounded(before - after)) <= paired.LEVEL
+    cases = counted(before.size, "negative control")
+    return Gate(
+        name="controls",
+        passed=not (fell or after.sum() < before.sum() / 2),
+        reason=f"{before.mean():.1%} to {after.mean():.1%} on {cases}",
+    )
 
 
 def _lanes(results: Paired) -> Gate:

@@ -4,7 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from statistics import NormalDist
 
+import numpy as np
+
 from regraft.cases.case import LANES
+from regraft.gates import paired
 from regraft.gates.comparison import Comparison, Estimate, LaneScore, Pair, mean_score, varies
 from regraft.trial import Trial
 from regraft.wording import counted
@@ -29,19 +32,9 @@ def lift(pairs: Sequence[Pair]) -> float:
 
 
 def estimate(pairs: Sequence[Pair]) -> Estimate:
-    """The mean difference on a fixed set of cases.
-
-    Half a win, half a loss and a tie are added for the interval (Agresti and Min), which keeps
-    it from shrinking to nothing when a few cases all agree.
-    """
-    differences = [pair.difference for pair in pairs]
-    size = len(differences) + 2
-    middle = sum(differences) / size
-    spread = (sum(d * d for d in differences) + 1) / size - middle**2
-    half = Z95 * math.sqrt(spread / size)
-    effect = lift(pairs)
-    low, high = min(effect, max(-1.0, middle - half)), max(effect, min(1.0, middle + half))
-    return Estimate(effect=effect, interval=(low, high), cases=len(pairs))
+    """The mean difference on a fixed set of cases, with the interval that `compare` gives."""
+    interval = paired.interval(np.array([pair.difference for pair in pairs]))
+    return Estimate(effect=lift(pairs), interval=interval, cases=len(pairs))
 
 
 def lane_scores(comparison: Comparison, *, strict: bool = False) -> tuple[LaneScore, ...]:

@@ -1,18 +1,20 @@
 """Whether one result file is better than another, and what the answer leaves out."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 import numpy as np
 
-from regraft.cases.case import DEVELOPMENT
+from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Lane
 from regraft.gates import paired
-from regraft.gates.benchmark import Mask, Side, provenance
-from regraft.gates.comparison import Verdict
+from regraft.gates.benchmark import Mask, Paired, Side, controls, provenance
+from regraft.gates.comparison import Gate, Verdict
+from regraft.gates.paired import Direction
 from regraft.results.pairing import Match
 from regraft.settings import Settings
+from regraft.wording import counted
 
 MOST_NAMED = 1000
+_JUDGED = (HELD_OUT, None, DEVELOPMENT, NEGATIVE_CONTROL)  # the first that any case is in
 
 
 class Gap(Settings):
@@ -26,8 +28,13 @@ class Gap(Settings):
     ids: tuple[str, ...]  # the first MOST_NAMED of the cases
 
 
+class Finding(Settings):
+    verdict: Direction
+    p_value: float
+
+
 class Compared(Settings):
-    verdict: Literal["better", "worse", "inconclusive"]
+    verdict: Direction
     cases: int
     effect: float
     interval: tuple[float, float]
@@ -37,7 +44,13 @@ class Compared(Settings):
     candidate: float
     wins: int
     losses: int
-    left_out: tuple[Gap, ...]  # rows that the verdict does not count
+    lane: Lane | None  # that all the figures are of
+    incomplete: int  # its cases that lack a result
+    paired_only: Finding  # on the mean, as if the missing results had never been due
+    sign_test: Finding  # on whether more of the paired cases rose or fell
+    controls: Gate | None
+    may_be_worse: bool  # it is, but for missing results; or its negative controls fell
+    left_out: tuple[Gap, ...]  # rows with no score or no partner
     missing: tuple[Gap, ...]  # rows with no cost, latency or safety counts
     notices: tuple[str, ...]
 
@@ -50,7 +63,7 @@ class Check(Settings):
 
 def check(compared: Compared, gates: Verdict | None, fail_on: Sequence[str]) -> Check:
     holds = {
-        "worse": compared.verdict == "worse",
+        "worse": compared.verdict == "worse" or compared.may_be_worse,
         "not-better": compared.verdict != "better",
         "left-out": bool(compared.left_out),
         "gates": gates is None or not gates.passed,
@@ -61,21 +74,34 @@ def check(compared: Compared, gates: Verdict | None, fail_on: Sequence[str]) -> 
 
 
 def compare(match: Match) -> Compared:
-    results = match.results
-    estimate, test = results.estimate(), paired.sign_flip(results.differences)
-    direction: Literal["better", "worse"] = "better" if estimate.effect > 0 else "worse"
-    before, after = results.baseline, results.candidate
+    everything = match.results
+    lane = next(lane for lane in _JUDGED if lane in everything.lanes)
+    results = everything.in_lane(lane)
+    estimate, (least, most) = results.estimate(), results.bounds
+    test, alone = paired.test(least, most), paired.test(results.differences)
+    signs = paired.test(np.sign(results.differences))
+    kept = controls(everything)
+    harmed = kept is not None and not kept.passed
+    (before_least, _), (after_least, _) = results.ranges
+    as_failures = paired.test(after_least - before_least)
+    before, after = everything.baseline, everything.candidate
     return Compared(
-        verdict=direction if test.p_value <= paired.LEVEL else "inconclusive",
+        verdict="inconclusive" if harmed and test.verdict == "better" else test.verdict,
         cases=estimate.cases,
         effect=estimate.effect,
         interval=estimate.interval,
         p_value=test.p_value,
         method=test.method,
-        baseline=float(before.means(before.score).mean()),
-        candidate=float(after.means(after.score).mean()),
+        baseline=float(results.scores[0].sum()) / max(1, estimate.cases),
+        candidate=float(results.scores[1].sum()) / max(1, estimate.cases),
         wins=int((results.differences > 0).sum()),
         losses=int((results.differences < 0).sum()),
+        lane=lane,
+        incomplete=int((least < most).sum()),
+        paired_only=Finding(verdict=alone.verdict, p_value=alone.p_value),
+        sign_test=Finding(verdict=signs.verdict, p_value=signs.p_value),
+        controls=kept,
+        may_be_worse=harmed or "worse" in (alone.verdict, as_failures.verdict),
         left_out=(
             *_gaps(match, "baseline", before, _left_out(before)),
             *_gaps(match, "candidate", after, _left_out(after)),
@@ -84,7 +110,7 @@ def compare(match: Match) -> Compared:
             *_gaps(match, "baseline", before, _missing(before)),
             *_gaps(match, "candidate", after, _missing(after)),
         ),
-        notices=(*match.notices, *_cautions(match)),
+        notices=(*match.notices, *_cautions(everything, lane)),
     )
 
 
@@ -112,12 +138,11 @@ def _gaps(match: Match, file: str, side: Side, lacking: dict[str, Mask]) -> Iter
             )
 
 
-def _cautions(match: Match) -> Iterator[str]:
-    results = match.results
+def _cautions(results: Paired, lane: Lane | None) -> Iterator[str]:
     if not (gate := provenance(results)).passed:
         yield f"these results may not be comparable: {gate.reason}"
-    if count := sum(results.lanes[case] == DEVELOPMENT for case in results.cases):
-        yield (
-            f"{count} of the cases are development cases, which flatter a candidate that was "
-            "tuned on them; --benchmark judges the held-out ones alone"
-        )
+    if lane == DEVELOPMENT:
+        yield "no case is held-out, and development cases flatter a candidate tuned on them"
+    elif count := sum(own not in (lane, NEGATIVE_CONTROL) for own in results.lanes):
+        judged = f"the {lane} cases" if lane else "the cases with no lane"
+        yield f"the verdict rests on {judged}, and leaves out {counted(count, 'other')}"

@@ -58,9 +58,8 @@ def _numbered(names: Labels, columns: Sequence[Labels]) -> list[Indexes]:
 def _partnered(cases: list[Indexes], runs: list[Indexes], scored: list[Mask]) -> list[Mask]:
     """As many scored trials of a case from one file as from the other.
 
-    A mean of ten runs less a single run is skewed even when nothing changed, and a sign-flip
-    test would take that for a gain. Equal repeats pair first; the rest pair in order, since
-    one runner counts from 0 and another from 1.
+    Equal repeats pair first; the rest pair in order, since one runner counts from 0 and another
+    from 1.
     """
     width = sum(case.size for case in cases)
     keys = [case * width + run for case, run in zip(cases, runs, strict=True)]
@@ -84,6 +83,7 @@ def _side(file: ResultFile, case: Indexes, order: Indexes, partnered: Mask) -> S
         safety=file.safety[order],
         paired=partnered,
         attested=file.attested,
+        runs=len(set(file.repeats)),
     )
 
 

@@ -122,6 +122,8 @@ class Race:
     def standings(self) -> list[Standing]:
         """Every combination but the root, best first. One that loses a case comes after a gain."""
         track = self.track
+        if not track.entries[1:]:  # as when a budget ends during the root's own trials
+            return []
         fitted, tally = self.effects, track.tally()
         held = effects.features(tally.has, fitted.pairs)
         counts = tally.counts.sum(axis=1)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -89,9 +90,9 @@ class Executor:
     def execute(self, version: Version, value: Any, task: Task | None = None) -> Output:
         harness = harness_from(version.harness)
         if isinstance(harness, AgentHarness):
-            return self.replayer(harness).run(
-                version.files, canonical.as_text(value), task or Task(), self._baseline
-            )
+            asked = canonical.as_text(value)
+            done = self.replayer(harness).run(version.files, asked, task or Task(), self._baseline)
+            return replace(done, value=reasoning.answer_of(done.value, asked)[0])
         if isinstance(harness, CommandHarness):
             return self._command(harness, version.files, value)
         if isinstance(harness, PromptHarness):

@@ -9,6 +9,7 @@ from regraft.gates.paired import FEWEST_DIFFERENCES
 from regraft.gates.statistics import points
 from regraft.results.cohorts import Cohort
 from regraft.results.compare import Check, Compared, Gap
+from regraft.wording import counted
 
 IDS_SHOWN = 5
 COHORTS_SHOWN = 30
@@ -17,14 +18,17 @@ HEADLINES = {
     "worse": ("Worse: the candidate is behind the baseline.", "bold red"),
     "inconclusive": ("Inconclusive: chance alone could give this difference.", "bold yellow"),
 }
+MOVED = {"better": "rose", "worse": "fell"}
+UNPAIRED = "With no score or no partner"
 UNKNOWN = "Unknown, and not taken as zero"
 FAILURES = "The candidate's failures (advisory)"
 FAILS = {
     "worse": "the candidate is worse",
     "not-better": "the candidate is not shown to be better",
-    "left-out": "a trial is left out",
+    "left-out": "a trial has no score or no partner",
     "gates": "a gate is not passed",
 }
+MAY_BE_WORSE = "the candidate is worse once its missing results and its controls are counted"
 LACKS = {
     "score": "no score",
     "partner": "no scored partner in the other file",
@@ -57,11 +61,11 @@ def show(
     cohorts: Sequence[Cohort] | None,
     check: Check | None,
 ) -> None:
-    say(*HEADLINES[compared.verdict])
+    say(*headline(compared))
     for line in figures(compared):
         say(f"  {line}")
     if compared.left_out:
-        heading("Left out")
+        heading(UNPAIRED)
         for gap in compared.left_out:
             say(f"  {described(gap)}", "yellow")
     if compared.missing:
@@ -76,27 +80,70 @@ def show(
     if cohorts is not None:
         _show_cohorts(cohorts)
     if check:
-        say(f"\n{told(check)}", "green" if check.passed else "bold red")
+        say(f"\n{told(check, compared)}", "green" if check.passed else "bold red")
+
+
+def headline(compared: Compared) -> tuple[str, str]:
+    """Its text and its style."""
+    text, style = HEADLINES[compared.verdict]
+    if compared.verdict == "inconclusive":
+        if compared.controls and not compared.controls.passed:
+            text = "Inconclusive: the negative controls fell."
+        elif compared.incomplete and (
+            compared.may_be_worse or compared.paired_only.verdict != "inconclusive"
+        ):
+            text = "Inconclusive: too many results are missing."
+        elif compared.sign_test.verdict != "inconclusive":
+            most = MOVED[compared.sign_test.verdict]
+            text = f"Inconclusive on the mean, though most of the cases that changed {most}."
+    return text, style
 
 
 def figures(compared: Compared) -> list[str]:
     low, high = (points(end).removesuffix(" points") for end in compared.interval)
     differ = compared.wins + compared.losses
-    chance = "p < 0.0001" if compared.p_value < 0.0001 else f"p = {compared.p_value:.3g}"
-    how = "sampled" if compared.method == "monte-carlo" else "exact"
+    how = "exact McNemar" if compared.method == "binomial" else "Gaffke"
+    cases = counted(compared.cases, f"{compared.lane} case" if compared.lane else "case")
     lines = [
-        f"{compared.baseline:.1%} to {compared.candidate:.1%} on {compared.cases:,} cases",
+        f"{compared.baseline:.1%} to {compared.candidate:.1%} on {cases}"
+        + " with a score in both files" * bool(compared.incomplete),
         f"{points(compared.effect)} (95% interval {low} to {high})",
         f"{compared.wins:,} up, {compared.losses:,} down, {compared.cases - differ:,} unchanged",
-        f"{chance} (two-sided paired sign-flip test, {how})",
+        f"{_chance(compared.p_value)} (two-sided {how} test)",
     ]
-    if differ < FEWEST_DIFFERENCES:
-        lines.append(f"It takes at least {FEWEST_DIFFERENCES} cases that differ to show anything.")
-    if compared.verdict != "inconclusive" and compared.interval[0] <= 0 <= compared.interval[1]:
-        lines.append(
-            "The interval includes 0 since, unlike the test, it allows for a large unseen swing."
+    if not compared.cases:
+        lines = [f"No {compared.lane or 'judged'} case has a score in both files."]
+    return [*lines, *_remarks(compared)]
+
+
+def _remarks(compared: Compared) -> Iterator[str]:
+    """What the data show, where that is less than a verdict."""
+    alone, signs, controls = compared.paired_only, compared.sign_test, compared.controls
+    if controls:
+        yield controls.reason + ("" if controls.passed else ", which rules out better")
+    if compared.incomplete:
+        yield (
+            f"Results are missing on {counted(compared.incomplete, 'case')}. The test and the"
+            " interval count them against either claim."
         )
-    return lines
+    if compared.verdict != "inconclusive":
+        return
+    if compared.incomplete and alone.verdict != "inconclusive":
+        yield f"On the scored trials alone it would be {alone.verdict} ({_chance(alone.p_value)})."
+    if compared.may_be_worse and alone.verdict != "worse" and (not controls or controls.passed):
+        yield "If the missing results are failures, the candidate is worse."
+    if signs.verdict != alone.verdict == "inconclusive":
+        yield (
+            f"Most of the cases that changed {MOVED[signs.verdict]} (sign test,"
+            f" {_chance(signs.p_value)}). A rare large swing the other way could still outweigh"
+            " that; more cases would tell."
+        )
+    if compared.wins + compared.losses < FEWEST_DIFFERENCES and not compared.incomplete:
+        yield f"It takes at least {FEWEST_DIFFERENCES} cases that differ to show anything."
+
+
+def _chance(p_value: float) -> str:
+    return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.3g}"
 
 
 def missing(gaps: Sequence[Gap]) -> Iterator[str]:
@@ -111,10 +158,11 @@ def gates_title(verdict: Verdict) -> str:
     return f"Gates (benchmark): {'passed' if verdict.passed else 'not passed'}"
 
 
-def told(check: Check) -> str:
+def told(check: Check, compared: Compared) -> str:
     if check.passed:
         return f"The check passed. It fails if {' or '.join(FAILS[n] for n in check.fail_on)}."
-    return f"The check failed: {', and '.join(FAILS[name] for name in check.failed_on)}."
+    reasons = FAILS if compared.verdict == "worse" else FAILS | {"worse": MAY_BE_WORSE}
+    return f"The check failed: {', and '.join(reasons[name] for name in check.failed_on)}."
 
 
 def _show_cohorts(cohorts: Sequence[Cohort]) -> None:

@@ -49,11 +49,13 @@ def _lines(
     cohorts: Sequence[Cohort] | None,
     check: Check | None,
 ) -> Iterator[str]:
-    yield f"### {comparison.HEADLINES[compared.verdict][0]}"
+    yield f"### {comparison.headline(compared)[0]}"
     if check:
-        yield f"\n**{comparison.told(check)}**"
+        yield f"\n**{comparison.told(check, compared)}**"
     yield from _section("", comparison.figures(compared))
-    yield from _section("Left out", [code(comparison.described(g)) for g in compared.left_out])
+    yield from _section(
+        comparison.UNPAIRED, [code(comparison.described(g)) for g in compared.left_out]
+    )
     if verdict is not None:
         gates = [
             f"{'pass' if gate.passed else '**FAIL**'} {gate.name}: {code(gate.reason)}"
