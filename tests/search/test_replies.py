@@ -105,3 +105,70 @@ def test_the_bounds_on_every_proposal(edit, why):
     proposal.check(plan, PARENT, PARENT | {"d/new": File(b"fine")})
     with pytest.raises(BadProposal, match=why):
         proposal.check(plan, PARENT, PARENT | {path: File(data) for path, data in edit.items()})
+
+
+FENCED = "Route it. Reply like this:\n```\nbilling\n```\nBe brief.\n"
+CODE = "def f(x):\n    if x:\n        return 1\n    return 0\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "reply", "new"),
+    [
+        (FENCED, f"```markdown\nNew. {FENCED}```\nWhy.", f"New. {FENCED}"),
+        (FENCED, f"````\nNew. {FENCED}```\nWhy.", f"New. {FENCED}"),
+        (FENCED, "```\nExample\n```\nbilling\n```\n```", "Example\n```\nbilling\n```\n"),
+        (FENCED, f"FILE: a.md\n```\n{FENCED * 2}```", FENCED * 2),
+        ("Route it.\n", f"```\n{FENCED}```", FENCED),
+        ("Route it.\n", "```\nFILE: a.md\nNew.\n```", "New.\n"),
+        (
+            FENCED,
+            "```\n" + patch("billing\n```\n", "sales\n```\n") + "```",
+            FENCED.replace("billing", "sales"),
+        ),
+        (
+            CODE,
+            "```\n"
+            + patch("if x:\n    return 1\n", "if x:\n    if y:\n        return 2\n")
+            + "```",
+            "def f(x):\n    if x:\n        if y:\n            return 2\n    return 0\n",
+        ),
+        (CODE, "```\n" + patch("return 1\n", "        return 2\n") + "```", CODE.replace("1", "2")),
+        (
+            CODE.replace("    ", "\t"),
+            "```\n" + patch("    return 0\n", "    if y:\n        return 2\n") + "```",
+            "def f(x):\n\tif x:\n\t\treturn 1\n\tif y:\n\t\treturn 2\n",
+        ),
+        (
+            "- a\n",
+            "```\n" + patch("    - a\n", "    - a\n      - b\n") + "```",
+            "- a\n  - b\n",
+        ),
+        (
+            "one\n",
+            "```\n  <<<<<<< SEARCH\n  one\n  =======\n  1\n  >>>>>>> REPLACE\n```",
+            "1\n",
+        ),
+        (
+            "Route it. Be very brief. Say no more.\n",
+            "```\n" + patch("Be very brief.\n", "Be kind.\n") + "```",
+            "Route it. Be kind. Say no more.\n",
+        ),
+    ],
+)
+def test_a_right_edit_is_read_despite_fences_and_indentation(old, reply, new):
+    assert read(reply, {"a.md": File(old.encode())}).files["a.md"].data.decode() == new
+
+
+@pytest.mark.parametrize(
+    ("old", "reply", "why"),
+    [
+        (FENCED, "```\nOne way.\n```\nOr else:\n```\nAnother.\n```", "2 fenced blocks"),
+        (FENCED, "```\nNew.\n```\nIt then replies\n```\nbilling\n```", "2 fenced blocks"),
+        (FENCED, "````\nNew:\n```\nbilling\n```\nBe br", "never closed"),
+        ("  x\n    x\n", "```\n" + patch("x\n", "y\n") + "```", "exactly once"),
+        (CODE, "```\n" + patch("if x:\nreturn 1\n", "if y:\nreturn 1\n") + "```", "indented"),
+    ],
+)
+def test_what_could_be_read_in_two_ways_is_still_refused(old, reply, why):
+    with pytest.raises(BadProposal, match=why):
+        read(reply, {"a.md": File(old.encode())})

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from regraft.errors import InputError
 from regraft.files import File, Tree
 from regraft.search.proposal import BadProposal, Proposal
+from regraft.search.proposers.patches import REPLACE, SEARCH, patched
 from regraft.targets import lines, parts
 from regraft.targets.parts import Part
 
 _FENCE = re.compile(r"( {0,3})(`{3,}|~{3,})([^`]*)")
 _LABEL = re.compile(r"[#*`\s]*(FILE|DELETE):[*`\s]*+(.{1,1024})", re.IGNORECASE)
-_SEARCH, _DIVIDER, _REPLACE = "<<<<<<< SEARCH", "=======", ">>>>>>> REPLACE"
+_SAMPLE = re.compile(r"^ *(?:```|~~~)[^\n]*\n(.*?)^ *(?:```|~~~)", re.MULTILINE | re.DOTALL)
 _ELISION = re.compile(
     r"\W{0,12}(\.\.\.|…)\W{0,4}(the )?(rest|existing|remaining|unchanged|same as|previous)\b.{0,60}"
     r"|\W{1,12}(the )?rest of (the )?\w+ (is |remains |stays )?(unchanged|the same|as before)\W*",
@@ -31,7 +32,7 @@ class Block:
 def read(reply: str, parent: Tree, editable: Sequence[str]) -> Proposal:
     """`editable` lists the files that a block with no label could mean."""
     prose: list[str] = []
-    blocks = list(_blocks(reply, prose))
+    blocks = list(_blocks(reply, prose, _samples(parent, editable)))
     if not blocks:
         raise BadProposal("the reply has no fenced block")
     if any(block.path is None for block in blocks) and (len(blocks) > 1 or len(editable) != 1):
@@ -48,7 +49,7 @@ def read(reply: str, parent: Tree, editable: Sequence[str]) -> Proposal:
             if tree.pop(path, None) is None:
                 raise BadProposal(f"there is no file {path} to delete")
             continue
-        if _SEARCH not in block.text:
+        if SEARCH not in block.text:
             rewritten.add(path)
         tree[path] = _edited(path, tree.get(path, File(b"")), block.text)
     return Proposal(tree, " ".join(" ".join(prose).split())[:MAX_RATIONALE])
@@ -80,15 +81,20 @@ def fence_for(text: str) -> str:
     return "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
-def _blocks(reply: str, prose: list[str]) -> Iterator[Block]:
-    rest = iter(reply.replace("\r\n", "\n").split("\n"))
-    path = None
-    for line in rest:
+def _blocks(reply: str, prose: list[str], samples: Sequence[str]) -> Iterator[Block]:
+    """`samples` are what the files already have between fences."""
+    rows = reply.replace("\r\n", "\n").split("\n")
+    path, at = None, 0
+    while at < len(rows):
+        line, at = rows[at], at + 1
         if opening := _FENCE.fullmatch(line):
-            yield Block(path, _until_closed(rest, opening[2], len(opening[1])))
-            path = None
+            end = _closing(rows, at, opening[2], samples)
+            if at < end and (inner := _LABEL.fullmatch(rows[at])) and inner[1] == "FILE":
+                path, at = _path(inner), at + 1
+            yield Block(path, "".join(f"{row.removeprefix(opening[1])}\n" for row in rows[at:end]))
+            path, at = None, end + 1
         elif named := _LABEL.fullmatch(line):
-            path = named[2].strip(_MARKS).removeprefix("./")
+            path = _path(named)
             if named[1].upper() == "DELETE":
                 yield Block(path, None)
                 path = None
@@ -96,28 +102,63 @@ def _blocks(reply: str, prose: list[str]) -> Iterator[Block]:
             prose.append(line)
 
 
-def _until_closed(rest: Iterator[str], fence: str, indent: int) -> str:
-    """Models nest fences of one length. An inner fence that names a language opens a block."""
-    content: list[str] = []
-    depth = 0
-    for line in rest:
-        inner = _FENCE.fullmatch(line)
-        if inner and inner[2].startswith(fence):
-            if inner[3].strip():
-                depth += 1
-            elif depth:
-                depth -= 1
-            else:
-                return "".join(content)
-        content.append(line.removeprefix(" " * indent) + "\n")
+def _path(label: re.Match[str]) -> str:
+    return label[2].strip(_MARKS).removeprefix("./")
+
+
+def _closing(rows: list[str], start: int, fence: str, samples: Sequence[str]) -> int:
+    """Models nest fences of one length, and close a long fence with a short one."""
+    depth, patching, shorter = 0, False, []
+    for at in range(start, len(rows)):
+        if rows[at].strip() in (SEARCH, REPLACE):
+            patching = rows[at].strip() == SEARCH
+        inner = None if patching else _FENCE.fullmatch(rows[at])
+        if not inner or inner[2][0] != fence[0]:
+            continue
+        if len(inner[2]) < len(fence):
+            shorter.append(at)
+        elif inner[3].strip() or (not depth and _opens_sample(rows, at, samples)):
+            depth += 1
+        elif depth:
+            depth -= 1
+        else:
+            return at
+    if patching:
+        raise BadProposal("a SEARCH block lacks a marker")
+    if not depth and len(shorter) % 2 and not rows[shorter[-1]].strip(" `~"):
+        return shorter[-1]
     raise BadProposal("a fenced block is never closed")
+
+
+def _opens_sample(rows: list[str], at: int, samples: Sequence[str]) -> bool:
+    """Whether a bare fence opens a sample in the file, rather than ends the first of two blocks."""
+    fences = (later for later in range(at + 1, len(rows)) if _FENCE.fullmatch(rows[later]))
+    end, last = next(fences, None), next(fences, None)
+    if end is None or last is None or rows[end].strip() != rows[at].strip():
+        return False
+    inside = "\n".join(rows[at + 1 : end]).strip()
+    if not inside or any(map(_LABEL.fullmatch, rows[at + 1 : end])):
+        return False
+    own = set(inside.split())
+    if any(
+        2 * len(own & (known := set(one.split()))) >= min(len(own), len(known)) for one in samples
+    ):
+        return True
+    lead = next((row for row in reversed(rows[max(0, at - 2) : at]) if row.strip()), "")
+    introduced = lead.rstrip(" *").endswith(":") or (bool(samples) and lead.startswith("#"))
+    return (introduced or (bool(samples) and inside[0] in "{[<$")) and not inside.endswith(":")
+
+
+def _samples(parent: Tree, editable: Sequence[str]) -> list[str]:
+    texts = (parent[path].data.decode(errors="replace") for path in editable if path in parent)
+    return [found for text in texts for found in _SAMPLE.findall(text) if found.strip()]
 
 
 def _edited(path: str, old: File, text: str) -> File:
     try:
         current = old.data.decode()
         mark = lines.BOM if current.startswith(lines.BOM) else ""
-        edit = _patched if _SEARCH in text else _whole
+        edit = patched if SEARCH in text else _whole
         data = (mark + edit(path, current.removeprefix(mark), text.removeprefix(mark))).encode()
     except UnicodeError:
         raise BadProposal(f"{path} is not UTF-8 text") from None
@@ -131,27 +172,6 @@ def _whole(path: str, current: str, text: str) -> str:
     added = [line for line in map(lines.bare, text.split("\n")) if line not in before]
     if any(_ELISION.fullmatch(line.strip()) for line in added):
         raise BadProposal(f"the block for {path} leaves part of the file out")
-    if _REPLACE in added or any(line.startswith(("@@ -", "@@ @@", "+++ b/")) for line in added):
+    if REPLACE in added or any(line.startswith(("@@ -", "@@ @@", "+++ b/")) for line in added):
         raise BadProposal(f"the block for {path} is a patch in another form than the one asked for")
     return lines.rewritten(current, text, lines.ending(current))
-
-
-def _patched(path: str, current: str, patch: str) -> str:
-    lead, *changes = f"\n{patch}".split(f"\n{_SEARCH}\n")
-    if lead.strip() or not changes:
-        raise BadProposal(f"the block for {path} has text outside its SEARCH and REPLACE markers")
-    kept, end = lines.split(current), lines.ending(current)
-    for change in changes:
-        body, closed, rest = change.partition(f"\n{_REPLACE}")
-        sides = f"\n{body}\n".split(f"\n{_DIVIDER}\n")
-        if not closed or rest.strip() or len(sides) != 2:
-            raise BadProposal(f"a SEARCH block for {path} lacks a marker, or has one too many")
-        old, new = lines.split(f"{sides[0]}\n"[1:]), lines.split(sides[1])
-        # Lines match whole, so the text is searched with a line end on both sides.
-        text, sought = ("\n".join(["", *map(lines.bare, side), ""]) for side in (kept, old))
-        first = text.find(sought)
-        if first < 0 or text.find(sought, first + 1) >= 0 or not sought.strip():
-            raise BadProposal(f"a SEARCH text must match whole lines of {path} exactly once")
-        start = text.count("\n", 0, first)
-        kept[start : start + len(old)] = lines.carried(kept[start : start + len(old)], new, end)
-    return lines.joined(kept, current, end)
