@@ -1,6 +1,7 @@
 """Small pieces of the sentences that people read."""
 
 import re
+from collections.abc import Sequence
 
 # Controls, and the marks that reorder text on the screen.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,3 +37,13 @@ def unsaid(answer: str, streamed: str) -> str:
     if streamed and answer.lstrip().startswith(streamed):
         return answer.lstrip().removeprefix(streamed)
     return "\n\n" * bool(streamed) + answer
+
+
+def some_of(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
+
+
+def priced(usd: float | None) -> str:
+    if usd is None:
+        return "an unknown price"
+    return f"about ${usd:.2f}" if usd >= 0.01 else "under $0.01" if usd else "nothing"

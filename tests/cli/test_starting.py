@@ -147,7 +147,7 @@ def test_a_placeholder_that_no_trial_fills_is_named_and_missed(tmp_path):
         (tmp_path / "prompt.md").write_text('Repeat {{ticket}} for {user}, as {"a": 1}.\n')
         done = regraft("evolve", "--allow-source-access", "--json", cwd=tmp_path)
     assert "Trials send {user}, {{ticket}} as it stands" in done.stderr
-    assert "drops or adds {user}, {{ticket}}." in done.stdout
+    assert "it drops {{ticket}}, {user} from prompt.md" in done.stdout
 
 
 def test_a_development_case_stays_one_when_it_is_retyped(tmp_path):
@@ -158,4 +158,4 @@ def test_a_development_case_stays_one_when_it_is_retyped(tmp_path):
     seen = sum(c["lane"] == "development" for c in answer("cases", cases)["cases"])
     cases.write_text(cases.read_text().replace("sealed word ", "Séaled-word, "))
     anew = sum(c["lane"] == "development" for c in answer("cases", cases)["cases"])
-    assert answer("evolve", "--dry-run", cwd=tmp_path)["development"] > max(seen, anew)
+    assert answer("evolve", "--dry-run", cwd=tmp_path)["development"] == seen != anew

@@ -233,7 +233,7 @@ def test_a_search_may_start_from_no_files(tmp_path):
     with ExitStack() as stack:
         waiter = callbacks.Waiter(stack)
         proposers = [callbacks.FunctionProposer(propose, waiter)]
-        caller = Caller(callbacks.Evaluator(evaluate, waiter), proposers)
+        caller = Caller(callbacks.Evaluator(evaluate, waiter, {}), proposers)
         project = Project(plan, {}, cases, tmp_path, Consent(auto_promote=True))
         outcome = runs.evolve(project, runs.Watcher(), caller=caller)
     assert (outcome.name, outcome.baseline.files) == ("promoted", {})

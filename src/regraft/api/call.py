@@ -4,9 +4,11 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from regraft import masking
 from regraft.api import callbacks
 from regraft.api.callbacks import EvaluateFunction, ProposeFunction
 from regraft.api.result import Result, result_of
@@ -16,7 +18,7 @@ from regraft.config.plan import Plan
 from regraft.config.problems import validated
 from regraft.config.project import Consent, Project, Source
 from regraft.errors import InputError
-from regraft.files import Tree, looks_like_credential, relative
+from regraft.files import Tree, looks_like_credential, relative, within
 from regraft.home import expanded
 from regraft.sandbox.workers import Placement
 from regraft.search import runs
@@ -34,6 +36,7 @@ def evolve(
     objective: str = "",
     editable: Iterable[str] | None = None,
     protected: Iterable[str] = (),
+    as_is: Iterable[str] = (),
     max_candidates: int = 20,
     max_trials: int = 2000,
     max_model_usd: float | None = None,
@@ -59,7 +62,13 @@ def evolve(
     unique = distinct(cases)
     with ExitStack() as stack:
         folder = Path(store or stack.enter_context(tempfile.TemporaryDirectory(prefix="regraft-")))
-        tree = _tree(files, folder)
+        vouched = tuple(map(relative, as_is))
+        real, notices = _tree(files, folder, vouched)
+        # A caller's own `propose` is code in the caller's process, like `evaluate`.
+        tree = {
+            path: masking.masked(file) if model and not within(path, vouched) else file
+            for path, file in real.items()
+        }
         profile = {"name": model} if isinstance(model, str) else model
         settings = {
             "objective": objective,
@@ -75,16 +84,18 @@ def evolve(
         }
         # Naming a model here is the consent to show it the files.
         consent = Consent(source_access=True, auto_promote=True)
-        project = Project(validated(Plan, settings, "evolve"), tree, unique.cases, folder, consent)
+        project = Project(
+            validated(Plan, settings, "evolve"), tree, unique.cases, folder, consent, as_is=vouched
+        )
         waiter = callbacks.Waiter(stack)
         caller = Caller(
-            evaluate=callbacks.Evaluator(evaluate, waiter),
+            evaluate=callbacks.Evaluator(evaluate, waiter, real),
             proposers=[callbacks.FunctionProposer(propose, waiter)] if propose else [],
             identity=callbacks.identity(evaluate, propose),
         )
-        watcher = _Listener(unique.notices)
+        watcher = _Listener([*unique.notices, *notices])
         outcome = runs.evolve(project, watcher, caller=caller, placement=Placement(workers))
-        return result_of(outcome, tuple(watcher.warnings))
+        return result_of(outcome, real, tuple(watcher.warnings))
 
 
 class _Listener(runs.Watcher):
@@ -95,9 +106,12 @@ class _Listener(runs.Watcher):
         self.warnings.append(text)
 
 
-def _tree(files: Mapping[str, str] | str | os.PathLike[str], store: Path) -> Tree:
+def _tree(
+    files: Mapping[str, str] | str | os.PathLike[str], store: Path, as_is: tuple[str, ...]
+) -> tuple[Tree, list[str]]:
     if not isinstance(files, Mapping):
-        return Source(expanded(files)).read([("the store", store)])
+        survey = Source(expanded(files), as_is=as_is).survey([("the store", store)])
+        return survey.unmasked, replace(survey, unmasked=survey.files).notices
     tree = callbacks.as_tree(files)
     if not tree:
         raise InputError("files is empty; give at least one path with its text")
@@ -106,4 +120,4 @@ def _tree(files: Mapping[str, str] | str | os.PathLike[str], store: Path) -> Tre
             raise InputError(f"write the path {path!r} plainly, as in 'prompts/system.md'")
         if looks_like_credential(path):
             raise InputError(f"{path} is named like a credential; take it out of files")
-    return tree
+    return tree, []

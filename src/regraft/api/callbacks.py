@@ -10,7 +10,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from regraft import canonical
-from regraft.api.result import as_texts
+from regraft.api.result import as_texts, unmasked
 from regraft.cases.case import Case
 from regraft.errors import Fault, InputError, Unexplained
 from regraft.files import File, Tree
@@ -48,14 +48,14 @@ class Waiter:
 
 
 class Evaluator:
-    def __init__(self, function: EvaluateFunction, waiter: Waiter) -> None:
-        self._function, self._waiter = function, waiter
+    def __init__(self, function: EvaluateFunction, waiter: Waiter, real: Tree) -> None:
+        self._function, self._waiter, self._real = function, waiter, real
         self._last: tuple[str, dict[str, str]] = ("", {})
 
     def __call__(self, version: Version, case: Case) -> Result:
         last = self._last  # another thread may replace it
         if last[0] != version.id:
-            last = self._last = (version.id, as_texts(version.files))
+            last = self._last = (version.id, as_texts(unmasked(version.files, self._real)))
         started = time.perf_counter()
         try:
             answer = self._waiter.settled(self._function(dict(last[1]), case))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from regraft import masking
 from regraft.files import Tree
 from regraft.gates.comparison import Gate
 from regraft.search.outcome import Outcome
@@ -38,12 +39,25 @@ def as_texts(tree: Tree) -> dict[str, str]:
     return {path: file.data.decode(errors="surrogateescape") for path, file in tree.items()}
 
 
-def result_of(outcome: Outcome, notices: tuple[str, ...]) -> Result:
+def unmasked(tree: Tree, real: Tree) -> Tree:
+    """With the secrets that the caller's `real` files have."""
+    return {
+        path: (masking.restored(file, [real[path]]) if path in real else None) or file
+        for path, file in tree.items()
+    }
+
+
+def result_of(outcome: Outcome, real: Tree, notices: tuple[str, ...]) -> Result:
+    withheld = {path: file for path, file in real.items() if path not in outcome.baseline.files}
+
+    def whole(tree: Tree) -> dict[str, str]:
+        return as_texts({**unmasked(tree, real), **withheld})
+
     verdict, best = outcome.verdict, None
     if outcome.candidate:
         estimate = verdict.estimate if verdict else None
         best = Best(
-            files=as_texts(outcome.candidate.files),
+            files=whole(outcome.candidate.files),
             version=outcome.candidate.id,
             evidence=outcome.evidence,
             effect=estimate.effect if estimate else None,
@@ -53,12 +67,12 @@ def result_of(outcome: Outcome, notices: tuple[str, ...]) -> Result:
         )
     promoted = outcome.name == "promoted"
     return Result(
-        files=dict(best.files) if best and promoted else as_texts(outcome.baseline.files),
+        files=dict(best.files) if best and promoted else whole(outcome.baseline.files),
         promoted=promoted,
         best=best,
         outcome=outcome.name,
         reason=outcome.reason,
         trials=outcome.trials,
         spend=outcome.spend.shown(),
-        warnings=(*notices, *outcome.warnings),
+        warnings=tuple(dict.fromkeys((*notices, *outcome.warnings))),
     )

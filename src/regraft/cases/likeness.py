@@ -119,7 +119,7 @@ def _reworded(
     by_word: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for case in (case for case in earlier if case.key not in present):
         for word in sorted(own[case.key], key=lambda word: (counts[word], word))[:3]:
-            by_word[untyped(case.expected), word].append(case.key)
+            by_word[_answer(case), word].append(case.key)
 
     def carries(vocabulary: set[str], key: str) -> bool:
         whole = sum(weight[word] for word in own[key])
@@ -127,12 +127,17 @@ def _reworded(
 
     found = {}
     for case in new:
-        answer, vocabulary = untyped(case.expected), _vocabulary(case)
+        answer, vocabulary = _answer(case), _vocabulary(case)
         buckets = (by_word.get((answer, word), ()) for word in vocabulary)
         near = {key for keys in buckets if len(keys) <= MOST_COMPARED for key in keys}
         if keys := sorted(key for key in near if carries(vocabulary, key)):
             found[case.key] = keys
     return found
+
+
+def _answer(case: Case) -> str:
+    """Its last word, which stays however the answer is wrapped or labelled."""
+    return "".join(words(" ".join(leaves(case.expected)))[-1:])
 
 
 def _vocabulary(case: Case) -> set[str]:

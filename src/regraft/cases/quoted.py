@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from regraft.cases.answers import alternatives
 from regraft.cases.case import Case
 from regraft.cases.likeness import leaves, words
 
@@ -44,7 +45,9 @@ class Finder:
         owners = Counter(spelt for own in spellings for spelt in own)
         frequency = Counter(word for spelt in owners for word in set(spelt))
         for case, own in zip(cases, spellings, strict=True):
-            answer = () if case.expected is None else _joined(leaves(case.expected))[:3]
+            answer = (
+                () if case.expected is None else _joined(leaves(alternatives(case.expected)[0]))[:3]
+            )
             for spelt, alone in own.items():
                 # A part that cases share, such as a document or an operation, is the task's.
                 if spelt and (alone or owners[spelt] == 1):
@@ -57,7 +60,7 @@ class Finder:
     def held(self, data: bytes) -> set[str]:
         """The keys of the cases whose input the file quotes."""
         text = tuple(words(_text(data)))
-        sure, possible = set(), set()
+        sure, possible = set[str](), set[str]()
         for start, probe in self._matches(text):
             if probe.alone:
                 sure.add(probe.key)

@@ -12,6 +12,7 @@ from regraft.gates.statistics import points
 from regraft.search.forecast import Forecast
 from regraft.search.outcome import Outcome
 from regraft.search.runs import Watcher
+from regraft.wording import priced
 
 SECONDS_BETWEEN_LINES = 20
 
@@ -83,16 +84,16 @@ def forecast_lines(forecast: Forecast) -> Iterator[str]:
         f"Cases: {forecast.development} development, {forecast.held_out} held-out,"
         f" {forecast.negative_controls} negative controls."
     )
-    usd = forecast.model_usd
-    cost = "an unknown price" if usd is None else f"about ${usd:.2f}" if usd else "nothing"
-    fewest = min(forecast.fewest_trials, forecast.trials)
-    yield (
-        f"Expect up to about {forecast.trials:,} trials, and {cost} for models."
-        + f" A clear result may take as few as {fewest:,}." * (fewest < forecast.trials)
-    )
+    usd, fewest = forecast.expected_model_usd, forecast.fewest_trials
+    usual = f"Expect about {forecast.expected_trials:,}, and {priced(usd)} for models."
+    if fewest < forecast.expected_trials:
+        usual += f" A clear result may take as few as {fewest:,}."
+    yield f"The run takes at most {forecast.trials:,} trials. {usual}"
+    if usd:
+        yield f"It never spends over ${forecast.model_usd_limit:.2f} on models."
     if usd and usd > forecast.model_usd_limit:
         yield (
-            f"That is over the run's limit of ${forecast.model_usd_limit:.2f}, so it may stop"
+            "The estimate is over the run's limit, so it may stop"
             " without a verdict. To raise the limit, set model_usd under [budget]"
             " (maxModelCostUsd in a JSON config)."
         )

@@ -63,6 +63,7 @@ class JsonForm(CamelCase):
     source_paths: plan.Paths
     editable_paths: plan.Editable
     protected_paths: plan.Protected = ()
+    as_is_paths: tuple[plan.RelativePath, ...] = ()
     command: plan.Command
     objective: plan.Objective
     cases: Any
@@ -99,13 +100,15 @@ class JsonForm(CamelCase):
 
 def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
     form = validated(JsonForm, data, str(path))
-    source = Source(path.parent / form.source_root, form.source_paths, form.max_source_bytes)
+    source = Source(
+        path.parent / form.source_root, form.source_paths, form.max_source_bytes, form.as_is_paths
+    )
     source.check_editable(form.editable_paths)
     store = store_of(path, data)
     private = [("the config", path), ("the store", store)]
     if isinstance(form.cases, str):
         private.append(("the case file", path.parent / form.cases))
-    cases = _cases(path, form.cases)
+    cases, survey = _cases(path, form.cases), source.survey(private)
     model = {"name": form.model, "prices": form.prices, "max_output_tokens": form.max_output_tokens}
     return Project(
         plan=plan.Plan(
@@ -130,13 +133,15 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
             ),
             seed=overrides.seed or 0,
         ),
-        files=source.read(private),
+        files=survey.files,
+        left_out=survey.left_out,
+        as_is=source.as_is,
         cases=cases.cases,
         store=store,
         consent=Consent(form.allow_model_source_access, form.auto_promote),
         source=source,
         private=private,
-        notices=cases.notices,
+        notices=[*cases.notices, *survey.notices],
         case_format=CASE_FORMAT,
         campaign_limit=form.campaign_budget,
         day_limit=form.daily_budget,

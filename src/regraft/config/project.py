@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from regraft import ignored, masking
 from regraft.cases.case import Case
 from regraft.cases.reader import CaseFormat
 from regraft.cases.task_rows import Surroundings
@@ -13,10 +14,31 @@ from regraft.files import Tree, within
 from regraft.store import snapshot
 from regraft.store.lineage import MAIN
 from regraft.targets import parts
+from regraft.wording import some_of
 
 
 class NoCases(InputError):
     """There are none yet, or none that may count."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    files: Tree
+    unmasked: Tree
+    ignored: Sequence[str]
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        return dict.fromkeys(self.ignored, "git ignores it")
+
+    @property
+    def notices(self) -> list[str]:
+        masked = [path for path, file in self.files.items() if file != self.unmasked[path]]
+        said = {
+            "Left out, since git ignores them: {}.": self.ignored,
+            "Secrets are masked in {}. No trial or model gets them.": masked,
+        }
+        return [text.format(some_of(paths)) for text, paths in said.items() if paths]
 
 
 @dataclass(frozen=True)
@@ -26,16 +48,45 @@ class Source:
     root: Path
     paths: tuple[str, ...] = (".",)
     max_bytes: int = snapshot.MAX_BYTES
+    as_is: tuple[str, ...] = ()  # their owner vouches that they hold no secret and no answer
+    withheld: tuple[str, ...] = ()
 
-    def read(self, private: Sequence[tuple[str, Path]] = (), *, draft: bool = False) -> Tree:
-        """A `draft` need not exist yet."""
+    def read(self, private: Sequence[tuple[str, Path]] = ()) -> Tree:
+        return self.survey(private).files
+
+    def survey(self, private: Sequence[tuple[str, Path]] = (), *, draft: bool = False) -> Survey:
+        """The files that a version may hold. A `draft` need not exist yet."""
         if draft and not (self.root.exists() and any(self.root.rglob("*"))):
-            return {}
+            return Survey({}, {}, [])
         snapshot.refuse_inside(self.root, self.paths, private)
-        tree = snapshot.read_tree(self.root, self.paths, self.max_bytes)
+        allowed, left_out = self._unignored(), []
+
+        def skips(path: str) -> bool:
+            place = self.root / path
+            # Git lists no empty folder and no special file. The latter is refused further on.
+            listable = (
+                place.is_symlink() or place.is_file() or (place.is_dir() and any(place.iterdir()))
+            )
+            if is_ignored := path not in allowed and not within(path, self.as_is) and listable:
+                left_out.append(path)
+            return is_ignored or path in self.withheld
+
+        read = snapshot.read_tree(self.root, self.paths, self.max_bytes, skips)
+        tree = {
+            path: file if within(path, self.as_is) else masking.masked(file)
+            for path, file in read.items()
+            if path not in self.withheld
+        }
         if not tree:
             raise InputError(f"the source paths select no file in {self.root}; name at least one")
-        return tree
+        return Survey(tree, read, sorted(left_out))
+
+    def _unignored(self) -> set[str]:
+        """With the folders that lead to them. A path that is named outright is never ignored."""
+        found = [*map(PurePosixPath, (*self.paths, *self.as_is))]
+        for folder in (path for path in self.paths if (self.root / path).is_dir()):
+            found += [PurePosixPath(folder, name) for name in ignored.unignored(self.root / folder)]
+        return {str(place) for path in found for place in (path, *path.parents)}
 
     def check_editable(self, editable: Sequence[str]) -> None:
         for path in map(parts.path_of, editable):
@@ -73,5 +124,7 @@ class Project:
     target: str = MAIN  # whose lineage the run belongs to, in a store that has several
     # Paths of the source that no version holds, each with the reason.
     left_out: Mapping[str, str] = field(default_factory=dict)
+    # The paths that are not searched for answers. None where regraft itself chose the files.
+    as_is: tuple[str, ...] | None = None
     quoted: frozenset[str] = frozenset()  # the keys of the cases that `files` give away
     config: Path | None = None  # the file that it was read from

@@ -83,7 +83,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Setup:
     target = form.target
     root = path.parent / target.root / expanded(target.skill or ".")
     prompts = tuple(name for name in (target.prompt, target.examples) if name)
-    source = Source(root, target.paths or prompts or (".",), target.max_bytes)
+    source = Source(root, target.paths or prompts or (".",), target.max_bytes, target.as_is)
     return Setup(path, form, model, _harness(path, form, model, root), source, store_of(path, data))
 
 

@@ -33,6 +33,7 @@ class Target(Settings):
     paths: plan.Paths | None = None
     editable: plan.Editable | None = None
     protected: plan.Protected = ()
+    as_is: tuple[plan.RelativePath, ...] = ()
     max_bytes: int = Field(default=snapshot.MAX_BYTES, ge=1, le=2**29)
     skill: str | None = None
     prompt: plan.RelativePath | None = None

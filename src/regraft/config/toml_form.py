@@ -25,9 +25,9 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
     grader = _grader(found)
     editable = target.editable or source.paths
     source.check_editable(editable)
-    files = source.read(found.private, draft=bool(target.skill))
+    survey = source.survey(found.private, draft=bool(target.skill))
     for name in filter(None, (target.prompt, target.examples)):
-        if name not in files:
+        if name not in survey.files:
             raise InputError(f"{path}: {name} is not a file among target.paths; add it to them")
     cases = _cases(found, grader)
     return Project(
@@ -46,14 +46,16 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
             seed=form.seed if overrides.seed is None else overrides.seed,
             held_out_share=form.cases.held_out_share,
         ),
-        files=files,
+        files=survey.files,
+        left_out=survey.left_out,
+        as_is=source.as_is,
         cases=cases.cases,
         store=found.store,
         consent=Consent(form.allow_source_access, form.auto_promote and form.mode != "shadow"),
         source=source,
         grader_files=snapshot.read_tree(path.parent, found.grader_paths),
         private=found.private,
-        notices=cases.notices,
+        notices=[*cases.notices, *survey.notices],
         case_format=_format(found, grader),
         surroundings=found.surroundings,
         campaign_limit=form.budget.campaign,

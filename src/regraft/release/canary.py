@@ -1,5 +1,7 @@
 """The last trials before a version goes live."""
 
+from dataclasses import dataclass
+
 from regraft.cases.case import DEVELOPMENT, HELD_OUT
 from regraft.gates.comparison import Gate
 from regraft.gates.thresholds import Thresholds
@@ -8,6 +10,18 @@ from regraft.store.store import Store
 from regraft.trials import judging, proof
 from regraft.trials.bench import SEARCH
 from regraft.trials.pairing import Pairing
+from regraft.trials.run import Run
+from regraft.wording import counted, priced
+
+
+@dataclass(frozen=True)
+class CanaryForecast:
+    trials: int  # at most
+    model_usd: float | None  # at what the verdict's trials cost
+
+    def __str__(self) -> str:
+        trials, cost = counted(self.trials, "trial"), priced(self.model_usd)
+        return f"Promoting runs canaries first: at most {trials}, and {cost} for models."
 
 
 def canary(pairing: Pairing) -> Gate:
@@ -15,6 +29,20 @@ def canary(pairing: Pairing) -> Gate:
     if isinstance(policy, Thresholds):
         return _judge_again(pairing, policy)
     return _smoke(pairing)
+
+
+def forecast(store: Store, run: Run, candidate: str) -> CanaryForecast:
+    policy = run.plan.policy
+    if isinstance(policy, Thresholds):
+        trials = 2 * policy.repeats * len(run.cases) * policy.canaries
+    else:
+        trials = proof.CANARY_CASES + sum(c.guard and c.lane != HELD_OUT for c in run.cases)
+    judged = store.trials.finished(run.id, judging.VERDICT, candidate, run.grader_id)
+    costs = [trial.model_usd for own in judged.values() for trial in own]
+    if not run.plan.trying(run.plan.harness).models():
+        return CanaryForecast(trials, 0.0)
+    known = [cost for cost in costs if cost is not None]
+    return CanaryForecast(trials, trials * sum(known) / len(known) if known else None)
 
 
 def canary_of(store: Store, run: str) -> Gate | None:

@@ -3,7 +3,7 @@
 from regraft.errors import Fault, InputError
 from regraft.gates.comparison import Gate
 from regraft.progress import Progress
-from regraft.release.canary import canary
+from regraft.release.canary import canary, forecast
 from regraft.store import lineage
 from regraft.store.lineage import CANARY
 from regraft.store.store import Store
@@ -17,10 +17,16 @@ from regraft.trials.run import Run
 def approve(store: Store, version: str, progress: Progress) -> Gate | None:
     """A person's approval. Gives the canaries' result, or None if the version is already active."""
     with store.lock("controller"):
-        return approve_as_controller(store, version, progress)
+        return _approve(store, version, progress)
 
 
 def approve_as_controller(store: Store, version: str, progress: Progress) -> Gate | None:
+    """An automatic approval, which leaves a version with warnings to a person."""
+    receipt = receipt_of(store, version)
+    return None if receipt and receipt.cautions else _approve(store, version, progress)
+
+
+def _approve(store: Store, version: str, progress: Progress) -> Gate | None:
     if lineage.active(store.record, target_of_version(store, version)) == version:
         return None
     receipt = receipt_of(store, version)
@@ -31,7 +37,11 @@ def approve_as_controller(store: Store, version: str, progress: Progress) -> Gat
         )
     if objection := objection_to(store, receipt):
         raise InputError(f"{short(version)} cannot be promoted: {objection}")
-    with open_bench(store, Run.load(store, receipt.run), progress) as bench:
+    for caution in receipt.cautions:
+        progress.warn(caution)
+    run = Run.load(store, receipt.run)
+    progress.note(str(forecast(store, run, version)))
+    with open_bench(store, run, progress) as bench:
         return promote(bench, receipt)
 
 

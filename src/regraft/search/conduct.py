@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from regraft.config.project import Project
@@ -10,11 +11,12 @@ from regraft.files import Tree
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.comparison import Gate, Verdict
 from regraft.gates.thresholds import Thresholds
-from regraft.release.canary import canary_of
+from regraft.release.canary import canary_of, forecast
 from regraft.release.promote import promote
 from regraft.results.judge import judge_files
-from regraft.search import archive, explain, outside, proposal
+from regraft.search import archive, examine, explain, outside, proposal
 from regraft.search.archive import Archive
+from regraft.search.cautions import cautions
 from regraft.search.dismissal import dismissal
 from regraft.search.forecast import Forecast
 from regraft.search.outcome import Name, Outcome
@@ -55,6 +57,7 @@ class Conduct:
 
     def run(self, expected: Forecast, given: Tree | None) -> tuple[Name, str]:
         bench, store = self.bench, self.bench.store
+        bench.most_trials = expected.trials
         limit = bench.room()
         if not bench.used and limit < expected.fewest_trials:
             raise BudgetExhausted(
@@ -75,6 +78,10 @@ class Conduct:
         if failed := [gate for gate in receipt.verdict.gates if not gate.passed]:
             name: Name = "inconclusive" if receipt.verdict.undecided else "rejected"
             return name, f"{failed[0].name}: {failed[0].reason}"
+        if receipt.cautions:
+            return "awaiting_approval", (
+                "every gate passed, but only a person can promote it, after reading its warnings"
+            )
         if not self.project.consent.auto_promote:
             return "awaiting_approval", "every gate passed"
         self.canary = canary_of(store, bench.run.id) or promote(bench, receipt)
@@ -88,7 +95,7 @@ class Conduct:
         candidate = store.versions.get(self.choice.finalist) if self.choice.finalist else None
         passed = name in ("promoted", "awaiting_approval")
         shown = (candidate or baseline).id
-        warnings = tuple(explain.warnings(bench, baseline, candidate)) if candidate else ()
+        warnings = self.receipt.cautions if self.receipt else ()
         # A caller's own function does its own grading.
         if not passed and not self.caller.evaluate:
             warnings += explain.letter_case(bench, shown)
@@ -108,15 +115,26 @@ class Conduct:
             spend=bench.account.spent(),
             warnings=warnings,
             failure=None if passed else explain.a_failure(bench, shown),
+            examined=examine.finding(bench),
             disclosed=self.receipt.disclosed if self.receipt else None,
+            canary_forecast=forecast(store, bench.run, shown)
+            if name == "awaiting_approval"
+            else None,
         )
 
     def _choose(self, steps: Steps, given: Tree | None) -> Choice:
         bench, store, run = self.bench, self.bench.store, self.bench.run
+        check = partial(examine.check, bench, self.project.left_out)
         if given is None:
             proposers = self.caller.proposers or proposers_for(bench, self.project.consent)
             earlier = Archive() if self.caller.evaluate else archive.recover(store, run)
-            choice = search(bench, steps, proposers, earlier)
+            # An earlier release may have let through what is refused now.
+            trees = {one: store.versions.get(one).files for one in (run.baseline, *earlier.parents)}
+            problem = partial(proposal.target_problem, run.plan, trees[run.baseline])
+            earlier = replace(
+                earlier, parents=[v for v in earlier.parents if not problem(trees[v])]
+            )
+            choice = search(bench, steps, proposers, earlier, check)
             choice.outside = (
                 self.project.consent.host_proposer and "command" in run.plan.search.proposers
             )
@@ -130,7 +148,7 @@ class Conduct:
         if isinstance(run.plan.policy, Thresholds):
             return Choice(finalist=version, outside=True)
         # Its development results shape the test; whatever they are, it was sent to be judged.
-        sized = search(bench, steps, (), Archive(parents=[version]))
+        sized = search(bench, steps, (), Archive(parents=[version]), check)
         return replace(sized, finalist=version, outside=True)
 
     def _nothing_to_judge(self) -> tuple[Name, str]:
@@ -156,7 +174,8 @@ class Conduct:
             return Receipt.read(event)
         verdict = self._verdict(finalist)
         disclosed = outside.disclosure(store, run) if self.choice.outside else None
-        receipt = Receipt(run.id, run.baseline, finalist, verdict, disclosed)
+        found = cautions(bench, *map(store.versions.get, (run.baseline, finalist)))
+        receipt = Receipt(run.id, run.baseline, finalist, verdict, disclosed, found)
         judging.write(bench, receipt, self.results or ())
         return receipt
 

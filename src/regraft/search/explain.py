@@ -1,16 +1,12 @@
 """What a person needs to know of a finalist beyond its scores. Development cases only."""
 
-from collections.abc import Iterator
-
 from regraft import canonical
+from regraft.cases.answers import model_answer
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import in_lane
 from regraft.config.plan import ExactGrader
 from regraft.search import feedback
-from regraft.search.copied import copied
-from regraft.store.versions import Version
 from regraft.trial import Trial
-from regraft.trials import prompts
 from regraft.trials.bench import SEARCH, Bench
 from regraft.trials.judging import VERDICT
 from regraft.wording import counted
@@ -44,7 +40,7 @@ def letter_case(bench: Bench, version: str) -> tuple[str, ...]:
     failed = {c.key: (c, t) for c, t in development_trials(bench, version) if not t.solved}
     near = sum(
         bench.store.trials.texts(trial.id)[0].strip().casefold()
-        == canonical.as_text(case.expected).strip().casefold()
+        == canonical.as_text(model_answer(case.expected)).strip().casefold()
         for case, trial in failed.values()
     )
     if not near:
@@ -53,22 +49,3 @@ def letter_case(bench: Bench, version: str) -> tuple[str, ...]:
         f"It fails {counted(near, 'development case')} by letter case alone. If that does not"
         ' matter, set kind = "exact" and ignore_case = true under [grader].',
     )
-
-
-def warnings(bench: Bench, baseline: Version, candidate: Version) -> Iterator[str]:
-    lane = in_lane(bench.run.cases, DEVELOPMENT)
-    shown = prompts.demonstrated(candidate.files, lane)
-    pasted = [c.id for c in copied(baseline.files, candidate.files, lane) if c.key not in shown]
-    if pasted:
-        yield (
-            f"The candidate quotes development cases ({', '.join(pasted[:5])}; {len(pasted)} in"
-            " all), which helps on those and no others."
-        )
-    before, after = (
-        prompts.unfilled(bench.run.plan.harness, one.files) for one in (baseline, candidate)
-    )
-    if changed := sorted(before ^ after):
-        yield (
-            f"The candidate drops or adds {', '.join(changed[:5])}. No trial fills that in, so if"
-            " your program does, installing this could break it."
-        )

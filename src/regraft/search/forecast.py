@@ -13,7 +13,7 @@ from regraft.gates.proven import Proven
 from regraft.models import prices
 from regraft.models.messages import Usage
 from regraft.search import pace, season
-from regraft.search.search import MOST_CASES
+from regraft.search.search import MOST_CASES, SEASON
 from regraft.store.store import Store
 from regraft.trials import proof
 from regraft.trials.judging import Needs
@@ -33,9 +33,11 @@ class Forecast:
     development: int
     held_out: int
     negative_controls: int
-    trials: int  # at most, about
+    trials: int  # at most: the run plans within this
+    expected_trials: int
     fewest_trials: int  # that could end in a verdict
-    model_usd: float | None
+    model_usd: float | None  # if it takes the most trials
+    expected_model_usd: float | None
     model_usd_limit: float  # of the run
     level: float | None  # None under `thresholds`
     # Shown four times in five. None where no gain could be.
@@ -43,14 +45,21 @@ class Forecast:
     smallest_noisy_gain: float | None
 
 
-def forecast(store: Store, run: Run, files: Tree) -> Forecast:
+def forecast(store: Store, run: Run, files: Tree, *, given_proposer: bool = False) -> Forecast:
+    """With `given_proposer`, a Python caller's function proposes."""
     plan, cases = run.plan, run.cases
     limit = plan.budget.trials or math.inf
     development = len(in_lane(cases, DEVELOPMENT))
     needs, room = Needs(store, run), pace.VERDICT_SHARE * limit
-    proposals = plan.search.max_candidates if plan.search.proposers else 1
-    searching = season.worthwhile(min(development, MOST_CASES), proposals, noisy=True)
-    trials = int(min(limit, needs.trials(Prospect(), room) + searching))
+    proposals = plan.search.max_candidates if plan.search.proposers or given_proposer else 1
+    in_play = min(development, MOST_CASES)
+    searching = season.worthwhile(in_play, proposals, noisy=True)
+    expected = int(min(limit, needs.trials(Prospect(), room) + searching))
+    # Each race tries its own root, and the first also what earlier runs left.
+    races = math.ceil(proposals / SEASON)
+    longest = season.worthwhile(in_play, proposals + plan.search.archive, noisy=True)
+    longest += (races - 1) * season.worthwhile(in_play, 0, noisy=True)
+    trials = int(min(limit, max(expected, needs.most_trials() + longest + FEWEST_SEARCH_TRIALS)))
     steady = noisy = None
     if isinstance(plan.policy, Proven) and needs.level:
         steady, noisy = (
@@ -62,8 +71,10 @@ def forecast(store: Store, run: Run, files: Tree) -> Forecast:
         held_out=needs.held_out,
         negative_controls=len(in_lane(cases, NEGATIVE_CONTROL)),
         trials=trials,
+        expected_trials=expected,
         fewest_trials=needs.fewest_trials() + FEWEST_SEARCH_TRIALS,
         model_usd=_model_usd(run, files, trials),
+        expected_model_usd=_model_usd(run, files, expected),
         model_usd_limit=caps(plan)["model_usd"],
         level=needs.level,
         smallest_gain=steady,

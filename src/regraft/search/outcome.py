@@ -1,9 +1,10 @@
 """How a run ended: all that the command line and the Python call report."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from regraft.gates.comparison import Gate, Verdict
+from regraft.release.canary import CanaryForecast
 from regraft.search.search import Choice
 from regraft.store.ledger import Spend
 from regraft.store.versions import Version
@@ -29,6 +30,8 @@ class Outcome:
     warnings: tuple[str, ...]
     failure: str | None  # a development case that is still failed, when nothing passed
     disclosed: str | None
+    examined: str | None = None  # what was seen of a baseline that scores 0 everywhere
+    canary_forecast: CanaryForecast | None = None  # while it awaits approval
     paused: bool = False  # by the day's budget; the same command goes on with this run
 
     @property
@@ -70,5 +73,7 @@ class Outcome:
             "spend": self.spend.shown(),
             "warnings": list(self.warnings),
             "failure": self.failure,
+            "examined": self.examined,
             "disclosed": self.disclosed,
+            "canary_forecast": self.canary_forecast and asdict(self.canary_forecast),
         }

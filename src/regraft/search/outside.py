@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from regraft import files
 from regraft.cases.case import DEVELOPMENT, HELD_OUT
+from regraft.cases.quoted import Finder
 from regraft.cases.split import in_lane
 from regraft.config.project import Project
 from regraft.errors import InputError
-from regraft.files import Tree
+from regraft.files import File, Tree
 from regraft.home import expanded
 from regraft.search.copied import copied
 from regraft.store import exposure, lineage
@@ -44,8 +46,11 @@ def read(store: Store, project: Project, named: str) -> Tree:
 
 def retire_copied(store: Store, project: Project, baseline: Tree, candidate: Tree) -> None:
     """Its maker has plainly seen the cases that a candidate quotes."""
-    keys = [case.key for case in copied(baseline, candidate, project.cases)]
-    exposure.retire(store, keys, "an outside candidate quotes it")
+    keys = {case.key for case in copied(baseline, candidate, project.cases)}
+    finder = Finder(project.cases)
+    for path in candidate.keys() & files.changed(baseline, candidate):
+        keys |= finder.held(candidate[path].data) - finder.held(baseline.get(path, File(b"")).data)
+    exposure.retire(store, sorted(keys), "an outside candidate quotes it")
 
 
 def disclosure(store: Store, run: Run) -> str:

@@ -2,17 +2,19 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import PurePosixPath
 from typing import Protocol
 
 from regraft import canonical, files
-from regraft.config.plan import AgentHarness, Plan
+from regraft.config.plan import AgentHarness, Plan, PromptHarness
+from regraft.config.repository import RepositoryHarness
 from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.search.feedback import Feedback
 from regraft.store.snapshot import MAX_FILES, SKIPPED
 from regraft.store.store import Store
-from regraft.targets import skills
+from regraft.targets import form, skills
 from regraft.targets.details import Details
 from regraft.targets.scope import Scope
 from regraft.trials.run import Run
@@ -46,9 +48,11 @@ def scope_of(plan: Plan, tree: Tree) -> Scope:
 
 
 def is_structured(plan: Plan, tree: Tree) -> bool:
-    """Whether lines that merge can still break a part or a skill."""
+    """Whether lines that merge can still break a part, a skill or a file's form."""
     skilled = not tree or any(PurePosixPath(path).name == skills.FILE for path in tree)
-    return skilled or scope_of(plan, tree).has_parts()
+    scope = scope_of(plan, tree)
+    editable = ((path, file) for path, file in tree.items() if scope.is_editable(path))
+    return skilled or scope.has_parts() or any(starmap(form.constrains, editable))
 
 
 def details_of(run: Run, store: Store) -> Details:
@@ -87,7 +91,21 @@ def target_problem(plan: Plan, parent: Tree, proposed: Tree) -> str | None:
     for path in files.changed(parent, proposed):
         if problem := scope.problem(parent, proposed, path):
             return problem
-    return skill_problem(plan, parent, proposed)
+    return skill_problem(plan, parent, proposed) or form_problem(plan, parent, proposed)
+
+
+def form_problem(plan: Plan, parent: Tree, proposed: Tree) -> str | None:
+    if isinstance(plan.harness, RepositoryHarness):  # its own tests say what must stay
+        return None
+    for path in files.changed(parent, proposed):
+        template = is_prompt(plan, path)
+        if problem := form.problem(path, parent.get(path), proposed.get(path), template=template):
+            return problem
+    return None
+
+
+def is_prompt(plan: Plan, path: str) -> bool:
+    return isinstance(plan.harness, PromptHarness) and path == plan.harness.prompt
 
 
 def skill_problem(plan: Plan, parent: Tree, proposed: Tree) -> str | None:

@@ -16,6 +16,7 @@ from regraft.search.conduct import Caller, Conduct
 from regraft.search.forecast import Forecast, forecast
 from regraft.search.outcome import Outcome
 from regraft.search.start import draft, start
+from regraft.search.withholding import withhold
 from regraft.store import budgets
 from regraft.store.ledger import DAY
 from regraft.store.store import Store, open_store, scratch_copy
@@ -50,7 +51,9 @@ class Controller:
         self, run: Run, given: Tree | None = None, results: tuple[Path, Path] | None = None
     ) -> Outcome:
         store, watcher, paused = self.store, self.watcher, False
-        expected = forecast(store, run, self.project.files)
+        expected = forecast(
+            store, run, self.project.files, given_proposer=bool(self._caller.proposers)
+        )
         if store.record.last("tested", subject=run.id) is None:
             watcher.planned(expected)
         with open_bench(store, run, watcher, self._caller.evaluate, None, self._placement) as bench:
@@ -84,6 +87,7 @@ def control(
     with open_store(project.store, create=True) as store, store.lock("controller"):
         if project.day_limit is not None:
             budgets.limit(store, DAY, project.day_limit.caps())
+        project = withhold(store, project, watcher)
         yield Controller(store, project, watcher, caller or Caller(), placement)
 
 
@@ -107,7 +111,11 @@ def evolve(
     elif not (caller and caller.proposers):
         preflight.check_search(project)
     with control(project, watcher, placement or Placement(), caller) as controller:
-        given = None if candidate is None else outside.read(controller.store, project, candidate)
+        given = (
+            None
+            if candidate is None
+            else outside.read(controller.store, controller.project, candidate)
+        )
         return controller.finish(controller.begin(given), given, results)
 
 
@@ -120,5 +128,6 @@ def preview(project: Project, progress: Progress, candidate: str | None = None) 
     except InputError as error:
         progress.warn(f"This run could not start yet: {error}")
     with scratch_copy(project.store) as store:
+        project = withhold(store, project, progress)
         run, _ = draft(store, project, None, progress)
         return forecast(store, run, project.files)

@@ -1,7 +1,7 @@
 """The search: from a baseline to one finalist, seeing the development lane and nothing else."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -60,8 +60,12 @@ def search(
     steps: Steps,
     proposers: Sequence[Proposer],
     archive: Archive,
+    examine: Callable[[], None],
 ) -> Choice:
-    """With no proposers, only the archive's parents are raced."""
+    """With no proposers, only the archive's parents are raced.
+
+    `examine` is called once the baseline has been tried, and before anything is proposed.
+    """
     plan, versions = bench.run.plan, bench.store.versions
     cases = development_sample(bench.run)
     pace, proposing = Pace(bench, steps), Proposing(bench, steps, proposers, archive)
@@ -78,6 +82,9 @@ def search(
         size = min(SEASON, math.ceil((wanted - proposing.count) / seasons))
         season = Season(race, pace, proposing, size, 1 / seasons, gained)
         try:
+            season.probe(len(known))
+            if root.id == bench.run.baseline and not proposing.count:
+                examine()
             season.run(known)
         except BudgetExhausted as error:
             choice.exhausted = str(error)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from regraft.canonical import clip
 from regraft.search.pace import Pace
 from regraft.search.proposing import Proposing
 from regraft.search.race import BATCH, Race, Standing
@@ -57,8 +56,6 @@ class Season:
     def run(self, known: Sequence[Version]) -> None:
         """`known` versions are raced as edits of the root, beside those that are proposed."""
         track = self.track
-        self._edits += len(known)
-        self._probe()
         self._generation([track.add(track.root, v) for v in known if not track.has(v.id)], 0)
         population = min(FIRST_POPULATION, math.ceil(self._size / GENERATIONS))
         left = self._size
@@ -76,9 +73,10 @@ class Season:
         if track.weave.edits and not self.perfect:
             self._final()
 
-    def _probe(self) -> None:
+    def probe(self, known: int) -> None:
         """The root goes twice over the first cases, which shows whether the target is noisy."""
         track = self.track
+        self._edits += known
         first = min(FIRST_CASES, len(track.cases))
         track.bench.progress.stage("Trying the baseline", 2 * first)
         track.run(track.root, 0)
@@ -86,11 +84,6 @@ class Season:
         first = max(1, min(first, self._budget // 8))
         track.run_all(track.root, [*range(1, first), *range(first)])
         self._replan()
-        if all(trials[0].crashed for trials in track.root.trials.values()):
-            why = track.bench.store.trials.texts(track.root.trials[0][0].id)[1]
-            track.bench.progress.warn(
-                f"The baseline crashes on every case so far: {clip(why, 400)}"
-            )
         if not track.noisy:
             track.run_some(track.root, self._budget // 6)
         guards = sorted(track.guards - track.root.trials.keys())

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from regraft.errors import InputError
@@ -18,13 +18,19 @@ SKIPPED = frozenset(
 )
 
 
-def read_tree(root: Path, paths: Iterable[str] = (".",), max_bytes: int = MAX_BYTES) -> Tree:
+def read_tree(
+    root: Path,
+    paths: Iterable[str] = (".",),
+    max_bytes: int = MAX_BYTES,
+    skips: Callable[[str], bool] = lambda _: False,
+) -> Tree:
+    """`skips` is asked of each file and folder that lies within one of the paths."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder; name the folder that holds the source")
     tree: dict[str, File] = {}
     room = max_bytes
     try:
-        for path, status in _walk(root, paths):
+        for path, status in _walk(root, paths, skips):
             if path in tree:
                 continue
             room -= status.st_size
@@ -55,7 +61,9 @@ def refuse_inside(root: Path, paths: Iterable[str], private: Iterable[tuple[str,
                 )
 
 
-def _walk(root: Path, paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(
+    root: Path, paths: Iterable[str], skips: Callable[[str], bool]
+) -> Iterator[tuple[str, os.stat_result]]:
     pending = [Path(relative(path)) for path in paths]
     for folder in {parent for path in pending for parent in path.parents[:-1]}:
         _check(root, folder)
@@ -64,7 +72,7 @@ def _walk(root: Path, paths: Iterable[str]) -> Iterator[tuple[str, os.stat_resul
         status = _check(root, path)
         if stat.S_ISDIR(status.st_mode):
             names = {child.name for child in (root / path).iterdir()} - SKIPPED
-            pending += [path / name for name in names]
+            pending += [path / name for name in names if not skips((path / name).as_posix())]
         else:
             yield relative(str(path)), status
 

@@ -46,6 +46,7 @@ class Bench:
         self._shares_search = evaluate is None
         self._finished: dict[tuple[str, str], defaultdict[str, list[Trial]]] = {}
         self._crew: Crew[Trial] | None = None
+        self.most_trials = math.inf  # what a forecast has promised
 
     @property
     def used(self) -> int:
@@ -109,6 +110,7 @@ class Bench:
         if wasted and room < math.inf:
             # Retries count too, and there will be more of them.
             room = max(0, math.floor(room * (1 - MARGIN * wasted / self.used)) - ATTEMPTS)
+        room = min(room, max(0, self.most_trials - self.used))
         for field, each in self._cost_of_a_trial(like).items():
             if each and field in left:
                 # The last trial, too, must find room for its whole reservation.

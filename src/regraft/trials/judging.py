@@ -1,5 +1,6 @@
 """Runs the trials that a policy asks for, and writes its verdict and receipt."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,14 +35,15 @@ class Receipt:
     verdict: Verdict
     # For a candidate made outside regraft: what its maker could have known of the held-out lane.
     disclosed: str | None = None
+    # What a person must see before it is promoted. With any, nothing automatic promotes it.
+    cautions: tuple[str, ...] = ()
 
     @staticmethod
     def read(event: Event) -> "Receipt":
         body = event.body
         verdict = Verdict.model_validate(body["verdict"])
-        return Receipt(
-            event.subject, body["baseline"], body["candidate"], verdict, body["disclosed"]
-        )
+        told = body["disclosed"], tuple(body.get("cautions", ()))
+        return Receipt(event.subject, body["baseline"], body["candidate"], verdict, *told)
 
 
 def receipt_of(store: Store, version: str) -> Receipt | None:
@@ -136,6 +138,23 @@ class Needs:
             bet = int(max(bet, min(room, 2 * len(self._cases))))
         return bet + proof.trials_aside(self._checks, prospect.repeats(policy))
 
+    def most_trials(self) -> int:
+        """Enough for the smallest gain under the most noise, and for a scan of every case.
+
+        It leaves out what the error budget has left, so it is the same when a run resumes.
+        """
+        policy = self._policy
+        if not isinstance(policy, Proven):
+            return self.trials(Prospect(), 0)
+        held_out = len(in_lane(self._cases, HELD_OUT))
+        hardest = proof.design(policy, held_out, policy.error_budget / 2, proof.HARDEST, math.inf)
+        scan = len(self._cases) * (policy.repeats or 1)
+        if any(case.slice for case in self._cases):
+            scan = max(scan, held_out * proof.HARDEST.repeats(policy))
+        aside = proof.trials_aside(self._checks, proof.HARDEST.repeats(policy))
+        longest = 2 * max(hardest.cases * hardest.repeats, scan)
+        return self._contract + longest + aside + proof.CONFIRMING
+
     def fewest_trials(self) -> int:
         """With fewer, no candidate could pass."""
         if not isinstance(self._policy, Proven):
@@ -165,6 +184,7 @@ def write(bench: Bench, receipt: Receipt, imported: Sequence[Path] = ()) -> None
             passed=receipt.verdict.passed,
             verdict=receipt.verdict.model_dump(mode="json"),
             disclosed=receipt.disclosed,
+            cautions=receipt.cautions,
             blobs={"trials": store.blobs.put_json(trials)}
             | {
                 f"results {n}": store.blobs.put(path.read_bytes())

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from regraft import canonical, files
+from regraft.cases.answers import model_answer
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.config.plan import PromptHarness
 from regraft.errors import InputError
@@ -45,12 +46,13 @@ def unfilled(harness: object, tree: Tree) -> set[str]:
 
 def as_turn(case: Case) -> str:
     """A line of an examples file."""
-    return canonical.as_text({"input": case.input, "output": case.expected}) + "\n"
+    return canonical.as_text({"input": case.input, "output": model_answer(case.expected)}) + "\n"
 
 
 def as_passage(case: Case) -> str:
     """An example within a prompt's own text."""
-    return f"Input: {canonical.as_text(case.input)}\nOutput: {canonical.as_text(case.expected)}\n"
+    asked, answer = map(canonical.as_text, (case.input, model_answer(case.expected)))
+    return f"Input: {asked}\nOutput: {answer}\n"
 
 
 def demonstrated(tree: Tree, cases: Iterable[Case]) -> set[str]:

@@ -46,6 +46,9 @@ class Prospect:
         return betting.expected_spread(self.effect, self.noise / repeats)
 
 
+HARDEST = Prospect(effect=0.03, noise=0.5)
+
+
 def held_out(store: Store, policy: Proven, cases: Sequence[Case]) -> list[Case]:
     """The cases whose error budget a test draws on. It runs one of each group among them."""
     lane = in_lane(cases, HELD_OUT)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from regraft import canonical, files
+from regraft.cases.answers import model_answer
 from regraft.cases.case import Case
 from regraft.config.plan import Plan, PromptHarness
 from regraft.errors import InputError
@@ -60,12 +61,14 @@ class Examples:
         """Every kind of answer in turn, and within a kind the cases that fail first."""
         rng = random.Random(seed)
         free = [
-            c for c in self._cases if c.key not in shown and c.expected is not None and not c.guard
+            c
+            for c in self._cases
+            if c.key not in shown and model_answer(c.expected) is not None and not c.guard
         ]
         rng.shuffle(free)
         kinds: defaultdict[str, list[Case]] = defaultdict(list)
         for case in sorted(free, key=lambda case: case.id not in failing):
-            kinds[canonical.dumps(case.expected)].append(case)
+            kinds[canonical.dumps(model_answer(case.expected))].append(case)
         chosen = [case for row in zip_longest(*kinds.values()) for case in row if case][:count]
         rng.shuffle(chosen)
         return chosen

@@ -9,12 +9,20 @@ from regraft.canonical import clip
 from regraft.config.plan import Plan, PromptHarness
 from regraft.errors import InputError
 from regraft.files import Tree
-from regraft.models.gateway import Gateway
-from regraft.models.messages import Message, Reply, Request, TooLong
+from regraft.models.gateway import Call, Gateway
+from regraft.models.messages import Message, Request, TooLong
 from regraft.search.feedback import FIELD_CHARACTERS, Feedback
-from regraft.search.proposal import BadProposal, Proposal, scope_of, skill_name, skill_problem
+from regraft.search.proposal import (
+    BadProposal,
+    Proposal,
+    form_problem,
+    is_prompt,
+    scope_of,
+    skill_name,
+    skill_problem,
+)
 from regraft.search.proposers import replies
-from regraft.targets import lines, parts, skills
+from regraft.targets import form, lines, parts, skills
 
 MAX_EDITABLE_BYTES = 400_000
 MAX_CONTEXT_BYTES = 24_000
@@ -81,13 +89,14 @@ class Reflect:
         editable = editable_texts(self._plan, parent)
         names = list(editable)
         whole = len(names) == 1 and len(editable[names[0]]) <= WHOLE_FILE_BYTES
-        form = self._form(parent, names[0] if whole else None)
+        task = self._form(parent, names, whole=whole)
         prefill = _opening(names[0], editable[names[0]]) if whole else ""
-        question = "\n\n".join([*_listing(context, editable), str(feedback), form])
+        question = "\n\n".join([*_listing(context, editable), str(feedback), task])
         messages = (Message("system", SYSTEM), Message("user", question))
-        reply = self._ask(messages, prefill, seed)
+        call = self._ask(messages, prefill, seed)
+        reply = call.reply
         try:
-            return self._read(reply, parent, names)
+            return self._read(call, parent, names)
         except BadProposal as problem:
             if not self._plan.search.repair_replies or reply.ending == "refused":
                 raise
@@ -96,11 +105,13 @@ class Reflect:
         again = self._ask((*messages, said, Message("user", complaint)), prefill, seed)
         return self._read(again, parent, names)
 
-    def _form(self, parent: Tree, only: str | None) -> str:
-        """How to answer. `only` is the one text that there is to change, if it is short."""
-        plan = self._plan
+    def _form(self, parent: Tree, names: Sequence[str], *, whole: bool) -> str:
+        """How to answer. With `whole`, there is one short text to change."""
+        plan, only = self._plan, names[0] if whole else None
         skill, scope = skill_name(plan, parent), scope_of(plan, parent)
         said = [SKILL] if any(PurePosixPath(p).name == skills.FILE for p in parent) or skill else []
+        for path in sorted(parent.keys() & map(parts.path_of, names)):
+            said += form.rules(path, parent[path], template=is_prompt(plan, path))
         if skill and not parent:
             said.append(FIRST.format(name=skill))
         elif only:
@@ -114,17 +125,19 @@ class Reflect:
             said.append(f"These parts must not change: {', '.join(kept)}.")
         return "\n".join(said)
 
-    def _ask(self, messages: tuple[Message, ...], prefill: str, seed: int) -> Reply:
-        return self._gateway.call(self._model, Request(messages, prefill, seed), "proposal").reply
+    def _ask(self, messages: tuple[Message, ...], prefill: str, seed: int) -> Call:
+        return self._gateway.call(self._model, Request(messages, prefill, seed), "proposal")
 
-    def _read(self, reply: Reply, parent: Tree, names: Sequence[str]) -> Proposal:
+    def _read(self, call: Call, parent: Tree, names: Sequence[str]) -> Proposal:
+        reply = call.reply
         if reply.ending == "refused":
             raise BadProposal("the model refused")
         if reply.ending == "cut_off":
-            raise BadProposal(f"the reply was cut off at {self._model.max_output_tokens} tokens")
+            raise BadProposal(f"the reply was cut off at {call.limit} tokens")
         made = replies.read_parts(reply.text, parent, names, scope_of(self._plan, parent).parts)
-        # A slip in the front matter is a fault of form, which a second try may mend.
-        if problem := skill_problem(self._plan, parent, made.files):
+        # These are slips, which a second try may mend.
+        change = self._plan, parent, made.files
+        if problem := skill_problem(*change) or form_problem(*change):
             raise BadProposal(problem)
         return made
 

@@ -1,0 +1,69 @@
+"""Takes the secrets out of a target's files, and puts them back when a version is installed."""
+
+import re
+from collections.abc import Iterable
+
+from regraft import redaction
+from regraft.files import File
+
+# Not redaction's own mask, which a file may well speak of.
+MASK = "[REGRAFT_SECRET]"
+_MASK = MASK.encode()
+_REDACTED = re.compile(f"(?:{re.escape(redaction.MASK)})+")
+_NAMED = re.compile(r"(\w*)\W*\Z")
+
+
+def masked(file: File) -> File:
+    if b"\0" in file.data:
+        return file
+    redactor = redaction.Redactor()
+    pieces = file.data.decode(errors="surrogateescape").split(redaction.MASK)
+    text = redaction.MASK.join(_REDACTED.sub(MASK, redactor.text(piece)) for piece in pieces)
+    return File(text.encode(errors="surrogateescape"), file.executable)
+
+
+def has_masks(file: File) -> bool:
+    return _MASK in file.data
+
+
+def secrets(masked_file: File, real: File) -> list[bytes] | None:
+    """What stands in `real` in the place of each mask. None if the two differ elsewhere."""
+    return _between(masked_file.data.split(_MASK), real.data)
+
+
+def restored(file: File, reals: Iterable[File]) -> File | None:
+    """With the secrets of the first real file that has the same ones. None if none has."""
+    if not has_masks(file):
+        return file
+    first, *rest = file.data.split(_MASK)
+    for real in reals:
+        own = masked(real)
+        found = secrets(own, real)
+        if found and not has_masks(real) and places(own) == places(file):
+            return File(first + b"".join(map(bytes.__add__, found, rest)), file.executable)
+    return None
+
+
+def places(file: File) -> list[str]:
+    """What tells a file's masks apart: the word before each. A lone mask may stand anywhere."""
+    before = file.data.decode(errors="replace").split(MASK)[:-1]
+    if len(before) == 1:
+        return [""]
+    return [found[1] if (found := _NAMED.search(text[-80:])) else "" for text in before]
+
+
+def _between(pieces: list[bytes], data: bytes) -> list[bytes] | None:
+    if len(pieces) == 1:
+        return [] if pieces[0] == data else None
+    first, *middle, last = pieces
+    at, end = len(first), len(data) - len(last)
+    if not (data.startswith(first) and data.endswith(last)):
+        return None
+    found = []
+    for piece in middle:
+        start = data.find(piece, at + 1, end)
+        if start < 0:
+            return None
+        found.append(data[at:start])
+        at = start + len(piece)
+    return [*found, data[at:end]] if at < end else None

@@ -1,0 +1,136 @@
+"""Keeps the answers of sealed cases out of every version and workspace."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import PurePosixPath
+
+from regraft import files
+from regraft.cases.case import DEVELOPMENT, Case
+from regraft.cases.quoted import Finder
+from regraft.config.plan import CommandHarness, Plan, PromptHarness
+from regraft.config.project import Project
+from regraft.errors import InputError
+from regraft.progress import Progress
+from regraft.search import lanes
+from regraft.store.store import Store
+from regraft.targets import parts
+from regraft.wording import counted, some_of
+
+HOLDS_ANSWERS = "it holds held-out cases"
+# A file with so many of the cases is a copy of them, whatever it is called.
+COPY_SHARE = 1 / 3
+
+_FOR_TESTING = re.compile(
+    r"(?<![a-z])(?:tests?|specs?|evals?|fixtures?|golden|expected|answers?|solutions?|cases)(?![a-z])"
+)
+_LOADED_BY_NAME = re.compile(r"(?:SKILL|AGENTS|CLAUDE)\.md|(?:__init__|__main__)\.py|index\.\w+")
+
+
+def withhold(store: Store, project: Project, progress: Progress) -> Project:
+    """Leaves out the files that hold sealed cases.
+
+    A file that the target cannot do without stays, and its cases are no longer held out.
+    """
+    if project.as_is is None:
+        return project
+    cases = [case for case in project.cases if case.lane != DEVELOPMENT]
+    finder = Finder(cases)
+    held = {
+        path: keys
+        for path, file in project.files.items()
+        if not files.within(path, project.as_is) and (keys := finder.held(file.data))
+    }
+    staying = {path for path in held if _stays(project, path, len(held[path]) / len(cases))}
+    if not staying and len(held) == len(project.files):
+        staying = set(held)
+    sealed = cache(lambda: lanes.sealed(store, project))
+    for path in sorted(staying):
+        if shown := held[path] & sealed():
+            _report(path, len(shown), len(sealed()), progress)
+    quoted = frozenset(key for path in staying for key in held[path])
+    project = replace(project, quoted=quoted)
+    sealed.cache_clear()
+    out = sorted(path for path in held.keys() - staying if held[path] & sealed())
+    if out:
+        progress.warn(f"Left out of every version, for holding held-out cases: {some_of(out)}.")
+    return replace(
+        project,
+        files={path: file for path, file in project.files.items() if path not in out},
+        source=project.source and replace(project.source, withheld=tuple(out)),
+        left_out={**project.left_out, **dict.fromkeys(out, HOLDS_ANSWERS)},
+        cases=_with_clean_workspaces(project.cases, sealed, progress),
+    )
+
+
+def _stays(project: Project, path: str, share: float) -> bool:
+    if _is_essential(project.plan, path):
+        return True
+    if _is_copy(path, share):
+        return False
+    if project.source is None or path in project.source.paths:
+        return True
+    name = PurePosixPath(path).stem.encode()
+    return any(name in file.data for other, file in project.files.items() if other != path)
+
+
+def _is_copy(path: str, share: float) -> bool:
+    return share >= COPY_SHARE or bool(_FOR_TESTING.search(path.lower()))
+
+
+def _is_essential(plan: Plan, path: str) -> bool:
+    harness = plan.harness
+    named = {
+        part.path for entry in (*plan.editable, *plan.protected) if (part := parts.parse(entry))
+    }
+    if len(plan.editable) == 1:
+        named.update(plan.editable)
+    if isinstance(harness, PromptHarness):
+        named.update(filter(None, (harness.prompt, harness.examples)))
+    if isinstance(harness, CommandHarness):
+        said = " ".join((*harness.command, *harness.build)).split()
+        named.update(word.removeprefix("./") for word in said)
+    return path in named or bool(_LOADED_BY_NAME.fullmatch(PurePosixPath(path).name))
+
+
+def _report(path: str, shown: int, sealed: int, progress: Progress) -> None:
+    if shown == sealed:
+        raise InputError(
+            f"{path} holds every held-out case, and the target cannot run without it, so nothing"
+            " could be shown to work on new ones; take the cases out of it, or add others. If it is"
+            " data that the target is meant to look answers up in, list it in target.as_is"
+        )
+    progress.warn(
+        f"{path} already holds {counted(shown, 'case')} that would be held out, which can prove"
+        " nothing, and so serve as development cases."
+    )
+
+
+def _with_clean_workspaces(
+    cases: Sequence[Case], sealed: Callable[[], set[str]], progress: Progress
+) -> Sequence[Case]:
+    """An agent may read its task in the workspace, but not a list of tasks with their answers."""
+    answered = [case for case in cases if case.task and case.expected is not None]
+    if not answered or not (answered := [case for case in answered if case.key in sealed()]):
+        return cases
+    held = cache(Finder(answered).held)
+    copies = {
+        workspace: {
+            path
+            for path, file in workspace.files.items()
+            if (count := len(held(file.data))) > 1 and _is_copy(path, count / len(answered))
+        }
+        for workspace in {case.task.workspace for case in cases if case.task}
+    }
+    if not (out := sorted(set().union(*copies.values()))):
+        return cases
+    progress.warn(f"Hidden from the agent, for holding held-out cases: {some_of(out)}.")
+
+    def without(case: Case) -> Case:
+        if not (task := case.task):
+            return case
+        withheld = tuple(sorted({*task.withheld, *copies[task.workspace]}))
+        return replace(case, task=replace(task, withheld=withheld))
+
+    return list(map(without, cases))
