@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import regraft as api
 from regraft import Case, masking
-from regraft.cases.quoted import Finder
+from regraft.cases import quoted
 from regraft.config.load import load
 from regraft.files import File
 from tests.support.command import FAULTY, FIXED, answer, fenced, refusal, regraft
@@ -128,6 +128,7 @@ CASES = [
     Case("c", "tests/test_calc.py::test_adds_negatives", True),
     Case("d", {"city": "Ouagadougou", "unit": "C"}, "Burkina Faso"),
     Case("e", 1, 2),
+    Case("f", "value", "VALUE"),
 ]
 ROWS = [[case.input, case.expected] for case in CASES[:2]]
 
@@ -141,11 +142,11 @@ ROWS = [[case.input, case.expected] for case in CASES[:2]]
         (json.dumps(ROWS).encode("utf-16"), "ab"),
         (pickle.dumps(CASES[0].input), "a"),
         (b"def test_adds_negatives():\n    assert add(-1, -2) == -3\n", "c"),
-        (b"Cities: Reykjavik, Ouagadougou. Teams: billing. x = 1 + 2", ""),
+        (b"Cities: Reykjavik, Ouagadougou. Teams: billing. value = value + 1 + 2", ""),
     ],
 )
 def test_a_file_holds_a_case_however_it_writes_it(data, held):
-    assert Finder(CASES).held(data) == {case.key for case in CASES if case.id in held}
+    assert quoted.held(CASES, [data])[data] == {case.key for case in CASES if case.id in held}
 
 
 PIECES = [f'key = "{KEY}"\n', "password = 'hunter2-x9'\n", "[REDACTED]", "plain \udcff\r\n", " "]

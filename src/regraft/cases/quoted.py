@@ -6,7 +6,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -36,9 +36,22 @@ class _Probe:
     alone: bool  # it tells without the answer
 
 
-class Finder:
-    def __init__(self, cases: Sequence[Case]) -> None:
-        self._count = len(cases)
+def held(cases: Sequence[Case], files: Iterable[bytes]) -> dict[bytes, set[str]]:
+    """For each of the files' contents, the keys of the cases that it holds."""
+    contents = set(files)
+    # Most cases have a word that no file has, and need no index.
+    known = {word for data in contents for word in words(_text(data))}
+
+    def may_stand(text: str) -> bool:
+        return known.issuperset(words(text)) or "test_" in text
+
+    finder = _Finder([c for c in cases if any(map(may_stand, leaves(c.input)))], len(cases))
+    return {data: finder.held(data) for data in contents}
+
+
+class _Finder:
+    def __init__(self, cases: Sequence[Case], count: int) -> None:
+        self._count = count
         self._index: defaultdict[Words, list[_Probe]] = defaultdict(list)
         self._lengths: defaultdict[str, set[int]] = defaultdict(set)
         spellings = [dict(_spellings(case)) for case in cases]
@@ -58,7 +71,6 @@ class Finder:
                     self._lengths[indexed[0]].add(len(indexed))
 
     def held(self, data: bytes) -> set[str]:
-        """The keys of the cases whose input the file quotes."""
         text = tuple(words(_text(data)))
         sure, possible = set[str](), set[str]()
         for start, probe in self._matches(text):
@@ -67,6 +79,9 @@ class Finder:
             elif _is_answered(text, start, probe):
                 size = _letters(probe.words)
                 telling = size >= TELLING_INPUT and size + _letters(probe.answer) >= TELLING_PAIR
+                # Code repeats its words, so one word that is its own answer tells little.
+                echo = probe.answer == probe.words and len(probe.words) == 1
+                telling &= not (echo and probe.words[0].isalpha())
                 (sure if telling else possible).add(probe.key)
         # Small numbers stand side by side in any program, but not those of half the cases.
         both = sure | possible

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from regraft import files
+from regraft.cases import quoted
 from regraft.cases.case import DEVELOPMENT, HELD_OUT
-from regraft.cases.quoted import Finder
 from regraft.cases.split import in_lane
 from regraft.config.project import Project
 from regraft.errors import InputError
@@ -47,9 +47,12 @@ def read(store: Store, project: Project, named: str) -> Tree:
 def retire_copied(store: Store, project: Project, baseline: Tree, candidate: Tree) -> None:
     """Its maker has plainly seen the cases that a candidate quotes."""
     keys = {case.key for case in copied(baseline, candidate, project.cases)}
-    finder = Finder(project.cases)
-    for path in candidate.keys() & files.changed(baseline, candidate):
-        keys |= finder.held(candidate[path].data) - finder.held(baseline.get(path, File(b"")).data)
+    edits = [
+        (baseline.get(path, File(b"")).data, candidate[path].data)
+        for path in candidate.keys() & files.changed(baseline, candidate)
+    ]
+    held = quoted.held(project.cases, (data for edit in edits for data in edit))
+    keys.update(*(held[after] - held[before] for before, after in edits))
     exposure.retire(store, sorted(keys), "an outside candidate quotes it")
 
 

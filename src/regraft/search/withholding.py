@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import PurePosixPath
 
 from regraft import files
+from regraft.cases import quoted
 from regraft.cases.case import DEVELOPMENT, Case
-from regraft.cases.quoted import Finder
 from regraft.config.plan import CommandHarness, Plan, PromptHarness
 from regraft.config.project import Project
 from regraft.errors import InputError
@@ -36,12 +36,9 @@ def withhold(store: Store, project: Project, progress: Progress) -> Project:
     if project.as_is is None:
         return project
     cases = [case for case in project.cases if case.lane != DEVELOPMENT]
-    finder = Finder(cases)
-    held = {
-        path: keys
-        for path, file in project.files.items()
-        if not files.within(path, project.as_is) and (keys := finder.held(file.data))
-    }
+    searched = {p: f.data for p, f in project.files.items() if not files.within(p, project.as_is)}
+    found = quoted.held(cases, searched.values())
+    held = {path: found[data] for path, data in searched.items() if found[data]}
     staying = {path for path in held if _stays(project, path, len(held[path]) / len(cases))}
     if not staying and len(held) == len(project.files):
         staying = set(held)
@@ -49,8 +46,7 @@ def withhold(store: Store, project: Project, progress: Progress) -> Project:
     for path in sorted(staying):
         if shown := held[path] & sealed():
             _report(path, len(shown), len(sealed()), progress)
-    quoted = frozenset(key for path in staying for key in held[path])
-    project = replace(project, quoted=quoted)
+    project = replace(project, quoted=frozenset(key for path in staying for key in held[path]))
     sealed.cache_clear()
     out = sorted(path for path in held.keys() - staying if held[path] & sealed())
     if out:
@@ -114,14 +110,15 @@ def _with_clean_workspaces(
     answered = [case for case in cases if case.task and case.expected is not None]
     if not answered or not (answered := [case for case in answered if case.key in sealed()]):
         return cases
-    held = cache(Finder(answered).held)
+    workspaces = {case.task.workspace for case in cases if case.task}
+    held = quoted.held(answered, (f.data for one in workspaces for f in one.files.values()))
     copies = {
         workspace: {
             path
             for path, file in workspace.files.items()
-            if (count := len(held(file.data))) > 1 and _is_copy(path, count / len(answered))
+            if (count := len(held[file.data])) > 1 and _is_copy(path, count / len(answered))
         }
-        for workspace in {case.task.workspace for case in cases if case.task}
+        for workspace in workspaces
     }
     if not (out := sorted(set().union(*copies.values()))):
         return cases
