@@ -20,9 +20,10 @@ from regraft.files import File, Tree
 from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Isolation, Job, Limits
 from regraft.search.feedback import Feedback
-from regraft.search.proposal import BadProposal, Proposal, skill_name
-from regraft.search.proposers.reflect import SKILL
+from regraft.search.proposal import BadProposal, Proposal, is_prompt, scope_of, skill_name
+from regraft.search.proposers.reflect import SKILL, editable_paths
 from regraft.store import snapshot
+from regraft.targets import form
 from regraft.trials.bench import Bench
 
 PLACEHOLDER = "{task}"
@@ -33,6 +34,7 @@ You may change only: {paths}. End by saying in one sentence why.
 
 {feedback}
 """
+TASK_CHARACTERS = 30_000  # the task may be one argument, which the kernel limits
 ARCHIVE_BYTES = 64 * 2**20
 
 
@@ -45,9 +47,14 @@ class Agent:
 
     def propose(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:
         plan = self._bench.run.plan
-        task = TASK.format(paths=", ".join(plan.editable), feedback=feedback)
+        task = TASK.format(paths=editable_paths(plan), feedback=feedback)
         if plan.protected:
             task += f"\nThese must not change: {', '.join(plan.protected)}.\n"
+        for path in filter(scope_of(plan, parent).is_editable, parent):
+            if len(task) > TASK_CHARACTERS:
+                break
+            rules = form.rules(path, parent[path], template=is_prompt(plan, path))
+            task += "".join(f"\n{rule}\n" for rule in rules)
         if name := skill_name(plan, parent):
             task += f"\n{SKILL} It is {name}.{'' if parent else ' Write its first SKILL.md.'}\n"
         task = encodable(task.replace("\0", ""))

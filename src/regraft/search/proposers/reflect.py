@@ -117,7 +117,7 @@ class Reflect:
         elif only:
             said.append((WHOLE if only in parent else PART).format(path=parts.path_of(only)))
         else:
-            said.append(EDITS.format(paths=", ".join(plan.editable)))
+            said.append(EDITS.format(paths=editable_paths(plan)))
             said += [PARTS] if scope.parts else []
         if not only and (kept := [path for path in parent if scope.is_protected(path)]):
             said.append(f"These must not change: {clip(', '.join(kept), FIELD_CHARACTERS)}.")
@@ -140,6 +140,10 @@ class Reflect:
         if problem := skill_problem(*change) or form_problem(*change):
             raise BadProposal(problem)
         return made
+
+
+def editable_paths(plan: Plan) -> str:
+    return "the files in this folder" if "." in plan.editable else ", ".join(plan.editable)
 
 
 def editable_texts(plan: Plan, tree: Tree) -> dict[str, str]:
