@@ -25,6 +25,9 @@ DRAFT, FINAL = "```\nDraft.\n```", "```\nFinal.\n```"
         ("so it is billing\n</think>\n\nbilling", "billing"),
         ("so it is billing </think>\n\nbilling", "billing"),
         ("</think>\n\nbilling", "billing"),
+        ("Hmm, maybe sales </think> billing", "billing"),
+        ('so "billing"</think>"billing"', '"billing"'),
+        ("<think>use `a`</think>`b`", "`b`"),
         ('I say "sales"</THINK>billing', "billing"),
         ("a</think>sales</think>billing", "billing"),
         ("<think>a</think>\n<think>b</think>\nbilling", "billing"),
@@ -68,6 +71,10 @@ def test_reasoning_is_left_out(reply, answer):
 )
 def test_a_mention_of_the_tag_stays(reply):
     assert answer_of(reply, "") == (reply, True)
+
+
+def test_a_tag_that_is_copied_from_the_request_stays():
+    assert answer_of("a</think>b", "Repeat: a</think>b") == ("a</think>b", True)
 
 
 def test_a_format_that_the_prompt_asks_for_stays():

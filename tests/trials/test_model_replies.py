@@ -42,13 +42,16 @@ def test_the_usual_limit_grows_until_the_answer_fits(tmp_path, tokens):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("setting", "remedy"),
-    [("max_output_tokens = 50", "max_output_tokens"), ("[budget]\ntokens = 60000", "[budget]")],
+    ("setting", "remedy", "code"),
+    [
+        ("max_output_tokens = 50", "max_output_tokens", 2),
+        ("[budget]\ntokens = 60000", "[budget]", 0),
+    ],
 )
-def test_a_baseline_with_no_room_to_answer_gets_no_score(tmp_path, setting, remedy):
+def test_a_baseline_with_no_room_to_answer_gets_no_score(tmp_path, setting, remedy, code):
     with ScriptedModel(needing(65_000)) as model:
         config = shouting_toml(tmp_path, model.url, setting)
-        said = regraft("evolve", config, "--allow-source-access", code=2).stderr
+        said = regraft("evolve", config, "--allow-source-access", code=code).stderr
         assert "cut off at" in said
         assert remedy in said
         if remedy == "max_output_tokens":

@@ -116,11 +116,11 @@ class Paired:
 
     def estimate(self) -> Estimate:
         """The effect is that of the paired cases. The interval allows for the missing results."""
-        return Estimate(
-            effect=math.fsum(self.differences) / max(1, self.cases.size),
-            interval=paired.interval(*self.bounds),
-            cases=self.cases.size,
-        )
+        effect = math.fsum(self.differences) / max(1, self.cases.size)
+        low, high = paired.interval(*self.bounds)
+        # With many cases missing, the paired ones can lie outside what is possible for all.
+        spanned = (min(low, effect), max(high, effect))
+        return Estimate(effect=effect, interval=spanned, cases=self.cases.size)
 
     def held_out(self) -> "Paired":
         """Where no case has a lane, all are taken as held out."""

@@ -225,7 +225,6 @@ def _raised(ask: Callable[[int], Call], cut: Call) -> Call:
             unaffordable = isinstance(refusal, BudgetExhausted)
             continue
         usd = None if cut.usd is None or again.usd is None else cut.usd + again.usd
-        return replace(
-            again, usd=usd, tokens=cut.tokens and again.tokens and cut.tokens + again.tokens
-        )
+        tokens = cut.tokens and again.tokens and cut.tokens + again.tokens
+        return replace(again, usd=usd, tokens=tokens, unaffordable=unaffordable)
     return replace(cut, unaffordable=unaffordable)

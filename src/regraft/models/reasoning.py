@@ -25,6 +25,11 @@ _NATIVE = {
 _ON_REQUEST = {f"</{name}>": f"<{name}>" for name in ("thinking", "thought", "reasoning")}
 _FENCE = r"^[ \t]*(?P<fence>`{3,}|~{3,}|<{7}|>{7})"
 _BLANKS = re.compile(r"\s*")
+_QUOTES = ("``", '""', "''", "“”", "()", "**")
+_INTRODUCED = re.compile(
+    r"(\b(the|an?|with|in|of|and|or|to|by|at|before|after|until|is|closing|literal|tags?|tokens?"
+    r"|(use|emit|output|write|print|say|strip|remove|mention|add|include|see)s?)|[:,>]) +\Z"
+)
 _NEAR = 40  # characters on each side of a tag that tell whether it is mentioned
 
 
@@ -36,16 +41,18 @@ def answer_of(text: str, asked: str) -> tuple[str, bool]:
     if not pairs or _is_json(text):
         return text, True
     kept, resume, opened, mentioned = list[str](), 0, "", ""
+    first = _after_blanks(text, 0)  # where the answer begins, as far as is known
     for tag, fenced in _tags(text, [*pairs, *pairs.values()]):
         name = tag[0].lower()
+        first = _after_blanks(text, max(first, resume))
         if opened:
             if pairs.get(name) == opened and not _is_quoted(tag):
                 opened, resume = "", tag.end()
         elif name not in pairs:
-            leads = not kept and _after_blanks(text, resume) == tag.start()
+            leads = not kept and first == tag.start()
             if leads and not _begins_a_sentence(tag):
                 opened = name
-            elif leads or fenced or _is_mentioned(tag) or (name in asked and not resume):
+            elif leads or fenced or _is_mentioned(tag, asked) or (name in asked and not resume):
                 # As a word of a sentence, it opens nothing that a later tag could close.
                 mentioned = "" if fenced or re.match(r"[ `'\",]", _after(tag)) else name
             else:
@@ -53,7 +60,7 @@ def answer_of(text: str, asked: str) -> tuple[str, bool]:
                 opened = name
         elif pairs[name] == mentioned:
             mentioned = ""
-        elif not fenced and not _is_mentioned(tag):
+        elif not fenced and not _is_mentioned(tag, asked):
             kept, resume = [], tag.end()
     if opened and not kept:
         return "", False
@@ -101,19 +108,23 @@ def _after_blanks(text: str, start: int) -> int:
 
 
 def _is_quoted(tag: re.Match[str]) -> bool:
-    around = _before(tag)[-1:] + _after(tag)[:1]
-    return around in ("``", '""', "''", "“”", "()", "**") and not _before(tag).endswith("```")
+    opening = re.search(r"(?:\A|[\s(\[])(\S)\Z", _before(tag))
+    return bool(opening) and _before(tag)[-1] + _after(tag)[:1] in _QUOTES
 
 
-def _is_mentioned(tag: re.Match[str]) -> bool:
-    before, after = _before(tag), _after(tag)
-    in_sentence = re.search(r"[^\s.!?。`] +\Z", before) and not after.startswith("\n\n")
+def _is_mentioned(tag: re.Match[str], asked: str) -> bool:
+    before, after = _before(tag).lower(), _after(tag).lower()
+    is_a_word = re.search(r"[^\s.!?。`] +\Z", before) and not after.startswith("\n\n")
+    if tag[0].lower() in asked:
+        is_copied = before.strip() and before[-8:] + tag[0].lower() + after[:8] in asked
+        if is_a_word or is_copied:
+            return True
     return bool(
-        in_sentence
+        (is_a_word and (_INTRODUCED.search(before) or re.match(r"( [a-z]+){2}", after)))
         or _is_quoted(tag)
         or re.match(r"[.,;:)](\s|\Z)", after)
-        or (not before.strip() and not after.strip() and len(tag.string) < 2 * _NEAR)
-        or (not before and _begins_a_sentence(tag))
+        or (not after.strip() and (is_a_word or not before.strip()) and "\n" not in before)
+        or ((is_a_word or not before) and _begins_a_sentence(tag))
     )
 
 
