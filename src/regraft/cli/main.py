@@ -7,6 +7,7 @@ import os
 import shlex
 import signal
 import sys
+from contextlib import nullcontext
 from importlib import import_module
 from itertools import count
 from typing import NoReturn
@@ -14,6 +15,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Group, UnusedCliTokensError
 
 from regraft.errors import RegraftError
+from regraft.store import reserve
 
 COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
     "Start": {
@@ -43,6 +45,11 @@ COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
         "status": ("status", "log", "diff", "replays", "verify", "gc"),
     },
 }
+# The commands that undo or trim, which must work on a full disk too.
+URGENT = (
+    *("rollback", "restore", "gc", "undo", "stop", "panic", "harness disable", "refine reject"),
+    *(f"{group} rollback" for group in ("tool", "harness", "refine", "lens", "repair")),
+)
 INTERRUPTED = 3
 YOUNG_OBJECTS = 50_000
 
@@ -82,7 +89,9 @@ def main() -> NoReturn:
             signal.signal(ending, signal.default_int_handler)
     try:
         run, bound, _ = build().parse_args(exit_on_error=False, print_error=False)
-        code = run(*bound.args, **bound.kwargs)
+        urgent = any(" ".join(sys.argv[1:end]) in URGENT for end in (2, 3))
+        with reserve.spendable() if urgent else nullcontext():
+            code = run(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except UnusedCliTokensError as error:
         _fail(f"this command does not take {shlex.join(error.unused_tokens or ())}. See --help.", 1)

@@ -42,7 +42,6 @@ def rollback(store: Store, version: str | None, reason: str) -> Rollback:
             raise InputError(f"{short(retired)} is the first version; there is none to go back to")
         parent = line[-2].version
         lineage.retire(store.record, lineage.MAIN, reason)
-    store.flush()
     try:
         return Rollback(retired, parent, *install.withdraw(store))
     except Fault as fault:

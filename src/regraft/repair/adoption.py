@@ -38,7 +38,6 @@ def adopt_commit(context: Context, commit: str, *, only_first: bool = False) -> 
             context.store.record.append(
                 "adopted", lineage.MAIN, active=version, run="", rooted=True
             )
-    context.store.flush()
 
 
 def adopt_first(context: Context) -> None:
@@ -103,7 +102,6 @@ def adopt(context: Context, repair: Repair) -> Repair:
         fields = {"active": version, "evidence": "measured", "run": repair.id}
         store.record.append("promoted", lineage.MAIN, **fields)
         repair = context.note(repair, stage="adopted", version=version)
-    store.flush()
     return repair
 
 

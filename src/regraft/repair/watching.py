@@ -81,7 +81,6 @@ def _judge(context: Context, repair: Repair, uses: list[Use]) -> None:
             advice = ". To go back now: `regraft repair rollback`" * bool(found.broken)
             left_out = _left_out(context, repair, uses)
             context.wait(repair, f"{told}; its watch takes up to {wanted}{left_out}{advice}")
-    store.flush()
 
 
 def _left_out(context: Context, repair: Repair, uses: list[Use]) -> str:

@@ -86,7 +86,6 @@ def roll_back(store: Store, name: str, reason: str) -> OwnLens | None:
             raise InputError(f"{name} is not one of your own lenses; those are: {names}")
         additions.roll_back(store, LENS + name, reason)
         earlier = active(store, name)
-    store.flush()
     return earlier
 
 

@@ -1,9 +1,10 @@
 """The SQLite file under a store: its format, and transactions on it."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from regraft.errors import InputError
@@ -56,9 +57,30 @@ FORMAT = len(MIGRATIONS)
 class Database(sqlite3.Connection):
     """While trials run side by side, whoever uses the connection holds its lock."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, isolation_level=None, timeout=30, check_same_thread=False)
+    def __init__(self, path: Path | None, options: str = "") -> None:
+        """With no path, it is a temporary one. `options` are those of an SQLite URI."""
+        name = f"{path.as_uri()}?{options}" if path else ""
+        super().__init__(name, isolation_level=None, timeout=30, check_same_thread=False, uri=True)
         self.lock = threading.RLock()
+        self.read_only = "mode=ro" in options
+        self._log = path and _log_of(path)
+        self.flush_due = False
+
+    def flush(self) -> None:
+        """Put every commit on the disk. In a transaction, that happens once it commits."""
+        with self.lock:
+            self.flush_due = self.in_transaction
+            if self.flush_due or not self._log:
+                return
+            # A checkpoint alone would not do: beside a reader it may copy and sync nothing.
+            with suppress(FileNotFoundError), self._log.open("rb") as log:
+                os.fsync(log.fileno())
+            self.checkpoint("PASSIVE")
+
+    def checkpoint(self, mode: str) -> None:
+        """Copy the log into the database. If there is no room, the commits stay in the log."""
+        with suppress(sqlite3.OperationalError):
+            self.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
 
     def close(self) -> None:
         with self.lock:
@@ -71,6 +93,8 @@ def connect(path: Path) -> Database:
         if _format(db, path) < FORMAT:
             # Each trial is a commit, and a commit writes whole pages.
             db.execute("PRAGMA page_size = 1024")
+            # So that `gc` can give space back without room for a second copy.
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             db.execute("PRAGMA journal_mode = WAL")
             _migrate(db, path)
         # A killed process loses nothing. A power cut may lose the last commits, never part of one.
@@ -82,6 +106,39 @@ def connect(path: Path) -> Database:
     return db
 
 
+def temporary() -> Database:
+    db = Database(None)
+    _migrate(db, Path())
+    return db
+
+
+def connect_read_only(path: Path) -> Database:
+    """Needs no permission to write and no free space, and makes no file."""
+    log = _log_of(path)
+    if log.exists() and log.with_name(log.name.removesuffix("wal") + "shm").exists():
+        with suppress(sqlite3.OperationalError):  # its owner may be at work, so share the locks
+            return _reader(path, "mode=ro&readonly_shm=1", "NORMAL")
+    if log.exists() and log.stat().st_size:
+        # The log of a killed process. In this mode SQLite keeps its index in memory.
+        return _reader(path, "mode=ro&vfs=unix-none", "EXCLUSIVE")
+    return _reader(path, "mode=ro&immutable=1", "NORMAL")
+
+
+def _reader(path: Path, options: str, locking: str) -> Database:
+    db = Database(path, options)
+    try:
+        db.execute(f"PRAGMA locking_mode = {locking}")
+        _format(db, path)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _log_of(path: Path) -> Path:
+    return Path(f"{os.path.realpath(path)}-wal")
+
+
 @contextmanager
 def transaction(db: Database, mode: str = "IMMEDIATE") -> Iterator[None]:
     """All or nothing. Inside another transaction, it is part of that one."""
@@ -89,9 +146,12 @@ def transaction(db: Database, mode: str = "IMMEDIATE") -> Iterator[None]:
         if db.in_transaction:
             yield
             return
+        db.flush_due = False
         with db:
-            db.execute(f"BEGIN {mode}")
+            db.execute(f"BEGIN {'DEFERRED' if db.read_only else mode}")
             yield
+        if db.flush_due:
+            db.flush()
 
 
 def _format(db: Database, path: Path) -> int:

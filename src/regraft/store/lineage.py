@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from regraft.store.record import CHANGES as CHANGES
 from regraft.store.record import Event, Record
 
 MAIN = "main"
@@ -15,7 +16,6 @@ REPAIR = "repair:"  # the files of one repair, which go out by git and are never
 TRIAL = "trial:"  # a stand-in on which a note is tried
 # What a candidate must pass on its way in. Each event's subject is its run.
 VERDICT, CANARY = "verdict", "canary"
-CHANGES = ("adopted", "promoted", "rolled_back")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +62,15 @@ def active(record: Record, target: str = MAIN) -> str | None:
     return event.body["active"] if event else None
 
 
+def is_project(target: str) -> bool:
+    """Whether it is a config's or a Python caller's, and so is installed and rolled back."""
+    return target != SELF and ":" not in target
+
+
+def project_targets(record: Record) -> list[str]:
+    return sorted(filter(is_project, record.subjects("adopted", "")))
+
+
 def target_of(started: Event) -> str:
     """Of the run that this event started."""
     return str(started.body.get("target", MAIN))
@@ -70,6 +79,12 @@ def target_of(started: Event) -> str:
 def target_of_run(record: Record, run: str) -> str:
     started = record.last("run_started", subject=run)
     return target_of(started) if started else MAIN
+
+
+def last_run(record: Record, target: str) -> Event | None:
+    """The event that started the target's newest run."""
+    starts = reversed(list(record.events("run_started")))
+    return next((event for event in starts if target_of(event) == target), None)
 
 
 def retired_under(record: Record, run: str) -> bool:

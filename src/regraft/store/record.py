@@ -9,6 +9,11 @@ from typing import Any
 from regraft import canonical
 from regraft.store.database import Database, transaction
 
+# The events that change which version of a target is active.
+CHANGES = ("adopted", "promoted", "rolled_back")
+# These are on the disk before their writer goes on. So are the owner's trust and rejections.
+FLUSHED = frozenset({*CHANGES, "trusted", "rejected"})
+
 
 @dataclass(frozen=True, slots=True)
 class Event:
@@ -38,6 +43,8 @@ class Record:
             digest = link(previous, *row)
             self._db.execute("INSERT INTO record VALUES (?, ?, ?, ?, ?, ?)", (*row, digest))
             self._db.execute("UPDATE head SET seq = ?, hash = ?", (row[0], digest))
+            if kind in FLUSHED:
+                self._db.flush()
         return Event(*row[:4], body)
 
     def events(self, *kinds: str, subject: str | None = None, after: int = 0) -> Iterator[Event]:

@@ -1,6 +1,7 @@
 """Trims a store: what only an old search needed goes. The record, scores and spend never do."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ _TEXTS = {
     "trials": f"text IS NOT NULL AND series IN (SELECT id FROM series WHERE {_SPARE})",
 }
 
+# The free space that one step may need for each row, page or version that it takes on.
+ROOM_FOR_A_ROW, ROOM_FOR_A_PAGE, ROOM_FOR_A_VERSION = 2**14, 2**13, 2**16
+
 
 @dataclass(frozen=True)
 class Trimmed:
@@ -28,32 +32,53 @@ class Trimmed:
 
 
 def trim(store: Store, keep: int, *, dry_run: bool = False) -> Trimmed:
-    """One transaction, so it is safe to kill, and safe beside a live run."""
+    """Goes in steps that fit the free space. It is safe to kill, and safe beside a live run."""
     if keep < 0:
         raise InputError("--keep must be 0 or more")
     with store.transaction():
         whole = _whole_runs(store, keep)
-        named = _named_versions(store)
         old = sorted({run for (run,) in store.db.execute("SELECT run FROM series")} - whole)
         reviews = [event.subject for event in store.record.events("review_started")]
         old += reviews[: max(0, len(reviews) - keep)]
-        # A live run may have taken up an old version that nothing on record ties it to yet.
-        live = store.is_locked("controller")
-        versions, blobs = (
-            ([], []) if live else _spare_versions(store, named | _versions_of(store, whole))
-        )
+        versions, blobs = _spare_versions(store, keep)
         asked = {"runs": json.dumps(old), "reused": json.dumps(_reused(store, whole))}
-        asked["blobs"] = json.dumps(blobs)
-        runs, size = _measure(store, asked)
-        if not dry_run and (runs or versions):
+        runs, size = _measure(store, asked | {"blobs": json.dumps(blobs)})
+        if dry_run:
+            return Trimmed(runs, versions, size)
+        if runs:
             store.seal()
-            for table, spare in _TEXTS.items():
-                store.db.execute(f"UPDATE {table} SET text = NULL WHERE {spare}", asked)
-            store.db.execute(f"DELETE FROM blobs WHERE digest {_among('blobs')}", asked)
-            store.record.append(TRIMMED, lineage.MAIN, runs=runs, versions=versions)
-    if not dry_run and not live:
-        _shrink(store)
-    return Trimmed(runs, versions, size)
+            store.record.append(TRIMMED, lineage.MAIN, runs=runs, versions=[])
+    store.db.execute("PRAGMA secure_delete = FAST")  # or each freed page is written to the log
+    for table in _TEXTS:
+        _drop_texts(store, table, asked)
+    removed = _drop_versions(store, keep) if versions else []
+    if not store.is_locked("controller"):
+        _compact(store, changed=bool(runs or removed))
+    return Trimmed(runs, removed, size)
+
+
+def _drop_texts(store: Store, table: str, asked: dict[str, str]) -> None:
+    query = f"SELECT id FROM {table} WHERE {_TEXTS[table]} ORDER BY id DESC"
+    rows = [number for (number,) in store.db.execute(query, asked)]
+    while rows:
+        count = _fitting(store, ROOM_FOR_A_ROW)
+        step, rows = {"rows": json.dumps(rows[:count])}, rows[count:]
+        store.db.execute(f"UPDATE {table} SET text = NULL WHERE id {_among('rows')}", step)
+        _give_back(store)
+
+
+def _drop_versions(store: Store, keep: int) -> list[str]:
+    removed: list[str] = []
+    while True:
+        with store.transaction():
+            versions, blobs = _spare_versions(store, keep, _fitting(store, ROOM_FOR_A_VERSION))
+            if not versions:
+                return removed
+            query = f"DELETE FROM blobs WHERE digest {_among('blobs')}"
+            store.db.execute(query, {"blobs": json.dumps(blobs)})
+            store.record.append(TRIMMED, lineage.MAIN, runs=[], versions=versions)
+        removed += versions
+        _give_back(store)
 
 
 def _whole_runs(store: Store, keep: int) -> set[str]:
@@ -61,9 +86,6 @@ def _whole_runs(store: Store, keep: int) -> set[str]:
     record = store.record
     started = list(record.events("run_started"))
     whole = {event.subject for event in started[len(started) - min(keep, len(started)) :]}
-    line = lineage.lineage(record)
-    # `exec` asks the run that promoted a version which cases it is known to solve.
-    whole |= {standing.run for standing in line[-1:] if standing.evidence}
     whole |= {
         event.subject
         for event in record.events(VERDICT)
@@ -71,13 +93,16 @@ def _whole_runs(store: Store, keep: int) -> set[str]:
         and not lineage.retired_under(record, event.subject)
         and not record.last(CANARY, subject=event.subject)
     }
-    if not started:
-        return whole
-    last = started[-1]
-    campaign = campaigns.of(record, last.subject)
-    unfinished = not record.last("run_finished", subject=last.subject)
-    if unfinished or (campaign and not campaigns.stopped(record, campaign)):
-        whole |= {e.subject for e in started if e.body["baseline"] == last.body["baseline"]}
+    newest = {lineage.target_of(event): event for event in started}
+    targets = lineage.project_targets(record)
+    for target in targets:
+        # `exec` asks the run that promoted a version which cases it is known to solve.
+        whole |= {one.run for one in lineage.lineage(record, target)[-1:] if one.evidence}
+    for last in (*started[-1:], *(newest[target] for target in targets if target in newest)):
+        campaign = campaigns.of(record, last.subject)
+        unfinished = not record.last("run_finished", subject=last.subject)
+        if unfinished or (campaign and not campaigns.stopped(record, campaign)):
+            whole |= {e.subject for e in started if e.body["baseline"] == last.body["baseline"]}
     return whole
 
 
@@ -105,28 +130,36 @@ def _versions_of(store: Store, runs: set[str]) -> set[str]:
     for event in store.record.events("run_started", "snapshot", "proposed"):
         if event.kind == "run_started":
             current = event.subject
-        elif current in runs:
-            found.add(event.subject if event.kind == "snapshot" else event.body["version"])
+        elif event.kind == "snapshot" and current in runs:
+            found.add(event.subject)
+        elif event.kind == "proposed" and event.subject in runs:
+            found.add(event.body["version"])
     return found
 
 
 def _reused(store: Store, whole: set[str]) -> list[str]:
-    return [*_versions_of(store, whole), *(one.version for one in lineage.lineage(store.record))]
+    lines = (lineage.lineage(store.record, one) for one in lineage.project_targets(store.record))
+    return [*_versions_of(store, whole), *(one.version for line in lines for one in line)]
 
 
-def _spare_versions(store: Store, kept: set[str]) -> tuple[list[str], list[str]]:
+def _spare_versions(
+    store: Store, keep: int, most: int | None = None
+) -> tuple[list[str], list[str]]:
     """The versions that can go, and the objects that nothing else needs."""
+    # A live run may have taken up an old version that nothing on record ties it to yet.
+    if store.is_locked("controller"):
+        return [], []
+    kept = _named_versions(store) | _versions_of(store, _whole_runs(store, keep))
+    present = set(store.record.subjects("snapshot", "")) - store.versions.removed()
+    going = set(sorted(present - kept)[:most])
     needed: set[str] = set()
     spare: set[str] = set()
-    versions = []
     for event in store.record.events():
         needed.update(event.body.get("blobs", {}).values())
-    for version in sorted(set(store.record.subjects("snapshot", "")) - store.versions.removed()):
+    for version in present:
         files = store.blobs.get_json(version)["files"].values()
-        (needed if version in kept else spare).update([version, *(f["blob"] for f in files)])
-        if version not in kept:
-            versions.append(version)
-    return versions, sorted(spare - needed)
+        (spare if version in going else needed).update([version, *(f["blob"] for f in files)])
+    return sorted(going), sorted(spare - needed)
 
 
 def _measure(store: Store, asked: dict[str, str]) -> tuple[list[str], int]:
@@ -143,9 +176,33 @@ def _measure(store: Store, asked: dict[str, str]) -> tuple[list[str], int]:
     return list(dict.fromkeys(run for run, _ in rows)), objects + sum(size for _, size in rows)
 
 
-def _shrink(store: Store) -> None:
-    """Give freed pages back to the disk. Where that cannot be done, later runs fill them."""
-    with suppress(sqlite3.OperationalError):
-        if store.db.execute("PRAGMA freelist_count").fetchone()[0]:
+def _fitting(store: Store, each: int) -> int:
+    return max(1, min(shutil.disk_usage(store.path).free // each, 2**30))
+
+
+def _free_pages(store: Store) -> int:
+    return int(store.db.execute("PRAGMA freelist_count").fetchone()[0])
+
+
+def _give_back(store: Store) -> None:
+    """Return freed pages to the disk. Where that cannot be done, later runs fill them."""
+    if store.is_locked("controller"):
+        return
+    store.db.checkpoint("TRUNCATE")
+    before = None
+    while (free := _free_pages(store)) and free != before:
+        before = free
+        # The pragma frees one page for each step, and only a script is stepped to its end.
+        store.db.executescript(f"PRAGMA incremental_vacuum({_fitting(store, ROOM_FOR_A_PAGE)})")
+        store.db.checkpoint("TRUNCATE")
+
+
+def _compact(store: Store, *, changed: bool) -> None:
+    """Rewrite the file, if there is room for a second one. That also closes half-empty pages."""
+    _give_back(store)
+    size = store.db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    if size.fetchall()[0][0] < shutil.disk_usage(store.path).free and (changed or _free_pages(store)):
+        with suppress(sqlite3.OperationalError):
+            store.db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             store.db.execute("VACUUM")
-        store.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        store.db.checkpoint("TRUNCATE")

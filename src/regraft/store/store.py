@@ -1,15 +1,15 @@
 """Opens a store, and holds its parts together."""
 
+import os
 import shutil
 import sqlite3
-import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 
 from regraft.errors import Fault, InputError
 from regraft.home import agent_store, expanded, make_private
-from regraft.store import database, lease, ledger, seals
+from regraft.store import database, lease, ledger, reserve, seals
 from regraft.store.blobs import Blobs
 from regraft.store.database import Database
 from regraft.store.outputs import Outputs
@@ -41,10 +41,12 @@ class Store:
 
     def flush(self) -> None:
         """Put every commit on the disk, before changing anything outside the store."""
-        self.db.execute("PRAGMA wal_checkpoint(FULL)")
+        self.db.flush()
 
     def lock(self, name: str, *, wait: bool = False) -> AbstractContextManager[None]:
         """Held by one process at a time."""
+        if self.db.read_only:
+            raise _unwritable(self.path)
         return lease.hold(self.path, name, wait=wait)
 
     def is_locked(self, name: str) -> bool:
@@ -53,6 +55,7 @@ class Store:
 
 @contextmanager
 def open_store(path: Path, *, create: bool = False) -> Iterator[Store]:
+    """One that cannot be written is opened all the same, and the first write to it fails."""
     path = expanded(path).absolute()
     if create:
         _make_folder(path)
@@ -62,14 +65,14 @@ def open_store(path: Path, *, create: bool = False) -> Iterator[Store]:
             f"there is no store at {path}; give --store the folder that evolve used{hint}"
         )
     try:
-        with closing(database.connect(path / DATABASE)) as db:
-            yield Store(path, db)
+        with ExitStack() as stack:
+            yield Store(path, stack.enter_context(closing(_connect(path, stack))))
     except sqlite3.Error as error:
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL or _is_full(path):
-            raise Fault(
-                f"the disk is full at {path}; the store is whole, so free some space and give the"
-                " same command again"
-            ) from error
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_FULL:
+            raise _full(path) from error
+        if code == sqlite3.SQLITE_READONLY or _is_full(path):
+            raise _unwritable(path) from error
         raise Fault(
             f"the store at {path} cannot be used ({error}); check free space and permissions,"
             " and restore it from a copy if it is damaged"
@@ -77,18 +80,62 @@ def open_store(path: Path, *, create: bool = False) -> Iterator[Store]:
 
 
 @contextmanager
+def peek(path: Path) -> Iterator[Store]:
+    """A store that is only read, and left just as it is."""
+    with closing(database.connect_read_only(path / DATABASE)) as db:
+        yield Store(path, db)
+
+
+@contextmanager
 def scratch_copy(path: Path) -> Iterator[Store]:
     """The store as it stands, or an empty one, where nothing that is written lasts."""
-    exists = (path / DATABASE).is_file()
-    with (
-        tempfile.TemporaryDirectory(prefix="regraft-") as empty,
-        open_store(path if exists else Path(empty), create=not exists) as store,
-    ):
+    with ExitStack() as stack:
+        if (path / DATABASE).is_file():
+            store = stack.enter_context(open_store(path))
+        else:
+            store = Store(path.absolute(), stack.enter_context(closing(database.temporary())))
+        if store.db.read_only or _is_full(path):
+            copy = stack.enter_context(closing(Database(None)))
+            store.db.backup(copy)
+            store = Store(store.path, copy)
         store.db.execute("BEGIN IMMEDIATE")
-        try:
-            yield store
-        finally:
-            store.db.rollback()
+        stack.callback(store.db.rollback)
+        yield store
+
+
+def _connect(path: Path, stack: ExitStack) -> Database:
+    file = path / DATABASE
+    if not _is_writable(path):
+        return database.connect_read_only(file)
+    stack.enter_context(reserve.kept(path))
+    try:
+        return database.connect(file)
+    except sqlite3.OperationalError as error:
+        # Even to read, SQLite wants two more files beside the database.
+        no_room = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+        if no_room and file.is_file() and file.stat().st_size:
+            return database.connect_read_only(file)
+        raise
+
+
+def _is_writable(path: Path) -> bool:
+    return all(os.access(one, os.W_OK) for one in (path, path / DATABASE) if one.exists())
+
+
+def _unwritable(path: Path) -> Fault:
+    if _is_writable(path):
+        return _full(path)
+    return Fault(
+        f"the store at {path} is read-only, and this command has to write to it; make it"
+        " writable, or work in a copy of the project"
+    )
+
+
+def _full(path: Path) -> Fault:
+    return Fault(
+        f"the disk is full at {path}; the store is whole, so free some space (`regraft gc` trims"
+        " the store) and give the same command again"
+    )
 
 
 def _is_full(path: Path) -> bool:

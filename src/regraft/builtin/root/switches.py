@@ -37,14 +37,12 @@ def panic(history: History) -> tuple[list[str], list[Event]]:
     with history.store.transaction():
         taken = _retired_by(history, undoing.undo_watched, "the owner's panic")
         watch.demote(history, "panic")
-    history.store.flush()
     return ended, taken
 
 
 def undo(history: History) -> list[Event]:
     """Takes back the last group of changes, and gives them."""
     taken = _retired_by(history, undoing.undo_last_group, "the owner undid it")
-    history.store.flush()
     _order(history, "undo")
     return taken
 
@@ -52,9 +50,7 @@ def undo(history: History) -> list[Event]:
 def redo(history: History, version: str | None, *, force: bool) -> list[Event]:
     """Brings back a version with those below it, and its state. A change is watched anew."""
     with history.store.transaction():
-        chain = undoing.bring_back(history, version, force=force)
-    history.store.flush()
-    return chain
+        return undoing.bring_back(history, version, force=force)
 
 
 def revive(history: History, name: str) -> None:
