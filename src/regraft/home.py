@@ -20,6 +20,11 @@ def agent_store() -> Path:
     return home() / "agent"
 
 
+def outputs_store() -> Path:
+    """It knows the files that commands have written, and keeps those that they replaced."""
+    return home() / "outputs"
+
+
 def make_private(store: Path) -> None:
     """A store holds the answers, so it is closed to others and stays out of commits."""
     if not store.is_dir():

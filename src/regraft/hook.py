@@ -43,10 +43,23 @@ def _enqueue(config: Path, event: str | None) -> None:
         log = str(expanded(json.loads(event or _stdin())["transcript_path"]).absolute())
     store = config.parent / expanded(settings.get("store", DEFAULT_STORE))
     make_private(store)
-    (store / QUEUE).mkdir(exist_ok=True)
-    staged = store / QUEUE / f".{os.getpid()}"
+    queue = queue_of(store, config)
+    queue.mkdir(exist_ok=True)
+    staged = queue / f".{os.getpid()}"
     staged.write_bytes(os.fsencode(log))
-    staged.replace(store / QUEUE / hashlib.sha256(os.fsencode(log)).hexdigest()[:32])
+    staged.replace(queue / hashlib.sha256(os.fsencode(log)).hexdigest()[:32])
+
+
+def queue_of(store: Path, config: Path) -> Path:
+    """Configs that share a store each have a queue, or one's drain would take the other's logs."""
+    return store / (QUEUE if config.stem == "regraft" else f"{QUEUE}-{config.stem[:200]}")
+
+
+def queues_to_drain(store: Path, config: Path) -> list[Path]:
+    """The config's own, and any whose config has been renamed since."""
+    others = {queue_of(store, one) for one in config.parent.glob("*.toml") if one != config}
+    found = [store / QUEUE, *store.glob(f"{QUEUE}-*")]
+    return [queue for queue in found if queue not in others]
 
 
 def _stdin() -> bytes:

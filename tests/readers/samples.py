@@ -138,7 +138,9 @@ def _results(path):
 
 
 def _imported(checkpoint, manifest):
-    import_checkpoint(checkpoint, manifest, output := manifest.with_name("imported.jsonl"))
+    import_checkpoint(
+        checkpoint, manifest, output := manifest.with_name("imported.jsonl"), Path.write_bytes
+    )
     return json.loads(output.read_text()) | {"checkpoint": None}
 
 

@@ -48,7 +48,7 @@ def test_two_installs_are_undone_one_by_one_back_to_what_was_there(tmp_path, pla
     ):
         version = promote(tmp_path / "store", files, edit)
         with open_store(tmp_path / "store") as store:
-            install(store, version, place)
+            install(store, version, place, force=len(states) == 1)
             assert install(store, version, place) == []
         states.append(contents(place))
     assert states[1:] == [
@@ -88,7 +88,7 @@ def test_links_in_the_destination_are_not_followed(tmp_path, place):
 
 def test_a_failure_half_way_restores_every_file(tmp_path, place):
     version = promote(tmp_path / "store", {"a": "0", "d/b": "0"}, {"a": "1"})
-    (place / "a").write_text("old")
+    (place / "a").write_text("0")
     (place / "d").write_text("a file where a folder must go")
     before = contents(place)
     with open_store(tmp_path / "store") as store, pytest.raises(Fault, match="no file changed"):

@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 
 from regraft.errors import InputError
-from regraft.results.importing import MAX_MANIFEST_BYTES, import_checkpoint
+from regraft.results import importing
+from regraft.results.importing import MAX_MANIFEST_BYTES
 from regraft.results.reader import read_results
+from tests.support.command import answer, refusal
 
 EXCERPT = Path(__file__).parents[3] / "shared/data/pawbench/checkpoint_20260720_103422.EXCERPT.json"
 
@@ -14,6 +16,10 @@ EXCERPT = Path(__file__).parents[3] / "shared/data/pawbench/checkpoint_20260720_
 @pytest.fixture
 def output(tmp_path):
     return tmp_path / "results.json"
+
+
+def import_checkpoint(*paths):
+    return importing.import_checkpoint(*paths, Path.write_bytes)
 
 
 def outcomes(output):
@@ -108,11 +114,16 @@ def test_the_output_may_not_be_an_input_under_any_name(checkpoint, output):
             import_checkpoint(*files, alias)
 
 
-def test_the_output_is_replaced_whole_and_private(checkpoint, output, tmp_path):
+def test_the_output_is_replaced_only_by_force_whole_and_private(checkpoint, output, tmp_path):
     output.write_text("old")
+    ran, manifest = checkpoint(["a"])
+    words = ("import", ran, "--manifest", manifest, "--output", output)
+    assert "--force" in refusal(*words)
     with output.open() as reading:
-        import_checkpoint(*checkpoint(["a"]), output)
+        answer(*words, "--force")
         assert reading.read() == "old"
+    checkpoint(["a", "b"])
+    assert answer(*words)["trials"] == 2
     assert output.stat().st_mode & 0o777 == 0o600
     assert len(list(tmp_path.iterdir())) == 3
 

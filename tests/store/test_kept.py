@@ -37,7 +37,8 @@ def unpack(tmp_path, monkeypatch):
 def missing(then, now, where=""):
     """What a later answer has lost or changed. It may have more fields, and more items."""
     if isinstance(then, dict) and isinstance(now, dict):
-        return [x for key in then for x in missing(then[key], now.get(key, ...), f"{where}.{key}")]
+        keys = then.keys() - {"watched"}  # which ends with time
+        return [x for key in keys for x in missing(then[key], now.get(key, ...), f"{where}.{key}")]
     if isinstance(then, list) and isinstance(now, list):
         return [f"{where}: {one}" for one in then if all(missing(one, item) for item in now)]
     return [] if then == now else [f"{where}: {then} is now {now}"]

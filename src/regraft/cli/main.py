@@ -30,7 +30,7 @@ COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
     "Improve": {"evolve": ("evolve", "audit")},
     "Review": {"review": ("review",), "lens": ("lens",)},
     "Compare": {"compare": ("compare", "import_")},
-    "Release": {"release": ("promote", "install", "rollback", "exec_")},
+    "Release": {"release": ("promote", "install", "rollback", "restore", "exec_")},
     "Repair": {"repair": ("repair",)},
     "The built-in agent": {
         "chat": ("run", "chat"),

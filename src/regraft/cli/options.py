@@ -42,6 +42,12 @@ MaxUsd = Annotated[float | None, Parameter(help="The most to spend on models; 5 
 MaxTokens = Annotated[int | None, Parameter(help="The most tokens to spend.")]
 Reason = Annotated[str, Parameter(help="Kept in the record.")]
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
+Force = Annotated[
+    Flag, Parameter(help="Replace a file that is not regraft's, or was edited. A copy is kept.")
+]
+TargetName = Annotated[
+    str | None, Parameter(help="A target's name or its config, where configs share the store.")
+]
 OnlyUntested = Annotated[
     Flag, Parameter(help="Test on held-out cases that no verdict has used, with a new budget.")
 ]

@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from regraft.config import json_form, setup, toml_form
+from regraft.config import json_form, setup, targets, toml_form
 from regraft.config.neighbours import MAX_BYTES
 from regraft.config.overrides import Overrides
 from regraft.config.project import Project
 from regraft.errors import InputError
 from regraft.gates.proven import Proven
+from regraft.store.lineage import MAIN
+from regraft.store.store import DATABASE, Store, open_store
 
 
 def load(path: Path, overrides: Overrides | None = None) -> Project:
@@ -19,12 +21,25 @@ def load(path: Path, overrides: Overrides | None = None) -> Project:
     read = json_form.read if _is_json(path) else toml_form.read
     overrides = overrides or Overrides()
     project = read(path, data, overrides)
+    project = replace(project, config=path, target=_target(project.store, path))
     if not overrides.only_untested:
         return project
     if not isinstance(project.plan.policy, Proven):
         raise InputError("--only-untested is for the proven policy; add --policy proven")
     policy = project.plan.policy.model_copy(update={"only_untested": True})
     return replace(project, plan=project.plan.model_copy(update={"policy": policy}))
+
+
+def _target(store: Path, config: Path) -> str:
+    if not (store / DATABASE).is_file():
+        return MAIN
+    with open_store(store) as opened:
+        return targets.of_config(opened, config)
+
+
+def target_in(store: Store, path: Path) -> str:
+    """The target of a config, which is named as for `load`."""
+    return targets.of_config(store, parse(path)[0])
 
 
 def store_of(path: Path) -> Path:

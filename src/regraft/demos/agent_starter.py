@@ -24,7 +24,7 @@ TEMPLATE = """\
 
 # What a good version does. The model that proposes changes reads this.
 objective = "The agent finishes these tasks correctly, at the first attempt."
-{store}
+
 [target]
 {target}
 
@@ -80,9 +80,7 @@ def write(
         raise InputError(f"cannot tell which agent you use; give --agent: {presets}, or a command")
     agent = preset_or_command(agent)
     traits = agents.PRESETS[agent if agent in agents.PRESETS else "command"].traits
-    own_store = toml(f".regraft/{config.stem}")
     text = TEMPLATE.format(
-        store=f"store = {own_store}\n" * (config.stem != "regraft"),
         target=_target(folder, traits, skill),
         agent=_agent(folder, agent),
         cases=f"\n{cases_table(*cases)}\n" if cases else "",

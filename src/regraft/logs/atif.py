@@ -1,5 +1,6 @@
 """Writes a trajectory in the Agent Trajectory Interchange Format."""
 
+import json
 from typing import Any
 
 from regraft.logs.lines import Record
@@ -25,6 +26,10 @@ def export(trajectory: Trajectory) -> dict[str, Any]:
         ),
         "extra": {"regraft": _present(**{name: getattr(trajectory, name) for name in _KEPT})},
     }
+
+
+def is_export(data: bytes) -> bool:
+    return "regraft" in json.loads(data)["extra"]
 
 
 def _export_step(number: int, step: Step) -> Record:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import in_lane
+from regraft.config import targets
 from regraft.config.load import load, parse
 from regraft.config.overrides import Overrides
 from regraft.config.project import Consent, Project
@@ -48,9 +49,17 @@ class Grant:
         with open_store(path) if (path / DATABASE).is_file() else scratch_copy(path) as store:
             yield store
 
+    def target(self, store: Store) -> str:
+        """Asked each time, since another config may have begun in the store meanwhile."""
+        assert self.project.config, "it was loaded from one"
+        return targets.of_config(store, self.project.config)
+
+    def in_store(self, store: Store) -> "Grant":
+        return replace(self, project=replace(self.project, target=self.target(store)))
+
     def baseline(self, store: Store) -> Tree:
         """Never an edited source, which a run would adopt, and so make active unjudged."""
-        active = lineage.active(store.record)
+        active = lineage.active(store.record, self.target(store))
         return store.versions.get(active).files if active else self.project.files
 
     def check_source_access(self) -> None:

@@ -91,7 +91,7 @@ class Tools:
         grant = self._judging if of == "judge" else self._grant
         with grant.store() as store:
             grant.check_unchanged(store)
-            project = replace(grant.project, files=grant.baseline(store))
+            project = replace(grant.in_store(store).project, files=grant.baseline(store))
         return runs.preview(project, Progress())
 
     def judge(
@@ -142,7 +142,7 @@ class Tools:
     def status(self) -> views.Standing:
         """The active version, those that await the person's approval, and what has been spent."""
         with self._grant.store() as store:
-            return views.Standing.model_validate(status(store).as_json())
+            return views.Standing.model_validate(status(store, self._grant.target(store)).as_json())
 
     def outcome(self, run: RunId = None) -> views.Outcome:
         """How a run ended: its gates, each lane's totals, and the gain on held-out cases.
@@ -151,13 +151,13 @@ class Tools:
         `regraft promote CANDIDATE`.
         """
         with self._grant.store() as store:
-            return views.outcome(store, run)
+            return views.outcome(store, self._grant.target(store), run)
 
     def diff(self, run: RunId = None, offset: Offset = 0) -> views.Text:
         """The patch from a finished run's baseline to its candidate."""
         self._grant.check_source_access()
         with self._grant.store() as store:
-            ended = views.outcome(store, run)
+            ended = views.outcome(store, self._grant.target(store), run)
             if ended.candidate is None:
                 raise Refusal(f"{ended.run} had no candidate")
             sides = (store.versions.get(one).files for one in (ended.baseline, ended.candidate))
@@ -172,14 +172,14 @@ class Tools:
         """Ten development cases that a finished run's candidate, or else its baseline, fails."""
         self._grant.check_source_access()
         with self._grant.store() as store:
-            ended = views.outcome(store, run)
+            ended = views.outcome(store, self._grant.target(store), run)
             version = (of == "candidate" and ended.candidate) or ended.baseline
             return views.failures(self._grant, store, ended.run, version, offset)
 
     def log(self, last: Annotated[int, Field(ge=1, le=200)] = 30) -> views.Log:
         """The newest runs, verdicts, promotions and rollbacks, oldest first."""
         with self._grant.store() as store:
-            return views.log(store, last)
+            return views.log(store, self._grant.target(store), last)
 
     def _start(self, order: Order) -> State:
         project = order.grant.project
@@ -191,7 +191,7 @@ class Tools:
                 raise Refusal("a run is going on in this store; wait for it to end")
             if not self._runs_left:
                 raise Refusal(f"all the runs that --max-runs allows have been started; {RESTART}")
-            self._running = Running(order)
+            self._running = Running(replace(order, grant=order.grant.in_store(store)))
             self._runs_left -= 1
             return self._running.state()
 

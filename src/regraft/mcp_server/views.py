@@ -11,7 +11,7 @@ from regraft.gates.comparison import Estimate, Gate, LaneScore
 from regraft.mcp_server.grant import Grant, Refusal, opened
 from regraft.search.outcome import Name
 from regraft.search.sealed_checks import SealedChecks
-from regraft.store.lineage import CANARY, CHANGES, VERDICT
+from regraft.store.lineage import CANARY, CHANGES, VERDICT, last_run, target_of
 from regraft.store.store import Store
 from regraft.trials.replay import without_check_output
 from regraft.trials.run import Run
@@ -106,10 +106,12 @@ def text(whole: str, offset: int) -> Text:
     return Text(text=whole[offset:end], next_offset=end if end < len(whole) else None)
 
 
-def outcome(store: Store, run: str | None) -> Outcome:
-    """Of the newest run, if none is named."""
-    started = store.record.last("run_started", subject=run)
-    if started is None:
+def outcome(store: Store, target: str, run: str | None) -> Outcome:
+    """Of the target's newest run, if none is named. Another config's runs are not the client's."""
+    started = (
+        store.record.last("run_started", subject=run) if run else last_run(store.record, target)
+    )
+    if started is None or target_of(started) != target:
         raise Refusal("there is no such run; `log` lists them, and `judge` or `search` starts one")
     finished = store.record.last("run_finished", subject=started.subject)
     if finished is None:
@@ -160,10 +162,12 @@ def failures(grant: Grant, store: Store, run: str, version: str, offset: int) ->
     return Failures(version=version, tried=len(tried), total=len(failed), failures=shown)
 
 
-def log(store: Store, last: int) -> Log:
+def log(store: Store, target: str, last: int) -> Log:
     """Without the events' own words."""
     entries = []
-    for event in list(store.record.events(*EVENTS))[-last:]:
+    runs = (event for event in store.record.events("run_started") if target_of(event) == target)
+    own = {target, *(event.subject for event in runs)}
+    for event in [event for event in store.record.events(*EVENTS) if event.subject in own][-last:]:
         body = event.body
         names = ("active", "candidate", "version", "baseline")
         entries.append(

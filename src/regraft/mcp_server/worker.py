@@ -57,7 +57,7 @@ def conduct(order: Order, reporter: Reporter) -> None:
             outside.retire_copied(store, grant.project, baseline, given)
         grant.check_unchanged(store)
         with store.transaction():
-            active = lineage.active(store.record)
+            active = lineage.active(store.record, grant.project.target)
             run = controller.begin(given)
             if active not in (None, run.baseline):
                 raise Refusal(

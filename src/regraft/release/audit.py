@@ -56,7 +56,7 @@ def audit(store: Store, project: Project, question: Question, progress: Progress
         raise InputError("--repeats must be from 1 to 100")
     if question.cases is None and question.model is None and question.against is None:
         raise InputError("an audit needs something new; give --cases, --model or --against")
-    run, before, after, differing = _sides(store, question)
+    run, before, after, differing = _sides(store, project.target, question)
     cases = _cases(project, run, question, progress)
     secret = (*run.secret, *([question.cases.resolve()] if question.cases else []))
     plan = run.plan.trying(harness_from(after.harness))
@@ -89,8 +89,10 @@ def audit(store: Store, project: Project, question: Question, progress: Progress
     return result
 
 
-def _sides(store: Store, question: Question) -> tuple[Run, Version, Version, list[str]]:
-    version = question.version or lineage.active(store.record) or ""
+def _sides(
+    store: Store, target: str, question: Question
+) -> tuple[Run, Version, Version, list[str]]:
+    version = question.version or lineage.active(store.record, target) or ""
     receipt = _receipt(store, version)
     run = Run.load(store, receipt.run)
     after = store.versions.get(receipt.candidate)

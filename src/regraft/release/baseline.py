@@ -1,5 +1,6 @@
 """Decides which version a run must beat."""
 
+import shlex
 from dataclasses import replace
 
 from regraft.config.plan import CommandHarness, Harness, harness_from
@@ -46,14 +47,15 @@ def baseline_for(
     known = (
         active is not None
         and project.source is not None
-        and (candidate == project.files or grew_from(store, project.files))
+        and (candidate == project.files or grew_from(store, project))
     )
     current = store.versions.get(active) if active else None
     files = current.files if current and known else project.files
     # Compared by meaning, so that a setting added by a later regraft does not make a new version.
     if current and current.files == files and harness_from(current.harness) == harness:
         return current, False
-    return store.versions.put(files, harness.model_dump(mode="json"), active), not known
+    stored = harness.model_dump(mode="json")
+    return store.versions.put(files, stored, active, project.target), not known
 
 
 def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
@@ -64,18 +66,20 @@ def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
     if run.target.startswith(lineage.TOOL):  # it has no source but the store
         raise InputError(f"{run.target} was changed as its run began; give the command again")
     store.record.append("adopted", run.target, active=version, run=run.id, rooted=rooted)
-    if not active or run.target != lineage.MAIN:
+    if not active or not lineage.is_project(run.target):
         return None
+    back = shlex.join(["regraft", "rollback", short(version), "--store", str(store.path)])
     return (
         f"{'The source' if rooted else 'How the target is run'} has changed, so"
-        f" {short(version)} is the baseline now. `regraft rollback` goes back to {short(active)}."
+        f" {short(version)} is the baseline now. `{back}` goes back to {short(active)}."
     )
 
 
-def grew_from(store: Store, files: Tree) -> bool:
-    related = {standing.version for standing in lineage.graft(lineage.lineage(store.record))}
+def grew_from(store: Store, project: Project) -> bool:
+    line = lineage.lineage(store.record, project.target)
+    related = {standing.version for standing in lineage.graft(line)}
     for event in store.record.events(VERDICT):
         promoted = store.record.last(CANARY, subject=event.subject)
         if event.body["baseline"] in related and promoted and promoted.body["passed"]:
             related.add(event.body["candidate"])
-    return any(store.versions.get(version).files == files for version in related)
+    return any(store.versions.get(version).files == project.files for version in related)

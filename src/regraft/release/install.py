@@ -1,17 +1,39 @@
 """Puts exactly the approved bytes where an agent reads them, and takes them back on rollback."""
 
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from regraft import canonical
+from regraft.config.places import Places
 from regraft.errors import InputError
-from regraft.files import File, Tree, relative
+from regraft.files import Tree, relative
 from regraft.home import expanded
 from regraft.progress import Progress
-from regraft.release import journal, loader
+from regraft.release import copies, journal, loader
+from regraft.release.copies import Copy
 from regraft.release.journal import Change
 from regraft.store import lineage
 from regraft.store.store import Store
 from regraft.store.versions import short
 from regraft.trials.run import Run
+
+
+@dataclass(frozen=True)
+class Left:
+    """An installed file that a rollback did not put back."""
+
+    path: str
+    why: str
+    copy: Copy | None  # what was there before the install
+    failed: bool = True  # False where that was not this rollback's to do
+
+
+@dataclass
+class Withdrawn:
+    restored: list[str] = field(default_factory=list)
+    left: list[Left] = field(default_factory=list)
 
 
 def install(
@@ -22,10 +44,12 @@ def install(
     *,
     only: str | None = None,
     force: bool = False,
+    tell: Callable[[Iterable[Copy]], None] = lambda _: None,
 ) -> list[str]:
-    """Gives the paths that changed."""
+    """Gives the paths that changed. `tell` is given the copies of the files that it replaced."""
     with journal.exclusive(store):
-        line = lineage.lineage(store.record)
+        target = store.versions.target(version)
+        line = lineage.lineage(store.record, target)
         if not line or line[-1].version != version:
             raise InputError(
                 f"{short(version)} is not the active version, so it is not approved;"
@@ -34,28 +58,10 @@ def install(
             )
         trees = [store.versions.get(standing.version).files for standing in lineage.graft(line)]
         places = _places(trees, expanded(destination).resolve(), only)
-        last_written = {
-            path: change.after
-            for event in journal.finished(store)
-            for path, change in journal.changes_of(store, event).items()
-        }
         run = Run.load(store, line[-1].run)
         if not force:
             loader.check_folder(run, store.versions.get(version), places, destination)
-        source = run.source
-        changes = {}
-        for name, path in places.items():
-            found, wanted = journal.read(path), trees[0].get(name)
-            known: list[File | None] = [None, last_written.get(path), *(t.get(name) for t in trees)]
-            watched = path in last_written or (source and path == source.root / name)
-            if found not in known and wanted is None:
-                continue
-            if found not in known and watched and not force:
-                raise InputError(
-                    f"{path} has been edited since regraft last saw it; move the edit away, or give"
-                    " --force, which keeps a copy that rollback restores"
-                )
-            changes[path] = Change(found, wanted)
+        changes = _changes(store, run, trees[0], places, force)
         changed = [str(path) for path, change in changes.items() if change.before != change.after]
 
         def confirm() -> None:
@@ -65,36 +71,77 @@ def install(
                 )
 
         if changed:
-            journal.apply(store, version, changes, confirm)
+            event = journal.apply(store, version, changes, confirm, target=target)
+            tell(copies.kept_by(store, event, Places(store)).values())
         return changed
 
 
-def withdraw(store: Store) -> tuple[list[str], list[str]]:
-    """Undo every install of a version that has been retired: the paths restored, and those kept.
+def _changes(
+    store: Store, run: Run, files: Tree, places: dict[str, Path], force: bool
+) -> dict[Path, Change]:
+    """Unforced, a file may hold only what a version of the target has, or an install put there."""
+    ever_active = {
+        e.body["active"] for e in store.record.events(*lineage.CHANGES, subject=run.target)
+    }
+    manifests = [store.blobs.get_json(version)["files"] for version in ever_active]
+    installed, moved = dict[Path | None, str](), Places(store)
+    for event in journal.installs(store, run.target):
+        if "withdraws" not in event.body:  # a rollback may have put back a file of the user's
+            now = journal.whereabouts(event, moved)
+            installed |= {now[path]: entry["blob"] for path, entry in event.body["after"].items()}
+    changes = {}
+    for name, path in places.items():
+        found, wanted = journal.read(path), files.get(name)
+        known = {installed.get(path), *(one[name]["blob"] for one in manifests if name in one)}
+        if found and found.data and canonical.sha256(found.data) not in known:
+            if wanted is None:
+                continue
+            if not force:
+                seen = path in installed or (run.source and path == run.source.root / name)
+                what = (
+                    "has been edited since regraft last saw it"
+                    if seen
+                    else "is not a file of this target"
+                )
+                raise InputError(
+                    f"{path} {what}; move it away, or give --force, which keeps a copy of it"
+                )
+        changes[path] = Change(found, wanted)
+    return changes
+
+
+def withdraw(store: Store, target: str) -> Withdrawn:
+    """Undo every install of a version that has been retired.
 
     It works from the record alone, so it also finishes what a killed rollback left.
     """
-    restored: list[str] = []
-    kept: list[str] = []
+    done, places = Withdrawn(), Places(store)
     with journal.exclusive(store):
-        standing = {standing.version for standing in lineage.lineage(store.record)}
-        for event in reversed(journal.standing(store)):
+        standing = {standing.version for standing in lineage.lineage(store.record, target)}
+        for event in reversed(journal.standing(store, target)):
             if event.subject in standing:
                 continue
+            now, kept = journal.whereabouts(event, places), copies.kept_by(store, event, places)
             changes = {}
-            for path, change in journal.changes_of(store, event).items():
-                if change.before == change.after:
+            for recorded, change in journal.changes_of(store, event).items():
+                path, copy = now[recorded], kept.get(recorded)
+                if change.before == change.after or (path and journal.holds(path, change.before)):
                     continue
-                try:
-                    untouched = journal.read(path) == change.after
-                except InputError:
-                    untouched = False
-                if untouched:
+                if path is None:
+                    why = "it was installed by the project that this one is a copy of"
+                    done.left.append(Left(recorded, why, copy, not places.move(event).original))
+                elif journal.holds(path, change.after):
                     changes[path] = Change(change.after, change.before)
-                (restored if untouched else kept).append(str(path))
-            journal.apply(store, event.subject, changes, withdraws=event.seq)
-            journal.remove_folders(event)
-    return restored, kept
+                elif not os.path.lexists(path):
+                    done.left.append(Left(str(path), "it is no longer there", copy))
+                else:
+                    # No failure if that edit is what this rollback has just restored.
+                    why = "it was edited after the install, and may still hold what was retired"
+                    done.left.append(Left(str(path), why, copy, str(path) not in done.restored))
+            journal.apply(store, event.subject, changes, withdraws=event.seq, target=target)
+            journal.remove_folders(event, places)
+            done.restored += map(str, changes)
+    return done
 
 
 def _places(trees: list[Tree], destination: Path, only: str | None) -> dict[str, Path]:

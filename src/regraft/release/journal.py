@@ -2,6 +2,7 @@
 
 The old and the new bytes are on record before the first file is touched, and each file is
 replaced by one rename. Whoever next holds the lock undoes a change that never finished.
+The old bytes stay in the store for good.
 """
 
 import os
@@ -9,11 +10,14 @@ import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from regraft.config.places import Places
 from regraft.errors import Fault, InputError
 from regraft.files import File
+from regraft.store import lineage, moves, reserve
 from regraft.store.record import Event
 from regraft.store.store import Store
 
@@ -40,11 +44,15 @@ def apply(
     version: str,
     changes: Mapping[Path, Change],
     confirm: Callable[[], None] = lambda: None,
+    *,
+    private: bool = False,
     **about: Any,
-) -> None:
+) -> Event:
     """Make every change and check it, or else leave every file as it was."""
     made = {str(folder) for path in changes for folder in path.parents if not folder.exists()}
     about["made"] = sorted(made, reverse=True)
+    config = Places(store).configs.get(about.get("target", ""))
+    about["site"] = moves.present_site(store, config).stored()
     with store.transaction():
         sides = {
             side: store.blobs.put_tree(
@@ -57,7 +65,7 @@ def apply(
     store.flush()
     try:
         for path, change in changes.items():
-            _write(path, change.after)
+            write(path, change.after, private=private)
         if wrong := [path for path, change in changes.items() if read(path) != change.after]:
             raise Fault(f"{wrong[0]} does not hold what was written to it")
         confirm()
@@ -69,6 +77,10 @@ def apply(
             ) from error
         raise
     store.record.append(DONE, version, started=started.seq)
+    store.flush()
+    old = sum(len(change.before.data) for change in changes.values() if change.before)
+    reserve.grow(store.path, reserve.SIZE + old)  # room to put the old files back
+    return started
 
 
 def finished(store: Store) -> list[Event]:
@@ -77,23 +89,50 @@ def finished(store: Store) -> list[Event]:
     return [event for event in store.record.events(STARTED) if event.seq in done]
 
 
-def standing(store: Store) -> list[Event]:
+def installs(store: Store, target: str) -> list[Event]:
+    """A target's installs, and the rollbacks of them, oldest first."""
+    return [e for e in finished(store) if "by" not in e.body and lineage.target_of(e) == target]
+
+
+def standing(store: Store, target: str) -> list[Event]:
     """The installs that no rollback has taken back, oldest first."""
-    events = finished(store)
+    events = installs(store, target)
     withdrawn = {event.body.get("withdraws") for event in events}
     return [e for e in events if e.seq not in withdrawn and "withdraws" not in e.body]
 
 
-def changes_of(store: Store, event: Event) -> dict[Path, Change]:
+def changes_of(store: Store, event: Event) -> dict[str, Change]:
+    """By the path that was recorded, which only `whereabouts` can turn into one to act on."""
     before, after = (store.blobs.get_tree(event.body[side]) for side in ("before", "after"))
-    return {Path(path): Change(before.get(path), after.get(path)) for path in {**before, **after}}
+    return {path: Change(before.get(path), after.get(path)) for path in {**before, **after}}
+
+
+def whereabouts(event: Event, places: Places) -> dict[str, Path | None]:
+    """Where each file of a change is now. None for one that is the original project's."""
+    move, after = places.move(event), event.body["after"]
+
+    def follow(path: Path) -> Path | None:
+        if str(path) in after:
+            return move.follow(path)
+        folder = move.follow(path.parent)  # a file that was deleted cannot be looked for
+        return folder and folder / path.name
+
+    return {path: follow(Path(path)) for path in {**event.body["before"], **after}}
+
+
+def holds(path: Path, file: File | None) -> bool:
+    """A link that has taken a folder's place may lead into another project."""
+    try:
+        return path.parent.resolve() == path.parent and read(path) == file
+    except InputError:
+        return False
 
 
 def read(path: Path) -> File | None:
     try:
         mode = path.lstat().st_mode
         if not stat.S_ISREG(mode):
-            raise InputError(f"{path} is not a regular file; move it away, or install elsewhere")
+            raise InputError(f"{path} is not a regular file; move it away, or write elsewhere")
         return File(path.read_bytes(), bool(mode & stat.S_IXUSR))
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -101,21 +140,26 @@ def read(path: Path) -> File | None:
         raise InputError(f"cannot read {path} ({error.strerror}); check its permissions") from None
 
 
-def remove_folders(started: Event) -> None:
+def remove_folders(started: Event, places: Places) -> None:
     """Those that the change made, if they are empty again."""
-    for folder in started.body.get("made", ()):
+    move = places.move(started)
+    for folder in filter(None, (move.follow(Path(made)) for made in started.body.get("made", ()))):
         with suppress(OSError):
-            Path(folder).rmdir()
+            folder.rmdir()
 
 
 def _undo(store: Store, started: Event, why: str) -> None:
-    for path, change in changes_of(store, started).items():
+    places = Places(store)
+    now = whereabouts(started, places)
+    for recorded, change in changes_of(store, started).items():
+        if (path := now[recorded]) is None:
+            continue
         if _staged(path).exists():
             _staged(path).unlink()
         # Anything else there is someone's later edit.
-        if read(path) == change.after != change.before:
-            _write(path, change.before)
-    remove_folders(started)
+        if holds(path, change.after):
+            write(path, change.before)
+    remove_folders(started, places)
     store.record.append(UNDONE, started.subject, started=started.seq, reason=why)
 
 
@@ -123,24 +167,39 @@ def _staged(path: Path) -> Path:
     return path.with_name(f".{path.name[:100]}.regraft-new")
 
 
-def _write(path: Path, file: File | None) -> None:
-    if read(path) == file:
+def write(path: Path, file: File | None, *, private: bool = False) -> None:
+    """In one step, and with no copy kept. A `private` file is for its owner alone."""
+    if read(path) == file and not private:
         return
     if file is None:
         path.unlink()
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    staged = _staged(path)
-    staged.unlink(missing_ok=True)
-    with staged.open("xb") as handle:
-        old = path.stat() if path.exists() else staged.stat()
-        mode = stat.S_IMODE(old.st_mode)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _staged(path).unlink(missing_ok=True)
+        try:
+            _stage(path, file, private)
+            _staged(path).replace(path)
+        finally:
+            _staged(path).unlink(missing_ok=True)
+    with suppress(OSError):  # some file systems cannot sync a folder
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _stage(path: Path, file: File, private: bool) -> None:
+    opener = partial(os.open, mode=0o600 if private else 0o666)
+    with open(_staged(path), "xb", opener=opener) as handle:
+        old = path.stat() if path.exists() else os.fstat(handle.fileno())
+        mode = 0o600 if private else stat.S_IMODE(old.st_mode)
         if bool(mode & stat.S_IXUSR) != file.executable:
             mode = mode | (mode & 0o444) >> 2 if file.executable else mode & ~0o111
         if os.geteuid() == 0:
-            os.fchown(handle.fileno(), old.st_uid, old.st_gid)
+            with suppress(OSError):  # a container's root may not know the owner
+                os.fchown(handle.fileno(), old.st_uid, old.st_gid)
         os.fchmod(handle.fileno(), mode)
         handle.write(file.data)
         handle.flush()
         os.fsync(handle.fileno())
-    staged.replace(path)

@@ -32,9 +32,11 @@ class Execution:
     rolled_back: Rollback | None
 
 
-def execute(store: Store, pin: str, value: Any, progress: Progress) -> Execution:
+def execute(
+    store: Store, pin: str, value: Any, progress: Progress, target: str = lineage.MAIN
+) -> Execution:
     key = canonical.digest(value)
-    pinned = _pin(store, pin, key)
+    pinned = _pin(store, target, pin, key)
     version = store.versions.get(pinned.body["version"])
     run = Run.load(store, pinned.body["run"])
     case = next((case for case in run.cases if case.key == key), None)
@@ -54,23 +56,24 @@ def execute(store: Store, pin: str, value: Any, progress: Progress) -> Execution
     return Execution(version.id, output, matched, undone)
 
 
-def _pin(store: Store, pin: str, key: str) -> Event:
+def _pin(store: Store, target: str, pin: str, key: str) -> Event:
     if not pin or len(pin) > MAX_ID_LENGTH or not pin.isprintable():
         raise InputError(f"--run-id must be 1 to {MAX_ID_LENGTH} printable characters")
     with store.transaction():
-        if pinned := store.record.last("pinned", subject=pin):
+        pins = store.record.events("pinned", subject=pin)
+        if pinned := next((one for one in pins if lineage.target_of(one) == target), None):
             if pinned.body["input"] != key:
                 raise InputError(f"the run id {pin} is bound to another input; choose a new id")
             return pinned
-        line = lineage.lineage(store.record)
+        line = lineage.lineage(store.record, target)
         if not line:
-            raise InputError("this store has no active version; run `regraft evolve` first")
-        active = line[-1]
-        return store.record.append("pinned", pin, version=active.version, run=active.run, input=key)
+            raise InputError("this config has no active version; run `regraft evolve` first")
+        active = {"version": line[-1].version, "run": line[-1].run}
+        return store.record.append("pinned", pin, **active, input=key, target=target)
 
 
 def _regressed(bench: Bench, version: Version, case: Case) -> bool:
-    active = lineage.lineage(bench.store.record)[-1]
+    active = lineage.lineage(bench.store.record, bench.run.target)[-1]
     if active.version != version.id or active.evidence is None:
         return False
     policy = bench.run.plan.policy

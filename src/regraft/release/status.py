@@ -1,8 +1,10 @@
 """Where a store stands. It answers at once, so it imports neither statistics nor settings."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from regraft.config import targets
 from regraft.gates.schedule import WHOLE, ErrorBudget
 from regraft.store import budgets, campaigns, ledger, lineage
 from regraft.store.database import transaction
@@ -24,7 +26,27 @@ class Allowance:
 
 
 @dataclass(frozen=True)
+class Target:
+    name: str
+    config: Path | None
+    line: list[Standing]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"name": self.name, "config": self.config and str(self.config), **_ends(self.line)}
+
+
+def _ends(line: list[Standing]) -> dict[str, str | None]:
+    return {
+        "active": line[-1].version if line else None,
+        "evidence": line[-1].evidence if line else None,
+        "parent": line[-2].version if len(line) > 1 else None,
+    }
+
+
+@dataclass(frozen=True)
 class Status:
+    target: str
+    targets: list[Target]
     line: list[Standing]
     awaiting: list[str]
     run: str | None
@@ -40,9 +62,9 @@ class Status:
     def as_json(self) -> dict[str, Any]:
         budget = self.error_budget
         return {
-            "active": self.line[-1].version if self.line else None,
-            "evidence": self.line[-1].evidence if self.line else None,
-            "parent": self.line[-2].version if len(self.line) > 1 else None,
+            **_ends(self.line),
+            "target": self.target,
+            "targets": [target.as_json() for target in self.targets],
             "awaiting_approval": self.awaiting,
             "run": self.run,
             "outcome": self.outcome,
@@ -56,13 +78,18 @@ class Status:
         }
 
 
-def status(store: Store) -> Status:
+def status(store: Store, target: str | None = None) -> Status:
+    """With no target, that of the newest run, and what awaits approval in any."""
     with transaction(store.db, "DEFERRED"):  # one instant, even beside a live run
-        return _status(store)
+        return _status(store, target)
 
 
-def _status(store: Store) -> Status:
-    started = store.record.last("run_started")
+def _status(store: Store, only: str | None) -> Status:
+    newest_run = store.record.last("run_started")
+    started = lineage.last_run(store.record, only) if only else newest_run
+    target = only or (lineage.target_of(started) if started else lineage.MAIN)
+    target = target if lineage.is_project(target) else lineage.MAIN
+    configs = targets.configs(store)
     finished = started and store.record.last("run_finished", subject=started.subject)
     newest = {event.body["candidate"]: event for event in store.record.events(VERDICT)}
     awaiting = [
@@ -71,22 +98,28 @@ def _status(store: Store) -> Status:
         if event.body["passed"]
         and not store.record.last(CANARY, subject=event.subject)
         and _is_current(store, event)
+        and only in (None, lineage.target_of_run(store.record, event.subject))
     ]
     campaign = campaigns.of(store.record, started.subject) if started else ""
     stop = campaigns.stopped(store.record, campaign)
     overtaken = started and lineage.retired_under(store.record, started.subject)
     return Status(
-        running=store.is_locked("controller"),
+        target=target,
+        targets=[
+            Target(name, configs.get(name), lineage.lineage(store.record, name))
+            for name in lineage.project_targets(store.record)
+        ],
+        running=store.is_controlled(only),
         today=_allowance(store, DAY, ledger.today()),
         campaign=_allowance(store, CAMPAIGN, campaign) if campaign else None,
         stop=stop.body if stop else None,
-        line=lineage.lineage(store.record),
+        line=lineage.lineage(store.record, target),
         awaiting=awaiting,
         run=started.subject if started else None,
         outcome=finished.body["outcome"] if finished else "rolled_back" if overtaken else None,
         trials=store.trials.count(),
         spend=store.spend(),
-        error_budget=_error_budget(store),
+        error_budget=_error_budget(store, started),
     )
 
 
@@ -117,11 +150,14 @@ def _allowance(store: Store, scope: str, name: str) -> Allowance:
     return Allowance(name, ledger.spent(store.db, scope, name), caps)
 
 
-def _error_budget(store: Store) -> ErrorBudget | None:
-    if test := store.record.last("tested"):
+def _error_budget(store: Store, started: Event | None) -> ErrorBudget | None:
+    target = lineage.target_of(started) if started else lineage.MAIN
+    tests = reversed(list(store.record.events("tested")))
+    own = (e for e in tests if lineage.target_of_run(store.record, e.subject) == target)
+    if test := next(own, None):
         keys = store.blobs.get_json(test.body["blobs"]["cases"])
         return error_budget.remaining(store, keys, test.body["budget"]["whole"])
-    if started := store.record.last("run_started"):
+    if started:
         policy = store.blobs.get_json(started.body["blobs"]["plan"])["policy"]
         whole = policy.get("error_budget", WHOLE)
         return ErrorBudget(whole, whole)

@@ -101,8 +101,7 @@ def adopt(context: Context, repair: Repair) -> Repair:
     with store.transaction():
         fields = {"active": version, "evidence": "measured", "run": repair.id}
         store.record.append("promoted", lineage.MAIN, **fields)
-        repair = context.note(repair, stage="adopted", version=version)
-    return repair
+        return context.note(repair, stage="adopted", version=version)
 
 
 def _why_outdated(context: Context, repair: Repair, *released: str) -> str | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from regraft import canonical, home
 from regraft.errors import InputError
+from regraft.release.writing import Writer
 
 SERVICE = """\
 [Unit]
@@ -41,7 +42,7 @@ class Timer:
     cron: str
 
 
-def write(config: Path, flags: list[str], every: str) -> Timer:
+def write(config: Path, flags: list[str], every: str, files: Writer) -> Timer:
     """Systemd and cron both run one script, so that writing it again replaces the consent."""
     name = f"regraft-repair-{canonical.sha256(os.fsencode(config))[:8]}"
     keys = home.home().absolute() / "repair.env"
@@ -61,13 +62,13 @@ def write(config: Path, flags: list[str], every: str) -> Timer:
         f"exec {shlex.join(command)}\n",
     ]
     home.make_private(keys.parent)
-    script.write_bytes(os.fsencode("\n".join(lines)))
+    files.write(script, os.fsencode("\n".join(lines)))
     folder = home.expanded(os.environ.get("XDG_CONFIG_HOME") or "~/.config") / "systemd" / "user"
     service, timer = folder / f"{name}.service", folder / f"{name}.timer"
     folder.mkdir(parents=True, exist_ok=True)
     quoted = str(script).replace('"', '\\"').replace("%", "%%").replace("$", "$$")
-    service.write_text(SERVICE.format(script=quoted), encoding="utf-8")
-    timer.write_text(TIMER.format(every=every), encoding="utf-8")
+    files.write(service, SERVICE.format(script=quoted).encode())
+    files.write(timer, TIMER.format(every=every).encode())
     enable = f"systemctl --user daemon-reload && systemctl --user enable --now {timer.name}"
     cron = f"@{every} /bin/sh " + shlex.quote(str(script)).replace("%", "\\%")
     return Timer(script, service, timer, keys, enable, cron)

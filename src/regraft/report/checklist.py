@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from regraft.config.places import Places
 from regraft.gates.comparison import Gate
 from regraft.release import journal
 from regraft.report.answer import STATES
 from regraft.report.runs import Summary, is_stand_in
-from regraft.store.lineage import MAIN
+from regraft.store.lineage import is_project
 from regraft.store.store import Store
 
 Mark = Literal["pass", "fail", "open"]
@@ -54,13 +55,14 @@ def checklist(store: Store, run: Summary) -> list[Group]:
 
 def installed(store: Store, version: str) -> list[str]:
     """The files that installs of this version have changed, and that no rollback has restored."""
+    places = Places(store)
     return sorted(
         {
-            path
-            for event in journal.standing(store)
+            str(now)
+            for event in journal.standing(store, store.versions.target(version))
             if event.subject == version
-            for path in {**event.body["before"], **event.body["after"]}
-            if event.body["before"].get(path) != event.body["after"].get(path)
+            for path, now in journal.whereabouts(event, places).items()
+            if now and event.body["before"].get(path) != event.body["after"].get(path)
         }
     )
 
@@ -77,7 +79,7 @@ def _steps(store: Store, run: Summary) -> list[Check]:
         _check(run.canary) if run.canary else Check("open", "canary", "not run"),
         Check(marks.get(run.state, "open"), "promotion", STATES[run.state]),
     ]
-    if run.target == MAIN and run.candidate and not is_stand_in(store, MAIN):
+    if is_project(run.target) and run.candidate and not is_stand_in(store, run.target):
         paths = installed(store, run.candidate)
         told = ", ".join(paths[:5]) + ", and more" * (len(paths) > 5)
         steps.append(Check("pass" if paths else "open", "install", told or "not installed"))

@@ -1,6 +1,5 @@
 """Gathers a report from the store, and writes it as one HTML file."""
 
-import os
 import shlex
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +11,7 @@ from markupsafe import Markup
 
 from regraft.errors import InputError
 from regraft.gates import statistics
+from regraft.release.writing import Writer
 from regraft.report import answer, changes, charts, checklist, costs, grid, runs, undo
 from regraft.report.growth import growth
 from regraft.report.pairs import measured
@@ -34,35 +34,27 @@ class Written:
     unsealed: int  # cases of sealed lanes that the file tells of
 
 
-def write(store: Store, folder: Path, output: Path, named: str | None, *, unseal: bool) -> Written:
+def is_report(data: bytes) -> bool:
+    return data.startswith(b"<!doctype html>") and b"<b>regraft</b>" in data
+
+
+def write(
+    store: Store, folder: Path, output: Path, named: str | None, files: Writer, *, unseal: bool
+) -> Written:
     """`folder` is the store as it was typed, for the commands that the report gives."""
-    _check_output(store, output)
+    is_page = output.suffix.lower() in (".html", ".htm")
+    if not is_page and output.resolve().is_relative_to(store.path.resolve()):
+        raise InputError(f"{output} is inside the store; give --output a name that ends in .html")
+    files.check(output)
     with transaction(store.db, "DEFERRED"):  # one instant, even beside a live run
         every = runs.summaries(store)
         run = runs.choose(store, every, named)
         parts = _of_store(store, every, run, folder) | (_of_run(store, run, unseal) if run else {})
         page = _templates(folder).get_template("report.html").render(parts)
     keys = parts.get("exposed", [])
-    try:
-        with open(output, "w", encoding="utf-8", opener=partial(os.open, mode=0o666)) as file:
-            if keys:
-                os.fchmod(file.fileno(), 0o600)
-            if unseal:
-                _record_asking(store, run, keys, output)
-            file.write(page)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
-        raise InputError(
-            f"cannot write {output} ({error.strerror}); choose another --output"
-        ) from None
+    asking = partial(_record_asking, store, run, keys, output) if unseal else lambda: None
+    files.write(output, page.encode(), private=bool(keys), before=asking)
     return Written(run, len(keys))
-
-
-def _check_output(store: Store, output: Path) -> None:
-    is_page = output.suffix.lower() in (".html", ".htm")
-    if not is_page and output.resolve().is_relative_to(store.path.resolve()):
-        raise InputError(f"{output} is inside the store; give --output a name that ends in .html")
-    if not is_page and output.is_file() and output.stat().st_size:
-        raise InputError(f"{output} exists, and is no HTML file; choose another --output")
 
 
 def _record_asking(store: Store, run: Summary | None, keys: list[str], output: Path) -> None:

@@ -44,7 +44,7 @@ def advice(store: Store, run: Summary | None, folder: Path) -> list[Advice]:
         return [_back(store, own[-1], folder)]
     if run.state == "awaiting":
         promote = _typed("promote", short(run.candidate or ""), "--store", folder)
-        later = _typed(*undo_command(run.target, folder))
+        later = _typed(*undo_command(run.target, folder, run.candidate or ""))
         return [
             Advice("Nothing has changed yet, so there is nothing to undo."),
             Advice("To run its canaries and make it active:", [promote]),
@@ -69,7 +69,7 @@ def _back(store: Store, change: Event, folder: Path) -> Advice:
     """To where its target stood before it."""
     target, arrivals = change.subject, lineage.arrivals(store.record, change.subject)
     line = [event.body["active"] for event in arrivals[arrivals.index(change) - 1 :]]
-    if undo_command(target, folder) == ("undo",):
+    if undo_command(target, folder, line[-1]) == ("undo",):
         # It takes back the agent's newest group of changes, whichever targets those are of.
         groups = {event.body["run"] for event in _in_force(store) if event.seq >= change.seq}
         text = f"To take back {short(line[1])}, and all that the agent changed with it or since:"

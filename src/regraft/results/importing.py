@@ -13,7 +13,7 @@ from regraft.config.problems import validated
 from regraft.errors import InputError
 from regraft.results.manifest import Entry, Manifest
 from regraft.results.pawbench import Checkpoint, Run
-from regraft.results.plain_files import read_regular, write_private
+from regraft.results.plain_files import check_output, read_regular
 from regraft.results.reader import SAFETY_COUNTS
 from regraft.settings import Settings
 
@@ -31,9 +31,12 @@ class Imported(Settings):
     inconclusive: int  # trials
 
 
-def import_checkpoint(checkpoint: Path, manifest: Path, output: Path) -> Imported:
+def import_checkpoint(
+    checkpoint: Path, manifest: Path, output: Path, write: Callable[[Path, bytes], object]
+) -> Imported:
     if output.suffix.lower() not in (".json", ".jsonl"):
         raise InputError(f"{output}: the result file is JSON; end its name in .json or .jsonl")
+    check_output(output, inputs=(checkpoint, manifest))
     data = read_regular(checkpoint, MAX_CHECKPOINT_BYTES)
     # Fields that are never read may hold NaN, which a manifest may not.
     ran = validated(Checkpoint, _parsed(checkpoint, data, json.loads), str(checkpoint))
@@ -54,7 +57,7 @@ def import_checkpoint(checkpoint: Path, manifest: Path, output: Path) -> Importe
     lines = [json.dumps(row) for row in rows]
     as_array = output.suffix.lower() == ".json"
     text = "[\n" + ",\n".join(lines) + "\n]" if as_array else "\n".join(lines)
-    write_private(output, f"{text}\n".encode(), inputs=(checkpoint, manifest))
+    write(output, f"{text}\n".encode())
     return Imported(
         role=attested.role,
         trials=len(rows),
@@ -62,6 +65,11 @@ def import_checkpoint(checkpoint: Path, manifest: Path, output: Path) -> Importe
         held_out=len({row["id"] for row in rows if row["lane"] == HELD_OUT}),
         inconclusive=sum(row["score"] is None for row in rows),
     )
+
+
+def is_imported(data: bytes) -> bool:
+    rows = json.loads(data) if data.startswith(b"[") else map(json.loads, data.splitlines())
+    return {{"envelope", "checkpoint", "corpus", "role"} <= set(row) for row in rows} == {True}
 
 
 def _parsed(path: Path, data: bytes, parse: Callable[[str], Any]) -> Any:

@@ -1,8 +1,7 @@
-"""Reading and writing for an import, which follows no link and harms none of its inputs."""
+"""The files of an import, which follows no link and harms none of its inputs."""
 
 import os
 import stat
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -23,24 +22,11 @@ def read_regular(path: Path, limit: int) -> bytes:
     return data
 
 
-def write_private(path: Path, data: bytes, inputs: Iterable[Path]) -> None:
-    """Replace the file in one step with one that only its owner can read."""
-    try:
-        if os.path.lexists(path):
-            _require_regular(path, path.lstat())
-            if same := next(filter(path.samefile, inputs), None):
-                raise InputError(f"{path}: is the same file as {same}; choose another --output")
-        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".regraft-")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check that its folder is writable") from None
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    if os.path.lexists(path):
+        _require_regular(path, path.lstat())
+        if same := next((one for one in inputs if one.exists() and path.samefile(one)), None):
+            raise InputError(f"{path}: is the same file as {same}; choose another --output")
 
 
 def _require_regular(path: Path, status: os.stat_result) -> None:

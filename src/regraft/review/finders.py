@@ -81,7 +81,7 @@ class SourceFinder:
 
         Gives the reason, if it was rolled back.
         """
-        line = lineage.lineage(store.record)
+        line = lineage.lineage(store.record, store.versions.target(self._version.id))
         if len(line) < 2 or line[-1].version != self._version.id or not line[-1].evidence:
             return None
         parent = store.versions.get(line[-2].version)
@@ -89,8 +89,8 @@ class SourceFinder:
             again = self._run(self._version, lens, code)
             if _is_bad_answer(again) and not self._run(parent, lens, code).failure:
                 why = f"it failed twice on {code.path}, where {short(parent.id)} does not"
-                rollback(store, self._version.id, why)
-                return why
+                left = rollback(store, self._version.id, why).left
+                return why + "".join(f"; {one.path} was left alone, as {one.why}" for one in left)
         return None
 
     def _run(self, version: Version, lens: Lens, code: Code) -> Look:

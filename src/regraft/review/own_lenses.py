@@ -85,8 +85,7 @@ def roll_back(store: Store, name: str, reason: str) -> OwnLens | None:
             names = ", ".join(one.name for one in all_active(store)) or "none"
             raise InputError(f"{name} is not one of your own lenses; those are: {names}")
         additions.roll_back(store, LENS + name, reason)
-        earlier = active(store, name)
-    return earlier
+        return active(store, name)
 
 
 def active(store: Store, name: str) -> OwnLens | None:

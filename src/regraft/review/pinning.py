@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regraft import canonical
-from regraft.config.load import store_of
+from regraft.config.load import store_of, target_in
 from regraft.config.plan import CommandHarness, LensHarness, harness_from
 from regraft.config.review_form import ReviewTerms
 from regraft.errors import InputError
@@ -73,7 +73,8 @@ class _Pinning:
     def program(self) -> Pinned:
         """Its command, sandbox and limits are the stored version's, whatever the config says."""
         store, options, terms = self.store, self.options, self.terms
-        if not (line := lineage.lineage(store.record)):
+        assert options.config
+        if not (line := lineage.lineage(store.record, target_in(store, options.config))):
             raise _never_evolved(options.config)
         version, run = store.versions.get(line[-1].version), Run.load(store, line[-1].run)
         harness = harness_from(version.harness)

@@ -1,5 +1,6 @@
 """A report as SARIF 2.1.0, which code hosts and editors show beside the code."""
 
+import json
 import os
 from collections import Counter
 from importlib.metadata import version
@@ -41,6 +42,10 @@ def document(report: Report) -> dict[str, Any]:
         "properties": {"version": report.version, "lenses": report.lenses},
     }
     return {"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def is_own(data: bytes) -> bool:
+    return [run["tool"]["driver"]["name"] for run in json.loads(data)["runs"]] == ["regraft"]
 
 
 def _rule_id(lead: Lead) -> str:

@@ -5,9 +5,11 @@ Of an earlier verdict, nothing is read but whether it passed.
 
 from dataclasses import dataclass, field
 
+from regraft.config.places import Places
 from regraft.gates.comparison import Verdict
 from regraft.search.feedback import Attempt
 from regraft.store.lineage import CANARY, target_of
+from regraft.store.record import Event
 from regraft.store.store import Store
 from regraft.trials.judging import VERDICT, receipt_of
 from regraft.trials.run import Run
@@ -28,18 +30,17 @@ def recover(store: Store, run: Run) -> Archive:
     ranked: list[tuple[float, str]] = []
     failed = set()
     plan = run.plan.model_dump(mode="json")
-    *earlier, this = store.record.events("run_started")
+    places = Places(store)
+
+    def source(started: Event) -> object:
+        return started.body["source"] and (places.source_root(started), started.body["source"][1])
+
+    *earlier, this = (e for e in store.record.events("run_started") if target_of(e) == run.target)
     for event in earlier[-RUNS_READ:]:
         then = store.blobs.get_json(event.body["blobs"]["plan"])
         alike = all(then.get(name, []) == plan[name] for name in SAME)
         chosen = store.record.last("chosen", subject=event.subject)
-        if (
-            not alike
-            or target_of(event) != run.target
-            or event.body["source"] != this.body["source"]
-            or not chosen
-            or chosen.body["outside"]
-        ):
+        if not alike or source(event) != source(this) or not chosen or chosen.body["outside"]:
             continue
         attempts += [Attempt(*attempt) for attempt in chosen.body["attempts"]]
         if event.body["baseline"] != run.baseline:

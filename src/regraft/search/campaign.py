@@ -86,7 +86,7 @@ class Campaign:
     def __init__(self, controller: Controller, terms: Terms) -> None:
         self._controller, self._terms = controller, terms
         self._store, project = controller.store, controller.project
-        own = caps(project.plan)
+        self._target, own = project.target, caps(project.plan)
         self._caps = {name: own[name] for name in INHERITED if name in own}
         self._caps |= project.campaign_limit.caps()
         self._limits = canonical.digest([own, self._caps])
@@ -111,7 +111,7 @@ class Campaign:
         store, name = self._store, self._started.subject
         campaigns.stop(store.record, name, **asdict(stop))
         results = [one.result for one in self._passes(name)] + paused
-        active = lineage.lineage(store.record)[-1].version
+        active = lineage.lineage(store.record, self._target)[-1].version
         return Report(name, stop, results, active, ledger.spent(store.db, CAMPAIGN, name))
 
     def _take_up(self, started: Event) -> None:
@@ -126,7 +126,7 @@ class Campaign:
 
     def _begun_anew(self) -> Event | None:
         """The same command goes on after an interruption, though it asks for a new campaign."""
-        started = campaigns.newest(self._store.record)
+        started = campaigns.newest(self._store.record, self._target)
         unfinished = started and started.body.get("anew") and not self._decide(started)
         return started if unfinished else None
 
@@ -136,19 +136,17 @@ class Campaign:
         That lasts until there is something new to work on.
         """
         store = self._store
-        started = campaigns.newest(store.record)
+        started = campaigns.newest(store.record, self._target)
         if started is None or self._decide(started) is None:
             return started
         last = campaigns.members(store.record, started.subject)[-1]
-        newest = store.record.last("run_started")
+        newest = lineage.last_run(store.record, self._target)
         same = newest and newest.subject == last.subject and last.body["about"] == self._about
-        return (
-            started if same and baseline.grew_from(store, self._controller.project.files) else None
-        )
+        return started if same and baseline.grew_from(store, self._controller.project) else None
 
     def _decide(self, started: Event) -> Stop | None:
         store = self._store
-        undone = store.record.last("rolled_back", subject=lineage.MAIN)
+        undone = store.record.last("rolled_back", subject=self._target)
         if undone and undone.seq > started.seq:
             reason = f"{short(undone.body['retired'])} was rolled back: {undone.body['reason']}"
             return Stop("rolled_back", reason, f"Add a case for what was wrong; or {stops.ANOTHER}")
@@ -211,7 +209,9 @@ class Campaign:
     def _begin(self) -> Run:
         store = self._store
         with store.transaction():
-            started = self._started or campaigns.start(store.record, anew=self._terms.new)
+            started = self._started or campaigns.start(
+                store.record, self._target, anew=self._terms.new
+            )
             name = started.subject
             if campaigns.stopped(store.record, name):
                 store.record.append(campaigns.RESUMED, name)

@@ -1,12 +1,14 @@
 """Starts a run, or finds the unfinished one that the same command began."""
 
 from regraft import canonical
+from regraft.config import targets
 from regraft.config.project import Project
+from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.progress import Progress
 from regraft.release import baseline
 from regraft.search import lanes, outside, preflight
-from regraft.store import exposure, lineage
+from regraft.store import exposure, lineage, moves
 from regraft.store.store import Store
 from regraft.trials.run import Run
 
@@ -15,16 +17,22 @@ def start(
     store: Store, project: Project, candidate: Tree | None, caller: str, progress: Progress
 ) -> Run:
     """`caller` tells apart the Python functions that a run may be given."""
+    if project.config and targets.of_config(store, project.config) != project.target:
+        raise InputError(f"another config has just begun in {store.path}; give the command again")
     key = _key(project, candidate, caller)
     if run := _unfinished(store, key, project.target):
         progress.warn(f"Going on with {run.id}, under what is left of its budget.")
         return run
-    last = store.record.last("run_started")
+    last = lineage.last_run(store.record, project.target)
     if last and not store.record.last("run_finished", subject=last.subject):
         progress.warn(f"{last.subject} stays unfinished, since what it was given has changed.")
     with store.transaction():
         run, rooted = draft(store, project, candidate, progress)
-        store.record.append("run_started", run.id, key=key, **run.stored(store))
+        origin = {
+            "site": moves.present_site(store, project.config).stored(),
+            "config_digest": project.config and targets.digest(project.config),
+        }
+        store.record.append("run_started", run.id, key=key, **origin, **run.stored(store))
         exposure.remember(store, {case.key: str(case.lane) for case in run.cases}, run.id)
         notice = baseline.adopt(store, run, rooted=rooted)
     if notice:
@@ -67,10 +75,10 @@ def _marks(tree: Tree) -> dict[str, list[object]]:
 
 
 def _unfinished(store: Store, key: str, target: str) -> Run | None:
-    last = store.record.last("run_started")
+    last = lineage.last_run(store.record, target)
     if (
         not last
-        or (last.body["key"], lineage.target_of(last)) != (key, target)
+        or last.body["key"] != key
         or store.record.last("run_finished", subject=last.subject)
     ):
         return None

@@ -2,20 +2,19 @@
 
 from typing import Any
 
+from regraft.store.lineage import target_of
 from regraft.store.record import Event, Record
 
 STARTED, STOPPED, RESUMED = "campaign_started", "campaign_stopped", "campaign_resumed"
 JOINED = "joined"
 
 
-def newest(record: Record) -> Event | None:
-    return record.last(STARTED)
+def newest(record: Record, target: str) -> Event | None:
+    return next((e for e in reversed(list(record.events(STARTED))) if target_of(e) == target), None)
 
 
-def start(record: Record, *, anew: bool) -> Event:
-    last = newest(record)
-    number = int(last.subject.removeprefix("campaign-")) + 1 if last else 1
-    return record.append(STARTED, f"campaign-{number}", anew=anew)
+def start(record: Record, target: str, *, anew: bool) -> Event:
+    return record.append(STARTED, f"campaign-{record.count(STARTED) + 1}", anew=anew, target=target)
 
 
 def join(record: Record, run: str, campaign: str, **about: Any) -> None:

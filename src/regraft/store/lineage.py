@@ -72,7 +72,7 @@ def project_targets(record: Record) -> list[str]:
 
 
 def target_of(started: Event) -> str:
-    """Of the run that this event started."""
+    """Of the run, campaign, version or install that this event began."""
     return str(started.body.get("target", MAIN))
 
 

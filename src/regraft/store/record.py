@@ -54,6 +54,10 @@ class Record:
     def last(self, *kinds: str, subject: str | None = None) -> Event | None:
         return next(self._select(kinds, subject, "ORDER BY seq DESC LIMIT 1"), None)
 
+    def hash_of(self, seq: int) -> str | None:
+        rows = self._db.execute("SELECT hash FROM record WHERE seq = ?", (seq,)).fetchall()
+        return rows[0][0] if rows else None
+
     def subjects(self, kind: str, prefix: str) -> list[str]:
         query = "SELECT DISTINCT subject FROM record WHERE kind = ? AND subject BETWEEN ? AND ?"
         return [row[0] for row in self._db.execute(query, (kind, prefix, f"{prefix}~"))]

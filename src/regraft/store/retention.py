@@ -52,7 +52,7 @@ def trim(store: Store, keep: int, *, dry_run: bool = False) -> Trimmed:
     for table in _TEXTS:
         _drop_texts(store, table, asked)
     removed = _drop_versions(store, keep) if versions else []
-    if not store.is_locked("controller"):
+    if not store.is_controlled():
         _compact(store, changed=bool(runs or removed))
     return Trimmed(runs, removed, size)
 
@@ -147,7 +147,7 @@ def _spare_versions(
 ) -> tuple[list[str], list[str]]:
     """The versions that can go, and the objects that nothing else needs."""
     # A live run may have taken up an old version that nothing on record ties it to yet.
-    if store.is_locked("controller"):
+    if store.is_controlled():
         return [], []
     kept = _named_versions(store) | _versions_of(store, _whole_runs(store, keep))
     present = set(store.record.subjects("snapshot", "")) - store.versions.removed()
@@ -186,7 +186,7 @@ def _free_pages(store: Store) -> int:
 
 def _give_back(store: Store) -> None:
     """Return freed pages to the disk. Where that cannot be done, later runs fill them."""
-    if store.is_locked("controller"):
+    if store.is_controlled():
         return
     store.db.checkpoint("TRUNCATE")
     before = None
@@ -200,8 +200,12 @@ def _give_back(store: Store) -> None:
 def _compact(store: Store, *, changed: bool) -> None:
     """Rewrite the file, if there is room for a second one. That also closes half-empty pages."""
     _give_back(store)
-    size = store.db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-    if size.fetchall()[0][0] < shutil.disk_usage(store.path).free and (changed or _free_pages(store)):
+    size = store.db.execute(
+        "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    )
+    if size.fetchall()[0][0] < shutil.disk_usage(store.path).free and (
+        changed or _free_pages(store)
+    ):
         with suppress(sqlite3.OperationalError):
             store.db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             store.db.execute("VACUUM")

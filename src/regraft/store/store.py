@@ -12,6 +12,7 @@ from regraft.home import agent_store, expanded, make_private
 from regraft.store import database, lease, ledger, reserve, seals
 from regraft.store.blobs import Blobs
 from regraft.store.database import Database
+from regraft.store.lineage import is_project
 from regraft.store.outputs import Outputs
 from regraft.store.record import Record
 from regraft.store.trials import Trials
@@ -51,6 +52,23 @@ class Store:
 
     def is_locked(self, name: str) -> bool:
         return lease.is_held(self.path, name)
+
+    def control(self, target: str) -> AbstractContextManager[None]:
+        """Held by whoever runs or promotes for a target, so that neither waits for another's."""
+        if self.db.read_only:
+            raise _unwritable(self.path)
+        return lease.hold(self.path, _controller_of(target), wait=False, holder="controller")
+
+    def is_controlled(self, target: str | None = None) -> bool:
+        """With no target, whether any is."""
+        if target is not None:
+            return self.is_locked(_controller_of(target))
+        return any(self.is_locked(lock.stem) for lock in self.path.glob("controller*.lock"))
+
+
+def _controller_of(target: str) -> str:
+    """Tools, lenses and repairs come and go, so they share one lock."""
+    return f"controller-{target if is_project(target) else 'other.targets'}"
 
 
 @contextmanager

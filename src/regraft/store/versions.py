@@ -9,6 +9,7 @@ from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.store.blobs import Blobs
 from regraft.store.database import Database, transaction
+from regraft.store.lineage import MAIN, is_project, target_of
 from regraft.store.record import Record
 
 TRIMMED = "trimmed"
@@ -29,15 +30,28 @@ class Versions:
     def __init__(self, db: Database, blobs: Blobs, record: Record) -> None:
         self._db, self._blobs, self._record = db, blobs, record
 
-    def put(self, files: Tree, harness: dict[str, Any], parent: str | None = None) -> Version:
+    def put(
+        self, files: Tree, harness: dict[str, Any], parent: str | None = None, target: str = MAIN
+    ) -> Version:
+        """A version is of its parent's target, if it has a parent.
+
+        A store's later configs have their target in the id, so that no version is two configs'.
+        """
         with transaction(self._db):
-            manifest = {"files": self._blobs.put_tree(files), "harness": harness}
+            target = self.target(parent) if parent else target
+            own = {"target": target} if target != MAIN and is_project(target) else {}
+            manifest = {"files": self._blobs.put_tree(files), "harness": harness, **own}
             data = canonical.dumps(manifest).encode()
             version = canonical.sha256(data)
             if not self.has(version):
                 self._blobs.put(data)
-                self._record.append("snapshot", version, parent=parent)
+                self._record.append("snapshot", version, parent=parent, **own)
         return Version(version, files, harness)
+
+    def target(self, version: str) -> str:
+        """Among the targets of configs. From the record, so that it works for a damaged version."""
+        event = self._record.last("snapshot", subject=version)
+        return target_of(event) if event else MAIN
 
     def has(self, version: str) -> bool:
         return self._blobs.has(version) and bool(self._record.last("snapshot", subject=version))

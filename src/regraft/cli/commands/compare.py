@@ -1,11 +1,12 @@
 """Commands on results that another runner produced. They need no store and no model."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from regraft.cli.options import Flag, Json
+from regraft.cli.options import Flag, Force, Json
 
 CHECK_FAILED = 4
 
@@ -52,13 +53,16 @@ def import_(
     *,
     manifest: Annotated[Path, Parameter(help="What its runner attests; see docs/compare.md.")],
     output: Annotated[Path, Parameter(help="The result file to write: .json or .jsonl.")],
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Turn a PawBench checkpoint and its manifest into a result file."""
     from regraft.cli.output import emit_json, say
-    from regraft.results.importing import import_checkpoint
+    from regraft.cli.views.copies import writer
+    from regraft.results.importing import import_checkpoint, is_imported
 
-    done = import_checkpoint(checkpoint, manifest, output)
+    with writer("import", is_imported, force=force, json=json) as files:
+        done = import_checkpoint(checkpoint, manifest, output, partial(files.write, private=True))
     if json:
         emit_json({"output": str(output), **done.model_dump()})
     else:

@@ -5,8 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from regraft.cli.options import DEFAULT_CONFIG, BaseUrl, Config, Flag, Json, Model, Workers
+from regraft.cli.options import DEFAULT_CONFIG, BaseUrl, Config, Flag, Force, Json, Model, Workers
 from regraft.errors import InputError
+
+# The digests of the skills that earlier releases gave, which are replaced unasked.
+RELEASED_SKILLS = ("a210e04a97767fc3c0420072efac4839de09ac7e9626b7e189b7877fc2c249e4",)
 
 
 def skill(
@@ -14,26 +17,25 @@ def skill(
         Path, Parameter(help="A folder of skills, such as ~/.claude/skills or ~/.agents/skills.")
     ],
     *,
-    force: Annotated[Flag, Parameter(help="Replace a copy that differs.")] = False,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Give an agent the skill that teaches it to use regraft."""
     from importlib.resources import files
 
+    from regraft.canonical import sha256
     from regraft.cli import output
+    from regraft.cli.views.copies import writer
     from regraft.home import expanded
 
     data = (files("regraft") / "skills/regraft/SKILL.md").read_bytes()
     path = expanded(folder).absolute() / "regraft/SKILL.md"
     try:
-        found = path.read_bytes() if path.exists() else None
-        if found not in (None, data) and not force:
-            raise InputError(
-                f"{path} was edited, or is of another release; replace it with --force"
-            )
-        if changed := found != data:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with writer(
+            "skill", lambda old: sha256(old) in RELEASED_SKILLS, force=force, json=json
+        ) as written:
+            changed = written.write(path, data)
     except OSError as error:
         raise InputError(f"cannot write {path} ({error.strerror}); name another folder") from None
     if json:

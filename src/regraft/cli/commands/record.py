@@ -18,16 +18,18 @@ def record(
 ) -> None:
     """Fetch URLs now, for agents in the offline sandbox to be given later."""
     from regraft.cli.output import emit_json, say
+    from regraft.cli.views.copies import writer
     from regraft.models.relay import recorder
     from regraft.models.relay.recordings import MAX_FILE_BYTES
-    from regraft.results.plain_files import write_private
 
     before = None
     if output.is_file():
         with output.open("rb") as file:
             before = file.read(MAX_FILE_BYTES + 1)
     after, fetched = recorder.record(str(output), before, (url, *more))
-    write_private(output, after, ())
+    # Naming a HAR file is the order to add to it, and `record` has refused any other file.
+    with writer("record", lambda _: True, force=True, json=json) as files:
+        files.write(output, after, private=True)
     if json:
         emit_json({"output": str(output), "recorded": [asdict(one) for one in fetched]})
         return

@@ -5,10 +5,20 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from regraft.cli.options import DEFAULT_STORE, Config, Flag, Json, Reason, StorePath, VersionId
+from regraft.cli.options import (
+    DEFAULT_STORE,
+    Config,
+    Flag,
+    Json,
+    Reason,
+    StorePath,
+    TargetName,
+    VersionId,
+)
 from regraft.errors import Fault, InputError
 
 if TYPE_CHECKING:
+    from regraft.release.copies import Copy
     from regraft.release.rollback import Rollback
 
 
@@ -17,6 +27,7 @@ def promote(version: VersionId, *, store: StorePath = DEFAULT_STORE, json: Json 
     from regraft.cli import output
     from regraft.cli.display import display
     from regraft.cli.views import ending
+    from regraft.config import targets
     from regraft.release.promote import approve, target_of_version
     from regraft.store import lineage
     from regraft.store.store import open_store
@@ -25,10 +36,11 @@ def promote(version: VersionId, *, store: StorePath = DEFAULT_STORE, json: Json 
 
     with open_store(store) as opened, display() as watcher:
         version = opened.versions.find(version)
-        canary = approve(opened, version, watcher)
         target = target_of_version(opened, version)
+        targets.check_own(opened, target)
+        canary = approve(opened, version, watcher)
         active = lineage.lineage(opened.record, target)[-1]
-        source = Run.load(opened, active.run).source if target == lineage.MAIN else None
+        source = Run.load(opened, active.run).source if lineage.is_project(target) else None
     promoted = active.version == version
     if json:
         gates = [canary.model_dump()] if canary else []
@@ -49,53 +61,110 @@ def install(
     store: StorePath = DEFAULT_STORE,
     file: Annotated[str | None, Parameter(help="Install only this file of the version.")] = None,
     force: Annotated[
-        Flag, Parameter(help="Replace edited files, take any folder, and ask no loader.")
+        Flag, Parameter(help="Replace any file, keeping a copy; take any folder; ask no loader.")
     ] = False,
     json: Json = False,
 ) -> None:
     """Put the exact approved bytes in place."""
     from regraft.cli import output
     from regraft.cli.display import display
+    from regraft.cli.views import copies
+    from regraft.config import targets
     from regraft.release import install
+    from regraft.release.rollback import undo_command
     from regraft.store.store import open_store
 
+    kept: list[Copy] = []
     with open_store(store) as opened, display() as watcher:
         version = opened.versions.find(version)
-        changed = install.install(opened, version, destination, watcher, only=file, force=force)
+        targets.check_own(opened, target := opened.versions.target(version))
+        changed = install.install(
+            opened, version, destination, watcher, only=file, force=force, tell=kept.extend
+        )
     if json:
-        output.emit_json({"version": version, "changed": changed})
+        output.emit_json({"version": version, "changed": changed, "replaced": copies.as_json(kept)})
     elif changed:
         for path in changed:
             output.say(f"Installed {output.near(Path(path))}")
-        output.say(f"To go back: {output.command('rollback', '--store', store)}")
+        copies.tell(kept)
+        output.say(f"To go back: {output.command(*undo_command(target, store, version))}")
     else:
         output.say("Every file is already in place.")
 
 
 def rollback(
     version: Annotated[
-        str | None, Parameter(help="The version to retire, which must be the active one.")
+        str | None, Parameter(help="The version to retire, which must be its target's active one.")
     ] = None,
     *,
     store: StorePath = DEFAULT_STORE,
+    target: TargetName = None,
     reason: Reason = "a person asked",
     json: Json = False,
-) -> None:
-    """Retire the active version, restore its parent, and undo its installs."""
-    from dataclasses import asdict
+) -> int:
+    """Retire the active version, restore its parent, and undo its installs.
 
+    Exits with 1 if the version is retired but an installed file could not be put back.
+    """
     from regraft.cli import output
+    from regraft.cli.views import copies
+    from regraft.config import targets
     from regraft.release import rollback
     from regraft.store.store import open_store
 
     with open_store(store) as opened:
-        done = rollback.rollback(
-            opened, None if version is None else opened.versions.find(version), reason
-        )
+        version = None if version is None else opened.versions.find(version)
+        if target:
+            target = targets.named(opened, target)
+        else:
+            targets.check_own(opened, target := rollback.meant(opened, version))
+        done = rollback.rollback(opened, version, reason, target)
     if json:
-        output.emit_json(asdict(done))
+        names = ("target", "retired", "active", "restored", "kept")
+        earlier = copies.as_json([one.copy for one in done.left if one.copy])
+        failure = {} if done.is_whole else {"error": _told(done)}
+        output.emit_json({n: getattr(done, n) for n in names} | {"replaced": earlier, **failure})
     else:
         output.say(_told(done))
+    return 0 if done.is_whole else InputError.exit_code
+
+
+def restore(
+    id: Annotated[str | None, Parameter(help="A copy's id. If left out, they are listed.")] = None,
+    *,
+    to: Annotated[Path | None, Parameter(help="Write it here, and not where it was.")] = None,
+    store: Annotated[
+        Path | None,
+        Parameter(help="If left out, .regraft and the store that keeps what outputs replaced."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Get back a file that regraft replaced. What is in its place now is kept in turn."""
+    from regraft.cli import output
+    from regraft.cli.views import copies as view
+    from regraft.home import outputs_store
+    from regraft.release import copies
+    from regraft.store.store import DATABASE, open_store
+
+    usual = [one for one in (DEFAULT_STORE, outputs_store()) if (one / DATABASE).is_file()]
+    found: list[Copy] = []
+    for folder in [store] if store else usual:
+        with open_store(folder) as opened:
+            found += copies.every(opened)
+    found.sort(key=lambda copy: copy.at)
+    if id is None:
+        if to:
+            raise InputError("--to needs the id of a copy; `regraft restore` lists them")
+        output.emit_json({"copies": view.as_json(found)}) if json else view.show_all(found)
+        return
+    copy = copies.find(found, id)
+    with open_store(copy.store) as opened:
+        path, kept = copies.restore(opened, copy, to)
+    if json:
+        output.emit_json({"restored": str(path), "replaced": view.as_json(kept)})
+    else:
+        output.say(f"Restored {output.near(path)}")
+        view.tell(kept)
 
 
 def exec_(
@@ -111,7 +180,7 @@ def exec_(
     from regraft import canonical
     from regraft.cli import output
     from regraft.cli.display import display
-    from regraft.config.load import store_of
+    from regraft.config.load import store_of, target_in
     from regraft.release.pinned import execute
     from regraft.store.store import open_store
     from regraft.store.versions import short
@@ -123,7 +192,7 @@ def exec_(
             f"--input is not one JSON value ({error}); write text in quotes, as '\"like this\"'"
         ) from None
     with open_store(store_of(config)) as store, display() as watcher:
-        done = execute(store, run_id, value, watcher)
+        done = execute(store, run_id, value, watcher, target_in(store, config))
     if done.rolled_back:
         output.say(f"It failed a known case. {_told(done.rolled_back)}", console=output.err)
     result = done.output
@@ -137,16 +206,19 @@ def exec_(
 
 
 def _told(done: "Rollback") -> str:
+    from regraft.cli.views import copies
+    from regraft.store.lineage import MAIN
     from regraft.store.versions import short
 
-    return "\n".join(
-        [
-            f"Retired {short(done.retired)}; {short(done.active)} is active.",
-            *(f"Undid the install of {path}" for path in dict.fromkeys(done.restored)),
-            *(
-                f"Left {path} alone, since it was edited after the install. It may still hold"
-                " what was retired: `regraft diff VERSION` shows what to take out."
-                for path in dict.fromkeys(done.kept)
-            ),
-        ]
-    )
+    which = f" ({done.target})" * (done.target != MAIN)
+    lines = [f"Retired {short(done.retired)}{which}; {short(done.active)} is active."]
+    lines += [f"Undid the install of {path}" for path in dict.fromkeys(done.restored)]
+    for one in done.left:
+        lines.append(f"{'Could not restore' if one.failed else 'Left'} {one.path}: {one.why}.")
+        if one.copy:
+            lines.append(
+                f"  To get back what was there before the install: {copies.command(one.copy)}"
+            )
+    if not done.is_whole:
+        lines.append("Do not roll back again for these: that would retire the next version too.")
+    return "\n".join(lines)

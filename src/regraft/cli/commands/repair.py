@@ -220,6 +220,7 @@ def timer(
 ) -> None:
     """Write a timer that runs the service with this consent, for the settings as they are now."""
     from regraft.cli import output
+    from regraft.cli.views.copies import writer
     from regraft.config.repair_form import load
     from regraft.repair.service import terms
     from regraft.repair.timer import write
@@ -233,7 +234,9 @@ def timer(
         allow_adopt=allow_adopt,
         terms=terms(loaded),
     )
-    made = write(loaded.path.resolve(), flags, every)
+    # An edit must not keep an old consent alive, so it is replaced, and a copy kept.
+    with writer("repair timer", lambda _: True, force=True, json=json) as files:
+        made = write(loaded.path.resolve(), flags, every, files)
     if json:
         output.emit_json({name: str(value) for name, value in vars(made).items()})
         return

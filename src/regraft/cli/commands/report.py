@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from regraft.cli.options import DEFAULT_STORE, Flag, Json, StorePath
+from regraft.cli.options import DEFAULT_STORE, Flag, Force, Json, StorePath
 
 
 def report(
@@ -22,18 +22,23 @@ def report(
             help="Show the held-out cases too. That is recorded, and they prove nothing again."
         ),
     ] = False,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Write one HTML file: is it better, how sure, what changed, the cost, and the way back."""
     from regraft.cli.output import emit_json, say
+    from regraft.cli.views.copies import writer
     from regraft.home import expanded
     from regraft.report import page
     from regraft.store.store import open_store
     from regraft.wording import counted
 
     output = expanded(output)
-    with open_store(store) as opened:
-        written = page.write(opened, expanded(store), output, run, unseal=held_out)
+    with (
+        open_store(store) as opened,
+        writer("report", page.is_report, force=force, json=json) as files,
+    ):
+        written = page.write(opened, expanded(store), output, run, files, unseal=held_out)
     run = written.run.id if written.run else None
     if json:
         emit_json({"output": str(output.absolute()), "run": run, "unsealed": written.unsealed})

@@ -1,11 +1,12 @@
 """The command that reviews a repository."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from regraft.cli.options import BaseUrl, Flag, Json, LensStore, MaxTokens, MaxUsd, Model
+from regraft.cli.options import BaseUrl, Flag, Force, Json, LensStore, MaxTokens, MaxUsd, Model
 from regraft.errors import InputError
 
 ModelTimeout = Annotated[float | None, Parameter(help="Seconds for one answer of a model.")]
@@ -32,6 +33,7 @@ def review(
     ] = (),
     dry_run: Annotated[Flag, Parameter(help="Only say what it would cost.")] = False,
     sarif: Annotated[Path | None, Parameter(help="Also write SARIF 2.1.0 here.")] = None,
+    force: Force = False,
     reuse: Annotated[
         Flag, Parameter(help="Keep earlier reviews' answers for files that have not changed.")
     ] = False,
@@ -51,15 +53,17 @@ def review(
 
     from regraft.cli import output
     from regraft.cli.display import display
-    from regraft.cli.views import leads
+    from regraft.cli.views import copies, leads
     from regraft.config import review_form
     from regraft.config.overrides import Overrides
     from regraft.review import own_lenses, reviewing
-    from regraft.review.sarif import document
+    from regraft.review.sarif import document, is_own
     from regraft.review.workload import Options, Workload
 
-    if sarif and (sarif.is_dir() or not sarif.parent.is_dir()):
-        raise InputError(f"cannot write {sarif}; name a file in a folder that exists")
+    writer = partial(copies.writer, "review", is_own, force=force, json=json)
+    if sarif:
+        with writer() as files:
+            files.check(sarif)
     if config and dry_run:
         raise InputError("--dry-run prices a model's review; leave it or --config out")
     if config:
@@ -90,5 +94,6 @@ def review(
     else:
         leads.show_report(report)
     if sarif:
-        sarif.write_text(dumps(document(report), indent=2) + "\n")
+        with writer() as files:
+            files.write(sarif, f"{dumps(document(report), indent=2)}\n".encode())
     return 2 if report.failed else 0

@@ -6,20 +6,23 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from regraft.cli.options import DEFAULT_STORE, Flag, Json, StorePath
+from regraft.cli.options import DEFAULT_STORE, Flag, Force, Json, StorePath, TargetName
 from regraft.errors import InputError
 from regraft.wording import counted
 
 
-def status(*, store: StorePath = DEFAULT_STORE, json: Json = False) -> None:
+def status(
+    *, store: StorePath = DEFAULT_STORE, target: TargetName = None, json: Json = False
+) -> None:
     """Show the active version, what awaits approval, the spend and the error budget."""
     from regraft.cli import output
     from regraft.cli.views import history
+    from regraft.config import targets
     from regraft.release.status import status
     from regraft.store.store import open_store
 
     with open_store(store) as opened:
-        found = status(opened)
+        found = status(opened, targets.named(opened, target) if target else None)
     if json:
         output.emit_json(found.as_json())
     else:
@@ -89,15 +92,20 @@ def replays(
     *,
     store: StorePath = DEFAULT_STORE,
     export: Annotated[Path | None, Parameter(help="A folder for each trajectory, as ATIF.")] = None,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Show what an agent did in a run's development trials."""
-    from regraft.cli.views import transcripts
+    from regraft.cli.views import copies, transcripts
+    from regraft.logs.atif import is_export
     from regraft.release import replays
     from regraft.store.store import open_store
 
-    with open_store(store) as opened:
-        transcripts.tell(replays.of_run(opened, run), export, as_json=json)
+    with (
+        open_store(store) as opened,
+        copies.writer("replays", is_export, force=force, json=json) as files,
+    ):
+        transcripts.tell(replays.of_run(opened, run), export, files, as_json=json)
 
 
 def verify(*, store: StorePath = DEFAULT_STORE, json: Json = False) -> int:

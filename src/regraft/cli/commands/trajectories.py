@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from regraft.cli.options import Json
+from regraft.cli.options import Force, Json
 from regraft.errors import InputError
 from regraft.wording import counted
 
 if TYPE_CHECKING:
+    from regraft.release.writing import Writer
     from regraft.trajectory import Trajectory
 
 SHOWN = 40
@@ -25,11 +26,14 @@ def trajectories(
     export: Annotated[
         Path | None, Parameter(help="Also write each as ATIF v1.8, in this folder.")
     ] = None,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Show how Claude Code, Codex, ATIF and AWorld logs are read."""
     from regraft import logs
     from regraft.cli import output
+    from regraft.cli.views.copies import writer
+    from regraft.logs.atif import is_export
 
     if export:
         _check_export(export, paths)
@@ -41,10 +45,11 @@ def trajectories(
             output.say(problem, "yellow", console=output.err)
 
     rows: dict[str, dict[str, Any]] = {}
-    for trajectory in logs.read(paths, tell):
-        _add(rows, trajectory)
-        if export:
-            _export(trajectory, export)
+    with writer("trajectories", is_export, force=force, json=json) as files:
+        for trajectory in logs.read(paths, tell):
+            _add(rows, trajectory)
+            if export:
+                _export(trajectory, export, files)
     if not rows:
         named = ", ".join(map(str, paths))
         raise InputError(f"{named}: no conversation was found; name a log or a folder of logs")
@@ -115,7 +120,7 @@ def _check_export(folder: Path, paths: tuple[Path, ...]) -> None:
             )
 
 
-def _export(trajectory: "Trajectory", folder: Path) -> None:
+def _export(trajectory: "Trajectory", folder: Path, files: "Writer") -> None:
     from regraft import canonical
     from regraft.logs import atif
 
@@ -125,4 +130,4 @@ def _export(trajectory: "Trajectory", folder: Path) -> None:
         name += "." + canonical.digest(trajectory.id)[:8]
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     text = json.dumps(atif.export(trajectory), indent=2, ensure_ascii=False)
-    (folder / f"{name}.json").write_text(text + "\n", encoding="utf-8")
+    files.write(folder / f"{name}.json", f"{text}\n".encode())

@@ -37,6 +37,6 @@ def show_report(report: Report, project: Project) -> None:
     show_next([("Read the change:", command("diff", version, *since, "--store", store))])
     if best["candidate"] == report.active:
         say(f"\n{version} is active. Evidence: {best['evidence']}.", "bold green")
-        show_next(ending.after_promotion(version, store, project.source))
+        show_next(ending.after_promotion(version, store, project.source, project.target))
     elif stop.name == "awaiting_approval":
         show_next([ending.approval(version, store)])

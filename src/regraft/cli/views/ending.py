@@ -15,7 +15,7 @@ from regraft.gates.comparison import Gate, LaneScore
 from regraft.gates.statistics import gain, points
 from regraft.release.rollback import undo_command
 from regraft.search.outcome import Outcome
-from regraft.store.lineage import MAIN
+from regraft.store.lineage import MAIN, is_project
 from regraft.store.versions import short
 
 DIFF_LINES = 60
@@ -31,7 +31,10 @@ HEADLINES = {
 def show_outcome(outcome: Outcome, project: Project, again: Sequence[str | Path]) -> None:
     """`again` is the command that ran, with the flags that a next one needs too."""
     show_result(outcome, project)
-    report = "See the evidence in a browser:", command("report", "--store", project.store)
+    report = (
+        "See the evidence in a browser:",
+        command("report", outcome.run, "--store", project.store),
+    )
     show_next([*_next_steps(outcome, project, again), *[report] * bool(outcome.verdict)])
 
 
@@ -90,8 +93,8 @@ def approval(version: str, store: Path) -> tuple[str, str]:
 def after_promotion(
     version: str, store: Path, source: Source | None, target: str = MAIN
 ) -> Sequence[tuple[str, str]]:
-    back = "Go back at any time:", command(*undo_command(target, store))
-    if target != MAIN:
+    back = "Go back at any time:", command(*undo_command(target, store, version))
+    if not is_project(target):
         return (back,)
     place = source.root if source else "FOLDER"
     return ("Put it in place:", command("install", short(version), place, "--store", store)), back
@@ -122,7 +125,7 @@ def _next_steps(
         return
     yield from _ways_forward(outcome, project, evolve, version)
     if isinstance(project.plan.harness, AgentHarness):
-        yield "See what the agent did:", command("replays", "--store", store)
+        yield "See what the agent did:", command("replays", outcome.run, "--store", store)
     if version:
         yield "Read or export the candidate:", command("diff", version, "--store", store)
 
@@ -159,7 +162,7 @@ def _ways_forward(
             command(*again, "--policy", "thresholds"),
         )
     elif "retention" in failed:
-        if project.target == MAIN and not str(evolve[1]).endswith(".json"):
+        if is_project(project.target) and not str(evolve[1]).endswith(".json"):
             yield (
                 "To accept losing some solved cases for a better mean, set keep_solved = false"
                 " under [policy], and judge it again:",

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from regraft.cli import output
 from regraft.cli.output import command, say, table
-from regraft.release.status import Allowance, Status
-from regraft.store.lineage import MAIN, SELF
+from regraft.release.status import Allowance, Status, Target
+from regraft.store.lineage import MAIN, SELF, target_of
 from regraft.store.record import Event
 from regraft.store.versions import short
 from regraft.wording import counted, gist
@@ -23,6 +23,13 @@ def _target(event: Event) -> str:
     return "" if event.subject in (MAIN, SELF) else f"{event.subject} "
 
 
+def _started(event: Event) -> str:
+    target = target_of(event)
+    return (
+        f"{event.subject}{f' of {target}' * (target != MAIN)}, from {short(event.body['baseline'])}"
+    )
+
+
 def _promoted(event: Event) -> str:
     told = event.body["evidence"] or event.body.get("summary")  # a removal needs no evidence
     return f"{_target(event)}{short(event.body['active'])}, {told}"
@@ -36,7 +43,7 @@ def _verdict(event: Event) -> str:
 
 
 TOLD: dict[str, Callable[[Event], str]] = {
-    "run_started": lambda e: f"{e.subject}, from {short(e.body['baseline'])}",
+    "run_started": _started,
     "campaign_started": lambda e: e.subject,
     "campaign_stopped": lambda e: f"{e.subject}, {e.body['name']}: {e.body['reason']}",
     "trimmed": lambda e: (
@@ -54,7 +61,7 @@ TOLD: dict[str, Callable[[Event], str]] = {
         f" {gist(e.body['reason'], 1000)}"
     ),
     "install_started": lambda e: (
-        f"{'taking back ' * ('withdraws' in e.body)}{short(e.subject)}:"
+        f"{'taking back ' * ('withdraws' in e.body)}{e.body.get('by') or short(e.subject)}:"
         f" {', '.join(list({**e.body['after'], **e.body['before']})[:3]) or 'no file'}"
     ),
     "install_undone": lambda e: f"{short(e.subject)}: {e.body['reason']}",
@@ -94,11 +101,17 @@ def _used(allowance: Allowance) -> str:
     )
 
 
+def _target_row(target: Target) -> tuple[str, ...]:
+    config, active = output.near(target.config) if target.config else "none", target.line[-1]
+    return target.name, config, short(active.version), active.evidence or "none"
+
+
 def show_status(status: Status, store: Path) -> None:
     if not (status.line or status.run):
         say("No run has been made in this store. For the built-in agent, see `regraft self`.")
         return
-    rows = [
+    rows = [("target", status.target)] * (len(status.targets) > 1)
+    rows += [
         ("active", f"{short(active.version)}, evidence: {active.evidence or 'none'}")
         for active in status.line[-1:]
     ]
@@ -117,6 +130,9 @@ def show_status(status: Status, store: Path) -> None:
         left = f"{100 * budget.left:.3g}% left of {100 * budget.whole:g}%"
         rows.append(("error budget", f"{left}; the next test takes {100 * budget.level:.3g}%"))
     table(("", ""), rows)
+    if len(status.targets) > 1:
+        output.heading("Targets")
+        table(("name", "config", "active", "evidence"), map(_target_row, status.targets))
     if status.stop:
         say(f"\nWhy it stopped: {status.stop['reason']}.\n{status.stop['next_step']}.")
     output.show_next(

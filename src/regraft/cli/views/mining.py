@@ -15,12 +15,11 @@ from regraft.config.overrides import Overrides
 from regraft.config.setup import Setup
 from regraft.demos import agent_starter
 from regraft.errors import InputError
-from regraft.home import DEFAULT_STORE, expanded
+from regraft.home import expanded
 from regraft.learn.drain import Drained
 from regraft.learn.mining import Mined
 from regraft.learn.survey import Survey
 from regraft.progress import Progress
-from regraft.store.store import DATABASE
 from regraft.store.versions import short
 from regraft.targets import skills
 from regraft.wording import counted
@@ -84,11 +83,6 @@ def setup_for(
             config, agent=agent, skill=place, model=model, base_url=base_url, logged=found.episodes
         )
         progress.note(f"Wrote {output.near(config)}.")
-        if config.stem != "regraft" and (config.parent / DEFAULT_STORE / DATABASE).exists():
-            progress.warn(
-                "It has a store of its own, which does not know what earlier runs saw or spent of"
-                " the error budget. A proof on tasks that they used is weaker than it says."
-            )
     setup = setup_of(config, overrides)
     if setup.form.agent is None:
         raise InputError(f"{config} is not about an agent; name a new file with --config")

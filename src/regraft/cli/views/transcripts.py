@@ -9,12 +9,13 @@ from pathlib import Path
 from regraft.cli import output
 from regraft.errors import InputError
 from regraft.release.replays import Shown
+from regraft.release.writing import Writer
 from regraft.store.versions import short
 from regraft.trials import replay
 from regraft.wording import counted
 
 
-def tell(trials: Iterable[Shown], export: Path | None, *, as_json: bool) -> None:
+def tell(trials: Iterable[Shown], export: Path | None, files: Writer, *, as_json: bool) -> None:
     if export and export.is_file():
         raise InputError(f"--export {export} is a file; name a folder")
     rows = []
@@ -26,7 +27,8 @@ def tell(trials: Iterable[Shown], export: Path | None, *, as_json: bool) -> None
         rows.append(row | asdict(done.replay))
         if export:
             export.mkdir(parents=True, exist_ok=True)
-            (export / f"trial-{trial.number}.json").write_text(json.dumps(detail["trajectory"]))
+            text = json.dumps(detail["trajectory"])
+            files.write(export / f"trial-{trial.number}.json", text.encode())
         elif not as_json:
             output.heading(f"{short(trial.version)} on {trial.case}")
             output.say(textwrap.indent(f"{told}\nIt answered: {done.value[:500]}".strip(), "  "))
