@@ -8,6 +8,7 @@ from typing import Any
 
 from regraft import canonical
 from regraft.cases.case import Case
+from regraft.config.places import Places
 from regraft.config.plan import DEFAULT_TOKENS, DEFAULT_USD, AgentHarness, Limit, Plan
 from regraft.config.project import Source
 from regraft.errors import InputError
@@ -61,15 +62,15 @@ class Run:
     def load(store: Store, run: str) -> "Run":
         event = store.record.last("run_started", subject=run)
         assert event, "only the record names runs"
-        blobs, source = event.body["blobs"], event.body["source"]
+        blobs, source, places = event.body["blobs"], event.body["source"], Places(store)
         return Run(
             id=run,
             plan=Plan.model_validate({"grading_rules": 1} | store.blobs.get_json(blobs["plan"])),
             cases=stored_cases.get(store, blobs["cases"]),
             baseline=event.body["baseline"],
             grader_files=store.blobs.get_tree(store.blobs.get_json(blobs["grader"])),
-            secret=tuple(map(Path, event.body["secret"])),
-            source=source and Source(Path(source[0]), tuple(source[1])),
+            secret=places.secret(event),
+            source=source and Source(places.source_root(event), tuple(source[1])),
             target=target_of(event),
         )
 
