@@ -35,6 +35,10 @@ PLACES = [
     ('<add key="Mail.ApiKey" value="{}" />', "abcdefgh"),
     ("Server=db;User Id=sa;Password={};", "hunter2"),
     ("run ${{DB_PASSWORD:-{}}}", "letmein"),
+    ("db:\n  POSTGRES_PASSWORD: {}\n", "correct-horse"),
+    ("<password>\n  <![CDATA[{}]]>\n</password>", "letmein"),
+    ('<password value="{}"/>', "letmein"),
+    ("default login ann password {}", "letmein"),
     ("ENV NPM_TOKEN {}", BODY),
     ("test_login_{}", KEYS[6]),
     ("https://api.telegram.org/bot{}/getMe", f"123456789:AA{BODY}"),
@@ -83,6 +87,7 @@ PLACES = [
 ]
 ORDINARY = [
     "password = get_password()",
+    'render_pass = "shadow"; {"weak_password": "Use at least eight characters"}',
     'META_KEY = "io.modelcontextprotocol/clientInfo"; TOKEN = "[a-z_][a-z0-9_]*"',
     "def sign(private_key: Ed25519PrivateKey): ...",
     'api_key = "YOUR_KEY_HERE"; API_KEY = "sk-your-key-here"; SECRET_KEY = "change-me"',
@@ -154,6 +159,7 @@ def test_this_process_s_own_secrets_are_masked_by_value(monkeypatch):
 def test_a_file_s_secrets_are_known_again_without_their_names():
     settings = f"PASSWORD = 'letmein'\nSECRET_KEY = '{DJANGO}'\nKEY = '''{BEGIN}\n{BODY}\n{END}'''"
     assert secrets_in(settings) == {DJANGO, BODY}
+    assert not secrets_in("login(password='password1')")  # which is also a field's name
     known = secrets_in("# Shop\nDEBUG=true\nDOOR=sesame\nMAPS=q7w8e9r0t1y2\n", credential_file=True)
     said = "DEBUG=true, DOOR=sesame, sesame seeds, q7w8e9r0t1y2"
     assert Redactor(known).text(said) == f"DEBUG=true, {MASK}, sesame seeds, {MASK}"

@@ -57,7 +57,8 @@ _SHAPES = (
     rf"""\bsshpass -p ?['"]?({_LOGIN}+)""",
     r"(?:[?&]|&amp;|\\u0026)(?i:sig|(?:x-amz-|x-goog-)?signature)=([\w%+/=-]{16,})",
     # In a netrc file. Without a dot in the host it could be prose on machine learning.
-    rf"""{_START}machine (?:[\w-]+(?:\.[\w-]+)+|localhost){_GAP}(?:login [^\s\\]+{_GAP})?"""
+    rf"""{_START}(?:machine (?:[\w-]+(?:\.[\w-]+)+|localhost){_GAP}(?:login [^\s\\]+{_GAP})?"""
+    rf"""|default{_GAP}login [\w.@-]+{_GAP})"""
     r"""password +"?([^\s'"`\\$<{%][^\s'"`\\]*)""",
     r"""\b(?i:cookie): ((?:[\w.-]+=[^\s;'"\\]*; ?)*[\w.-]+=[\w%.+/=-]{16,}"""
     r"""(?:; ?[\w.-]+=[^\s;'"\\]*)*)""",
@@ -84,7 +85,11 @@ _ASSIGNMENTS = (
     rf"""\b(?:name|key)(?:: |=)"?([\w.:-]*(?:{_NAME}))("?\s+value(?:: |=)){_VALUE}""",
     rf"\bENV (\w*(?:{_NAME}))( +){_VALUE}",
     rf"""['"](--[\w-]*(?:{_NAME}))(\\?['"],\s*\\?['"])([^\s'"\\-][^\s'"\\]*)""",
-    rf"<([\w:.-]*(?:{_NAME}))((?: [^<>]*)?>)([^<>\n]+)</[\w:.-]*(?:{_NAME})>",
+    rf"<([\w:.-]*(?:{_NAME}))((?: [^<>]*)?>)\s*(?:<!\[CDATA\[)?([^<>\s][^<>\n]*?)(?:\]\]>)?\s*"
+    rf"</[\w:.-]*(?:{_NAME})>",
+    rf'<([\w:.-]*(?:{_NAME}))( value=")([^"\n]*)"',
+    # A whole line of YAML. A type or a variable would have a capital or an underscore.
+    r"(?m)^[ \t-]*([\w.-]*(?i:password|secret|secret_key|api_?key))(: +)([a-z][a-z!@-]{7,})\r?$",
 )
 
 _SECRET_VARIABLE = re.compile(
@@ -95,7 +100,7 @@ _PLACEHOLDER = re.compile(
     r"[$%]?[{<]|\$\(.*\)|%\(\w+\)|[$%]\w+(?:[%/:.$ -][\w%/:.$ -]*)?\Z|[$%]\W*\Z"
     r"|https?://[^@?]*\Z|.{0,40}(?:\{[\w.]*\}|<[\w -]+>|\*{4}|(?i:x{6})\Z)"
     r"|\.{0,2}/[\w./-]{0,30}\Z|~/|\[\w+\]\Z|(?i:your|x{3})|.{0,40}\.\.\.\Z|[*.]+\Z"
-    r"|(?i:none|null|true|false|string\??|required|optional|include|same-origin)\Z"
+    r"|(?i:none|null|true|false|(?:string|boolean)\??|required|optional|include|same-origin)\Z"
     r"|[A-Z]+(?:_[A-Z]+)+\Z"
 )
 # What manuals and templates write in a secret's place: words that ask for one, or only name one.
@@ -106,6 +111,7 @@ _STAND_IN = re.compile(
     r"|secret|pass(?:wd|word)?|pwd?|key|token|value|todo|empty|unused)[_ -]?){1,5}\Z",
     re.IGNORECASE,
 )
+_GENERATED = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{10}")
 _SETTING = re.compile(r"""[^=:]{1,80}[=:]\s*['"]?(.*?)['"]?,?\Z""")
 _PLAIN_SETTING = re.compile(
     r"(?i:true|false|null|yes|no|on|off|dev(?:elopment)?|prod(?:uction)?|staging|test|local|debug"
@@ -116,7 +122,14 @@ _VARIABLE = re.compile(
     r"(?i:[a-z_]{0,30}(?:password|token|secret|key)_?\d)\Z|\w*Key[A-Za-z]*\Z|0x0+\Z"
 )
 # A dotted or namespaced name, a format or a regular expression.
-_NOT_MADE_UP = re.compile(r"[a-z]{2,12}(?:[./:][a-z]+\d?[A-Za-z_-]*+){2,}\Z|.*(?:_%[sd]|\][*+])\Z")
+_NOT_MADE_UP = re.compile(
+    r"[a-z]{2,12}(?:[./:][a-z]+\d?[A-Za-z_-]*+){2,}\Z|[a-z]+:[a-z]+(?:-[a-z\d.]{1,6})+\Z"
+    r"|.*(?:_%[sd]|\][*+])\Z"
+)
+_SENTENCE = re.compile(r"[A-Z][a-z]*,? [a-z]+ [a-z]")
+_ANOTHER_PASS = re.compile(
+    r"(?i:(?:first|second|last|next|one|two|single|multi|render|must|should|to|low|high)_pass)\Z"
+)
 _DIGIT = re.compile(r"\d")
 
 
@@ -144,7 +157,7 @@ def secrets_in(text: str, *, credential_file: bool = False) -> set[str]:
         found.update(re.split(r"\\n|\s+", secret) if "PRIVATE KEY" in secret else [secret])
         return MASK
 
-    _by_pattern(text, keep)
+    _by_pattern(text := text.removeprefix("\ufeff"), keep)
     distinct = {secret for secret in found if _is_distinct(secret)}
     for line in map(str.strip, text.splitlines() if credential_file else ()):
         value = setting[1] if (setting := _SETTING.match(line)) else line
@@ -152,7 +165,7 @@ def secrets_in(text: str, *, credential_file: bool = False) -> set[str]:
             continue
         if not _is_stand_in(value):
             distinct.add(line)
-            if len(value) >= 12 and _is_distinct(value) and not re.search(r"[\s/]", value):
+            if _GENERATED.search(value[:500]) and not re.search(r"\s|://", value):
                 distinct.add(value)
     return distinct
 
@@ -233,7 +246,11 @@ def _is_known(name: str, value: str) -> bool:
 
 def _is_distinct(secret: str) -> bool:
     """Whether it is unlike any word or name, so that masking it everywhere spoils no code."""
-    if len(secret) < 8 or re.search(ANY_MASK, secret):
+    if (
+        len(secret) < 8
+        or re.search(ANY_MASK, secret)
+        or _STAND_IN.match(secret.rstrip("0123456789"))
+    ):
         return False
     if re.fullmatch(r"[A-Za-z_. -]+", secret):
         return len(secret) >= 16 and not re.fullmatch(r"[a-z]+(?:_[a-z]+)+", secret)
@@ -257,8 +274,10 @@ def _is_secret(name: str, value: str, *, literal: bool) -> bool:
     if not literal:
         is_code = _VARIABLE.match(value) or value.isdigit()
         return has_digit and not is_code and len(value) >= (6 if is_password else 12)
-    if is_password:
-        return not (" " in value and "pass" in value.lower())  # a form's label
+    if _ANOTHER_PASS.search(name[-30:]):
+        return False
+    if is_password:  # unless it is a form's label, or a message
+        return not (" " in value and ("pass" in value.lower() or _SENTENCE.match(value)))
     if " " in value or _NOT_MADE_UP.match(value[:200]):
         return False
     # A lexer has tokens and a cache has keys, so such names need a value that looks made up.
