@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from itertools import filterfalse
 from pathlib import Path
+from socket import socket
 
 from regraft.sandbox import linux, seccomp, users
 from regraft.sandbox.plan import Backend, Mount, Plan, Recipe
@@ -17,7 +18,9 @@ MS_NOSUID, MS_NODEV, MS_NOEXEC = 2, 4, 8
 MS_BIND, MS_REC, MS_PRIVATE = 1 << 12, 1 << 14, 1 << 18
 
 
-def enter(plan: Plan, folder: Path, user: int | None, command: list[str], parent: bool) -> None:
+def enter(
+    plan: Plan, folder: Path, user: int | None, command: list[str], parent: bool, _: socket
+) -> None:
     bwrap = shutil.which("bwrap")
     if bwrap is None:
         raise OSError("bwrap is not installed")
@@ -98,8 +101,8 @@ def _mounts(
     for link in filterfalse(is_shared, plan.view.links):
         yield ["--symlink", plan.view.links[link], link]
     if share:
-        kept = list(filter(is_shared, (*share.read_only, *share.hidden)))
-        # A mount cannot be renamed, so nothing else can be put where a guarded path was.
+        kept = list(filter(is_shared, share.pinned))
+        # A mount cannot be renamed, so nothing else can be put where a pinned path was.
         ways = {way for path in kept for way in path.parents if is_shared(way)} | {share.folder}
         fixed = set(filter(is_shared, share.read_only))
         for path in {way for way in ways if fixed.isdisjoint(way.parents)} | fixed:

@@ -66,7 +66,7 @@ class Folder:
             )
 
     def intact(self) -> bool:
-        """A cleaner of temporary files may have removed it, or a job under Landlock closed it."""
+        """A cleaner of temporary files may have removed it."""
         return os.access(self.path, os.R_OK | os.W_OK | os.X_OK)
 
     def close(self) -> None:

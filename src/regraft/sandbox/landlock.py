@@ -1,6 +1,7 @@
 """Confinement by Landlock: the job stays on the host, and the kernel refuses it the rest."""
 
 import os
+import socket
 import stat
 import struct
 from collections.abc import Iterable, Iterator
@@ -19,9 +20,7 @@ READ = EXECUTE | READ_FILE | READ_FOLDER
 FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE
 SCOPE_SOCKETS_AND_SIGNALS = 0b11
 
-# The versions of Landlock from which it guards these.
-GUARDS_TRUNCATION = 3
-GUARDS_SIGNALS = 6
+GUARDS_SIGNALS = 6  # from this version of Landlock
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 # The rest of /proc would show the host's processes.
@@ -36,7 +35,14 @@ def version() -> int:
         raise OSError("this kernel does not offer Landlock") from error
 
 
-def enter(plan: Plan, folder: Path, user: int | None, command: list[str], parent: bool) -> None:
+def enter(
+    plan: Plan,
+    folder: Path,
+    user: int | None,
+    command: list[str],
+    parent: bool,
+    monitor: socket.socket,
+) -> None:
     rules = ruleset(plan, [folder] if parent else [folder / "work", folder / "tmp"])
     os.chdir(folder / "work")
     # There may be no right to mount here. The job gets the right to pass closed folders instead,
@@ -48,6 +54,9 @@ def enter(plan: Plan, folder: Path, user: int | None, command: list[str], parent
     linux.call("syscall", RESTRICT_SELF, rules, 0)
     as_root = os.geteuid() == 0
     seccomp.install(seccomp.program(signals=_may_signal(user), parent=parent, as_root=as_root))
+    entries = bool(plan.share and (plan.share.hidden or plan.share.read_only))
+    if (listener := seccomp.hand_over(entries=entries)) is not None:
+        socket.send_fds(monitor, [b"."], [listener])
     os.execve(command[0], command, plan.environment(folder / "tmp"))
 
 
@@ -115,12 +124,6 @@ def gaps() -> tuple[str, ...]:
             "where its interpreter lies in a folder closed to other users, a job can read root's "
             "files among the system's and the interpreter's"
         )
-    else:
-        found.append(
-            "a job can change the permissions and times of your files, and so disturb later jobs"
-        )
-    if version() < GUARDS_TRUNCATION:
-        found.append("a job can empty a file outside its folder (Linux 6.2 stops this)")
     return tuple(found)
 
 

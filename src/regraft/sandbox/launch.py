@@ -1,5 +1,6 @@
 """Starts a job: forks, sets the limits that the kernel keeps, and enters the backend."""
 
+import fcntl
 import math
 import os
 import resource
@@ -10,6 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
+from typing import NamedTuple
 
 from regraft.sandbox import linux, processes, users
 from regraft.sandbox.folders import Folder
@@ -21,16 +23,21 @@ SPARE_PROCESSES = 256
 RESERVED_BY_AGENTS_MB = 4096
 
 
-def start(plan: Plan, folder: Folder, cores: set[int], pipes: Sequence[int]) -> int:
-    """Start the job, with `pipes` as its descriptors from 0 up, and return its process id."""
+class Started(NamedTuple):
+    pid: int
+    listener: int | None  # for the calls that it and its children hand over; the caller closes it
+
+
+def start(plan: Plan, folder: Folder, cores: set[int], pipes: Sequence[int]) -> Started:
+    """Start the job, with `pipes` as its descriptors from 0 up."""
     held = limits(plan, allowed_threads(plan.all_processes, folder.user), len(cores), memory=False)
     return _spawn(plan, folder, _script(plan), pipes, held, cores)
 
 
-def start_parent(plan: Plan, folder: Folder, hook: str, pipes: Sequence[int]) -> None:
+def start_parent(plan: Plan, folder: Folder, hook: str, pipes: Sequence[int]) -> Started:
     """Start the job's command with a hook that stops it short of its script."""
     script = f'export PYTHONPATH={shlex.quote(hook)}; exec "$@"'
-    _spawn(plan, folder, script, pipes, {resource.RLIMIT_CORE: 0}, None)
+    return _spawn(plan, folder, script, pipes, {resource.RLIMIT_CORE: 0}, None)
 
 
 def _spawn(
@@ -40,12 +47,20 @@ def _spawn(
     pipes: Sequence[int],
     held: dict[int, int],
     cores: set[int] | None,
-) -> int:
+) -> Started:
     """A parent has no cores of its own."""
     command = ["/bin/sh", "-c", script, "sh", *plan.command]
+    ours, theirs = socket.socketpair()
     if pid := os.fork():
-        return pid
+        with ours:
+            theirs.close()
+            sent = [] if plan.backend.has_namespaces else socket.recv_fds(ours, 1, 1)[1]
+        for listener in sent:
+            os.set_inheritable(listener, False)
+        return Started(pid, sent[0] if sent else None)
     try:
+        # Out of the way of the job's descriptors.
+        monitor = socket.socket(fileno=fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, len(pipes)))
         for number, pipe in enumerate(pipes):
             os.dup2(pipe, number)
         os.setsid()
@@ -55,7 +70,7 @@ def _spawn(
             os.sched_setaffinity(0, cores)
         for kind, value in held.items():
             resource.setrlimit(kind, (value, value))
-        plan.backend.enter(plan, folder.path, folder.user, command, cores is None)
+        plan.backend.enter(plan, folder.path, folder.user, command, cores is None, monitor)
     except Exception as error:
         os.write(2, str(error).encode(errors="replace"))
     finally:

@@ -9,10 +9,13 @@ from itertools import dropwhile
 from pathlib import Path
 
 from regraft.files import Tree
+from regraft.redaction import holds_secret
 from regraft.sandbox import gateway_port, pool, programs, view
 from regraft.sandbox.job import Exit, Job, exports, refuse_gateway
 from regraft.sandbox.plan import Backend, Plan
 from regraft.store.snapshot import SKIPPED
+
+GIT_SETTINGS = Path("/etc/gitconfig")
 
 
 class LocalSandbox:
@@ -36,6 +39,7 @@ class LocalSandbox:
         on_path = (*named, *map(programs.find, job.programs), *usual)
         tools = [*map(programs.find, job.tools), *([programs.PYTHON] if job.gateway else [])]
         tools += [Path(word) for word in prepare[:1] if word.startswith("/")]
+        tools += [] if has_network else _git_settings()
         shown = view.view_for((*on_path, *tools, *map(Path, job.folders)), job.secret)
         plan = Plan(
             backend=self._backend,
@@ -60,6 +64,15 @@ class LocalSandbox:
             **job.limits.model_dump(),
         )
         return Exit(*pool.run(plan, job.batch, job.gateway, job.link))
+
+
+@cache
+def _git_settings() -> list[Path]:
+    """Landlock cannot make a file seem absent, and git stops at settings that it may not read."""
+    with suppress(OSError):
+        if not holds_secret(GIT_SETTINGS.read_text(errors="replace")):
+            return [GIT_SETTINGS]
+    return []
 
 
 def _forks(command: tuple[str, ...], files: Tree) -> bool:

@@ -25,8 +25,10 @@ MESSAGE_BYTES = 65_536
 
 
 class Parent:
-    def __init__(self, kind: object, link: socket.socket, preloaded: set[str]) -> None:
-        self.kind, self.link, self.preloaded = kind, link, preloaded
+    def __init__(
+        self, kind: object, link: socket.socket, preloaded: set[str], listener: int | None
+    ) -> None:
+        self.kind, self.link, self.preloaded, self.listener = kind, link, preloaded, listener
         self.ran: set[bytes] = set()
 
     def fork(
@@ -93,6 +95,8 @@ class Parents:
         """End them, and every other process below this monitor."""
         for parent in self._living:
             parent.link.close()
+            if parent.listener is not None:
+                os.close(parent.listener)
         self._living, self.pids = [], set()
         processes.end_all()
 
@@ -118,12 +122,17 @@ def _start(kind: object, plan: Plan, folder: Folder, recipe: Recipe) -> Parent |
             stack.callback(os.close, pipe)
         os.close(unused)
         with theirs:
-            launch.start_parent(plan, folder, recipe.hook, [stdin, output, output, theirs.fileno()])
-        ready = select.select([link.fileno(), said, LIFELINE], [], [], START_SECONDS)[0]
+            pipes = [stdin, output, output, theirs.fileno()]
+            listener = launch.start_parent(plan, folder, recipe.hook, pipes).listener
+        # One that changes a file's attributes as it starts does what each plain start would do.
+        awaited = [link.fileno(), said, LIFELINE, *([] if listener is None else [listener])]
+        ready = select.select(awaited, [], [], START_SECONDS)[0]
         # Whatever it has printed, each plain start would print too.
         with suppress(ConnectionError):
             if ready == [link.fileno()] and (greeting := link.recv(MESSAGE_BYTES)):
-                return Parent(kind, link, set(greeting.decode("latin-1").split()[1:]))
+                return Parent(kind, link, set(greeting.decode("latin-1").split()[1:]), listener)
+        if listener is not None:
+            os.close(listener)
         link.close()
     if LIFELINE in ready:
         raise SystemExit

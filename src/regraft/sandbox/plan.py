@@ -7,6 +7,7 @@ that a monitor imports, uses the standard library alone.
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from socket import socket
 
 from regraft.files import Tree
 
@@ -35,6 +36,7 @@ class Share:
     folder: Path
     read_only: tuple[Path, ...] = ()  # inside it
     hidden: tuple[Path, ...] = ()  # likewise
+    pinned: tuple[Path, ...] = ()  # these keep their places; another guard may move with its folder
 
 
 Mount = tuple[bytes, bytes, bytes | None, int, bytes | None]
@@ -56,8 +58,9 @@ class Recipe:
 class Backend:
     name: str
     # Confines a newly forked process, given its folder and its user (None for our own), and
-    # replaces it with the given command line. The last argument is true for a parent.
-    enter: Callable[["Plan", Path, int | None, list[str], bool], None]
+    # replaces it with the given command line. The flag is true for a parent. Over the socket it
+    # may send a listener, for the calls that the monitor is to make (see file_calls.py).
+    enter: Callable[["Plan", Path, int | None, list[str], bool, socket], None]
     # None where this machine could not keep a fork from its parent.
     recipe: Callable[["Plan", Path, int | None], Recipe | None]
     gaps: Callable[[], tuple[str, ...]]

@@ -6,6 +6,7 @@ import os
 import socket
 import stat
 import struct
+from contextlib import suppress
 from functools import cache
 
 from regraft.sandbox import linux
@@ -67,6 +68,7 @@ UNSUPPORTED: dict[str, Call] = {
     "lremovexattr": (198, 15),
     "fremovexattr": (199, 16),
     "removexattrat": (466, 466),
+    "file_setattr": (469, 469),
 }
 SIGNALS: dict[str, Call] = {
     "kill": (62, 129),
@@ -89,6 +91,39 @@ SET_MODE: dict[str, tuple[Call, int]] = {
     "mknod": ((133, ABSENT), 1),
     "mknodat": ((259, 33), 2),
 }
+# Under Landlock the monitor makes these calls for the job: see file_calls.py.
+ATTRIBUTES: dict[str, Call] = {
+    **{name: call for name, (call, _) in SET_MODE.items() if "chmod" in name},
+    "chown": (92, ABSENT),
+    "fchown": (93, 55),
+    "lchown": (94, ABSENT),
+    "fchownat": (260, 54),
+    "utime": (132, ABSENT),
+    "utimes": (235, ABSENT),
+    "futimesat": (261, ABSENT),
+    "utimensat": (280, 88),
+    "truncate": (76, 45),  # Landlock guards it only from Linux 6.2
+}
+ENTRIES: dict[str, Call] = {
+    **{name: SET_MODE[name][0] for name in ("open", "creat", "openat")},
+    "mkdir": (83, ABSENT),
+    "mkdirat": (258, 34),
+    "rmdir": (84, ABSENT),
+    "unlink": (87, ABSENT),
+    "unlinkat": (263, 35),
+    "rename": (82, ABSENT),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
+    "link": (86, ABSENT),
+    "linkat": (265, 37),
+    "symlink": (88, ABSENT),
+    "symlinkat": (266, 36),
+}
+HANDED_OVER = ATTRIBUTES | ENTRIES
+# A file that is open for reading takes requests that set its flags, or seal it for good. These
+# kinds are for terminals, pipes and sockets.
+IOCTL_KINDS, GET_FLAGS = (0x5400, 0x8900), 0x80086601
+SECCOMP, SET_FILTER, NEW_LISTENER, WAIT_KILLABLE = (317, 277), 1, 8, 32
 OPENAT2 = (437, 437)  # its mode is out of a filter's sight
 SOCKET = (41, 198)
 # What a network namespace confines. Others, such as a virtual machine's sockets, reach past it.
@@ -98,9 +133,9 @@ CLONE, SOCKETPAIR, PRLIMIT, FCNTL, IOCTL = (56, 220), (53, 199), (302, 261), (72
 # These name a process for the kernel to signal when a file is ready.
 SET_OWNER = ((FCNTL, 8), (FCNTL, 15), (IOCTL, 0x8901), (IOCTL, 0x8902))
 
-LOAD, IF_EQUAL, IF_AT_LEAST, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+LOAD, IF_EQUAL, IF_AT_LEAST, IF_ANY_BIT, AND, RETURN = 0x20, 0x15, 0x35, 0x45, 0x54, 0x06
 NUMBER, ARCHITECTURE, ARGUMENTS = 0, 4, 16  # offsets in `struct seccomp_data`
-ALLOW, FAIL, KILL = 0x7FFF0000, 0x00050000, 0x80000000
+ALLOW, HAND_OVER, FAIL, KILL = 0x7FFF0000, 0x7FC00000, 0x00050000, 0x80000000
 X32_CALLS = 0x40000000
 
 
@@ -179,10 +214,68 @@ def _own_sockets(column: int) -> bytes:
     return _step(IF_EQUAL, SOCKET[column], no=len(by_family) // 8) + by_family
 
 
-def install(bpf: bytes) -> None:
+def install(bpf: bytes, flags: int = 0) -> int:
     buffer = ctypes.create_string_buffer(bpf)
     header = struct.pack("HP", len(bpf) // 8, ctypes.addressof(buffer))
-    linux.prctl(linux.PR_SET_SECCOMP, 2, header)  # SECCOMP_MODE_FILTER
+    return linux.call("syscall", number(SECCOMP), SET_FILTER, flags, header)
+
+
+def hand_over(*, entries: bool) -> int | None:
+    """Adds a filter for what Landlock cannot judge, and gives the listener for those calls.
+
+    A process can have only one. Where a container's runtime has taken it, attributes cannot change.
+    """
+    bpf = _beyond_landlock(HANDED_OVER if entries else ATTRIBUTES, HAND_OVER)
+    # Without the flag, which is from Linux 5.19, a signal can make a call happen twice.
+    for flags in (NEW_LISTENER | WAIT_KILLABLE, NEW_LISTENER):
+        with suppress(OSError):
+            return install(bpf, flags)
+    install(_beyond_landlock(ATTRIBUTES, FAIL | errno.EPERM))
+    return None
+
+
+def _beyond_landlock(calls: dict[str, Call], action: int) -> bytes:
+    """The other filter has checked the architecture."""
+    allow, again = _step(RETURN, ALLOW), _step(LOAD, NUMBER)
+
+    def on(call: Call, *steps: bytes) -> bytes:
+        return _step(IF_EQUAL, number(call), no=sum(map(len, steps)) // 8) + b"".join(steps)
+
+    def no_emptying(call: Call, flags_at: int) -> bytes:
+        """Before Linux 6.2, Landlock lets a file be emptied as it is opened for reading."""
+        return on(
+            call,
+            _step(LOAD, ARGUMENTS + 8 * flags_at),
+            _step(AND, os.O_TRUNC | os.O_ACCMODE),
+            _step(IF_EQUAL, os.O_TRUNC | os.O_RDONLY, yes=1),
+            _step(IF_EQUAL, os.O_TRUNC | os.O_ACCMODE, no=1),
+            _step(RETURN, FAIL | errno.EACCES),
+            again,
+        )
+
+    steps = [
+        again,
+        no_emptying(ENTRIES["open"], 1),
+        no_emptying(ENTRIES["openat"], 2),
+        on(OPENAT2, _step(RETURN, FAIL | errno.ENOSYS)),
+        on(
+            IOCTL,
+            _step(LOAD, ARGUMENTS + 8),
+            _step(IF_EQUAL, GET_FLAGS, no=1) + allow,
+            _step(AND, 0xFF00),
+            *(_step(IF_EQUAL, kind, no=1) + allow for kind in IOCTL_KINDS),
+            _step(RETURN, FAIL | errno.ENOTTY),
+        ),
+        # Once its monitor had gone, a job could otherwise answer its own calls.
+        on(
+            SECCOMP,
+            _step(LOAD, ARGUMENTS + 8),
+            _step(IF_ANY_BIT, NEW_LISTENER, no=1),
+            _step(RETURN, FAIL | errno.EBUSY) + allow,
+        ),
+        *(on(call, _step(RETURN, action)) for call in calls.values()),
+    ]
+    return b"".join([*steps, allow])
 
 
 def _machine() -> tuple[int, int]:

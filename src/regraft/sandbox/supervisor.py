@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from regraft.errors import Outage
 from regraft.sandbox import contents, failures, launch, processes, users
+from regraft.sandbox.file_calls import FileCalls
 from regraft.sandbox.folders import Folder
 from regraft.sandbox.parents import Parent, Parents
 from regraft.sandbox.pipes import CHUNK, Pipes
@@ -48,7 +49,7 @@ class _Supervision:
         self.plan, self.folder, self.signals = plan, folder, signals
         self.parents, self.parent = parents, parent
         self.pipes = Pipes(plan, folder.user)
-        self.pid = 0
+        self.pid, self.listener = 0, parent.listener if parent else None
         self.all_ended = (
             False  # as the fork's keeper (see hook.py) has confirmed, so the parents can stay
         )
@@ -83,7 +84,9 @@ class _Supervision:
     def _start(self, cores: set[int], given: list[int]) -> None:
         ends = [*self.pipes.job_ends, *given]
         if self.parent is None:
-            self.pid = launch.start(self.plan, self.folder, cores, ends)
+            self.pid, self.listener = launch.start(self.plan, self.folder, cores, ends)
+            if self.listener is not None:
+                self.pipes.callback(os.close, self.listener)
             return
         try:
             self.parent.fork(self.plan, self.folder, cores, ends, len(self.parents.pids))
@@ -95,6 +98,8 @@ class _Supervision:
         pipes, signals = self.pipes, self.signals
         awaited = [LIFELINE, signals, *([self.parent.link.fileno()] if self.parent else [])]
         awaited += [] if stop_socket is None else [stop_socket]
+        awaited += [] if self.listener is None else [self.listener]
+        calls = FileCalls(self.plan, self.folder.places, self.folder.user)
         every = MEASURE_EVERY_SECONDS if stop_socket is None else MEASURE_LINKED_EVERY_SECONDS
         launched = time.monotonic()
         measure_at = launched + every
@@ -121,6 +126,8 @@ class _Supervision:
                 signals in ready and signal.SIGTERM in os.read(signals, CHUNK)
             ):
                 raise SystemExit
+            if self.listener in ready and not calls.answer(self.listener):
+                awaited.remove(self.listener)
             if flood := pipes.flood():
                 return flood
             if (code := self._exit_code(ready)) is not None:

@@ -1,5 +1,6 @@
 """Who a job runs as when regraft is root."""
 
+import ctypes
 import os
 import signal
 import struct
@@ -73,6 +74,28 @@ def looking_as(user: int | None) -> Iterator[None]:
         yield
     finally:
         _look_as(0, 0)
+
+
+@contextmanager
+def acting_as(user: int | None) -> Iterator[None]:
+    """Change files with no more rights than the job has."""
+    if os.geteuid() != 0:
+        yield
+        return
+    header, held = struct.pack("Ii", 0x20080522, 0), ctypes.create_string_buffer(24)
+    linux.call("capget", header, ctypes.addressof(held))
+    lowered, groups = bytearray(held.raw), os.getgroups()
+    lowered[:4] = lowered[12:16] = bytes(4)  # the two halves of the effective set
+    with looking_as(user):
+        if user is not None:
+            os.setgroups([])
+        linux.call("capset", header, bytes(lowered))
+        try:
+            yield
+        finally:
+            linux.call("capset", header, held.raw)
+            if user is not None:
+                os.setgroups(groups)
 
 
 def _look_as(user: int, securebits: int) -> None:

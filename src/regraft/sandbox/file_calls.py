@@ -1,0 +1,244 @@
+"""The calls on files that Landlock cannot judge, which the monitor makes for the job.
+
+Landlock does not guard a file's mode, owner or times, so seccomp hands those calls over, and the
+monitor makes them only in the job's own folders. Nor can Landlock leave one file out of a folder
+without closing the folder to new files, so there the monitor also opens, makes, moves and removes.
+
+The job can change a call's arguments while it waits. So the monitor checks and uses handles of its
+own, and gives a call back to the kernel only where Landlock judges it.
+"""
+
+import ctypes
+import errno
+import fcntl
+import os
+import select
+import stat
+import struct
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from regraft.sandbox import linux, seccomp, users
+from regraft.sandbox.caller import AT_FDCWD, Caller, path_of, place_of
+from regraft.sandbox.plan import MB, Plan
+
+# From linux/seccomp.h.
+RECEIVE, SEND, ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+REQUEST, RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+CONTINUE = 1
+AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_EMPTY_PATH = 0x100, 0x200, 0x1000
+
+Action = Callable[[], object]
+
+
+class _LeftToLandlock(Exception):
+    pass
+
+
+class FileCalls:
+    def __init__(self, plan: Plan, places: Iterable[Path], user: int | None) -> None:
+        share, self._user, self._most_bytes = plan.share, user, plan.disk_mb * MB
+        self._own = tuple(f"{place}/" for place in (*places, *([share.folder] if share else ())))
+        hidden = (*plan.view.hidden, *(share.hidden if share else ()))
+        guarded = (*hidden, *(share.read_only if share else ()))
+        # Folded, since some file systems take any spelling.
+        self._hidden = tuple(f"{path}/".casefold() for path in hidden)
+        self._guarded = tuple(f"{path}/".casefold() for path in guarded)
+        self._ways = {str(way).casefold() for path in guarded for way in path.parents}
+        self._names = {seccomp.number(call): name for name, call in seccomp.HANDED_OVER.items()}
+
+    def answer(self, listener: int) -> bool:
+        """Answers a waiting call, if there is one. False once no process is left to make any."""
+        waiting = select.poll()
+        waiting.register(listener, select.POLLIN)
+        events = sum(events for _, events in waiting.poll(0))
+        if not events & select.POLLIN:
+            return not events & select.POLLHUP
+        with suppress(FileNotFoundError, InterruptedError):  # the caller has been interrupted
+            request = bytearray(REQUEST.size)
+            fcntl.ioctl(listener, RECEIVE, request)
+            call, thread, _, number, _, _, *arguments = REQUEST.unpack(request)
+            value = error = flags = 0
+            try:
+                with Caller(thread) as caller:
+                    value = self._make(caller, self._names[number], arguments, (listener, call))
+            except _LeftToLandlock:
+                flags = CONTINUE
+            except OSError as failure:
+                error = -(failure.errno or errno.EPERM)
+            fcntl.ioctl(listener, SEND, RESPONSE.pack(call, value, error, flags))
+        return True
+
+    def _make(self, caller: Caller, name: str, arguments: list[int], call: tuple[int, int]) -> int:
+        with users.looking_as(self._user):
+            if name in seccomp.ATTRIBUTES:
+                action = self._attribute(caller, name, arguments)
+            else:
+                try:
+                    action = self._entry(caller, name, arguments, call)
+                except OSError:
+                    raise _LeftToLandlock from None
+        with users.acting_as(self._user):
+            result = action()
+        return result if isinstance(result, int) else 0
+
+    def _attribute(self, caller: Caller, name: str, arguments: list[int]) -> Action:  # noqa: C901
+        a, b, c, d, e, _ = arguments
+
+        def own(start: int, address: int | None, flags: int = 0) -> str:
+            path = b"" if address is None else caller.path(address)
+            if address is None or (not path and flags & AT_EMPTY_PATH):
+                handle = caller.descriptor(start)
+            else:
+                handle = caller.find(start, path, follow=not flags & AT_SYMLINK_NOFOLLOW)
+            if "utime" in name and stat.S_ISCHR(os.fstat(handle).st_mode):
+                return ""  # scripts touch /dev/null, where that is their log
+            if not self._may_change(place_of(handle)):
+                raise OSError(errno.EPERM, "outside the job's folders")
+            return path_of(handle)
+
+        match name:
+            case "chmod":
+                return partial(os.chmod, own(AT_FDCWD, a), b & 0o7777)
+            case "fchmod":
+                return partial(os.chmod, own(a, None), b & 0o7777)
+            case "fchmodat" | "fchmodat2":
+                return partial(os.chmod, own(a, b, d * (name == "fchmodat2")), c & 0o7777)
+            case "chown" | "lchown":
+                flags = AT_SYMLINK_NOFOLLOW * (name == "lchown")
+                return partial(_change_owner, own(AT_FDCWD, a, flags), b, c)
+            case "fchown":
+                return partial(_change_owner, own(a, None), b, c)
+            case "fchownat":
+                return partial(_change_owner, own(a, b, e), c, d)
+            case "utime":
+                return partial(_set_times, own(AT_FDCWD, a), _times(caller, b, None))
+            case "utimes":
+                return partial(_set_times, own(AT_FDCWD, a), _times(caller, b, 1000))
+            case "futimesat":
+                return partial(_set_times, own(a, b or None), _times(caller, c, 1000))
+            case "utimensat":
+                return partial(_set_times, own(a, b or None, d), _times(caller, c, 1))
+        if b > self._most_bytes:  # the job's limit on a file's size does not bind the monitor
+            raise OSError(errno.EFBIG, "over the job's limit")
+        return partial(os.truncate, own(AT_FDCWD, a), b)
+
+    def _entry(  # noqa: C901
+        self, caller: Caller, name: str, arguments: list[int], call: tuple[int, int]
+    ) -> Action:
+        a, b, c, d, e, _ = arguments
+        if "at" not in name or name == "creat":  # the older calls start from the working folder
+            if name in ("rename", "link"):
+                a, b, c, d, e = AT_FDCWD, a, AT_FDCWD, b, 0
+            elif name == "symlink":
+                b, c = AT_FDCWD, b
+            else:
+                a, b, c, d = AT_FDCWD, a, b, c
+
+        def own(start: int, address: int) -> tuple[int, bytes]:
+            folder, last = caller.entry(start, address)
+            place = f"{place_of(folder)}/{os.fsdecode(last)}"
+            is_way = place.casefold() in self._ways or f"{place}/" in self._own
+            if last in (b"", b".", b"..") or not self._may_change(place) or is_way:
+                raise _LeftToLandlock
+            return folder, last
+
+        match name:
+            case "open" | "openat" | "creat":
+                if name == "creat":
+                    c, d = os.O_CREAT | os.O_WRONLY | os.O_TRUNC, c
+                flags, mode = ctypes.c_int(c).value, d & 0o7777
+                try:
+                    found = caller.find(a, caller.path(b), follow=not flags & os.O_NOFOLLOW)
+                except FileNotFoundError:
+                    if not flags & os.O_CREAT or flags & os.O_PATH:
+                        raise
+                    folder, last = own(a, b)
+                    # With O_EXCL, no link is followed.
+                    make = partial(os.open, last, flags | os.O_EXCL, mode, dir_fd=folder)
+                    return partial(_open, caller, call, flags, _under(caller.umask(), make))
+                self._check_open(found, flags)
+                reopen = partial(os.open, path_of(found), flags & ~os.O_NOFOLLOW)
+                return partial(_open, caller, call, flags, reopen)
+            case "mkdir" | "mkdirat":
+                folder, last = own(a, b)
+                return _under(caller.umask(), partial(os.mkdir, last, c & 0o1777, dir_fd=folder))
+            case "unlink" | "unlinkat" | "rmdir":
+                folder, last = own(a, b)
+                is_folder = name == "rmdir" or (name == "unlinkat" and c & AT_REMOVEDIR)
+                return partial(os.rmdir if is_folder else os.unlink, last, dir_fd=folder)
+            case "symlink" | "symlinkat":
+                folder, last = own(b, c)
+                return partial(os.symlink, caller.path(a), last, dir_fd=folder)
+            case "link" | "linkat":
+                return partial(linux.call, "linkat", *own(a, b), *own(c, d), 0)
+        both, flags = (*own(a, b), *own(c, d)), e * (name == "renameat2")
+        return partial(
+            linux.call, "syscall", seccomp.number(seccomp.ENTRIES["renameat2"]), *both, flags
+        )
+
+    def _check_open(self, found: int, flags: int) -> None:
+        place, status = place_of(found), os.fstat(found)
+        kind = status.st_mode if status.st_nlink else 0  # a hidden file's name changes as it goes
+        only_reads = not flags & (os.O_ACCMODE | os.O_TRUNC)
+        may = self._may_read(place) if only_reads else self._may_change(place)
+        # Opening a pipe could block the monitor, and a descriptor for a path cannot be passed.
+        is_plain = stat.S_ISREG(kind) or (stat.S_ISDIR(kind) and only_reads)
+        if not (may and is_plain) or flags & os.O_PATH:
+            raise _LeftToLandlock
+
+    def _may_read(self, place: str) -> bool:
+        place = f"{place}/"
+        return place.startswith(self._own) and not place.casefold().startswith(self._hidden)
+
+    def _may_change(self, place: str) -> bool:
+        return self._may_read(place) and not f"{place}/".casefold().startswith(self._guarded)
+
+
+def _change_owner(path: str, user: int, group: int) -> None:
+    linux.call("chown", path.encode(), user & 0xFFFFFFFF, group & 0xFFFFFFFF)
+
+
+def _times(caller: Caller, address: int, unit: int | None) -> bytes | None:
+    """As two `timespec`s. `unit` is the nanoseconds in a fraction's unit, where there is one."""
+    if not address:
+        return None
+    size = 32 if unit else 16
+    if len(data := caller.read(address, size)) < size:
+        raise OSError(errno.EFAULT, "bad address")
+    if not unit:
+        return data[:8] + bytes(8) + data[8:] + bytes(8)
+    read, read_part, written, written_part = struct.unpack("qQqQ", data)
+    parts = [min(part * unit, 2**62) for part in (read_part, written_part)]
+    return struct.pack("4q", read, parts[0], written, parts[1])
+
+
+def _set_times(path: str, times: bytes | None) -> None:
+    if path:
+        linux.call("utimensat", AT_FDCWD, path.encode(), times, 0)
+
+
+def _under(umask: int, make: Action) -> Action:
+    def made() -> object:
+        before = os.umask(umask)
+        try:
+            return make()
+        finally:
+            os.umask(before)
+
+    return made
+
+
+def _open(caller: Caller, call: tuple[int, int], flags: int, opening: Action) -> int:
+    """Gives the number that the file has in the job."""
+    try:
+        handle = opening()
+    except FileExistsError:
+        if flags & os.O_EXCL:
+            raise
+        raise _LeftToLandlock from None  # a link that leads nowhere yet
+    assert isinstance(handle, int)
+    request = struct.pack("QIIII", call[1], 0, caller.held(handle), 0, flags & os.O_CLOEXEC)
+    return int(fcntl.ioctl(call[0], ADD_DESCRIPTOR, bytearray(request)))
