@@ -37,7 +37,9 @@ class LiveGeneration:
         broker: Broker,
         conversation: str,
         warn: Callable[[str], None],
+        redact: Callable[[States], States] = dict,
     ) -> None:
+        self._redact = redact  # a provider may keep what it has read in the folder
         self.folder, self._broker, self._name = folder, broker, conversation
         self._warn = lru_cache(1)(warn)  # an outage is met again at each step
         self._store = store = folder.store
@@ -253,7 +255,8 @@ class LiveGeneration:
             with (store := self._store).transaction():
                 if earlier := store.record.last(STATES, subject=self._name):
                     store.blobs.drop(earlier.body["digest"])
-                digest = store.blobs.put_json({"conversation": self._name, "states": merged})
+                kept = {"conversation": self._name, "states": self._redact(merged)}
+                digest = store.blobs.put_json(kept)
                 store.record.append(STATES, self._name, digest=digest)
 
     def _draw(self, wanted: Wanted) -> None:

@@ -1,5 +1,6 @@
 """Keeps one body running for a conversation: starts it, restarts it, and begins its swaps."""
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from regraft.store.lineage import SELF
 from regraft.store.versions import short
 
 MAX_CRASHES = 3  # in a turn
+MAX_RENEWALS = 20  # of its guards in a turn, after which new secrets are only masked
 WAYS_OUT = "try a new conversation, and then `regraft undo`"
 
 
@@ -30,26 +32,41 @@ class BodyRunner:
         self, history: History, name: str, workspace: Path, terms: Terms, owner: Owner
     ) -> None:
         self._history = history
-        self.dialogue = dialogue = RecordedDialogue(history, name, terms, owner, self)
+        changed = threading.Condition(history.lock)
+        self.sandboxes = Sandboxes(terms, workspace, changed, owner.warn)
+        masks = self.sandboxes.masks
+        self.dialogue = dialogue = RecordedDialogue(
+            history, name, terms, owner, self, changed, masks
+        )
         servers = {name: server.model_dump() for name, server in terms.mcp.items()}
         dialogue.greeting = {"workspace": str(workspace), "mcp": servers}
-        self.sandboxes = Sandboxes(terms, workspace, dialogue.changed)
         self.swap: Swap | None = None  # this turn's last
         self.halted: Exception | None = None  # what has ended this turn
         self.stop_callbacks: list[Callable[[], None]] = []  # end what runs beside the body
-        self._rollbacks_seen = history.position()
+        self._rollbacks_seen, self._renewals = history.position(), 0
         self._why = "the conversation was resumed" if dialogue.entries else "a conversation began"
 
     def new_turn(self) -> None:
         """Running work keeps its version, so another conversation's change arrives only now."""
         self.dialogue.turn, self.swap, self.halted = "", None, None
-        body = self.dialogue.pen
+        body, self._renewals = self.dialogue.pen, 0
         if body and not body.gone:
             if body.version != self._history.active_id():
                 body.dismiss()
-            elif self.sandboxes.guards_are_stale():
-                self._why = "a guarded file in the folder was added or changed"
-                body.dismiss()
+            else:
+                self.look_around()
+                self.renew_guards(body)
+
+    def look_around(self) -> None:
+        self.sandboxes.share()
+
+    def renew_guards(self, body: Resident) -> None:
+        """Dismiss a body that could reach a file which has come to need a guard."""
+        is_free = body is self.dialogue.pen and (not self.swap or self.swap.over)
+        if is_free and self._renewals < MAX_RENEWALS and self.sandboxes.guards_are_stale():
+            self._why = "a guarded file in the folder was added or changed"
+            self._renewals += 1
+            body.dismiss()
 
     def run_turn(self) -> None:
         """Returns once the turn and its swap are over, or the turn has been halted."""

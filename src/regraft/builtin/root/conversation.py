@@ -33,7 +33,9 @@ class Conversation:
         self._gateway = Gateway(account, dialogue.owner)
         terms = dialogue.terms
         hosts = Hosts(dialogue.history, dialogue.owner, terms.allow_hosts, terms.max_level)
-        self._terms = Terms(terms.max_calls, may_reach=hosts.may_reach)
+        self._terms = Terms(
+            terms.max_calls, may_reach=hosts.may_reach, screen=dialogue.masks.screen
+        )
         with dialogue.changed:
             ours = [t for t in dialogue.history.turns().values() if t.conversation == dialogue.name]
         self._context = ours[-1].context if ours else 0
@@ -66,6 +68,7 @@ class Conversation:
             answer = self._take_turn(text)
         finally:
             self._asking = False
+            self._runner.look_around()
         self.generations.refresh()
         self.notes.after_turn()
         return answer
@@ -96,6 +99,7 @@ class Conversation:
 
     def close(self) -> None:
         with ExitStack() as last_steps:
+            last_steps.callback(self._runner.look_around)  # once nothing of the agent's is running
             for part in (self.account, self._gateway, component, self._monitor, self.notes):
                 last_steps.callback(part.close)
             last_steps.callback(self.generations.close, dispose=not self.panicked)

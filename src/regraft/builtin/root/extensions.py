@@ -17,12 +17,16 @@ class Extensions:
         dialogue, sandboxes, limits = runner.dialogue, runner.sandboxes, runner.dialogue.terms.tools
 
         def ask(request: Request) -> Call:
-            return gateway.call(dialogue.chosen.profile, request, "tool")
+            sandboxes.share()  # the tool may have come across new secrets
+            profile = dialogue.chosen.profile
+            return dialogue.masks.around(lambda sent: gateway.call(profile, sent, "tool"), request)
 
         reach = Reach(ask, sandboxes.share, dialogue.terms.secret)
         folder = FolderGeneration(dialogue.history.store, sandboxes.workspace)
         warn = dialogue.owner.warn
-        self.generations = LiveGeneration(folder, Broker(limits, reach), dialogue.name, warn)
+        self.generations = LiveGeneration(
+            folder, Broker(limits, reach), dialogue.name, warn, dialogue.masks.hide
+        )
         self.notes = ConversationNotes(dialogue, sandboxes, gateway)
         self._tools = ToolRequests(dialogue, Broker(limits, reach), self.notes)
         generations = GenerationRequests(dialogue, self.generations)

@@ -45,7 +45,7 @@ class GenerationRequests:
                 self._fail(ticket, failure)
             return {}
         self._failures = []
-        return move.model_dump(exclude_defaults=True)
+        return dict(dialogue.masks.hide(move.model_dump(exclude_defaults=True)))
 
     @request
     def on_submit_generation(

@@ -1,5 +1,6 @@
 """The dialogue of a real conversation: entries go on the record, and requests take effect."""
 
+import json
 import socket
 import threading
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Protocol
 from regraft.builtin.root import watch
 from regraft.builtin.root.dialogue import Dialogue, Name, Words, remembering
 from regraft.builtin.root.history import History
+from regraft.builtin.root.masks import NUMBERED, Masks
 from regraft.builtin.root.owner import Owner
 from regraft.config.owner import Terms
 from regraft.errors import RegraftError
@@ -18,6 +20,10 @@ from regraft.store.versions import Version
 
 MAX_USES = 200
 REQUESTS_FOR_A_CALL = 200  # of the root, for each call of the model that a turn may make
+# What other requests hold may be kept in the store.
+NOT_KEPT = ("append", "say", "unmask", "call_tool", "drive")
+# These tools pass their arguments to a model or the store, so masks stay in them.
+KEEP_MASKS = ("delegate", "change_self", "veto", "make_tool", "extend")
 
 
 class ChangeControl(Protocol):
@@ -26,16 +32,29 @@ class ChangeControl(Protocol):
     def propose(self, who: Resident, summary: str, wait: bool) -> str: ...
     def confirm(self, who: Resident) -> None: ...
     def drop_if_retired(self) -> None: ...
+    def look_around(self) -> None: ...
+    def renew_guards(self, body: Resident) -> None: ...
 
 
 class RecordedDialogue(Dialogue):
     def __init__(
-        self, history: History, name: str, terms: Terms, owner: Owner, changes: ChangeControl
+        self,
+        history: History,
+        name: str,
+        terms: Terms,
+        owner: Owner,
+        changes: ChangeControl,
+        changed: threading.Condition,
+        masks: Masks,
     ) -> None:
         entries = [event.body["entry"] for event in history.record.events("entry", subject=name)]
-        super().__init__(threading.Condition(history.lock), entries, terms.model.for_body())
+        super().__init__(changed, entries, terms.model.for_body())
         self.history, self.name, self.terms, self.owner = history, name, terms, owner
-        self._changes = changes
+        self._changes, self.masks = changes, masks
+        self._tool_runs = False  # and so the folder may have changed
+        self._unmasks: Resident | None = None  # the last body to show that it knows how
+        for entry in entries:
+            self._hear(entry)
         self.chosen = terms.model
         self.session: Session | None = None
         self.turn = ""  # its name, once it has begun
@@ -75,6 +94,9 @@ class RecordedDialogue(Dialogue):
             self._requests += op != "say"
             if self._requests > REQUESTS_FOR_A_CALL * self.terms.max_calls:
                 self.overrun = "kept asking the root, and did not end its turn"
+            if op not in NOT_KEPT:
+                self._catch_up()
+                asked = self.masks.hide_known(asked)
             methods = (getattr(handler, f"on_{op}", None) for handler in self.handlers)
             if not (method := next(filter(None, methods), None)):
                 return super().answer(who, op, asked)
@@ -86,6 +108,9 @@ class RecordedDialogue(Dialogue):
         return reply
 
     def write(self, entry: Json, writer: str) -> int:
+        if not self._hear(entry):
+            self._catch_up()
+            entry = self.masks.hide(entry)
         stamped = entry | {"n": len(self.entries), "writer": writer}
         self.history.record.append("entry", self.name, entry=stamped)
         if entry["kind"] == "started":
@@ -94,6 +119,29 @@ class RecordedDialogue(Dialogue):
             self.owner.show_tool(str(entry.get("tool", "")), str(entry.get("brief", "")))
         self.owner.show_entry(stamped)
         return super().write(entry, writer)
+
+    def _hear(self, entry: Json) -> bool:
+        """Whether it holds the owner's or the model's own words."""
+        if entry["kind"] not in ("owner", "assistant"):
+            return False
+        self.masks.hear(json.dumps(entry, ensure_ascii=False))
+        return True
+
+    def _catch_up(self) -> None:
+        if self._tool_runs:
+            self._changes.look_around()
+
+    def _check_start(self, who: Resident, call: object) -> None:
+        self._changes.look_around()
+        self._changes.renew_guards(who)
+        if who.gone:
+            raise Refusal("you have been stopped")
+        reply = next((e for e in reversed(self.entries) if e["kind"] == "assistant"), {})
+        calls = reply.get("calls")
+        for index, made in enumerate(calls if isinstance(calls, list) else ()):
+            is_masked = call == f"{reply['n']}.{index}" and NUMBERED.search(str(made))
+            if is_masked and who is not self._unmasks:
+                raise Refusal("this body would write a mask over a secret; leave that text out")
 
     def load_draft(self, version: Version) -> None:
         """A draft that was made on another version would undo what has happened since."""
@@ -127,6 +175,8 @@ class RecordedDialogue(Dialogue):
 
     @request
     def on_step(self, who: Resident, after: int) -> Json:
+        if who.steps:
+            self._changes.renew_guards(who)
         reply = super().on_step(who, after)
         # Each turn has a session of its own, so nothing is spent between turns.
         if self.session and who.gateway_listener and self._served != (who, self.session):
@@ -134,6 +184,24 @@ class RecordedDialogue(Dialogue):
             self.session.serve(who.gateway_listener.dup())
         self.state = remembering(self.history.state(), self.provisional or {})
         return reply | self.additions() | {"state": self.state}
+
+    @request
+    def on_append(self, who: Resident, entry: Json) -> Json:
+        if starts := entry.get("kind") == "started":
+            self._check_start(who, entry.get("call"))
+        reply = super().on_append(who, entry)
+        self._tool_runs = starts or (self._tool_runs and entry.get("kind") != "result")
+        return reply
+
+    @request
+    def on_unmask(self, who: Resident, tool: str, arguments: Json) -> Json:
+        self._unmasks = who
+        if tool in KEEP_MASKS:
+            return {"arguments": arguments}
+        try:
+            return {"arguments": self.masks.restore(arguments, in_shell=tool == "shell")}
+        except RegraftError as error:
+            raise Refusal(str(error)) from None
 
     @request
     def on_say(self, who: Resident, text: str) -> Json:

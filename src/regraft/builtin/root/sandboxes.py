@@ -5,14 +5,17 @@ import sys
 import sysconfig
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from regraft.agents.jobs import VIA_SHELL
 from regraft.agents.preset import GATEWAY
+from regraft.builtin.root.git_guard import GitGuard
+from regraft.builtin.root.masks import Masks
 from regraft.builtin.root.shipped_body import PACKAGE
+from regraft.builtin.root.survey import Survey
 from regraft.config.owner import Terms
 from regraft.errors import InputError
 from regraft.files import Tree, looks_like_credential
@@ -26,8 +29,7 @@ from regraft.store.versions import Version
 
 # The root watches a resident itself. This is only for a monitor whose root is stuck.
 LIFE_SECONDS = 14 * 86_400
-# The owner's next git command would run these on the host.
-GITS_OWN = (".git/hooks", ".git/config")
+MOST_GUARDS = 1000  # of each kind, since bubblewrap takes 9,000 arguments
 WIDE = (Path("/home"), Path("/tmp"))
 # No folder in these can be given, since a guard covers only what lies inside the folder.
 LIBRARIES = tuple(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib"))
@@ -35,7 +37,13 @@ PYTHON_COMMAND = (*VIA_SHELL, str(PYTHON), "-s", "-S", "-B")
 
 
 class Sandboxes:
-    def __init__(self, terms: Terms, workspace: Path, changed: threading.Condition) -> None:
+    def __init__(
+        self,
+        terms: Terms,
+        workspace: Path,
+        changed: threading.Condition,
+        warn: Callable[[str], None],
+    ) -> None:
         self.terms, self.workspace, self.changed = terms, workspace, changed
         self._sandbox = backends.choose()
         self.has_network = self._sandbox.name == "bubblewrap"
@@ -43,47 +51,69 @@ class Sandboxes:
         self._programs = tuple(str(expanded(name)) for name in terms.programs)
         for name in self._programs:
             programs.find(name)
-        self._guards = _identities(self.share())
+        _check_narrow(workspace)
+        self.masks, self._warn = Masks(), warn
+        self._survey, self._surveying = Survey(workspace), threading.Lock()
+        self._git = GitGuard(workspace, self._survey.take(self._private()).repositories)
+        self._unsettled: set[str] = set()
+        self.share()
+        self._guards = self._needed()
 
     def share(self) -> Share:
-        """The workspace, with its read-only and hidden paths as they are now."""
-        folder, own = self.workspace, Path.home().resolve()
-        wide = (path.resolve() for path in (Path(tempfile.gettempdir()), own.parent, *WIDE))
-        roots = (path.resolve() for path in (home(), PACKAGE.parent, *LIBRARIES))
-        if any(map(folder.is_relative_to, roots)) or any(p.is_relative_to(folder) for p in wide):
-            raise InputError(f"the agent cannot be given all of {folder}; go to a project's folder")
-        hidden = [*self._secret, folder / DEFAULT_STORE]
-        hidden += [
-            path
-            for path in folder.iterdir()
-            if looks_like_credential(path.name) or (folder == own and path.name.startswith("."))
-        ]
-        # Whatever the root's next start would import, but for the folder that it is started in.
-        fixed = [PACKAGE, Path(sys.prefix), Path(sys.base_prefix)]
-        fixed += [Path(entry) for entry in sys.path if entry]
-        # Landlock could guard these only by closing the top of the workspace.
-        fixed += [folder / name for name in GITS_OWN if self.has_network]
-        if self.has_network and (folder / ".git").is_file():  # it says where those two are
-            fixed.append(folder / ".git")
-        return Share(folder, _inside(folder, fixed), _inside(folder, hidden))
+        """The workspace, with its read-only and hidden paths as they are now.
+
+        Looking for them also teaches `masks` its secrets, and sets aside what would make git run.
+        """
+        folder = self.workspace
+        with self._surveying:
+            private = self._private()
+            found = self._survey.take(private)
+            self.masks.learn(found.secrets)
+            gits, told = self._git.check(found.repositories)
+            for warning in set(told) - self._unsettled:
+                self._warn(warning)
+            self._unsettled = set(told)
+            # Whatever the root's next start would import, but for the folder that it is started in.
+            code = [PACKAGE, Path(sys.prefix), Path(sys.base_prefix)]
+            code += [Path(entry) for entry in sys.path if entry]
+            at_top = [path for path in folder.glob("*") if _is_for_credentials(path)]
+            hidden = [*private, *at_top, *found.credentials[:MOST_GUARDS]]
+            self._share = Share(
+                folder,
+                read_only=_inside(folder, [*code, *gits[:MOST_GUARDS]]),
+                hidden=_inside(folder, hidden),
+                pinned=_inside(folder, [*code, *private, folder / ".git/config"]),
+            )
+            return self._share
 
     def guards_are_stale(self) -> bool:
-        """Whether a guarded file has been added or replaced since the body started.
+        """Whether the last `share` found a guarded file that is newer than the body.
 
         The sandbox guards a file, not its name, so the body must then be restarted.
         """
-        return _identities(self.share()) != self._guards
+        return not self._needed() <= self._guards
 
     def warnings(self) -> list[str]:
         if self.has_network:
             return []
-        share = self.share()
-        guarded = [path.name for path in (*share.hidden, *share.read_only)]
-        closed = f", and cannot add or replace files beside {guarded[0]}" if guarded else ""
-        return [
-            f"Without bubblewrap the agent has no network{closed}, and can change the permissions"
-            " of files outside this folder. Install bubblewrap to mend that."
-        ]
+        return ["Without bubblewrap the agent has no network. Install bubblewrap to mend that."]
+
+    def _private(self) -> tuple[Path, ...]:
+        folder = self.workspace
+        dotted = folder.glob(".*") if folder == Path.home().resolve() else ()
+        return _inside(folder, [*self._secret, folder / DEFAULT_STORE, *dotted])
+
+    def _needed(self) -> set[tuple[int, int]]:
+        share = self._share
+        paths = [*share.read_only, *share.hidden]
+        if not self.has_network:
+            # Beside a hidden file, Landlock runs only programs that were there when it began.
+            ways = {way for path in share.hidden for way in path.parents}
+            closed = (way for way in ways if way.is_relative_to(share.folder))
+            return _identities(paths) | {
+                (entry.inode(), 0) for way in closed for entry in _may_hold_programs(way)
+            }
+        return _identities(paths)
 
     def body(self, version: Version, answer: Answer) -> Resident:
         terms = self.terms
@@ -91,7 +121,7 @@ class Sandboxes:
         proxies = {"http_proxy": GATEWAY, "https_proxy": GATEWAY, "no_proxy": "127.0.0.1,localhost"}
         proxies |= {name.upper(): value for name, value in proxies.items()}
         share = self.share()
-        self._guards = _identities(share)
+        self._guards = self._needed()
         job = replace(
             self._job(version.files, ("-m", "body"), LIFE_SECONDS),
             share=share,
@@ -121,12 +151,32 @@ class Sandboxes:
         )
 
 
-def _identities(share: Share) -> dict[Path, tuple[int, int]]:
-    found = {}
-    for path in (*share.read_only, *share.hidden):
+def _check_narrow(folder: Path) -> None:
+    homes = Path.home().resolve().parent
+    wide = (path.resolve() for path in (Path(tempfile.gettempdir()), homes, *WIDE))
+    roots = (path.resolve() for path in (home(), PACKAGE.parent, *LIBRARIES))
+    if any(map(folder.is_relative_to, roots)) or any(p.is_relative_to(folder) for p in wide):
+        raise InputError(f"the agent cannot be given all of {folder}; go to a project's folder")
+
+
+def _is_for_credentials(path: Path) -> bool:
+    """At the top, a name is enough, unless it is that of a virtual environment."""
+    return looks_like_credential(path.name) and not os.path.exists(path / "pyvenv.cfg")  # noqa: PTH110
+
+
+def _may_hold_programs(folder: Path) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        named = (entry for entry in entries if "cache" not in entry.name)
+        return [entry for entry in named if os.access(entry, os.X_OK)]
+    return []
+
+
+def _identities(paths: Sequence[Path]) -> set[tuple[int, int]]:
+    found = set()
+    for path in paths:
         with suppress(FileNotFoundError):
             status = path.stat()  # a file that is saved twice can get its old number back
-            found[path] = (status.st_ino, 0 if path.is_dir() else status.st_ctime_ns)
+            found.add((status.st_ino, 0 if path.is_dir() else status.st_ctime_ns))
     return found
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from regraft.broker.calls import Broker, Reach
 from regraft.builtin.root import opening, shipped_body
 from regraft.builtin.root.history import open_history
+from regraft.builtin.root.masks import Masks
 from regraft.builtin.root.sandboxes import Sandboxes
 from regraft.config import owner
 from regraft.config.overrides import Overrides
@@ -39,11 +40,14 @@ def standalone(
 
         def ask(request: Request) -> Call:
             gateway, model = connect()
-            return gateway.call(model, request, "tool")
+            masks = sandboxes().masks if sandboxes.cache_info().currsize else Masks()
+            return masks.around(lambda sent: gateway.call(model, sent, "tool"), request)
 
         @cache
         def sandboxes() -> Sandboxes:  # which refuses some folders, so only if a tool asks for one
-            return Sandboxes(terms, Path.cwd().resolve(), threading.Condition())
+            made = Sandboxes(terms, Path.cwd().resolve(), threading.Condition(), progress.warn)
+            stack.callback(made.share)  # which sets aside what a tool has left for git to run
+            return made
 
         def share() -> Share:
             return sandboxes().share()

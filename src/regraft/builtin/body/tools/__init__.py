@@ -34,6 +34,8 @@ def run(step: Step, call: Json, cut: bool) -> str:
         first = next((arguments[key] for key in tool.schema["properties"] if key in arguments), "")
         brief = " ".join(str(first).split())[:200]
         uses = tool.uses(step, arguments)
+        if "[REDACTED_" in call["arguments"]:
+            arguments = root.ask("unmask", tool=tool.name, arguments=arguments)["arguments"]
         root.append("started", call=step.call, tool=tool.name, brief=brief, uses=uses)
         result = tool.run(step, arguments)
         text = result if isinstance(result, str) else json.dumps(result, default=str)
