@@ -218,6 +218,47 @@ def test_a_failing_tests_name_carries_no_credential_file_to_the_model(tmp_path):
     assert "madeupvalue" not in said(model, "fix")
 
 
+NAMED_BY_SECRETS = """import os, unittest
+
+class Old(unittest.TestCase):
+    def test_known(self):
+        self.fail()
+
+for line in open(".env") if os.path.exists(".env") else ():
+    value = line.strip().partition("=")[2]
+    def test(self):
+        self.fail()
+    setattr(Old, f"test_{value}", test)
+"""
+
+
+@slow
+def test_a_secret_in_a_tests_name_or_a_failure_is_neither_published_nor_sent(tmp_path):
+    secrets = ["sesame", "ghp_" + "a1B2" * 9, "q7w8e9r0t1y2", "0p9o8i7u6y5t"]
+    files = {".env": "DOOR={}\nHUB={}\nMAPS={}\n".format(*secrets), ".gitignore": "local.py\n"}
+    files["tests/test_old.py"] = NAMED_BY_SECRETS
+    told = f"{repairs.TRACEBACK}while using {secrets[2]} and {secrets[3]}"
+    with ScriptedModel(repairer()) as model:
+        config = shop(tmp_path, model.url, files=files)
+        (tmp_path / "local.py").write_text(f"API_KEY = '{secrets[3]}'")
+        result = mended(config, FailureGroup(f"error with {secrets[2]}", 2, (told,)))
+    published = git(tmp_path, "show", result.head) + result.evidence + result.branch
+    assert "failed on the base already" in published
+    assert "test_known" in published
+    assert not [secret for secret in secrets if secret in published + json.dumps(model.requests)]
+
+
+@slow
+def test_a_change_can_neither_read_nor_add_a_secret(tmp_path):
+    reads = "import sys\nprint(open('local.ini').read()[::-1], file=sys.stderr)\n" + FAULTY
+    files = {"local.ini": "password = 'q7w8e9r0t1y2'"}
+    for name, fix in {"reads": reads, "adds": f"{FIXED}# q7w8e9r0t1y2\n"}.items():
+        (tmp_path / name).mkdir()
+        result, model = attempted(tmp_path / name, repairer(fix), "max_candidates = 2", files=files)
+        assert result.outcome == "rejected"
+        assert "2y1t0r9e8w7q" not in said(model, "fix")
+
+
 @slow
 def test_pytest_in_a_virtualenv_tests_the_commit_and_not_an_installed_copy(tmp_path):
     venv.create(tmp_path / ".venv", symlinks=True)

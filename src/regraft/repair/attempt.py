@@ -21,7 +21,7 @@ from regraft.search.runs import Watcher
 from regraft.store import budgets
 from regraft.store.ledger import DAY, Account
 from regraft.store.store import Store
-from regraft.trials.checkouts import checkout, run_tests
+from regraft.trials.checkouts import checkout, redactor_for, run_tests
 from regraft.trials.reports import Report
 from regraft.trials.run import caps_for
 
@@ -85,6 +85,10 @@ class Attempt:
         return checkout(self.harness.root, self.base).files
 
     @property
+    def public_files(self) -> Tree:
+        return checkout(self.harness.root, self.base).public
+
+    @property
     def test_path(self) -> str:
         """Of the frozen test. Hidden tests run there too, so code cannot tell them by path."""
         return self.service.form.new_test.replace("{name}", f"repair_{self.mark}")
@@ -141,11 +145,13 @@ def open_attempt(
     began, form = store.record.last(BEGAN, subject=repair), service.form
     assert began, "`make_repair` comes first"
     told = began.body
-    failure = FailureGroup(told["signature"], told["runs"], tuple(told["examples"]))
     pinned = backends.pin(form.isolation)
     settled = {"sandbox": pinned.backend, "image": pinned.image}
     runner = form.model_dump(include=set(Runner.model_fields)) | settled
     harness = RepositoryHarness(**runner, root=str(service.root), commit=base)
+    redact = redactor_for(harness).text
+    examples = tuple(map(redact, told["examples"]))
+    failure = FailureGroup(redact(told["signature"]), told["runs"], examples)
     budgets.limit(store, DAY, form.budget.day.caps())
     account = budgets.account(store, repair, caps_for(models_of(service), form.budget))
     gateway, workers = Gateway(account, watcher), Workers(Placement())

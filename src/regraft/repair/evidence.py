@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from regraft import canonical
 from regraft.canonical import clip
+from regraft.files import Tree
 from regraft.redaction import redact
 from regraft.repair.attempt import Attempt, models_of
 from regraft.repair.judging import Tests
@@ -43,13 +44,25 @@ def evidence(attempt: Attempt, tests: Tests, changed: Iterable[str], run: str) -
         f" ({counted(sum(suite.passed.values()), 'test')}).",
     ]
     if suite.failed:
-        names = [name for name in suite.failed if name != STATUS] or [STATUS]
-        heading = f"{len(names):,} failed on the base already, and were not counted:"
-        parts.append(_quoted(heading, names[:SHOWN_NAMES]))
+        names = [name for name in suite.failed if name != STATUS]
+        shown = [_as_written(name, attempt.public_files) for name in names[:SHOWN_NAMES]]
+        heading = f"{len(names) or 1:,} failed on the base already, and were not counted:"
+        parts.append(_quoted(heading, shown or [STATUS]))
     facts = [f"base: {attempt.base}", f"record: {attempt.id}, {run}", f"model: {model.name}"]
     facts.append(f"hidden tests: {hidden.name}")
     caveat = "The evidence is `measured`: these tests pass, which does not prove the change right."
     return "\n\n".join([*parts, _quoted(caveat, facts)]) + "\n"
+
+
+def _as_written(name: str, files: Tree) -> str:
+    """A test can take its name from a secret, so only words that the source spells are kept."""
+
+    def word(found: re.Match[str]) -> str:
+        spelt = found[0].encode()
+        is_public = any(found[0] in path or spelt in file.data for path, file in files.items())
+        return found[0] if is_public else "..."
+
+    return re.sub(r"[^\s.:/()]+", word, name.partition("[")[0][:300])
 
 
 def _quoted(heading: str, lines: Iterable[str]) -> str:

@@ -9,11 +9,12 @@ from typing import Any
 from regraft.canonical import clip
 from regraft.models.messages import Message, Request, TooLong
 from regraft.models.profile import ModelProfile
-from regraft.redaction import holds_secret
+from regraft.redaction import Redactor
 from regraft.repair.attempt import Attempt, Ended
 from regraft.repair.sources import Sources
 from regraft.search.proposal import BadProposal
 from regraft.search.proposers import replies
+from regraft.trials.checkouts import redactor_for
 from regraft.trials.reports import Report
 
 TRIES = 3
@@ -95,7 +96,7 @@ def write(attempt: Attempt, role: Role, model: ModelProfile, shown: str, other: 
         attempt.watcher.stage(f"Writing the {role.name}")
         reply = _ask(attempt, model, messages, role, number)
         try:
-            text = _test_in(reply, attempt.test_path, other)
+            text = _test_in(reply, attempt.test_path, other, redactor_for(attempt.harness))
             if not (problem := why_unfit(attempt, role, attempt.run(text))):
                 return text
         except BadProposal as refusal:
@@ -140,7 +141,7 @@ def _ask(
     return dict(attempt.once("asked", f"{role.name} {number + 1}", call))
 
 
-def _test_in(reply: dict[str, Any], path: str, other: str) -> str:
+def _test_in(reply: dict[str, Any], path: str, other: str, redactor: Redactor) -> str:
     if reply["ending"] != "complete":
         raise BadProposal(f"the reply was {reply['ending'].replace('_', ' ')}")
     files = replies.read(reply["text"], {}, [path]).files
@@ -149,7 +150,7 @@ def _test_in(reply: dict[str, Any], path: str, other: str) -> str:
     text = files[path].data.decode()
     if len(text) > MOST_TEST_CHARACTERS:
         raise BadProposal(f"it is over {MOST_TEST_CHARACTERS:,} characters long")
-    if holds_secret(text):
+    if redactor.text(text) != text:
         raise BadProposal("it holds what looks like a secret")
     if text.split() == other.split():
         raise BadProposal("it is too obvious to be hidden; try other input")

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from regraft.config.repair_form import Service
-from regraft.files import Tree, looks_like_credential
+from regraft.files import Tree, changed, looks_like_credential
 from regraft.redaction import holds_secret
 from regraft.repair.protected import PATH, TESTS, protected
 from regraft.store.snapshot import SKIPPED
 from regraft.targets import parts
 from regraft.targets.scope import Scope
+from regraft.trials import repository_secrets
 
 _WORD = re.compile(r"[^\W\d]\w{2,}")
 
@@ -33,6 +34,7 @@ USUAL, BRIEF = SizeLimits(8, 200_000, 60_000), SizeLimits(1, 12_000, 6000)
 
 class Sources:
     def __init__(self, service: Service, tree: Tree, limits: SizeLimits) -> None:
+        self._masked = set(changed(tree, repository_secrets.without(tree)))
         self._limits, self._suffix = limits, PurePosixPath(service.form.new_test).suffix
         self._scope, self._tests = Scope(["."], protected(service, tree)), Scope(["."], TESTS)
         self.texts: dict[str, str] = {}
@@ -65,7 +67,7 @@ class Sources:
 
     def _is_shown(self, path: str) -> bool:
         """Masking a secret would not do, since the model writes the file back."""
-        if path not in self.withheld and holds_secret(self.texts[path]):
+        if path not in self.withheld and (path in self._masked or holds_secret(self.texts[path])):
             self.withheld.append(path)
         return path not in self.withheld and bool(self.texts[path].strip())
 

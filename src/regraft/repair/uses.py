@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ from regraft.config.problems import validated
 from regraft.errors import InputError
 from regraft.logs.lines import Skip, opened, parse_json, record_in
 from regraft.progress import Progress
-from regraft.redaction import Redactor
+from regraft.redaction import Redactor, redact
 from regraft.repair import checkouts
 from regraft.repair.signatures import raised, signature, uncoloured
 from regraft.store.store import Store
+from regraft.trials import repository_secrets
 
 # Two kinds of event, since most uses go well, and only a watch reads those.
 USES = WENT_WELL, FAILED = "repair_use", "repair_failure"
@@ -64,14 +66,17 @@ class UseRecorder:
 
     def __init__(self, store: Store, root: Path, progress: Progress) -> None:
         self._store, self._progress = store, progress
-        self._redactor = Redactor()
         # Paths become the repository's own, whichever copy of it ran.
         copy = rf"{re.escape(str(checkouts.folder_of(store)))}/\w+"
         self._copies = re.compile(rf"(?:file://)?(?:{copy}|{re.escape(str(root))})/")
         self._root, self._top = root, {path.name for path in root.iterdir()}
 
+    @cached_property
+    def _redactor(self) -> Redactor:
+        return Redactor(repository_secrets.beside_commits(self._root))
+
     def add(self, key: str, line: Line, command: str = "") -> None:
-        blobs, failure = {}, None
+        blobs, failure, version = {}, None, canonical.encodable(line.version or "")
         with self._store.transaction():
             if not line.ok:
                 error = self._clean(line.error or "")
@@ -85,7 +90,7 @@ class UseRecorder:
                 key,
                 run=_digest(line.run),
                 task=_digest(line.task or ""),
-                version=self._clean(line.version or "").strip()[:NAME_CHARACTERS] or None,
+                version=redact(version).strip()[:NAME_CHARACTERS] or None,
                 failure=failure,
                 blobs=blobs,
             )

@@ -4,16 +4,17 @@ import os
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 
 from regraft import git
 from regraft.config.repository import RepositoryHarness, Runner
 from regraft.errors import InputError
-from regraft.files import File, Tree, looks_like_credential
+from regraft.files import File, Tree
+from regraft.redaction import Redactor, secrets_in
 from regraft.sandbox import programs
 from regraft.sandbox.job import Exit, Isolation, Job
-from regraft.trials import reports
+from regraft.trials import reports, repository_secrets
 from regraft.trials.reports import Report
 
 MOST_FILES, MOST_BYTES = 50_000, 256 * 2**20
@@ -39,6 +40,17 @@ exit 0
 class Checkout:
     files: Tree
     links: dict[str, str]
+    secrets: set[str]  # of those files, and of the working tree's private ones
+
+    @cached_property
+    def public(self) -> Tree:
+        """What a model's code may be given."""
+        return repository_secrets.without(self.files)
+
+
+def redactor_for(harness: RepositoryHarness) -> Redactor:
+    variables = "\n".join(f"{name}={value!r}" for name, value in harness.environment.items())
+    return Redactor(checkout(harness.root, harness.commit).secrets | secrets_in(variables))
 
 
 @lru_cache(maxsize=1)
@@ -53,9 +65,11 @@ def checkout(root: str, commit: str) -> Checkout:
         )
     read = zip(plain, git.contents(folder, plain), strict=True)
     targets = zip(links, git.contents(folder, links), strict=True)
+    files = {entry.path: File(data, entry.executable) for entry, data in read}
     return Checkout(
-        {entry.path: File(data, entry.executable) for entry, data in read},
+        files,
         {entry.path: os.fsdecode(data) for entry, data in targets},
+        repository_secrets.in_files(files) | repository_secrets.beside_commits(folder),
     )
 
 
@@ -70,15 +84,13 @@ def run_tests(
 ) -> Report:
     """`changed` stands in place of the harness's paths. `only` is one file, or None for all.
 
-    With `credentials`, the commit's credential files are there too. If a model wrote any of the
-    code, no model may read that report: the code could have put such a file in any part of it.
+    With `credentials`, the commit's secrets are there too. If a model wrote any of the code, no
+    model may read that report: the code could have put a secret in any part of it.
     """
     base = checkout(harness.root, harness.commit)
-    files = {
-        path: file
-        for path, file in base.files.items()
-        if path not in harness.paths and (credentials or not looks_like_credential(path))
-    } | dict(changed)
+    given = base.files if credentials else base.public
+    files = {path: file for path, file in given.items() if path not in harness.paths}
+    files |= changed
     command = _for_one(harness.test_file, only) if only else harness.test
     installed = _Installed() if harness.image else _installed(Path(harness.root), base, command[0])
     imports = python_path(harness, SRC_PACKAGE in files)
@@ -103,10 +115,11 @@ def run_tests(
     output = ended.stderr.decode(errors="replace")
     if folder:  # under Landlock it has another name each time
         junit, output = (text.replace(f"{folder}/", "") for text in (junit, output))
+    redactor = redactor_for(harness)
     if ended.failure:
-        said = f"{reports.ending(output)}\nThe tests {ended.failure}.".strip()
+        said = f"{reports.ending(output, redactor)}\nThe tests {ended.failure}.".strip()
         return Report(passed={}, ran={}, failed=(reports.STATUS,), asserted=False, said=said)
-    return reports.read(harness.patterns, junit, output, clean=status == "0")
+    return reports.read(harness.patterns, junit, output, clean=status == "0", redactor=redactor)
 
 
 @dataclass(frozen=True)

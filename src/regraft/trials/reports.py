@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import re2
 
 from regraft.config.repository import Patterns
-from regraft.redaction import redact
+from regraft.redaction import Redactor
 from regraft.settings import Settings
 
 STATUS = "(the command's exit status)"
@@ -30,23 +30,34 @@ class Report(Settings):
     said: str  # the end of the output, redacted
 
 
-def read(patterns: Patterns, junit: str, output: str, *, clean: bool) -> Report:
+def read(
+    patterns: Patterns, junit: str, output: str, *, clean: bool, redactor: Redactor | None = None
+) -> Report:
     """`clean` is whether the command exited with 0."""
+    redactor = redactor or Redactor()
     passed, ran, failed, asserted = (
         _junit(patterns, junit) or _unittest(output) or _matched(patterns, output)
     )
+
+    def masked(names: Counter[str]) -> Counter[str]:
+        """A test's name can hold its parameters."""
+        found = Counter[str]()
+        for name, count in names.items():
+            found[redactor.text(name)] += count
+        return +found
+
     return Report(
-        passed=+passed,
-        ran=+ran,
-        failed=(*sorted(set(failed)), *[STATUS] * (not clean)),
+        passed=masked(passed),
+        ran=masked(ran),
+        failed=(*sorted(masked(Counter(failed))), *[STATUS] * (not clean)),
         asserted=asserted and bool(failed),
-        said=ending(output),
+        said=ending(output, redactor),
     )
 
 
-def ending(output: str) -> str:
+def ending(output: str, redactor: Redactor) -> str:
     # Masked first, since a cut could take away what a secret is known by.
-    return redact(output.strip()[-SEARCHED:])[-SHOWN:]
+    return redactor.text(output.strip()[-SEARCHED:])[-SHOWN:]
 
 
 Found = tuple[Counter[str], Counter[str], list[str], bool]

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from regraft.config.repository import RepositoryHarness
-from regraft.files import File, Tree, looks_like_credential
-from regraft.redaction import redact
+from regraft.files import File, Tree
+from regraft.redaction import MASK, Redactor
 from regraft.settings import Settings
 from regraft.store.store import Store
 from regraft.trial import Output
-from regraft.trials.checkouts import Sandboxed, checkout, run_tests
+from regraft.trials.checkouts import Sandboxed, checkout, redactor_for, run_tests
 from regraft.trials.reports import STATUS, Report
 
 PASSED = "the tests pass"
@@ -34,13 +34,14 @@ class Check(Settings):
     may_fail: tuple[str, ...] = ()
     must_fail: tuple[str, ...] = ()
 
-    def problem(self, report: Report) -> str | None:
+    def problem(self, report: Report, *, name_missing: bool = True) -> str | None:
         broken = sorted(set(report.failed) - set(self.may_fail))
         missing = Counter(self.must_pass) - Counter(report.passed)
         if named := [name for name in broken if name != STATUS]:
             return f"these fail: {_some(named)}"
         if missing:
-            return f"{missing.total()} that must pass did not run or pass: {_some(list(missing))}"
+            which = f": {_some(list(missing))}" * name_missing
+            return f"{missing.total()} that must pass did not run or pass{which}"
         if not set(self.must_fail) <= set(report.failed):
             return "a test that cannot pass was not reported as failing"
         return "the test command failed" if broken else None
@@ -55,8 +56,10 @@ def attempt(
     sandboxed: Sandboxed,
 ) -> Output:
     """The output says what went wrong, and is shown to the model that proposes changes."""
-    base = checkout(harness.root, harness.commit).files
-    if problem := _names_a_runner(base, files):
+    base = checkout(harness.root, harness.commit)
+    if problem := _names_a_runner(base.files, files) or _adds_a_secret(
+        base.files, files, redactor_for(harness)
+    ):
         return Output(problem, seconds=0)
     with store.db.lock:
         check = Check.model_validate(store.blobs.get_json(given["check"]))
@@ -67,9 +70,10 @@ def attempt(
     problem = check.problem(report)
     if problem and check.file:
         problem = f"{problem}\n{report.said[-max(1, TOLD_CHARACTERS - len(problem)) :]}"
-    elif problem and any(map(looks_like_credential, base)):
+    elif problem and base.public != base.files:
         # The candidate can make up a failing test's name, so the names come from a second run.
-        told = check.problem(run(credentials=False)) or "it passes"
+        # Those that are missing from it were named with the secrets at hand.
+        told = check.problem(run(credentials=False), name_missing=False) or "it passes"
         problem = f"the suite fails; without credential files, which some tests may need, {told}"
     return Output(problem or PASSED, seconds=time.monotonic() - started)
 
@@ -84,5 +88,16 @@ def _names_a_runner(base: Tree, files: Tree) -> str | None:
     return None
 
 
+def _adds_a_secret(base: Tree, files: Tree, redactor: Redactor) -> str | None:
+    for path, file in files.items():
+        was, now = (
+            redactor.text(each.data.decode(errors="replace")).count(MASK)
+            for each in (base.get(path, File(b"")), file)
+        )
+        if now > was:
+            return f"{path} now holds what looks like a secret, which must not be published"
+    return None
+
+
 def _some(names: list[str]) -> str:
-    return redact(", ".join(names[:TOLD_NAMES]))[: TOLD_CHARACTERS // 2]
+    return ", ".join(names[:TOLD_NAMES])[: TOLD_CHARACTERS // 2]
