@@ -127,9 +127,9 @@ def test_init_for_an_agent_keeps_the_input_column(project):
 
 def test_a_column_that_is_nearly_a_tasks_is_pointed_out(project):
     (project / "t.csv").write_text("input,workspace,verify,check,comment\nDo it.,.,false,tests,a\n")
-    assert answer("cases", "t.csv", cwd=project)["notices"] == [
-        "t.csv: column 'check' is ignored; if it means 'checks', rename it"
-    ]
+    other, misspelt = answer("cases", "t.csv", cwd=project)["notices"]
+    assert other.startswith("t.csv: 1 column ('comment') will not be sent")
+    assert misspelt == "t.csv: column 'check' is ignored; if it means 'checks', rename it"
 
 
 @pytest.mark.parametrize("nothing", [None, "", " \n"])

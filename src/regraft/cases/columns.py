@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from regraft.cases import answers, extra_columns
+from regraft.cases import answers, extra_columns, task_rows
 from regraft.cases.rows import Table, column_name, shown
 from regraft.errors import InputError
 from regraft.wording import counted
@@ -96,14 +96,17 @@ def _with_extras(table: Table, columns: Columns, can_join: bool) -> Columns:
     parts = [name for name in parts if name == main or not _repeats(table, name, columns.expected)]
     used = parts if can_join else columns.inputs
     unused = [n for n in free if n not in used and not extra_columns.is_bookkeeping(table, n)]
+    if not task_rows.SIGNS.isdisjoint(table.columns):  # a misspelt one has a notice of its own
+        unused = [name for name in unused if not task_rows.misspelt(table.path, [name])]
     if len(used) > 1:
         columns = replace(columns, inputs=tuple(used), joined=True, main=main)
     if not unused:
         return columns
     named = f"{counted(len(unused), 'column')} ({', '.join(map(shown, unused[:30]))})"
+    without, including = (shlex.quote(",".join(names)) for names in (used, [*used, *unused]))
     remedy = (
-        f"To leave that out, give --input-column {shlex.quote(','.join(used))}; to send it too,"
-        f" --input-column {shlex.quote(','.join([*used, *unused]))} (input_column under [cases])"
+        f"To leave that out, remove it or give --input-column {without}; to send it too,"
+        f" --input-column {including} (input_column under [cases])"
     )
     # Whoever calls a column `input` has said what the input is. Without an answer's column, one
     # of the others may be that, which the caller says.

@@ -65,7 +65,7 @@ def with_tasks(
 
 
 def misspelt(path: Path, columns: Sequence[str]) -> list[str]:
-    """Unknown columns are ignored, so `check` for `checks` would show an agent its tests."""
+    """Unknown columns are not read, so `check` for `checks` would show an agent its tests."""
     absent = [name for name in COLUMNS if name not in columns]
     return [
         f"{path}: column {name!r} is ignored; if it means {meant!r}, rename it"
