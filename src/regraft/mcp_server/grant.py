@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from regraft import masking
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import in_lane
 from regraft.config import targets
@@ -13,9 +14,10 @@ from regraft.config.load import load, parse
 from regraft.config.overrides import Overrides
 from regraft.config.project import Consent, Project
 from regraft.errors import InputError, RegraftError
-from regraft.files import Tree
+from regraft.files import Tree, within
 from regraft.progress import Progress
 from regraft.search.start import draft
+from regraft.search.withholding import withhold
 from regraft.store import exposure, lineage
 from regraft.store.store import DATABASE, Store, open_store, scratch_copy
 
@@ -60,7 +62,17 @@ class Grant:
     def baseline(self, store: Store) -> Tree:
         """Never an edited source, which a run would adopt, and so make active unjudged."""
         active = lineage.active(store.record, self.target(store))
-        return store.versions.get(active).files if active else self.project.files
+        if active is None:
+            return self.project.files
+        return self.shown(store.versions.get(active).files)
+
+    def shown(self, files: Tree) -> Tree:
+        """A version from before files were masked or left out may hold what no client may read."""
+        return {
+            path: file if within(path, self.project.as_is or ()) else masking.masked(file)
+            for path, file in files.items()
+            if path not in self.project.left_out
+        }
 
     def check_source_access(self) -> None:
         if not self.project.consent.source_access:
@@ -90,6 +102,7 @@ def grant(config: Path, overrides: Overrides, *, source_access: bool, host_propo
         # Surroundings serve to read more cases, and cannot be sent to a worker.
         project = replace(load(config, overrides), consent=consent, surroundings=None)
         with scratch_copy(project.store) as store:
+            project = withhold(store, project, Progress())
             cases = draft(store, project, None, Progress())[0].cases
             sealed = {case.key for case in cases if case.lane != DEVELOPMENT} - opened(store)
     except RegraftError:

@@ -161,7 +161,7 @@ class Tools:
             if ended.candidate is None:
                 raise Refusal(f"{ended.run} had no candidate")
             sides = (store.versions.get(one).files for one in (ended.baseline, ended.candidate))
-            return views.text(files.diff(*sides), offset)
+            return views.text(files.diff(*map(self._grant.shown, sides)), offset)
 
     def failures(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from regraft import canonical
+from regraft import canonical, masking
 from regraft.config.places import Places
 from regraft.errors import InputError
 from regraft.files import File
@@ -25,6 +25,7 @@ class Copy:
     by: str  # what replaced it
     blob: str
     executable: bool
+    is_masked: bool  # its secrets stayed in the file that replaced it
     is_originals: bool  # its place belongs to the project that this one was copied from
 
 
@@ -41,6 +42,7 @@ def kept_by(store: Store, event: Event, places: Places) -> dict[str, Copy]:
             by=by,
             blob=old["blob"],
             executable=old["executable"],
+            is_masked="real" in old,
             is_originals=now[path] is None,
         )
         for path, old in body["before"].items()
@@ -75,8 +77,18 @@ def restore(store: Store, copy: Copy, to: Path | None) -> tuple[Path, list[Copy]
     path = expanded(to or copy.path).resolve()
     path = path / copy.path.name if path.is_dir() else path
     with journal.exclusive(store):
-        wanted = File(store.blobs.get(copy.blob), copy.executable)
-        return path, replace(store, path, Change(journal.read(path), wanted), "restore")
+        found, kept = journal.read(path), File(store.blobs.get(copy.blob), copy.executable)
+        change = Change(found, kept)
+        if copy.is_masked:
+            holder = journal.read(copy.path)
+            if real := masking.restored(kept, [holder] if holder else []):
+                change = Change(found, real, masked_after=kept)
+            elif to is None:
+                raise InputError(
+                    f"the copy has its secrets masked, and {path} no longer has them; give --to for"
+                    f" a file with {masking.MASK} in their places"
+                )
+        return path, replace(store, path, change, "restore")
 
 
 def replace(

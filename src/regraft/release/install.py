@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from regraft import canonical
+from regraft import canonical, masking
 from regraft.config.places import Places
 from regraft.errors import InputError
-from regraft.files import Tree, relative
+from regraft.files import File, Tree, relative
 from regraft.home import expanded
 from regraft.progress import Progress
-from regraft.release import copies, journal, loader
+from regraft.release import copies, journal, loader, unmasking
 from regraft.release.copies import Copy
 from regraft.release.journal import Change
 from regraft.store import lineage
@@ -88,12 +89,19 @@ def _changes(
     for event in journal.installs(store, run.target):
         if "withdraws" not in event.body:  # a rollback may have put back a file of the user's
             now = journal.whereabouts(event, moved)
-            installed |= {now[path]: entry["blob"] for path, entry in event.body["after"].items()}
+            installed |= {now[path]: journal.digest(e) for path, e in event.body["after"].items()}
     changes = {}
     for name, path in places.items():
         found, wanted = journal.read(path), files.get(name)
-        known = {installed.get(path), *(one[name]["blob"] for one in manifests if name in one)}
-        if found and found.data and canonical.sha256(found.data) not in known:
+        blobs = {one[name]["blob"] for one in manifests if name in one}
+        change = Change(found, wanted)
+        if wanted and masking.has_masks(wanted):
+            real = unmasking.unmasked(wanted, path, [*filter(None, (found, _in_source(run, name)))])
+            earlier = (File(store.blobs.get(blob)) for blob in blobs)
+            change = Change(
+                found, real, found and unmasking.stand_in(found, earlier, wanted, real), wanted
+            )
+        if found and not (change.masked_before or _is_known(found, {*blobs, installed.get(path)})):
             if wanted is None:
                 continue
             if not force:
@@ -106,8 +114,18 @@ def _changes(
                 raise InputError(
                     f"{path} {what}; move it away, or give --force, which keeps a copy of it"
                 )
-        changes[path] = Change(found, wanted)
+        changes[path] = change
     return changes
+
+
+def _is_known(file: File, digests: set[str | None]) -> bool:
+    return not file.data or canonical.sha256(file.data) in digests
+
+
+def _in_source(run: Run, name: str) -> File | None:
+    with suppress(InputError):
+        return journal.read(run.source.root / name) if run.source else None
+    return None
 
 
 def withdraw(store: Store, target: str) -> Withdrawn:
@@ -123,15 +141,15 @@ def withdraw(store: Store, target: str) -> Withdrawn:
                 continue
             now, kept = journal.whereabouts(event, places), copies.kept_by(store, event, places)
             changes = {}
-            for recorded, change in journal.changes_of(store, event).items():
-                path, copy = now[recorded], kept.get(recorded)
-                if change.before == change.after or (path and journal.holds(path, change.before)):
+            for recorded, path in now.items():
+                old, copy = event.body["before"].get(recorded), kept.get(recorded)
+                if old == event.body["after"].get(recorded) or (path and journal.holds(path, old)):
                     continue
                 if path is None:
                     why = "it was installed by the project that this one is a copy of"
                     done.left.append(Left(recorded, why, copy, not places.move(event).original))
-                elif journal.holds(path, change.after):
-                    changes[path] = Change(change.after, change.before)
+                elif change := journal.reversal(store, event, recorded, path):
+                    changes[path] = change
                 elif not os.path.lexists(path):
                     done.left.append(Left(str(path), "it is no longer there", copy))
                 else:

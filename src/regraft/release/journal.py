@@ -14,10 +14,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from regraft import canonical
 from regraft.config.places import Places
 from regraft.errors import Fault, InputError
 from regraft.files import File
+from regraft.release import unmasking
 from regraft.store import lineage, moves, reserve
+from regraft.store.blobs import Manifest
 from regraft.store.record import Event
 from regraft.store.store import Store
 
@@ -28,6 +31,9 @@ STARTED, DONE, UNDONE = "install_started", "installed", "install_undone"
 class Change:
     before: File | None
     after: File | None
+    # What the store keeps in place of a side that has secrets, which must still be on the disk.
+    masked_before: File | None = None
+    masked_after: File | None = None
 
 
 @contextmanager
@@ -55,10 +61,8 @@ def apply(
     about["site"] = moves.present_site(store, config).stored()
     with store.transaction():
         sides = {
-            side: store.blobs.put_tree(
-                {str(path): file for path, c in changes.items() if (file := getattr(c, side))}
-            )
-            for side in ("before", "after")
+            "before": _kept(store, {p: (c.before, c.masked_before) for p, c in changes.items()}),
+            "after": _kept(store, {p: (c.after, c.masked_after) for p, c in changes.items()}),
         }
         blobs = {f"{side} {p}": e["blob"] for side in sides for p, e in sides[side].items()}
         started = store.record.append(STARTED, version, **sides, blobs=blobs, **about)
@@ -83,6 +87,21 @@ def apply(
     return started
 
 
+def _kept(store: Store, files: Mapping[Path, tuple[File | None, File | None]]) -> Manifest:
+    manifest: Manifest = {}
+    for path, (real, masked) in files.items():
+        if real:
+            manifest |= store.blobs.put_tree({str(path): masked or real})
+            if masked:
+                manifest[str(path)]["real"] = canonical.sha256(real.data)
+    return manifest
+
+
+def digest(entry: Mapping[str, Any]) -> str:
+    """Of the file as it was on the disk."""
+    return str(entry.get("real", entry["blob"]))
+
+
 def finished(store: Store) -> list[Event]:
     """The opening event of each change that was carried through, oldest first."""
     done = {event.body["started"] for event in store.record.events(DONE)}
@@ -101,10 +120,19 @@ def standing(store: Store, target: str) -> list[Event]:
     return [e for e in events if e.seq not in withdrawn and "withdraws" not in e.body]
 
 
-def changes_of(store: Store, event: Event) -> dict[str, Change]:
-    """By the path that was recorded, which only `whereabouts` can turn into one to act on."""
-    before, after = (store.blobs.get_tree(event.body[side]) for side in ("before", "after"))
-    return {path: Change(before.get(path), after.get(path)) for path in {**before, **after}}
+def reversal(store: Store, event: Event, recorded: str, path: Path) -> Change | None:
+    """What undoes the change to one file, which is now at `path`. None if it has changed since."""
+    old, new = (event.body[side].get(recorded) for side in ("before", "after"))
+    if not holds(path, new):
+        return None
+    found = read(path)
+    before, after = (e and File(store.blobs.get(e["blob"]), e["executable"]) for e in (old, new))
+    masked_after = after if new and "real" in new else None
+    if not (old and "real" in old):
+        return Change(found, before, masked_after)
+    assert found, "a side is masked only if the other has its secrets"
+    real = unmasking.filled(before, after, found)
+    return Change(found, real, masked_after, before) if real else None
 
 
 def whereabouts(event: Event, places: Places) -> dict[str, Path | None]:
@@ -120,12 +148,17 @@ def whereabouts(event: Event, places: Places) -> dict[str, Path | None]:
     return {path: follow(Path(path)) for path in {**event.body["before"], **after}}
 
 
-def holds(path: Path, file: File | None) -> bool:
-    """A link that has taken a folder's place may lead into another project."""
+def holds(path: Path, entry: Mapping[str, Any] | None) -> bool:
+    """Whether the file is as one side of a change has it."""
     try:
-        return path.parent.resolve() == path.parent and read(path) == file
+        found = read(path)
     except InputError:
         return False
+    if path.parent.resolve() != path.parent:  # a link in a folder's place may lead anywhere
+        return False
+    if found is None or entry is None:
+        return found is None and entry is None
+    return (canonical.sha256(found.data), found.executable) == (digest(entry), entry["executable"])
 
 
 def read(path: Path) -> File | None:
@@ -150,15 +183,12 @@ def remove_folders(started: Event, places: Places) -> None:
 
 def _undo(store: Store, started: Event, why: str) -> None:
     places = Places(store)
-    now = whereabouts(started, places)
-    for recorded, change in changes_of(store, started).items():
-        if (path := now[recorded]) is None:
-            continue
-        if _staged(path).exists():
+    for recorded, path in whereabouts(started, places).items():
+        if path and _staged(path).exists():
             _staged(path).unlink()
         # Anything else there is someone's later edit.
-        if holds(path, change.after):
-            write(path, change.before)
+        if path and (change := reversal(store, started, recorded, path)):
+            write(path, change.after)
     remove_folders(started, places)
     store.record.append(UNDONE, started.subject, started=started.seq, reason=why)
 

@@ -51,11 +51,10 @@ def decide(passes: Sequence[Pass], limits: str, *, provable: bool, most: int) ->
 def _on_its_merits(passes: Sequence[Pass], provable: bool) -> Stop | None:
     *earlier, last = passes
     if last.outcome == "awaiting_approval":
-        return Stop(
-            "awaiting_approval",
-            "a candidate passed every gate",
-            "Promote it and give the same command; with --auto-promote a campaign does not wait",
-        )
+        step = "Promote it and give the same command; with --auto-promote a campaign does not wait"
+        if last.result["warnings"]:
+            step = "Read its warnings, then promote it and give the same command"
+        return Stop("awaiting_approval", "a candidate passed every gate", step)
     if last.solved and last.outcome != "promoted":
         reason = "the active version solves every development case"
         return Stop("solved", reason, "Add cases that it fails")

@@ -22,7 +22,13 @@ if TYPE_CHECKING:
     from regraft.release.rollback import Rollback
 
 
-def promote(version: VersionId, *, store: StorePath = DEFAULT_STORE, json: Json = False) -> None:
+def promote(
+    version: VersionId,
+    *,
+    store: StorePath = DEFAULT_STORE,
+    dry_run: Annotated[Flag, Parameter(help="Say what its canaries would cost, and stop.")] = False,
+    json: Json = False,
+) -> None:
     """Run the canaries of a version that passed, and make it active."""
     from regraft.cli import output
     from regraft.cli.display import display
@@ -34,6 +40,9 @@ def promote(version: VersionId, *, store: StorePath = DEFAULT_STORE, json: Json 
     from regraft.store.versions import short
     from regraft.trials.run import Run
 
+    if dry_run:
+        _forecast(version, store, json)
+        return
     with open_store(store) as opened, display() as watcher:
         version = opened.versions.find(version)
         target = target_of_version(opened, version)
@@ -52,6 +61,28 @@ def promote(version: VersionId, *, store: StorePath = DEFAULT_STORE, json: Json 
     output.say(f"{which} {'is' if promoted else 'stays'} active.", "bold")
     if promoted:
         output.show_next(ending.after_promotion(version, store, source, target))
+
+
+def _forecast(version: str, store: Path, json: bool) -> None:
+    from dataclasses import asdict
+
+    from regraft.cli import output
+    from regraft.release import canary, promote
+    from regraft.store.store import open_store
+    from regraft.store.versions import short
+    from regraft.trials.judging import receipt_of
+    from regraft.trials.run import Run
+
+    with open_store(store) as opened:
+        receipt = receipt_of(opened, version := opened.versions.find(version))
+        objection = promote.objection_to(opened, receipt) if receipt else "it has not been judged"
+        if objection or not receipt:
+            raise InputError(f"{short(version)} cannot be promoted: {objection}")
+        expected = canary.forecast(opened, Run.load(opened, receipt.run), version)
+    if json:
+        output.emit_json(asdict(expected) | {"warnings": list(receipt.cautions)})
+    else:
+        output.say("\n".join([*receipt.cautions, str(expected)]))
 
 
 def install(

@@ -121,7 +121,8 @@ def _next_steps(
         yield from after_promotion(version, store, project.source, project.target)
         return
     if outcome.name == "awaiting_approval":
-        yield approval(version, store)
+        why, promote = approval(version, store)
+        yield " ".join(filter(None, [str(outcome.canary_forecast or ""), why])), promote
         return
     yield from _ways_forward(outcome, project, evolve, version)
     if isinstance(project.plan.harness, AgentHarness):
