@@ -16,7 +16,7 @@ from regraft.trials.run import Run
 
 def approve(store: Store, version: str, progress: Progress) -> Gate | None:
     """A person's approval. Gives the canaries' result, or None if the version is already active."""
-    with store.lock("controller"):
+    with store.control(target_of_version(store, version)):
         return _approve(store, version, progress)
 
 
@@ -47,7 +47,9 @@ def _approve(store: Store, version: str, progress: Progress) -> Gate | None:
 
 def target_of_version(store: Store, version: str) -> str:
     receipt = receipt_of(store, version)
-    return lineage.target_of_run(store.record, receipt.run) if receipt else lineage.MAIN
+    if receipt is None:
+        return store.versions.target(version)
+    return lineage.target_of_run(store.record, receipt.run)
 
 
 def objection_to(store: Store, receipt: Receipt) -> str | None:
@@ -90,5 +92,4 @@ def promote(bench: Bench, receipt: Receipt) -> Gate:
                 evidence=receipt.verdict.evidence,
                 run=receipt.run,
             )
-    store.flush()
     return gate

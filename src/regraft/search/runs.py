@@ -84,7 +84,11 @@ def control(
     project: Project, watcher: Watcher, placement: Placement, caller: Caller | None = None
 ) -> Iterator[Controller]:
     preflight.check_project(project)
-    with open_store(project.store, create=True) as store, store.lock("controller"):
+    with (
+        open_store(project.store, create=True) as store,
+        store.lock("controller"),
+        store.control(project.target),
+    ):
         if project.day_limit is not None:
             budgets.limit(store, DAY, project.day_limit.caps())
         project = withhold(store, project, watcher)
