@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict
 
+WRITTEN = "written"  # the context of validating what a person wrote, rather than what was stored
+
 
 class Settings(BaseModel):
     """Frozen, and strict about names: a misspelt key is an error rather than a default."""

@@ -5,10 +5,13 @@ import shlex
 
 import pytest
 
+from regraft import Case
 from regraft.cases.reader import CaseFormat, read_cases
 from regraft.config import plan
+from regraft.config.plan import ExactGrader
 from regraft.errors import InputError
 from regraft.trial import Output
+from regraft.trials import graders
 from regraft.trials.graders import check_answers, grade
 from tests.support.command import answer, refusal, shouting_toml
 from tests.support.scripted import ScriptedModel
@@ -46,7 +49,7 @@ def score(case, output, grader=None):
             [{"question": "Q", "choices": {"label": ["A"], "text": ["x"]}, "answerKey": "A"}],
             "Question: Q\n\nA. x",
         ),
-        ("id,text,label,created_at,source,seen\n1,Hi,x,today,web,2026-01-31", "Hi"),
+        ("id,text,label,created_at,source\n1,Hi,x,today,web", "Hi"),
         ("text,label,label_text,empty\nHi,0,greeting,", "Hi"),
     ],
 )
@@ -58,7 +61,7 @@ def test_the_columns_of_a_task_are_sent(tmp_path, content, sent):
 @pytest.mark.parametrize(
     ("content", "cells", "named"),
     [
-        ("context,question,answer,explanation\nC,Q,A,E", "text", "explanation"),
+        ("context,question,answer,hint\nC,Q,A,E", "text", "hint"),
         ("question,customer tier,answer\nQ,gold,A", "text", "customer_tier"),
         ("context,input,answer\nC,Q,A", "json", "context"),
     ],
@@ -83,12 +86,12 @@ def test_a_column_called_input_is_the_input(tmp_path):
 def test_every_command_stops_before_any_spend(tmp_path):
     with ScriptedModel(["x"]) as model:
         config = shouting_toml(tmp_path, model.url)
-        (tmp_path / "cases.csv").write_text("question,answer,rationale\nQ,A,R\n")
-        assert "'rationale'" in refusal("evolve", config, "--allow-source-access")
-        assert "'rationale'" in refusal("cases", tmp_path / "cases.csv")
+        (tmp_path / "cases.csv").write_text("question,answer,tier\nQ,A,R\n")
+        assert "'tier'" in refusal("evolve", config, "--allow-source-access")
+        assert "'tier'" in refusal("cases", tmp_path / "cases.csv")
     assert not model.requests
     config.unlink()
-    assert "'rationale'" in refusal("init", cwd=tmp_path)
+    assert "'tier'" in refusal("init", cwd=tmp_path)
     answer("init", "--input-column", "question", cwd=tmp_path)
     assert 'input_column = "question"' in config.read_text()
 
@@ -160,3 +163,19 @@ def test_a_literal_grader_takes_only_one_spelling(tmp_path):
     (case,) = read(tmp_path, "input,expected\nQ,1.50").cases
     literal = plan.ExactGrader(literal=True)
     assert (score(case, "1.50", literal), score(case, "1.5", literal)) == (1, 0)
+
+
+@pytest.mark.parametrize("column", ["notes", "explanation", "category"])
+def test_a_remark_on_a_case_is_named_and_not_sent(tmp_path, column):
+    found = read(tmp_path, f"question,answer,{column}\nQ,A,It is A.")
+    assert found.cases[0].input == "Q"
+    assert f"'{column}') will not be sent" in found.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected", "score"),
+    [("1000", "1,000", 0), ("How many?", "1,000", 1), ('{"b":1, "a":2}', '{"a":2,"b":1}', 0)],
+)
+def test_spelling_counts_where_it_is_the_task(asked, expected, score):
+    output = Output(asked if asked != "How many?" else "1000")
+    assert graders.grade(ExactGrader(), Case("c", asked, expected), output, None, None)[0] == score

@@ -6,6 +6,8 @@ import pytest
 from regraft.config.load import load, setup_of
 from regraft.config.overrides import Overrides
 from regraft.errors import InputError
+from regraft.models.gateway import can_raise_limit
+from regraft.models.profile import ModelProfile
 from regraft.search.preflight import check_project
 from tests.support.command import doubling_json, doubling_toml, shouting_toml
 
@@ -133,3 +135,9 @@ def test_ones_own_agent_finds_a_skill_where_it_lies(tmp_path, lies, placed):
         '[agent]\npreset = "command"\ncommand = ["./agent"]\n'
     )
     assert setup_of(tmp_path).harness.place == f"{placed}/tidy"
+
+
+@pytest.mark.parametrize(("written", "grows"), [("", True), ("max_output_tokens = 4096", False)])
+def test_a_limit_that_was_written_down_stands_even_if_it_is_the_usual_one(tmp_path, written, grows):
+    model = load(shouting_toml(tmp_path, "http://127.0.0.1:1/v1", written)).plan.harness.model
+    assert can_raise_limit(ModelProfile.model_validate(model.model_dump())) == grows

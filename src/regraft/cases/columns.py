@@ -110,7 +110,8 @@ def _with_extras(table: Table, columns: Columns, can_join: bool) -> Columns:
     )
     # Whoever calls a column `input` has said what the input is. Without an answer's column, one
     # of the others may be that, which the caller says.
-    if (main == "input" and (can_join or parts == [main])) or columns.expected is None:
+    settled = (main == "input" and (can_join or parts == [main])) or columns.expected is None
+    if settled or all(extra_columns.is_remark(table, name) for name in unused):
         return replace(columns, notices=(f"{table.path}: {named} will not be sent. {remedy}.",))
     raise InputError(
         f"{table.path}: {named} may be part of the input, or may give the answer away. {remedy}"

@@ -22,12 +22,18 @@ _OPTION = re.compile(
 )
 _OPTIONS = ("choices", "options", "endings", "answer_choices", "answer_options")
 _BOOKKEEPING = re.compile(
-    r"(.*_)?(id|ids|uid|uuid|guid|idx|index|date|time|timestamp|at|by|url|link|hash|version|count)"
-    r"|[qd]id|#|no\.?|nr|n|num|number|row|key|name|test_name|created|updated|modified|unnamed.*"
-    r"|lane|split|guard|slice|lane_group|group|fold|set|dataset|source|origin|file|filename|path"
-    r"|author|annotator|reviewer|labell?er|owner|user|status|reviewed|verified|approved|weight"
-    r"|score|confidence|priority|difficulty|level|(sub)?category|topic|domain|tags?|type|kind"
-    r"|meta|metadata.*|model|digest|quote|trouble|answer_start|_(description|metric|threshold|metadata.*)"
+    r"(.*_)?(id|ids|uid|uuid|guid|idx|index|hash|at|by)|[qd]id|#|no\.?|nr|row|unnamed.*|lane|split|guard"
+    r"|slice|lane_group|source|digest|quote|trouble|answer_start"
+    r"|author|annotator|reviewer|labell?er|created|updated|modified"
+    r"|_(description|metric|threshold|metadata.*)"
+)
+# These say something about a case, and are seldom a part of it.
+_REMARKS = re.compile(
+    r"(.*_)?(date|time|timestamp|url|link|version|count|notes?|comments?|remarks?)"
+    r"|n|num|number|key|name|test_name|group|fold|set|dataset|origin|file"
+    r"|filename|path|owner|user|status|reviewed|verified"
+    r"|approved|weight|score|confidence|priority|difficulty|level|(sub)?category|topic|domain|tags?"
+    r"|type|kind|meta|metadata.*|model|explanation|rationale|reason(ing)?|justification|why"
 )
 _DATE_OR_LINK = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?|\d\d?[./]\d\d?[./]\d{4}|https?://\S+")
 
@@ -55,8 +61,14 @@ def is_option(column: str) -> bool:
 def is_bookkeeping(table: Table, column: str) -> bool:
     if column in (*task_rows.COLUMNS, *task_rows.SIGNS) or _BOOKKEEPING.fullmatch(column):
         return True
+    return all(row.cells.get(column) in (None, "") for row in table.rows)
+
+
+def is_remark(table: Table, column: str) -> bool:
     cells = (row.cells.get(column) for row in table.rows)
-    return all(c in (None, "") or _DATE_OR_LINK.fullmatch(canonical.as_text(c)) for c in cells)
+    return bool(_REMARKS.fullmatch(column)) or all(
+        c in (None, "") or _DATE_OR_LINK.fullmatch(canonical.as_text(c)) for c in cells
+    )
 
 
 def option_labels(table: Table, parts: Sequence[str], expected: str | None) -> Sequence[str]:

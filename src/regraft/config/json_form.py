@@ -109,7 +109,8 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
     if isinstance(form.cases, str):
         private.append(("the case file", path.parent / form.cases))
     cases, survey = _cases(path, form.cases), source.survey(private)
-    model = {"name": form.model, "prices": form.prices, "max_output_tokens": form.max_output_tokens}
+    model: dict[str, Any] = {"name": form.model, "prices": form.prices}
+    model |= form.model_dump(include={"max_output_tokens"}, exclude_unset=True)
     return Project(
         plan=plan.Plan(
             objective=form.objective,

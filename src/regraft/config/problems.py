@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from regraft.config.plan import CommandHarness
 from regraft.errors import InputError
 from regraft.sandbox import backends
+from regraft.settings import WRITTEN
 
 Model = TypeVar("Model", bound=BaseModel)
 MOST_SHOWN = 5
@@ -16,7 +17,7 @@ MOST_SHOWN = 5
 
 def validated(model: type[Model], data: Any, where: str) -> Model:
     try:
-        return model.model_validate(data)
+        return model.model_validate(data, context=WRITTEN)
     except ValidationError as error:
         found = error.errors(include_url=False)
         # One wrong item also leaves its list too short, which is no second mistake.

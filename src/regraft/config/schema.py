@@ -30,7 +30,8 @@ class _Described(GenerateJsonSchema):
         table, model = super().model_schema(schema), schema["cls"]
         table.pop("description", None)  # a docstring is for those who read the source
         for name, field in model.model_fields.items():
-            key = table["properties"][field.alias or name]
+            if (key := table["properties"].get(field.alias or name)) is None:
+                continue  # it is for stores alone
             key["description"] = meaning(model, name)
             if isinstance(key.get("default"), dict | None):
                 key.pop("default", None)  # a table's own keys have theirs

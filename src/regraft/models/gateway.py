@@ -54,7 +54,8 @@ class Call:
 
 def can_raise_limit(profile: ModelProfile) -> bool:
     """A limit that someone chose stands. The embedded model's context has no room for more."""
-    return profile.max_output_tokens == USUAL_LIMIT and split_name(profile)[0] != "embedded"
+    usual = profile.max_output_tokens == USUAL_LIMIT and not profile.chose_usual_limit
+    return usual and split_name(profile)[0] != "embedded"
 
 
 def is_priced(profile: ModelProfile) -> bool:

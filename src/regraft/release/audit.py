@@ -138,7 +138,9 @@ def _on_model(store: Store, version: Version, question: Question) -> Version:
         raise InputError(
             "only a prompt or an agent can be tried on another model; leave out --model"
         )
-    kept = harness.model.model_dump(include={"max_output_tokens", "temperature", "timeout_seconds"})
+    kept = harness.model.model_dump(
+        include={"max_output_tokens", "temperature", "timeout_seconds"}, exclude_defaults=True
+    )
     named = {"name": question.model, "base_url": question.base_url}
     moved = harness.model_copy(update={"model": validated(ModelProfile, kept | named, "--model")})
     return store.versions.put(version.files, moved.model_dump(mode="json"), version.id)

@@ -77,7 +77,7 @@ def grade(
         return float(output.replay.verified), output.detail["check"]
     match grader:
         case plan.JsonGrader() | plan.ExactGrader() | plan.RegexGrader() | plan.NumberGrader():
-            return _compared(grader, case.expected, output)
+            return _compared(_for_case(grader, case), case.expected, output)
         case plan.LeadGrader():
             return grading.grade(case.input, case.expected, output.value)
         case plan.JudgeGrader():
@@ -101,6 +101,15 @@ def is_unfinished(grader: plan.Grader | None, case: Case, output: Output) -> boo
     return text.startswith(("{", "[", "`")) or any(
         equality.plain(answer).casefold().startswith(text) for answer in wanted
     )
+
+
+def _for_case(grader: Comparing, case: Case) -> Comparing:
+    """Where the answer is the input spelt another way, the spelling is the task."""
+    if isinstance(grader, plan.ExactGrader) and equality.same_text(
+        equality.plain(case.input), case.expected, ignore_case=False
+    ):
+        return grader.model_copy(update={"literal": True})
+    return grader
 
 
 def _compared(grader: Comparing, expected: Any, output: Output) -> Grade:
