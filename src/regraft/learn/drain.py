@@ -63,11 +63,11 @@ def drain(
 
 def _mine_queue(setup: Setup, watcher: runs.Watcher) -> Drained:
     assert setup.form.agent
-    queue = setup.store / hook.QUEUE
+    queues = hook.queues_to_drain(setup.store, setup.path)
     # Taken first, so that a conversation that goes on meanwhile is queued anew.
-    for entry in queue.glob("[0-9a-f]" * 32):
+    for entry in [entry for queue in queues for entry in queue.glob("[0-9a-f]" * 32)]:
         entry.replace(entry.with_suffix(".taken"))
-    taken = list(queue.glob("*.taken"))
+    taken = [entry for queue in queues for entry in queue.glob("*.taken")]
     named = {os.fsdecode(entry.read_bytes()) for entry in taken}
     paths = [Path(name) for name in sorted(named) if name and Path(name).is_file()]
     paths += survey.usual_logs([setup.form.agent.preset]) if "" in named else []
@@ -87,13 +87,14 @@ def _mine_queue(setup: Setup, watcher: runs.Watcher) -> Drained:
 
 
 def _improve(store: Store, project: Project, watcher: runs.Watcher, done: Drained) -> None:
-    about, last = start.subject_of(project), store.record.last(DRAINED)
-    if last and last.subject == about:
+    about = start.subject_of(project)
+    own = [e for e in store.record.events(DRAINED) if lineage.target_of(e) == project.target]
+    if own and own[-1].subject == about:
         done.idle = "no case has been approved since the last run"
         return
     done.outcome = runs.evolve(project, watcher)
-    active = lineage.lineage(store.record)[-1]
+    active = lineage.lineage(store.record, project.target)[-1]
     if project.consent.auto_promote and active.evidence and project.source:
         done.installed = install.install(store, active.version, project.source.root, watcher)
     if not done.outcome.paused:
-        store.record.append(DRAINED, about, run=done.outcome.run)
+        store.record.append(DRAINED, about, run=done.outcome.run, target=project.target)
