@@ -130,3 +130,11 @@ def run() -> str:
     assert len(re.findall(MASK, said)) == 2, said
     assert (agent.workspace / "copy.py").read_text().strip() == SETTINGS.strip()
     assert_kept_in(agent, KEY)
+
+
+@pytest.mark.slow
+def test_a_program_that_is_made_beside_a_credential_runs(agent, backend):
+    plant(agent, {"backend/.env": "DOOR=sesame\n", "backend/a": ""})
+    made = shell("mkdir build; cp /bin/echo build/say; mv backend/a b")
+    assert agent.do(made, shell("build/say hello")).endswith("hello\n")
+    assert (agent.workspace / "b").exists()
