@@ -14,7 +14,7 @@ from regraft.cases.workspaces import Workspaces
 from regraft.config import plan
 from regraft.errors import InputError
 from regraft.models.profile import ModelProfile
-from regraft.models.relay.recordings import recorded_urls
+from regraft.models.relay.recordings import recorded_urls, redacted
 from regraft.sandbox.job import Limits
 from regraft.store import snapshot
 from regraft.targets import skills
@@ -32,7 +32,7 @@ class AgentTable(agents.Agent):
 def surroundings(
     table: AgentTable, folder: Path, hidden: Sequence[Path], skill: str | None
 ) -> Surroundings:
-    recordings = snapshot.read_tree(folder, table.recordings)
+    recordings = redacted(snapshot.read_tree(folder, table.recordings))
     # With another copy of the skill in reach, nobody could say which one the agent read.
     copies = [f"{place}/{skill}" for place in skills.PLACES] if skill else []
     provided = {need for service in table.services for need in service.provides}

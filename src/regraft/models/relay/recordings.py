@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
@@ -14,8 +14,8 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 from pydantic import BaseModel, Field, ValidationError
 
 from regraft.errors import InputError
-from regraft.files import Tree
-from regraft.redaction import redact
+from regraft.files import File, Tree
+from regraft.redaction import Redactor, redact
 
 MAX_FILE_BYTES = 64 * 2**20
 REMEDY = "give a HAR file, as `regraft record` writes"
@@ -86,6 +86,44 @@ def recorded_urls(tree: Tree) -> set[str]:
     return {reply.url for replies in load(tree).values() for reply in replies}
 
 
+def redacted(tree: Tree) -> Tree:
+    """Only what replay needs, without its secrets. A browser's export holds logins and cookies."""
+    return {name: File(_redacted_file(name, file.data)) for name, file in tree.items()}
+
+
+def _redacted_file(name: str, data: bytes) -> bytes:
+    read(name, data)
+    log, clean = _Har.model_validate(parse(name, data)).log, Redactor().text
+    entries = list(filter(_is_whole, log.entries))
+    for entry in entries:
+        request, response = entry.request, entry.response
+        request.url = clean(request.url)
+        if posted := request.posted:
+            posted.text, posted.params = clean(_sent(posted)), []
+        response.headers = [
+            _Pair(name=pair.name, value=clean(pair.value))
+            for pair in response.headers
+            if KEPT_HEADERS.fullmatch(pair.name)
+        ]
+        content = response.content
+        if content.encoding:
+            body = _body(content, "")[1]
+            content.text = base64.b64encode(_redacted_bytes(body, clean)).decode()
+        elif content.text:
+            content.text = clean(content.text)
+    return json.dumps(_Har(log=_Log(entries=entries)).model_dump(by_alias=True)).encode()
+
+
+def _redacted_bytes(data: bytes, clean: Callable[[str], str] = redact) -> bytes:
+    with suppress(UnicodeDecodeError):
+        return clean(data.decode()).encode()
+    return data
+
+
+def _sent(posted: _Posted) -> str:
+    return posted.text or urlencode([(pair.name, pair.value) for pair in posted.params])
+
+
 def load(tree: Tree) -> dict[Key, list[Recorded]]:
     """Each request's replies, in the order of the files' names and then of their entries."""
     found: dict[Key, list[Recorded]] = {}
@@ -99,7 +137,7 @@ def keys(method: str, url: str, body: bytes) -> Iterator[Key]:
     """What a request may be recorded under: as it is, or with its secrets taken out."""
     with suppress(ValueError):
         yield key(method, url, body)
-        yield key(method, redact(url), body)
+        yield key(method, redact(url), _redacted_bytes(body))
 
 
 def key(method: str, url: str, body: bytes) -> Key:
@@ -161,7 +199,6 @@ def _is_whole(entry: _Entry) -> bool:
 
 def _recorded(request: _Request, response: _Response) -> tuple[Key, Recorded]:
     posted, content = request.posted or _Posted(), response.content
-    sent = posted.text or urlencode([(pair.name, pair.value) for pair in posted.params])
     headers = [(pair.name.lower(), pair.value) for pair in response.headers]
     kind, body = _body(content, dict(headers).get("content-type", content.mime_type))
     headers = [pair for pair in headers if pair[0] != "content-type"]
@@ -169,7 +206,7 @@ def _recorded(request: _Request, response: _Response) -> tuple[Key, Recorded]:
     kept = tuple(
         pair for pair in headers if KEPT_HEADERS.fullmatch(pair[0]) and pair[1].isprintable()
     )
-    asked = key(request.method, request.url, sent.encode())
+    asked = key(request.method, request.url, _sent(posted).encode())
     return asked, Recorded(request.url, response.status, kept, body)
 
 
