@@ -82,6 +82,24 @@ def test_an_agent_proves_its_edit_and_only_the_person_promotes_it(tmp_path, conn
 
 
 @pytest.mark.slow
+def test_a_server_keeps_to_its_target_and_shows_no_copy_of_the_cases(tmp_path, connect):
+    config = project(tmp_path)
+    other = tmp_path / "b.toml"
+    other.write_text(config.read_text().replace('"worker"', '"other"'))
+    shutil.copytree(tmp_path / "worker", tmp_path / "other")
+    shutil.copy(tmp_path / "cases.csv", tmp_path / "other/golden.csv")
+    with connect(config, CONSENT) as first, connect(other, CONSENT) as second:
+        assert second("target")["files"] == ["notes.txt", "shout.sh"]
+        first.run("judge", files={"shout.sh": SHOUT})
+        assert second("status")["active"] is None and second("log")["events"] == []
+        assert "no such run" in second.refusal("outcome", run="run-1")
+        second.run("judge", files={"shout.sh": f"{SHOUT}# Zoe\n"})
+        assert [agent("outcome")["run"] for agent in (first, second)] == ["run-1", "run-2"]
+        assert first("status")["awaiting_approval"] == [first("outcome")["candidate"]]
+        assert first("outcome")["warnings"] == []
+
+
+@pytest.mark.slow
 def test_only_the_command_line_consents(tmp_path, connect):
     with ScriptedModel(shouter) as model:
         config = prompt_project(tmp_path, model.url, "allow_source_access = true")

@@ -65,6 +65,7 @@ def test_a_run_of_one_neither_blocks_nor_answers_for_the_other(folder):
     assert answer("exec", "b.toml", *same_id, cwd=folder)["output"] == 0
     status = answer("status", "--target", "regraft.toml", cwd=folder)
     assert (status["active"], status["run"], status["awaiting_approval"]) == (first, "run-1", [])
+    assert answer("promote", other["candidate"], "--dry-run", cwd=folder)["trials"] == 5
     regraft("gc", "--keep", 0, cwd=folder)
     assert answer("rollback", cwd=folder)["retired"] == first
     with open_store(folder / ".regraft") as store, store.lock("controller"), store.control("main"):

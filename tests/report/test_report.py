@@ -283,7 +283,7 @@ def test_bad_requests_are_refused_and_lose_nothing(store, tmp_path):
     step(store, 2, 8)
     (tmp_path / "cases.csv").write_text("mine")
     asked = ("report", "--store", store)
-    assert "no output of report" in refusal(*asked, "--output", tmp_path / "cases.csv")
+    assert "not written by `regraft report`" in refusal(*asked, "--output", tmp_path / "cases.csv")
     assert "inside the store" in refusal(*asked, "--output", store / "regraft.db-wal")
     assert "cannot write" in refusal(*asked, "--output", tmp_path)
     assert "no run-7" in refusal(*asked, "run-7", cwd=tmp_path)

@@ -4,6 +4,7 @@ import json
 import shlex
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -67,6 +68,30 @@ def test_gc_frees_a_full_disk_of_more_than_its_reserve(tmp_path):
     )
     assert trimmed["versions"] and checked["ok"]
     assert room > 0.7 * trimmed["bytes"] > 2**20
+
+
+FILLS_THE_DISK = """
+import regraft
+cases = [regraft.Case(str(n), n) for n in range(900)]
+score = lambda files, case: (files["p"] == "new", f"{case.id:8}" * 1000)
+regraft.evolve({"p": "d"}, cases, score, lambda *_: {"p": "new"}, store=".regraft")
+"""
+
+
+def test_rollbacks_and_gc_work_after_a_run_has_filled_the_disk(tmp_path):
+    """Its log must stay short enough for the reserve to take it in."""
+    for pair in ("ab", "bc", "cd"):
+        run(tmp_path / "project/.regraft", *pair)
+    status, _, first, second, checked = on_a_full_disk(
+        tmp_path,
+        "truncate -s -3M filler",
+        f"! {shlex.join([sys.executable, '-c', FILLS_THE_DISK])}",
+        *(FILL, "regraft status", "regraft gc --keep 0"),
+        *(FILL, "regraft rollback", FILL, "regraft rollback", FILL, "regraft verify"),
+    )
+    assert (status["run"], status["outcome"]) == ("run-4", None)
+    assert (status["active"], first["active"]) == (first["retired"], second["retired"])
+    assert checked["ok"]
 
 
 @pytest.mark.parametrize("left", ["", "-wal", "-wal -shm"])

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import pages, reviews
-from tests.support.command import FIXED, answer, edited_copy
+from tests.support.command import FAULTY, FIXED, answer, edited_copy
 from tests.support.errands import Agent, call, obedient
 from tests.support.notes import prompt
 from tests.support.scripted import ScriptedModel
@@ -63,6 +63,18 @@ def test_a_project_goes_on_with_its_retired_cases_and_its_spent_budget(unpack):
     result = answer("evolve", "--candidate", edited, "--auto-promote", cwd=folder)
     assert (result["outcome"], result["run"]) == ("promoted", "run-2")
     assert result["estimate"]["cases"] == 12
+
+
+def test_an_install_and_a_report_of_the_first_release_go_on_in_a_moved_project(unpack):
+    folder = unpack("installed-1")
+    assert answer("report", cwd=folder)["run"] == "run-1"
+    (folder / "regraft.toml").rename(folder / "renamed.toml")
+    assert (
+        answer("exec", "renamed.toml", "--run-id", "x", "--input", 50, cwd=folder)["output"] == 100
+    )
+    assert len(answer("rollback", cwd=folder)["restored"]) == 2
+    assert (folder / "worker/double.sh").read_text() == FAULTY
+    assert (folder / "prod/double.sh").read_text() == "unrelated\n"
 
 
 def test_an_agent_keeps_its_body_its_tool_and_its_note(unpack):

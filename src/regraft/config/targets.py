@@ -42,13 +42,24 @@ def configs(store: Store, *also: Path) -> dict[str, Path]:
     They are looked for where they last were, in the current folder, and in the folders `also`.
     """
     runs = _last_runs(store)
-    last = [path for _, site in runs.values() for path in _last_places(store, site)]
-    found = _naming(store, {path.parent for path in last} | {Path.cwd(), *also}) if runs else []
+    last = {path for _, site in runs.values() for path in _last_places(store, site)}
+    bound = _match(store, runs, _naming(store, last), surely=True)
+    if len(bound) == len(runs):
+        return bound
+    folders = {folder.resolve() for folder in (*(path.parent for path in last), Path.cwd(), *also)}
+    found = _naming(store, {path for folder in folders for path in _files(folder)})
+    return _match(store, runs, found, surely=False)
+
+
+def _match(
+    store: Store, runs: dict[str, tuple[Event, Site]], found: list[_Config], *, surely: bool
+) -> dict[str, Path]:
+    """Pairs each target with the likeliest config; `surely` takes only the strongest reason."""
     pairs = [
         (likeness, started.seq, str(config.path), target)
         for target, (started, site) in runs.items()
         for config in found
-        if any(likeness := _likeness(store, started, site, config))
+        if any(likeness := _likeness(store, started, site, config)[: 1 if surely else None])
     ]
     bound: dict[str, Path] = {}
     for *_, path, target in sorted(pairs, reverse=True):
@@ -143,9 +154,9 @@ def _source(config: _Config) -> tuple[str, frozenset[str]]:
     return os.path.relpath(config.root, config.path.parent), config.paths
 
 
-def _naming(store: Store, folders: set[Path]) -> list[_Config]:
-    """The configs in these folders that name this store."""
-    found = (_read(path) for folder in {f.resolve() for f in folders} for path in _files(folder))
+def _naming(store: Store, paths: set[Path]) -> list[_Config]:
+    """Those of these files that are configs of this store."""
+    found = map(_read, paths)
     return [config for config in found if config and config.store == store.path.resolve()]
 
 

@@ -151,13 +151,13 @@ class Tools:
         `regraft promote CANDIDATE`.
         """
         with self._grant.store() as store:
-            return views.outcome(store, self._grant.target(store), run)
+            return views.outcome(self._grant, store, run)
 
     def diff(self, run: RunId = None, offset: Offset = 0) -> views.Text:
         """The patch from a finished run's baseline to its candidate."""
         self._grant.check_source_access()
         with self._grant.store() as store:
-            ended = views.outcome(store, self._grant.target(store), run)
+            ended = views.outcome(self._grant, store, run)
             if ended.candidate is None:
                 raise Refusal(f"{ended.run} had no candidate")
             sides = (store.versions.get(one).files for one in (ended.baseline, ended.candidate))
@@ -172,7 +172,7 @@ class Tools:
         """Ten development cases that a finished run's candidate, or else its baseline, fails."""
         self._grant.check_source_access()
         with self._grant.store() as store:
-            ended = views.outcome(store, self._grant.target(store), run)
+            ended = views.outcome(self._grant, store, run)
             version = (of == "candidate" and ended.candidate) or ended.baseline
             return views.failures(self._grant, store, ended.run, version, offset)
 

@@ -54,6 +54,7 @@ class Outcome(BaseModel):
     lanes: list[LaneScore]
     estimate: Estimate | None
     cases_needed: int | None
+    warnings: list[str] = Field(description="The person sees these before promoting.")
     trials: int
     spend: Spend
 
@@ -106,8 +107,9 @@ def text(whole: str, offset: int) -> Text:
     return Text(text=whole[offset:end], next_offset=end if end < len(whole) else None)
 
 
-def outcome(store: Store, target: str, run: str | None) -> Outcome:
+def outcome(grant: Grant, store: Store, run: str | None) -> Outcome:
     """Of the target's newest run, if none is named. Another config's runs are not the client's."""
+    target = grant.target(store)
     started = (
         store.record.last("run_started", subject=run) if run else last_run(store.record, target)
     )
@@ -126,6 +128,8 @@ def outcome(store: Store, target: str, run: str | None) -> Outcome:
         else Gate(name=gate.name, passed=gate.passed, reason="only the person may read why")
         for gate in found.gates
     ]
+    if not grant.project.consent.source_access:  # they may quote development cases
+        found.warnings = ["only the person may read this warning" for _ in found.warnings]
     if failed := [gate for gate in found.gates if not gate.passed]:
         found.reason = f"{failed[0].name}: {failed[0].reason}"
     elif NAMES_A_CASE in found.reason:

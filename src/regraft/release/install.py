@@ -101,6 +101,8 @@ def _changes(
             change = Change(
                 found, real, found and unmasking.stand_in(found, earlier, wanted, real), wanted
             )
+        elif found and not wanted and _is_known(masking.masked(found), {*blobs}):
+            blobs.add(canonical.sha256(found.data))  # a file with secrets that a version deleted
         if found and not (change.masked_before or _is_known(found, {*blobs, installed.get(path)})):
             if wanted is None:
                 continue

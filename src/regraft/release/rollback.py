@@ -78,10 +78,12 @@ def meant(store: Store, version: str | None) -> str:
     changed = [t for t in near if len(list(store.record.events(*lineage.CHANGES, subject=t))) > 1]
     if len(changed) < 2:
         return (changed or near)[0]
+    if not (open_ := [one for one in changed if len(lineage.lineage(store.record, one)) > 1]):
+        return changed[0]
     choices = (
         shlex.join(["regraft", "rollback", "--target", one, "--store", str(store.path)])
         + (f"  # {configs[one].name}" if one in configs else "")
-        for one in changed
+        for one in open_
     )
     raise InputError("\n  ".join(["this store has several targets; say which one:", *choices]))
 

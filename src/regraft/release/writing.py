@@ -5,12 +5,13 @@ has been edited since. It also keeps a copy of anything else that an output repl
 """
 
 import os
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from regraft import canonical
-from regraft.errors import InputError
+from regraft.errors import InputError, RegraftError
 from regraft.files import File
 from regraft.home import expanded, outputs_store
 from regraft.release import copies, journal
@@ -52,6 +53,7 @@ class Writer:
             return True
         real, found, is_own = self._found(path, data)
         before()
+        self._remember(real, canonical.sha256(data))
         wanted = File(data, bool(found and found.executable))
         if is_own:
             journal.write(real, wanted, private=private)
@@ -60,9 +62,6 @@ class Writer:
             with journal.exclusive(keeper):
                 change = Change(found, wanted)
                 self.kept += copies.replace(keeper, real, change, self._by, private=private)
-        digest = canonical.sha256(data)
-        if (store := self._home(create=True)) and digest not in self._written(real):
-            store.record.append(WROTE, _subject(real), digest=digest)
         return found != wanted
 
     def _found(self, path: Path, wanted: bytes = b"") -> tuple[Path, File | None, bool]:
@@ -86,8 +85,18 @@ class Writer:
         if self._force or (familiar and not written):
             return real, found, False
         what = f"{path} leads to {real}, which" if path.is_symlink() else str(path)
-        why = "has changed since regraft wrote it" if written else f"is no output of {self._by}"
+        why = (
+            "has changed since regraft wrote it"
+            if written
+            else f"was not written by `regraft {self._by}`"
+        )
         raise InputError(f"{what} {why}; write elsewhere, or give --force, which keeps a copy")
+
+    def _remember(self, real: Path, digest: str) -> None:
+        """Before the file is written, so that no kill leaves an output that seems edited."""
+        if (store := self._home(create=True)) and digest not in self._written(real):
+            with suppress(sqlite3.OperationalError):  # a full home must not cost the output
+                store.record.append(WROTE, _subject(real), digest=digest)
 
     def _written(self, real: Path) -> set[str]:
         store = self._home(create=False)
@@ -98,7 +107,7 @@ class Writer:
         """None where it cannot be written, or is not there and not wanted yet."""
         path = outputs_store()
         if self._store is None and (create or os.path.exists(path / DATABASE)):  # noqa: PTH110
-            with suppress(InputError, OSError):
+            with suppress(RegraftError, OSError):
                 self._store = self._stack.enter_context(open_store(path, create=True))
         return self._store if self._store and not self._store.db.read_only else None
 

@@ -1,6 +1,7 @@
 """The SQLite file under a store: its format, and transactions on it."""
 
 import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -52,6 +53,9 @@ MIGRATIONS = (
     ),
 )
 FORMAT = len(MIGRATIONS)
+# How many pages the log gathers before they go into the database. With little free space it is
+# kept shorter than the store's reserve, so that there is always room to take it in.
+LONG_LOG, SHORT_LOG, LITTLE_SPACE = 8000, 200, 2**27
 
 
 class Database(sqlite3.Connection):
@@ -63,24 +67,44 @@ class Database(sqlite3.Connection):
         super().__init__(name, isolation_level=None, timeout=30, check_same_thread=False, uri=True)
         self.lock = threading.RLock()
         self.read_only = "mode=ro" in options
-        self._log = path and _log_of(path)
+        self._path = path
         self.flush_due = False
+        self._log_pages = 0
+
+    def fit_log_to_disk(self) -> None:
+        if self._path:
+            pages = SHORT_LOG if shutil.disk_usage(self._path).free < LITTLE_SPACE else LONG_LOG
+            if pages != self._log_pages:
+                self.execute(f"PRAGMA wal_autocheckpoint = {pages}").fetchall()
+                self._log_pages = pages
 
     def flush(self) -> None:
         """Put every commit on the disk. In a transaction, that happens once it commits."""
         with self.lock:
             self.flush_due = self.in_transaction
-            if self.flush_due or not self._log:
+            if self.flush_due or not self._path:
                 return
             # A checkpoint alone would not do: beside a reader it may copy and sync nothing.
-            with suppress(FileNotFoundError), self._log.open("rb") as log:
+            with suppress(FileNotFoundError), _log_of(self._path).open("rb") as log:
                 os.fsync(log.fileno())
             self.checkpoint("PASSIVE")
 
     def checkpoint(self, mode: str) -> None:
         """Copy the log into the database. If there is no room, the commits stay in the log."""
-        with suppress(sqlite3.OperationalError):
-            self.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+        if self.log_fits():
+            with suppress(sqlite3.OperationalError):
+                self.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+
+    def log_fits(self) -> bool:
+        """Whether the disk has room for what the log would add to the database."""
+        with self.lock, suppress(sqlite3.Error, OSError):
+            if self._path:
+                return self.size() - self._path.stat().st_size <= shutil.disk_usage(self._path).free
+        return False
+
+    def size(self) -> int:
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return int(self.execute(query).fetchall()[0][0])
 
     def close(self) -> None:
         with self.lock:
@@ -99,7 +123,7 @@ def connect(path: Path) -> Database:
             _migrate(db, path)
         # A killed process loses nothing. A power cut may lose the last commits, never part of one.
         db.execute("PRAGMA synchronous = NORMAL")
-        db.execute("PRAGMA wal_autocheckpoint = 8000")
+        db.fit_log_to_disk()
     except BaseException:
         db.close()
         raise
@@ -147,6 +171,8 @@ def transaction(db: Database, mode: str = "IMMEDIATE") -> Iterator[None]:
             yield
             return
         db.flush_due = False
+        with suppress(OSError):  # the folder may have been moved under a running command
+            db.fit_log_to_disk()
         with db:
             db.execute(f"BEGIN {'DEFERRED' if db.read_only else mode}")
             yield

@@ -24,29 +24,27 @@ def spendable() -> Iterator[None]:
         _spendable.reset(token)
 
 
-@contextmanager
-def kept(store: Path) -> Iterator[None]:
-    """Around the use of a store that can be written."""
+def take(store: Path) -> int:
+    """Frees the reserve, if it may be spent. Gives the size that `refill` should bring back."""
     if not _spendable.get():
         grow(store, SIZE)
-        yield
-        return
+        return 0
     size = max(SIZE, _size(store))
     (store / FILE).unlink(missing_ok=True)
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # as much as fits, for the next rollback
+    return size
+
+
+def refill(store: Path, size: int) -> None:
+    """As much as fits, for the next rollback."""
+    if size:
+        with suppress(OSError):
             _append(store, size)
 
 
 def grow(store: Path, size: int) -> None:
-    """To at least this size, unless that would take the disk's last space."""
-    if _spendable.get() or _size(store) >= size:
-        return
-    with suppress(OSError):
-        if shutil.disk_usage(store).free > size + SIZE:
-            _append(store, size)
+    """To this size, or to a quarter of the room on a disk that has little."""
+    if not _spendable.get() and (held := _size(store)) < size:
+        refill(store, min(size, (held + shutil.disk_usage(store).free) // 4))
 
 
 def _append(store: Path, size: int) -> None:

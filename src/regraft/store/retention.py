@@ -6,10 +6,10 @@ import sqlite3
 from contextlib import suppress
 from dataclasses import dataclass
 
-from regraft.errors import InputError
+from regraft.errors import Fault, InputError
 from regraft.store import campaigns, lineage
 from regraft.store.lineage import CANARY, VERDICT
-from regraft.store.store import Store
+from regraft.store.store import DATABASE, Store
 from regraft.store.versions import TRIMMED
 
 _among = "IN (SELECT value FROM json_each(:{}))".format
@@ -35,6 +35,14 @@ def trim(store: Store, keep: int, *, dry_run: bool = False) -> Trimmed:
     """Goes in steps that fit the free space. It is safe to kill, and safe beside a live run."""
     if keep < 0:
         raise InputError("--keep must be 0 or more")
+    if not (dry_run or store.db.read_only):
+        store.db.checkpoint("PASSIVE" if store.is_controlled() else "TRUNCATE")
+        if not store.db.log_fits():  # trimming would only use up the room that a rollback needs
+            raise Fault(
+                f"the disk filled up in the middle of a write to {store.path}; the store is whole,"
+                f" but needs up to {(store.path / f'{DATABASE}-wal').stat().st_size / 1e6:,.1f} MB"
+                " free before it can be trimmed"
+            )
     with store.transaction():
         whole = _whole_runs(store, keep)
         old = sorted({run for (run,) in store.db.execute("SELECT run FROM series")} - whole)
@@ -200,12 +208,7 @@ def _give_back(store: Store) -> None:
 def _compact(store: Store, *, changed: bool) -> None:
     """Rewrite the file, if there is room for a second one. That also closes half-empty pages."""
     _give_back(store)
-    size = store.db.execute(
-        "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    )
-    if size.fetchall()[0][0] < shutil.disk_usage(store.path).free and (
-        changed or _free_pages(store)
-    ):
+    if (changed or _free_pages(store)) and store.db.size() < shutil.disk_usage(store.path).free:
         with suppress(sqlite3.OperationalError):
             store.db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             store.db.execute("VACUUM")

@@ -84,7 +84,7 @@ def open_store(path: Path, *, create: bool = False) -> Iterator[Store]:
         )
     try:
         with ExitStack() as stack:
-            yield Store(path, stack.enter_context(closing(_connect(path, stack))))
+            yield Store(path, _connect(path, stack))
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_FULL:
@@ -124,16 +124,25 @@ def scratch_copy(path: Path) -> Iterator[Store]:
 def _connect(path: Path, stack: ExitStack) -> Database:
     file = path / DATABASE
     if not _is_writable(path):
-        return database.connect_read_only(file)
-    stack.enter_context(reserve.kept(path))
+        return stack.enter_context(closing(database.connect_read_only(file)))
+    taken = reserve.take(path)
+    stack.callback(reserve.refill, path, taken)
     try:
-        return database.connect(file)
+        db = stack.enter_context(closing(database.connect(file)))
     except sqlite3.OperationalError as error:
         # Even to read, SQLite wants two more files beside the database.
         no_room = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
         if no_room and file.is_file() and file.stat().st_size:
-            return database.connect_read_only(file)
+            return stack.enter_context(closing(database.connect_read_only(file)))
         raise
+
+    @stack.callback
+    def guard_reserve() -> None:
+        """Closing copies the log into the database, and would use up all room in trying."""
+        if taken and not db.log_fits():
+            reserve.refill(path, taken)
+
+    return db
 
 
 def _is_writable(path: Path) -> bool:
@@ -151,8 +160,8 @@ def _unwritable(path: Path) -> Fault:
 
 def _full(path: Path) -> Fault:
     return Fault(
-        f"the disk is full at {path}; the store is whole, so free some space (`regraft gc` trims"
-        " the store) and give the same command again"
+        f"the disk is full at {path}; the store is whole, so free some space and give the same"
+        " command again"
     )
 
 

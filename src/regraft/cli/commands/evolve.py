@@ -84,6 +84,7 @@ def evolve(
     from regraft.search import campaign, runs
 
     watch = watch or new_campaign or max_passes is not None
+    most = MAX_PASSES if max_passes is None else max_passes
     if watch and (candidate is not None or results):
         raise InputError("a campaign searches, so --watch cannot go with --candidate or --results")
     project = load(config, Overrides(model, base_url, policy, seed, only_untested))
@@ -108,9 +109,11 @@ def evolve(
             watcher.note(notice)
         if dry_run:
             expected = runs.preview(project, watcher, candidate)
-            value, show = asdict(expected), partial(output.say, "\n".join(forecast_lines(expected)))
+            lines = [*forecast_lines(expected)]
+            lines += [f"These figures are for each run, and a campaign makes up to {most}."] * watch
+            value = asdict(expected) | ({"max_passes": most} if watch else {})
+            show = partial(output.say, "\n".join(lines))
         elif watch:
-            most = MAX_PASSES if max_passes is None else max_passes
             terms = campaign.Terms(most, patience, new_campaign)
             report = campaign.watch(project, watcher, placement, terms)
             value, show = report.as_json(), partial(campaigns.show_report, report, project)
