@@ -10,7 +10,7 @@ from regraft.files import File
 MASK = "[REGRAFT_SECRET]"
 _MASK = MASK.encode()
 _REDACTED = re.compile(f"(?:{re.escape(redaction.MASK)})+")
-_NAMED = re.compile(r"(\w*)\W*\Z")
+_NAMED = re.compile(r"(\w*)(?:\W+[rb](?=\W))?\W*\Z")
 
 
 def masked(file: File) -> File:
@@ -46,9 +46,12 @@ def restored(file: File, reals: Iterable[File]) -> File | None:
 
 def places(file: File) -> list[str]:
     """What tells a file's masks apart: the word before each. A lone mask may stand anywhere."""
+    found = names(file)
+    return [""] if len(found) == 1 else found
+
+
+def names(file: File) -> list[str]:
     before = file.data.decode(errors="replace").split(MASK)[:-1]
-    if len(before) == 1:
-        return [""]
     return [found[1] if (found := _NAMED.search(text[-80:])) else "" for text in before]
 
 

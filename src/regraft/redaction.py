@@ -96,6 +96,7 @@ _SECRET_VARIABLE = re.compile(
     r"API_?KEY|SECRET|PASSW|PASSPHRASE|CREDENTIAL|TOKEN(?![A-Z])|_(?:KEY|PASS|PWD|PAT)\Z"
 )
 _POINTS_TO_ONE = re.compile(r"_(?:FILE|PATH|DIR|URL|ID|NAME|HELPER|APPLICATION_CREDENTIALS)\Z")
+_REGEX = re.compile(r"\\[dwsb][+*{]|\[\^?(?:[a-zA-Z0-9]-[a-zA-Z0-9])+[^\]]{0,20}\]|\(\?[:P=]")
 _PLACEHOLDER = re.compile(
     r"[$%]?[{<]|\$\(.*\)|%\(\w+\)|[$%]\w+(?:[%/:.$ -][\w%/:.$ -]*)?\Z|[$%]\W*\Z"
     r"|https?://[^@?]*\Z|.{0,40}(?:\{[\w.]*\}|<[\w -]+>|\*{4}|(?i:x{6})\Z)"
@@ -274,7 +275,7 @@ def _is_secret(name: str, value: str, *, literal: bool) -> bool:
     if not literal:
         is_code = _VARIABLE.match(value) or value.isdigit()
         return has_digit and not is_code and len(value) >= (6 if is_password else 12)
-    if _ANOTHER_PASS.search(name[-30:]):
+    if _ANOTHER_PASS.search(name[-30:]) or _REGEX.search(value[:200]):
         return False
     if is_password:  # unless it is a form's label, or a message
         return not (" " in value and ("pass" in value.lower() or _SENTENCE.match(value)))

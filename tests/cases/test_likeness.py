@@ -24,6 +24,9 @@ ASKED = [
         ("\u6ce8\u6587\u306f\u3069\u3053\uff1f", "\u6ce8\u6587\u306f\u3069\u3053"),
         ({"Text": "Hello.", "n": 5}, {"n": "5", "text": "hello"}),
         ("2 * 3", "2*3"),
+        ("where is my order", "> (Where is my order) :)"),
+        ("where is order 7", "Hi, where is order 7, please"),
+        ({"id": 1, "q": "where is my order"}, {"id": 2, "q": "where is my order"}),
     ],
 )
 def test_cases_that_differ_in_typing_are_one_group(one, other):
@@ -36,6 +39,7 @@ def test_cases_that_differ_in_typing_are_one_group(one, other):
     [
         ("what is 2+3", "what is 2-3"),
         ("what is 2*3", "what is 2/3"),
+        ("please calculate 2+3", "please calculate 23"),
         ("1.5", "15"),
         ("1 23", "12 3"),
         (-3, 3),

@@ -14,6 +14,8 @@ TICKETS = [
     "Refund my order 48211907 or write to ana.lopez@shop.example",
     "Invoice from Monday is wrong, ask Dmitri about it",
     {"customer": "Mei Tanaka", "text": "Technical Support never answers"},
+    "Priya needs 1000000 points",
+    "It broke. - Yusuf",
     *(f"My PayPal payment number {n} failed" for n in range(5)),
 ]
 CASES = [Case(str(n), text, "Technical Support") for n, text in enumerate(TICKETS)]
@@ -25,6 +27,7 @@ CASES = [Case(str(n), text, "Technical Support") for n, text in enumerate(TICKET
         ("If priya raman writes, it is billing.", ["Priya Raman"]),
         ("Raman, Okonkwo and Dmitri go first.", ["Dmitri", "Okonkwo", "Raman"]),
         ("Order 48211907; ana.lopez@shop.example", ["48211907", "ana.lopez@shop.example"]),
+        ("Yusuf gets 1000000 points.", ["Yusuf"]),
         ("For example, Mei Tanaka.", ["Mei Tanaka"]),
         ("Refund, Invoice and PayPal go to Technical Support, also on Monday. My rule.", []),
     ],

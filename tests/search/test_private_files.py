@@ -103,7 +103,7 @@ def test_cases_that_the_main_file_holds_are_not_held_out(tmp_path):
     done = regraft("evolve", "--dry-run", "--json", cwd=tmp_path)
     assert json.loads(done.stdout)["held_out"] == len(SEALED) - 2
     (tmp_path / "app/double.sh").write_text(FAULTY + "".join(notes))
-    assert "app/double.sh holds every held-out case" in refusal("evolve", "--dry-run", cwd=tmp_path)
+    assert "every held-out case is in app/double.sh" in refusal("evolve", "--dry-run", cwd=tmp_path)
 
 
 def test_the_python_call_withholds_and_masks_and_gives_whole_files_back():
@@ -146,7 +146,9 @@ ROWS = [[case.input, case.expected] for case in CASES[:2]]
     ],
 )
 def test_a_file_holds_a_case_however_it_writes_it(data, held):
-    assert quoted.held(CASES, [data])[data] == {case.key for case in CASES if case.id in held}
+    assert quoted.held(CASES, [data])[data].keys(0) == {
+        case.key for case in CASES if case.id in held
+    }
 
 
 PIECES = [f'key = "{KEY}"\n', "password = 'hunter2-x9'\n", "[REDACTED]", "plain \udcff\r\n", " "]
@@ -159,3 +161,46 @@ def test_masked_secrets_come_back_after_an_edit(text):
     assert KEY.encode() not in masked.data
     edited = File(b"# A new first line.\n" + masked.data)
     assert masking.restored(edited, [real]).data == b"# A new first line.\n" + real.data
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (
+            "context,question,answer",
+            "It rained in town {n} all night.,Is road {n} wet now?,yes {n}",
+        ),
+        ("question,A,B,answer", "Which is the number after {n}?,first {n},second {n},B"),
+        ("text,notes,label", "code {n},one two three four five six seven eight,team {n}"),
+    ],
+)
+def test_an_export_of_cases_with_several_columns_is_withheld(tmp_path, header, row):
+    rows = [row.format(n=n) for n in range(100, 130)]
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/prompt.md").write_text("Answer.")
+    (tmp_path / "app/dump.tsv").write_text("\n".join(reversed(rows)).replace(",", "\t"))
+    (tmp_path / "cases.csv").write_text("\n".join([header, *rows]))
+    (tmp_path / "regraft.toml").write_text(
+        '[target]\npaths = ["app"]\nprompt = "app/prompt.md"\n[cases]\nfile = "cases.csv"\n'
+        '[model]\nname = "m"\nbase_url = "http://127.0.0.1:1/v1"\n'
+    )
+    said = " ".join(regraft("evolve", "--dry-run", cwd=tmp_path).stderr.split())
+    assert "for holding held-out cases: app/dump.tsv" in said
+
+
+def test_a_function_that_needs_a_withheld_file_is_told_the_remedy():
+    files, cases = {"p": "", "faq.csv": CSV}, [Case(str(n), n, 2 * n) for n in NUMBERS]
+    given = (
+        files,
+        cases,
+        lambda texts, _: bool(texts["faq.csv"] and texts["p"]),
+        lambda *_: {"p": "x"},
+    )
+    with pytest.raises(api.InputError, match="list it in as_is"):
+        api.evolve(*given)
+    assert api.evolve(*given, as_is=["faq.csv"]).promoted
+
+
+def test_a_pattern_is_no_secret():
+    file = File(b'TOKEN = r"[a-z]+\\d*"\n')
+    assert masking.masked(file) == file

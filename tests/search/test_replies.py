@@ -119,6 +119,11 @@ CODE = "def f(x):\n    if x:\n        return 1\n    return 0\n"
         (FENCED, "```\nExample\n```\nbilling\n```\n```", "Example\n```\nbilling\n```\n"),
         (FENCED, f"FILE: a.md\n```\n{FENCED * 2}```", FENCED * 2),
         ("Route it.\n", f"```\n{FENCED}```", FENCED),
+        (
+            "- Say\n  ```\n  a\n  ```\n",
+            "```\n- Say\n  ```\n  b\n  ```\n```",
+            "- Say\n  ```\n  b\n  ```\n",
+        ),
         ("Route it.\n", "```\nFILE: a.md\nNew.\n```", "New.\n"),
         (
             FENCED,

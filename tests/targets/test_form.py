@@ -19,6 +19,7 @@ def problem(path, old, new):
     [
         *("{company}", "{{policy}}", "{{ tone | lower }}", "{{user.name}}", "{{{raw}}}", "{0}"),
         *("{price:.2f}", "{user[name]}", "${name}", "$name", "%(name)s", "$ARGUMENTS", "<<NAME>>"),
+        *("{company-name}", "{company name}", "{}", "%s", "[[company]]"),
         *("{{#items}}", "{% include 'a.j2' %}", "{{input}}", "{{ x | default('a') }}", "{größe}"),
     ],
 )
@@ -41,7 +42,12 @@ def test_a_placeholder_must_stay(placeholder):
         ("p.yaml", YAML, "Help {company} with {{ question }}", "no keys"),
         ("p.yaml", YAML, YAML + "note: a: b\n", "no longer parses"),
         ("p.yaml", YAML, YAML + "model: large\n", "model twice"),
-        ("p.yaml", YAML, "system: '{{ question }}'\nuser: Help {company}.\n", "drops {company}"),
+        (
+            "p.yaml",
+            YAML,
+            "model: a\nsystem: '{{ question }}'\nuser: Help {company}.\n",
+            "drops {company}",
+        ),
         ("p.yaml", "a: 1\nb: x\n", "a: 1\nb: |\n  a: 1\n  b: y\n", "keys of the file around it"),
         ("p.yaml", "prompt: x\n", "prompt: 'prompt: y'\n", "keys of the file around it"),
         ("p.json", '{"a": "x"}', '{"a": "{\\"a\\": \\"y\\"}"}', "keys of the file around it"),
@@ -51,6 +57,10 @@ def test_a_placeholder_must_stay(placeholder):
         ("p.jsonl", "1\n2\n", "1\ntwo\n", "no longer parses"),
         ("p.xml", "<a>x</a>", "<a>x & y</a>", "no longer parses"),
         ("p.py", 'P = "Help {company} now"', 'P = "Help us now"', "drops {company} from P"),
+        ("p.py", 'P = T.of("Help {co} now".strip())', 'P = T.of("Help us")', "drops {co}"),
+        ("p.yaml", YAML, YAML.replace("model: small\n", ""), "lost its key model"),
+        ("p.yaml", "# a\nprompt: x\n", "prompt: |\n  # a\n  prompt: y\n", "keys of the file"),
+        ("SKILL.md", "Fix `$ARGUMENTS`.", "Fix it.", "drops $ARGUMENTS"),
         ("p.py", "x = 1", "x = (", "no longer parses"),
         ("p.py", BLOCK, BLOCK.replace("print(x)", "print(2)"), "outside its EVOLVE-BLOCK"),
         ("p.py", BLOCK, "import os\nx = 2\nprint(x)\n", "outside its EVOLVE-BLOCK"),
@@ -73,6 +83,10 @@ def test_an_edit_that_would_break_the_file_is_refused(path, old, new, why):
         ("p.py", 'print(f"{x} and {y}")', "print(x)"),
         ("run.sh", "echo ${name} $other", "echo hi"),
         ("p.py", BLOCK, BLOCK.replace("x = 1", "y = 2\nx = y")),
+        ("p.py", r'Z = r"code (\d{4})"', r'Z = r"code (\d{5})"'),
+        ("p.md", r"End with \boxed{answer}, as \frac{1}{2}.", r"Write \frac{1}{3}."),
+        ("SKILL.md", "Call `GET /u/{id}` on $PATH.", 'Call /o/{order} in $HOME with {"a": 1}.'),
+        ("rules.json", '{"a": "x", "b": "x", "c": "y"}', '{"a": "x", "c": "y"}'),
         ("p.json", "{broken", "{still broken"),
     ],
 )

@@ -51,15 +51,24 @@ class Evaluator:
     def __init__(self, function: EvaluateFunction, waiter: Waiter, real: Tree) -> None:
         self._function, self._waiter, self._real = function, waiter, real
         self._last: tuple[str, dict[str, str]] = ("", {})
+        self._withheld = set[str]()
 
     def __call__(self, version: Version, case: Case) -> Result:
         last = self._last  # another thread may replace it
+        if not last[0]:
+            self._withheld = self._real.keys() - version.files.keys()
         if last[0] != version.id:
             last = self._last = (version.id, as_texts(unmasked(version.files, self._real)))
         started = time.perf_counter()
         try:
             answer = self._waiter.settled(self._function(dict(last[1]), case))
         except Exception as error:
+            if isinstance(error, KeyError) and error.args and str(error.args[0]) in self._withheld:
+                raise InputError(
+                    f"evaluate needs {error.args[0]}, which is left out since it holds held-out"
+                    " cases. If candidates and propose may read it, list it in as_is; else keep it"
+                    " in evaluate, out of files"
+                ) from None
             raise Unexplained(f"evaluate raised {type(error).__name__}: {error}") from error
         seconds = time.perf_counter() - started
         feedback = ""

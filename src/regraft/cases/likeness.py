@@ -13,8 +13,14 @@ from regraft.cases.case import Case
 # Of what set an earlier case apart, so much must stand in the case that takes its place.
 CARRIED_OVER = 0.75
 MOST_COMPARED = 50
+FEWEST_WORDS, FEWEST_LETTERS = 3, 8  # of prose
 
 _ACCENTS = re.compile("[\u0300-\u036f\u00ad\u200b-\u200f\u2060\ufe0e\ufe0f\ufeff]")
+_MARKS = frozenset("()[]{}+=<>^|")
+_LABEL = re.compile(r"(?:\w+_)?(?:id|uuid|timestamp)", re.IGNORECASE)
+_COURTESY = re.compile(
+    r"\A\W{0,8}(?:hi|hello|hey|please|pls)\b|\b(?:please|pls|thanks|thank you)\W{0,8}\Z"
+)
 _WORD = re.compile(r"[^\W_]+")
 # Marks are the meaning in a number or a formula, and only typing elsewhere.
 _MEANING = re.compile(
@@ -51,14 +57,26 @@ def leaves(value: Any, *, keys: bool = False) -> Iterator[str]:
 def untyped(value: Any) -> str:
     """The same for two values that differ only in letter case, punctuation or spacing."""
     if isinstance(value, dict):
-        items = sorted(f"{untyped(key)}:{untyped(item)}" for key, item in value.items())
+        kept = {key: item for key, item in value.items() if not _LABEL.fullmatch(key)}
+        is_labelled = sum(len(words(text)) for text in leaves(kept)) >= FEWEST_WORDS
+        items = sorted(
+            f"{untyped(key)}:{untyped(item)}"
+            for key, item in (kept if is_labelled else value).items()
+        )
         return "{" + ";".join(items) + "}"
     if isinstance(value, list | tuple):
         return "[" + ";".join(map(untyped, value)) + "]"
     text = folded(canonical.as_text(value))
     if not _WORD.search(text):
         return text.strip()
-    return "".join(piece.strip() or " " for piece in _MEANING.findall(text))
+    pieces = _MEANING.findall(_COURTESY.sub("", text)) or _MEANING.findall(text)
+    if sum(map(len, filter(str.isalpha, pieces))) >= FEWEST_LETTERS:
+        pieces = [
+            piece
+            for before, piece, after in zip(["", *pieces], pieces, [*pieces[1:], ""], strict=False)
+            if piece not in _MARKS or (before[-1:].isdigit() and after[:1].isdigit())
+        ]
+    return "".join(piece.strip() or " " for piece in pieces)
 
 
 def question(case: Case) -> tuple[str, str]:
@@ -119,7 +137,9 @@ def _reworded(
     by_word: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for case in (case for case in earlier if case.key not in present):
         for word in sorted(own[case.key], key=lambda word: (counts[word], word))[:3]:
-            by_word[_answer(case), word].append(case.key)
+            by_word["" if len(own[case.key]) > FEWEST_WORDS else _answer(case), word].append(
+                case.key
+            )
 
     def carries(vocabulary: set[str], key: str) -> bool:
         whole = sum(weight[word] for word in own[key])
@@ -128,7 +148,7 @@ def _reworded(
     found = {}
     for case in new:
         answer, vocabulary = _answer(case), _vocabulary(case)
-        buckets = (by_word.get((answer, word), ()) for word in vocabulary)
+        buckets = (by_word.get((one, word), ()) for word in vocabulary for one in {answer, ""})
         near = {key for keys in buckets if len(keys) <= MOST_COMPARED for key in keys}
         if keys := sorted(key for key in near if carries(vocabulary, key)):
             found[case.key] = keys

@@ -9,22 +9,40 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 from regraft.cases.answers import alternatives
 from regraft.cases.case import Case
 from regraft.cases.likeness import leaves, words
 
 Words = tuple[str, ...]
+Kind = Literal["whole", "part", "test", "id"]
 
 # An input of this size does not turn up by chance. A smaller one needs its answer beside it.
 TELLING_WORDS, TELLING_LETTERS = 4, 15
 TELLING_INPUT, TELLING_PAIR = 4, 9
-NEAR = 6
+NEAR, IN_ONE_ROW = 6, 40  # words between an input and its answer
+FEWEST_IN_A_LIST = 3
 INDEXED_WORDS = 8
 MOST_UNPACKED = 64 * 2**20
 
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
 _TEST = re.compile(r"(?:^|::|[\s.])(test_\w+)(?:\[.*\])?$")
+# Where an input that was joined from several columns has a column's heading or an option's label.
+_HEADING = re.compile(r"(?:\A|\n\n)[A-Z][a-z0-9 ]{1,30}:\s|\n(?:\w\.|-) ")
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """The keys of the cases that a file holds."""
+
+    surely: set[str]
+    possibly: set[str]  # also those too short to tell one by one, such as small numbers
+
+    def keys(self, at_least: float) -> set[str]:
+        """Small numbers stand side by side in any program, but not those of so many cases."""
+        is_a_list = len(self.possibly) >= max(FEWEST_IN_A_LIST, at_least)
+        return self.possibly if is_a_list else self.surely
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +51,10 @@ class _Probe:
     words: Words
     offset: int  # of the indexed words
     answer: Words
-    alone: bool  # it tells without the answer
+    kind: Kind
 
 
-def held(cases: Sequence[Case], files: Iterable[bytes]) -> dict[bytes, set[str]]:
-    """For each of the files' contents, the keys of the cases that it holds."""
+def held(cases: Sequence[Case], files: Iterable[bytes]) -> dict[bytes, Held]:
     contents = set(files)
     # Most cases have a word that no file has, and need no index.
     known = {word for data in contents for word in words(_text(data))}
@@ -45,47 +62,49 @@ def held(cases: Sequence[Case], files: Iterable[bytes]) -> dict[bytes, set[str]]
     def may_stand(text: str) -> bool:
         return known.issuperset(words(text)) or "test_" in text
 
-    finder = _Finder([c for c in cases if any(map(may_stand, leaves(c.input)))], len(cases))
+    finder = _Finder(
+        [case for case in cases if any(map(may_stand, (case.id, *_parts(case))))], cases
+    )
     return {data: finder.held(data) for data in contents}
 
 
 class _Finder:
-    def __init__(self, cases: Sequence[Case], count: int) -> None:
-        self._count = count
+    def __init__(self, sought: Sequence[Case], every: Sequence[Case]) -> None:
         self._index: defaultdict[Words, list[_Probe]] = defaultdict(list)
         self._lengths: defaultdict[str, set[int]] = defaultdict(set)
-        spellings = [dict(_spellings(case)) for case in cases]
-        owners = Counter(spelt for own in spellings for spelt in own)
-        frequency = Counter(word for spelt in owners for word in set(spelt))
-        for case, own in zip(cases, spellings, strict=True):
-            answer = (
-                () if case.expected is None else _joined(leaves(alternatives(case.expected)[0]))[:3]
-            )
-            for spelt, alone in own.items():
-                # A part that cases share, such as a document or an operation, is the task's.
-                if spelt and (alone or owners[spelt] == 1):
-                    rarest = min(range(len(spelt)), key=lambda at: frequency[spelt[at]])
-                    at = max(0, min(rarest, len(spelt) - INDEXED_WORDS))
-                    indexed = spelt[at : at + INDEXED_WORDS]
-                    self._index[indexed].append(_Probe(case.key, spelt, at, answer, alone))
-                    self._lengths[indexed[0]].add(len(indexed))
+        self._own_parts: dict[str, set[Words]] = {}
+        # A part that cases share, such as a document or an operation, is the task's.
+        owners = Counter(part for case in every if sought for part in set(_parts(case)))
+        spellings = [dict(_spellings(case, owners)) for case in sought]
+        frequency = Counter(word for own in spellings for spelt in own for word in set(spelt))
+        for case, own in zip(sought, spellings, strict=True):
+            given = alternatives(case.expected)[0]
+            answer = () if given is None else _joined(leaves(given))[:3]
+            self._own_parts[case.key] = {spelt for spelt, kind in own.items() if kind == "part"}
+            for spelt in filter(None, own):
+                rarest = min(range(len(spelt)), key=lambda at: frequency[spelt[at]])
+                at = max(0, min(rarest, len(spelt) - INDEXED_WORDS))
+                indexed = spelt[at : at + INDEXED_WORDS]
+                self._index[indexed].append(_Probe(case.key, spelt, at, answer, own[spelt]))
+                self._lengths[indexed[0]].add(len(indexed))
 
-    def held(self, data: bytes) -> set[str]:
+    def held(self, data: bytes) -> Held:
         text = tuple(words(_text(data)))
-        sure, possible = set[str](), set[str]()
+        surely, possibly = set[str](), set[str]()
+        parts: defaultdict[str, set[Words]] = defaultdict(set)
         for start, probe in self._matches(text):
-            if probe.alone:
-                sure.add(probe.key)
-            elif _is_answered(text, start, probe):
-                size = _letters(probe.words)
-                telling = size >= TELLING_INPUT and size + _letters(probe.answer) >= TELLING_PAIR
-                # Code repeats its words, so one word that is its own answer tells little.
-                echo = probe.answer == probe.words and len(probe.words) == 1
-                telling &= not (echo and probe.words[0].isalpha())
-                (sure if telling else possible).add(probe.key)
-        # Small numbers stand side by side in any program, but not those of half the cases.
-        both = sure | possible
-        return both if len(both) >= max(3, self._count / 2) else sure
+            if probe.key in surely:
+                continue
+            if probe.kind == "part":
+                parts[probe.key].add(probe.words)
+            if _tells(text, start, probe):
+                surely.add(probe.key)
+            elif _is_answered(text, start, probe, IN_ONE_ROW if _is_worded(probe) else NEAR):
+                possibly.add(probe.key)
+        for key, found in parts.items():
+            if found == self._own_parts[key] and any(map(_is_prose, found)):
+                surely.add(key)
+        return Held(surely, surely | possibly)
 
     def _matches(self, text: Words) -> Iterator[tuple[int, _Probe]]:
         for at, word in enumerate(text):
@@ -96,22 +115,60 @@ class _Finder:
                         yield start, probe
 
 
-def _spellings(case: Case) -> Iterator[tuple[Words, bool]]:
-    """The ways in which a file may write the input, each with whether it tells by itself."""
-    texts = list(leaves(case.input))
-    parts = [tuple(words(text)) for text in texts]
-    yield from ((part, False) for part in parts if _letters(part) >= TELLING_INPUT)
-    for whole in (_joined(iter(texts)), _joined(leaves(case.input, keys=True))):
-        prose = sum(not word.isdigit() for word in whole) >= TELLING_WORDS
-        yield whole, prose and _letters(whole) >= TELLING_LETTERS
+def _parts(case: Case) -> list[str]:
+    texts = leaves(case.input)
+    return [
+        part
+        for text in texts
+        for part in (_HEADING.split(text) if "\n" in text else [text])
+        if part
+    ]
+
+
+def _spellings(case: Case, owners: Counter[str]) -> Iterator[tuple[Words, Kind]]:
+    """The ways in which a file may name the case."""
+    parts = _parts(case)
+    if any(map(str.isalpha, case.id)) and any(map(str.isdigit, case.id)):
+        yield tuple(words(case.id)), "id"
+    own = (tuple(words(part)) for part in parts if owners[part] == 1)
+    yield from ((part, "part") for part in own if _letters(part) >= TELLING_INPUT)
+    for whole in (_joined(iter(parts)), _joined(leaves(case.input, keys=True))):
+        yield whole, "whole"
     # Where the input names a test, that test's code is the answer.
-    for test in filter(None, (_TEST.search(text[-300:]) for text in texts)):
-        yield ("def", *words(test[1])), True
+    for test in filter(None, (_TEST.search(part[-300:]) for part in parts)):
+        yield ("def", *words(test[1])), "test"
 
 
-def _is_answered(text: Words, start: int, probe: _Probe) -> bool:
+def _tells(text: Words, start: int, probe: _Probe) -> bool:
+    if probe.kind == "test" or (probe.kind == "whole" and _is_prose(probe.words)):
+        return True
+    size = _letters(probe.words)
+    telling = size >= TELLING_INPUT and size + _letters(probe.answer) >= TELLING_PAIR
+    return (
+        telling
+        and probe.kind != "id"
+        and not _is_echo(probe)
+        and _is_answered(text, start, probe, NEAR)
+    )
+
+
+def _is_prose(spelt: Words) -> bool:
+    enough = sum(not word.isdigit() for word in spelt) >= TELLING_WORDS
+    return enough and _letters(spelt) >= TELLING_LETTERS
+
+
+def _is_worded(probe: _Probe) -> bool:
+    return _letters(probe.words) >= TELLING_INPUT and not _is_echo(probe)
+
+
+def _is_echo(probe: _Probe) -> bool:
+    """Code repeats its words, so one word that is its own answer tells little."""
+    return probe.answer == probe.words and len(probe.words) == 1 and probe.words[0].isalpha()
+
+
+def _is_answered(text: Words, start: int, probe: _Probe, after: int) -> bool:
     size, end = len(probe.answer), start + len(probe.words)
-    places = (*range(end, end + NEAR), *range(max(0, start - NEAR - size), start - size + 1))
+    places = (*range(end, end + after), *range(max(0, start - NEAR - size), start - size + 1))
     return bool(size) and any(text[at : at + size] == probe.answer for at in places)
 
 

@@ -11,7 +11,7 @@ from regraft.cases.reader import CaseFile, CaseFormat, distinct, read_cases
 from regraft.config import plan
 from regraft.config.overrides import Overrides
 from regraft.config.problems import runnable, validated
-from regraft.config.project import Consent, Project, Source
+from regraft.config.project import CASE_FILE, Consent, Project, Source
 from regraft.errors import InputError
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.proven import Proven
@@ -107,7 +107,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
     store = store_of(path, data)
     private = [("the config", path), ("the store", store)]
     if isinstance(form.cases, str):
-        private.append(("the case file", path.parent / form.cases))
+        private.append((CASE_FILE, path.parent / form.cases))
     cases, survey = _cases(path, form.cases), source.survey(private)
     model: dict[str, Any] = {"name": form.model, "prices": form.prices}
     model |= form.model_dump(include={"max_output_tokens"}, exclude_unset=True)

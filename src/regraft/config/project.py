@@ -16,6 +16,8 @@ from regraft.store.lineage import MAIN
 from regraft.targets import parts
 from regraft.wording import some_of
 
+CASE_FILE = "the case file"
+
 
 class NoCases(InputError):
     """There are none yet, or none that may count."""

@@ -9,7 +9,7 @@ from regraft.cases.task_rows import Surroundings
 from regraft.config import agent_form, neighbours, plan
 from regraft.config.overrides import Overrides
 from regraft.config.problems import runnable, validated
-from regraft.config.project import Source
+from regraft.config.project import CASE_FILE, Source
 from regraft.config.tables import TomlForm, with_policy
 from regraft.errors import InputError
 from regraft.home import DEFAULT_STORE, expanded
@@ -51,8 +51,8 @@ class Setup:
         return [
             ("the config", self.path),
             ("the store", self.store),
-            *(("the case file", folder / name) for name in (cases.file, *cases.regression) if name),
-            *[("the case file", self.mined)] * self.mined.exists(),
+            *((CASE_FILE, folder / name) for name in (cases.file, *cases.regression) if name),
+            *[(CASE_FILE, self.mined)] * self.mined.exists(),
             *(("the grader's file", folder / name) for name in self.grader_paths),
             *(("the recording", folder / name) for name in (agent.recordings if agent else ())),
         ]

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from regraft import canonical, files
+from regraft import canonical, files, masking
 from regraft.canonical import clip
 from regraft.cases import likeness
 from regraft.cases.answers import model_answer
@@ -36,8 +36,12 @@ _INTRODUCED = re.compile(
     r"(?i:\b(?:i am|i'm|name is|this is|it's|mrs?|ms|dr|dear|regards|thanks|cheers|sincerely"
     r"|customer|client|patient|user|name|from|sender|author)\W{1,4})\Z"
 )
-_SPEAKS = re.compile(r"(?:'s| here| says| said| writes| wrote| asks| asked| called| reports)\b")
+_SPEAKS = re.compile(
+    r"(?:'s| here| says| said| writes| wrote| asks| asked| called| reports| needs| wants)\b"
+)
 _SENTENCE_START = re.compile(r"(?:\A|[.!?:\n])\W*\Z")
+_SIGNED = re.compile(r"(?:[.!?,]\s+[-~\u2013\u2014]+ ?|\n[-~\u2013\u2014 ]*)\Z")
+_ROUND = re.compile(r"0[ ]?000\Z")
 _DATES = {*calendar.month_name, *calendar.day_name}
 
 
@@ -49,6 +53,11 @@ def cautions(bench: Bench, baseline: Version, candidate: Version) -> tuple[str, 
     found = []
     if constant := _constant_reply(bench, candidate):
         found.append(constant)
+    if unused := _masks_gone_unused(baseline.files, candidate.files):
+        found.append(
+            f"The candidate no longer uses {some_of(unused)}, whose value trials get masked as a"
+            " secret. If it is none, the gain may be only that: list its file in target.as_is."
+        )
     shown = prompts.demonstrated(candidate.files, lane)
     if pasted := [
         c.id for c in copied(baseline.files, candidate.files, lane) if c.key not in shown
@@ -63,6 +72,17 @@ def cautions(bench: Bench, baseline: Version, candidate: Version) -> tuple[str, 
             " They would go wherever you install it."
         )
     return tuple(found)
+
+
+def _masks_gone_unused(baseline: Tree, candidate: Tree) -> list[str]:
+    def uses(tree: Tree, name: str) -> int:
+        return sum(file.data.count(name.encode()) for file in tree.values())
+
+    masked = filter(masking.has_masks, baseline.values())
+    names = {
+        name for file in masked for name in masking.names(file) if name.isupper() or "_" in name
+    }
+    return sorted(name for name in names if uses(candidate, name) <= 1 < uses(baseline, name))
 
 
 def _constant_reply(bench: Bench, candidate: Version) -> str | None:
@@ -128,12 +148,18 @@ def _prose(case: Case) -> str:
 def _details(text: str, lower: set[str]) -> Iterator[tuple[str, bool]]:
     """Each with whether it is plainly personal. `lower` has the words known to be common ones."""
     if any(map(str.isalpha, text)):
-        yield from ((found, True) for found in _CONTACT.findall(text))
+        yield from ((found, True) for found in _CONTACT.findall(text) if not _ROUND.search(found))
     for found in _NAMES.finditer(text):
         lead = text[max(0, found.start() - 20) : found.start()]
         own = [w for w in found[0].split() if w.lower() not in lower and w not in _DATES]
         opens = bool(_SENTENCE_START.search(lead)) and own[:1] == found[0].split()[:1]
-        if _INTRODUCED.search(lead) or _SPEAKS.match(text, found.end()) or len(own) > 1 + opens:
+        signs = found.end() == len(text.rstrip()) and _SIGNED.search(lead)
+        if (
+            signs
+            or _INTRODUCED.search(lead)
+            or _SPEAKS.match(text, found.end())
+            or len(own) > 1 + opens
+        ):
             yield from ((name, True) for name in (" ".join(own), *own[opens:]) if name)
         elif len(own) > 1:
             yield from ((" ".join(own), True), (own[-1], False))

@@ -52,7 +52,8 @@ def retire_copied(store: Store, project: Project, baseline: Tree, candidate: Tre
         for path in candidate.keys() & files.changed(baseline, candidate)
     ]
     held = quoted.held(project.cases, (data for edit in edits for data in edit))
-    keys.update(*(held[after] - held[before] for before, after in edits))
+    half = len(project.cases) / 2
+    keys.update(*(held[after].keys(half) - held[before].keys(half) for before, after in edits))
     exposure.retire(store, sorted(keys), "an outside candidate quotes it")
 
 

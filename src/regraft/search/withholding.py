@@ -1,7 +1,7 @@
 """Keeps the answers of sealed cases out of every version and workspace."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import PurePosixPath
@@ -10,7 +10,7 @@ from regraft import files
 from regraft.cases import quoted
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.config.plan import CommandHarness, Plan, PromptHarness
-from regraft.config.project import Project
+from regraft.config.project import CASE_FILE, Project
 from regraft.errors import InputError
 from regraft.progress import Progress
 from regraft.search import lanes
@@ -38,19 +38,27 @@ def withhold(store: Store, project: Project, progress: Progress) -> Project:
     cases = [case for case in project.cases if case.lane != DEVELOPMENT]
     searched = {p: f.data for p, f in project.files.items() if not files.within(p, project.as_is)}
     found = quoted.held(cases, searched.values())
-    held = {path: found[data] for path, data in searched.items() if found[data]}
+    held = {
+        path: keys
+        for path, data in searched.items()
+        if (keys := _keys(path, found[data], len(cases)))
+    }
+    held |= {path: {case.key for case in cases} for path in _copies(project, searched) if cases}
     staying = {path for path in held if _stays(project, path, len(held[path]) / len(cases))}
     if not staying and len(held) == len(project.files):
         staying = set(held)
     sealed = cache(lambda: lanes.sealed(store, project))
-    for path in sorted(staying):
-        if shown := held[path] & sealed():
-            _report(path, len(shown), len(sealed()), progress)
+    if telling := sorted(path for path in staying if held[path] & sealed()):
+        shown = sealed() & set().union(*(held[path] for path in telling))
+        _report(some_of(telling), len(shown), len(sealed()), progress)
     project = replace(project, quoted=frozenset(key for path in staying for key in held[path]))
     sealed.cache_clear()
     out = sorted(path for path in held.keys() - staying if held[path] & sealed())
     if out:
-        progress.warn(f"Left out of every version, for holding held-out cases: {some_of(out)}.")
+        progress.warn(
+            f"Left out of every version, for holding held-out cases: {some_of(out)}. If the target"
+            " is meant to look answers up there, list that in target.as_is."
+        )
     return replace(
         project,
         files={path: file for path, file in project.files.items() if path not in out},
@@ -60,6 +68,20 @@ def withhold(store: Store, project: Project, progress: Progress) -> Project:
     )
 
 
+def _keys(path: str, held: quoted.Held, cases: int) -> set[str]:
+    return held.keys(0 if _FOR_TESTING.search(path.lower()) else cases / 2)
+
+
+def _copies(project: Project, searched: Mapping[str, bytes]) -> list[str]:
+    sizes = set(map(len, searched.values()))
+    originals = [
+        path.read_bytes()
+        for what, path in project.private
+        if what == CASE_FILE and path.is_file() and path.stat().st_size in sizes
+    ]
+    return [path for path, data in searched.items() if data in originals]
+
+
 def _stays(project: Project, path: str, share: float) -> bool:
     if _is_essential(project.plan, path):
         return True
@@ -67,8 +89,18 @@ def _stays(project: Project, path: str, share: float) -> bool:
         return False
     if project.source is None or path in project.source.paths:
         return True
-    name = PurePosixPath(path).stem.encode()
-    return any(name in file.data for other, file in project.files.items() if other != path)
+    # One of many like it in a folder, as in a knowledge base, is read through the folder's name.
+    pure = PurePosixPath(path)
+    return any(
+        pure.stem.encode() in file.data
+        or (
+            pure.parent.name
+            and not other.startswith(f"{pure.parent}/")
+            and pure.parent.name.encode() in file.data
+        )
+        for other, file in project.files.items()
+        if other != path
+    )
 
 
 def _is_copy(path: str, share: float) -> bool:
@@ -90,17 +122,14 @@ def _is_essential(plan: Plan, path: str) -> bool:
     return path in named or bool(_LOADED_BY_NAME.fullmatch(PurePosixPath(path).name))
 
 
-def _report(path: str, shown: int, sealed: int, progress: Progress) -> None:
+def _report(paths: str, shown: int, sealed: int, progress: Progress) -> None:
     if shown == sealed:
         raise InputError(
-            f"{path} holds every held-out case, and the target cannot run without it, so nothing"
-            " could be shown to work on new ones; take the cases out of it, or add others. If it is"
+            f"every held-out case is in {paths}, which the target needs, so nothing could be shown"
+            " to work on new ones; take the cases out of there, or add others. If that is"
             " data that the target is meant to look answers up in, list it in target.as_is"
         )
-    progress.warn(
-        f"{path} already holds {counted(shown, 'case')} that would be held out, which can prove"
-        " nothing, and so serve as development cases."
-    )
+    progress.warn(f"Already in {paths}, and so not held out: {counted(shown, 'case')}.")
 
 
 def _with_clean_workspaces(
@@ -116,7 +145,8 @@ def _with_clean_workspaces(
         workspace: {
             path
             for path, file in workspace.files.items()
-            if (count := len(held[file.data])) > 1 and _is_copy(path, count / len(answered))
+            if (count := len(_keys(path, held[file.data], len(answered)))) > 1
+            and _is_copy(path, count / len(answered))
         }
         for workspace in workspaces
     }

@@ -22,6 +22,7 @@ from regraft.targets import lines, markdown, values
 from regraft.targets.values import Value
 
 MAX_BYTES = 2**20  # of a file that is parsed
+MOST_SETTINGS = 12  # more keys than this make a table
 START, END = "EVOLVE-BLOCK-START", "EVOLVE-BLOCK-END"
 
 _PROSE = {"", "md", "mdc", "mdx", "markdown", "txt", "text", "rst", "xml", "html", "prompt"}
@@ -30,15 +31,23 @@ _PROSE |= {"handlebars", "liquid", "poml"}
 _KEYED = {"json": values.in_json, "toml": values.in_toml, "yaml": values.in_yaml}
 _KEYED["yml"] = values.in_yaml
 
-_MARKER = re.compile(rf"^\W*({START}|{END})\b.*\n?", re.MULTILINE)
+_MARKER = re.compile(rf"^[^\w\n]*({START}|{END})\b.*\n?", re.MULTILINE)
 _CODE = re.compile(r"^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\1|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
 _JINJA = re.compile(
     r"\{\{\{?[-~]?\s*[#/>^&$.@]?\s*[^\W\d][^{}\n]{0,200}\}\}\}?|\{%[^%\n]{1,200}%\}"
 )
 _FIELD = re.compile(
-    r"(?<![{$\\])\{(?:[^\W\d]\w*|\d{1,2})(?:\.\w+|\[\w+\])*(?:![rsa])?(?::[<>^]?[\d.,]*[a-z%]?)?\}"
+    r"(?<![{$\\])\{(?:[^\W\d]\w*(?:[- ]\w+){0,2}|\d{1,2})"
+    r"(?:\.\w+|\[\w+\])*(?:![rsa])?(?::[<>^]?[\d.,]*[a-z%]?)?\}"
 )
 _OTHER = re.compile(r"%\(\w+\)[sdrf]|<<[A-Za-z_]\w*>>|%[A-Z][A-Z_]+%|\$ARGUMENTS\b")
+# In a sample of code, these are mostly something else.
+_IN_PROSE = re.compile(r"(?<![\w%])%[sd]\b|(?<![\w{:=])(?<![:=] )\{\}(?!\})|\[\[\w+\]\]")
+_NOT_FIELDS = re.compile(
+    r"\\[A-Za-z]{2,}(?:\{[^{}\n]*\})+|(?:\\[dwsDWS]|[\])])\{\d+\}"
+)  # LaTeX, regex
+# An agent reads these as they stand, so what their samples of code hold is filled in by nothing.
+_FOR_AGENTS = re.compile(r"(?:^|/)(?:(?:SKILL|AGENTS|CLAUDE|GEMINI|README)|references?/.*)\.md\Z")
 _DOLLAR = re.compile(r"\$\{[A-Za-z_][\w.]*(?::-?[^{}\n]*)?\}|(?<![\w$])\$[A-Za-z_]\w+")
 
 
@@ -84,9 +93,12 @@ def rules(path: str, file: File, *, template: bool) -> list[str]:
 
 def placeholders(text: str) -> dict[str, str]:
     """Each as it is written, by its spelling without blanks."""
-    found = [*_JINJA.findall(text), *_FIELD.findall(text), *_OTHER.findall(text)]
-    if "$" in text:  # in a sample of code it is a shell's variable
-        found += _DOLLAR.findall(_CODE.sub("", text))
+    fields = _FIELD.findall(_NOT_FIELDS.sub("", text))
+    counts_from_0 = any(re.match(r"\{0\D", one) for one in fields)
+    fields = [one for one in fields if counts_from_0 or not one[1].isdigit()]
+    prose = _CODE.sub("", text)
+    found = [*_JINJA.findall(text), *fields, *_OTHER.findall(text)]
+    found += [*_DOLLAR.findall(prose), *_IN_PROSE.findall(prose)]
     return {"".join(one.split()): one for one in found}
 
 
@@ -168,11 +180,20 @@ def _broken(path: str, old: str, new: str) -> str | None:
         return None
     if (why := _refusal(parse, new)) is not None:
         return f"{path} no longer parses: {why}"
-    if kind in _KEYED:
-        before, after = ({v.keys[0] for v in _values(kind, text) if v.keys} for text in (old, new))
-        if before.isdisjoint(after):
-            return f"{path} has lost its structure; keep its keys"
-    return None
+    if kind not in _KEYED:
+        return None
+    before, after = (
+        {value.keys[0]: value.string for value in _values(kind, text) if len(value.keys) == 1}
+        for text in (old, new)
+    )
+    if before.keys().isdisjoint(after):
+        return f"{path} has lost its structure; keep its keys"
+    # A table, such as one of keywords and their labels, has rows that an edit may take out.
+    is_table = len(before) > MOST_SETTINGS or len(set(before.values()) - {None}) < sum(
+        map(bool, before.values())
+    )
+    lost = [key for key in before if key not in after and isinstance(key, str)]
+    return f"{path} has lost its key {lost[0]}; keep it" if lost and not is_table else None
 
 
 def _every(path: str, text: str) -> list[Value]:
@@ -197,7 +218,11 @@ def _pasted(path: str, old: str, new: str) -> str | None:
     for value in _strings(path, new):
         gained = keys_in(value.string) - keys_in(before.get(value.keys))
         own = next((key for key in reversed(value.keys) if isinstance(key, str)), None)
-        opens = (value.string or "").lstrip("\n -{\"'").startswith(f"{own}")
+        opens = (
+            re.sub(r"\A(?:\s*(?:#|```).*\n)+", "", value.string or "")
+            .lstrip("\n -{\"'")
+            .startswith(f"{own}")
+        )
         if own in gained and (len(gained) > 1 or opens):
             return (
                 f"{_dotted(value.keys)} in {path} now holds the keys of the file around it; give"
@@ -215,6 +240,9 @@ def _templates(path: str, text: str, template: bool) -> dict[str, str]:
         found[_dotted(key for key in value.keys if isinstance(key, str))] += f"{value.string}\n"
     if found:
         return dict(found)
+    if not template and _FOR_AGENTS.search(path):
+        prose = re.sub(r"\$\{?[A-Z_]+\}?|/\{\w+\}", "", _CODE.sub("", text))
+        return {"": prose + " $ARGUMENTS" * ("$ARGUMENTS" in text)}
     if template or kind in _KEYED or (kind in _PROSE and not text.startswith("#!")):
         return {"": text}
     return _constants(text) if kind == "py" and _refusal(_python, text) is None else {}
@@ -222,14 +250,17 @@ def _templates(path: str, text: str, template: bool) -> dict[str, str]:
 
 def _constants(text: str) -> dict[str, str]:
     """Python's named strings of several words. An f-string is code, which trials do run."""
-    found = {}
-    for node in _python(text).body:
+    found: defaultdict[str, str] = defaultdict(str)
+    body = _python(text).body
+    for node in (*body, *(one for c in body if isinstance(c, ast.ClassDef) for one in c.body)):
         match node:
-            case ast.Assign([ast.Name(name)], ast.Constant(str(said))) | ast.AnnAssign(
-                ast.Name(name), _, ast.Constant(str(said))
-            ) if " " in said.strip():
-                found[name] = said
-    return found
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value) if (
+                value
+            ):
+                for inner in ast.walk(value):
+                    if isinstance(inner, ast.Constant) and " " in str(inner.value).strip():
+                        found[name] += f"{inner.value!s}\n"
+    return dict(found)
 
 
 def _unfilled(path: str, old: str, new: str, template: bool) -> str | None:
@@ -241,6 +272,8 @@ def _unfilled(path: str, old: str, new: str, template: bool) -> str | None:
         before, after = placeholders(text), placeholders(edited)
         if lost := [written for one, written in before.items() if one not in after]:
             return f"it drops {', '.join(lost[:5])} from {place}, which a program fills in; keep it"
+        if not template and _FOR_AGENTS.search(path):
+            continue
         added = [written for one, written in after.items() if one not in before]
         if added := [one for one in added if before or (template and _JINJA.fullmatch(one))]:
             return f"it adds {', '.join(added[:5])} to {place}, which nothing fills in"

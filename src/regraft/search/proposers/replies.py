@@ -13,7 +13,9 @@ from regraft.targets.parts import Part
 
 _FENCE = re.compile(r"( {0,3})(`{3,}|~{3,})([^`]*)")
 _LABEL = re.compile(r"[#*`\s]*(FILE|DELETE):[*`\s]*+(.{1,1024})", re.IGNORECASE)
-_SAMPLE = re.compile(r"^ *(?:```|~~~)[^\n]*\n(.*?)^ *(?:```|~~~)", re.MULTILINE | re.DOTALL)
+_SAMPLE = re.compile(
+    r"^([^\n]*)\n\n? *(?:```|~~~)[^\n]*\n(.*?)^ *(?:```|~~~)", re.MULTILINE | re.DOTALL
+)
 _ELISION = re.compile(
     r"\W{0,12}(\.\.\.|…)\W{0,4}(the )?(rest|existing|remaining|unchanged|same as|previous)\b.{0,60}"
     r"|\W{1,12}(the )?rest of (the )?\w+ (is |remains |stays )?(unchanged|the same|as before)\W*",
@@ -21,6 +23,9 @@ _ELISION = re.compile(
 )
 _MARKS = "*` \t"
 MAX_RATIONALE = 2000
+
+Samples = Sequence[tuple[str, str]]
+"""What the files already have between fences, each after the line that leads to it."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +86,7 @@ def fence_for(text: str) -> str:
     return "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
-def _blocks(reply: str, prose: list[str], samples: Sequence[str]) -> Iterator[Block]:
-    """`samples` are what the files already have between fences."""
+def _blocks(reply: str, prose: list[str], samples: Samples) -> Iterator[Block]:
     rows = reply.replace("\r\n", "\n").split("\n")
     path, at = None, 0
     while at < len(rows):
@@ -106,7 +110,7 @@ def _path(label: re.Match[str]) -> str:
     return label[2].strip(_MARKS).removeprefix("./")
 
 
-def _closing(rows: list[str], start: int, fence: str, samples: Sequence[str]) -> int:
+def _closing(rows: list[str], start: int, fence: str, samples: Samples) -> int:
     """Models nest fences of one length, and close a long fence with a short one."""
     depth, patching, shorter = 0, False, []
     for at in range(start, len(rows)):
@@ -130,7 +134,7 @@ def _closing(rows: list[str], start: int, fence: str, samples: Sequence[str]) ->
     raise BadProposal("a fenced block is never closed")
 
 
-def _opens_sample(rows: list[str], at: int, samples: Sequence[str]) -> bool:
+def _opens_sample(rows: list[str], at: int, samples: Samples) -> bool:
     """Whether a bare fence opens a sample in the file, rather than ends the first of two blocks."""
     fences = (later for later in range(at + 1, len(rows)) if _FENCE.fullmatch(rows[later]))
     end, last = next(fences, None), next(fences, None)
@@ -140,18 +144,18 @@ def _opens_sample(rows: list[str], at: int, samples: Sequence[str]) -> bool:
     if not inside or any(map(_LABEL.fullmatch, rows[at + 1 : end])):
         return False
     own = set(inside.split())
-    if any(
-        2 * len(own & (known := set(one.split()))) >= min(len(own), len(known)) for one in samples
-    ):
-        return True
     lead = next((row for row in reversed(rows[max(0, at - 2) : at]) if row.strip()), "")
+    for before, sample in samples:
+        known = set(sample.split())
+        if before.strip() == lead.strip() or 2 * len(own & known) >= min(len(own), len(known)):
+            return True
     introduced = lead.rstrip(" *").endswith(":") or (bool(samples) and lead.startswith("#"))
     return (introduced or (bool(samples) and inside[0] in "{[<$")) and not inside.endswith(":")
 
 
-def _samples(parent: Tree, editable: Sequence[str]) -> list[str]:
+def _samples(parent: Tree, editable: Sequence[str]) -> Samples:
     texts = (parent[path].data.decode(errors="replace") for path in editable if path in parent)
-    return [found for text in texts for found in _SAMPLE.findall(text) if found.strip()]
+    return [found for text in texts for found in _SAMPLE.findall(f"\n{text}") if found[1].strip()]
 
 
 def _edited(path: str, old: File, text: str) -> File:
