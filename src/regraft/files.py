@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from regraft.errors import InputError
 
 CREDENTIAL_NAMES = (
-    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass"),
+    *(".env", ".env.*", "*.env", ".envrc", ".dev.vars", ".netrc", ".npmrc", ".pypirc", ".pgpass"),
     *(".git-credentials", ".htpasswd", ".ssh", ".aws", ".gnupg", ".kube"),
     *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore"),
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),

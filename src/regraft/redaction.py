@@ -20,7 +20,7 @@ MAX_DEPTH = 100  # of a JSON value; what lies deeper is masked whole
 
 _CONTAINERS = (dict, list, tuple)
 _NAME = (
-    r"(?i:passw(?:or)?d|passphrase|_pass|_pwd|secret|token|credentials?"
+    r"(?i:passw(?:or)?d|passphrase|_pass|_pwd?|client-key-data|secret|token|credentials?"
     r"|(?:api|access|secret|private|auth|account|signing|encryption|master|license|subscription)"
     r"[_.-]?key)|[A-Z]_KEY"
 )
@@ -118,6 +118,7 @@ _PLAIN_SETTING = re.compile(
     r"(?i:true|false|null|yes|no|on|off|dev(?:elopment)?|prod(?:uction)?|staging|test|local|debug"
     r"|info|(?:https?://)?(?:localhost|127\.0\.0\.1|0\.0\.0\.0)[:\d/]*|[\d.]{0,5}|\W*)\Z"
 )
+_MANIFEST = re.compile(r"(?:- )?(?:apiVersion|kind|name|namespace|type|app|tier|version): ")
 _EXPRESSION = re.compile(r"[A-Za-z_]\w{0,30}(?:\??\.[A-Za-z_]\w{0,30})+!?\Z")
 _VARIABLE = re.compile(
     r"(?i:[a-z_]{0,30}(?:password|token|secret|key)_?\d)\Z|\w*Key[A-Za-z]*\Z|0x0+\Z"
@@ -164,7 +165,7 @@ def secrets_in(text: str, *, credential_file: bool = False) -> set[str]:
         value = setting[1] if (setting := _SETTING.match(line)) else line
         if len(line) < 8 or line.startswith(("#", "[", "-----")) or _PLAIN_SETTING.match(value):
             continue
-        if not _is_stand_in(value):
+        if not _is_stand_in(value) and not _MANIFEST.match(line):
             distinct.add(line)
             if _GENERATED.search(value[:500]) and not re.search(r"\s|://", value):
                 distinct.add(value)
@@ -271,7 +272,7 @@ def _is_secret(name: str, value: str, *, literal: bool) -> bool:
     if len(value) < 4 or _is_stand_in(value) or name.lower().endswith(value.lower()):
         return False
     has_digit = bool(_DIGIT.search(value))
-    is_password = "pass" in name.lower() or "pwd" in name.lower()
+    is_password = "pass" in name.lower() or "pw" in name.lower()
     if not literal:
         is_code = _VARIABLE.match(value) or value.isdigit()
         return has_digit and not is_code and len(value) >= (6 if is_password else 12)

@@ -63,6 +63,7 @@ def test_the_columns_of_a_task_are_sent(tmp_path, content, sent):
     [
         ("context,question,answer,hint\nC,Q,A,E", "text", "hint"),
         ("question,customer tier,answer\nQ,gold,A", "text", "customer_tier"),
+        ("instruction,source,target\nTranslate,it is late,x", "text", "source"),
         ("context,input,answer\nC,Q,A", "json", "context"),
     ],
 )
@@ -127,6 +128,8 @@ OBJECT = '{"team":"billing","urgent":false}'
         ("expected", "1000", "1,000.0", "1000.1"),
         ("expected", 0.5, ".50", "5"),
         ("expected", "-4", "\u22124", "4"),
+        ("expected", "3.10", "3.10", "3.1"),
+        ("answers", [2, 3], "[2,3]", "2"),
         ("expected", "007", "007", "7"),
         ("expected", str(2**53), f"{2**53}.0", str(2**53 + 1)),
         ("expected", "TRUE", "true", "false"),
@@ -165,7 +168,7 @@ def test_a_literal_grader_takes_only_one_spelling(tmp_path):
     assert (score(case, "1.50", literal), score(case, "1.5", literal)) == (1, 0)
 
 
-@pytest.mark.parametrize("column", ["notes", "explanation", "category"])
+@pytest.mark.parametrize("column", ["notes", "explanation", "category", "language"])
 def test_a_remark_on_a_case_is_named_and_not_sent(tmp_path, column):
     found = read(tmp_path, f"question,answer,{column}\nQ,A,It is A.")
     assert found.cases[0].input == "Q"
@@ -179,3 +182,15 @@ def test_a_remark_on_a_case_is_named_and_not_sent(tmp_path, column):
 def test_spelling_counts_where_it_is_the_task(asked, expected, score):
     output = Output(asked if asked != "How many?" else "1000")
     assert graders.grade(ExactGrader(), Case("c", asked, expected), output, None, None)[0] == score
+
+
+def test_lists_of_other_rows_labels_are_answers_and_no_choice(tmp_path):
+    given = ["billing", "shipping", ["billing", "shipping"]]
+    found = read(tmp_path, [{"input": n, "expected": one} for n, one in enumerate(given)])
+    assert [case.expected for case in found.cases] == given
+
+
+def test_a_choice_is_announced_with_a_way_out(tmp_path):
+    assert '"equals:"' in read(tmp_path, [{"input": "Q", "ideal": ["a", "b"]}]).notices[0]
+    (case,) = read(tmp_path, [{"input": "Q", "ideal": 'equals:["a", "b"]'}]).cases
+    assert (score(case, '["a","b"]'), score(case, "a")) == (1, 0)

@@ -29,6 +29,9 @@ DRAFT, FINAL = "```\nDraft.\n```", "```\nFinal.\n```"
         ('so "billing"</think>"billing"', '"billing"'),
         ("<think>use `a`</think>`b`", "`b`"),
         ('I say "sales"</THINK>billing', "billing"),
+        ("The answer is </think>billing", "billing"),
+        (f"{DRAFT}\nMy answer: </think>\nNo change.", "No change."),
+        (f"{DRAFT}\nThat is bad, so </think> no change is needed.", "no change is needed."),
         ("a</think>sales</think>billing", "billing"),
         ("<think>a</think>\n<think>b</think>\nbilling", "billing"),
         ("<think> a </think> billing", "billing"),
@@ -63,6 +66,7 @@ def test_reasoning_is_left_out(reply, answer):
         "Use <think> and </think>.",
         "<think> tags hold reasoning.",
         "</think>",
+        "<result><label>x</label><reasoning>ok</reasoning></result>",
         '{"text": "a</think>b"}',
         "Here:\n```\nReason so:\n<think>\nsteps\n</think>\nThen answer.\n```\n",
         "````md\nSay:\n```\nsteps</think>answer\n```\n````",
@@ -130,6 +134,7 @@ SPEND_LIMITS = [
     Answer("This request would exceed your account's monthly spend limit.", status=429),
     Answer(raw={"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}, status=429),
     Answer("You exceeded your current quota, please check your plan", status=429),
+    Answer("ExceededBudget: User=a over budget. Spend=10.2, Budget=10", status=400),
     Answer("Billing hard limit has been reached", status=400),
     Answer("Key limit exceeded (total limit).", status=403),
     Answer("Budget has been exceeded! Current cost: 5.1, Max budget: 5", status=400),
@@ -149,6 +154,10 @@ def test_a_spend_limit_is_no_ones_failure(tmp_path, limit):
             ask(http)
     assert isinstance(session.report.stopped_by, NoCredit)
     assert len(model.requests) == 2
+
+
+def test_a_quota_under_429_is_tried_again():
+    assert isinstance(failure_of("local", Answer("Allocated quota exceeded.", status=429)), Outage)
 
 
 def test_a_quota_on_a_minute_is_an_outage():

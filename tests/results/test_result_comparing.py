@@ -103,3 +103,19 @@ def test_real_agents_agree_with_scipy(match, first, second):
     assert found.p_value == pytest.approx(exact.pvalue)
     assert found.effect == pytest.approx(differences.mean())
     assert found.interval == pytest.approx(resampled.confidence_interval, abs=0.005)
+
+
+def test_training_rows_do_not_outvote_validation_rows(match):
+    def side(train, validation):
+        splits = [("train", train)] * 80 + [("val", validation)] * 20
+        return [{"id": n, "split": split, "score": s} for n, (split, s) in enumerate(splits)]
+
+    found = compare(match(side(0, 1), side(1, 0)))
+    assert (found.verdict, found.cases) == ("worse", 20)
+
+
+def test_runs_that_a_file_skips_count_against_it(match):
+    kept = [
+        {"id": f"c{n}", "repeat": repeat, "score": 1} for n in range(100) for repeat in (n % 4, 4)
+    ]
+    assert compare(match(rows([1] * 70 + [0] * 30), kept)).verdict == "inconclusive"

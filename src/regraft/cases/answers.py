@@ -24,7 +24,11 @@ def read_column(table: Table, column: str, *, for_program: bool) -> None:
     surely = bool(PROMPTFOO.fullmatch(column))
     sources = [name for name in table.columns if PROMPTFOO.fullmatch(name)] if surely else [column]
     cells = [row.cells[column] for row in table.rows if column in row.cells]
-    choices = _are_choices(column, cells, for_program)
+    if choices := _are_choices(column, cells, for_program):
+        table.notices.append(
+            f"{table.path}: a list in column {column!r} is read as acceptable answers, any one of"
+            ' which scores. If the whole list is the answer, write it as text after "equals:".'
+        )
     for row in table.rows:
         given = [row.cells[name] for name in sources if name in row.cells]
         try:
@@ -101,8 +105,14 @@ def _are_choices(column: str, cells: Sequence[Any], for_program: bool) -> bool:
     if not all(items and all(isinstance(item, kinds) for item in items) for items in lists):
         return False
     several = [items for items in lists if len(items) > 1]
+    # Lists of other rows' answers are sets of labels, and a list of numbers is one result.
+    singles = {str(cell) for cell in cells if _listed(cell) is None}
+    labelled = sum(len(singles.intersection(map(str, items))) > 1 for items in several)
+    numeric = sum(not any(isinstance(item, str) for item in items) for items in several)
+    if 2 * numeric > len(several) or (column not in OFTEN_CHOICES and 2 * labelled > len(several)):
+        return False
     reworded = sum(map(_has_rewording, several)) > len(several) / 2
-    mixed = len(lists) < len(cells) / 2 or len({str(c) for c in cells if _listed(c) is None}) > 1
+    mixed = len(lists) < len(cells) / 2 or len(singles) > 1
     if for_program:
         return column in OFTEN_CHOICES and (reworded or mixed)
     return column in OFTEN_CHOICES or reworded or mixed

@@ -100,18 +100,23 @@ def _with_extras(table: Table, columns: Columns, can_join: bool) -> Columns:
         unused = [name for name in unused if not task_rows.misspelt(table.path, [name])]
     if len(used) > 1:
         columns = replace(columns, inputs=tuple(used), joined=True, main=main)
+    # Beside the answer, a `response` may be what is to be judged.
+    others = [name for name in table.columns if name in answering - {columns.expected, *used}]
+    unused += [
+        name for name in others if columns.expected and not _repeats(table, name, columns.expected)
+    ]
     if not unused:
         return columns
     named = f"{counted(len(unused), 'column')} ({', '.join(map(shown, unused[:30]))})"
     without, including = (shlex.quote(",".join(names)) for names in (used, [*used, *unused]))
     remedy = (
         f"To leave that out, remove it or give --input-column {without}; to send it too,"
-        f" --input-column {including} (input_column under [cases])"
+        f" --input-column {including} (in a config, that is input_column under [cases])"
     )
     # Whoever calls a column `input` has said what the input is. Without an answer's column, one
     # of the others may be that, which the caller says.
     settled = (main == "input" and (can_join or parts == [main])) or columns.expected is None
-    if settled or all(extra_columns.is_remark(table, name) for name in unused):
+    if settled or all(name in others or extra_columns.is_remark(table, name) for name in unused):
         return replace(columns, notices=(f"{table.path}: {named} will not be sent. {remedy}.",))
     raise InputError(
         f"{table.path}: {named} may be part of the input, or may give the answer away. {remedy}"

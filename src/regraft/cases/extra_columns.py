@@ -13,7 +13,7 @@ from regraft.cases.rows import Row, Table
 _DIRECTIONS = r"system(_prompt|_message)?|instructions?"
 _MATERIAL = (
     r"(retrieved_|retrieval_)?contexts?|passages?|documents?|paragraphs?|article|story|background"
-    r"|title|subject|headline|body|content|table|schema|code|snippet|transcript|dialog(ue)?"
+    r"|title|subject|headline|body|content|table|schema|snippet|transcript|dialog(ue)?"
     r"|conversation|(chat_|conversation_)?history|premise|hypothesis|claim|scenario|ctx"
     r"|(sentence|text|question|context|passage|document|input)_?[1-9ab]|question|query"
 )
@@ -22,7 +22,7 @@ _OPTION = re.compile(
 )
 _OPTIONS = ("choices", "options", "endings", "answer_choices", "answer_options")
 _BOOKKEEPING = re.compile(
-    r"(.*_)?(id|ids|uid|uuid|guid|idx|index|hash|at|by)|[qd]id|#|no\.?|nr|row|unnamed.*|lane|split|guard"
+    r"(.*_)?(id|ids|uid|uuid|guid|idx|index|hash)|\w+ed_(at|by)|[qd]id|#|no\.?|nr|row|unnamed.*|lane|split|guard"
     r"|slice|lane_group|source|digest|quote|trouble|answer_start"
     r"|author|annotator|reviewer|labell?er|created|updated|modified"
     r"|_(description|metric|threshold|metadata.*)"
@@ -33,7 +33,7 @@ _REMARKS = re.compile(
     r"|n|num|number|key|name|test_name|group|fold|set|dataset|origin|file"
     r"|filename|path|owner|user|status|reviewed|verified"
     r"|approved|weight|score|confidence|priority|difficulty|level|(sub)?category|topic|domain|tags?"
-    r"|type|kind|meta|metadata.*|model|explanation|rationale|reason(ing)?|justification|why"
+    r"|type|kind|meta|metadata.*|model|explanation|rationale|reason(ing)?|justification|why|lang(uage)?|locale"
 )
 _DATE_OR_LINK = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?|\d\d?[./]\d\d?[./]\d{4}|https?://\S+")
 
@@ -59,6 +59,8 @@ def is_option(column: str) -> bool:
 
 
 def is_bookkeeping(table: Table, column: str) -> bool:
+    if column == "source" and "digest" not in table.columns:  # it may be a text to translate
+        return all(str(row.cells.get(column, "")).count(" ") < 2 for row in table.rows)
     if column in (*task_rows.COLUMNS, *task_rows.SIGNS) or _BOOKKEEPING.fullmatch(column):
         return True
     return all(row.cells.get(column) in (None, "") for row in table.rows)

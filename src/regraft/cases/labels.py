@@ -7,10 +7,11 @@ from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Lane
 from regraft.cases.rows import Row, column_name, shown
 
+_VALIDATION = ("validation", "valid", "val")
 # Spellings, in lower case and without blanks, hyphens or underscores.
 _LANES: dict[str, Lane] = {
     **dict.fromkeys(("development", "dev", "train", "training"), DEVELOPMENT),
-    **dict.fromkeys(("validation", "valid", "val"), DEVELOPMENT),
+    **dict.fromkeys(_VALIDATION, DEVELOPMENT),
     **dict.fromkeys(("heldout", "holdout", "test", "testing"), HELD_OUT),
     **dict.fromkeys(("negativecontrol", "negative", "control"), NEGATIVE_CONTROL),
 }
@@ -35,6 +36,11 @@ def choice(row: Row, column: str, spellings: Mapping[str, T], usual: str) -> T |
     if spelling not in spellings:
         raise ValueError(f"{column} is {shown(text)}; write {usual}, or leave it blank")
     return spellings[spelling]
+
+
+def validation(row: Row, column: str) -> str | None:
+    """Development cases that were set aside from training."""
+    return "validation" if column_name(label(row, column) or "") in _VALIDATION else None
 
 
 def lane(row: Row, column: str) -> Lane | None:

@@ -48,12 +48,13 @@ class Side:
     # Every value that the rows give for version, role, corpus and envelope; None for a blank.
     attested: Mapping[str, Set[str | None]]
     runs: int  # how many different repeats its file names
+    nth: Indexes  # a case's fifth run shows that four came before it
 
     def only(self, rows: Mask) -> "Side":
         columns = (self.score, self.cost, self.latency, self.safety)
         score, cost, latency, safety = (column[rows] for column in columns)
         kept = (self.case[rows], score, cost, latency, safety, self.paired[rows])
-        return Side(*kept, self.attested, self.runs)
+        return Side(*kept, self.attested, self.runs, self.nth[rows])
 
     def tally(self, cases: int) -> tuple[Floats, Floats, Floats]:
         """By case number: its rows, those of them with a score, and the sum of those scores."""
@@ -104,7 +105,9 @@ class Paired:
         found = []
         for side, own, other in zip(sides, tallies, tallies[::-1], strict=True):
             rows, scored, total = (column[met] for column in own)
-            owed = np.maximum(rows, np.minimum(other[0][met], side.runs))
+            last = np.zeros(len(self.lanes))
+            np.maximum.at(last, side.case, side.nth)
+            owed = np.maximum(np.maximum(rows, last[met]), np.minimum(other[0][met], side.runs))
             found.append((total / owed, (total + (owed - scored)) / owed))
         return found
 

@@ -63,25 +63,36 @@ def _in_table(lines: list[str], rows: list[_Row], width: int) -> Iterator[str]:
     headers = {row.start for row, below in pairwise(filled) if _names_figures(row, below)}
     first = _first_header(filled, width, headers)
     context, held, after_gap = "", list[str](), False
+    header, blank = "", False
     for row in rows:
         yield from [context] * (row.end - row.start)
         if not row.filled:
-            after_gap = True
+            after_gap = blank = True
             continue
         text = " ".join(lines[row.start : row.end]).strip()
         if row.start == first or (row.start > first and after_gap and row.start in headers):
             titles = "\n".join(held)[-HEADER_CHARACTERS:]
             context, held = f"{titles}\n{text[:HEADER_CHARACTERS]}".strip(), []
-            after_gap = False
+            after_gap, header = False, context
+        elif (
+            row.start > first
+            and held
+            and blank
+            and row.filled > 1
+            and not any(map(_FIGURE.fullmatch, row.cells))
+        ):
+            # With no figures, a new table's header looks like a new section's first row.
+            context = "\n".join([header, *held[-1:], text])[-2 * HEADER_CHARACTERS :]
+            held, after_gap = [], False
         elif row.start < first or row.filled == 1:
             held.append(text)
             after_gap = True
         else:
-            held, after_gap = [], False
+            held, after_gap, blank = [], False, False
 
 
 def _first_header(rows: list[_Row], width: int, headers: set[int]) -> int:
-    """The row of names above the first figures, or else the second that fills the table's width."""
+    """The row of names above the first figures, or else the third that fills the table's width."""
     top = rows[:SEARCHED_ROWS]
     usual = median_low(row.filled for row in rows) if rows else 0
     full = [row for row in top if row.filled >= usual or _lacks_only_a_corner(row, width)]
@@ -94,7 +105,7 @@ def _first_header(rows: list[_Row], width: int, headers: set[int]) -> int:
         one.start for one, below in pairs if one.start in headers and below.start in leading
     ]:
         return named[-1]
-    return full[:2][-1].start  # either may be the header, so both are kept
+    return full[:3][-1].start  # any may be the header, so all are kept
 
 
 def _lacks_only_a_corner(row: _Row, width: int) -> bool:
@@ -111,11 +122,20 @@ def _names_figures(row: _Row, below: _Row | None) -> bool:
 
 def _in_prose(lines: list[str]) -> Iterator[str]:
     heading, context, previous = "", "", ""
+    under_title = False
     is_new = True  # the previous line came after a blank one
     for line in lines:
-        if "|" not in line and line.strip():
+        if "|" not in line and "\t" not in line.strip() and line.strip():
             context = heading
         yield context
+        if under_title or ("\t" in line.strip() and context == heading):
+            context = f"{context}\n{line[:HEADER_CHARACTERS]}".strip()
+        # A converted spreadsheet has its title where the header should be.
+        is_title = (
+            sum(bool(re.sub(r"Unnamed: \d+", "", cell).strip()) for cell in previous.split("|"))
+            <= 1
+        )
+        under_title = is_title and "|" in previous and bool(_RULE.fullmatch(line))
         if line.startswith("#") and not ("|" in line and context != heading):
             heading = context = line[:TITLE_CHARACTERS].rstrip()
         elif "|" in previous and _RULE.fullmatch(line) and (context == heading or is_new):

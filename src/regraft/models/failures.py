@@ -20,10 +20,15 @@ _MAX_QUOTE = 300
 _NO_CREDIT = re.compile(
     r"insufficient[ _](user_)?(quota|credits?|balance|funds)|credit balance|payment[ _]required"
     r"|billing[ _](error|(hard[ _])?limit|not_active)|(spend(ing)?|usage|credit|key)[ _](limit|cap)"
-    r"|(budget|quota)[ _](has been |is |was )?(exceeded|exhausted|reached)|out of credits"
-    r"|exceeded\b.{0,30}\b(budget|quota)|monthly (\w+ )?(limit|budget|quota)|arrearage"
+    r"|budget[ _]?(has been |is |was )?(exceeded|exhausted|reached)|out of credits|over budget"
+    r"|exceeded_?budget|exceeded\b.{0,30}\bbudget|exceeded your current quota"
+    r"|monthly (\w+ )?(limit|budget|quota)|arrearage"
     r'|"code": ?"?402\b',
     re.I,
+)
+# Under 429 this is as often a limit on the rate, which passes.
+_QUOTA = re.compile(
+    r"quota[ _](has been |is |was )?(exceeded|exhausted|reached)|exceeded\b.{0,30}\bquota", re.I
 )
 # Google and Azure call their limits on a minute quotas too, and those pass.
 _BRIEF = re.compile(r"per[ _-]?min|\b[RT]PM\b|retry (in|after) [\d.]+ ?(ms|s|seconds?)\b", re.I)
@@ -38,7 +43,7 @@ _TOO_LONG = re.compile(
 def from_status(endpoint: Endpoint, response: httpx2.Response) -> RegraftError:
     status, body = response.status_code, response.text
     said = f"(HTTP {status}: {quote(endpoint, body)})"
-    if status == 402 or _is_out_of_credit(body):
+    if status == 402 or _is_out_of_credit(body, status):
         return _no_credit(endpoint, said)
     if status in (401, 403):
         remedy = (
@@ -66,12 +71,13 @@ def from_status(endpoint: Endpoint, response: httpx2.Response) -> RegraftError:
 
 def check_credit(endpoint: Endpoint, body: str) -> None:
     """Some routers report an empty account in the body of a 200."""
-    if _is_out_of_credit(body):
+    if _is_out_of_credit(body, 200):
         raise _no_credit(endpoint, f"({quote(endpoint, body)})")
 
 
-def _is_out_of_credit(body: str) -> bool:
-    return bool(_NO_CREDIT.search(body)) and not _BRIEF.search(body)
+def _is_out_of_credit(body: str, status: int) -> bool:
+    found = _NO_CREDIT.search(body) or (status != 429 and _QUOTA.search(body))
+    return bool(found) and not _BRIEF.search(body)
 
 
 def _no_credit(endpoint: Endpoint, said: str) -> NoCredit:

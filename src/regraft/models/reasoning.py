@@ -27,8 +27,8 @@ _FENCE = r"^[ \t]*(?P<fence>`{3,}|~{3,}|<{7}|>{7})"
 _BLANKS = re.compile(r"\s*")
 _QUOTES = ("``", '""', "''", "“”", "()", "**")
 _INTRODUCED = re.compile(
-    r"(\b(the|an?|with|in|of|and|or|to|by|at|before|after|until|is|closing|literal|tags?|tokens?"
-    r"|(use|emit|output|write|print|say|strip|remove|mention|add|include|see)s?)|[:,>]) +\Z"
+    r"\b(the|an?|with|of|and|or|before|after|until|closing|literal|tags?|tokens?"
+    r"|(use|emit|output|write|print|strip|remove|mention|add|include)s?) +\Z"
 )
 _NEAR = 40  # characters on each side of a tag that tell whether it is mentioned
 
@@ -36,7 +36,11 @@ _NEAR = 40  # characters on each side of a tag that tell whether it is mentioned
 def answer_of(text: str, asked: str) -> tuple[str, bool]:
     """The reply to `asked` without its reasoning, and whether the reasoning came to an end."""
     asked, lower = asked.lower(), text.lower()
-    pairs = _NATIVE | {end: start for end, start in _ON_REQUEST.items() if start not in asked}
+    pairs = _NATIVE | {
+        end: start
+        for end, start in _ON_REQUEST.items()
+        if start not in asked and not _is_element(lower, start, end)
+    }
     pairs = {end: start for end, start in pairs.items() if end in lower or start in lower}
     if not pairs or _is_json(text):
         return text, True
@@ -68,6 +72,12 @@ def answer_of(text: str, asked: str) -> tuple[str, bool]:
         kept.pop()
     answer = "".join([*kept, text[resume:]])
     return (answer.strip() if kept else answer.lstrip() if resume else answer), True
+
+
+def _is_element(text: str, start: str, end: str) -> bool:
+    """Whether the tag is one of the answer's own XML, which reasoning would stand before."""
+    inside = start in text and not text.lstrip().startswith(start)
+    return inside or text.partition(end)[2].lstrip().startswith("<")
 
 
 def _tags(text: str, names: list[str]) -> list[tuple[re.Match[str], bool]]:
@@ -119,8 +129,9 @@ def _is_mentioned(tag: re.Match[str], asked: str) -> bool:
         is_copied = before.strip() and before[-8:] + tag[0].lower() + after[:8] in asked
         if is_a_word or is_copied:
             return True
+    leads_into_text = tag[0].lower() in _NATIVE | _ON_REQUEST and after[:1].isalnum()
     return bool(
-        (is_a_word and (_INTRODUCED.search(before) or re.match(r"( [a-z]+){2}", after)))
+        (is_a_word and _INTRODUCED.search(before) and not leads_into_text)
         or _is_quoted(tag)
         or re.match(r"[.,;:)](\s|\Z)", after)
         or (not after.strip() and (is_a_word or not before.strip()) and "\n" not in before)

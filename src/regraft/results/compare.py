@@ -1,6 +1,7 @@
 """Whether one result file is better than another, and what the answer leaves out."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -77,6 +78,9 @@ def compare(match: Match) -> Compared:
     everything = match.results
     lane = next(lane for lane in _JUDGED if lane in everything.lanes)
     results = everything.in_lane(lane)
+    if validated := lane == DEVELOPMENT and any(match.validation):
+        aside = [HELD_OUT if own else None for own in match.validation]
+        results = replace(everything, lanes=aside).in_lane(HELD_OUT)
     estimate, (least, most) = results.estimate(), results.bounds
     test, alone = paired.test(least, most), paired.test(results.differences)
     signs = paired.test(np.sign(results.differences))
@@ -110,7 +114,7 @@ def compare(match: Match) -> Compared:
             *_gaps(match, "baseline", before, _missing(before)),
             *_gaps(match, "candidate", after, _missing(after)),
         ),
-        notices=(*match.notices, *_cautions(everything, lane)),
+        notices=(*match.notices, *_cautions(everything, lane, validated)),
     )
 
 
@@ -138,10 +142,12 @@ def _gaps(match: Match, file: str, side: Side, lacking: dict[str, Mask]) -> Iter
             )
 
 
-def _cautions(results: Paired, lane: Lane | None) -> Iterator[str]:
+def _cautions(results: Paired, lane: Lane | None, validated: bool) -> Iterator[str]:
     if not (gate := provenance(results)).passed:
         yield f"these results may not be comparable: {gate.reason}"
-    if lane == DEVELOPMENT:
+    if validated:
+        yield "no case is held-out, so the verdict rests on the validation cases alone"
+    elif lane == DEVELOPMENT:
         yield "no case is held-out, and development cases flatter a candidate tuned on them"
     elif count := sum(own not in (lane, NEGATIVE_CONTROL) for own in results.lanes):
         judged = f"the {lane} cases" if lane else "the cases with no lane"

@@ -19,6 +19,7 @@ class Match:
     ids: Sequence[str]  # by case number
     results: Paired
     failures: Labels  # the kind that each of the candidate's trials gives
+    validation: Labels  # by case number
     notices: Sequence[str]
 
 
@@ -46,6 +47,7 @@ def match_files(baseline: Path, candidate: Path) -> Match:
         ids=ids,
         results=Paired(before, after, lanes, slices),
         failures=[files[1].failures[row] for row in orders[1]],
+        validation=_by_case("lane", files, ids, cases, [file.validation for file in files]),
         notices=[*files[0].notices, *files[1].notices],
     )
 
@@ -84,7 +86,18 @@ def _side(file: ResultFile, case: Indexes, order: Indexes, partnered: Mask) -> S
         paired=partnered,
         attested=file.attested,
         runs=len(set(file.repeats)),
+        nth=_counted(file.repeats)[order],
     )
+
+
+def _counted(repeats: Labels) -> Indexes:
+    """Which run each row is, where a file counts them from 0 or 1. Else each is a first."""
+    names = set(repeats)
+    for first in (0, 1):
+        places = {str(first + n): n + 1 for n in range(len(names))}
+        if places.keys() == names and 2 * len(names) <= len(repeats):
+            return np.array([places[str(name)] for name in repeats], np.intp)
+    return np.ones(len(repeats), np.intp)
 
 
 def _by_case(

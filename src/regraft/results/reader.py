@@ -45,6 +45,7 @@ class ResultFile:
     ids: Sequence[str]
     repeats: Labels
     lanes: Labels
+    validation: Labels
     slices: Labels
     failures: Labels
     score: Floats
@@ -73,6 +74,7 @@ def read_results(path: Path) -> ResultFile:
         ids=ids,
         repeats=repeats,
         lanes=_of_cases(table, ids, named["lane"], labels.lane),
+        validation=_of_cases(table, ids, named["lane"], labels.validation),
         slices=_of_cases(table, ids, named["slice"], labels.label),
         failures=_labels(table, named["failure"]),
         score=numbers.scores(table, named["score"]),

@@ -15,6 +15,7 @@ _NUMBER = re.compile(
     r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII
 )
 _CODE = re.compile(r"\+|-?0\d")  # a telephone number or a postal code is no amount
+_ENDS_IN_ZERO = re.compile(r"\.\d*[1-9]0+\Z")  # as a version or a price is written on purpose
 # NFKC would also make x² into x2. These are the forms that differ only in their looks.
 _LOOKALIKES: dict[int, str | None] = {
     **{
@@ -66,6 +67,8 @@ def same_text(text: str, expected: Any, *, ignore_case: bool) -> bool:
     if isinstance(expected, bool) or wanted in ("TRUE", "FALSE"):  # as a spreadsheet saves them
         return text.lower() == wanted.lower()
     if (amount := number(wanted)) is not None:
+        if isinstance(expected, str) and (kept := _ENDS_IN_ZERO.search(wanted)):
+            return number(text) == amount and text.endswith(kept[0])
         return number(text) == amount and not (_CODE.match(text) or _CODE.match(wanted))
     if (fenced := _FENCED.fullmatch(wanted)) is not None:
         wanted = fenced[2].strip()

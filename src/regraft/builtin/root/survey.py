@@ -20,6 +20,7 @@ from regraft.store.snapshot import SKIPPED
 MOST_FILES, MOST_BYTES, LARGEST = 20_000, 128 * 2**20, 2**20
 SETTLED_NANOSECONDS = 2 * 10**9  # a change within one tick of the clock leaves the time as it was
 DEPENDENCIES = SKIPPED | {"node_modules", "site-packages"}
+VENV = {"bin", "lib", "lib64", "include", "share"}
 _CODE = re.compile(r"\.(?:py|pyi|[cm]?[jt]sx?|go|rs|java|kt|rb|php|cs|swift|c|cc|cpp|h|md|rst)\Z")
 _TRANSLATIONS = re.compile(r"(?:^|/)(?:locales?|i18n|lang|translations|messages)/")
 
@@ -78,12 +79,13 @@ class Survey:
         while pending:
             place, is_own, is_private = pending.popleft()
             listing = self._list(place)
-            is_own = is_own and "pyvenv.cfg" not in listing.others
+            # A virtual environment may have been made in a folder of the project's own.
+            others = DEPENDENCIES | VENV if "pyvenv.cfg" in listing.others else DEPENDENCIES
             if private := [name for name in listing.others if f"{place}/{name}" in skipped]:
                 listing = listing._replace(others=sorted(set(listing.others) - set(private)))
             yield place, listing, is_own, is_private
             pending += [
-                (path, is_own and name not in DEPENDENCIES, is_private or name in listing.named)
+                (path, is_own and name not in others, is_private or name in listing.named)
                 for name in listing.folders
                 if (path := f"{place}/{name}") not in skipped
             ]
