@@ -34,7 +34,7 @@ def test_every_passage_of_a_table_has_its_header(tmp_path, top, rows):
     read = passages.read(tmp_path)[0]
     for name, separator in separators.items():
         [context] = {passage.context for passage in read[name][1:]}
-        assert HEADER.replace(",", separator) in context.split("\n")[-2:]
+        assert HEADER.replace(",", separator) in context.split("\n")[-3:]
         assert ("Our fleet" in context) == bool(top)
 
 

@@ -138,3 +138,12 @@ def test_a_program_that_is_made_beside_a_credential_runs(agent, backend):
     made = shell("mkdir build; cp /bin/echo build/say; mv backend/a b")
     assert agent.do(made, shell("build/say hello")).endswith("hello\n")
     assert (agent.workspace / "b").exists()
+
+
+def test_a_virtual_environment_hides_nothing_beside_it_and_a_manifest_masks_nothing(agent):
+    plant(
+        agent, {"api/pyvenv.cfg": "", "api/.env": "DOOR=sesame\n", "t.tfvars": 'db_pw = "zebra-9x"'}
+    )
+    plant(agent, {"secrets.yaml": "namespace: shopping\n", "deploy.yaml": "namespace: shopping\n"})
+    assert "namespace: shopping" in agent.do(shell("cat api/.env t.tfvars deploy.yaml"))
+    assert_kept_in(agent, "sesame", "zebra-9x")
