@@ -32,15 +32,20 @@ def secrets(masked_file: File, real: File) -> list[bytes] | None:
 
 
 def restored(file: File, reals: Iterable[File]) -> File | None:
-    """With the secrets of the first real file that has the same ones. None if none has."""
+    """With the secrets of the first real file that has them all. None if none has."""
     if not has_masks(file):
         return file
     first, *rest = file.data.split(_MASK)
     for real in reals:
         own = masked(real)
-        found = secrets(own, real)
-        if found and not has_masks(real) and places(own) == places(file):
-            return File(first + b"".join(map(bytes.__add__, found, rest)), file.executable)
+        if has_masks(real) or not (found := secrets(own, real)):
+            continue
+        if places(own) != places(file):  # it has gained others since, or moved them
+            named = dict(zip(names(own), found, strict=True))
+            if len(named) < len(found) or not named.keys() >= set(names(file)):
+                continue
+            found = [named[name] for name in names(file)]
+        return File(first + b"".join(map(bytes.__add__, found, rest)), file.executable)
     return None
 
 

@@ -122,3 +122,54 @@ def test_each_drains_its_own_queue_and_that_of_its_earlier_name(tmp_path):
     (tmp_path / "old.toml").unlink()
     queues = hook.queues_to_drain(tmp_path / ".regraft", tmp_path / "a.toml")
     assert {entry.read_text() for queue in queues for entry in queue.glob("*")} == {"/a", "/old"}
+
+
+@slow
+def test_two_targets_on_one_file_leave_nothing_retired_in_it(folder):
+    shutil.copy(folder / "regraft.toml", folder / "b.toml")
+    first, second = promoted(folder), promoted(folder, "b.toml", f"{FIXED}# b\n")
+    regraft("install", first, "worker", cwd=folder)
+    regraft("install", second, "worker", "--force", cwd=folder)
+    regraft("rollback", first, cwd=folder, code=1)
+    regraft("rollback", second, cwd=folder)
+    assert not is_fixed(folder / "worker")
+
+
+@slow
+def test_a_config_that_never_ran_executes_the_target_with_its_source(folder):
+    promoted(folder)
+    shutil.copy(folder / "regraft.toml", folder / "prod.toml")
+    asked = "--run-id", "a", "--input", "12"
+    assert answer("exec", "prod.toml", *asked, cwd=folder)["output"] == 24
+    assert "no active version" in refusal("exec", "b.toml", *asked, cwd=folder)
+
+
+@slow
+def test_a_subfolder_is_the_same_project_and_a_copy_is_not(tmp_path):
+    project, store = tmp_path / "a", tmp_path / "store"
+    for place in (project, project / "fr"):
+        place.mkdir()
+        doubling_toml(place, top=f'store = "{store}"')
+    version = promoted(project, "fr/regraft.toml")
+    regraft("install", version, "fr/worker", "--store", store, cwd=project)
+    shutil.copytree(project, tmp_path / "b")
+    for words in ([version], ["--target", "main"]):
+        assert "shares the store" in refusal(
+            "rollback", *words, "--store", store, cwd=tmp_path / "b"
+        )
+    assert is_fixed(project / "fr/worker")
+
+
+@slow
+def test_a_file_with_a_secret_comes_back_whatever_became_of_the_secret(folder):
+    line, script = "API_KEY=sk-ant-api03-Zq7Lw2Xc9Vb4Nm1KZq7Lw2Xc9\n", folder / "worker/double.sh"
+    script.write_text(before := line + script.read_text())
+    said = regraft("install", promoted(folder, script=line + FIXED), "worker", cwd=folder).stdout
+    restore = printed(said, "restore")[0]
+    script.write_text(line + FIXED + line.replace("API", "OTHER_API").replace("Zq7", "Ab3"))
+    regraft(*restore, cwd=folder)
+    assert script.read_text() == before
+    script.write_text(FIXED)
+    regraft(*restore, cwd=folder)
+    assert script.read_text() == FIXED
+    assert script.with_name("double.sh.restored").read_text().startswith("API_KEY=[REGRAFT_SECRET]")

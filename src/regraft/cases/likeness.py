@@ -141,17 +141,24 @@ def _reworded(
                 case.key
             )
 
-    def carries(vocabulary: set[str], key: str) -> bool:
+    def carried(vocabulary: set[str], key: str) -> float:
+        # A number alone does not tell a case: the seventh of one set is not the seventh of another.
+        is_numbered = all(counts[word] > 2 or not word.isalpha() for word in own[key])
         whole = sum(weight[word] for word in own[key])
-        return 0 < CARRIED_OVER * whole <= sum(weight[word] for word in own[key] & vocabulary)
+        if not whole or (is_numbered and not own[key] <= vocabulary):
+            return 0
+        return sum(weight[word] for word in own[key] & vocabulary) / whole
 
     found = {}
     for case in new:
         answer, vocabulary = _answer(case), _vocabulary(case)
         buckets = (by_word.get((one, word), ()) for word in vocabulary for one in {answer, ""})
         near = {key for keys in buckets if len(keys) <= MOST_COMPARED for key in keys}
-        if keys := sorted(key for key in near if carries(vocabulary, key)):
-            found[case.key] = keys
+        shares = {
+            key: (round(carried(vocabulary, key), 6), len(own[key] & vocabulary)) for key in near
+        }
+        if (best := max(shares.values(), default=(0, 0)))[0] >= CARRIED_OVER:
+            found[case.key] = sorted(key for key in near if shares[key] == best)
     return found
 
 

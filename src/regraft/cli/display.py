@@ -89,11 +89,11 @@ def forecast_lines(forecast: Forecast) -> Iterator[str]:
     if fewest < forecast.expected_trials:
         usual += f" A clear result may take as few as {fewest:,}."
     yield f"The run takes at most {forecast.trials:,} trials. {usual}"
-    if usd:
+    if usd and usd <= forecast.model_usd_limit:
         yield f"It never spends over ${forecast.model_usd_limit:.2f} on models."
     if usd and usd > forecast.model_usd_limit:
         yield (
-            "The estimate is over the run's limit, so it may stop"
+            f"That is over the run's limit of ${forecast.model_usd_limit:.2f}, so it may stop"
             " without a verdict. To raise the limit, set model_usd under [budget]"
             " (maxModelCostUsd in a JSON config)."
         )

@@ -39,7 +39,7 @@ def _target(store: Path, config: Path) -> str:
 
 def target_in(store: Store, path: Path) -> str:
     """The target of a config, which is named as for `load`."""
-    return targets.of_config(store, parse(path)[0])
+    return targets.standing_for(store, parse(path)[0])
 
 
 def store_of(path: Path) -> Path:

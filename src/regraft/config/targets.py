@@ -26,6 +26,8 @@ from regraft.store.moves import Site
 from regraft.store.record import Event
 from regraft.store.store import Store
 
+MOST_DEPTH = 4  # of a config within its project
+
 
 @dataclass(frozen=True)
 class _Config:
@@ -97,15 +99,31 @@ def named(store: Store, typed: str) -> str:
 def check_own(store: Store, target: str) -> None:
     """Refuse a command that is given in a copy of the project, on the original's target."""
     original, here = configs(store).get(target), Path.cwd()
-    if original is None or original.parent == here:
+    # Folders within one another are one project, such as one with a config for each language.
+    if original is None or here.is_relative_to(original.parent) or original.is_relative_to(here):
         return
-    theirs, ours = _read(original), _read(here / original.name)
-    if theirs and ours and ours.store == theirs.store and _source(ours) == _source(theirs):
-        raise InputError(
-            f"this folder shares the store {ours.store} with {original.parent}, and the target"
-            f" {target} is that folder's; give the command there, or copy the store and name the"
-            f" copy in {original.name} and --store"
-        )
+    theirs = _read(original)
+    for depth in range(1, min(len(original.parts), MOST_DEPTH + 1)):
+        ours = _read(here.joinpath(*original.parts[-depth:]))
+        if theirs and ours and ours.store == theirs.store and _source(ours) == _source(theirs):
+            raise InputError(
+                f"this folder shares the store {ours.store} with {original.parent}, and the target"
+                f" {target} is that folder's; give the command there, or copy the store and name"
+                f" the copy in {original.name} and --store"
+            )
+
+
+def standing_for(store: Store, config: Path) -> str:
+    """Its target. A config that has never run stands for the only one with the same source."""
+    target, ours = of_config(store, config), _read(config)
+    if target in lineage.project_targets(store.record) or not ours:
+        return target
+    same = [
+        name
+        for name, path in configs(store, config.parent).items()
+        if (theirs := _read(path)) and (theirs.root, theirs.paths) == (ours.root, ours.paths)
+    ]
+    return same[0] if len(same) == 1 else target
 
 
 def digest(config: Path) -> str | None:

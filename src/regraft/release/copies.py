@@ -11,6 +11,7 @@ from regraft.files import File
 from regraft.home import expanded
 from regraft.release import journal
 from regraft.release.journal import Change
+from regraft.store import lineage
 from regraft.store.record import Event
 from regraft.store.store import Store
 from regraft.store.versions import short
@@ -23,6 +24,7 @@ class Copy:
     store: Path
     at: str
     by: str  # what replaced it
+    target: str
     blob: str
     executable: bool
     is_masked: bool  # its secrets stayed in the file that replaced it
@@ -40,6 +42,7 @@ def kept_by(store: Store, event: Event, places: Places) -> dict[str, Copy]:
             store=store.path,
             at=event.at,
             by=by,
+            target=lineage.target_of(event),
             blob=old["blob"],
             executable=old["executable"],
             is_masked="real" in old,
@@ -83,11 +86,9 @@ def restore(store: Store, copy: Copy, to: Path | None) -> tuple[Path, list[Copy]
             holder = journal.read(copy.path)
             if real := masking.restored(kept, [holder] if holder else []):
                 change = Change(found, real, masked_after=kept)
-            elif to is None:
-                raise InputError(
-                    f"the copy has its secrets masked, and {path} no longer has them; give --to for"
-                    f" a file with {masking.MASK} in their places"
-                )
+            elif to is None and found:  # a mask must not take a working file's place
+                path = path.with_name(f"{path.name}.restored")
+                change = Change(journal.read(path), kept)
         return path, replace(store, path, change, "restore")
 
 

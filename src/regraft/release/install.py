@@ -161,7 +161,27 @@ def withdraw(store: Store, target: str) -> Withdrawn:
             journal.apply(store, event.subject, changes, withdraws=event.seq, target=target)
             journal.remove_folders(event, places)
             done.restored += map(str, changes)
+        _withdraw_uncovered(store, target, {*map(Path, done.restored)}, places)
     return done
+
+
+def _withdraw_uncovered(store: Store, target: str, restored: set[Path], places: Places) -> None:
+    """Another target's rollback may have had to leave a file that this one had installed over."""
+    events = journal.finished(store)
+    undone = [event for event in events if "withdraws" in event.body]
+    for event in reversed(events) if restored else ():
+        other = lineage.target_of(event)
+        tries = [one for one in undone if one.body["withdraws"] == event.seq]
+        if other == target or not tries:
+            continue
+        left = restored.difference(*(journal.whereabouts(one, places).values() for one in tries))
+        changes = {
+            path: change
+            for recorded, path in journal.whereabouts(event, places).items()
+            if path and path in left and (change := journal.reversal(store, event, recorded, path))
+        }
+        if changes:
+            journal.apply(store, event.subject, changes, withdraws=event.seq, target=other)
 
 
 def _places(trees: list[Tree], destination: Path, only: str | None) -> dict[str, Path]:

@@ -5,6 +5,7 @@ replaced by one rename. Whoever next holds the lock undoes a change that never f
 The old bytes stay in the store for good.
 """
 
+import errno
 import os
 import stat
 from collections.abc import Callable, Iterator, Mapping
@@ -208,7 +209,7 @@ def write(path: Path, file: File | None, *, private: bool = False) -> None:
         _staged(path).unlink(missing_ok=True)
         try:
             _stage(path, file, private)
-            _staged(path).replace(path)
+            _put_in_place(path, file)
         finally:
             _staged(path).unlink(missing_ok=True)
     with suppress(OSError):  # some file systems cannot sync a folder
@@ -217,6 +218,15 @@ def write(path: Path, file: File | None, *, private: bool = False) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _put_in_place(path: Path, file: File) -> None:
+    try:
+        _staged(path).replace(path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        path.write_bytes(file.data)  # a file that is mounted by itself cannot be renamed over
 
 
 def _stage(path: Path, file: File, private: bool) -> None:

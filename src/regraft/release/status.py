@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from regraft.cases.case import HELD_OUT
 from regraft.config import targets
 from regraft.gates.schedule import WHOLE, ErrorBudget
 from regraft.store import budgets, campaigns, ledger, lineage
@@ -12,7 +13,7 @@ from regraft.store.ledger import CAMPAIGN, DAY, Caps, Spend
 from regraft.store.lineage import CANARY, VERDICT, Standing
 from regraft.store.record import Event
 from regraft.store.store import Store
-from regraft.trials import error_budget
+from regraft.trials import error_budget, stored_cases
 
 
 @dataclass(frozen=True)
@@ -160,5 +161,9 @@ def _error_budget(store: Store, started: Event | None) -> ErrorBudget | None:
     if started:
         policy = store.blobs.get_json(started.body["blobs"]["plan"])["policy"]
         whole = policy.get("error_budget", WHOLE)
-        return ErrorBudget(whole, whole)
+        if not store.record.last("tested"):
+            return ErrorBudget(whole, whole)
+        # Another target may have tested the same cases.
+        cases = stored_cases.get(store, started.body["blobs"]["cases"])
+        return error_budget.remaining(store, [c.key for c in cases if c.lane == HELD_OUT], whole)
     return None

@@ -145,10 +145,8 @@ def rollback(
 
     with open_store(store) as opened:
         version = None if version is None else opened.versions.find(version)
-        if target:
-            target = targets.named(opened, target)
-        else:
-            targets.check_own(opened, target := rollback.meant(opened, version))
+        target = targets.named(opened, target) if target else rollback.meant(opened, version)
+        targets.check_own(opened, target)
         done = rollback.rollback(opened, version, reason, target)
     if json:
         names = ("target", "retired", "active", "restored", "kept")
@@ -171,8 +169,10 @@ def restore(
     json: Json = False,
 ) -> None:
     """Get back a file that regraft replaced. What is in its place now is kept in turn."""
+    from regraft import masking
     from regraft.cli import output
     from regraft.cli.views import copies as view
+    from regraft.config import targets
     from regraft.home import outputs_store
     from regraft.release import copies
     from regraft.store.store import DATABASE, open_store
@@ -190,7 +190,15 @@ def restore(
         return
     copy = copies.find(found, id)
     with open_store(copy.store) as opened:
+        if to is None and copy.by in ("install", "rollback"):
+            targets.check_own(opened, copy.target)
         path, kept = copies.restore(opened, copy, to)
+    if copy.is_masked and masking.MASK.encode() in path.read_bytes():
+        output.say(
+            f"Its secrets are no longer in {output.near(copy.path)}, so it has {masking.MASK} in"
+            " their places.",
+            console=output.err,
+        )
     if json:
         output.emit_json({"restored": str(path), "replaced": view.as_json(kept)})
     else:
