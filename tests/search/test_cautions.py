@@ -16,6 +16,8 @@ TICKETS = [
     {"customer": "Mei Tanaka", "text": "Technical Support never answers"},
     "Priya needs 1000000 points",
     "It broke. - Yusuf",
+    "Ingrid, my sister, paid twice",
+    *(f"please refund {name} for day {n}" for name in ("Olga", "Tom") for n in range(3)),
     *(f"My PayPal payment number {n} failed" for n in range(5)),
 ]
 CASES = [Case(str(n), text, "Technical Support") for n, text in enumerate(TICKETS)]
@@ -28,6 +30,7 @@ CASES = [Case(str(n), text, "Technical Support") for n, text in enumerate(TICKET
         ("Raman, Okonkwo and Dmitri go first.", ["Dmitri", "Okonkwo", "Raman"]),
         ("Order 48211907; ana.lopez@shop.example", ["48211907", "ana.lopez@shop.example"]),
         ("Yusuf gets 1000000 points.", ["Yusuf"]),
+        ("Olga, Tom and Ingrid are billing.", ["Ingrid", "Olga", "Tom"]),
         ("For example, Mei Tanaka.", ["Mei Tanaka"]),
         ("Refund, Invoice and PayPal go to Technical Support, also on Monday. My rule.", []),
     ],

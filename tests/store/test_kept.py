@@ -96,3 +96,10 @@ def test_an_adopted_repair_can_be_rolled_back(unpack):
     folder = unpack("repair-1")
     (repair,) = answer("repair", "status", cwd=folder)["repairs"]
     assert answer("repair", "rollback", cwd=folder)["active"] == repair["base"]
+
+
+def test_two_targets_still_roll_back_apart(unpack):
+    folder = unpack("targets-1")
+    answer("rollback", "--target", "b.toml", cwd=folder)
+    scripts = [(folder / name / "double.sh").read_text() for name in ("worker", "other")]
+    assert scripts == [FIXED, FAULTY]

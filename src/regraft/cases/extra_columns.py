@@ -60,13 +60,21 @@ def is_option(column: str) -> bool:
 
 def is_bookkeeping(table: Table, column: str) -> bool:
     if column == "source" and "digest" not in table.columns:  # it may be a text to translate
-        return all(str(row.cells.get(column, "")).count(" ") < 2 for row in table.rows)
+        return len({str(row.cells.get(column)) for row in table.rows}) <= max(
+            1, len(table.rows) / 2
+        ) and not _has_sentences(table, column)
     if column in (*task_rows.COLUMNS, *task_rows.SIGNS) or _BOOKKEEPING.fullmatch(column):
         return True
     return all(row.cells.get(column) in (None, "") for row in table.rows)
 
 
+def _has_sentences(table: Table, column: str) -> bool:
+    return any(str(row.cells.get(column, "")).count(" ") > 1 for row in table.rows)
+
+
 def is_remark(table: Table, column: str) -> bool:
+    if column == "source":
+        return not _has_sentences(table, column)
     cells = (row.cells.get(column) for row in table.rows)
     return bool(_REMARKS.fullmatch(column)) or all(
         c in (None, "") or _DATE_OR_LINK.fullmatch(canonical.as_text(c)) for c in cells

@@ -21,7 +21,7 @@ _NO_CREDIT = re.compile(
     r"insufficient[ _](user_)?(quota|credits?|balance|funds)|credit balance|payment[ _]required"
     r"|billing[ _](error|(hard[ _])?limit|not_active)|(spend(ing)?|usage|credit|key)[ _](limit|cap)"
     r"|budget[ _]?(has been |is |was )?(exceeded|exhausted|reached)|out of credits|over budget"
-    r"|exceeded_?budget|exceeded\b.{0,30}\bbudget|exceeded your current quota"
+    r"|exceeded_?budget|exceeded\b.{0,30}\b(?<!token )budget|exceeded your current quota"
     r"|monthly (\w+ )?(limit|budget|quota)|arrearage"
     r'|"code": ?"?402\b',
     re.I,
@@ -31,7 +31,9 @@ _QUOTA = re.compile(
     r"quota[ _](has been |is |was )?(exceeded|exhausted|reached)|exceeded\b.{0,30}\bquota", re.I
 )
 # Google and Azure call their limits on a minute quotas too, and those pass.
-_BRIEF = re.compile(r"per[ _-]?min|\b[RT]PM\b|retry (in|after) [\d.]+ ?(ms|s|seconds?)\b", re.I)
+_BRIEF = re.compile(
+    r"per[ _-]?min|\b[RT]PM\b|(retry|try again) (in|after) [\d.]+ ?(ms|s|seconds?)\b", re.I
+)
 _NO_MODEL = re.compile(r"model_not_found|invalid model|not a valid model", re.I)
 _TOO_LONG = re.compile(
     r"(prompt|input) is too long|maximum context length|context_length_exceeded"

@@ -26,7 +26,7 @@ from regraft.wording import some_of
 
 FEWEST_REPLIES, MOST_REPLIES = 3, 200
 CONSTANT_SHARE = 0.9
-# A capitalised word that more cases have is the task's own, unless it is plainly a person's name.
+# A lone capitalised word that more cases have is the task's own, unless it is plainly a person's.
 RARE = 2
 
 _CONTACT = re.compile(r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|(?<![\w.])\+?\d(?:[ ()-]{0,2}\d){6,18}\b")
@@ -42,6 +42,10 @@ _SPEAKS = re.compile(
 _SENTENCE_START = re.compile(r"(?:\A|[.!?:\n])\W*\Z")
 _SIGNED = re.compile(r"(?:[.!?,]\s+[-~\u2013\u2014]+ ?|\n[-~\u2013\u2014 ]*)\Z")
 _ROUND = re.compile(r"0[ ]?000\Z")
+_ADDRESSED = re.compile(
+    r"(?!(?:Hi|Hello|Hey|Please|Thanks|Sorry|Yes|No|Ok|Okay|Well|Also|However|Otherwise|First|Then"
+    r"|Finally|Now|So)\b)\w+, "
+)
 _DATES = {*calendar.month_name, *calendar.day_name}
 
 
@@ -129,12 +133,14 @@ def carried(baseline: Tree, candidate: Tree, cases: Sequence[Case], objective: s
 
     def is_carried(detail: str, personal: bool, count: int) -> bool:
         own = likeness.words(detail)
-        if count > (max(RARE, len(cases) / 2) if personal else RARE) or new.isdisjoint(own):
+        if count > max(RARE, len(cases) / 2) or new.isdisjoint(own):
             return False
         is_label = all(answers[word] > 1 for word in own)
         return not is_label and (f" {' '.join(own)} " in spaced if personal else detail in after)
 
-    found = {detail for (detail, personal), n in details.items() if is_carried(detail, personal, n)}
+    counts = {key: n for key, n in details.items() if is_carried(*key, n)}
+    several = len({detail for detail, _ in counts}) > 1
+    found = {detail for (detail, personal), n in counts.items() if personal or several or n <= RARE}
     return sorted(one for one in found if not any(one in other for other in found - {one}))
 
 
@@ -163,5 +169,5 @@ def _details(text: str, lower: set[str]) -> Iterator[tuple[str, bool]]:
             yield from ((name, True) for name in (" ".join(own), *own[opens:]) if name)
         elif len(own) > 1:
             yield from ((" ".join(own), True), (own[-1], False))
-        elif own and not opens:
+        elif own and (not opens or _ADDRESSED.match(text, found.start())):
             yield own[0], False
