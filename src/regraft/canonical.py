@@ -30,6 +30,14 @@ def loads(text: str) -> Any:
     return value
 
 
+def is_json(text: str) -> bool:
+    try:
+        loads(text)
+    except ValueError:
+        return False
+    return True
+
+
 def digest(value: Any) -> str:
     return sha256(dumps(value).encode())
 

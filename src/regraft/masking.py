@@ -1,10 +1,10 @@
 """Takes the secrets out of a target's files, and puts them back when a version is installed."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from regraft import redaction
-from regraft.files import File
+from regraft.files import File, Tree, within
 
 # Not redaction's own mask, which a file may well speak of.
 MASK = "[REGRAFT_SECRET]"
@@ -14,9 +14,20 @@ _NAMED = re.compile(r"(\w*)(?:\W+[rb](?=\W))?\W*\Z")
 
 
 def masked(file: File) -> File:
+    return _masked(file, redaction.Redactor())
+
+
+def masked_tree(tree: Tree, as_is: Sequence[str]) -> Tree:
+    redactor = redaction.Redactor()
+    return {
+        path: file if within(path, as_is) else _masked(file, redactor)
+        for path, file in tree.items()
+    }
+
+
+def _masked(file: File, redactor: redaction.Redactor) -> File:
     if b"\0" in file.data:
         return file
-    redactor = redaction.Redactor()
     pieces = file.data.decode(errors="surrogateescape").split(redaction.MASK)
     text = redaction.MASK.join(_REDACTED.sub(MASK, redactor.text(piece)) for piece in pieces)
     return File(text.encode(errors="surrogateescape"), file.executable)
@@ -35,7 +46,6 @@ def restored(file: File, reals: Iterable[File]) -> File | None:
     """With the secrets of the first real file that has them all. None if none has."""
     if not has_masks(file):
         return file
-    first, *rest = file.data.split(_MASK)
     for real in reals:
         own = masked(real)
         if has_masks(real) or not (found := secrets(own, real)):
@@ -45,8 +55,16 @@ def restored(file: File, reals: Iterable[File]) -> File | None:
             if len(named) < len(found) or not named.keys() >= set(names(file)):
                 continue
             found = [named[name] for name in names(file)]
-        return File(first + b"".join(map(bytes.__add__, found, rest)), file.executable)
+        return filled(file, found)
     return None
+
+
+def filled(file: File, found: Sequence[bytes]) -> File | None:
+    """With these secrets for its masks, in order. None unless there is one for each."""
+    first, *rest = file.data.split(_MASK)
+    if len(found) != len(rest):
+        return None
+    return File(first + b"".join(map(bytes.__add__, found, rest)), file.executable)
 
 
 def places(file: File) -> list[str]:

@@ -18,7 +18,7 @@ from regraft.config.plan import Plan
 from regraft.config.problems import validated
 from regraft.config.project import Consent, Project, Source
 from regraft.errors import InputError
-from regraft.files import Tree, looks_like_credential, relative, within
+from regraft.files import Tree, looks_like_credential, relative
 from regraft.home import expanded
 from regraft.sandbox.workers import Placement
 from regraft.search import runs
@@ -65,10 +65,7 @@ def evolve(
         vouched = tuple(map(relative, as_is))
         real, notices = _tree(files, folder, vouched)
         # A caller's own `propose` is code in the caller's process, like `evaluate`.
-        tree = {
-            path: masking.masked(file) if model and not within(path, vouched) else file
-            for path, file in real.items()
-        }
+        tree = masking.masked_tree(real, vouched) if model else dict(real)
         profile = {"name": model} if isinstance(model, str) else model
         settings = {
             "objective": objective,

@@ -98,7 +98,8 @@ def _are_choices(column: str, cells: Sequence[Any], for_program: bool) -> bool:
 
     Taken wrongly for a choice, a list would let one item pass for all. So it needs a sign.
     """
-    lists = [items for items in map(_listed, cells) if items is not None]
+    listed = [_listed(cell) for cell in cells]
+    lists = [items for items in listed if items is not None]
     if column in ALWAYS_CHOICES or not lists:
         return bool(lists)
     kinds = str if for_program else str | int | float
@@ -106,7 +107,7 @@ def _are_choices(column: str, cells: Sequence[Any], for_program: bool) -> bool:
         return False
     several = [items for items in lists if len(items) > 1]
     # Lists of other rows' answers are sets of labels, and a list of numbers is one result.
-    singles = {str(cell) for cell in cells if _listed(cell) is None}
+    singles = {str(cell) for cell, items in zip(cells, listed, strict=True) if items is None}
     labelled = sum(len(singles.intersection(map(str, items))) > 1 for items in several)
     numeric = sum(not any(isinstance(item, str) for item in items) for items in several)
     if 2 * numeric > len(several) or (column not in OFTEN_CHOICES and 2 * labelled > len(several)):

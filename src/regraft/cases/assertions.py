@@ -80,7 +80,7 @@ def holds(name: str, value: Any, text: str, equal: Callable[[Any], bool]) -> boo
     if name == "starts-with":
         return text.startswith(value)
     if name in _BARE:
-        return _is_json(text) if name == "is-json" else _holds_json(text)
+        return canonical.is_json(text) if name == "is-json" else _holds_json(text)
     fold = str.casefold if name.startswith("i") else str
     within = (fold(item) in fold(text) for item in (value if name in _LISTS else [value]))
     return any(within) if name.endswith("-any") else all(within)
@@ -104,13 +104,6 @@ def _pattern(source: str) -> Any:
             f"the assertion `regex` has {shown(source)}, which is not an RE2 pattern (no"
             " look-around or back-references); correct it"
         ) from None
-
-
-def _is_json(text: str) -> bool:
-    with suppress(ValueError):
-        canonical.loads(text)
-        return True
-    return False
 
 
 def _holds_json(text: str) -> bool:

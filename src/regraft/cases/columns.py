@@ -39,7 +39,6 @@ class Columns:
     id: str
     lane: str
     joined: bool = False  # into one text
-    main: str | None = None  # of those that are joined, the one that is called the input
     notices: tuple[str, ...] = ()
 
 
@@ -99,7 +98,7 @@ def _with_extras(table: Table, columns: Columns, can_join: bool) -> Columns:
     if not task_rows.SIGNS.isdisjoint(table.columns):  # a misspelt one has a notice of its own
         unused = [name for name in unused if not task_rows.misspelt(table.path, [name])]
     if len(used) > 1:
-        columns = replace(columns, inputs=tuple(used), joined=True, main=main)
+        columns = replace(columns, inputs=tuple(used), joined=True)
     # Beside the answer, a `response` may be what is to be judged.
     others = [name for name in table.columns if name in answering - {columns.expected, *used}]
     unused += [

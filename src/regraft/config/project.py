@@ -74,11 +74,8 @@ class Source:
             return is_ignored or path in self.withheld
 
         read = snapshot.read_tree(self.root, self.paths, self.max_bytes, skips)
-        tree = {
-            path: file if within(path, self.as_is) else masking.masked(file)
-            for path, file in read.items()
-            if path not in self.withheld
-        }
+        kept = {path: file for path, file in read.items() if path not in self.withheld}
+        tree = masking.masked_tree(kept, self.as_is)
         if not tree:
             raise InputError(f"the source paths select no file in {self.root}; name at least one")
         return Survey(tree, read, sorted(left_out))

@@ -14,7 +14,7 @@ from regraft.config.load import load, parse
 from regraft.config.overrides import Overrides
 from regraft.config.project import Consent, Project
 from regraft.errors import InputError, RegraftError
-from regraft.files import Tree, within
+from regraft.files import Tree
 from regraft.progress import Progress
 from regraft.search.start import draft
 from regraft.search.withholding import withhold
@@ -68,11 +68,8 @@ class Grant:
 
     def shown(self, files: Tree) -> Tree:
         """A version from before files were masked or left out may hold what no client may read."""
-        return {
-            path: file if within(path, self.project.as_is or ()) else masking.masked(file)
-            for path, file in files.items()
-            if path not in self.project.left_out
-        }
+        kept = {path: file for path, file in files.items() if path not in self.project.left_out}
+        return masking.masked_tree(kept, self.project.as_is or ())
 
     def check_source_access(self) -> None:
         if not self.project.consent.source_access:

@@ -6,7 +6,6 @@ reply. A tag in a code block, in quotes or in the middle of a sentence is merely
 
 import re
 from collections import Counter
-from contextlib import suppress
 
 from regraft import canonical
 
@@ -42,7 +41,7 @@ def answer_of(text: str, asked: str) -> tuple[str, bool]:
         if start not in asked and not _is_element(lower, start, end)
     }
     pairs = {end: start for end, start in pairs.items() if end in lower or start in lower}
-    if not pairs or _is_json(text):
+    if not pairs or canonical.is_json(text):
         return text, True
     kept, resume, opened, mentioned = list[str](), 0, "", ""
     first = _after_blanks(text, 0)  # where the answer begins, as far as is known
@@ -141,10 +140,3 @@ def _is_mentioned(tag: re.Match[str], asked: str) -> bool:
 
 def _begins_a_sentence(tag: re.Match[str]) -> bool:
     return bool(re.match(r" (tags?|blocks?|and <|opens|closes|starts|ends|marks) ?", _after(tag)))
-
-
-def _is_json(text: str) -> bool:
-    with suppress(ValueError):
-        canonical.loads(text)
-        return True
-    return False

@@ -37,10 +37,10 @@ def forecast(store: Store, run: Run, candidate: str) -> CanaryForecast:
         trials = 2 * policy.repeats * len(run.cases) * policy.canaries
     else:
         trials = proof.CANARY_CASES + sum(c.guard and c.lane != HELD_OUT for c in run.cases)
-    judged = store.trials.finished(run.id, judging.VERDICT, candidate, run.grader_id)
-    costs = [trial.model_usd for own in judged.values() for trial in own]
     if not run.plan.trying(run.plan.harness).models():
         return CanaryForecast(trials, 0.0)
+    judged = store.trials.finished(run.id, judging.VERDICT, candidate, run.grader_id)
+    costs = [trial.model_usd for own in judged.values() for trial in own]
     known = [cost for cost in costs if cost is not None]
     return CanaryForecast(trials, trials * sum(known) / len(known) if known else None)
 

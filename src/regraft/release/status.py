@@ -86,8 +86,7 @@ def status(store: Store, target: str | None = None) -> Status:
 
 
 def _status(store: Store, only: str | None) -> Status:
-    newest_run = store.record.last("run_started")
-    started = lineage.last_run(store.record, only) if only else newest_run
+    started = lineage.last_run(store.record, only) if only else store.record.last("run_started")
     target = only or (lineage.target_of(started) if started else lineage.MAIN)
     target = target if lineage.is_project(target) else lineage.MAIN
     configs = targets.configs(store)

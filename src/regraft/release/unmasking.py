@@ -22,11 +22,8 @@ def unmasked(file: File, path: Path, reals: Sequence[File]) -> File:
 
 def filled(masked: File, like: File, real: File) -> File | None:
     """With the secrets that `real` has where `like` has masks."""
-    first, *rest = masked.data.split(masking.MASK.encode())
     secrets = masking.secrets(like, real)
-    if secrets is None or len(secrets) != len(rest):
-        return None
-    return File(first + b"".join(map(bytes.__add__, secrets, rest)), masked.executable)
+    return None if secrets is None else masking.filled(masked, secrets)
 
 
 def stand_in(found: File, earlier: Iterable[File], like: File, real: File) -> File | None:

@@ -91,6 +91,8 @@ def _masks_gone_unused(baseline: Tree, candidate: Tree) -> list[str]:
 
 def _constant_reply(bench: Bench, candidate: Version) -> str | None:
     """Where a command checks an agent's work, what the agent says does not matter."""
+    if (grader := bench.run.plan.grader) is None:
+        return None
     trials = {
         case.key: (case, trial)
         for case, trial in explain.development_trials(bench, candidate.id)
@@ -100,11 +102,11 @@ def _constant_reply(bench: Bench, candidate: Version) -> str | None:
         (case, bench.store.trials.texts(trial.id)[0])
         for case, trial in list(trials.values())[:MOST_REPLIES]
     ]
-    counts = Counter(likeness.untyped(reply) for _, reply in replies)
-    if len(replies) < FEWEST_REPLIES or (grader := bench.run.plan.grader) is None:
+    if len(replies) < FEWEST_REPLIES:
         return None
-    ((usual, count),) = counts.most_common(1)
-    same = [(case, reply) for case, reply in replies if likeness.untyped(reply) == usual]
+    untyped = [likeness.untyped(reply) for _, reply in replies]
+    ((usual, count),) = Counter(untyped).most_common(1)
+    same = [pair for pair, text in zip(replies, untyped, strict=True) if text == usual]
     asked_for = all(
         likeness.untyped(canonical.as_text(model_answer(c.expected))) == usual for c, _ in same
     )

@@ -25,8 +25,8 @@ def check(bench: Bench, left_out: Mapping[str, str]) -> None:
     """Stops a run that could only spend, and says what it sees of any other."""
     if not (failures := _failures(bench)):
         return
-    if said := finding(bench):
-        bench.progress.warn(said)
+    if found := _finding(bench, failures):
+        bench.progress.warn(found)
     said = " ".join(
         f"{canonical.as_text(case.input)} {output} {note}"
         if crashed
@@ -47,8 +47,10 @@ def check(bench: Bench, left_out: Mapping[str, str]) -> None:
 
 
 def finding(bench: Bench) -> str | None:
-    if not (failures := _failures(bench)):
-        return None
+    return _finding(bench, failures) if (failures := _failures(bench)) else None
+
+
+def _finding(bench: Bench, failures: list[Failure]) -> str | None:
     case, output, note, _ = failures[0]
     if all(crashed for *_, crashed in failures):
         return f"The baseline crashes on every case so far: {clip(note, 2 * SHOWN)}"

@@ -4,7 +4,6 @@ from regraft.cases import likeness
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Case
 from regraft.cases.split import in_lane, split
 from regraft.config.project import Project
-from regraft.files import Tree
 from regraft.progress import Progress
 from regraft.search.sealed_checks import SealedChecks
 from regraft.store import exposure
@@ -13,7 +12,7 @@ from regraft.trials import prompts, stored_cases
 from regraft.wording import counted
 
 
-def assign(store: Store, project: Project, baseline: Tree, progress: Progress) -> list[Case]:
+def assign(store: Store, project: Project, progress: Progress) -> list[Case]:
     """Also records which cases are earlier ones retyped, so that they keep their error budget."""
     _warn_of_placeholders(project, progress)
     if judged := sum(map(project.plan.only_judges, project.cases)):

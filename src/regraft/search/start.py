@@ -49,7 +49,7 @@ def draft(
     version, rooted = baseline.baseline_for(store, project, harness, candidate)
     if candidate is not None:
         outside.retire_copied(store, project, version.files, candidate)
-    cases = lanes.assign(store, project, version.files, progress)
+    cases = lanes.assign(store, project, progress)
     preflight.check_lanes(store, plan, cases)
     last = store.record.last("run_started")
     number = int(last.subject.removeprefix("run-")) + 1 if last else 1
