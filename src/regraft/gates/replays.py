@@ -93,15 +93,6 @@ def coverage(contract: Contract, trials: Mapping[str, Sequence[Trial]], replays:
     return Gate(name="coverage", passed=not lacking, reason=reason)
 
 
-def judge_alone(cases: int) -> Gate:
-    return Gate(
-        name="judge_alone",
-        passed=False,
-        reason=f"only a judge could grade {cases} cases, and no held-out case has a check, so"
-        " the candidate stays a proposal",
-    )
-
-
 def _host(request: str) -> str:
     """All that may be told of a sealed case's request."""
     address = request.rpartition(" ")[2]

@@ -22,7 +22,7 @@ ROWS, FIELD_CHARACTERS, TEXT_CHARACTERS = 10, 2000, 40_000
 PLAIN_GATES = frozenset(
     {"identity", "artifact", "execution", "evaluator", "evidence", "sample_size"}
     | {"development_lift", "held_out_lift", "held_out_gain", "cost", "latency"}
-    | {"precision", "retention", "stability", "guards", "skill_use", "coverage", "judge_alone"}
+    | {"precision", "retention", "stability", "guards", "skill_use", "coverage", "judge"}
 )
 EVENTS = ("run_started", "proposed", VERDICT, CANARY, "run_finished", *CHANGES)
 NAMES_A_CASE = "the id of a case"

@@ -1,8 +1,5 @@
 """A verdict from development cases alone, where held-out ones would be spent for nothing."""
 
-from regraft.cases.case import HELD_OUT
-from regraft.cases.split import in_lane
-from regraft.gates import replays
 from regraft.gates.comparison import Gate, Verdict
 from regraft.gates.statistics import lane_scores, points
 from regraft.gates.thresholds import Thresholds
@@ -14,18 +11,11 @@ from regraft.trials.pairing import Pairing
 
 def dismissal(searched: Pairing, choice: Choice) -> Verdict | None:
     run = searched.bench.run
-    failed = _failed(searched, choice)
-    # Preflight lets a run start without held-out cases only where a judge grades the rest.
-    unprovable = not in_lane(run.cases, HELD_OUT)
-    if not failed and not unprovable:
+    if not (failed := _failed(searched, choice)):
         return None
-    gates = [
-        *failed,
-        *[replays.judge_alone(sum(map(run.plan.only_judges, run.cases)))] * unprovable,
-    ]
     met = [pair.case for pair in searched.pairs(run.cases) if pair.baseline and pair.candidate]
     lanes = lane_scores(searched.comparison(met, 1))
-    return Verdict(gates=tuple(gates), lanes=lanes, undecided=not failed)
+    return Verdict(gates=tuple(failed), lanes=lanes)
 
 
 def _failed(searched: Pairing, choice: Choice) -> list[Gate]:

@@ -1,7 +1,7 @@
 """Gives the cases of a new run their lanes, by all that the store knows of them."""
 
 from regraft.cases import likeness
-from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Case
+from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
 from regraft.cases.split import in_lane, split
 from regraft.config.project import Project
 from regraft.progress import Progress
@@ -15,11 +15,6 @@ from regraft.wording import counted
 def assign(store: Store, project: Project, progress: Progress) -> list[Case]:
     """Also records which cases are earlier ones retyped, so that they keep their error budget."""
     _warn_of_placeholders(project, progress)
-    if judged := sum(map(project.plan.only_judges, project.cases)):
-        progress.warn(
-            f"{judged} of {len(project.cases)} cases have no check, so a judge grades them. They"
-            " guide the search and prove nothing, even if you give them a check later."
-        )
     given = _as_given(project)
     cases, retyped = _placed(store, project, given)
     exposure.remember_retyped(store, retyped)
@@ -47,15 +42,9 @@ def sealed(store: Store, project: Project) -> set[str]:
 
 
 def _as_given(project: Project) -> list[Case]:
-    plan = project.plan
-    bound = plan.contract.cases
-    # A judge's word proves nothing, and a contract's cases are named when they fail.
-    return [
-        case.moved_to(DEVELOPMENT)
-        if case.id in bound or (plan.only_judges(case) and case.lane != NEGATIVE_CONTROL)
-        else case
-        for case in project.cases
-    ]
+    bound = project.plan.contract.cases
+    # A contract's cases are named when they fail.
+    return [case.moved_to(DEVELOPMENT) if case.id in bound else case for case in project.cases]
 
 
 def _placed(

@@ -79,8 +79,6 @@ def _check_proposers(project: Project) -> None:
 
 def check_lanes(store: Store, plan: Plan, cases: Sequence[Case]) -> None:
     policy = plan.policy
-    if not in_lane(cases, HELD_OUT) and any(map(plan.only_judges, cases)):
-        return  # the run can still end in a proposal
     for lane in (DEVELOPMENT, HELD_OUT):
         if not in_lane(cases, lane):
             seen = "; a case that a search has used is never held out" * (

@@ -142,8 +142,6 @@ def _ways_forward(
             " without one, list its host in agent.ignored_hosts:",
             command("record", "URL", "--output", "recordings.har"),
         )
-    elif "judge_alone" in failed:
-        yield "To prove it, add cases that have a `verify` command, and then:", command(*again)
     elif version and outcome.policy == "benchmark" and not verdict:
         yield (
             "Run your benchmark on both, with each version's id in its result file, and then:",
