@@ -44,6 +44,8 @@ def agents() -> list[list[float]]:
 
 
 class Arena:
+    start = START
+
     def __init__(self, scenario: Scenario, seed: int) -> None:
         self.scenario = scenario
         self._rng = random.Random(f"{scenario.edits} {seed}")
@@ -59,7 +61,7 @@ class Arena:
     def proposals(self) -> int:
         return len(self._effects)
 
-    def propose(self, text: str) -> str:
+    def propose(self, text: str, failures: object = ()) -> str:
         rng, scenario, number = self._rng, self.scenario, self.proposals
         effect = 0.0
         if scenario.edits == "needle" and number == self._needle:

@@ -37,10 +37,12 @@ def evolve(
     editable: Iterable[str] | None = None,
     protected: Iterable[str] = (),
     as_is: Iterable[str] = (),
-    max_candidates: int = 20,
+    max_candidates: int | None = None,
     max_trials: int = 2000,
     max_model_usd: float | None = None,
     policy: str | Mapping[str, Any] = "proven",
+    goal: str | None = None,
+    held_out_share: float | None = None,
     seed: int = 0,
     store: str | os.PathLike[str] | None = None,
     workers: int = 1,
@@ -67,6 +69,7 @@ def evolve(
         # A caller's own `propose` is code in the caller's process, like `evaluate`.
         tree = masking.masked_tree(real, vouched) if model else dict(real)
         profile = {"name": model} if isinstance(model, str) else model
+        terms = {"name": policy} if isinstance(policy, str) else {"name": "proven", **policy}
         settings = {
             "objective": objective,
             "editable": ["."] if editable is None else list(editable),
@@ -75,7 +78,8 @@ def evolve(
             "grader": None,
             "model": profile and {"base_url": base_url, **profile},
             "search": {"proposers": ["reflect"] if model else [], "max_candidates": max_candidates},
-            "policy": {"name": policy} if isinstance(policy, str) else {"name": "proven", **policy},
+            "policy": terms | ({"goal": goal} if goal else {}),
+            "held_out_share": held_out_share,
             "budget": {"trials": max_trials, "model_usd": max_model_usd},
             "seed": seed,
         }

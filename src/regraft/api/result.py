@@ -1,6 +1,6 @@
 """What `regraft.evolve` returns."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from regraft import masking
 from regraft.files import Tree
@@ -23,6 +23,25 @@ class Best:
 
 
 @dataclass(frozen=True)
+class Recommended:
+    """What to use in place of the baseline."""
+
+    files: dict[str, str]
+    version: str
+    evidence: str  # `likely`, `measured` or `proven`
+    chance: float | None  # that it meets the goal on new cases
+    effect: float | None  # the gain to expect there, as a fraction
+
+
+@dataclass(frozen=True)
+class Candidate:
+    version: str
+    score: float  # on the development cases that it met
+    cases: int
+    gain: float  # over the baseline, allowing for which cases those were
+
+
+@dataclass(frozen=True)
 class Result:
     files: dict[str, str]  # the promoted version's, else the baseline's
     promoted: bool
@@ -32,6 +51,9 @@ class Result:
     trials: int
     spend: dict[str, float | None]
     warnings: tuple[str, ...]
+    recommended: Recommended | None
+    baseline_score: float | None
+    candidates: tuple[Candidate, ...]
 
 
 def as_texts(tree: Tree) -> dict[str, str]:
@@ -65,7 +87,7 @@ def result_of(outcome: Outcome, real: Tree, notices: tuple[str, ...]) -> Result:
             cases_needed=verdict.cases_needed if verdict else None,
             gates=outcome.gates,
         )
-    promoted = outcome.name == "promoted"
+    promoted, advice = outcome.name == "promoted", outcome.recommended
     return Result(
         files=dict(best.files) if best and promoted else whole(outcome.baseline.files),
         promoted=promoted,
@@ -75,4 +97,7 @@ def result_of(outcome: Outcome, real: Tree, notices: tuple[str, ...]) -> Result:
         trials=outcome.trials,
         spend=outcome.spend.shown(),
         warnings=tuple(dict.fromkeys((*notices, *outcome.warnings))),
+        recommended=Recommended(dict(best.files), **asdict(advice)) if best and advice else None,
+        baseline_score=outcome.baseline_score,
+        candidates=tuple(Candidate(**one) for one in outcome.candidates),
     )

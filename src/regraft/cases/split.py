@@ -17,7 +17,7 @@ def draw(case: Case, salt: str) -> float:
 def split(
     cases: Sequence[Case],
     seed: int = 0,
-    held_out_share: float = HELD_OUT_SHARE,
+    held_out_share: float | None = None,
     earlier: Mapping[str, str] | None = None,
 ) -> list[Case]:
     """A case keeps its lane however the file is grown, sorted or renamed.
@@ -35,7 +35,7 @@ def split(
         # Whoever marks a guard wants to be told when it fails, which a sealed lane cannot do.
         if case.guard or before == DEVELOPMENT:
             return DEVELOPMENT
-        if before == HELD_OUT or draw(case, f"split {seed}") < held_out_share:
+        if before == HELD_OUT or draw(case, f"split {seed}") < (held_out_share or HELD_OUT_SHARE):
             return HELD_OUT
         return DEVELOPMENT
 

@@ -12,7 +12,7 @@ from regraft.gates.statistics import points
 from regraft.search.forecast import Forecast
 from regraft.search.outcome import Outcome
 from regraft.search.runs import Watcher
-from regraft.wording import priced
+from regraft.wording import counted, priced
 
 SECONDS_BETWEEN_LINES = 20
 
@@ -97,19 +97,28 @@ def forecast_lines(forecast: Forecast) -> Iterator[str]:
             " without a verdict. To raise the limit, set model_usd under [budget]"
             " (maxModelCostUsd in a JSON config)."
         )
-    if forecast.level is None:
-        return
+    if forecast.level is not None:
+        yield from _aim(forecast)
+
+
+def _aim(forecast: Forecast) -> Iterator[str]:
     steady, noisy = forecast.smallest_gain, forecast.smallest_noisy_gain
-    if steady is None:
+    reach = f"only a gain of {points(steady)} or more" if steady else "hardly any gain"
+    if steady and noisy != steady:
+        reach += f" ({points(noisy) if noisy else 'none'} if the target is noisy)"
+    spare = counted(forecast.spare, "held-out case")
+    if forecast.aim == "prove" and steady:
+        yield f"Plan: search, then test on the held-out cases, which would likely prove {reach}."
+    elif forecast.aim == "see":
         yield (
-            "These held-out cases are too few to prove any gain. You will get the best candidate"
-            " and its interval; --policy thresholds can promote on weaker evidence."
+            f"Plan: find the best version. The held-out cases would likely prove {reach}. If the"
+            " search finds that, it goes for the proof; if not, it ends with a recommendation."
         )
-    elif noisy == steady:
-        yield f"The smallest gain that they would likely prove is {points(steady)}."
     else:
-        under_noise = f"{points(noisy)} if it is noisy" if noisy else "none if it is noisy"
+        yield "Plan: find the best version, and say how likely it is a gain. No proof is in reach."
+    if forecast.aim != "prove" and forecast.spare:
+        how = "takes in" if forecast.aim == "choose" else "may take in"
         yield (
-            f"The smallest gain that they would likely prove is {points(steady)} if the target is"
-            f" deterministic, and {under_noise}."
+            f"The search {how} {spare} for good, and a later proof then needs new ones. To keep"
+            " them sealed, set held_out_share = 0.6 under [cases]."
         )

@@ -9,11 +9,12 @@ from pydantic.alias_generators import to_camel
 from regraft.cases.case import Case, Lane
 from regraft.cases.reader import CaseFile, CaseFormat, distinct, read_cases
 from regraft.config import plan
-from regraft.config.overrides import Overrides
+from regraft.config.overrides import Overrides, check_goal
 from regraft.config.problems import runnable, validated
 from regraft.config.project import CASE_FILE, Consent, Project, Source
 from regraft.errors import InputError
 from regraft.gates.benchmark import Benchmark
+from regraft.gates.expense import Goal
 from regraft.gates.proven import Proven
 from regraft.gates.thresholds import Thresholds
 from regraft.home import expanded
@@ -124,9 +125,10 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
                 max_candidates=form.max_iterations,
                 max_changed_bytes=form.max_changed_bytes,
                 repair_replies=form.max_model_turns > 1,
+                reading_turns=min(100, max(0, form.max_model_turns - 2)),
                 archive=form.max_alternative_parents,
             ),
-            policy=_policy(form, overrides.policy or form.policy),
+            policy=_policy(form, overrides.policy or form.policy, overrides.goal),
             budget=plan.Budget(
                 model_usd=form.max_model_cost_usd,
                 compute_usd=form.max_evaluation_cost_usd,
@@ -178,13 +180,16 @@ def _harness(path: Path, form: JsonForm) -> plan.CommandHarness:
     return runnable(harness, str(path))
 
 
-def _policy(form: JsonForm, name: str) -> Proven | Thresholds | Benchmark:
+def _policy(form: JsonForm, name: str, goal: Goal | None) -> Proven | Thresholds | Benchmark:
+    check_goal(name, goal)
     limits = form.promotion_policy
     if name == "benchmark":
         return Benchmark()
     if name == "proven":
         costed = "maximum_cost_multiplier" in limits.model_fields_set
         return Proven(
+            keep_solved=True,
+            goal=goal or "score",
             maximum_control_loss=limits.maximum_negative_control_fp_delta,
             maximum_cost_multiplier=limits.maximum_cost_multiplier if costed else None,
         )

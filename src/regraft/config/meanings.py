@@ -68,7 +68,7 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
     tables.Cases: {
         "file": "The case file: CSV, TSV, JSON or JSON Lines.",
         "mined": "The file that `regraft mine` and `regraft ingest` write cases to.",
-        "held_out_share": "The chance that a case with no lane is held out.",
+        "held_out_share": "Hold out this share of the cases with no lane, and keep them sealed.",
         "regression": "Case files of sealed guards, which no candidate may lose.",
     },
     ModelProfile: {
@@ -123,9 +123,10 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
     },
     plan.Search: {
         "proposers": "Asked in turn: reflect, examples, command or plugin:NAME.",
-        "max_candidates": "Proposals in a run, usable or not.",
+        "max_candidates": "The most proposals in a run. If left out, the budget decides.",
         "max_changed_bytes": "The most that one proposal or merge may change.",
         "repair_replies": "Give the model one more try after a malformed reply.",
+        "reading_turns": "How often the model may ask for what did not fit in its request.",
         "brief": "Show the model only the editable files, three failures and the objective.",
         "examples": "How many examples one proposal of the examples proposer adds.",
         "archive": "How many good candidates of earlier runs are raced again.",
@@ -155,6 +156,8 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
         "maximum_slice_loss": _SLICE_LOSS,
         "maximum_cost_multiplier": _COST,
         "maximum_latency_multiplier": _LATENCY,
+        "goal": "A higher score; or, at a score that is as good, less of one of the others.",
+        "margin": "Where the goal is to save: how far the score may fall, as a fraction.",
     },
     Thresholds: {
         "name": "thresholds: fixed lifts must be met. The evidence is measured, not proven.",

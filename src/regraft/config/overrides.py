@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft.config.problems import validated
+from regraft.errors import InputError
+from regraft.gates.expense import Goal
 from regraft.models.profile import ModelProfile
 
 
@@ -15,6 +17,7 @@ class Overrides:
     policy: str | None = None
     seed: int | None = None
     only_untested: bool = False
+    goal: Goal | None = None
 
     def profile(self, written: dict[str, Any], where: str) -> ModelProfile | None:
         fields = dict(written)
@@ -25,3 +28,8 @@ class Overrides:
         fields["name"] = self.model or fields.get("name") or os.environ.get("REGRAFT_MODEL")
         fields["base_url"] = self.base_url or fields.get("base_url")
         return validated(ModelProfile, fields, where) if fields["name"] else None
+
+
+def check_goal(policy: object, goal: str | None) -> None:
+    if goal and policy != "proven":
+        raise InputError(f"the {policy} policy has no goal; give --policy proven too")

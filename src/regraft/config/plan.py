@@ -3,7 +3,14 @@
 from operator import not_
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, TypeAdapter, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from regraft.agents import Agent
 from regraft.cases.case import Case
@@ -13,6 +20,7 @@ from regraft.config.repository import RepositoryHarness
 from regraft.config.tool import ToolHarness
 from regraft.files import relative
 from regraft.gates.benchmark import Benchmark
+from regraft.gates.expense import Goal
 from regraft.gates.measurement import Measurement
 from regraft.gates.proven import Proven
 from regraft.gates.replays import Contract
@@ -175,9 +183,10 @@ def needs_answers(grader: Grader | None) -> bool:
 class Search(Settings):
     # Empty where candidates come from elsewhere: a person, or the caller's own function.
     proposers: tuple[ProposerName, ...] = ("reflect",)
-    max_candidates: int = Field(default=12, ge=1, le=100_000)
+    max_candidates: int | None = Field(default=None, ge=1, le=100_000)  # else as the budget allows
     max_changed_bytes: int = Field(default=262_144, ge=1)
     repair_replies: bool = True
+    reading_turns: int = Field(default=10, ge=0, le=100)
     # Small models lose their way in more than the editable files and a few failures.
     brief: bool = False
     examples: int = Field(default=8, ge=1, le=200)
@@ -228,21 +237,46 @@ class Plan(Settings):
     grader: Grader | None  # None where the caller's `evaluate` grades
     model: ModelProfile | None = None
     search: Search = Search()
-    policy: Policy = Proven()
+    policy: Policy = Field(default=Proven(), validate_default=True)
     measurement: Measurement = Measurement()
     contract: Contract = Contract()
     budget: Budget = Budget()
     seed: int = 0
-    held_out_share: float = Field(default=HELD_OUT_SHARE, gt=0, lt=1)
+    # Left out, a search may take back the cases that the split holds out.
+    held_out_share: float | None = Field(default=None, gt=0, lt=1)
     # Raise it whenever the same output could get another score, so that no old score is reused.
     # Left out at 1, which stored plans had before there was such a field.
     grading_rules: int = Field(
         default_factory=lambda plan: 2 if plan.get("grader") else 1, exclude_if=lambda n: n == 1
     )
 
+    @field_validator("policy")
+    @classmethod
+    def _settle_retention(cls, policy: Policy, info: ValidationInfo) -> Policy:
+        """Every real gain of a prompt loses some case, while a program's lost case is a bug."""
+        if isinstance(policy, Benchmark) or policy.keep_solved is not None:
+            return policy
+        worded = isinstance(
+            info.data.get("harness"), PromptHarness | AgentHarness | CallbackHarness
+        )
+        strict = isinstance(policy, Thresholds) and policy.strict
+        return policy.model_copy(update={"keep_solved": strict or not worded})
+
     @property
     def keeps_solved(self) -> bool:
-        return not isinstance(self.policy, Benchmark) and self.policy.keep_solved
+        return not isinstance(self.policy, Benchmark) and bool(self.policy.keep_solved)
+
+    @property
+    def goal(self) -> Goal:
+        return self.policy.goal if isinstance(self.policy, Proven) else "score"
+
+    @property
+    def allowed_loss(self) -> float:
+        return self.policy.allowed_loss if isinstance(self.policy, Proven) else 0.0
+
+    def keeping_the_seal(self) -> "Plan":
+        """For unattended work, which can act on nothing but a proof."""
+        return self.model_copy(update={"held_out_share": self.held_out_share or HELD_OUT_SHARE})
 
     def only_judges(self, case: Case) -> bool:
         """A case's own command comes before any grader."""

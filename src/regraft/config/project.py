@@ -127,3 +127,8 @@ class Project:
     as_is: tuple[str, ...] | None = None
     quoted: frozenset[str] = frozenset()  # the keys of the cases that `files` give away
     config: Path | None = None  # the file that it was read from
+
+    @property
+    def proposes_on_host(self) -> bool:
+        """Such a proposer could read the case file."""
+        return self.consent.host_proposer and "command" in self.plan.search.proposers

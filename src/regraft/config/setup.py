@@ -77,7 +77,7 @@ class Setup:
 
 
 def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Setup:
-    form = validated(TomlForm, with_policy(data, overrides.policy), str(path))
+    form = validated(TomlForm, with_policy(data, overrides.policy, overrides.goal), str(path))
     model = overrides.profile(form.model.model_dump(exclude_unset=True), f"{path}: model")
     _check_kind(path, form)
     target = form.target

@@ -5,9 +5,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from regraft.cases.reader import CaseFormat
-from regraft.cases.split import HELD_OUT_SHARE
 from regraft.config import plan
 from regraft.config.agent_form import AgentTable
+from regraft.config.overrides import check_goal
 from regraft.config.plugged import SandboxName
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.measurement import Measurement
@@ -50,7 +50,7 @@ class Target(Settings):
 class Cases(CaseFormat):
     file: str | None = None
     mined: str | None = None
-    held_out_share: float = Field(default=HELD_OUT_SHARE, gt=0, lt=1)
+    held_out_share: float | None = Field(default=None, gt=0, lt=1)
     regression: tuple[str, ...] = ()
 
 
@@ -86,7 +86,7 @@ class TomlForm(Settings):
     limits: Limits = Limits()
 
 
-def with_policy(data: dict[str, Any], wanted: str | None) -> dict[str, Any]:
+def with_policy(data: dict[str, Any], wanted: str | None, goal: str | None) -> dict[str, Any]:
     written = data.get("policy", {})
     if isinstance(written, str):
         written = {"name": written}
@@ -99,4 +99,5 @@ def with_policy(data: dict[str, Any], wanted: str | None) -> dict[str, Any]:
         if wanted == "thresholds":
             # The flag is the way out for those with too few cases for a proof.
             written["minimum_cases"] = 3
-    return data | {"policy": written}
+    check_goal(written["name"], goal)
+    return data | {"policy": written | ({"goal": goal} if goal else {})}

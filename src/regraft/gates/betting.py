@@ -8,8 +8,10 @@ case, which makes the test nearly as strong as one of fixed size.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 from pydantic import Field
@@ -21,6 +23,8 @@ LARGEST_STAKE = 0.99
 # The development lane's guess at the spread counts as this many held-out cases.
 PRIOR_CASES = 4
 SMALLEST_SPREAD = 1e-4
+# From 5 to about 100,000 cases.
+_SIZES = list(accumulate(range(136), lambda cases, _: math.ceil(cases * 1.07), initial=5))
 
 
 class Design(Settings):
@@ -129,12 +133,8 @@ def fewest_cases(level: float) -> float:
 
 def cases_for(effect: float, spread: float, level: float, wanted: float = 0.8) -> int | None:
     """About how many held-out cases show such a gain with the wanted chance."""
-    cases = 5
-    while cases <= 100_000:
-        if power(cases, effect, spread, level) >= wanted:
-            return cases
-        cases = math.ceil(cases * 1.07)
-    return None
+    at = bisect_left(_SIZES, True, key=lambda cases: power(cases, effect, spread, level) >= wanted)
+    return _SIZES[at] if at < len(_SIZES) else None
 
 
 def smallest_gain(cases: int, noise: float, level: float) -> float | None:

@@ -7,6 +7,10 @@ from regraft.cases.case import Case, Lane
 from regraft.settings import Settings
 from regraft.trial import Trial
 
+# Scores are sums of floats, so a lift of exactly the threshold may fall a hair short of it.
+ROUNDING = 1e-9
+LIKELY = "likely"
+
 
 def mean_score(trials: Sequence[Trial]) -> float:
     return sum(trial.score for trial in trials) / len(trials)
@@ -28,6 +32,12 @@ class Pair:
     def difference(self) -> float:
         return mean_score(self.candidate) - mean_score(self.baseline)
 
+    @property
+    def change(self) -> int:
+        """1 if the case got better, -1 if worse, else 0."""
+        difference = self.difference
+        return (difference > ROUNDING) - (difference < -ROUNDING)
+
     def first(self, repeats: int) -> "Pair":
         return Pair(self.case, self.baseline[:repeats], self.candidate[:repeats])
 
@@ -41,6 +51,7 @@ class Comparison:
     repeats: int  # the least that each side owes on each case
     compute_usd_per_second: float = 0.0
     seen_noise: bool = False  # in trials that are not among the pairs
+    lengths: tuple[int, int] = (0, 0)  # of the two versions' files, in bytes
 
     @property
     def noisy(self) -> bool:
@@ -65,6 +76,9 @@ class LaneScore(Settings):
     candidate: float
     baseline_interval: tuple[float, float]
     candidate_interval: tuple[float, float]
+    # How many cases moved each way. Older verdicts did not count them.
+    better: int | None = None
+    worse: int | None = None
 
 
 class Estimate(Settings):
@@ -75,6 +89,14 @@ class Estimate(Settings):
     cases: int
 
 
+class Chance(Settings):
+    """That the candidate meets its goal on new cases, and the gain to expect there."""
+
+    chance: float
+    effect: float
+    cases: int  # that none of its proposers saw
+
+
 class Verdict(Settings):
     gates: tuple[Gate, ...]
     lanes: tuple[LaneScore, ...] = ()
@@ -83,10 +105,19 @@ class Verdict(Settings):
     undecided: bool = False  # nothing spoke against the candidate, but too little for it
     cases_needed: int | None = None  # never-tested held-out cases that would likely settle it
     measurement: Gate | None = None
+    chance: Chance | None = None
+    likely: bool = False  # it lacks nothing but a proof, and a person may accept it
+    # What the evidence is of, where that is not simply a higher score by a fixed check.
+    terms: str | None = None
 
     @property
     def passed(self) -> bool:
         return all(gate.passed for gate in self.gates)
+
+    @property
+    def earned(self) -> str | None:
+        """The label that a promotion would carry."""
+        return LIKELY if self.likely else self.evidence
 
     def with_gates(self, more: Sequence[Gate]) -> "Verdict":
         """One that fails goes first, since no number of cases would get past it."""

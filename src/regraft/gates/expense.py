@@ -1,14 +1,74 @@
-"""Gates on what a gain costs, in money and in time."""
+"""Gates on what a version costs: in tokens, money, time or length."""
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
-from regraft.gates.comparison import Gate, Pair
-from regraft.gates.statistics import ROUNDING
+from regraft.gates.comparison import Comparison, Gate, Pair
+from regraft.gates.statistics import ROUNDING, chance_of_heads
 from regraft.trial import Trial
+from regraft.wording import figure
 
 # Smaller differences in time are the machine's, not the candidate's.
 NEGLIGIBLE_SECONDS = 0.05
+SMALLEST_SAVING = 0.05
+BY_CHANCE = 0.025
+
+Goal = Literal["score", "tokens", "cost", "time", "length"]
+UNITS: dict[Goal, str] = {
+    "tokens": "tokens a trial",
+    "cost": "USD a trial",
+    "time": "seconds a trial",
+    "length": "bytes",
+}
+
+
+def amounts(
+    goal: Goal, pairs: Sequence[Pair], lengths: tuple[int, int]
+) -> list[tuple[float, float]]:
+    """What each version takes on each case, where both are known. A crash is no saving."""
+    if goal == "length":
+        return [lengths]
+
+    def each(trials: Sequence[Trial]) -> float | None:
+        field = {"tokens": "tokens", "cost": "model_usd", "time": "seconds"}[goal]
+        values = [getattr(trial, field) for trial in trials if not trial.crashed]
+        return _mean(values) if values and None not in values else None
+
+    both = ((each(pair.baseline), each(pair.candidate)) for pair in pairs)
+    return [(before, after) for before, after in both if before is not None and after is not None]
+
+
+def means(taken: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    before, after = zip(*taken or [(0, 0)], strict=True)
+    return _mean(before), _mean(after)
+
+
+def saved(taken: Sequence[tuple[float, float]]) -> float:
+    before, after = means(taken)
+    return 1 - after / before if before else 0.0
+
+
+def amount(goal: Goal, value: float) -> str:
+    return f"{figure(value)} {UNITS[goal]}"
+
+
+def told(goal: Goal, before: float, after: float) -> str:
+    return f"{figure(before)} to {amount(goal, after)}"
+
+
+def saving(goal: Goal, comparison: Comparison) -> Gate:
+    if not (taken := amounts(goal, comparison.pairs, comparison.lengths)):
+        return Gate(name="saving", passed=False, reason="unknown: the server reports no usage")
+    less, more = sum(b > a for b, a in taken), sum(b < a for b, a in taken)
+    reason = told(goal, *means(taken))
+    if saved(taken) < SMALLEST_SAVING:
+        reason += f"; it needs to save {SMALLEST_SAVING:.0%}"
+    elif less < len(taken) and chance_of_heads(less, more) > BY_CHANCE:
+        reason += f"; less on only {less} of {len(taken)} cases, which may be chance"
+    else:
+        return Gate(name="saving", passed=True, reason=reason)
+    return Gate(name="saving", passed=False, reason=reason)
 
 
 def cost(pairs: Sequence[Pair], multiplier: float, usd_per_second: float) -> Gate:

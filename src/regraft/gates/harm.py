@@ -11,10 +11,16 @@ from regraft.wording import counted
 # How often each gate may blame a harmless candidate for noise.
 FALSE_ALARMS = 0.025
 SMALLEST_SLICE = 5
+COLLAPSE = 0.5
 
 
 def lost(pair: Pair) -> bool:
-    """The baseline always solves the case and the candidate does not, or sometimes and never."""
+    """The baseline always solves the case and the candidate does not, or sometimes and never.
+
+    A graded case that falls by half the scale is lost too, though it never had full marks.
+    """
+    if min(t.score for t in pair.baseline) - max(t.score for t in pair.candidate) >= COLLAPSE:
+        return True
     before = [trial.solved for trial in pair.baseline]
     after = [trial.solved for trial in pair.candidate]
     return (all(before) and not all(after)) or (any(before) and not any(after))
@@ -108,4 +114,6 @@ def _none_lost(name: str, pairs: Sequence[Pair], what: str) -> Gate:
     reason = f"{len(gone)} solved {what} lost, of {len(pairs)} checked"
     if named := [case.id for case in gone if case.lane == DEVELOPMENT][:5]:
         reason += f" (in development: {', '.join(named)})"
+    if slipped := sum(pair.change < 0 and not lost(pair) for pair in pairs):
+        reason += f"; {slipped} more got worse"
     return Gate(name=name, passed=not gone, reason=reason)

@@ -60,6 +60,7 @@ def apply(settings: Measurement, verdict: Verdict, finding: Gate) -> Verdict:
             "measurement": finding,
             "gates": (*verdict.gates, finding),
             "evidence": verdict.evidence if finding.passed else None,
+            "likely": verdict.likely and finding.passed,
             "undecided": verdict.undecided or (verdict.passed and not finding.passed),
         }
     )

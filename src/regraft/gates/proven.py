@@ -10,7 +10,13 @@ from regraft.gates import betting, expense, harm, schedule, statistics
 from regraft.gates.betting import Design
 from regraft.gates.comparison import Comparison, Estimate, Gate, Pair, Verdict, varies
 from regraft.gates.integrity import integrity
+from regraft.gates.likely import LEAST_CHANCE, Belief
 from regraft.settings import Settings
+from regraft.wording import counted
+
+PROOF = "held_out_gain"
+# The share of cases that a change moves either way, where no held-out case has told.
+USUAL_CHURN = 0.15
 
 
 class Proven(Settings):
@@ -19,52 +25,73 @@ class Proven(Settings):
     # Test on the held-out cases that no test has used, which have a whole budget of their own.
     only_untested: bool = False
     repeats: int | None = Field(default=None, ge=1, le=100)
-    keep_solved: bool = True
+    keep_solved: bool | None = None  # the plan settles it by the kind of target
     maximum_control_loss: float = Field(default=0, ge=0, le=1)
     maximum_slice_loss: float = Field(default=0.02, ge=0, le=1)
     maximum_cost_multiplier: float | None = Field(default=None, gt=0)
     maximum_latency_multiplier: float | None = Field(default=None, gt=0)
+    goal: expense.Goal = "score"
+    margin: float = Field(default=0.05, gt=0, le=0.5)
+
+    @property
+    def allowed_loss(self) -> float:
+        """In score, where the goal is to save."""
+        return 0.0 if self.goal == "score" else self.margin
+
+    def advantage(self, difference: float) -> float:
+        """What is bet on. It is never below -1, and above 0 where the goal is met."""
+        return (difference + self.allowed_loss) / (1 - self.allowed_loss)
 
 
-def judge(policy: Proven, design: Design, tested: list[Pair], comparison: Comparison) -> Verdict:
+def judge(
+    policy: Proven, design: Design, tested: list[Pair], comparison: Comparison, searched: Belief
+) -> Verdict:
     """`tested` is the bet's cases in its order; the comparison also has those checked for harm."""
     differences = [pair.difference for pair in tested]
-    bet = betting.play(design, differences)
-    estimate = Estimate(
-        effect=statistics.lift(tested),
-        interval=betting.interval(design, differences),
-        cases=len(tested),
-    )
+    advantages = list(map(policy.advantage, differences))
+    bet, estimate, needed = betting.play(design, advantages), None, None
+    if tested:
+        interval = betting.interval(design, differences)
+        estimate = Estimate(effect=statistics.lift(tested), interval=interval, cases=len(tested))
     others = [*integrity(comparison), *_harm(policy, comparison)]
-    gates = (_gain(bet, estimate), *others)
-    passed = all(gate.passed for gate in gates)
-    harmless = all(gate.passed for gate in others)
-    undecided = harmless and not bet.won and estimate.interval[1] > 0
-    spread = sum(d * d for d in differences) / len(differences)
+    if policy.goal != "score":
+        others.append(expense.saving(policy.goal, comparison))
+    gates = (_gain(policy, bet, estimate), *others)
+    refuted = estimate and estimate.interval[1] <= -policy.allowed_loss
+    undecided = all(gate.passed for gate in others) and not bet.won and not refuted
+    chance = searched.after(differences).chance(policy.allowed_loss)
+    if undecided:
+        effect = policy.advantage(estimate.effect if estimate else chance.effect)
+        spread = betting.expected_spread(effect, USUAL_CHURN)
+        spread = sum(a * a for a in advantages) / len(tested) if tested else spread
+        needed = betting.cases_for(effect, spread, policy.error_budget / 2)
     return Verdict(
         gates=gates,
         lanes=statistics.lane_scores(comparison),
         estimate=estimate,
-        evidence="proven" if passed else None,
+        evidence="proven" if all(gate.passed for gate in gates) else None,
         undecided=undecided,
-        cases_needed=(
-            betting.cases_for(estimate.effect, spread, policy.error_budget / 2)
-            if undecided
-            else None
-        ),
+        cases_needed=needed,
+        chance=chance,
+        likely=undecided and chance.chance >= LEAST_CHANCE,
     )
 
 
-def _gain(bet: betting.Bet, estimate: Estimate) -> Gate:
+def _gain(policy: Proven, bet: betting.Bet, estimate: Estimate | None) -> Gate:
+    if estimate is None:
+        reason = "no held-out case was run, so nothing could be proven"
+        return Gate(name=PROOF, passed=False, reason=reason)
     level = bet.design.level
-    reason = f"{statistics.points(estimate.effect)} on {estimate.cases} held-out cases"
+    reason = f"{statistics.points(estimate.effect)} on {counted(estimate.cases, 'held-out case')}"
+    if policy.allowed_loss:
+        reason += f", where {statistics.points(-policy.allowed_loss)} is the limit"
     if bet.won:
         reason += f"; chance alone passes this test at most {level:.2%} of the time"
     elif not level:
-        reason += "; too few to prove any gain, so no error budget was spent"
+        reason += "; too few for a proof"
     else:
         reason += f"; the odds against chance are {bet.wealth:.3g} to 1, short of {1 / level:.0f}"
-    return Gate(name="held_out_gain", passed=bet.won, reason=reason)
+    return Gate(name=PROOF, passed=bet.won, reason=reason)
 
 
 def _harm(policy: Proven, comparison: Comparison) -> list[Gate]:
@@ -75,7 +102,7 @@ def _harm(policy: Proven, comparison: Comparison) -> list[Gate]:
         harm.precision(comparison, policy.maximum_control_loss, strict=strict),
         *harm.slices(comparison, policy.maximum_slice_loss, strict=strict),
     ]
-    held_out = comparison.lane(HELD_OUT)
+    held_out = comparison.lane(HELD_OUT) or comparison.pairs
     if limit := policy.maximum_cost_multiplier:
         gates.append(expense.cost(held_out, limit, comparison.compute_usd_per_second))
     if limit := policy.maximum_latency_multiplier:

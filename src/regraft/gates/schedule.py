@@ -12,6 +12,9 @@ WHOLE = 0.05
 # The part of its level that is staked on a finalist whose lead could well be luck. Searches that
 # find nothing then leave most of the budget for the one that does.
 LONG_SHOT = 0.25
+# A recommendation tells later candidates something too, so what may follow it needs a budget of
+# its own. That is this part of the test's level, set aside beside it.
+FOR_LIKELY = 1 / 3
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,15 +8,13 @@ import numpy as np
 
 from regraft.cases.case import LANES
 from regraft.gates import paired
+from regraft.gates.comparison import ROUNDING as ROUNDING
 from regraft.gates.comparison import Comparison, Estimate, LaneScore, Pair, mean_score, varies
 from regraft.trial import Trial
 from regraft.wording import counted
 
 NORMAL = NormalDist()
 Z95 = NORMAL.inv_cdf(0.975)
-
-# Scores are sums of floats, so a lift of exactly the threshold may fall a hair short of it.
-ROUNDING = 1e-9
 
 
 def wilson(rate: float, cases: int) -> tuple[float, float]:
@@ -55,6 +53,8 @@ def lane_scores(comparison: Comparison, *, strict: bool = False) -> tuple[LaneSc
                     candidate=after,
                     baseline_interval=before_interval,
                     candidate_interval=after_interval,
+                    better=sum(pair.change > 0 for pair in pairs),
+                    worse=sum(pair.change < 0 for pair in pairs),
                 )
             )
     return tuple(scores)

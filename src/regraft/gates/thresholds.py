@@ -10,6 +10,7 @@ from regraft.cases.case import DEVELOPMENT, HELD_OUT, LANES, Case, Lane
 from regraft.gates import expense, harm, statistics
 from regraft.gates.comparison import Comparison, Gate, Verdict
 from regraft.gates.integrity import integrity
+from regraft.gates.likely import Belief
 from regraft.settings import Settings
 
 
@@ -19,7 +20,7 @@ class Thresholds(Settings):
     canaries: int = Field(default=1, ge=0, le=100)
     # Allows for no noise, and requires negative controls.
     strict: bool = False
-    keep_solved: bool = True
+    keep_solved: bool | None = None  # the plan settles it by the kind of target
     minimum_cases: int = Field(default=10, ge=1)
     minimum_development_lift: float = Field(default=0.05, ge=0, le=1)
     minimum_held_out_lift: float = Field(default=0.03, ge=0, le=1)
@@ -48,6 +49,7 @@ def judge(policy: Thresholds, comparison: Comparison, cases: Iterable[Case]) -> 
         lanes=statistics.lane_scores(comparison, strict=policy.strict),
         estimate=statistics.estimate(held_out),
         evidence="measured" if all(gate.passed for gate in gates) else None,
+        chance=Belief().after([pair.difference for pair in held_out]).chance(),
     )
 
 

@@ -10,6 +10,7 @@ from regraft.config.overrides import Overrides
 from regraft.config.project import Consent, NoCases, Project
 from regraft.config.setup import Setup
 from regraft.errors import InputError
+from regraft.gates.comparison import LIKELY
 from regraft.learn import approving, survey
 from regraft.learn.episodes import Episode
 from regraft.learn.mining import Miner
@@ -92,9 +93,9 @@ def _improve(store: Store, project: Project, watcher: runs.Watcher, done: Draine
     if own and own[-1].subject == about:
         done.idle = "no case has been approved since the last run"
         return
-    done.outcome = runs.evolve(project, watcher)
+    done.outcome = runs.evolve(replace(project, plan=project.plan.keeping_the_seal()), watcher)
     active = lineage.lineage(store.record, project.target)[-1]
-    if project.consent.auto_promote and active.evidence and project.source:
+    if project.consent.auto_promote and active.evidence not in (None, LIKELY) and project.source:
         done.installed = install.install(store, active.version, project.source.root, watcher)
     if not done.outcome.paused:
         store.record.append(DRAINED, about, run=done.outcome.run, target=project.target)

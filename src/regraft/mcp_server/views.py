@@ -9,7 +9,7 @@ from regraft.canonical import as_text, clip, encodable
 from regraft.cases.case import Case
 from regraft.gates.comparison import Estimate, Gate, LaneScore
 from regraft.mcp_server.grant import Grant, Refusal, opened
-from regraft.search.outcome import Name
+from regraft.search.outcome import Name, Recommendation
 from regraft.search.sealed_checks import SealedChecks
 from regraft.store.lineage import CANARY, CHANGES, VERDICT, last_run, target_of
 from regraft.store.store import Store
@@ -21,7 +21,7 @@ ROWS, FIELD_CHARACTERS, TEXT_CHARACTERS = 10, 2000, 40_000
 # names hosts that sealed trials asked for, nor `slices`, which quotes the case file.
 PLAIN_GATES = frozenset(
     {"identity", "artifact", "execution", "evaluator", "evidence", "sample_size"}
-    | {"development_lift", "held_out_lift", "held_out_gain", "cost", "latency"}
+    | {"development_lift", "held_out_lift", "held_out_gain", "cost", "latency", "saving"}
     | {"precision", "retention", "stability", "guards", "skill_use", "coverage", "judge"}
 )
 EVENTS = ("run_started", "proposed", VERDICT, CANARY, "run_finished", *CHANGES)
@@ -50,6 +50,9 @@ class Outcome(BaseModel):
     baseline: str
     candidate: str | None
     evidence: str | None
+    recommended: Recommendation | None = Field(
+        default=None, description="Only the person can accept a likely one."
+    )
     gates: list[Gate]
     lanes: list[LaneScore]
     estimate: Estimate | None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from regraft.cases.case import DEVELOPMENT, HELD_OUT
+from regraft.config.plan import CallbackHarness
 from regraft.gates.comparison import Gate
 from regraft.gates.thresholds import Thresholds
 from regraft.store.lineage import CANARY
@@ -26,6 +27,9 @@ class CanaryForecast:
 
 def canary(pairing: Pairing) -> Gate:
     policy = pairing.bench.run.plan.policy
+    if isinstance(pairing.bench.run.plan.harness, CallbackHarness) and not pairing.bench.has_caller:
+        reason = "not checked: only the Python program that made it can run it"
+        return Gate(name=CANARY, passed=True, reason=reason)
     if isinstance(policy, Thresholds):
         return _judge_again(pairing, policy)
     return _smoke(pairing)
@@ -40,6 +44,7 @@ def forecast(store: Store, run: Run, candidate: str) -> CanaryForecast:
     if not run.plan.trying(run.plan.harness).models():
         return CanaryForecast(trials, 0.0)
     judged = store.trials.finished(run.id, judging.VERDICT, candidate, run.grader_id)
+    judged = judged or store.trials.finished(None, SEARCH, candidate, run.grader_id)
     costs = [trial.model_usd for own in judged.values() for trial in own]
     known = [cost for cost in costs if cost is not None]
     return CanaryForecast(trials, trials * sum(known) / len(known) if known else None)

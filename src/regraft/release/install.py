@@ -54,7 +54,8 @@ def install(
         if not line or line[-1].version != version:
             raise InputError(
                 f"{short(version)} is not the active version, so it is not approved;"
-                f" if it passed its gates, `regraft promote {short(version)}` comes first,"
+                f" `regraft promote {short(version)}` comes first (for a likely one, with"
+                " `--accept likely`),"
                 f" and `regraft diff {short(version)}` exports any version"
             )
         trees = [store.versions.get(standing.version).files for standing in lineage.graft(line)]

@@ -14,19 +14,22 @@ from regraft.trials.pairing import Pairing
 from regraft.trials.run import Run
 
 
-def approve(store: Store, version: str, progress: Progress) -> Gate | None:
-    """A person's approval. Gives the canaries' result, or None if the version is already active."""
+def approve(store: Store, version: str, progress: Progress, *, likely: bool = False) -> Gate | None:
+    """A person's approval, who with `likely` accepts the lack of a proof.
+
+    Gives the canaries' result, or None if the version is already active.
+    """
     with store.control(target_of_version(store, version)):
-        return _approve(store, version, progress)
+        return _approve(store, version, progress, likely)
 
 
 def approve_as_controller(store: Store, version: str, progress: Progress) -> Gate | None:
     """An automatic approval, which leaves a version with warnings to a person."""
     receipt = receipt_of(store, version)
-    return None if receipt and receipt.cautions else _approve(store, version, progress)
+    return None if receipt and receipt.cautions else _approve(store, version, progress, False)
 
 
-def _approve(store: Store, version: str, progress: Progress) -> Gate | None:
+def _approve(store: Store, version: str, progress: Progress, likely: bool) -> Gate | None:
     if lineage.active(store.record, target_of_version(store, version)) == version:
         return None
     receipt = receipt_of(store, version)
@@ -35,14 +38,14 @@ def _approve(store: Store, version: str, progress: Progress) -> Gate | None:
             f"{short(version)} has not been judged;"
             f" judge it with `regraft evolve CONFIG --candidate {short(version)}`"
         )
-    if objection := objection_to(store, receipt):
+    if objection := objection_to(store, receipt, likely=likely):
         raise InputError(f"{short(version)} cannot be promoted: {objection}")
     for caution in receipt.cautions:
         progress.warn(caution)
     run = Run.load(store, receipt.run)
     progress.note(str(forecast(store, run, version)))
     with open_bench(store, run, progress) as bench:
-        return promote(bench, receipt)
+        return promote(bench, receipt, likely=likely)
 
 
 def target_of_version(store: Store, version: str) -> str:
@@ -52,8 +55,11 @@ def target_of_version(store: Store, version: str) -> str:
     return lineage.target_of_run(store.record, receipt.run)
 
 
-def objection_to(store: Store, receipt: Receipt) -> str | None:
-    if failed := [gate for gate in receipt.verdict.gates if not gate.passed]:
+def objection_to(store: Store, receipt: Receipt, *, likely: bool = False) -> str | None:
+    verdict = receipt.verdict
+    if verdict.likely and not likely:
+        return "it is likely, and not proven; to take it all the same, add --accept likely"
+    if not verdict.likely and (failed := [gate for gate in verdict.gates if not gate.passed]):
         return (
             f"it failed {failed[0].name} ({failed[0].reason}), and approval never overrides a gate"
         )
@@ -68,7 +74,7 @@ def objection_to(store: Store, receipt: Receipt) -> str | None:
     return None
 
 
-def promote(bench: Bench, receipt: Receipt) -> Gate:
+def promote(bench: Bench, receipt: Receipt, *, likely: bool = False) -> Gate:
     store = bench.store
     baseline, candidate = map(store.versions.get, (receipt.baseline, receipt.candidate))
     # A version that comes back after a rollback needs canaries of its own.
@@ -76,7 +82,7 @@ def promote(bench: Bench, receipt: Receipt) -> Gate:
     gate = canary(Pairing(bench, baseline, candidate, f"{CANARY} {attempt}"))
     with store.transaction():
         # A rollback does not wait for the controller, so one may have come during the canaries.
-        if objection := objection_to(store, receipt):
+        if objection := objection_to(store, receipt, likely=likely):
             raise InputError(f"{short(candidate.id)} cannot be promoted: {objection}")
         if bench.executor.stopped:
             raise Fault(f"the run was stopped before {short(candidate.id)} was promoted")
@@ -89,7 +95,8 @@ def promote(bench: Bench, receipt: Receipt) -> Gate:
                 "promoted",
                 bench.run.target,
                 active=candidate.id,
-                evidence=receipt.verdict.evidence,
+                evidence=receipt.verdict.earned,
+                terms=receipt.verdict.terms,
                 run=receipt.run,
             )
     return gate

@@ -7,7 +7,7 @@ from typing import Any
 from regraft.cases.case import HELD_OUT
 from regraft.config import targets
 from regraft.gates.schedule import WHOLE, ErrorBudget
-from regraft.store import budgets, campaigns, ledger, lineage
+from regraft.store import budgets, campaigns, exposure, ledger, lineage
 from regraft.store.database import transaction
 from regraft.store.ledger import CAMPAIGN, DAY, Caps, Spend
 from regraft.store.lineage import CANARY, VERDICT, Standing
@@ -50,6 +50,7 @@ class Status:
     targets: list[Target]
     line: list[Standing]
     awaiting: list[str]
+    likely: list[str]  # recommended, for a person to accept
     run: str | None
     outcome: str | None  # None while the run is unfinished
     trials: int
@@ -67,6 +68,7 @@ class Status:
             "target": self.target,
             "targets": [target.as_json() for target in self.targets],
             "awaiting_approval": self.awaiting,
+            "likely": self.likely,
             "run": self.run,
             "outcome": self.outcome,
             "running": self.running,
@@ -92,14 +94,14 @@ def _status(store: Store, only: str | None) -> Status:
     configs = targets.configs(store)
     finished = started and store.record.last("run_finished", subject=started.subject)
     newest = {event.body["candidate"]: event for event in store.record.events(VERDICT)}
-    awaiting = [
-        version
+    waiting = {
+        version: event.body["passed"]
         for version, event in newest.items()
-        if event.body["passed"]
+        if (event.body["passed"] or event.body["verdict"].get("likely"))
         and not store.record.last(CANARY, subject=event.subject)
         and _is_current(store, event)
         and only in (None, lineage.target_of_run(store.record, event.subject))
-    ]
+    }
     campaign = campaigns.of(store.record, started.subject) if started else ""
     stop = campaigns.stopped(store.record, campaign)
     overtaken = started and lineage.retired_under(store.record, started.subject)
@@ -114,7 +116,8 @@ def _status(store: Store, only: str | None) -> Status:
         campaign=_allowance(store, CAMPAIGN, campaign) if campaign else None,
         stop=stop.body if stop else None,
         line=lineage.lineage(store.record, target),
-        awaiting=awaiting,
+        awaiting=[version for version, passed in waiting.items() if passed],
+        likely=[version for version, passed in waiting.items() if not passed],
         run=started.subject if started else None,
         outcome=finished.body["outcome"] if finished else "rolled_back" if overtaken else None,
         trials=store.trials.count(),
@@ -142,7 +145,7 @@ def origin(store: Store, version: str) -> tuple[str | None, str | None]:
     canary = store.record.last(CANARY, subject=receipt.run)
     if canary and not canary.body["passed"]:
         return receipt.baseline, None
-    return receipt.baseline, receipt.verdict.evidence
+    return receipt.baseline, receipt.verdict.earned
 
 
 def _allowance(store: Store, scope: str, name: str) -> Allowance:
@@ -164,5 +167,6 @@ def _error_budget(store: Store, started: Event | None) -> ErrorBudget | None:
             return ErrorBudget(whole, whole)
         # Another target may have tested the same cases.
         cases = stored_cases.get(store, started.body["blobs"]["cases"])
-        return error_budget.remaining(store, [c.key for c in cases if c.lane == HELD_OUT], whole)
+        keys = {c.key for c in cases if c.lane == HELD_OUT} - exposure.opened(store)
+        return error_budget.remaining(store, keys, whole)
     return None

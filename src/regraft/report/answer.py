@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from regraft.gates.comparison import LIKELY
 from regraft.report.runs import State, Summary
 from regraft.store.versions import short
 
@@ -12,10 +13,11 @@ STATES: dict[State, str] = {
     "unfinished": "unfinished",
     "unjudged": "no verdict",
     "undecided": "inconclusive",
+    "likely": "recommended, for a person to accept",
     "rejected": "rejected",
     "awaiting": "awaits approval",
-    "outdated": "passed, but its baseline is no longer active",
-    "overtaken": "passed, and since judged again",
+    "outdated": "its baseline is no longer active",
+    "overtaken": "since judged again",
     "handed_on": "passed, and handed to the repair service",
     "vouched": "passed, as evidence for a change to the agent",
     "active": "active",
@@ -27,6 +29,8 @@ MEANINGS = {
     " them and for no others.",
     "measured": "It passed fixed gates on measured results. No error rate is promised, so the gain"
     " may be chance.",
+    "likely": "It is recommended on a calibrated chance. No error rate is promised, and only a"
+    " person can promote it.",
     "structural": "It starts and can be undone. Nobody has measured a gain.",
     "survived": "It has been watched in use, and no harm showed. Nobody has measured a gain.",
 }
@@ -63,18 +67,26 @@ def answer(run: Summary | None) -> Answer:
 
 def _passed(run: Summary, evidence: str) -> Answer:
     why = f"{short(run.candidate or '')} passed every gate. Now: {STATES[run.state]}."
-    sure = f"{evidence.capitalize()}. {MEANINGS[evidence]}"
+    terms = run.verdict and run.verdict.terms
+    sure = f"{', '.join(filter(None, [evidence.capitalize(), terms]))}. {MEANINGS[evidence]}"
+    if evidence == LIKELY:
+        why = f"{short(run.candidate or '')} is {run.reason}. Now: {STATES[run.state]}."
     if run.disclosed:
         sure += (
             " It was made or chosen outside regraft, so this holds only if the held-out cases"
             " played no part in that."
         )
+    if evidence == LIKELY:
+        return Answer("open", "Likely, but not proven.", why, sure)
     if run.state == "rolled_back":
         return Answer("open", "It passed, and was later rolled back.", why, sure)
     if run.state == "overtaken":
         return Answer("open", "It passed, and was later judged again.", why, sure)
     if evidence == "proven":
-        return Answer("good", "Yes: a proven gain.", why, sure)
+        saves = run.verdict and any(gate.name == "saving" for gate in run.verdict.gates)
+        return Answer(
+            "good", "Yes: as good, for less." if saves else "Yes: a proven gain.", why, sure
+        )
     return Answer("open", "It measured better, but is not proven.", why, sure)
 
 

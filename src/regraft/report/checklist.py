@@ -17,7 +17,7 @@ GROUPS = {
     "It is a real, allowed change": "artifact identity",
     "It gains": "held_out_gain held_out_lift development_lift gain lower_bound measurement",
     "Nothing else gets worse": "retention guards precision slices stability safety coverage",
-    "Its cost and speed are within limits": "cost latency",
+    "Its cost and speed are within limits": "cost latency saving",
 }
 REST = "The evidence is sound"
 

@@ -7,6 +7,7 @@ from regraft.cases.case import HELD_OUT
 from regraft.gates import betting, statistics
 from regraft.gates.betting import Design
 from regraft.gates.comparison import Estimate
+from regraft.gates.proven import Proven
 from regraft.report.pairs import Measured
 from regraft.store.store import Store
 from regraft.trials import proof
@@ -29,8 +30,8 @@ def growth(store: Store, measured: Measured, estimate: Estimate) -> Growth | Non
         return None
     keys = set(store.blobs.get_json(test.body["blobs"]["cases"]))
     lane = {p.case.key: p for p in measured.pairs if p.case.lane == HELD_OUT and p.case.key in keys}
-    seed = Run.load(store, test.subject).plan.seed  # a run that repeats a verdict may have another
-    order = proof.in_order([pair.case for pair in lane.values()], seed, test.subject)
+    plan = Run.load(store, test.subject).plan  # a run that repeats a verdict may have another seed
+    order = proof.in_order([pair.case for pair in lane.values()], plan.seed, test.subject)
     pairs = [p for case in order if (p := lane[case.key]).baseline and p.candidate]
     stops, whole = _stops(estimate.cases), test.body["budget"]["whole"]
     if not test.body["design"]:
@@ -45,7 +46,9 @@ def growth(store: Store, measured: Measured, estimate: Estimate) -> Growth | Non
         for part in seen
     ]
     # Every digit of the odds would spell out the results behind them.
-    odds = [float(f"{betting.play(design, part).wealth:.2g}") for part in seen if design.level]
+    assert isinstance(plan.policy, Proven)
+    bets = (betting.play(design, list(map(plan.policy.advantage, part))) for part in seen)
+    odds = [float(f"{bet.wealth:.2g}") for bet in bets if design.level]
     return Growth(estimates, odds, design.level or None, whole)
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from regraft.errors import InputError
 from regraft.gates.comparison import Estimate, Gate, Verdict
+from regraft.gates.proven import PROOF
 from regraft.release.canary import canary_of
 from regraft.store import campaigns, ledger, lineage
 from regraft.store.ledger import Spend
@@ -18,6 +19,7 @@ State = Literal[
     "unfinished",
     "unjudged",  # it ended with no verdict
     "undecided",
+    "likely",  # it waits for a person to accept it
     "rejected",
     "awaiting",
     "outdated",  # it passed, against a baseline that is no longer active
@@ -46,7 +48,11 @@ class Summary:
 
     @property
     def evidence(self) -> str | None:
-        return self.verdict.evidence if self.verdict and self.state != "rejected" else None
+        return (
+            self.verdict.earned
+            if self.verdict and self.state not in ("rejected", "undecided")
+            else None
+        )
 
     @property
     def estimate(self) -> Estimate | None:
@@ -123,12 +129,15 @@ def _summary(store: Store, started: Event, line: list[Event], judges: dict[str, 
     verdict = Verdict.model_validate(judged.body["verdict"]) if judged else None
     canary = canary_of(store, run)
     gates = [*(verdict.gates if verdict else ()), *filter(None, [canary])]
-    failed = next((gate for gate in gates if not gate.passed), None)
+    is_likely = bool(verdict and verdict.likely)
+    failed = next((g for g in gates if not g.passed and not (is_likely and g.name == PROOF)), None)
     state: State
     if verdict is None:
         state = "unjudged" if finished else "unfinished"
     elif failed:
-        state = "undecided" if verdict.undecided else "rejected"
+        state = "undecided" if verdict.undecided and not is_likely else "rejected"
+    elif is_likely and is_stand_in(store, target):
+        state = "undecided"
     elif target.startswith(REPAIR):
         state = "handed_on"
     elif is_stand_in(store, target):
@@ -139,8 +148,10 @@ def _summary(store: Store, started: Event, line: list[Event], judges: dict[str, 
         state = "rolled_back"
     elif judges[candidate or ""] != run:
         state = "overtaken"
+    elif line[-1].body["active"] != baseline:
+        state = "outdated"
     else:
-        state = "awaiting" if line[-1].body["active"] == baseline else "outdated"
+        state = "likely" if is_likely else "awaiting"
     reason = without_case_id(finished.body["reason"]) if finished else ""
     if failed:
         reason = f"{failed.name}: {failed.reason}"

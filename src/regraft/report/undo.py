@@ -42,8 +42,9 @@ def advice(store: Store, run: Summary | None, folder: Path) -> list[Advice]:
         ]
     if own := [change for change in changes if run_of(change) == run.id]:
         return [_back(store, own[-1], folder)]
-    if run.state == "awaiting":
-        promote = _typed("promote", short(run.candidate or ""), "--store", folder)
+    if run.state in ("awaiting", "likely"):
+        accept = ("--accept", "likely") if run.state == "likely" else ()
+        promote = _typed("promote", short(run.candidate or ""), *accept, "--store", folder)
         later = _typed(*undo_command(run.target, folder, run.candidate or ""))
         return [
             Advice("Nothing has changed yet, so there is nothing to undo."),

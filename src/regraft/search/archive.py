@@ -1,6 +1,6 @@
 """What compatible earlier runs proposed, and how that did on development cases.
 
-Of an earlier verdict, nothing is read but whether it passed.
+Of an earlier verdict, nothing is read but whether it passed or was likely.
 """
 
 from dataclasses import dataclass, field
@@ -47,7 +47,10 @@ def recover(store: Store, run: Run) -> Archive:
             continue
         ranked += [(gain, version) for version, gain in chosen.body["runners_up"]]
         verdict = store.record.last(VERDICT, subject=event.subject)
-        if verdict and not verdict.body["passed"] and _same_test(store, event.subject, run.id):
+        missed = (
+            verdict and not verdict.body["passed"] and not verdict.body["verdict"].get("likely")
+        )
+        if verdict and missed and _same_test(store, event.subject, run.id):
             failed.add(verdict.body["candidate"])
     parents = dict.fromkeys(
         v for _, v in sorted(ranked, reverse=True) if v not in failed and store.versions.has(v)
@@ -56,9 +59,9 @@ def recover(store: Store, run: Run) -> Archive:
 
 
 def standing_pass(store: Store, run: Run, version: str) -> Verdict | None:
-    """A pass of this very verdict that still awaits approval. Testing again would only spend."""
+    """This very verdict, if it still awaits a person. Testing again would only spend."""
     receipt = receipt_of(store, version)
-    if not receipt or not receipt.verdict.passed or run.plan.grader is None:
+    if not receipt or not (receipt.verdict.passed or receipt.verdict.likely) or not run.plan.grader:
         return None
     untouched = store.record.last(CANARY, subject=receipt.run) is None
     return receipt.verdict if untouched and _same_test(store, receipt.run, run.id) else None
@@ -76,10 +79,9 @@ def same_pair(store: Store, run: Run, finalist: str) -> list[str]:
 
 
 def _same_test(store: Store, one: str, other: str) -> bool:
-    def terms(run: str) -> list[object]:
-        body = next(store.record.events("run_started", subject=run)).body
-        plan = store.blobs.get_json(body["blobs"]["plan"])
-        judged_by = [plan[name] for name in ("grader", "policy", "measurement")]
-        return [body["baseline"], body["blobs"]["cases"], body["blobs"]["grader"], *judged_by]
+    def terms(name: str) -> list[object]:
+        run = Run.load(store, name)
+        cases = {(c.digest, c.lane, c.guard, c.slice, c.group) for c in run.cases}
+        return [run.baseline, cases, run.grader_id, run.plan.policy, run.plan.measurement]
 
     return terms(one) == terms(other)

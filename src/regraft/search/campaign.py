@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from regraft import canonical
@@ -33,6 +33,9 @@ NO_RUN: dict[str, Any] = {
     "candidate": None,
     "evidence": None,
     "gates": [],
+    "recommended": None,
+    "baseline_score": None,
+    "candidates": [],
 }
 
 
@@ -53,9 +56,10 @@ class Report:
 
     @property
     def headline(self) -> dict[str, Any] | None:
-        """The run that made the active version, or else the last. One that waits comes first."""
+        """The run that waits, made the active version or recommends one; or else the last."""
         made = [one for one in self.results if one["candidate"] == self.active]
-        wanted = made if self.stop.name != "awaiting_approval" else []
+        likely = [r for r in self.results if r.get("recommended") and r["baseline"] == self.active]
+        wanted = (made or likely) if self.stop.name != "awaiting_approval" else []
         return next(reversed(wanted or self.results), None)
 
     def as_json(self) -> dict[str, Any]:
@@ -78,6 +82,7 @@ def watch(project: Project, watcher: Watcher, placement: Placement, terms: Terms
     if isinstance(project.plan.policy, Benchmark):
         raise InputError("the benchmark policy waits for your results; leave out --watch")
     preflight.check_search(project)
+    project = replace(project, plan=project.plan.keeping_the_seal())
     with runs.control(project, watcher, placement) as controller:
         return Campaign(controller, terms).run()
 

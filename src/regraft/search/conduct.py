@@ -5,16 +5,20 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from regraft.cases.case import HELD_OUT
+from regraft.cases.split import in_lane
 from regraft.config.project import Project
 from regraft.errors import BudgetExhausted
 from regraft.files import Tree
+from regraft.gates import likely
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.comparison import Gate, Verdict
+from regraft.gates.likely import Belief
 from regraft.gates.thresholds import Thresholds
 from regraft.release.canary import canary_of, forecast
 from regraft.release.promote import promote
 from regraft.results.judge import judge_files
-from regraft.search import archive, examine, explain, outside, proposal
+from regraft.search import archive, examine, explain, outside, proposal, seen
 from regraft.search.archive import Archive
 from regraft.search.cautions import cautions
 from regraft.search.dismissal import dismissal
@@ -24,7 +28,7 @@ from regraft.search.proposal import BadProposal, Proposer
 from regraft.search.proposers.choose import proposers_for
 from regraft.search.search import Choice, search
 from regraft.search.steps import Steps
-from regraft.store import lineage
+from regraft.store import exposure, lineage
 from regraft.store.versions import short
 from regraft.trials import judging
 from regraft.trials.attempts import Evaluate
@@ -66,6 +70,7 @@ class Conduct:
             )
         steps = Steps(store, bench.run.id)
         self.choice = Choice(**steps.once("chosen", lambda: asdict(self._choose(steps, given))))
+        bench.run = bench.run.opening(exposure.opened(store, bench.run.id))
         if self.choice.finalist is None:
             return self._nothing_to_judge()
         if isinstance(bench.run.plan.policy, Benchmark) and self.results is None:
@@ -75,9 +80,17 @@ class Conduct:
             )
         steps.check_baseline()
         self.receipt = receipt = self._receipt(self.choice.finalist)
-        if failed := [gate for gate in receipt.verdict.gates if not gate.passed]:
-            name: Name = "inconclusive" if receipt.verdict.undecided else "rejected"
-            return name, f"{failed[0].name}: {failed[0].reason}"
+        verdict = receipt.verdict
+        if verdict.likely and verdict.chance:
+            return (
+                "inconclusive",
+                f"not proven, but {likely.told(verdict.chance, bench.run.plan.goal)}",
+            )
+        if failed := [gate for gate in verdict.gates if not gate.passed]:
+            reason = f"{failed[0].name}: {failed[0].reason}"
+            if verdict.undecided and verdict.chance and not verdict.estimate:
+                reason = likely.too_low(verdict.chance)
+            return "inconclusive" if verdict.undecided else "rejected", reason
         if receipt.cautions:
             return "awaiting_approval", (
                 "every gate passed, but only a person can promote it, after reading its warnings"
@@ -93,7 +106,8 @@ class Conduct:
         bench, store = self.bench, self.bench.store
         baseline = store.versions.get(bench.run.baseline)
         candidate = store.versions.get(self.choice.finalist) if self.choice.finalist else None
-        passed = name in ("promoted", "awaiting_approval")
+        is_likely = bool(self.receipt and self.receipt.verdict.likely)
+        passed = name in ("promoted", "awaiting_approval") or is_likely
         shown = (candidate or baseline).id
         warnings = self.receipt.cautions if self.receipt else ()
         # A caller's own function does its own grading.
@@ -118,8 +132,13 @@ class Conduct:
             examined=examine.finding(bench),
             disclosed=self.receipt.disclosed if self.receipt else None,
             canary_forecast=forecast(store, bench.run, shown)
-            if name == "awaiting_approval"
+            if name == "awaiting_approval" or is_likely
             else None,
+            judge=bench.run.judge,
+            goal=bench.run.plan.goal,
+            held_out=len(in_lane(bench.run.cases, HELD_OUT)),
+            worse=explain.worse(bench, shown),
+            taken=explain.taken(bench, shown),
         )
 
     def _choose(self, steps: Steps, given: Tree | None) -> Choice:
@@ -134,10 +153,16 @@ class Conduct:
             earlier = replace(
                 earlier, parents=[v for v in earlier.parents if not problem(trees[v])]
             )
-            choice = search(bench, steps, proposers, earlier, check)
-            choice.outside = (
-                self.project.consent.host_proposer and "command" in run.plan.search.proposers
+            choice = search(
+                bench,
+                steps,
+                proposers,
+                earlier,
+                check,
+                seen.before(store, run, self.project.as_is or ()),
             )
+            if self.project.proposes_on_host:
+                return replace(choice, outside=True, belief=asdict(Belief()))
             return choice
         baseline = store.versions.get(run.baseline)
         try:
@@ -148,8 +173,8 @@ class Conduct:
         if isinstance(run.plan.policy, Thresholds):
             return Choice(finalist=version, outside=True)
         # Its development results shape the test; whatever they are, it was sent to be judged.
-        sized = search(bench, steps, (), Archive(parents=[version]), check)
-        return replace(sized, finalist=version, outside=True)
+        sized = search(bench, steps, (), Archive(parents=[version]), check, set())
+        return replace(sized, finalist=version, outside=True, belief=asdict(Belief()))
 
     def _nothing_to_judge(self) -> tuple[Name, str]:
         choice = self.choice
@@ -172,7 +197,7 @@ class Conduct:
         bench, store, run = self.bench, self.bench.store, self.bench.run
         if event := store.record.last(judging.VERDICT, subject=run.id):
             return Receipt.read(event)
-        verdict = self._verdict(finalist)
+        verdict = self._verdict(finalist).model_copy(update={"terms": run.terms})
         disclosed = outside.disclosure(store, run) if self.choice.outside else None
         found = cautions(bench, *map(store.versions.get, (run.baseline, finalist)))
         receipt = Receipt(run.id, run.baseline, finalist, verdict, disclosed, found)
@@ -185,9 +210,11 @@ class Conduct:
             return judge_files(*self.results, run.plan.policy, versions=(run.baseline, finalist))
         versions = bench.store.versions.get(run.baseline), bench.store.versions.get(finalist)
         if earlier := archive.standing_pass(bench.store, run, finalist):
-            bench.progress.note(f"{short(finalist)} has passed this verdict already.")
+            bench.progress.note(f"{short(finalist)} has had this verdict already.")
             return earlier
         bench.attempts.same_pair = archive.same_pair(bench.store, run, finalist)
         return dismissal(Pairing(bench, *versions, SEARCH), self.choice) or judging.judge(
-            Pairing(bench, *versions, judging.VERDICT), Prospect(**self.choice.prospect)
+            Pairing(bench, *versions, judging.VERDICT),
+            Prospect(**self.choice.prospect),
+            Belief(**self.choice.belief),
         )

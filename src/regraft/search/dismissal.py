@@ -7,13 +7,16 @@ from regraft.search import explain
 from regraft.search.search import Choice
 from regraft.trials import judging
 from regraft.trials.pairing import Pairing
+from regraft.wording import counted
+
+UNMOVED, TELLING = 3, 16
 
 
 def dismissal(searched: Pairing, choice: Choice) -> Verdict | None:
     run = searched.bench.run
     if not (failed := _failed(searched, choice)):
         return None
-    met = [pair.case for pair in searched.pairs(run.cases) if pair.baseline and pair.candidate]
+    met = [pair.case for pair in searched.met(run.cases)]
     lanes = lane_scores(searched.comparison(met, 1))
     return Verdict(gates=tuple(failed), lanes=lanes)
 
@@ -27,11 +30,30 @@ def _failed(searched: Pairing, choice: Choice) -> list[Gate]:
         return [Gate(name="execution", passed=False, reason="it crashes on every development case")]
     # These come first, since they often say why there was no gain.
     failed = [gate for gate in judging.replay_gates(searched) if not gate.passed]
-    # A person's own edit may be meant for cases unlike these, so it need not gain on them.
-    if choice.gain <= 0 and choice.proposals:
-        reason = f"the best of {choice.tried} tried is {points(choice.gain)} on development cases"
+    if reason := _no_gain(searched, choice):
         failed.append(Gate(name="development_lift", passed=False, reason=reason))
     elif choice.lost:
         reason = f"it loses solved development cases: {', '.join(choice.lost[:5])}"
         failed.append(Gate(name="retention", passed=False, reason=reason))
     return failed
+
+
+def _no_gain(searched: Pairing, choice: Choice) -> str | None:
+    plan, pairs = searched.bench.run.plan, searched.met(searched.bench.run.cases)
+    best = f"the best of {choice.tried} tried"
+    if plan.goal != "score":
+        if choice.meets_goal or choice.lost or not choice.proposals:
+            return None
+        return f"none of the {choice.tried} tried saves enough while scoring well enough"
+    unchanged = pairs and not any(pair.change for pair in pairs)
+    if unchanged and choice.proposals and (choice.gain <= 0 or len(pairs) >= TELLING):
+        return f"{best} changed no score, on {counted(len(pairs), 'development case')}"
+    # A person's own edit may be meant for cases unlike these, so it need not gain on them.
+    if unchanged and (failing := sum(not pair.candidate[0].solved for pair in pairs)) >= UNMOVED:
+        return (
+            f"it changed no score on {len(pairs)} development cases, and still fails {failing}; to"
+            " have it tested, add a development case that it mends"
+        )
+    if choice.gain <= 0 and choice.proposals:
+        return f"{best} is {points(choice.gain)} on development cases"
+    return None

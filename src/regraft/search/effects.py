@@ -1,40 +1,72 @@
-"""Estimates what each edit is worth, from trials of combinations that share it.
+"""Estimates what each edit is worth, from the trials of every version that holds it.
 
-A trial of ten merged edits says something about all ten, which is why this needs far fewer trials
-than racing each alone. The model is a Bayesian regression: a score is the case's own difficulty,
-plus each edit's effect, plus an effect for each pair of edits that has been caught interacting.
+The model is a Bayesian regression. A version's quality is the sum of its edits' effects, plus an
+effect for each pair of edits that has been caught interacting. So a trial of a rewrite says
+something of its ancestors, and a trial of ten merged edits says something of all ten.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
+from regraft.gates.likely import Belief
 from regraft.gates.statistics import NORMAL
+from regraft.search.noise import SMALLEST_VARIANCE, Floats, Likelihood
 
-Floats = NDArray[np.float64]
-
-EFFECT_SPREAD = 0.15
 PAIR_SPREAD = 0.2
 # Among some hundreds of pairs, this is seldom reached by chance.
 PAIR_EVIDENCE = 3.4
 MOST_PAIRS = 24
 BY_LUCK = 0.15
-SMALLEST_VARIANCE = 1e-6
+# Now and then an edit breaks everything, or mends it, and says nothing of the others.
+OUTLIER_SPREAD, OUTLIER_ODDS = 0.4, 0.05
+MOST_OUTLIERS = 16
+IDLE = 1e-3
 
 
 @dataclass(frozen=True)
-class Tally:
-    """A row for each combination that was tried."""
+class Prior:
+    """An edit's effect is a drift that all share, plus a step of its own.
 
-    has: Floats  # by edit: 1 where the combination holds it
-    counts: Floats  # by case: its trials
-    sums: Floats  # by case: their scores
-    squares: float  # of all scores
+    A rewrite also gives up a part, `pull`, of what its parent had gained, as it keeps few of the
+    words that gained it.
+    """
+
+    step: float
+    drift: float = 0.0  # its spread
+    pull: float = 0.0
+    hope: float = 0.0  # the drift's mean
+
+
+MERGING = Prior(0.15)
+CLIMBING = Prior(0.06, 0.04, 0.12, 0.02)
+
+
+# What a chance is averaged over, with their weights. Under the first, edits do nothing.
+def priors(idle=0.1, hope=0.25, pulls=(0.0, 0.2), drifts=(0.5, 1.2)):
+    return {
+        Prior(IDLE): idle,
+        **{
+            Prior(step, drift * step, pull, hope * step): (1 - idle) * weight / 4
+            for step, weight in ((0.02, 0.15), (0.04, 0.35), (0.07, 0.35), (0.14, 0.15))
+            for drift in drifts
+            for pull in pulls
+        },
+    }
+
+
+PRIORS = priors()
+
+
+@dataclass(frozen=True)
+class Family:
+    has: Floats  # by version and edit
+    rewrites: Floats  # by edit: for each edit of its parent, how much of the text it replaced
 
 
 @dataclass(frozen=True)
@@ -42,8 +74,10 @@ class Effects:
     pairs: list[tuple[int, int]]
     mean: Floats  # the edits, then the pairs
     covariance: Floats
-    variance: float  # of a trial, about what the model expects of it
-    misfit: Floats  # by combination: its mean score, less what the model expects
+    outliers: list[int]
+    evidence: float  # the log of the trials' chance under the prior, but for a constant
+    misfit: Floats  # by version: how much better it did than its edits explain
+    information: Floats  # by version: the precision of that
 
     @property
     def error(self) -> Floats:
@@ -71,15 +105,39 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-@one_thread()
-def fit(tally: Tally, pairs: list[tuple[int, int]], variance: float) -> Effects:
-    """`pairs` and `variance` are the last fit's, to start from."""
-    effects = _solve(tally, pairs, variance)
-    if not 0.8 < effects.variance / variance < 1.25:
-        effects = _solve(tally, pairs, effects.variance)
-    while len(effects.pairs) < MOST_PAIRS and (pair := _interacting(tally, effects)):
-        effects = _solve(tally, [*effects.pairs, pair], effects.variance)
+def fit(family: Family, trials: Likelihood, prior: Prior, pairs: list[tuple[int, int]]) -> Effects:
+    """`pairs` are the last fit's, to start from."""
+    effects = _solve(family, trials, prior, pairs)
+    while (
+        prior == MERGING
+        and len(effects.pairs) < MOST_PAIRS
+        and (pair := _interacting(family.has, effects))
+    ):
+        effects = _solve(family, trials, prior, [*effects.pairs, pair])
     return effects
+
+
+def belief(
+    family: Family, trials: Likelihood, pairs: Sequence[tuple[int, int]], version: int
+) -> Belief:
+    """Of one version's gain over the root.
+
+    How much edits do at all is learned from all of them, failures too. That is what allows for
+    the version's being the best of many.
+    """
+    fits = [_solve(family, trials, prior, list(pairs)) for prior in PRIORS]
+    held = features(family.has, list(pairs))[version]
+    best = max(one.evidence for one in fits)
+    weights = np.array([math.exp(one.evidence - best) for one in fits]) * list(PRIORS.values())
+    weights /= weights.sum()
+    means = np.array([held @ one.mean for one in fits])
+    variances = np.array([held @ one.covariance @ held for one in fits])
+    idle = 0.0
+    if not held[fits[0].outliers].any():
+        idle, weights[0] = float(weights[0]), 0
+    weights = (weights + 1e-12) / (weights + 1e-12).sum()
+    mean = float(weights @ means)
+    return Belief(idle, mean, math.sqrt(weights @ (variances + (means - mean) ** 2)))
 
 
 def features(has: Floats, pairs: list[tuple[int, int]]) -> Floats:
@@ -89,52 +147,70 @@ def features(has: Floats, pairs: list[tuple[int, int]]) -> Floats:
     return np.hstack([has, has[:, first] * has[:, second]])
 
 
-def _solve(tally: Tally, pairs: list[tuple[int, int]], variance: float) -> Effects:
-    design = np.hstack([np.ones((len(tally.has), 1)), features(tally.has, pairs)])
-    trials, scores = tally.counts.sum(axis=1), tally.sums.sum(axis=1)
-    case_trials, case_scores = tally.counts.sum(axis=0), tally.sums.sum(axis=0)
-    total = trials.sum()
-    overall = tally.squares / total - (scores.sum() / total) ** 2
-    between = max(overall - variance, overall / 10, SMALLEST_VARIANCE)
+def _solve(
+    family: Family, trials: Likelihood, prior: Prior, pairs: list[tuple[int, int]]
+) -> Effects:
+    # The unknowns are independent under the prior: the steps, the pairs, the drift, the root.
+    edits = family.has.shape[1]
+    size = edits + len(pairs)
+    effects = np.eye(size, size + 2)
+    effects[:edits, size] = 1
+    if prior.pull and family.rewrites.any():
+        effects[:edits] = np.linalg.solve(
+            np.eye(edits) + prior.pull * family.rewrites, effects[:edits]
+        )
+    design = features(family.has, pairs) @ effects
+    design[:, -1] = 1
+    spreads = [prior.step] * edits + [PAIR_SPREAD] * len(pairs) + [prior.drift or IDLE / 10, 1]
+    variances = np.array(spreads) ** 2
+    start = np.zeros(size + 2)
+    start[-2:] = prior.hope, 0.5
+    precision = design.T @ trials.precision @ design
+    shift = design.T @ trials.weighted - precision @ start
 
-    # Each case's difficulty is integrated out, so cases need not be shared evenly.
-    pull = 1 / (case_trials + variance / between)
-    by_case = tally.counts.T @ design
-    spreads = np.array([1.0] + [EFFECT_SPREAD] * tally.has.shape[1] + [PAIR_SPREAD] * len(pairs))
-    precision = (design.T * trials) @ design - (by_case.T * pull) @ by_case
-    inverse = np.linalg.inv(precision + np.diag(variance / spreads**2))
-    mean = inverse @ (design.T @ scores - by_case.T @ (pull * case_scores))
-    difficulty = pull * (case_scores - by_case @ mean)
-
-    expected = design @ mean
-    offsets = tally.counts @ difficulty
-    residual = (
-        tally.squares
-        - 2 * (expected @ scores + difficulty @ case_scores)
-        + (trials @ expected**2 + 2 * expected @ offsets + case_trials @ difficulty**2)
-    )
-    fitted = case_trials @ pull + (inverse * precision).sum()
-    # A few imagined trials keep the first estimates from being too sure.
-    found = (residual + 2 * overall) / (max(total - fitted, 0) + 2)
+    outliers: list[int] = []
+    while True:
+        whole = precision + np.diag(1 / variances)
+        inverse = np.linalg.inv(whole)
+        mean = inverse @ shift
+        odds = _outlier_odds(mean[:edits], np.diag(inverse)[:edits], variances[:edits])
+        if not edits or odds.max() <= 0 or len(outliers) == MOST_OUTLIERS:
+            break
+        outliers.append(int(odds.argmax()))
+        variances[outliers[-1]] = OUTLIER_SPREAD**2
+    evidence = (shift @ mean - np.linalg.slogdet(whole)[1] - np.log(variances).sum()) / 2
+    evidence += start @ (shift + precision @ start / 2)
+    mean += start
+    information = np.maximum(np.diag(trials.precision), SMALLEST_VARIANCE)
     return Effects(
         pairs=pairs,
-        mean=mean[1:],
-        covariance=variance * inverse[1:, 1:],
-        variance=max(found, SMALLEST_VARIANCE),
-        misfit=(scores - offsets) / np.maximum(trials, 1) - expected * (trials > 0),
+        mean=effects @ mean,
+        covariance=effects @ inverse @ effects.T,
+        outliers=outliers,
+        evidence=float(evidence + len(outliers) * math.log(OUTLIER_ODDS)),
+        misfit=(trials.weighted - trials.precision @ (design @ mean)) / information,
+        information=information,
     )
 
 
-def _interacting(tally: Tally, effects: Effects) -> tuple[int, int] | None:
+def _outlier_odds(mean: Floats, variance: Floats, prior: Floats) -> Floats:
+    """For each step, the log odds that it is an outlier, were all the others to stay as they are."""
+    widened = np.maximum(1 / variance - 1 / prior, 0) + 1 / OUTLIER_SPREAD**2
+    fits = (mean / variance) ** 2 * (1 / widened - variance)
+    costs = np.log(widened * variance * OUTLIER_SPREAD**2 / prior)
+    return np.asarray((fits - costs) / 2 + math.log(OUTLIER_ODDS))
+
+
+def _interacting(has: Floats, effects: Effects) -> tuple[int, int] | None:
     """The pair whose joint presence best explains what the model misses, if any clearly does."""
-    if tally.has.shape[1] < 2:
+    if has.shape[1] < 2:
         return None
-    trials = tally.counts.sum(axis=1)
-    centred = tally.has - trials @ tally.has / trials.sum()
-    explained = (centred.T * (trials * effects.misfit)) @ centred
-    chance = effects.variance * ((centred.T**2 * trials) @ centred**2)
+    weights = effects.information
+    centred = has - weights @ has / weights.sum()
+    explained = (centred.T * (weights * effects.misfit)) @ centred
+    chance = (centred.T**2 * weights) @ centred**2
     evidence = np.triu(np.abs(explained) / np.sqrt(chance + SMALLEST_VARIANCE), 1)
-    evidence[tally.has.T @ tally.has == 0] = 0
+    evidence[has.T @ has == 0] = 0
     for pair in effects.pairs:
         evidence[pair] = 0
     first, second = np.unravel_index(evidence.argmax(), evidence.shape)

@@ -1,22 +1,15 @@
 """All that a proposer is told. It is bounded, and comes from the development lane alone."""
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any
 
 from regraft import canonical
 from regraft.canonical import clip
 from regraft.cases.case import Case
 
-FAILURES, SUCCESSES, LESSONS, ATTEMPTS = 6, 2, 5, 4
-FIELD_CHARACTERS = 1000
-STORY_CHARACTERS = 4000  # an agent's note tells what it ran
-LABEL_CHARACTERS = 30
-
-_PARTICULARS = re.compile(r"\d+|'[^']*'|\"[^\"]*\"")
+FIELD_CHARACTERS = 64_000
+USUAL_CHARACTERS = 48_000  # of the whole, as text
+BRIEF_FAILURES, BRIEF_CHARACTERS = 3, 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,16 +20,20 @@ class Observation:
     output: str
     score: float
     feedback: str
-    regressed: bool = False  # the baseline solves it
+    regressed: bool = False  # an ancestor did better on it
 
     def __str__(self) -> str:
-        fields = {"Input": self.input, "Expected": self.expected, "Got": self.output}
-        fields["Note"] = f"{self.feedback}{' (this worked before)' * self.regressed}".strip()
-        return "\n".join(
-            f"{name}: {canonical.as_text(value)}"
-            for name, value in fields.items()
-            if value not in (None, "")
-        )
+        return self.told(FIELD_CHARACTERS)
+
+    @property
+    def fields(self) -> dict[str, str]:
+        given = {"Input": self.input, "Expected": self.expected, "Got": self.output}
+        given["Note"] = f"{self.feedback}{' (this did better before)' * self.regressed}".strip()
+        return {name: canonical.as_text(v) for name, v in given.items() if v not in (None, "")}
+
+    def told(self, each: int) -> str:
+        lines = [f"{name}: {clip(text, each)}" for name, text in self.fields.items()]
+        return "\n".join([*lines, *[f"Score: {self.score:.0%}"] * (0 < self.score < 1)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +48,25 @@ class Lesson:
 class Attempt:
     change: str
     result: str
+    # Beside its parent, on the cases that both met. An earlier run's attempt has only the words.
+    score: float | None = None
+    won: int = 0
+    lost: int = 0
+
+    def told(self, each: int) -> str:
+        return f"{self.lines(each)}\nResult: {self.result}"
+
+    def lines(self, each: int) -> str:
+        """Of the change, as many whole ones as fit."""
+        lines, room = [], each
+        for line in (every := self.change.split("\n")):
+            if (room := room - len(line) - 1) < 0:
+                break
+            lines.append(line)
+        lines = lines or [clip(every[0], each)]
+        if left := len(every) - len(lines):
+            lines.append(f"[{left:,} more lines]")
+        return "\n".join(lines)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,22 +77,46 @@ class Feedback:
     successes: tuple[Observation, ...]
     lessons: tuple[Lesson, ...]
     attempts: tuple[Attempt, ...]
+    standing: str = ""  # how these files have done
 
-    def brief(self) -> "Feedback":
-        return Feedback(self.objective, self.score, self.failures[: FAILURES // 2], (), (), ())
+    def brief(self) -> str:
+        """For a small model, which loses its way in more."""
+        failures = [one.told(BRIEF_CHARACTERS) for one in self.failures[:BRIEF_FAILURES]]
+        return _sections({"Cases it gets wrong": failures, "Objective": [self.objective]})
 
     def __str__(self) -> str:
+        return self.told(self.longest(USUAL_CHARACTERS))
+
+    def longest(self, characters: int) -> int:
+        """How long each text may be for all to fit. Short ones leave their room to the rest."""
+        sizes = [len(t) for one in (*self.failures, *self.successes) for t in one.fields.values()]
+        sizes += [len(attempt.change) for attempt in self.attempts]
+        for left, size in zip(range(len(sizes), 0, -1), sorted(sizes), strict=True):
+            if size * left > characters:
+                return max(100, characters // left)
+            characters -= size
+        return FIELD_CHARACTERS
+
+    def told(self, each: int) -> str:
+        def titled(cases: tuple[Observation, ...]) -> list[str]:
+            return [f"### Case {self.number(one)}\n{one.told(each)}" for one in cases]
+
+        attempts = enumerate(self.attempts, 1)
         # What matters most comes last, where a small model heeds it.
-        sections = {
-            "Cases it gets right, and must still": list(map(str, self.successes)),
-            "Changes already tried": [f"{a.change}\nResult: {a.result}" for a in self.attempts],
-            "Failures that recur": [f"{one.count} times: {one.cause}" for one in self.lessons],
-            "Cases it gets wrong": list(map(str, self.failures)),
-            "Objective": [self.objective] if self.objective else [],
-        }
-        return "\n\n".join(
-            f"## {title}\n" + "\n\n".join(parts) for title, parts in sections.items() if parts
+        return _sections(
+            {
+                "How it does": [self.standing],
+                "Cases it gets right": titled(self.successes),
+                "Changes already tried": [f"### Change {n}\n{a.told(each)}" for n, a in attempts],
+                "Failures that recur": [f"{one.count} cases: {one.cause}" for one in self.lessons],
+                "Cases it gets wrong": titled(self.failures),
+                "Objective": [self.objective],
+            }
         )
+
+    def number(self, case: Observation) -> int:
+        """Not its id, which a candidate may not hold."""
+        return (*self.failures, *self.successes).index(case) + 1
 
 
 def observe(case: Case, output: str, score: float, feedback: str, regressed: bool) -> Observation:
@@ -86,49 +126,11 @@ def observe(case: Case, output: str, score: float, feedback: str, regressed: boo
         text = canonical.as_text(value)
         return value if len(text) <= FIELD_CHARACTERS else clip(text, FIELD_CHARACTERS)
 
-    shown = bounded(case.input), bounded(case.expected)
-    note = clip(feedback, STORY_CHARACTERS if case.task else FIELD_CHARACTERS)
-    return Observation(case.id, *shown, clip(output, FIELD_CHARACTERS), score, note, regressed)
+    given = bounded(case.input), bounded(case.expected), bounded(output)
+    return Observation(case.id, *given, score, bounded(feedback), regressed)
 
 
-class Briefing:
-    """One version's results, from which each proposal gets a different handful."""
-
-    def __init__(self, objective: str, score: float, observations: Sequence[Observation]) -> None:
-        self._objective, self._score = objective, score
-        self._successes = [one for one in observations if one.score == 1]
-        groups: defaultdict[str, list[Observation]] = defaultdict(list)
-        for one in sorted(observations, key=lambda one: one.score):
-            if one.score < 1:
-                groups[_cause(one)].append(one)
-        ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
-        self._lessons = tuple(
-            Lesson(cause, len(group)) for cause, group in ranked if cause and len(group) > 1
-        )[:LESSONS]
-        # One from each group in turn, so that a handful shows every kind of failure.
-        failures = [one for row in zip_longest(*(g for _, g in ranked)) for one in row if one]
-        self._regressions = [one for one in failures if one.regressed][: FAILURES // 2]
-        self._failures = [one for one in failures if one not in self._regressions]
-
-    def feedback(self, turn: int, attempts: Sequence[Attempt]) -> Feedback:
-        others = _handful(self._failures, turn, FAILURES - len(self._regressions))
-        return Feedback(
-            objective=self._objective,
-            score=self._score,
-            failures=(*self._regressions, *others),
-            successes=_handful(self._successes, turn, SUCCESSES),
-            lessons=self._lessons,
-            attempts=tuple(attempts[-ATTEMPTS:]),
-        )
-
-
-def _handful(observations: list[Observation], turn: int, size: int) -> tuple[Observation, ...]:
-    start = turn * size % (len(observations) or 1)
-    return tuple((observations[start:] + observations[:start])[:size])
-
-
-def _cause(one: Observation) -> str:
-    if one.feedback.strip():
-        return clip(_PARTICULARS.sub("_", one.feedback.strip().splitlines()[-1]), 200)
-    expected = "" if one.expected is None else canonical.as_text(one.expected)
-    return f"missed the answer {expected}" if 0 < len(expected) <= LABEL_CHARACTERS else ""
+def _sections(sections: dict[str, list[str]]) -> str:
+    return "\n\n".join(
+        f"## {title}\n" + "\n\n".join(parts) for title, parts in sections.items() if any(parts)
+    )

@@ -13,7 +13,7 @@ from regraft.gates.proven import Proven
 from regraft.models import prices
 from regraft.models.messages import Usage
 from regraft.search import pace, season
-from regraft.search.search import MOST_CASES, SEASON
+from regraft.search.search import SEASON, proposals
 from regraft.store.store import Store
 from regraft.trials import proof
 from regraft.trials.judging import Needs
@@ -33,6 +33,10 @@ class Forecast:
     development: int
     held_out: int
     negative_controls: int
+    # `prove`; `choose`, where no gain could be proven; or `see`, where the search will show which.
+    aim: str
+    spare: int  # held-out cases that the search takes in unless it aims to prove
+    proposals: int  # at most
     trials: int  # at most: the run plans within this
     expected_trials: int
     fewest_trials: int  # that could end in a verdict
@@ -51,13 +55,15 @@ def forecast(store: Store, run: Run, files: Tree, *, given_proposer: bool = Fals
     limit = plan.budget.trials or math.inf
     development = len(in_lane(cases, DEVELOPMENT))
     needs, room = Needs(store, run), pace.VERDICT_SHARE * limit
-    proposals = plan.search.max_candidates if plan.search.proposers or given_proposer else 1
-    in_play = min(development, MOST_CASES)
-    searching = season.worthwhile(in_play, proposals, noisy=True)
+    edits = proposals(run) if plan.search.proposers or given_proposer else 1
+    aim = "prove" if not run.spare or pace.is_settled(needs, limit) else "see"
+    aim = "choose" if pace.is_hopeless(needs, limit) and needs.level is not None else aim
+    in_play = min(development + len(run.spare) * (aim != "prove"), season.MOST_CASES)
+    searching = season.worthwhile(in_play, edits, noisy=True)
     expected = int(min(limit, needs.trials(Prospect(), room) + searching))
     # Each race tries its own root, and the first also what earlier runs left.
-    races = math.ceil(proposals / SEASON)
-    longest = season.worthwhile(in_play, proposals + plan.search.archive, noisy=True)
+    races = math.ceil(edits / SEASON)
+    longest = season.worthwhile(in_play, edits + plan.search.archive, noisy=True)
     longest += (races - 1) * season.worthwhile(in_play, 0, noisy=True)
     trials = int(min(limit, max(expected, needs.most_trials() + longest + FEWEST_SEARCH_TRIALS)))
     steady = noisy = None
@@ -70,6 +76,9 @@ def forecast(store: Store, run: Run, files: Tree, *, given_proposer: bool = Fals
         development=development,
         held_out=needs.held_out,
         negative_controls=len(in_lane(cases, NEGATIVE_CONTROL)),
+        aim=aim,
+        spare=len(run.spare),
+        proposals=edits,
         trials=trials,
         expected_trials=expected,
         fewest_trials=needs.fewest_trials() + FEWEST_SEARCH_TRIALS,
@@ -108,7 +117,7 @@ def _model_usd(run: Run, files: Tree, trials: int) -> float | None:
             costs.append((prices.cost(plan.grader.model, JUDGEMENT), int(share * trials)))
     if plan.model and "reflect" in plan.search.proposers:
         usage = Usage(source + FEEDBACK_TOKENS, min(source + 300, plan.model.max_output_tokens))
-        costs.append((prices.cost(plan.model, usage), plan.search.max_candidates))
+        costs.append((prices.cost(plan.model, usage), proposals(run)))
     if any(each is None for each, _ in costs):
         return None
     return sum((each or 0) * count for each, count in costs)

@@ -4,11 +4,12 @@ from regraft.cases import likeness
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
 from regraft.cases.split import in_lane, split
 from regraft.config.project import Project
+from regraft.gates.proven import Proven
 from regraft.progress import Progress
 from regraft.search.sealed_checks import SealedChecks
 from regraft.store import exposure
 from regraft.store.store import Store
-from regraft.trials import prompts, stored_cases
+from regraft.trials import error_budget, prompts, stored_cases
 from regraft.wording import counted
 
 
@@ -36,9 +37,24 @@ def assign(store: Store, project: Project, progress: Progress) -> list[Case]:
 
 
 def sealed(store: Store, project: Project) -> set[str]:
-    """The keys of the cases that no proposer may see in the run that would start now."""
+    """The keys of the cases that no file may give away in the run that would start now.
+
+    Those that a search took back are among them, since a chance rests on their being unseen.
+    """
     cases, _ = _placed(store, project, _as_given(project))
-    return {case.key for case in cases if case.lane != DEVELOPMENT}
+    opened = exposure.opened(store) - project.quoted
+    return {case.key for case in cases if case.lane != DEVELOPMENT or case.key in opened}
+
+
+def spare(store: Store, project: Project, cases: list[Case]) -> frozenset[str]:
+    """The held-out cases that only the default split put there, and that no test has used."""
+    plan = project.plan
+    if plan.held_out_share or not isinstance(plan.policy, Proven):
+        return frozenset()
+    kept = error_budget.used(store) | {case.key for case in project.cases if case.lane}
+    groups = {case.group for case in cases if case.group and case.key in kept}
+    lane = in_lane(cases, HELD_OUT)
+    return frozenset(c.key for c in lane if c.key not in kept and c.group not in groups)
 
 
 def _as_given(project: Project) -> list[Case]:

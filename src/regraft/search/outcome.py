@@ -1,15 +1,26 @@
 """How a run ended: all that the command line and the Python call report."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from regraft.gates.comparison import Gate, Verdict
+from regraft.cases.case import DEVELOPMENT
+from regraft.gates.comparison import LIKELY, Gate, LaneScore, Verdict
+from regraft.gates.expense import Goal
 from regraft.release.canary import CanaryForecast
 from regraft.search.search import Choice
 from regraft.store.ledger import Spend
 from regraft.store.versions import Version
 
 Name = Literal["promoted", "awaiting_approval", "rejected", "inconclusive", "budget_exhausted"]
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    version: str
+    evidence: str
+    # That it meets its goal on new cases, and the gain to expect there. None for imported results.
+    chance: float | None
+    effect: float | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,11 @@ class Outcome:
     disclosed: str | None
     examined: str | None = None  # what was seen of a baseline that scores 0 everywhere
     canary_forecast: CanaryForecast | None = None  # while it awaits approval
+    judge: str | None = None
+    goal: Goal = "score"
+    held_out: int = 0  # cases that are still sealed
+    worse: list[dict[str, Any]] = field(default_factory=list)  # development cases
+    taken: dict[Goal, tuple[float, float]] = field(default_factory=dict)  # before and after
     paused: bool = False  # by the day's budget; the same command goes on with this run
 
     @property
@@ -43,6 +59,38 @@ class Outcome:
     def evidence(self) -> str | None:
         passed = self.verdict and self.name in ("promoted", "awaiting_approval")
         return self.verdict.evidence if self.verdict and passed else None
+
+    @property
+    def recommended(self) -> Recommendation | None:
+        verdict, refused = self.verdict, self.canary and not self.canary.passed
+        evidence = self.evidence or (LIKELY if verdict and verdict.likely else None)
+        if not (verdict and evidence and self.candidate) or refused:
+            return None
+        if chance := verdict.chance:
+            return Recommendation(self.candidate.id, evidence, chance.chance, chance.effect)
+        effect = verdict.estimate.effect if verdict.estimate else None
+        return Recommendation(self.candidate.id, evidence, None, effect)
+
+    @property
+    def baseline_score(self) -> float | None:
+        """On the development cases that it met."""
+        scored = [one.baseline for one in self._development_lane()]
+        return next(iter([one["score"] for one in self.choice.scores[:1]] or scored), None)
+
+    @property
+    def candidates(self) -> list[dict[str, Any]]:
+        if self.choice.scores or not self.candidate:
+            return self.choice.scores[1:]
+        return [
+            {"version": self.candidate.id, "score": one.candidate, "cases": one.cases}
+            | {"gain": one.candidate - one.baseline}
+            for one in self._development_lane()
+        ]
+
+    def _development_lane(self) -> list[LaneScore]:
+        return (
+            [one for one in self.verdict.lanes if one.lane == DEVELOPMENT] if self.verdict else []
+        )
 
     def as_json(self) -> dict[str, Any]:
         verdict = self.verdict.model_dump(mode="json") if self.verdict else {}
@@ -56,6 +104,14 @@ class Outcome:
             "candidate": self.candidate and self.candidate.id,
             "active": self.active,
             "evidence": self.evidence,
+            "recommended": self.recommended and asdict(self.recommended),
+            "baseline_score": self.baseline_score,
+            "candidates": self.candidates,
+            "judge": self.judge,
+            "goal": self.goal,
+            "worse": self.worse,
+            "taken": self.taken,
+            "cheaper": self.choice.cheaper,
             "trials": self.trials,
             "regraded": self.regraded,
             "gates": [gate.model_dump() for gate in self.gates],

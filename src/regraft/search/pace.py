@@ -1,30 +1,89 @@
-"""How many trials a search may still spend, keeping back what the verdict needs."""
+"""How a run's cases and trials are shared between the search and the verdict."""
 
 import math
 
+from regraft.cases.case import DEVELOPMENT, Case
+from regraft.cases.split import draw
 from regraft.search.steps import Steps
+from regraft.store import exposure
 from regraft.trials.bench import Bench
 from regraft.trials.judging import Needs
 from regraft.trials.proof import Prospect
+from regraft.wording import counted
 
 # The most of a run that a test of open size may claim while the search goes on.
 VERDICT_SHARE = 0.4
+# The same, where the cases that it would run on could be searched with instead.
+SPARE_SHARE = 0.3
+# Held-out cases that would prove this gain under usual noise stay sealed, whatever is found.
+EVERYDAY = Prospect(effect=0.12, quirks=0.1)
+WITHIN_REACH, SAFE = 0.8, 0.95
+FEWEST_KEPT, FEWEST_OPENED = 24, 8
+
+
+def is_settled(needs: Needs, trials: float) -> bool:
+    """Whether a run with so many trials goes for a proof from the start."""
+    return needs.power(EVERYDAY, VERDICT_SHARE * trials) >= WITHIN_REACH
+
+
+def is_hopeless(needs: Needs, trials: float) -> bool:
+    return not needs.power(Prospect(effect=1, noise=0), SPARE_SHARE * trials)
 
 
 class Pace:
     def __init__(self, bench: Bench, steps: Steps) -> None:
         self._bench, self._steps = bench, steps
         self._needs = Needs(bench.store, bench.run)
+        self._whole = math.inf
+        self.sealed = not bench.run.spare  # for good
 
     def allowance(self, prospect: Prospect, versions: list[str]) -> float:
         """It depends on what has been spent, so a resumed search must read it from the record."""
-        trials = self._steps.once("paced", lambda: {"trials": self._left(prospect, versions)})
-        return math.inf if trials["trials"] is None else int(trials["trials"])
+        paced = self._steps.once("paced", lambda: self._left(prospect, versions))
+        self._whole = paced.get("whole") or math.inf
+        self.sealed = self.sealed or is_settled(self._needs, self._whole)
+        return math.inf if paced["trials"] is None else int(paced["trials"])
 
-    def _left(self, prospect: Prospect, versions: list[str]) -> int | None:
+    def may_prove(self, prospect: Prospect | None = None) -> bool:
+        """With no prospect, whether any gain at all could be proven."""
+        if prospect is None:
+            return not is_hopeless(self._needs, self._whole)
+        return self._needs.power(prospect, SPARE_SHARE * self._whole) >= WITHIN_REACH
+
+    def surplus(self, prospect: Prospect) -> int:
+        """How many held-out cases a proof of this gain could do without."""
+        needs, room = self._needs, SPARE_SHARE * self._whole
+        if any(case.slice for case in self._bench.run.cases):  # each needs all of its own
+            return 0
+        fewer = range(FEWEST_KEPT, needs.held_out - FEWEST_OPENED + 1, 4)
+        kept = next((n for n in fewer if needs.power(prospect, room, n) >= SAFE), needs.held_out)
+        return needs.held_out - kept
+
+    def open(self, why: str, most: int | None = None) -> list[Case]:
+        """Takes spare cases into the development lane for good, and gives them.
+
+        Which ones is drawn by lot, so those that stay are as fair a sample as all were.
+        """
+        bench, run = self._bench, self._bench.run
+        spare = [case for case in run.cases if case.key in run.spare]
+        spare.sort(key=lambda case: draw(case, f"search {run.plan.seed}"))
+        chosen = set(list(dict.fromkeys(case.group or case.key for case in spare))[:most])
+        opened = [case for case in spare if (case.group or case.key) in chosen]
+        keys = {case.key for case in opened}
+        with bench.store.transaction():
+            self._steps.once(exposure.OPENED, lambda: {"keys": sorted(keys)})
+            exposure.retire(bench.store, keys, run.id)
+        bench.run = run.opening(keys)
+        self._needs, self.sealed = Needs(bench.store, bench.run), not bench.run.spare
+        taken = counted(len(keys), "held-out case")
+        bench.progress.warn(f"{why}, so the search takes in {taken} for good.")
+        return [case.moved_to(DEVELOPMENT) for case in opened]
+
+    def _left(self, prospect: Prospect, versions: list[str]) -> dict[str, int | None]:
         bench = self._bench
         room = bench.room(versions)
         if room == math.inf:
-            return None
-        share = VERDICT_SHARE * (room + bench.used)
-        return max(0, int(room - self._needs.trials(prospect, share)))
+            return {"trials": None}
+        whole = int(room + bench.used)
+        share = (VERDICT_SHARE if self.sealed else SPARE_SHARE) * whole
+        return {"trials": max(0, int(room - self._needs.trials(prospect, share))), "whole": whole}

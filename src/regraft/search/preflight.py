@@ -1,6 +1,6 @@
 """Refuses, before anything is spent, a run that could not work."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from regraft import agents
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
@@ -36,6 +36,11 @@ def check_project(project: Project) -> None:
         check_agent(plan.harness)
     if unknown := plan.contract.cases - {case.id for case in project.cases}:
         raise InputError(f"the contract names the case {min(unknown)}, and no case has that id")
+    if plan.goal in ("tokens", "cost") and not plan.trying(plan.harness).models():
+        raise InputError(
+            f"regraft does not see this target's model calls, so it cannot count its {plan.goal};"
+            ' make the goal "length" (of its files) or "time"'
+        )
     _check_proposers(project)
     check_models(plan, project.campaign_limit, project.day_limit or Limit())
 
@@ -77,9 +82,13 @@ def _check_proposers(project: Project) -> None:
         raise InputError("the command proposer needs search.command; add it")
 
 
-def check_lanes(store: Store, plan: Plan, cases: Sequence[Case]) -> None:
+def check_lanes(
+    store: Store, plan: Plan, cases: Sequence[Case], spare: Set[str], *, needs_held_out: bool
+) -> None:
     policy = plan.policy
-    for lane in (DEVELOPMENT, HELD_OUT):
+    # A search can end in a recommendation with nothing held out.
+    needs_held_out |= not isinstance(policy, Proven) or policy.only_untested
+    for lane in (*[DEVELOPMENT] * (not spare), *[HELD_OUT] * needs_held_out):
         if not in_lane(cases, lane):
             seen = "; a case that a search has used is never held out" * (
                 lane == HELD_OUT and bool(store.record.last("run_started"))
@@ -92,5 +101,5 @@ def check_lanes(store: Store, plan: Plan, cases: Sequence[Case]) -> None:
         if not (gate := thresholds.sample_size(policy, cases)).passed:
             setting = "promotionPolicy.minimumCases" if policy.strict else "policy.minimum_cases"
             raise TooFewCases(f"there are {gate.reason}; add cases, or lower {setting}")
-    elif isinstance(policy, Proven) and not proof.held_out(store, policy, cases):
+    elif needs_held_out and isinstance(policy, Proven) and not proof.held_out(store, policy, cases):
         raise TooFewCases("every held-out case has been tested; add cases, or unset only_untested")

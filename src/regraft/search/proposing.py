@@ -5,17 +5,17 @@ from typing import Any
 
 from regraft import canonical
 from regraft.canonical import clip
-from regraft.gates.statistics import points
-from regraft.search import proposal
+from regraft.search import briefing, proposal
 from regraft.search.archive import Archive
-from regraft.search.feedback import Attempt, Briefing
+from regraft.search.feedback import Attempt
 from regraft.search.proposal import BadProposal, Proposer
 from regraft.search.steps import Steps
 from regraft.search.track import Entry, Track
+from regraft.store.exposure import PROPOSED
 from regraft.store.versions import short
 from regraft.trials.bench import Bench
 
-SUMMARY_CHARACTERS = 400
+CHANGE_CHARACTERS = 16_000
 
 
 class Proposing:
@@ -23,23 +23,29 @@ class Proposing:
         self, bench: Bench, steps: Steps, proposers: Sequence[Proposer], archive: Archive
     ) -> None:
         self._bench, self._steps, self._proposers = bench, steps, proposers
-        self._failed = archive.failed
-        self._briefings: dict[Entry, tuple[int, Briefing]] = {}
+        self._failed, self._recalled = archive.failed, archive.attempts
         self._details = proposal.details_of(bench.run, bench.store)
         self.count = 0
-        self.attempts = list(archive.attempts)
+        self.refused_in_a_row = 0
         self.refusals: list[str] = []
         self.rationales: dict[str, str] = {}
 
-    def next(self, track: Track, parent: Entry) -> Entry | None:
-        """One more edit of the parent, or None if what came back was not worth a trial."""
-        made = self._steps.once("proposed", lambda: self._ask(track, parent))
+    def next(self, track: Track, parent: Entry, crashed: Entry | None = None) -> Entry | None:
+        """One more edit of the parent, or None if what came back was not worth a trial.
+
+        A child that `crashed` is what the proposer is given, with its error, to mend.
+        """
+        made = self._steps.once(PROPOSED, lambda: self._ask(track, crashed or parent))
         self.count += 1
+        shown = set(made.get("shown", ()))
+        track.see(at for at, case in enumerate(track.cases) if case.key in shown)
         title = f"Candidate {self.count} ({made['proposer']})"
         if made["refused"]:
             self.refusals.append(made["refused"])
+            self.refused_in_a_row += 1
             self._bench.progress.note(f"{title} was not tried: {made['refused']}.")
             return None
+        self.refused_in_a_row = 0
         self.rationales[made["version"]] = made["rationale"]
         entry = track.add(parent, self._bench.store.versions.get(made["version"]))
         self._bench.progress.note(
@@ -47,17 +53,28 @@ class Proposing:
         )
         return entry
 
-    def learn(self, track: Track, edit: int, effect: float) -> None:
-        """Tell later proposals how an edit did."""
-        change = clip(track.weave.edits[edit].summary, SUMMARY_CHARACTERS)
-        self.attempts.append(Attempt(change, f"about {points(effect)}"))
+    def attempts(self, track: Track, shown: Entry | None, most: int) -> list[Attempt]:
+        """The last edits that were tried, and how each did."""
+        return [
+            briefing.attempt(
+                entry,
+                entry.parent or track.root,
+                clip(track.weave.edits[edit].summary, CHANGE_CHARACTERS),
+                kept=edit in shown.edits if shown else None,
+            )
+            for edit, entry in list(enumerate(track.proposed))[-most:]
+            if entry.count
+        ]
 
     def _ask(self, track: Track, parent: Entry) -> dict[str, Any]:
         plan, store = self._bench.run.plan, self._bench.store
         proposer = self._proposers[self.count % len(self._proposers)]
-        self._bench.progress.stage(f"Proposing {self.count + 1} of {plan.search.max_candidates}")
-        feedback = self._briefing(track, parent).feedback(self.count, self.attempts)
-        made = {"proposer": proposer.name, "parent": parent.version.id, "version": None}
+        cap = plan.search.max_candidates
+        self._bench.progress.stage(f"Proposing {self.count + 1}{f' of {cap}' * bool(cap)}")
+        attempts = [*self._recalled, *self.attempts(track, parent, briefing.ATTEMPTS)]
+        feedback, shown = briefing.brief(track, parent, self.count, attempts)
+        made: dict[str, Any] = {"proposer": proposer.name, "parent": parent.version.id}
+        made |= {"version": None, "shown": sorted(track.cases[at].key for at in shown)}
         # Runs on one store differ, or a second run would only repeat the first.
         seed = int(canonical.digest([plan.seed, self._bench.run.id, self.count])[:7], 16)
         try:
@@ -69,8 +86,3 @@ class Proposing:
         except BadProposal as problem:
             return made | {"refused": str(problem)}
         return made | {"refused": None, "version": version.id, "rationale": proposed.rationale}
-
-    def _briefing(self, track: Track, parent: Entry) -> Briefing:
-        if self._briefings.get(parent, (None,))[0] != parent.count:
-            self._briefings = {parent: (parent.count, track.briefing(parent))}
-        return self._briefings[parent][1]

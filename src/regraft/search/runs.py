@@ -134,4 +134,5 @@ def preview(project: Project, progress: Progress, candidate: str | None = None) 
     with scratch_copy(project.store) as store:
         project = withhold(store, project, progress)
         run, _ = draft(store, project, None, progress)
+        run = run if candidate is None else replace(run, spare=frozenset())
         return forecast(store, run, project.files)

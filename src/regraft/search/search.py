@@ -1,32 +1,37 @@
 """The search: from a baseline to one finalist, seeing the development lane and nothing else."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import draw, in_lane
 from regraft.errors import BudgetExhausted
+from regraft.gates import expense
+from regraft.gates.likely import Belief
 from regraft.search.archive import Archive
 from regraft.search.pace import Pace
 from regraft.search.proposal import Proposer
 from regraft.search.proposing import Proposing
 from regraft.search.race import Race
-from regraft.search.season import Season
+from regraft.search.season import MOST_CASES, Season
 from regraft.search.steps import Steps
-from regraft.search.track import Track
+from regraft.search.track import FEWEST_UNSEEN, Entry, Track
 from regraft.store.versions import Version
 from regraft.trials.bench import Bench
 from regraft.trials.proof import Prospect
 from regraft.trials.run import Run
 
-MOST_CASES = 400
 # After so many edits the leader becomes the root of a new race, so cost grows with the job alone.
-SEASON = 48
+SEASON = 64
 RUNNERS_UP = 10
+WORTH_TELLING = 0.25  # of a saving that nobody asked for
+RECALLED_CHARACTERS = 2000
 # More edits than the budget can measure this well would only hide the good ones.
 FEWEST_TRIALS_AN_EDIT = 16
+# Where nobody has set their number.
+TRIALS_A_PROPOSAL, FEWEST_PROPOSALS, MOST_PROPOSALS, UNLIMITED_PROPOSALS = 10, 2, 60, 20
 
 
 @dataclass
@@ -36,14 +41,20 @@ class Choice:
     finalist: str | None = None
     outside: bool = False
     gain: float = 0.0  # on development cases
+    meets_goal: bool = False
     lost: list[str] = field(default_factory=list)
     prospect: dict[str, Any] = field(default_factory=lambda: asdict(Prospect()))
+    belief: dict[str, Any] = field(default_factory=lambda: asdict(Belief()))
     proposals: int = 0
     tried: int = 0
     rationales: list[str] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
     attempts: list[list[str]] = field(default_factory=list)
     runners_up: list[tuple[str, float]] = field(default_factory=list)
+    # The baseline first. Each has its version, score, cases, and estimated gain over the baseline.
+    scores: list[dict[str, Any]] = field(default_factory=list)
+    # A version that scores about the same for much less: with the goal, and both amounts.
+    cheaper: dict[str, Any] | None = None
     perfect: bool = False
     exhausted: str | None = None
 
@@ -55,21 +66,32 @@ def development_sample(run: Run) -> list[Case]:
     return lane[:MOST_CASES]
 
 
+def proposals(run: Run) -> int:
+    """The most that a run asks for. One with a limit in money ends sooner if that runs out."""
+    plan = run.plan
+    if plan.search.max_candidates:
+        return plan.search.max_candidates
+    if plan.budget.trials is None:
+        return MOST_PROPOSALS if plan.budget.caps() else UNLIMITED_PROPOSALS
+    return max(FEWEST_PROPOSALS, min(MOST_PROPOSALS, plan.budget.trials // TRIALS_A_PROPOSAL))
+
+
 def search(
     bench: Bench,
     steps: Steps,
     proposers: Sequence[Proposer],
     archive: Archive,
     examine: Callable[[], None],
+    seen: Set[str],
 ) -> Choice:
     """With no proposers, only the archive's parents are raced.
 
     `examine` is called once the baseline has been tried, and before anything is proposed.
+    `seen` has the keys of the cases that a proposer may know already.
     """
     plan, versions = bench.run.plan, bench.store.versions
-    cases = development_sample(bench.run)
     pace, proposing = Pace(bench, steps), Proposing(bench, steps, proposers, archive)
-    wanted = plan.search.max_candidates if proposers else 0
+    wanted = proposals(bench.run) if proposers else 0
     if wanted > SEASON:
         affordable = pace.allowance(Prospect(), []) / FEWEST_TRIALS_AN_EDIT
         wanted = int(min(wanted, max(SEASON, affordable)))
@@ -77,8 +99,8 @@ def search(
     root: Version = versions.get(bench.run.baseline)
     choice, noisy, gained = Choice(), False, 0.0
     for seasons in range(max(1, math.ceil(wanted / SEASON)), 0, -1):
-        track = Track(bench, root, cases, noisy)
-        race = Race(track, [abs(plan.seed), seasons], archive.failed, keep_solved=plan.keeps_solved)
+        track = Track(bench, root, development_sample(bench.run), noisy, seen)
+        race = Race(track, [abs(plan.seed), seasons], archive.failed)
         size = min(SEASON, math.ceil((wanted - proposing.count) / seasons))
         season = Season(race, pace, proposing, size, 1 / seasons, gained)
         try:
@@ -95,31 +117,74 @@ def search(
         if choice.exhausted or season.perfect:
             break
         known, noisy = [], track.noisy
+        seen = seen | {track.cases[case].key for case in track.seen}
     choice.proposals, choice.refusals = proposing.count, proposing.refusals[-RUNNERS_UP:]
-    own = proposing.attempts[len(archive.attempts) :][-RUNNERS_UP:]
-    choice.attempts = [[attempt.change, attempt.result] for attempt in own]
     return choice
 
 
 def _note(choice: Choice, season: Season, proposing: Proposing, gained: float) -> None:
-    track, leader = season.track, season.leader
+    track, leader, goes_on = season.track, season.leader, choice.meets_goal
     choice.tried += sum(bool(entry.trials) for entry in track.entries[1:])
     choice.perfect = season.perfect
+    standings = season.race.standings()
+    gains = {standing.entry: gained + standing.gain for standing in standings}
+    listed = [*[track.root] * (not choice.scores), *track.proposed]
+    listed += [leader.entry] if leader else []
+    choice.scores += [_score(e, gains.get(e, 0.0)) for e in dict.fromkeys(listed) if e.count]
     # A leader that is not ahead is still the finalist while there is none that is.
-    if leader is None or (gained and not season.ahead):
+    if leader is None or (goes_on and not season.ahead):
         return
-    if not gained:
+    belief = season.race.belief(leader.entry)
+    if not goes_on:
         choice.rationales = []
     choice.finalist, choice.gain = leader.entry.version.id, gained + leader.gain
+    choice.meets_goal = leader.meets_goal and not leader.lost
+    choice.belief = asdict(Belief(**choice.belief).plus(belief) if goes_on else belief)
     choice.lost = [track.cases[case].id for case in leader.lost]
     # A person's own candidate is not the best of many, and gets a whole test.
-    lucky = track.noisy and proposing.count > 0 and not season.race.effects.stand_out()
-    long_shot = lucky and (choice.prospect["long_shot"] or not gained)
+    lucky = track.noisy and proposing.count > 0 and _may_be_luck(season, belief)
+    long_shot = lucky and (choice.prospect["long_shot"] or not goes_on)
     choice.prospect = asdict(replace(season.prospect(), long_shot=long_shot))
-    made = (proposing.rationales.get(track.proposed[edit]) for edit in sorted(leader.entry.edits))
-    choice.rationales += [rationale for rationale in made if rationale]
-    choice.runners_up = [
-        (standing.entry.version.id, gained + standing.gain)
-        for standing in season.race.standings()[:RUNNERS_UP]
-        if standing.gain > 0 and standing.entry.version.id in (*track.proposed, choice.finalist)
+    own = (track.proposed[edit].version.id for edit in sorted(leader.entry.edits))
+    choice.rationales += filter(None, map(proposing.rationales.get, own))
+    choice.attempts = [
+        [attempt.lines(RECALLED_CHARACTERS), attempt.result]
+        for attempt in proposing.attempts(track, None, RUNNERS_UP)
     ]
+    choice.runners_up = [
+        (standing.entry.version.id, gains[standing.entry])
+        for standing in standings[:RUNNERS_UP]
+        if standing.meets_goal and (standing.entry.parent or standing.entry is leader.entry)
+    ]
+    if not goes_on and (cheaper := _cheaper(track)):
+        choice.cheaper = cheaper
+        choice.runners_up.append((cheaper["version"], 0.0))
+
+
+def _cheaper(track: Track) -> dict[str, Any] | None:
+    plan = track.bench.run.plan
+    goal: expense.Goal = "tokens" if plan.trying(plan.harness).models() else "length"
+    taken = {
+        entry.version.id: track.amounts(entry, goal)
+        for entry in track.proposed
+        if len(moves := entry.beside(track.root)) >= FEWEST_UNSEEN and sum(moves) >= 0
+    }
+    best = max(taken, key=lambda version: expense.saved(taken[version]), default=None)
+    if plan.goal != "score" or not best or expense.saved(taken[best]) < WORTH_TELLING:
+        return None
+    return {"version": best, "goal": goal, "taken": expense.means(taken[best])}
+
+
+def _may_be_luck(season: Season, belief: Belief) -> bool:
+    if season.race.climbing:
+        return belief.above(-season.track.bench.run.plan.allowed_loss) < 0.7
+    return not season.race.effects.stand_out()
+
+
+def _score(entry: Entry, gain: float) -> dict[str, Any]:
+    return {
+        "version": entry.version.id,
+        "score": entry.score,
+        "cases": len(entry.trials),
+        "gain": gain,
+    }

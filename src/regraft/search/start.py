@@ -50,11 +50,14 @@ def draft(
     if candidate is not None:
         outside.retire_copied(store, project, version.files, candidate)
     cases = lanes.assign(store, project, progress)
-    preflight.check_lanes(store, plan, cases)
+    # Whoever makes a candidate outside could have read any case that is not held out.
+    outside_maker = candidate is not None or project.proposes_on_host
+    spare = frozenset[str]() if outside_maker else lanes.spare(store, project, cases)
+    preflight.check_lanes(store, plan, cases, spare, needs_held_out=outside_maker)
     last = store.record.last("run_started")
     number = int(last.subject.removeprefix("run-")) + 1 if last else 1
     secret = tuple(path.resolve() for _, path in project.private)
-    places = (secret, project.source, project.target)
+    places = (secret, project.source, project.target, spare)
     return Run(f"run-{number}", plan, cases, version.id, project.grader_files, *places), rooted
 
 
@@ -85,4 +88,4 @@ def _unfinished(store: Store, key: str, target: str) -> Run | None:
     active = lineage.lineage(store.record, target)[-1]
     if active.version != last.body["baseline"] and active.run != last.subject:
         return None
-    return Run.load(store, last.subject)
+    return Run.as_begun(store, last.subject)

@@ -4,30 +4,31 @@ It counts only the trials that this search has asked for. A resumed search asks 
 in the same order, gets them from the store for nothing, and so arrives where it had stopped.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from regraft.cases.case import Case
-from regraft.gates.comparison import Pair, varies
+from regraft.gates import expense
+from regraft.gates.comparison import Pair, mean_score
 from regraft.gates.harm import lost
-from regraft.search import feedback
-from regraft.search.effects import Tally
-from regraft.search.feedback import Briefing
+from regraft.search.effects import Family
+from regraft.search.noise import Floats, Tally
 from regraft.search.proposal import is_structured, shape_problem, target_problem
-from regraft.search.sealed_checks import SealedChecks
 from regraft.search.weave import Edits, Weave
 from regraft.store.versions import Version
 from regraft.trial import Trial
-from regraft.trials import prompts, replay
+from regraft.trials import prompts
 from regraft.trials.bench import SEARCH, Bench
+from regraft.trials.pairing import length
 
 FIRST_CASES = 32
 # Cases come into play as trials pile up, so that each is seen often enough to learn its difficulty.
 TRIALS_A_CASE = 8
 MOST_REPEATS = 8
-MOST_OBSERVED = 48
+FEWEST_UNSEEN = 4
+DULL, DULLW = 4, 0.5
 
 
 @dataclass(eq=False)
@@ -36,31 +37,78 @@ class Entry:
     version: Version
     row: int
     shown: set[int]  # the cases that it holds as examples
+    unfair: set[int]  # those, and the cases that do not rank it since a proposer saw them
+    parent: "Entry | None" = None  # where it was proposed, and not merged
     trials: dict[int, list[Trial]] = field(default_factory=dict)
+    means: dict[int, float] = field(default_factory=dict)
     missed: set[int] = field(default_factory=set)
     count: int = 0
 
+    @property
+    def score(self) -> float:
+        return sum(self.means.values()) / (len(self.means) or 1)
+
+    def beside(self, other: "Entry") -> list[float]:
+        """Its score less the other's, on each case that both have met."""
+        before = other.means
+        return [round(mean - before[at], 9) for at, mean in self.means.items() if at in before]
+
+    @property
+    def crash(self) -> bool:
+        return bool(self.count) and all(t.crashed for own in self.trials.values() for t in own)
+
 
 class Track:
-    def __init__(self, bench: Bench, root: Version, cases: Sequence[Case], noisy: bool) -> None:
-        self.bench, self.cases, self.noisy = bench, cases, noisy
+    def __init__(
+        self, bench: Bench, root: Version, cases: Sequence[Case], noisy: bool, known: Set[str]
+    ) -> None:
+        """`known` has the keys of the cases that proposers may have seen before it."""
+        self.bench, self.noisy, self._known = bench, noisy, known
+        self.cases: list[Case] = []
         self.weave = Weave(root.files)
-        self._sealed = SealedChecks(bench.run.cases)
         self._structured = is_structured(bench.run.plan, root.files)
         self.entries: list[Entry] = []
-        self.proposed: list[str] = []  # the version that each edit came as
+        self.proposed: list[Entry] = []  # what each edit came as
         self.spent = 0
         self._by_edits: dict[Edits, Entry] = {}
         self._by_version: dict[str, Entry] = {}
         self._shows: dict[int, set[int]] = {}
-        self.guards = {at for at, case in enumerate(cases) if case.guard}
-        self._root_solved: set[int] = set()
+        self.guards: set[int] = set()
+        # A proposer may remember, so a case that one saw counts for no edit from then on.
+        self.seen: dict[int, int] = {}  # with the first such edit
+        self._seen_before: set[int] = set()
         self._cursor = 0
-        self._cells: list[int] = []
-        self._scores: list[float] = []
-        empty = np.zeros((0, len(cases)))
-        self._tally = Tally(empty, empty, empty, 0.0)
+        self._history: dict[int, list[float]] = {}
+        self._log: list[tuple[int, int, float]] = []  # the trials that rank: row, case and score
+        empty = np.zeros((0, 0))
+        self._tallied, self._tally = 0, Tally(empty, empty, empty, 0.0)
+        self.extend(cases)
         self.root: Entry = self.enter(frozenset(), root)
+
+    def extend(self, cases: Iterable[Case]) -> None:
+        for at, case in enumerate(cases, len(self.cases)):
+            self.cases.append(case)
+            self.guards.update([at] * case.guard)
+        known = {case.group or case.key for case in self.cases if case.key in self._known}
+        self._seen_before = {at for at, c in enumerate(self.cases) if (c.group or c.key) in known}
+
+    @property
+    def exposed(self) -> set[int]:
+        return self._seen_before | self.seen.keys()
+
+    @property
+    def blind(self) -> bool:
+        """Whether new candidates are ranked only by cases that no proposer saw."""
+        enough = len(self.cases) - len(self.seen) >= FEWEST_UNSEEN
+        return enough and not self.bench.run.plan.keeps_solved
+
+    def see(self, cases: Iterable[int]) -> None:
+        """To see a case is to see its group."""
+        cases = set(cases)
+        groups = {self.cases[at].group for at in cases} - {None}
+        for at, case in enumerate(self.cases):
+            if at in cases or case.group in groups:
+                self.seen.setdefault(at, len(self.weave.edits))
 
     def enter(self, edits: Edits, version: Version | None = None) -> Entry:
         if edits not in self._by_edits:
@@ -69,12 +117,9 @@ class Track:
                 version = self.bench.store.versions.put(files, root.harness, root.id)
             if version.id not in self._by_version:
                 keys = prompts.demonstrated(version.files, self.cases)
-                shown = (
-                    {at for at, case in enumerate(self.cases) if case.key in keys}
-                    if keys
-                    else set()
-                )
-                self.entries.append(Entry(edits, version, len(self.entries), shown))
+                shown = {at for at, c in enumerate(self.cases) if c.key in keys} if keys else set()
+                unfair = shown | (self._seen_by(edits) if self.blind else set())
+                self.entries.append(Entry(edits, version, len(self.entries), shown, unfair))
                 self._by_version[version.id] = self.entries[-1]
             self._by_edits[edits] = self._by_version[version.id]
         return self._by_edits[edits]
@@ -98,117 +143,178 @@ class Track:
         """Enter a proposal, as one more edit on its parent."""
         edit = len(self.weave.edits)
         entry = self.enter(self.weave.add(parent.edits, version.files), version)
-        self.proposed.append(version.id)
+        entry.parent = parent
+        self.proposed.append(entry)
         if shown := entry.shown - parent.shown:
             self._shows[edit] = shown
+            self.see(shown)  # the next proposer reads them in the files
         return entry
 
     def has(self, version: str) -> bool:
         return version in self._by_version
 
     def run(self, entry: Entry, case: int) -> Trial:
-        repeat = len(entry.trials.get(case, ()))
-        trial = self.bench.trial(entry.version, self.cases[case], SEARCH, repeat)
-        self._count(entry, case, trial)
-        return trial
+        self.run_all([(entry, case)])
+        return entry.trials[case][-1]
 
-    def run_all(self, entry: Entry, cases: Sequence[int]) -> None:
-        """As `run` on each in turn, but side by side."""
+    def run_all(self, wanted: Sequence[tuple[Entry, int]]) -> int:
+        """One more trial of each, side by side. Gives how many that was."""
         requests = []
-        met: dict[int, int] = {}
-        for case in cases:
-            met[case] = met[case] + 1 if case in met else len(entry.trials.get(case, ()))
-            requests.append((entry.version, self.cases[case], met[case]))
-        for case, trial in zip(cases, self.bench.trials(requests, SEARCH), strict=True):
+        met: dict[tuple[Entry, int], int] = {}
+        for cell in wanted:
+            entry, case = cell
+            met[cell] = met[cell] + 1 if cell in met else len(entry.trials.get(case, ()))
+            requests.append((entry.version, self.cases[case], met[cell]))
+        for (entry, case), trial in zip(wanted, self.bench.trials(requests, SEARCH), strict=True):
             self._count(entry, case, trial)
+        return len(wanted)
 
     def _count(self, entry: Entry, case: int, trial: Trial) -> None:
         trials = entry.trials.setdefault(case, [])
         if trials and trial.score != trials[0].score:
             self.noisy = True
         trials.append(trial)
+        entry.means[case] = mean_score(trials) if trials[1:] else trial.score
+        self._history.setdefault(case, []).append(trial.score)
         entry.count += 1
         if not trial.solved:
             entry.missed.add(case)
-        elif entry is self.root:
-            self._root_solved.add(case)
         self.spent += 1
-        self._cells.append(entry.row * len(self.cases) + case)
-        self._scores.append(trial.score)
+        if case not in entry.unfair:
+            self._log.append((entry.row, case, trial.score))
 
     def run_some(self, entry: Entry, count: int) -> int:
         """On the cases that it has met least. Gives how many were left to run."""
-        cases = list(self._next_cases(entry, count))
-        self.run_all(entry, cases)
-        return len(cases)
+        return self.run_all([(entry, case) for case in self._next_cases(entry, count)])
+
+    def run_pair(self, one: Entry, other: Entry, count: int) -> int:
+        """About so many trials that tell the two apart. Gives how many were left to run.
+
+        First where only one of them has been, then on new cases, then again.
+        """
+        size, self._cursor = len(self.cases), self._cursor + count
+        queue = []
+        for case in range(size):
+            met = len(one.trials.get(case, ())), len(other.trials.get(case, ()))
+            unfair = case in one.unfair or case in other.unfair
+            most = 1 if unfair or not self.noisy else MOST_REPEATS
+            if min(met) < most and case not in one.shown and case not in other.shown:
+                behind = [
+                    (e, case) for e, n in zip((one, other), met, strict=True) if n == min(met)
+                ]
+                last = self._history.get(case, [])[-DULL:]
+                dull = other is not self.root and len(last) == DULL and min(last) == max(last)
+                order = (unfair, min(met) + dull * DULLW, len(behind), met[0] > met[1])
+                queue.append((order, (case - self._cursor) % size, behind))
+        wanted: list[tuple[Entry, int]] = []
+        for *_, behind in sorted(queue, key=lambda item: item[:2]):
+            if len(wanted) + len(behind) > count:
+                break
+            wanted += behind
+        # Each takes its cases in a row, which lets a server reuse a prompt's prefix.
+        return self.run_all(sorted(wanted, key=lambda cell: cell[0].row))
 
     def covered(self, entry: Entry) -> bool:
         return len(entry.trials.keys() | entry.shown) == len(self.cases)
 
-    def pairs(self, entry: Entry) -> dict[int, Pair]:
-        """The cases that both it and the root have met."""
+    def pairs(self, entry: Entry, other: Entry | None = None) -> dict[int, Pair]:
+        """The cases that both it and the other, or else the root, have met."""
+        before = (other or self.root).trials
         return {
-            case: Pair(self.cases[case], self.root.trials[case], trials)
+            case: Pair(self.cases[case], before[case], trials)
             for case, trials in entry.trials.items()
-            if case in self.root.trials
+            if case in before
         }
 
+    def amounts(self, entry: Entry, goal: expense.Goal | None = None) -> list[tuple[float, float]]:
+        """What the root and it take, of what the run is to save."""
+        lengths = length(self.root.version), length(entry.version)
+        goal = goal or self.bench.run.plan.goal
+        return expense.amounts(goal, list(self.pairs(entry).values()), lengths)
+
     def lost(self, entry: Entry, *, guards_only: bool) -> list[int]:
-        suspects = entry.missed & (self.guards if guards_only else self._root_solved)
+        before = self.root.trials
+        suspects = (entry.missed & self.guards if guards_only else entry.missed) & before.keys()
         return [
             case
-            for case in sorted(suspects & self._root_solved)
-            if lost(Pair(self.cases[case], self.root.trials[case], entry.trials[case]))
+            for case in sorted(suspects)
+            if lost(Pair(self.cases[case], before[case], entry.trials[case]))
         ]
 
-    def briefing(self, entry: Entry) -> Briefing:
-        observations = []
-        worst_first = sorted(entry.trials.items(), key=lambda item: item[1][-1].score)
-        for case, trials in [*worst_first[:MOST_OBSERVED], *worst_first[MOST_OBSERVED:][-4:]]:
-            trial, before = trials[-1], self.root.trials.get(case, [])
-            output, note = self.bench.store.trials.texts(trial.id)
-            if self._sealed.in_reach_of(self.cases[case]):
-                note = replay.without_check_output(note)
-            regressed = (
-                bool(before) and not trial.solved and not varies(before) and before[0].solved
-            )
-            observations.append(
-                feedback.observe(self.cases[case], output, trial.score, note, regressed)
-            )
-        score = sum(trials[-1].score for _, trials in worst_first) / (len(worst_first) or 1)
-        return Briefing(self.bench.run.plan.objective, score, observations)
+    def regressed(self, entry: Entry, case: int) -> bool:
+        best = max(trial.score for trial in entry.trials[case])
+        earlier = (one.trials.get(case) for one in (self.root, entry.parent or self.root))
+        return any(trials and min(t.score for t in trials) > best for trials in earlier)
+
+    def family(self) -> Family:
+        edits = self.weave.edits
+        rewrites = np.zeros((len(edits), len(edits)))
+        for number, edit in enumerate(edits):
+            rewrites[number, list(edit.parent)] = edit.rewritten
+        return Family(self.tally().has, rewrites)
 
     def tally(self) -> Tally:
-        shape = (len(self.entries), len(self.cases))
-        old = self._tally
-        counts, sums = np.zeros(shape), np.zeros(shape)
-        has = np.zeros((shape[0], len(self.weave.edits)))
-        rows = len(old.counts)
-        counts[:rows], sums[:rows] = old.counts, old.sums
-        if rows:
-            has[:rows, : old.has.shape[1]] = old.has
+        """Of the trials that rank."""
+        old, rows = self._tally, len(self._tally.has)
+        has = _grown(old.has, len(self.entries), len(self.weave.edits))
         for entry in self.entries[rows:]:
             has[entry.row, list(entry.edits)] = 1
-        scores = np.array(self._scores)
-        np.add.at(counts.ravel(), self._cells, 1)
-        np.add.at(sums.ravel(), self._cells, scores)
-        self._cells, self._scores = [], []
-        self._tally = Tally(has, counts, sums, old.squares + float(scores @ scores))
+        new, self._tallied = self._log[self._tallied :], len(self._log)
+        counts, sums = (_grown(one, len(has), len(self.cases)) for one in (old.counts, old.sums))
+        self._tally = _with(Tally(has, counts, sums, old.squares), new)
         return self._tally
+
+    def unseen_tally(self) -> Tally:
+        """Of the trials on cases that no proposer had seen, in this run or any before it."""
+        trials = [
+            (entry.row, case, trial.score)
+            for entry in self.entries
+            for case in sorted(self.unseen(entry))
+            for trial in entry.trials[case]
+        ]
+        empty = [np.zeros((len(self.entries), len(self.cases))) for _ in range(2)]
+        return _with(Tally(self.tally().has, empty[0], empty[1], 0.0), trials)
+
+    def unseen(self, entry: Entry) -> set[int]:
+        return entry.trials.keys() - self._seen_by(entry.edits) - self._seen_before - entry.shown
+
+    def _seen_by(self, edits: Edits) -> set[int]:
+        newest = max(edits, default=-1)
+        return {case for case, edit in self.seen.items() if edit <= newest}
 
     def _next_cases(self, entry: Entry, count: int) -> Iterator[int]:
         wanted = max(FIRST_CASES, self.spent // TRIALS_A_CASE, len(self.root.trials))
-        in_play = min(len(self.cases), max(wanted, len(entry.trials) + len(entry.shown) + count))
+        in_play = min(len(self.cases), max(wanted, len(entry.trials) + len(entry.unfair) + count))
         taken: dict[int, int] = {}
-        for met in range(MOST_REPEATS if self.noisy else 1):
+        # The cases that do not rank it come last, and once.
+        rounds = [(met, entry.unfair) for met in range(MOST_REPEATS if self.noisy else 1)]
+        for met, skipped in (*rounds, (0, entry.shown)):
             for _ in range(in_play):
                 if not count:
                     return
                 case = self._cursor = (self._cursor + 1) % in_play
                 if (
-                    case not in entry.shown
+                    case not in skipped
                     and len(entry.trials.get(case, ())) + taken.get(case, 0) <= met
                 ):
                     taken[case] = taken.get(case, 0) + 1
                     count -= 1
                     yield case
+
+
+def _grown(array: Floats, rows: int, columns: int) -> Floats:
+    if array.shape == (rows, columns):
+        return array
+    grown = np.zeros((rows, columns))
+    grown[: array.shape[0], : array.shape[1]] = array
+    return grown
+
+
+def _with(tally: Tally, trials: Sequence[tuple[int, int, float]]) -> Tally:
+    """It adds them in place."""
+    if not trials:
+        return tally
+    rows, cases, scores = map(np.array, zip(*trials, strict=True))
+    np.add.at(tally.counts, (rows, cases), 1)
+    np.add.at(tally.sums, (rows, cases), scores)
+    return Tally(tally.has, tally.counts, tally.sums, tally.squares + float(scores @ scores))

@@ -37,6 +37,8 @@ class Edit:
     modes: dict[str, bool]
     summary: str
     reshapes: bool  # it adds or removes a file
+    parent: Edits
+    rewritten: float  # the share of its files' text that it took out
 
 
 class Weave:
@@ -49,7 +51,9 @@ class Weave:
         """Take in what turns the parent into `edited`. Gives the combination that is `edited`."""
         number, before = len(self.edits), self.render(parent)
         needs, claims, modes, summary = {number}, set[Hashable](), {}, []
+        taken = had = 0
         for path in files.changed(before, edited):
+            had += sum(map(len, self._split(before, path)))
             if path not in before:
                 claims.add(path)
             elif path not in self.root:
@@ -60,6 +64,7 @@ class Weave:
                 modes[path] = edited[path].executable
             for removed, added in self._splice(path, parent, self._split(edited, path), number):
                 claims.update(removed)
+                taken += sum(len(line.text) for line in removed)
                 needs.update(line.added_by for line in removed if line.added_by != ROOT)
                 # Two edits that add the same passage would say it twice.
                 if any(text.strip() for text in added):
@@ -76,9 +81,8 @@ class Weave:
             self.edits[other].clashes.add(number)
         closure = frozenset(needs).union(*(self.edits[e].needs for e in needs - {number}))
         text = b"\n".join(summary).decode(errors="replace")
-        self.edits.append(
-            Edit(closure, clashes, claims, modes, text, before.keys() != edited.keys())
-        )
+        reshapes, share = before.keys() != edited.keys(), taken / (had or 1)
+        self.edits.append(Edit(closure, clashes, claims, modes, text, reshapes, parent, share))
         return parent | {number}
 
     def fits(self, edits: Edits, added: Edits) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from regraft.store.store import Store
 
 OPEN = "development"
-RETYPED = "retyped"
+RETYPED, OPENED, PROPOSED = "retyped", "opened", "proposed"
 
 
 def lanes(store: Store) -> dict[str, str]:
@@ -28,6 +28,11 @@ def remember(store: Store, used: Mapping[str, str], why: str) -> None:
 def retire(store: Store, keys: Iterable[str], why: str) -> None:
     """Someone saw these cases or their own results, so they can no longer be held out."""
     remember(store, dict.fromkeys(keys, OPEN), why)
+
+
+def opened(store: Store, run: str | None = None) -> set[str]:
+    """The cases that a search took back from the held-out lane."""
+    return {key for event in store.record.events(OPENED, subject=run) for key in event.body["keys"]}
 
 
 def remember_retyped(store: Store, earlier: Mapping[str, Sequence[str]]) -> None:

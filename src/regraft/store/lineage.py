@@ -24,6 +24,11 @@ class Standing:
     evidence: str | None  # None for a version that was taken from the source as it stood
     run: str
     rooted: bool  # taken from the source, and so unrelated to the versions before it
+    terms: str | None = None  # such as the judge that the evidence rests on
+
+    @property
+    def told(self) -> str:
+        return ", ".join(filter(None, [self.evidence or "none", self.terms]))
 
 
 def arrivals(record: Record, target: str) -> list[Event]:
@@ -40,7 +45,13 @@ def arrivals(record: Record, target: str) -> list[Event]:
 def lineage(record: Record, target: str = MAIN) -> list[Standing]:
     """The active version last, each version's parent before it."""
     return [
-        Standing(body["active"], body.get("evidence"), body["run"], body.get("rooted", False))
+        Standing(
+            body["active"],
+            body.get("evidence"),
+            body["run"],
+            body.get("rooted", False),
+            body.get("terms"),
+        )
         for body in (event.body for event in arrivals(record, target))
     ]
 

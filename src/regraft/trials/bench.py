@@ -42,8 +42,7 @@ class Bench:
         self.account = executor.account
         self.attempts = Attempts(store, run, executor, evaluate)
         self.grader = self.attempts.grader
-        # Nothing says that a caller's function is the one that an earlier run was given.
-        self._shares_search = evaluate is None
+        self.has_caller = evaluate is not None
         self._finished: dict[tuple[str, str], defaultdict[str, list[Trial]]] = {}
         self._crew: Crew[Trial] | None = None
         self.most_trials = math.inf  # what a forecast has promised
@@ -56,7 +55,8 @@ class Bench:
         """The trials so far, by case digest. Only a search may reuse those of earlier runs."""
         key = (version, purpose)
         if key not in self._finished:
-            run = None if purpose == SEARCH and self._shares_search else self.account.name
+            # Nothing says that a caller's function is the one that an earlier run was given.
+            run = None if purpose == SEARCH and not self.has_caller else self.account.name
             with self.store.db.lock:
                 self._finished[key] = self.store.trials.finished(run, purpose, version, self.grader)
         return self._finished[key]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from regraft.gates import schedule
@@ -52,12 +52,15 @@ def _as_typed_since(keys: set[str], retypings: list[tuple[str, list[str]]]) -> s
 def remaining(store: Store, keys: Collection[str], whole: float) -> ErrorBudget:
     def left_after(test: Event) -> ErrorBudget:
         before = ErrorBudget(**test.body["budget"])
-        if not test.body["charged"]:
-            return before
         # A test that never reached its verdict is a miss.
         verdict = store.record.last("verdict", subject=test.subject)
         passed = bool(verdict and verdict.body["passed"])
-        design = test.body["design"]
+        design, aside = test.body["design"], test.body.get("for_likely", 0)
+        if verdict and verdict.body["verdict"].get("likely"):
+            return before.after(aside, passed=True)
+        before = replace(before, left=before.left - aside)
+        if not test.body["charged"]:
+            return before
         after = before.after(design["level"] if design else before.level, passed=passed)
         # Canaries under `thresholds` run the lane again, which tells one thing more.
         return after.after(after.level, passed=True) if passed and not design else after
@@ -80,6 +83,7 @@ def charge(
             budget=asdict(budget),
             charged=design is None or design.level > 0,
             design=design and design.model_dump(),
+            for_likely=schedule.FOR_LIKELY * (design.level or budget.level) if design else 0,
             blobs={"cases": store.blobs.put_json(sorted(keys))},
         )
     store.flush()

@@ -8,9 +8,10 @@ from typing import Any
 
 from regraft.cases.case import HELD_OUT
 from regraft.cases.split import in_lane, one_of_each_group
-from regraft.config.plan import AgentHarness
-from regraft.gates import betting, measurement, replays, schedule, thresholds
+from regraft.config.plan import AgentHarness, CallbackHarness
+from regraft.gates import measurement, replays, schedule, thresholds
 from regraft.gates.comparison import Gate, Verdict
+from regraft.gates.likely import Belief
 from regraft.gates.proven import Proven
 from regraft.gates.thresholds import Thresholds
 from regraft.store.lineage import VERDICT as VERDICT
@@ -52,10 +53,10 @@ def receipt_of(store: Store, version: str) -> Receipt | None:
     return Receipt.read(events[-1]) if events else None
 
 
-def judge(pairing: Pairing, prospect: Prospect) -> Verdict:
-    verdict = _by_policy(pairing, prospect)
+def judge(pairing: Pairing, prospect: Prospect, searched: Belief) -> Verdict:
+    verdict = _by_policy(pairing, prospect, searched)
     verdict = verdict.with_gates(replay_gates(pairing))
-    if verdict.passed and pairing.bench.run.plan.contract.capabilities:
+    if (verdict.passed or verdict.likely) and pairing.bench.run.plan.contract.capabilities:
         verdict = verdict.with_gates([_coverage(pairing)])
     settings = pairing.bench.run.plan.measurement
     if settings.mode == "off":
@@ -87,11 +88,11 @@ def _coverage(pairing: Pairing) -> Gate:
     return replays.coverage(contract, by_case, bench.store.outputs.replays(t.id for t in done))
 
 
-def _by_policy(pairing: Pairing, prospect: Prospect) -> Verdict:
+def _by_policy(pairing: Pairing, prospect: Prospect, searched: Belief) -> Verdict:
     bench = pairing.bench
     policy = bench.run.plan.policy
     if isinstance(policy, Proven):
-        return proof.prove(pairing, policy, prospect)
+        return proof.prove(pairing, policy, prospect, searched)
     assert isinstance(policy, Thresholds), "imported results need no trials"
     if not bench.store.record.last("tested", subject=bench.run.id):
         keys = [case.key for case in in_lane(bench.run.cases, HELD_OUT)]
@@ -116,6 +117,7 @@ class Needs:
         self.held_out = len(in_lane(run.cases, HELD_OUT))
         self._checks = proof.checks(run.cases)
         self._contract = run.plan.contract.trials
+        self._is_callback = isinstance(run.plan.harness, CallbackHarness)
         self.level: float | None = None
         if isinstance(self._policy, Proven):
             members = proof.held_out(store, self._policy, run.cases)
@@ -134,6 +136,8 @@ class Needs:
             return proof.CANARY_CASES
         planned = proof.design(policy, self.held_out, self.level or 0, prospect, room)
         bet = 2 * planned.cases * planned.repeats
+        if self._is_callback and not self.held_out:  # so no canary will run
+            return proof.trials_aside(self._checks, prospect.repeats(policy)) - proof.CANARY_CASES
         if policy.keep_solved and not prospect.noise:
             bet = int(max(bet, min(room, 2 * len(self._cases))))
         return bet + proof.trials_aside(self._checks, prospect.repeats(policy))
@@ -156,12 +160,16 @@ class Needs:
         return self._contract + longest + aside + proof.CONFIRMING
 
     def fewest_trials(self) -> int:
-        """With fewer, no candidate could pass."""
+        """With fewer, no candidate could pass or be recommended."""
         if not isinstance(self._policy, Proven):
             return self.trials(Prospect(), 0)
-        repeats = Prospect().repeats(self._policy)
-        cases = int(min(self.held_out, betting.fewest_cases(self.level or 0)))
-        return 2 * repeats * cases + self._contract + proof.trials_aside(self._checks, repeats)
+        return self._contract + proof.trials_aside(self._checks, Prospect().repeats(self._policy))
+
+    def power(self, prospect: Prospect, room: float, cases: int | None = None) -> float:
+        """The chance of a proof within `room` trials, on all the held-out cases or so many."""
+        if not isinstance(self._policy, Proven):
+            return 0.0
+        return proof.power(self._policy, cases or self.held_out, self.level or 0, prospect, room)
 
 
 def write(bench: Bench, receipt: Receipt, imported: Sequence[Path] = ()) -> None:

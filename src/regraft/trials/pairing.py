@@ -45,6 +45,10 @@ class Pairing:
         )
         return [Pair(case, before[case.digest][:], after[case.digest][:]) for case in cases]
 
+    def met(self, cases: Iterable[Case]) -> list[Pair]:
+        """Those that both have been run on."""
+        return [pair for pair in self.pairs(cases) if pair.baseline and pair.candidate]
+
     def comparison(self, cases: Iterable[Case], repeats: int) -> Comparison:
         return Comparison(
             baseline=self.baseline.id,
@@ -54,7 +58,12 @@ class Pairing:
             repeats=repeats,
             compute_usd_per_second=self.bench.run.plan.budget.compute_usd_per_second,
             seen_noise=is_noisy(self.bench, self.baseline.id),
+            lengths=(length(self.baseline), length(self.candidate)),
         )
+
+
+def length(version: Version) -> int:
+    return sum(len(file.data) for file in version.files.values())
 
 
 def is_noisy(bench: Bench, baseline: str) -> bool:

@@ -10,10 +10,12 @@ from regraft.errors import BudgetExhausted
 from regraft.gates import betting, harm, proven
 from regraft.gates.betting import Bet, Design
 from regraft.gates.comparison import Pair, Verdict
+from regraft.gates.likely import LEAST_CHANCE, Belief
 from regraft.gates.proven import Proven
 from regraft.gates.schedule import LONG_SHOT
 from regraft.store.store import Store
 from regraft.trials import error_budget
+from regraft.trials.bench import SEARCH, Bench
 from regraft.trials.pairing import Pairing
 
 BATCH = 8
@@ -36,6 +38,7 @@ class Prospect:
 
     effect: float = 0.1
     noise: float = 0.2  # the mean square difference of two trials of one version on one case
+    quirks: float = 0.0  # the variance of the two versions' difference, from case to case
     long_shot: bool = False  # its lead is no more than the best of so many gets by chance
 
     def repeats(self, policy: Proven) -> int:
@@ -43,7 +46,8 @@ class Prospect:
         return policy.repeats or (2 if self.noise else 1)
 
     def spread(self, repeats: int) -> float:
-        return betting.expected_spread(self.effect, self.noise / repeats)
+        plain = betting.expected_spread(self.effect, self.noise / repeats)
+        return min(1.0, max(plain, self.effect**2 + self.quirks + self.noise / repeats))
 
 
 HARDEST = Prospect(effect=0.03, noise=0.5)
@@ -63,6 +67,12 @@ def design(policy: Proven, cases: int, level: float, prospect: Prospect, room: f
     More cases are always worth more than more repeats, so repeats grow only once cases run out.
     """
     least = prospect.repeats(policy)
+    if (
+        not policy.repeats
+        and not policy.keep_solved
+        and room < 2 * least * min(cases, FEWEST_MEASURED)
+    ):
+        least = 1
     wanted = betting.cases_for(prospect.effect, prospect.spread(least), level, 0.999) or cases
     size = int(min(cases, max(wanted, FEWEST_MEASURED), room / (2 * least)))
     repeats = least
@@ -74,10 +84,15 @@ def design(policy: Proven, cases: int, level: float, prospect: Prospect, room: f
         and betting.power(size, prospect.effect, prospect.spread(repeats), level) < 0.99
     ):
         repeats += 1
-    # A test that nothing could pass tells later candidates nothing, so it is free.
+    # A test that nothing could pass needs no level.
     reachable = size >= betting.fewest_cases(level)
     spread = prospect.spread(repeats)
     return Design(level=level if reachable else 0, cases=size, repeats=repeats, spread=spread)
+
+
+def power(policy: Proven, cases: int, level: float, prospect: Prospect, room: float) -> float:
+    planned = design(policy, cases, level, prospect, room)
+    return betting.power(planned.cases, prospect.effect, planned.spread, planned.level)
 
 
 def checks(cases: Sequence[Case]) -> list[Case]:
@@ -98,24 +113,50 @@ def in_order(lane: Sequence[Case], seed: int, run: str) -> list[Case]:
     return sorted(lane, key=lambda case: draw(case, f"order {seed} {run}"))
 
 
-def prove(pairing: Pairing, policy: Proven, prospect: Prospect) -> Verdict:
+def prove(pairing: Pairing, policy: Proven, prospect: Prospect, searched: Belief) -> Verdict:
+    """`searched` is what the development cases gave. It bears on the chance, never on the proof."""
     bench = pairing.bench
     lane, planned = _begin(pairing, policy, prospect)
     checked = checks(bench.run.cases)
     repeats = min(planned.repeats, prospect.repeats(policy))
     order = in_order(lane, bench.run.plan.seed, bench.run.id)[: planned.cases]
-    bench.progress.stage("Testing on held-out cases", 2 * planned.repeats * len(order))
-    bet = _bet(pairing, planned, order)
+    if order:
+        bench.progress.stage("Testing on held-out cases", 2 * planned.repeats * len(order))
+    bet = _bet(pairing, policy, planned, order)
     measured = {case.key: case for case in order[: bet.seen]}
-    if bet.won or sum(pair.difference for pair in pairing.pairs(measured.values())) > 0:
+    tested = [pair.first(planned.repeats) for pair in pairing.pairs(order[: bet.seen])]
+    differences = [pair.difference for pair in tested]
+    likely = searched.after(differences).chance(policy.allowed_loss).chance >= LEAST_CHANCE
+    if checked and (bet.won or likely or sum(differences) > 0):
         bench.progress.stage("Checking for harm")
         pairing.measure(checked, repeats)
         measured |= {case.key: case for case in checked}
-    if bet.won:
+    if bet.won or likely:
         _look_for_losses(pairing, policy, repeats, measured, order)
     comparison = pairing.comparison(measured.values(), repeats)
-    tested = [pair.first(planned.repeats) for pair in pairing.pairs(order[: bet.seen])]
-    return proven.judge(policy, planned, tested, comparison)
+    if not bet.won:
+        more = _from_the_search(pairing, measured, whole_slices=likely)
+        comparison = replace(comparison, pairs=[*comparison.pairs, *more], repeats=1)
+    return proven.judge(policy, planned, tested, comparison, searched)
+
+
+def _from_the_search(
+    pairing: Pairing, measured: dict[str, Case], *, whole_slices: bool
+) -> list[Pair]:
+    """A recommendation rests on development cases too, so they are checked for harm as well."""
+    bench, search = pairing.bench, replace(pairing, purpose=SEARCH)
+    lane = [c for c in search.fair(in_lane(bench.run.cases, DEVELOPMENT)) if c.key not in measured]
+    if whole_slices:
+        unmet = [p.case for p in search.pairs(lane) if not (p.baseline and p.candidate)]
+        fit = (bench.room([pairing.baseline.id, pairing.candidate.id]) - _kept_back(bench)) / 2
+        unmet = [case for case in unmet if case.slice]
+        search.measure(unmet[: int(max(0, min(len(unmet), fit)))], 1)
+    return search.met(lane)
+
+
+def _kept_back(bench: Bench) -> int:
+    guards = sum(case.guard for case in bench.run.cases)
+    return CANARY_CASES + guards + bench.run.plan.contract.trials
 
 
 def _begin(pairing: Pairing, policy: Proven, prospect: Prospect) -> tuple[list[Case], Design]:
@@ -136,18 +177,19 @@ def _begin(pairing: Pairing, policy: Proven, prospect: Prospect) -> tuple[list[C
     wider = design(policy, len(lane), level, modest, max(0, spare))
     if wider.cases > planned.cases:
         planned = wider.model_copy(update={"spread": prospect.spread(wider.repeats)})
-    if planned.cases < min(len(lane), betting.fewest_cases(level)):
+    if planned.cases:
+        error_budget.charge(store, bench.run.id, keys, budget, planned)
+    elif lane and not bench.finished(pairing.candidate.id, SEARCH):
         raise BudgetExhausted("too little of the budget is left for a verdict")
-    error_budget.charge(store, bench.run.id, keys, budget, planned)
     return lane, planned
 
 
-def _bet(pairing: Pairing, planned: Design, order: list[Case]) -> Bet:
+def _bet(pairing: Pairing, policy: Proven, planned: Design, order: list[Case]) -> Bet:
     bet = Bet(planned)
     total = 0.0
     for turn, start in enumerate(range(0, len(order), BATCH)):
         for pair in pairing.measure(order[start : start + BATCH], planned.repeats, turn):
-            difference = pair.first(planned.repeats).difference
+            difference = policy.advantage(pair.first(planned.repeats).difference)
             bet.observe(difference)
             total += difference
         # Giving up early can only lose a true gain, so judge by a generous guess at it.
@@ -165,8 +207,7 @@ def _look_for_losses(
     bench = pairing.bench
     cases = bench.run.cases
     versions = [pairing.baseline.id, pairing.candidate.id]
-    kept_back = CONFIRMING + CANARY_CASES + sum(case.guard for case in cases)
-    kept_back += bench.run.plan.contract.trials
+    kept_back = CONFIRMING + _kept_back(bench)
     noisy = pairing.comparison(measured.values(), repeats).noisy
     strict = policy.keep_solved and not noisy
     rest = [case for case in order if case.slice]

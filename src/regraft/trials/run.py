@@ -1,15 +1,15 @@
 """A run's frozen inputs. Later commands read them from the store, never from the config."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from regraft import canonical
-from regraft.cases.case import Case
+from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
 from regraft.config.places import Places
-from regraft.config.plan import DEFAULT_TOKENS, DEFAULT_USD, AgentHarness, Limit, Plan
+from regraft.config.plan import DEFAULT_TOKENS, DEFAULT_USD, AgentHarness, JudgeGrader, Limit, Plan
 from regraft.config.project import Source
 from regraft.errors import InputError
 from regraft.files import Tree
@@ -17,7 +17,7 @@ from regraft.models import providers
 from regraft.models.endpoint import NoService
 from regraft.models.gateway import is_priced
 from regraft.models.profile import ModelProfile
-from regraft.store import budgets
+from regraft.store import budgets, exposure
 from regraft.store.ledger import Account
 from regraft.store.lineage import MAIN, target_of
 from regraft.store.store import Store
@@ -34,6 +34,8 @@ class Run:
     secret: tuple[Path, ...]
     source: Source | None
     target: str = MAIN
+    # The keys of held-out cases that the search may take back, if no proof is within reach.
+    spare: frozenset[str] = frozenset()
 
     @cached_property
     def grader_id(self) -> str:
@@ -41,6 +43,33 @@ class Run:
         files = {path: canonical.sha256(file.data) for path, file in self.grader_files.items()}
         grader, rules = self.plan.grader, self.plan.grading_rules
         return canonical.digest([grader and grader.model_dump(), files, *[rules] * (rules > 1)])
+
+    @property
+    def has_held_out(self) -> bool:
+        return any(case.lane == HELD_OUT for case in self.cases)
+
+    @property
+    def judge(self) -> str | None:
+        """The model whose opinion the scores are."""
+        grader = self.plan.grader
+        model = grader.model if isinstance(grader, JudgeGrader) else None
+        return model.name if model and any(map(self.plan.only_judges, self.cases)) else None
+
+    @property
+    def terms(self) -> str | None:
+        plan, said = self.plan, []
+        if plan.goal != "score":
+            less = "fewer" if plan.goal == "tokens" else "less"
+            said.append(
+                f"for {less} {plan.goal} at a score within {100 * plan.allowed_loss:g} points"
+            )
+        if self.judge:
+            said.append(f"as graded by the judge {self.judge}")
+        return ", ".join(said) or None
+
+    def opening(self, keys: Set[str]) -> "Run":
+        cases = [case.moved_to(DEVELOPMENT) if case.key in keys else case for case in self.cases]
+        return replace(self, cases=cases, spare=self.spare - keys) if keys else self
 
     def stored(self, store: Store) -> dict[str, Any]:
         """Put the inputs in the store, and give the body of the event that starts the run."""
@@ -53,6 +82,7 @@ class Run:
             "blobs": {
                 "plan": store.blobs.put_json(self.plan.model_dump(mode="json")),
                 "cases": stored_cases.put(store, self.cases, self.id),
+                "spare": store.blobs.put_json(sorted(self.spare)),
                 "grader": store.blobs.put_json(grader),
                 **{f"grader/{path}": entry["blob"] for path, entry in grader.items()},
             },
@@ -60,6 +90,10 @@ class Run:
 
     @staticmethod
     def load(store: Store, run: str) -> "Run":
+        return Run.as_begun(store, run).opening(exposure.opened(store, run))
+
+    @staticmethod
+    def as_begun(store: Store, run: str) -> "Run":
         event = store.record.last("run_started", subject=run)
         assert event, "only the record names runs"
         blobs, source, places = event.body["blobs"], event.body["source"], Places(store)
@@ -72,6 +106,7 @@ class Run:
             secret=places.secret(event),
             source=source and Source(places.source_root(event), tuple(source[1])),
             target=target_of(event),
+            spare=frozenset(store.blobs.get_json(blobs["spare"]) if "spare" in blobs else ()),
         )
 
     def account(self, store: Store, name: str | None = None) -> Account:

@@ -60,7 +60,7 @@ def project(
             search=search,
             policy=policy,
             budget=budget,
-        ),
+        ).keeping_the_seal(),
         files=tool.files,
         cases=cases,
         store=store.path,

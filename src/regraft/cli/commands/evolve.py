@@ -62,6 +62,10 @@ def evolve(
         ),
     ] = None,
     only_untested: OnlyUntested = False,
+    goal: Annotated[
+        Literal["score", "tokens", "cost", "time", "length"] | None,
+        Parameter(help="A higher score, or less of one of the others at a score that is as good."),
+    ] = None,
     seed: Annotated[int | None, Parameter(help="In place of the config's.")] = None,
     allow_host_proposer: Annotated[
         Flag, Parameter(help="Run search.command outside the sandbox, with all your rights.")
@@ -87,7 +91,7 @@ def evolve(
     most = MAX_PASSES if max_passes is None else max_passes
     if watch and (candidate is not None or results):
         raise InputError("a campaign searches, so --watch cannot go with --candidate or --results")
-    project = load(config, Overrides(model, base_url, policy, seed, only_untested))
+    project = load(config, Overrides(model, base_url, policy, seed, only_untested, goal))
     consent = Consent(
         source_access=allow_source_access or project.consent.source_access,
         auto_promote=project.consent.auto_promote if auto_promote is None else auto_promote,
@@ -100,6 +104,7 @@ def evolve(
         allow_host_proposer=allow_host_proposer,
         model=model,
         base_url=base_url,
+        goal=goal,
         seed=seed,
         workers=workers,
         cluster=cluster,
@@ -108,6 +113,8 @@ def evolve(
         for notice in project.notices:
             watcher.note(notice)
         if dry_run:
+            if watch:
+                project = replace(project, plan=project.plan.keeping_the_seal())
             expected = runs.preview(project, watcher, candidate)
             lines = [*forecast_lines(expected)]
             lines += [f"These figures are for each run, and a campaign makes up to {most}."] * watch

@@ -1,7 +1,7 @@
 """Commands that change, place or run the active version."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -26,10 +26,16 @@ def promote(
     version: VersionId,
     *,
     store: StorePath = DEFAULT_STORE,
+    accept: Annotated[
+        Literal["likely"] | None, Parameter(help="Take a version that is recommended, not proven.")
+    ] = None,
+    install: Annotated[
+        Path | None, Parameter(help="Then put it in place there, as `regraft install` does.")
+    ] = None,
     dry_run: Annotated[Flag, Parameter(help="Say what its canaries would cost, and stop.")] = False,
     json: Json = False,
 ) -> None:
-    """Run the canaries of a version that passed, and make it active."""
+    """Run the canaries of a version that passed or is likely, and make it active."""
     from regraft.cli import output
     from regraft.cli.display import display
     from regraft.cli.views import ending
@@ -41,29 +47,29 @@ def promote(
     from regraft.trials.run import Run
 
     if dry_run:
-        _forecast(version, store, json)
+        _forecast(version, store, json, likely=bool(accept))
         return
     with open_store(store) as opened, display() as watcher:
         version = opened.versions.find(version)
         target = target_of_version(opened, version)
         targets.check_own(opened, target)
-        canary = approve(opened, version, watcher)
+        canary = approve(opened, version, watcher, likely=bool(accept))
         active = lineage.lineage(opened.record, target)[-1]
         source = Run.load(opened, active.run).source if lineage.is_project(target) else None
     promoted = active.version == version
+    fields = {"active": active.version, "promoted": promoted, "evidence": active.evidence}
+    if not json:
+        ending.show_gates([canary] if canary else [])
+        which = short(active.version) + f" ({target})" * (target != lineage.MAIN)
+        output.say(f"{which} {'is' if promoted else 'stays'} active.", "bold")
+    placed = _install(version, install, store, json) if promoted and install else {}
     if json:
-        gates = [canary.model_dump()] if canary else []
-        fields = {"promoted": promoted, "evidence": active.evidence, "gates": gates}
-        output.emit_json({"active": active.version, **fields})
-        return
-    ending.show_gates([canary] if canary else [])
-    which = short(active.version) + f" ({target})" * (target != lineage.MAIN)
-    output.say(f"{which} {'is' if promoted else 'stays'} active.", "bold")
-    if promoted:
+        output.emit_json(fields | {"gates": [canary.model_dump()] if canary else []} | placed)
+    elif promoted and not install:
         output.show_next(ending.after_promotion(version, store, source, target))
 
 
-def _forecast(version: str, store: Path, json: bool) -> None:
+def _forecast(version: str, store: Path, json: bool, *, likely: bool) -> None:
     from dataclasses import asdict
 
     from regraft.cli import output
@@ -75,7 +81,11 @@ def _forecast(version: str, store: Path, json: bool) -> None:
 
     with open_store(store) as opened:
         receipt = receipt_of(opened, version := opened.versions.find(version))
-        objection = promote.objection_to(opened, receipt) if receipt else "it has not been judged"
+        objection = (
+            promote.objection_to(opened, receipt, likely=likely)
+            if receipt
+            else "it has not been judged"
+        )
         if objection or not receipt:
             raise InputError(f"{short(version)} cannot be promoted: {objection}")
         expected = canary.forecast(opened, Run.load(opened, receipt.run), version)
@@ -98,6 +108,21 @@ def install(
 ) -> None:
     """Put the exact approved bytes in place."""
     from regraft.cli import output
+
+    placed = _install(version, destination, store, json, file, force)
+    if json:
+        output.emit_json(placed)
+
+
+def _install(
+    version: str,
+    destination: Path,
+    store: Path,
+    quiet: bool,
+    file: str | None = None,
+    force: bool = False,
+) -> dict[str, object]:
+    from regraft.cli import output
     from regraft.cli.display import display
     from regraft.cli.views import copies
     from regraft.config import targets
@@ -112,15 +137,14 @@ def install(
         changed = install.install(
             opened, version, destination, watcher, only=file, force=force, tell=kept.extend
         )
-    if json:
-        output.emit_json({"version": version, "changed": changed, "replaced": copies.as_json(kept)})
-    elif changed:
+    if changed and not quiet:
         for path in changed:
             output.say(f"Installed {output.near(Path(path))}")
         copies.tell(kept)
         output.say(f"To go back: {output.command(*undo_command(target, store, version))}")
-    else:
+    elif not quiet:
         output.say("Every file is already in place.")
+    return {"version": version, "changed": changed, "replaced": copies.as_json(kept)}
 
 
 def rollback(

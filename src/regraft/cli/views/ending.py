@@ -6,19 +6,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from regraft import files
+from regraft.cases.case import DEVELOPMENT
+from regraft.cases.split import HELD_OUT_SHARE
 from regraft.cli import output
 from regraft.cli.options import DEFAULT_CONFIG
 from regraft.cli.output import command, heading, say, show_next, table
 from regraft.config.plan import AgentHarness
 from regraft.config.project import Project, Source
-from regraft.gates.comparison import Gate, LaneScore
+from regraft.gates import expense
+from regraft.gates.comparison import LIKELY, Gate, LaneScore
+from regraft.gates.proven import PROOF
 from regraft.gates.statistics import gain, points
 from regraft.release.rollback import undo_command
 from regraft.search.outcome import Outcome
 from regraft.store.lineage import MAIN, is_project
 from regraft.store.versions import short
+from regraft.wording import counted, gist
 
 DIFF_LINES = 60
+MOST_WORSE, MOST_SCORES = 5, 64
+WORTH_TELLING = 0.1  # of a change in what a trial takes
 HEADLINES = {
     "promoted": ("Promoted", "bold green"),
     "awaiting_approval": ("Awaiting your approval", "bold green"),
@@ -39,21 +46,24 @@ def show_outcome(outcome: Outcome, project: Project, again: Sequence[str | Path]
 
 
 def show_result(outcome: Outcome, project: Project) -> None:
-    verdict, choice = outcome.verdict, outcome.choice
+    verdict = outcome.verdict
     if outcome.candidate:
         _show_change(outcome, project.store)
+    _show_candidates(outcome)
     if verdict:
         heading("Scores")
         show_lanes(verdict.lanes)
-        if choice.tried > 1:
-            say(
-                f"  Best of {choice.tried} on development cases, which flatters it:"
-                f" {points(choice.gain)}."
-            )
+        if outcome.choice.tried > 1 and any(one.lane == DEVELOPMENT for one in verdict.lanes):
+            say("  Development cases flatter it, since it was made from them and chosen on them.")
         if verdict.estimate:
             say(f"  On held-out cases: {gain(verdict.estimate)}.")
+        for goal, (before, after) in outcome.taken.items():
+            moved = abs(after - before) >= WORTH_TELLING * before
+            if goal == outcome.goal or (moved and goal in ("tokens", "cost")):
+                say(f"  It goes from {expense.told(goal, before, after)}.")
+        _show_worse(outcome)
         heading(f"Gates ({outcome.policy})")
-        show_gates(outcome.gates)
+        show_gates(gate for gate in outcome.gates if verdict.estimate or gate.name != PROOF)
         if verdict.measurement and project.plan.measurement.mode == "advisory":
             say(f"  Advisory measurement: {verdict.measurement.reason}.")
     if outcome.failure:
@@ -64,15 +74,57 @@ def show_result(outcome: Outcome, project: Project) -> None:
     for warning in (*outcome.warnings, *filter(None, [outcome.disclosed])):
         say(f"\n{warning}", "yellow")
     title, style = HEADLINES[outcome.name]
-    evidence = f" Evidence: {outcome.evidence}." if outcome.evidence else ""
-    say(f"\n{title}: {outcome.reason}.{evidence}", style)
+    if not (advice := outcome.recommended):
+        say(f"\n{title}: {outcome.reason}. Keep what you have.", style)
+        return
+    if advice.evidence == LIKELY:
+        title, style = f"Recommended, {short(advice.version)}", "bold green"
+    evidence = ", ".join(filter(None, [advice.evidence, verdict and verdict.terms]))
+    say(f"\n{title}: {outcome.reason}. Evidence: {evidence}.", style)
+
+
+def _show_candidates(outcome: Outcome) -> None:
+    if len(scores := outcome.choice.scores) < 2:
+        return
+    heading("Candidates, on the development cases that each met")
+    finalist = outcome.candidate and outcome.candidate.id
+    best = sorted(scores[1:], key=lambda one: (one["version"] != finalist, -one["gain"]))
+    rows = [(scores[0], "the baseline")] + [
+        (one, points(one["gain"]) + ", the finalist" * (one["version"] == finalist))
+        for one in best[:MOST_SCORES]
+    ]
+    table(
+        ("version", "score", "cases", "estimated gain"),
+        (
+            (short(one["version"]), f"{one['score']:.1%}", str(one["cases"]), said)
+            for one, said in rows
+        ),
+    )
+    if more := len(best[MOST_SCORES:]):
+        say(f"  And {more:,} more, which --json lists.")
+
+
+def _show_worse(outcome: Outcome) -> None:
+    if not outcome.worse:
+        return
+    heading(f"{counted(len(outcome.worse), 'development case')} got worse")
+    table(
+        ("case", "before", "after", "input"),
+        (
+            (one["id"], f"{one['before']:.0%}", f"{one['after']:.0%}", gist(one["input"], 80))
+            for one in outcome.worse[:MOST_WORSE]
+        ),
+    )
 
 
 def show_lanes(lanes: Iterable[LaneScore]) -> None:
     table(
-        ("lane", "cases", "before", "after"),
+        ("lane", "cases", "before", "after", "better", "worse"),
         (
-            (one.lane, str(one.cases), f"{one.baseline:.1%}", f"{one.candidate:.1%}")
+            (
+                *(one.lane, str(one.cases), f"{one.baseline:.1%}", f"{one.candidate:.1%}"),
+                *("" if count is None else str(count) for count in (one.better, one.worse)),
+            )
             for one in lanes
         ),
     )
@@ -88,6 +140,13 @@ def config_flag(config: Path) -> list[str | Path]:
 
 def approval(version: str, store: Path) -> tuple[str, str]:
     return "Run its canaries and make it active:", command("promote", version, "--store", store)
+
+
+def acceptance(version: str, project: Project) -> tuple[str, str]:
+    source = project.source if is_project(project.target) else None
+    place = ("--install", source.root) if source else ()
+    why = f"Accept it{', and put it in place' * bool(source)}; you can roll it back:"
+    return why, command("promote", version, "--accept", LIKELY, *place, "--store", project.store)
 
 
 def after_promotion(
@@ -124,7 +183,12 @@ def _next_steps(
         why, promote = approval(version, store)
         yield " ".join(filter(None, [str(outcome.canary_forecast or ""), why])), promote
         return
-    yield from _ways_forward(outcome, project, evolve, version)
+    if outcome.recommended:
+        why, accept = acceptance(version, project)
+        yield " ".join(filter(None, [str(outcome.canary_forecast or ""), why])), accept
+    else:
+        yield from _ways_forward(outcome, project, evolve, version)
+        yield from _saving(outcome, project, evolve)
     if isinstance(project.plan.harness, AgentHarness):
         yield "See what the agent did:", command("replays", outcome.run, "--store", store)
     if version:
@@ -134,7 +198,9 @@ def _next_steps(
 def _ways_forward(
     outcome: Outcome, project: Project, evolve: Sequence[str | Path], version: str
 ) -> Iterator[tuple[str, str]]:
-    verdict, again = outcome.verdict, (*evolve, "--candidate", version)
+    verdict, judge = outcome.verdict, (*evolve, "--candidate", version)
+    # With nothing held out there is no judging it alone, but the next search races it again.
+    again = judge if outcome.held_out else evolve
     failed = {gate.name for gate in outcome.gates if not gate.passed}
     if "dependencies" in failed:
         yield (
@@ -147,19 +213,16 @@ def _ways_forward(
             "Run your benchmark on both, with each version's id in its result file, and then:",
             command(*again, "--policy", "benchmark", "--results", "BASELINE.csv", "CANDIDATE.csv"),
         )
-    elif verdict and verdict.undecided and verdict.estimate and verdict.estimate.effect > 0:
-        if verdict.cases_needed:
+    elif verdict and verdict.undecided:
+        if outcome.choice.proposals and verdict.chance and verdict.chance.cases:
+            yield "Search again; the next run learns from this one:", command(*evolve)
+        if needed := verdict.cases_needed:
+            rows = math.ceil(needed / (project.plan.held_out_share or HELD_OUT_SHARE))
             yield (
-                f"To prove a gain of this size, add about {verdict.cases_needed} new held-out cases"
-                f" ({math.ceil(verdict.cases_needed / project.plan.held_out_share)} rows, if you"
-                " leave their lane to the split) and test on those alone:",
-                command(*again, "--only-untested"),
+                f"To prove a gain of this size, add about {needed} new held-out cases ({rows} rows,"
+                " if you leave their lane to the split) and test on those alone:",
+                command(*judge, "--only-untested"),
             )
-        yield (
-            "Or judge it by fixed thresholds, which earns the weaker label `measured`, and leaves"
-            " these held-out cases less of their error budget for a later proof:",
-            command(*again, "--policy", "thresholds"),
-        )
     elif "retention" in failed:
         if is_project(project.target) and not str(evolve[1]).endswith(".json"):
             yield (
@@ -169,3 +232,18 @@ def _ways_forward(
             )
     elif outcome.name != "budget_exhausted" and outcome.choice.proposals:
         yield "Search again; the next run learns from this one:", command(*evolve)
+
+
+def _saving(
+    outcome: Outcome, project: Project, evolve: Sequence[str | Path]
+) -> Iterator[tuple[str, str]]:
+    cheaper = outcome.choice.cheaper
+    if not cheaper or outcome.policy != "proven" or not is_project(project.target):
+        return
+    version, goal = short(cheaper["version"]), cheaper["goal"]
+    alone = ("--candidate", version) if outcome.choice.outside else ()
+    yield (
+        f"{version} scored no worse, and goes from {expense.told(goal, *cheaper['taken'])}."
+        " To make that saving the goal:",
+        command(*evolve, *alone, "--goal", goal),
+    )

@@ -39,6 +39,7 @@ def _verdict(event: Event) -> str:
     verdict = event.body["verdict"]
     failed = [gate["name"] for gate in verdict["gates"] if not gate["passed"]]
     result = f"failed {', '.join(failed)}" if failed else f"passed, {verdict['evidence']}"
+    result = "not proven, but likely" if verdict.get("likely") else result
     return f"{short(event.body['candidate'])} {result}"
 
 
@@ -112,7 +113,7 @@ def show_status(status: Status, store: Path) -> None:
         return
     rows = [("target", status.target)] * (len(status.targets) > 1)
     rows += [
-        ("active", f"{short(active.version)}, evidence: {active.evidence or 'none'}")
+        ("active", f"{short(active.version)}, evidence: {active.told}")
         for active in status.line[-1:]
     ]
     if len(status.line) > 1:
@@ -138,4 +139,11 @@ def show_status(status: Status, store: Path) -> None:
     output.show_next(
         (f"{short(version)} awaits approval:", command("promote", short(version), "--store", store))
         for version in status.awaiting
+    )
+    output.show_next(
+        (
+            f"{short(version)} is likely better; to accept it:",
+            command("promote", short(version), "--accept", "likely", "--store", store),
+        )
+        for version in status.likely
     )

@@ -179,7 +179,7 @@ def show(
         say(f"  {count} without: {reason}")
     if unchecked:
         say(
-            "A judge grades those, and a result that rests on a judge alone stays a proposal."
+            "A judge grades those, and the evidence will say so."
             f" To check one, give it a `verify` command in {output.near(setup.mined)}."
         )
     steps = approval.next_step(setup)

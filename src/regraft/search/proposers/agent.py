@@ -47,7 +47,9 @@ class Agent:
 
     def propose(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:
         plan = self._bench.run.plan
-        task = TASK.format(paths=editable_paths(plan), feedback=feedback)
+        task = TASK.format(
+            paths=editable_paths(plan), feedback=feedback.told(feedback.longest(24_000))
+        )
         if plan.protected:
             task += f"\nThese must not change: {', '.join(plan.protected)}.\n"
         for path in filter(scope_of(plan, parent).is_editable, parent):

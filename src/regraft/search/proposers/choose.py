@@ -18,7 +18,7 @@ def proposers_for(bench: Bench, consent: Consent) -> list[Proposer]:
         if name == "reflect":
             return Reflect(plan, bench.executor.gateway)
         if name == "examples":
-            return Examples(plan, development_sample(bench.run))
+            return Examples(plan, lambda: development_sample(bench.run))
         if name.startswith(PREFIX):
             return Plugged(name, plan.search)
         return Agent(bench, on_host=consent.host_proposer)

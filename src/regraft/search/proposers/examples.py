@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 from regraft import canonical, files
@@ -21,13 +21,14 @@ from regraft.wording import counted
 class Examples:
     name = "examples"
 
-    def __init__(self, plan: Plan, development: Sequence[Case]) -> None:
-        self._plan, self._cases = plan, development
+    def __init__(self, plan: Plan, development: Callable[[], Sequence[Case]]) -> None:
+        self._plan, self._development = plan, development
 
     def propose(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:
-        shown = prompts.demonstrated(parent, self._cases)
+        cases = self._development()  # the lane may have grown
+        shown = prompts.demonstrated(parent, cases)
         # Half the lane must stay unseen, or nothing is left to score the result on.
-        count = min(self._plan.search.examples, len(self._cases) // 2 - len(shown))
+        count = min(self._plan.search.examples, len(cases) // 2 - len(shown))
         chosen = self._pick(shown, {one.id for one in feedback.failures}, max(count, 0), seed)
         if not chosen:
             raise BadProposal("no development case is left to show")
@@ -62,7 +63,7 @@ class Examples:
         rng = random.Random(seed)
         free = [
             c
-            for c in self._cases
+            for c in self._development()
             if c.key not in shown and model_answer(c.expected) is not None and not c.guard
         ]
         rng.shuffle(free)

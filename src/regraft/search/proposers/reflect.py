@@ -1,7 +1,6 @@
 """A model reads the development failures and edits the files."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import PurePosixPath
 
 from regraft import files
@@ -11,7 +10,7 @@ from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.models.gateway import Call, Gateway
 from regraft.models.messages import Message, Request, TooLong
-from regraft.search.feedback import FIELD_CHARACTERS, Feedback
+from regraft.search.feedback import USUAL_CHARACTERS, Feedback
 from regraft.search.proposal import (
     BadProposal,
     Proposal,
@@ -21,11 +20,13 @@ from regraft.search.proposal import (
     skill_name,
     skill_problem,
 )
-from regraft.search.proposers import replies
+from regraft.search.proposers import reading, replies
+from regraft.search.proposers.setting import setting
 from regraft.targets import form, lines, parts, skills
 
 MAX_EDITABLE_BYTES = 400_000
-MAX_CONTEXT_BYTES = 24_000
+# Characters of feedback to try, in turn. Files for reference get half as much again.
+SIZES: tuple[int, ...] = (USUAL_CHARACTERS, 12_000, 4000)
 # Up to here a whole file is asked for, which is all that small models manage.
 WHOLE_FILE_BYTES = 6000
 LANGUAGES = {".py": "python", ".js": "javascript", ".cjs": "javascript", ".mjs": "javascript"}
@@ -35,13 +36,13 @@ SYSTEM = (
     " new cases work too. Never copy cases or their answers into it."
 )
 WHOLE = (
-    "{path} is wrong as it stands. Rewrite it so that it meets the objective."
+    "{path} is {fault} as it stands. Rewrite it so that it meets the objective."
     " Reply with the whole new {path} in one fenced block, and no other block."
     " After the block, say in one sentence why."
 )
 PART = (
-    "That is one part of {path}, and it is wrong as it stands. Rewrite it so that it meets the"
-    " objective. Reply with only the new text of that part in one fenced block, and no other block."
+    "That is one part of {path}, and it is {fault} as it stands. Rewrite it so that it meets"
+    " the objective. Reply with only the new text of that part in one fenced block, and no other block."
     " After the block, say in one sentence why."
 )
 FIRST = (
@@ -75,35 +76,55 @@ class Reflect:
     def __init__(self, plan: Plan, gateway: Gateway) -> None:
         assert plan.model, "checked before the run starts"
         self._plan, self._model, self._gateway = plan, plan.model, gateway
+        self._sizes = () if plan.search.brief else SIZES  # those that may still fit
 
     def propose(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:
-        if not self._plan.search.brief:
-            with suppress(TooLong):
-                return self._converse(parent, parent, feedback, seed)
-        try:
-            return self._converse(parent, {}, feedback.brief(), seed)
-        except TooLong:
-            raise BadProposal("the files are too long for the model's context") from None
+        while True:
+            try:
+                return self._converse(parent, feedback, seed)
+            except TooLong:
+                if not self._sizes:
+                    raise BadProposal("the files are too long for the model's context") from None
+                self._sizes = self._sizes[1:]
 
-    def _converse(self, parent: Tree, context: Tree, feedback: Feedback, seed: int) -> Proposal:
+    def _converse(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:
         editable = editable_texts(self._plan, parent)
         names = list(editable)
         whole = len(names) == 1 and len(editable[names[0]]) <= WHOLE_FILE_BYTES
-        task = self._form(parent, names, whole=whole)
-        prefill = _opening(names[0], editable[names[0]]) if whole else ""
-        question = "\n\n".join([*_listing(context, editable), str(feedback), task])
-        messages = (Message("system", SYSTEM), Message("user", question))
+        question, more = self._question(parent, editable, feedback)
+        question += [self._form(parent, names, whole=whole), *[reading.offer(more)] * bool(more)]
+        prefill = _opening(names[0], editable[names[0]]) if whole and not more else ""
+        messages = [Message("system", SYSTEM), Message("user", "\n\n".join(question))]
         call = self._ask(messages, prefill, seed)
-        reply = call.reply
+        for left in reversed(range(self._plan.search.reading_turns if more else 0)):
+            if not (read := reading.answer(call.reply.text, more, last=not left)):
+                break
+            messages += [Message("assistant", call.reply.text), Message("user", read)]
+            call = self._ask(messages, prefill, seed)
         try:
             return self._read(call, parent, names)
         except BadProposal as problem:
-            if not self._plan.search.repair_replies or reply.ending == "refused":
+            if not self._plan.search.repair_replies or call.reply.ending == "refused":
                 raise
             complaint = REPAIR.format(problem=problem)
-        said = Message("assistant", clip(reply.text, 8000) or "(nothing)")
-        again = self._ask((*messages, said, Message("user", complaint)), prefill, seed)
+        said = Message("assistant", clip(call.reply.text, 8000) or "(nothing)")
+        again = self._ask([*messages, said, Message("user", complaint)], prefill, seed)
         return self._read(again, parent, names)
+
+    def _question(
+        self, parent: Tree, editable: dict[str, str], feedback: Feedback
+    ) -> tuple[list[str], dict[str, str]]:
+        """What the model is shown, and by name what it may ask for."""
+        shown = [_listed(f"FILE: {path}", path, text) for path, text in editable.items()]
+        if not self._sizes:
+            return [*shown, feedback.brief()], {}
+        others = {path: file for path, file in parent.items() if path not in editable}
+        context = _context(others, self._sizes[0] // 2)
+        each = feedback.longest(self._sizes[0])
+        left_out = {path: file for path, file in others.items() if path not in context}
+        may_read = self._plan.search.reading_turns and self._sizes == SIZES
+        more = reading.unread(feedback, each, left_out) if may_read else {}
+        return [*context.values(), *shown, *setting(self._plan, parent), feedback.told(each)], more
 
     def _form(self, parent: Tree, names: Sequence[str], *, whole: bool) -> str:
         """How to answer. With `whole`, there is one short text to change."""
@@ -115,18 +136,20 @@ class Reflect:
         if skill and not parent:
             said.append(FIRST.format(name=skill))
         elif only:
-            said.append((WHOLE if only in parent else PART).format(path=parts.path_of(only)))
+            fault = "wrong" if plan.goal == "score" else "wasteful"
+            form_of = WHOLE if only in parent else PART
+            said.append(form_of.format(path=parts.path_of(only), fault=fault))
         else:
             said.append(EDITS.format(paths=editable_paths(plan)))
             said += [PARTS] if scope.parts else []
         if not only and (kept := [path for path in parent if scope.is_protected(path)]):
-            said.append(f"These must not change: {clip(', '.join(kept), FIELD_CHARACTERS)}.")
+            said.append(f"These must not change: {clip(', '.join(kept), 1000)}.")
         if kept := [entry for entry in plan.protected if parts.parse(entry)]:
             said.append(f"These parts must not change: {', '.join(kept)}.")
         return "\n".join(said)
 
-    def _ask(self, messages: tuple[Message, ...], prefill: str, seed: int) -> Call:
-        return self._gateway.call(self._model, Request(messages, prefill, seed), "proposal")
+    def _ask(self, messages: Sequence[Message], prefill: str, seed: int) -> Call:
+        return self._gateway.call(self._model, Request(tuple(messages), prefill, seed), "proposal")
 
     def _read(self, call: Call, parent: Tree, names: Sequence[str]) -> Proposal:
         reply = call.reply
@@ -178,14 +201,16 @@ def _opening(path: str, text: str) -> str:
     return f"{replies.fence_for(text)}{LANGUAGES.get(PurePosixPath(path).suffix, '')}\n"
 
 
-def _listing(tree: Tree, editable: dict[str, str]) -> list[str]:
-    def shown(title: str, path: str, text: str) -> str:
-        text = text.removeprefix(lines.BOM).replace("\r\n", "\n").lstrip("\n")
-        return f"{title}\n{_opening(path, text)}{text.rstrip()}\n{replies.fence_for(text)}"
+def _listed(title: str, path: str, text: str) -> str:
+    text = text.removeprefix(lines.BOM).replace("\r\n", "\n").lstrip("\n")
+    return f"{title}\n{_opening(path, text)}{text.rstrip()}\n{replies.fence_for(text)}"
 
-    context, room = [], MAX_CONTEXT_BYTES
-    for path in sorted(tree.keys() - editable.keys(), key=lambda p: (len(tree[p].data), p)):
+
+def _context(tree: Tree, room: int) -> dict[str, str]:
+    """As many of the files as fit, the smallest first."""
+    context = {}
+    for path in sorted(tree, key=lambda p: (len(tree[p].data), p)):
         room -= len(tree[path].data) + len(path)
         if room >= 0 and (text := _text(tree, path)):
-            context.append(shown(f"For reference only, {path}:", path, text))
-    return [*context, *(shown(f"FILE: {path}", path, text) for path, text in editable.items())]
+            context[path] = _listed(f"For reference only, {path}:", path, text)
+    return context
