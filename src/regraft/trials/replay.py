@@ -22,6 +22,7 @@ from regraft.sandbox.job import Exit, Isolation, Job
 from regraft.targets import skills
 from regraft.trajectory import ToolCall
 from regraft.trial import Output, Replay
+from regraft.trials.judged_work import made
 
 Sandboxed = Callable[[Isolation, Job], Exit]
 
@@ -88,6 +89,8 @@ class Replayer:
                 "story": story(report.trajectory.calls()),
                 "check": said(checked) if checked else "",
                 "trajectory": atif.export(report.trajectory),
+                # Only a judge reads them, and a case with a check never goes to one.
+                "files": {} if task.verify or failure else made(tree, ended.files or {}),
             },
         )
 
