@@ -111,7 +111,7 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
         "limits": "What the grader may use.",
     },
     plan.JudgeGrader: {
-        "kind": "judge: a model scores it. That guides a search, and never earns a promotion.",
+        "kind": "judge: a model scores it, and is checked for what would fool it.",
         "model": "The judge's model, if not the proposer's.",
         "rubric": "What the judge is asked.",
         "max_characters": "How much of one trial the judge reads.",

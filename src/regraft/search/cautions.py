@@ -20,7 +20,7 @@ from regraft.files import Tree
 from regraft.search import explain
 from regraft.search.copied import copied
 from regraft.store.versions import Version
-from regraft.trials import prompts
+from regraft.trials import judge_gate, prompts
 from regraft.trials.bench import Bench
 from regraft.wording import some_of
 
@@ -54,7 +54,7 @@ def cautions(bench: Bench, baseline: Version, candidate: Version) -> tuple[str, 
     if isinstance(bench.run.plan.harness, LensHarness | RepositoryHarness):
         return ()
     lane = in_lane(bench.run.cases, DEVELOPMENT)
-    found = []
+    found = judge_gate.cautions(bench, baseline, candidate)
     if constant := _constant_reply(bench, candidate):
         found.append(constant)
     if unused := _masks_gone_unused(baseline.files, candidate.files):

@@ -73,6 +73,15 @@ class Outputs:
         found = {trial: _output("null", about).replay for trial, about in rows}
         return {trial: found.get(trial) or Replay(None, (), None) for trial in wanted}
 
+    def of_trial(self, trial: int) -> Output | None:
+        """None if it has none, or has lost its text."""
+        query = (
+            "SELECT outputs.text, about FROM trials JOIN outputs ON outputs.id = output"
+            " WHERE trials.id = ? AND outputs.text != ''"
+        )
+        row = self._db.execute(query, (trial,)).fetchone()
+        return _output(*row) if row else None
+
     def of_run(self, run: str) -> Iterator[tuple[int, str, str, Output]]:
         """Those that still have their text, each after its id, its version and its case's setup."""
         query = (

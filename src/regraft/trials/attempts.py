@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection
 
 from regraft.cases.case import DEVELOPMENT, Case
-from regraft.config.plan import CommandGrader, CommandHarness, JudgeGrader
+from regraft.config.plan import CommandGrader, CommandHarness
 from regraft.errors import BudgetExhausted, DayExhausted, Fault, Outage, Unexplained
 from regraft.sandbox.job import Exit, Isolation, Job
 from regraft.store import exposure
@@ -35,10 +35,7 @@ class Attempts:
         self._name = executor.account.name
         self.meter = Meter(executor.account)
         self.grader = run.grader_id
-        grader = run.plan.grader
-        self._judge = Judge(
-            grader if isinstance(grader, JudgeGrader) else JudgeGrader(), executor.gateway
-        )
+        self.judge = Judge(store, run, executor.gateway)
         self.used = store.trials.count(self._name)
         self.wasted = 0  # trials that scored no candidate
         self.durations: deque[float] = deque(maxlen=64)
@@ -59,7 +56,7 @@ class Attempts:
     def grade(self, case: Case, output: Output) -> graders.Grade:
         assert self._run.plan.grader, "a plan without a grader has its own `evaluate`"
         score, said = graders.grade(
-            self._run.plan.grader, case, output, self._run_grader, self._judge.grade
+            self._run.plan.grader, case, output, self._run_grader, self.judge.grade
         )
         if output.cut_off and score < 1:
             said = f"{said}\nthe reply was cut off at {output.cut_off.limit:,} tokens".strip()
@@ -105,14 +102,14 @@ class Attempts:
 
     def _output(self, version: Version, case: Case, purpose: str) -> tuple[int, Output, bool]:
         outputs = self._store.outputs
+        if self._run.plan.only_judges(case):
+            self.judge.check_health()
         runs = [self._name, *(self.same_pair if purpose == VERDICT else ())]
         anywhere = purpose == SEARCH
         known = (case.setup, case.digest)
         kept = outputs.ungraded(None if anywhere else runs, purpose, version.id, known, self.grader)
-        if kept and (not kept[2] or self._executor.still_stands(version, case.input, kept[1])):
+        if kept and (not kept[2] or self._still_stands(version, case, kept[1])):
             return kept
-        if self._run.plan.only_judges(case):
-            self._judge.check_health()
         self.meter.begin_trial()
         try:
             output = self._executor.execute(version, case.input, case.task)
@@ -122,6 +119,12 @@ class Attempts:
         if version.id == self._run.baseline:
             self._check_room(case, output)
         return outputs.add(self._name, purpose, version.id, case.setup, output), output, False
+
+    def _still_stands(self, version: Version, case: Case, kept: Output) -> bool:
+        """Earlier releases kept an agent's output without the files that a judge reads."""
+        if kept.replay and self._run.plan.only_judges(case) and "files" not in (kept.detail or {}):
+            return False
+        return self._executor.still_stands(version, case.input, kept)
 
     def _check_room(self, case: Case, output: Output) -> None:
         """A 0 that the baseline owes to the limit would pass for a candidate's gain.

@@ -16,7 +16,7 @@ from regraft.gates.thresholds import Thresholds
 from regraft.store.lineage import VERDICT as VERDICT
 from regraft.store.record import Event
 from regraft.store.store import Store
-from regraft.trials import error_budget, proof
+from regraft.trials import error_budget, judge_gate, proof
 from regraft.trials.bench import Bench
 from regraft.trials.pairing import Pairing
 from regraft.trials.proof import Prospect
@@ -68,13 +68,14 @@ def judge(pairing: Pairing, prospect: Prospect) -> Verdict:
 
 
 def replay_gates(pairing: Pairing) -> list[Gate]:
-    """Over every case that both versions have met. Only an agent's trials have any."""
+    """Over every case that both versions have met. Only agents and judges have any."""
     bench = pairing.bench
+    judged = judge_gate.gates(bench, pairing.baseline, pairing.candidate)
     if not isinstance(bench.run.plan.harness, AgentHarness):
-        return []
+        return judged
     pairs = [pair for pair in pairing.pairs(bench.run.cases) if pair.baseline and pair.candidate]
     seen = bench.store.outputs.replays(t.id for p in pairs for t in (*p.baseline, *p.candidate))
-    return [replays.dependencies(pairs, seen), *replays.skill_use(pairs, seen)]
+    return [replays.dependencies(pairs, seen), *replays.skill_use(pairs, seen), *judged]
 
 
 def _coverage(pairing: Pairing) -> Gate:

@@ -23,6 +23,9 @@ from regraft.store.lineage import MAIN, target_of
 from regraft.store.store import Store
 from regraft.trials import stored_cases
 
+# As `Plan.grading_rules`, but for what a judge is shown and how it is asked.
+JUDGE_RULES = 2
+
 
 @dataclass(frozen=True)
 class Run:
@@ -34,13 +37,21 @@ class Run:
     secret: tuple[Path, ...]
     source: Source | None
     target: str = MAIN
+    judge_rules: int = JUDGE_RULES
+
+    @cached_property
+    def is_judged(self) -> bool:
+        return any(map(self.plan.only_judges, self.cases))
 
     @cached_property
     def grader_id(self) -> str:
         """Trials count as one series only under the same grader, with the same files."""
         files = {path: canonical.sha256(file.data) for path, file in self.grader_files.items()}
         grader, rules = self.plan.grader, self.plan.grading_rules
-        return canonical.digest([grader and grader.model_dump(), files, *[rules] * (rules > 1)])
+        terms = [grader and grader.model_dump(), files, *[rules] * (rules > 1)]
+        if self.is_judged and self.judge_rules > 1:
+            terms.append({"judge": self.judge_rules})
+        return canonical.digest(terms)
 
     def stored(self, store: Store) -> dict[str, Any]:
         """Put the inputs in the store, and give the body of the event that starts the run."""
@@ -48,6 +59,7 @@ class Run:
         return {
             "target": self.target,
             "baseline": self.baseline,
+            "judge_rules": self.judge_rules,
             "secret": [str(path) for path in self.secret],
             "source": self.source and [str(self.source.root.resolve()), list(self.source.paths)],
             "blobs": {
@@ -72,6 +84,7 @@ class Run:
             secret=places.secret(event),
             source=source and Source(places.source_root(event), tuple(source[1])),
             target=target_of(event),
+            judge_rules=event.body.get("judge_rules", 1),
         )
 
     def account(self, store: Store, name: str | None = None) -> Account:
