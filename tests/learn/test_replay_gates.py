@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import reports
+from tests.support import judges, reports
 from tests.support.command import answer, failed_gates, refusal, regraft
 from tests.support.scripted import Answer, ScriptedModel
 
@@ -60,13 +60,43 @@ def test_an_agent_cannot_rewrite_its_check(tmp_path):
     assert "reports are written in capitals" in result["failure"]
 
 
-def test_a_judge_alone_gives_a_proposal(tmp_path):
+@pytest.mark.slow
+def test_a_judge_reads_an_agents_files_and_proves_its_gain(tmp_path):
+    project, key = reports.project(tmp_path), "sk-ant-" + "a1B2" * 8
+    more = (
+        "echo Monthly notes. > README.md; printf 'a\\0b' > chart.png; echo PIN=4711 > .env;"
+        f" printf %s%s {key[:5]} {key[5:]} > notes.txt; seq 50000 > long.txt"
+    )
+    with ScriptedModel(reports.worker(then=more)) as model:
+        reports.config(project, model.url, extra=reports.LENIENT, verify=None, **FEW)
+        result = answer("evolve", "--allow-source-access", "--auto-promote", cwd=project)
+    assert (result["outcome"], result["evidence"]) == ("promoted", "proven")
+    assert "the judge scripted" in reason(result, "judge")
+    work = [one for one in judges.graded(model) if "apples" in one["task"]]
+    assert max(len(json.dumps(one).replace("\\n", " ")) for one in work) < 24_500
+    files = work[0]["files"]
+    long = files.pop("long.txt")
+    assert len(long) > 20_000 and long.endswith("50000\n")
+    assert files == {
+        "README.md": "[changed]\n@@ -1 +1 @@\n-Weekly notes.\n+Monthly notes.\n",
+        "apples.txt": "apples\n",
+        "chart.png": "[binary, 3 bytes]",
+        "notes.txt": "[REDACTED]",
+    }
+    assert {one["case"] for one in answer("replays", cwd=project)["replays"]} == {"apples"}
+
+
+@pytest.mark.slow
+def test_a_judge_that_grades_only_held_out_cases_needs_a_person(tmp_path):
     project = reports.project(tmp_path)
-    result = evolve(project, reports.worker(), verify=None)
-    assert (result["outcome"], failed_gates(result)) == ("inconclusive", ["judge_alone"])
-    assert result["lanes"][0]["candidate"] == 1 > result["lanes"][0]["baseline"]
-    assert "in capitals" in regraft("diff", result["candidate"], cwd=project).stdout
-    assert "judge_alone" in refusal("promote", result["candidate"], cwd=project)
+    with ScriptedModel(reports.worker()) as model:
+        reports.config(project, model.url, extra=reports.LENIENT, **FEW)
+        checked, *others = map(json.loads, (project / "cases.jsonl").read_text().splitlines())
+        rows = [checked, *(row | {"verify": None} for row in others)]
+        (project / "cases.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        result = answer("evolve", "--allow-source-access", "--auto-promote", cwd=project)
+    assert (result["outcome"], result["evidence"]) == ("awaiting_approval", "proven")
+    assert "The judge could not be checked" in result["warnings"][0]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 from regraft.store.store import open_store
 from tests.mcp_server.conftest import MARKER
-from tests.support import reports
+from tests.support import judges, reports
 from tests.support.command import COMMAND, answer, regraft, shouter, wait_until
 from tests.support.scripted import ScriptedModel
 
@@ -326,3 +326,16 @@ def test_without_the_extra_it_names_the_install_command():
     done = subprocess.run([sys.executable, "-c", program, "mcp"], capture_output=True, text=True)
     assert done.returncode == 1
     assert "needs the mcp extra" in done.stderr and "mcp<3" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_client_reads_which_judge_graded_and_none_of_its_sealed_words(tmp_path, connect):
+    assert judges.MARKER == MARKER
+    with (
+        ScriptedModel(judges.script()) as model,
+        connect(judges.project(tmp_path, model.url), CONSENT) as agent,
+    ):
+        agent.run("judge", files={"prompt.md": "Repeat the item with a flourish.\n"})
+        everything = agent.read_everything()
+    assert any(MARKER in work["task"] for work in judges.graded(model))
+    assert "graded by the judge umpire" in everything and "My view of open" in everything

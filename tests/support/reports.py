@@ -9,7 +9,7 @@ import re
 import subprocess
 import sys
 
-from tests.support import agents
+from tests.support import agents, judges
 from tests.support.command import fenced
 from tests.support.scripted import Answer, Use, tool_results
 
@@ -176,8 +176,9 @@ def worker(first="cat .*/skills/reports/SKILL.md", then="", proposal=BETTER, rea
         whole = json.dumps(request)
         if "You improve a program or a prompt" in whole:
             return fenced(proposal.replace("\r\n", "\n"), "markdown")
-        if "SCORE: N" in whole:
-            return f"Seen.\nSCORE: {10 * bool(re.search(r'Paris.*Paris|echo [A-Z]', whole))}"
+        if work := judges.work_in(request):
+            report = work.get("files", {}).get(f"{work['task'].split()[-3]}.txt", "")
+            return f"Seen.\nSCORE: {10 * (report.isupper() or work['answer'] == 'Paris')}"
         topic = re.search(r"weekly report on (\w+)", whole)
         results = tool_results(request)
         if not topic or len(results) > 1:
