@@ -70,7 +70,7 @@ class Conduct:
             )
         steps = Steps(store, bench.run.id)
         self.choice = Choice(**steps.once("chosen", lambda: asdict(self._choose(steps, given))))
-        bench.run = bench.run.opening(exposure.opened(store, bench.run.id))
+        bench.take_in(exposure.opened(store, bench.run.id))
         if self.choice.finalist is None:
             return self._nothing_to_judge()
         if isinstance(bench.run.plan.policy, Benchmark) and self.results is None:

@@ -28,9 +28,11 @@ def _failed(searched: Pairing, choice: Choice) -> list[Gate]:
     trials = explain.development_trials(searched.bench, searched.candidate.id)
     if all(trial.crashed for _, trial in trials):
         return [Gate(name="execution", passed=False, reason="it crashes on every development case")]
+    reason = _no_gain(searched, choice)
     # These come first, since they often say why there was no gain.
-    failed = [gate for gate in judging.replay_gates(searched) if not gate.passed]
-    if reason := _no_gain(searched, choice):
+    gates = judging.replay_gates(searched, with_judge=not (reason or choice.lost))
+    failed = [gate for gate in gates if not gate.passed]
+    if reason:
         failed.append(Gate(name="development_lift", passed=False, reason=reason))
     elif choice.lost:
         reason = f"it loses solved development cases: {', '.join(choice.lost[:5])}"

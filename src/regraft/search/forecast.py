@@ -26,6 +26,7 @@ FEWEST_SEARCH_TRIALS = 12
 # Guesses: a short task of about eight calls, most of whose input is cached; and one grade of it.
 AGENT_TRIAL = Usage(160_000, 2000, cache_read_tokens=140_000)
 JUDGEMENT = Usage(1500, 100)
+JUDGE_CALLS, JUDGE_CHECKS = 1.1, 45  # for a trial, if it is steady; and for a run
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,12 @@ def _model_usd(run: Run, files: Tree, trials: int) -> float | None:
     if isinstance(plan.grader, JudgeGrader) and plan.grader.model:
         share = sum(map(plan.only_judges, run.cases)) / len(run.cases)
         if share:
-            costs.append((prices.cost(plan.grader.model, JUDGEMENT), int(share * trials)))
+            costs.append(
+                (
+                    prices.cost(plan.grader.model, JUDGEMENT),
+                    int(JUDGE_CALLS * share * trials) + JUDGE_CHECKS,
+                )
+            )
     if plan.model and "reflect" in plan.search.proposers:
         usage = Usage(source + FEEDBACK_TOKENS, min(source + 300, plan.model.max_output_tokens))
         costs.append((prices.cost(plan.model, usage), proposals(run)))

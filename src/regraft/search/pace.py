@@ -17,6 +17,7 @@ VERDICT_SHARE = 0.4
 SPARE_SHARE = 0.3
 # Held-out cases that would prove this gain under usual noise stay sealed, whatever is found.
 EVERYDAY = Prospect(effect=0.12, quirks=0.1)
+JUDGE_CHECKS = 28  # grades, which take money and time but no trial
 WITHIN_REACH, SAFE = 0.8, 0.95
 FEWEST_KEPT, FEWEST_OPENED = 24, 8
 
@@ -73,7 +74,7 @@ class Pace:
         with bench.store.transaction():
             self._steps.once(exposure.OPENED, lambda: {"keys": sorted(keys)})
             exposure.retire(bench.store, keys, run.id)
-        bench.run = run.opening(keys)
+        bench.take_in(keys)
         self._needs, self.sealed = Needs(bench.store, bench.run), not bench.run.spare
         taken = counted(len(keys), "held-out case")
         bench.progress.warn(f"{why}, so the search takes in {taken} for good.")
@@ -86,4 +87,9 @@ class Pace:
             return {"trials": None}
         whole = int(room + bench.used)
         share = (VERDICT_SHARE if self.sealed else SPARE_SHARE) * whole
-        return {"trials": max(0, int(room - self._needs.trials(prospect, share))), "whole": whole}
+        kept = self._needs.trials(prospect, share)
+        if bench.run.is_judged and room < min(
+            bench.account.left().get("trials", math.inf), bench.most_trials - bench.used
+        ):
+            kept += JUDGE_CHECKS
+        return {"trials": max(0, int(room - kept)), "whole": whole}

@@ -14,7 +14,7 @@ class SealedChecks:
 
     def in_reach_of(self, case: Case) -> bool:
         """Whether the case's `verify` is given any of them."""
-        if not (task := case.task):
+        if not (task := case.task) or not task.verify:
             return False
         given = (Path(task.origin, path) for path in (*task.checks, *task.frozen))
         return any(

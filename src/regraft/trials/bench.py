@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
@@ -118,6 +118,10 @@ class Bench:
                 room = min(room, math.floor(rest / each / MARGIN))
         return room
 
+    def take_in(self, keys: Set[str]) -> None:
+        """These held-out cases are development cases from now on."""
+        self.run = self.attempts.judge.run = self.run.opening(keys)
+
     def close(self) -> None:
         if self._crew:
             if self._crew.busy:
@@ -157,6 +161,8 @@ class Bench:
                 "tokens": sum(trial.tokens or 0 for trial in trials),
             }
             dearest = {key: max(dearest[key], sums[key] / (len(trials) or 1)) for key in sums}
+        for key, each in self.attempts.judge.cost_of_a_grade().items():
+            dearest[key] += each
         # The slowest may have had to start a model or a sandbox.
         usual = sorted(self.attempts.durations)[:-1]
         return dearest | {"seconds": sum(usual) / len(usual) / self._width if usual else 0}

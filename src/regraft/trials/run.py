@@ -23,6 +23,9 @@ from regraft.store.lineage import MAIN, target_of
 from regraft.store.store import Store
 from regraft.trials import stored_cases
 
+# As `Plan.grading_rules`, but for what a judge is shown and how it is asked.
+JUDGE_RULES = 2
+
 
 @dataclass(frozen=True)
 class Run:
@@ -36,13 +39,21 @@ class Run:
     target: str = MAIN
     # The keys of held-out cases that the search may take back, if no proof is within reach.
     spare: frozenset[str] = frozenset()
+    judge_rules: int = JUDGE_RULES
+
+    @cached_property
+    def is_judged(self) -> bool:
+        return any(map(self.plan.only_judges, self.cases))
 
     @cached_property
     def grader_id(self) -> str:
         """Trials count as one series only under the same grader, with the same files."""
         files = {path: canonical.sha256(file.data) for path, file in self.grader_files.items()}
         grader, rules = self.plan.grader, self.plan.grading_rules
-        return canonical.digest([grader and grader.model_dump(), files, *[rules] * (rules > 1)])
+        terms = [grader and grader.model_dump(), files, *[rules] * (rules > 1)]
+        if self.is_judged and self.judge_rules > 1:
+            terms.append({"judge": self.judge_rules})
+        return canonical.digest(terms)
 
     @property
     def has_held_out(self) -> bool:
@@ -53,7 +64,7 @@ class Run:
         """The model whose opinion the scores are."""
         grader = self.plan.grader
         model = grader.model if isinstance(grader, JudgeGrader) else None
-        return model.name if model and any(map(self.plan.only_judges, self.cases)) else None
+        return model.name if model and self.is_judged else None
 
     @property
     def terms(self) -> str | None:
@@ -77,6 +88,7 @@ class Run:
         return {
             "target": self.target,
             "baseline": self.baseline,
+            "judge_rules": self.judge_rules,
             "secret": [str(path) for path in self.secret],
             "source": self.source and [str(self.source.root.resolve()), list(self.source.paths)],
             "blobs": {
@@ -107,6 +119,7 @@ class Run:
             source=source and Source(places.source_root(event), tuple(source[1])),
             target=target_of(event),
             spare=frozenset(store.blobs.get_json(blobs["spare"]) if "spare" in blobs else ()),
+            judge_rules=event.body.get("judge_rules", 1),
         )
 
     def account(self, store: Store, name: str | None = None) -> Account:
