@@ -1,4 +1,4 @@
-"""False wins and true gains in the arena, beside gepa.
+"""False wins and true gains where edits add up, beside gepa. A win of regraft's is a proof.
 
 python benchmarks/gains.py [--campaigns 300] [--no-peers] [SCENARIO ...]
 """
@@ -41,8 +41,11 @@ OPTIMIZERS = {
 def campaign(optimizer, scenario, seed):
     arena = Arena(SCENARIOS[scenario], seed)
     with tempfile.TemporaryDirectory() as folder:
-        text = OPTIMIZERS[optimizer](arena, seed, folder)
-    return text != START, arena.true_gain(text), arena.best_gain(), arena.trials
+        end = OPTIMIZERS[optimizer](arena, seed, folder)
+    advised = arena.true_gain(end.text)
+    text = START if end.evidence == "likely" else end.text
+    wrong = end.text != START and advised <= 0
+    return text != START, arena.true_gain(text), arena.best_gain(), arena.trials, wrong, advised
 
 
 def main():
@@ -53,20 +56,22 @@ def main():
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.campaigns)
-    print("| Scenario | Optimizer | False wins | True wins | True points | Of possible | Trials |")
-    print("|---|---|---|---|---|---|---|")
+    titles = ["Scenario", "Optimizer", "False wins", "True wins", "True points", "Of possible"]
+    titles += ["Trials", "False, with likely", "Points, with likely"]
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     with ProcessPoolExecutor() as pool:
         for scenario in options.scenarios:
             for optimizer in ["regraft"] if options.no_peers else OPTIMIZERS:
                 ends = list(pool.map(partial(campaign, optimizer, scenario), seeds, chunksize=5))
-                _, gains, best, trials = zip(*ends, strict=True)
+                _, gains, best, trials, wrong, advised = zip(*ends, strict=True)
                 false = statistics.mean(won and gain <= 0 for won, gain, *_ in ends)
                 true = statistics.mean(gain > 0 for gain in gains)
                 error = statistics.stdev(gains) / len(gains) ** 0.5
                 print(
                     f"| {scenario} | {optimizer} | {false:.1%} | {true:.1%}"
                     f" | {100 * statistics.mean(gains):.1f} ± {100 * error:.1f}"
-                    f" | {100 * statistics.mean(best):.1f} | {statistics.mean(trials):,.0f} |",
+                    f" | {100 * statistics.mean(best):.1f} | {statistics.mean(trials):,.0f}"
+                    f" | {statistics.mean(wrong):.1%} | {100 * statistics.mean(advised):.1f} |",
                     flush=True,
                 )
 

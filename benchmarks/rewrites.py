@@ -29,7 +29,7 @@ class Prompt:
 
     ceiling: float  # the rate that rewrites tend to
     start: float = 0.5
-    pull: float = 0.15  # the part of the way to the ceiling that one rewrite goes
+    pull: float = 0.2  # the part of the way to the ceiling that one rewrite goes
     step: float = 0.05  # give or take this, at a rate of one half
     quirk: float = 0.6
     inherited: float = 0.85

@@ -67,7 +67,7 @@ def answer(run: Summary | None) -> Answer:
 
 def _passed(run: Summary, evidence: str) -> Answer:
     why = f"{short(run.candidate or '')} passed every gate. Now: {STATES[run.state]}."
-    terms = run.verdict and run.verdict.terms
+    terms = run.verdict.terms if run.verdict else None
     sure = f"{', '.join(filter(None, [evidence.capitalize(), terms]))}. {MEANINGS[evidence]}"
     if evidence == LIKELY:
         why = f"{short(run.candidate or '')} is {run.reason}. Now: {STATES[run.state]}."

@@ -11,6 +11,7 @@ from regraft.config.project import Project
 from regraft.errors import Fault, InputError, Outage, Unavailable
 from regraft.gates import betting
 from regraft.gates.benchmark import Benchmark
+from regraft.gates.comparison import LIKELY
 from regraft.release import baseline, promote
 from regraft.sandbox.workers import Placement
 from regraft.search import preflight, runs, start, stops
@@ -58,7 +59,7 @@ class Report:
     def headline(self) -> dict[str, Any] | None:
         """The run that waits, made the active version or recommends one; or else the last."""
         made = [one for one in self.results if one["candidate"] == self.active]
-        likely = [r for r in self.results if r.get("recommended") and r["baseline"] == self.active]
+        likely = [r for r in self.results if is_likely(r) and r["baseline"] == self.active]
         wanted = (made or likely) if self.stop.name != "awaiting_approval" else []
         return next(reversed(wanted or self.results), None)
 
@@ -74,6 +75,10 @@ class Report:
                 "runs": [{name: one[name] for name in shown} for one in self.results],
             },
         }
+
+
+def is_likely(result: dict[str, Any]) -> bool:
+    return bool((result.get("recommended") or {}).get("evidence") == LIKELY)
 
 
 def watch(project: Project, watcher: Watcher, placement: Placement, terms: Terms) -> Report:

@@ -44,23 +44,20 @@ class Prior:
 
 
 MERGING = Prior(0.15)
-CLIMBING = Prior(0.06, 0.04, 0.12, 0.02)
+CLIMBING = Prior(0.06, drift=0.04, pull=0.12, hope=0.02)
+SAVING = Prior(0.04, drift=0.02, pull=0.12)
 
 
 # What a chance is averaged over, with their weights. Under the first, edits do nothing.
-def priors(idle=0.1, hope=0.25, pulls=(0.0, 0.2), drifts=(0.5, 1.2)):
-    return {
-        Prior(IDLE): idle,
-        **{
-            Prior(step, drift * step, pull, hope * step): (1 - idle) * weight / 4
-            for step, weight in ((0.02, 0.15), (0.04, 0.35), (0.07, 0.35), (0.14, 0.15))
-            for drift in drifts
-            for pull in pulls
-        },
-    }
-
-
-PRIORS = priors()
+PRIORS = {
+    Prior(IDLE): 0.1,
+    **{
+        Prior(step, drift * step, pull, hope=step / 4): 0.9 * weight / 4
+        for step, weight in ((0.02, 0.15), (0.04, 0.35), (0.07, 0.35), (0.14, 0.15))
+        for drift in (0.5, 1.2)
+        for pull in (0.0, 0.2)
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -194,7 +191,7 @@ def _solve(
 
 
 def _outlier_odds(mean: Floats, variance: Floats, prior: Floats) -> Floats:
-    """For each step, the log odds that it is an outlier, were all the others to stay as they are."""
+    """For each step, the log odds that it is an outlier, if the others stay as they are."""
     widened = np.maximum(1 / variance - 1 / prior, 0) + 1 / OUTLIER_SPREAD**2
     fits = (mean / variance) ** 2 * (1 / widened - variance)
     costs = np.log(widened * variance * OUTLIER_SPREAD**2 / prior)

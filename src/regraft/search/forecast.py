@@ -13,6 +13,7 @@ from regraft.gates.proven import Proven
 from regraft.models import prices
 from regraft.models.messages import Usage
 from regraft.search import pace, season
+from regraft.search.allowance import worthwhile
 from regraft.search.search import SEASON, proposals
 from regraft.store.store import Store
 from regraft.trials import proof
@@ -60,12 +61,12 @@ def forecast(store: Store, run: Run, files: Tree, *, given_proposer: bool = Fals
     aim = "prove" if not run.spare or pace.is_settled(needs, limit) else "see"
     aim = "choose" if pace.is_hopeless(needs, limit) and needs.level is not None else aim
     in_play = min(development + len(run.spare) * (aim != "prove"), season.MOST_CASES)
-    searching = season.worthwhile(in_play, edits, noisy=True)
+    searching = worthwhile(in_play, edits, noisy=True)
     expected = int(min(limit, needs.trials(Prospect(), room) + searching))
     # Each race tries its own root, and the first also what earlier runs left.
     races = math.ceil(edits / SEASON)
-    longest = season.worthwhile(in_play, edits + plan.search.archive, noisy=True)
-    longest += (races - 1) * season.worthwhile(in_play, 0, noisy=True)
+    longest = worthwhile(in_play, edits + plan.search.archive, noisy=True)
+    longest += (races - 1) * worthwhile(in_play, 0, noisy=True)
     trials = int(min(limit, max(expected, needs.most_trials() + longest + FEWEST_SEARCH_TRIALS)))
     steady = noisy = None
     if isinstance(plan.policy, Proven) and needs.level:

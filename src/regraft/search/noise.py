@@ -16,7 +16,8 @@ INHERITED = 0.8  # of a quirk, across one edit
 SMALLEST_VARIANCE = 1e-6
 # The first estimates lean on so many imagined pairs of trials.
 IMAGINED = 4
-REESTIMATE_AFTER = 1.4
+REESTIMATE_AFTER = 1.4  # times as many trials
+FEW_CASES = 5
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,6 @@ def _levels(tally: Tally) -> Floats:
         cases = ((means - overall - levels[:, None]) * met).sum(axis=0) / (met.sum(axis=0) + 0.5)
         # Pulled in, or a version with few trials would seem to have no quirks at all.
         sizes = met.sum(axis=1)
-        levels = ((means - overall - cases) * met).sum(axis=1) / (
-            sizes + 6 / np.maximum(sizes, 1) * 4
-        )
+        sums = ((means - overall - cases) * met).sum(axis=1)
+        levels = sums * sizes / (sizes**2 + FEW_CASES**2)
     return np.asarray(overall + levels)

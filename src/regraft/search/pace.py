@@ -35,7 +35,7 @@ class Pace:
     def __init__(self, bench: Bench, steps: Steps) -> None:
         self._bench, self._steps = bench, steps
         self._needs = Needs(bench.store, bench.run)
-        self._whole = math.inf
+        self._whole, self.had = math.inf, self._needs.held_out
         self.sealed = not bench.run.spare  # for good
 
     def allowance(self, prospect: Prospect, versions: list[str]) -> float:
@@ -88,8 +88,7 @@ class Pace:
         whole = int(room + bench.used)
         share = (VERDICT_SHARE if self.sealed else SPARE_SHARE) * whole
         kept = self._needs.trials(prospect, share)
-        if bench.run.is_judged and room < min(
-            bench.account.left().get("trials", math.inf), bench.most_trials - bench.used
-        ):
+        by_trials = bench.account.left().get("trials", bench.most_trials - bench.used)
+        if bench.run.is_judged and room < by_trials:
             kept += JUDGE_CHECKS
         return {"trials": max(0, int(room - kept)), "whole": whole}

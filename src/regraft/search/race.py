@@ -10,7 +10,7 @@ from regraft.gates import expense
 from regraft.gates.likely import Belief
 from regraft.gates.statistics import NORMAL, lift
 from regraft.search import effects, merging
-from regraft.search.effects import CLIMBING, MERGING, Effects, one_thread
+from regraft.search.effects import CLIMBING, MERGING, SAVING, Effects, one_thread
 from regraft.search.merging import Values
 from regraft.search.noise import Floats, Likelihood
 from regraft.search.track import Entry, Track
@@ -25,8 +25,9 @@ WORTH_KEEPING, LEAST_DOUBT, MOST_DOUBT = 0.2, 0.5, 1.5
 ODDNESS, SURPRISE = 0.04, 2.5
 # An effect known this closely, or this far from zero in standard errors, needs no more trials.
 KNOWN_WITHIN, CLEAR = 0.01, 4.0
-DOWN = 0.6
-NEGLIGIBLE = 0.0005
+# A challenger is dropped on less than it takes to lead, since the next may be as good.
+TO_LOSE = 0.6
+NEGLIGIBLE = 0.0005  # to be gained from telling two versions apart
 MOST_CONTENDERS = 6
 # To lead a search for savings, a version must be this likely to be good enough.
 GOOD_ENOUGH = 0.7
@@ -55,6 +56,17 @@ class Race:
         self._held: Floats = np.zeros((0, 0))  # by entry: the edits and pairs that it has
         self._banned: dict[int, int] = {}  # an edit, and a case that it loses by itself
         self._blamed: set[Entry] = set()
+        self.leader: Standing | None = None
+
+    @property
+    def ahead(self) -> Standing | None:
+        leader = self.leader
+        return leader if leader and leader.meets_goal and not leader.lost else None
+
+    @property
+    def leading(self) -> Entry:
+        """The leader if it is ahead, or else the root."""
+        return self.ahead.entry if self.ahead else self.track.root
 
     @property
     def effects(self) -> Effects:
@@ -63,7 +75,7 @@ class Race:
         if self._effects is None or state != self._fitted_at:
             prior = CLIMBING if self.climbing else MERGING
             if self._plan.goal != "score":
-                prior = replace(CLIMBING, hope=0, step=0.04, drift=0.02)
+                prior = SAVING
             with one_thread():
                 self._trials.update(track.tally(), noisy=track.noisy)
                 family, pairs = track.family(), self._effects.pairs if self._effects else []
@@ -108,11 +120,11 @@ class Race:
         while track.run_pair(one, other, min(batch, stop - track.spent)) and not one.crash:
             gain, error = self.difference(one, other)
             lead = (gain + self._plan.allowed_loss) / error
-            if not -DOWN * clear < lead < clear:
+            if not -TO_LOSE * clear < lead < clear:
                 break
 
     def rival(self, leader: Entry, done: Set[Entry]) -> Entry | None:
-        """The one that more trials would most likely put in its place. None if there is no doubt."""
+        """The one that more trials might best put in its place. None if there is no doubt."""
         track, fitted = self.track, self.effects
         apart = self._held - self._held[leader.row]
         errors = np.sqrt(np.maximum(((apart @ fitted.covariance) * apart).sum(axis=1), 1e-12))
@@ -141,8 +153,8 @@ class Race:
             entries = [self._merge(Values(draw, fitted.pairs)) for draw in draws.tolist()]
         return sum(self.track.run_some(entry, batch) for entry in entries) > 0
 
-    def lead(self, whole: int, trials: int) -> Standing | None:
-        """The best combination that has been tried whole, spending at most about `trials`."""
+    def lead(self, whole: int = 0, trials: int = 0) -> None:
+        """Finds the best combination that has had `whole` trials, spending about `trials`."""
         track = self.track
         stop = track.spent + trials
         confirmed: set[Entry] = set()
@@ -157,10 +169,11 @@ class Race:
             self.try_whole(best, min(whole - had, stop - track.spent))
             self._check_losses(best, stop)
         ranked = [standing for standing in self.standings() if standing.entry.count]
-        if not ranked:
-            return None
-        enough = min(max(whole, 1), BATCH, max(standing.entry.count for standing in ranked))
-        return next(s for s in ranked if s.entry.count >= enough or track.covered(s.entry))
+        most = max((standing.entry.count for standing in ranked), default=0)
+        enough = min(max(whole, 1 if self.climbing else BATCH), BATCH, most)
+        self.leader = next(
+            (s for s in ranked if s.entry.count >= enough or track.covered(s.entry)), None
+        )
 
     def best_merge(self) -> Entry:
         fitted = self.effects

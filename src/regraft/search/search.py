@@ -9,7 +9,7 @@ from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import draw, in_lane
 from regraft.errors import BudgetExhausted
 from regraft.gates import expense
-from regraft.gates.likely import Belief
+from regraft.gates.likely import LEAST_CHANCE, Belief
 from regraft.search.archive import Archive
 from regraft.search.pace import Pace
 from regraft.search.proposal import Proposer
@@ -110,10 +110,11 @@ def search(
             season.run(known)
         except BudgetExhausted as error:
             choice.exhausted = str(error)
-            season.leader = race.lead(0, 0) if track.spent else None
+            if track.spent:
+                race.lead()
         _note(choice, season, proposing, gained)
-        if season.ahead:
-            root, gained = season.ahead.entry.version, gained + season.ahead.gain
+        if race.ahead:
+            root, gained = race.ahead.entry.version, gained + race.ahead.gain
         if choice.exhausted or season.perfect:
             break
         known, noisy = [], track.noisy
@@ -123,7 +124,7 @@ def search(
 
 
 def _note(choice: Choice, season: Season, proposing: Proposing, gained: float) -> None:
-    track, leader, goes_on = season.track, season.leader, choice.meets_goal
+    track, leader, goes_on = season.track, season.race.leader, choice.meets_goal
     choice.tried += sum(bool(entry.trials) for entry in track.entries[1:])
     choice.perfect = season.perfect
     standings = season.race.standings()
@@ -132,7 +133,7 @@ def _note(choice: Choice, season: Season, proposing: Proposing, gained: float) -
     listed += [leader.entry] if leader else []
     choice.scores += [_score(e, gains.get(e, 0.0)) for e in dict.fromkeys(listed) if e.count]
     # A leader that is not ahead is still the finalist while there is none that is.
-    if leader is None or (goes_on and not season.ahead):
+    if leader is None or (goes_on and not season.race.ahead):
         return
     belief = season.race.belief(leader.entry)
     if not goes_on:
@@ -177,7 +178,7 @@ def _cheaper(track: Track) -> dict[str, Any] | None:
 
 def _may_be_luck(season: Season, belief: Belief) -> bool:
     if season.race.climbing:
-        return belief.above(-season.track.bench.run.plan.allowed_loss) < 0.7
+        return belief.above(-season.track.bench.run.plan.allowed_loss) < LEAST_CHANCE
     return not season.race.effects.stand_out()
 
 

@@ -28,7 +28,8 @@ FIRST_CASES = 32
 TRIALS_A_CASE = 8
 MOST_REPEATS = 8
 FEWEST_UNSEEN = 4
-DULL, DULLW = 4, 0.5
+# A case on which the last so many trials all agreed tells little of two close versions.
+AGREEING = 4
 
 
 @dataclass(eq=False)
@@ -202,9 +203,9 @@ class Track:
                 behind = [
                     (e, case) for e, n in zip((one, other), met, strict=True) if n == min(met)
                 ]
-                last = self._history.get(case, [])[-DULL:]
-                dull = other is not self.root and len(last) == DULL and min(last) == max(last)
-                order = (unfair, min(met) + dull * DULLW, len(behind), met[0] > met[1])
+                last = self._history.get(case, [])[-AGREEING:]
+                dull = other is not self.root and len(last) == AGREEING and min(last) == max(last)
+                order = (unfair, min(met), dull, len(behind), met[0] > met[1])
                 queue.append((order, (case - self._cursor) % size, behind))
         wanted: list[tuple[Entry, int]] = []
         for *_, behind in sorted(queue, key=lambda item: item[:2]):

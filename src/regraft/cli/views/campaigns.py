@@ -3,9 +3,8 @@
 from regraft.cli.output import command, heading, say, show_next, table
 from regraft.cli.views import ending
 from regraft.config.project import Project
-from regraft.gates.comparison import LIKELY
 from regraft.gates.statistics import points
-from regraft.search.campaign import Report
+from regraft.search.campaign import Report, is_likely
 from regraft.store.versions import short
 
 
@@ -41,7 +40,6 @@ def show_report(report: Report, project: Project) -> None:
         show_next(ending.after_promotion(version, store, project.source, project.target))
     elif stop.name == "awaiting_approval":
         show_next([ending.approval(version, store)])
-    elif (advice := best.get("recommended")) and best["baseline"] == report.active:
-        if advice["evidence"] == LIKELY:
-            say(f"\n{version} is {best['reason']}.", "bold")
-            show_next([ending.acceptance(version, project)])
+    elif best["baseline"] == report.active and is_likely(best):
+        say(f"\n{version} is {best['reason']}.", "bold")
+        show_next([ending.acceptance(version, project)])

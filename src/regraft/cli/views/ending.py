@@ -79,7 +79,7 @@ def show_result(outcome: Outcome, project: Project) -> None:
         return
     if advice.evidence == LIKELY:
         title, style = f"Recommended, {short(advice.version)}", "bold green"
-    evidence = ", ".join(filter(None, [advice.evidence, verdict and verdict.terms]))
+    evidence = ", ".join(filter(None, [advice.evidence, verdict.terms if verdict else None]))
     say(f"\n{title}: {outcome.reason}. Evidence: {evidence}.", style)
 
 

@@ -42,8 +42,8 @@ WHOLE = (
 )
 PART = (
     "That is one part of {path}, and it is {fault} as it stands. Rewrite it so that it meets"
-    " the objective. Reply with only the new text of that part in one fenced block, and no other block."
-    " After the block, say in one sentence why."
+    " the objective. Reply with only the new text of that part in one fenced block, and no other"
+    " block. After the block, say in one sentence why."
 )
 FIRST = (
     "The agent has no skill for these tasks yet. Write its first SKILL.md: front matter as above,"
