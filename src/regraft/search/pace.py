@@ -19,7 +19,7 @@ SPARE_SHARE = 0.3
 EVERYDAY = Prospect(effect=0.12, quirks=0.1)
 JUDGE_CHECKS = 28  # grades, which take money and time but no trial
 WITHIN_REACH, SAFE = 0.8, 0.95
-FEWEST_KEPT, FEWEST_OPENED = 24, 8
+FEWEST_KEPT, FEWEST_OPENED = 32, 8
 
 
 def is_settled(needs: Needs, trials: float) -> bool:
@@ -35,7 +35,10 @@ class Pace:
     def __init__(self, bench: Bench, steps: Steps) -> None:
         self._bench, self._steps = bench, steps
         self._needs = Needs(bench.store, bench.run)
-        self._whole, self.had = math.inf, self._needs.held_out
+        self._whole, self.is_ample = (
+            math.inf,
+            self._needs.held_out >= FEWEST_KEPT + 2 * FEWEST_OPENED,
+        )
         self.sealed = not bench.run.spare  # for good
 
     def allowance(self, prospect: Prospect, versions: list[str]) -> float:
@@ -45,19 +48,24 @@ class Pace:
         self.sealed = self.sealed or is_settled(self._needs, self._whole)
         return math.inf if paced["trials"] is None else int(paced["trials"])
 
-    def may_prove(self, prospect: Prospect | None = None) -> bool:
+    def may_prove(self, prospect: Prospect | None = None, *, evens: bool = False) -> bool:
         """With no prospect, whether any gain at all could be proven."""
         if prospect is None:
             return not is_hopeless(self._needs, self._whole)
-        return self._needs.power(prospect, SPARE_SHARE * self._whole) >= WITHIN_REACH
+        return self._needs.power(prospect, SPARE_SHARE * self._whole) >= (
+            0.5 if evens else WITHIN_REACH
+        )
 
-    def surplus(self, prospect: Prospect) -> int:
-        """How many held-out cases a proof of this gain could do without."""
+    def surplus(self, prospect: Prospect | None) -> int:
+        """How many held-out cases a proof of this gain, or else of a large one, could spare."""
         needs, room = self._needs, SPARE_SHARE * self._whole
         if any(case.slice for case in self._bench.run.cases):  # each needs all of its own
             return 0
         fewer = range(FEWEST_KEPT, needs.held_out - FEWEST_OPENED + 1, 4)
-        kept = next((n for n in fewer if needs.power(prospect, room, n) >= SAFE), needs.held_out)
+        kept = next(
+            (n for n in fewer if not prospect or needs.power(prospect, room, n) >= SAFE),
+            needs.held_out,
+        )
         return needs.held_out - kept
 
     def open(self, why: str, most: int | None = None) -> list[Case]:

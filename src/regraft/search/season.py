@@ -11,15 +11,15 @@ from regraft.gates import expense
 from regraft.gates.statistics import points
 from regraft.search import briefing, finals
 from regraft.search.allowance import FEWEST_TRIALS, Allowance
-from regraft.search.pace import FEWEST_KEPT, Pace
+from regraft.search.pace import Pace
 from regraft.search.proposing import Proposing
 from regraft.search.race import BATCH, Race
-from regraft.search.track import FEWEST_UNSEEN, FIRST_CASES, Entry
+from regraft.search.track import FIRST_CASES, Entry
 from regraft.store.versions import Version, short
 from regraft.trials.proof import Prospect
 from regraft.wording import counted
 
-MOST_CASES = 400
+FEWEST_CASES, MOST_CASES = 3, 400
 GENERATIONS = 4
 FIRST_POPULATION = 4
 ALTERNATIVE_EVERY = 4
@@ -56,15 +56,15 @@ class Season:
         noise, quirks = self.race.spreads(leader.entry if leader else self.track.root)
         gain = self._earlier + (leader.gain - leader.error if leader else 0)
         return Prospect(
-            min(0.9, max(0.03, discount * gain + self._plan.allowed_loss)), noise, quirks
+            min(0.98, max(0.03, discount * gain + self._plan.allowed_loss)), noise, quirks
         )
 
     def probe(self, known: int) -> None:
         """The root goes twice over some cases, which shows whether the target is noisy."""
         track, root, allowance = self.track, self.track.root, self._allowance
         allowance.edits += known
-        if len(track.cases) < FEWEST_UNSEEN and not self._pace.sealed:
-            self._open("Too few cases are left to search with")
+        if len(track.cases) < FEWEST_CASES and not self._pace.sealed:
+            self._open("Too few cases are left to search with", FEWEST_CASES - len(track.cases))
         self._progress.stage("Trying the baseline")
         track.run(root, 0)
         self._replan()
@@ -214,20 +214,29 @@ class Season:
         track, race, pace = self.track, self.race, self._pace
         if pace.sealed:
             return
-        part, prospect = self._made / (self._size or 1), self.prospect(discount=1)
-        goes_on = race.climbing and self._made >= FIRST_PROPOSALS and part < LAST_PART
-        if goes_on and part < MIDDLE and not self.perfect and not pace.may_prove(prospect):
-            # The gain may yet double, and where cases are not scarce it is worth the wait.
-            hoped = self.prospect(discount=2)
-            prospect = hoped if pace.had >= 2 * FEWEST_KEPT else prospect
-        if race.ahead and pace.may_prove(prospect):
-            if goes_on and (surplus := pace.surplus(prospect)):
-                self._open("A proof would need fewer cases", surplus)
-        # More cases are of no use while no candidate changes anything.
-        elif self.perfect or race.ahead or any(any(e.beside(track.root)) for e in track.proposed):
+        part = 1 if self.perfect or not race.climbing else self._made / (self._size or 1)
+        goes_on = self._made >= FIRST_PROPOSALS and part < LAST_PART and self._allowance.spare > 0
+        # Once the proposals are over, more cases would add little, so an even chance will do.
+        if race.ahead and pace.may_prove(self.prospect(discount=1), evens=not goes_on):
+            if goes_on or self._has_more_to_find():
+                self._open("A proof would need fewer cases", pace.surplus(self.prospect(0.8)))
+        elif pace.is_ample and goes_on and part < MIDDLE:  # a large gain may yet come
+            self._open("Only a large gain could be proven", pace.surplus(None))
+        elif self.perfect or race.ahead or (self._moves() and not pace.is_ample):
             self._open("No proof is within reach")
 
+    def _has_more_to_find(self) -> bool:
+        """A leader that took several edits to solve every case may only have used those up."""
+        several = len(self.race.leading.edits) >= FIRST_PROPOSALS
+        return self.perfect and several and self._made < LAST_PART * self._size
+
+    def _moves(self) -> bool:
+        """More cases are of no use while no candidate changes anything."""
+        return any(any(entry.beside(self.track.root)) for entry in self.track.proposed)
+
     def _open(self, why: str, most: int | None = None) -> None:
+        if most == 0:
+            return
         self.track.extend(self._pace.open(why, most)[: MOST_CASES - len(self.track.cases)])
         self.perfect = False
         self._replan()
