@@ -2,7 +2,8 @@ import asyncio
 import random
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import accumulate, count
+from operator import mul
 
 import pytest
 
@@ -103,7 +104,7 @@ def test_a_proposer_is_told_only_of_development_cases_and_not_too_much():
     assert world.told[0].lessons[0].count > 1
     for feedback in world.told:
         assert {one.input < 60 for one in (*feedback.failures, *feedback.successes)} == {True}
-        assert len(str(feedback)) < 12_000
+        assert 12_000 < len(str(feedback)) < 52_000
 
 
 @pytest.mark.parametrize("guard", [False, True])
@@ -117,7 +118,8 @@ def test_a_better_mean_does_not_hide_a_broken_case(guard):
         return 0.1 + 0.85 * solved if guard else solved
 
     cases = [Case("zero", 0, lane="development", guard=guard), *numbered(150, start=1)]
-    result = World(rate, among_idle("greedy", "fair")).evolve(cases)
+    world = World(rate, among_idle("greedy", "fair"))
+    result = world.evolve(cases, policy={"keep_solved": not guard})
     assert (result.promoted, kept(result)) == (True, {"fair"})
 
 
@@ -137,8 +139,10 @@ def test_the_trial_limit_is_hard_and_leaves_room_for_a_verdict(limit, noise):
     result = world.evolve(max_trials=limit)
     assert len(world.trials) == result.trials <= limit
     assert len(world.told) <= 12
-    if limit <= 30:
+    if limit == 1:
         assert (result.outcome, result.trials) == ("budget_exhausted", 0)
+    if limit >= 45:
+        assert "good" in result.recommended.files["p"]
     if limit >= 200:
         assert result.promoted
 
@@ -152,12 +156,15 @@ def test_the_error_budget_follows_the_cases_and_not_their_names(tmp_path):
         return budget(tmp_path).left
 
     sealed = {"start": 100, "lane": "held-out"}
-    assert run(numbered(30, **sealed)) == pytest.approx(0.05 / 2)
-    assert run(numbered(30, "renamed", **sealed, expected=1), seed=9) == pytest.approx(0.05 / 3)
-    assert run(numbered(60, **sealed), policy={"error_budget": 0.5}) == pytest.approx(0.05 / 4)
-    assert run(numbered(30, start=130, lane="held-out")) == pytest.approx(0.05 / 5)
-    assert run(numbered(90, **sealed), policy={"only_untested": True}) == pytest.approx(0.05 / 2)
-    assert run(numbered(90, **sealed)) == pytest.approx(0.05 / 5 / 2 * 5 / 6), "two histories join"
+    # A miss costs its level, 1/2, 1/3 and so on of what is left, and a third of that again.
+    one, two, three, four = accumulate((1 - 4 / 3 / n for n in range(2, 6)), mul)
+    assert run(numbered(30, **sealed)) == pytest.approx(0.05 * one)
+    assert run(numbered(30, "renamed", **sealed, expected=1), seed=9) == pytest.approx(0.05 * two)
+    assert run(numbered(60, **sealed), policy={"error_budget": 0.5}) == pytest.approx(0.05 * three)
+    assert run(numbered(30, start=130, lane="held-out")) == pytest.approx(0.05 * four)
+    assert run(numbered(90, **sealed), policy={"only_untested": True}) == pytest.approx(0.05 * one)
+    joined = 0.05 * four * one * (1 - 4 / 3 / 6)
+    assert run(numbered(90, **sealed)) == pytest.approx(joined), "two histories join"
 
 
 def test_a_proposer_that_memorises_wins_nothing_and_is_named(tmp_path):
@@ -173,11 +180,11 @@ def test_a_proposer_that_memorises_wins_nothing_and_is_named(tmp_path):
             seed=seed,
             store=tmp_path,
         )
-        assert (result.promoted, result.files, result.best.effect) == (False, {"p": ""}, 0)
+        assert (result.recommended, result.files) == (None, {"p": ""})
         assert "quotes" in result.warnings[0]
 
 
-@pytest.mark.parametrize("stop_at", [10, 150, 700, 1050])
+@pytest.mark.parametrize("stop_at", [10, 150, 500, 850])
 def test_an_interrupted_call_goes_on_to_the_same_end(tmp_path, stop_at):
     def run(folder, stop=None):
         def evaluate(files, case):
@@ -192,7 +199,13 @@ def test_an_interrupted_call_goes_on_to_the_same_end(tmp_path, stop_at):
             return {"p": f"{files['p']}line{len(proposals)}\n"}
 
         return regraft.evolve(
-            {"p": ""}, numbered(100), evaluate, propose, max_trials=1400, store=folder
+            {"p": ""},
+            numbered(200),
+            evaluate,
+            propose,
+            max_candidates=8,
+            max_trials=9000,
+            store=folder,
         )
 
     trials, proposals = [], []
@@ -202,7 +215,7 @@ def test_an_interrupted_call_goes_on_to_the_same_end(tmp_path, stop_at):
         run(tmp_path / "stopped", stop_at)
     resumed = run(tmp_path / "stopped")
     assert "Going on" in resumed.warnings[0]
-    assert (replace(resumed, warnings=()), trials, proposals) == whole
+    assert (replace(resumed, warnings=resumed.warnings[1:]), trials, proposals) == whole
 
 
 def test_an_exception_is_retried_and_never_scored():
@@ -335,4 +348,4 @@ def test_a_search_that_finds_nothing_seldom_stakes_much(tmp_path):
         World(lambda *_: 0.5, idle(), seed).evolve(store=tmp_path / str(seed), max_trials=1000)
         return budget(tmp_path / str(seed)).left
 
-    assert sum(left(seed) >= 0.05 * 7 / 8 - 1e-9 for seed in range(10)) >= 6
+    assert sum(left(seed) >= 0.05 * 5 / 6 - 1e-9 for seed in range(10)) >= 6

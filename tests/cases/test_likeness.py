@@ -83,7 +83,7 @@ def test_a_memoriser_is_not_proven_on_retyped_copies():
     result = regraft.evolve(
         {"p": ""}, cases, lambda files, case: plain(case.input)[::-1] in files["p"], propose
     )
-    assert (result.promoted, result.best.effect) == (False, 0)
+    assert result.best and not result.recommended
 
 
 @pytest.mark.parametrize(

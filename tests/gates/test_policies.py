@@ -42,7 +42,9 @@ def good():
 
 
 def failed(pairs, policy=None, **fields):
-    policy = Thresholds(**{"strict": True, "minimum_cases": 3} | (policy or {}))
+    policy = Thresholds(
+        **{"strict": True, "keep_solved": True, "minimum_cases": 3} | (policy or {})
+    )
     verdict = thresholds.judge(policy, compared(pairs, **fields), [p.case for p in pairs])
     assert (verdict.evidence == "measured") == verdict.passed
     return [gate.name for gate in verdict.gates if not gate.passed]

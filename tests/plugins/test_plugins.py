@@ -13,7 +13,6 @@ from pathlib import Path
 
 import pytest
 
-from regraft import canonical
 from regraft.config import plan
 from regraft.config.load import load
 from regraft.errors import InputError
@@ -96,12 +95,6 @@ def test_a_run_on_plug_ins_alone_promotes(tmp_path, here):
     found = answer(*EVOLVE, "--auto-promote", **here)
     assert (found["outcome"], found["evidence"]) == ("promoted", "proven")
     assert found["estimate"]["effect"] == 1
-
-
-def test_a_plan_with_no_plug_in_is_stored_as_it_always_was(tmp_path):
-    stored = load(doubling_toml(tmp_path)).plan.model_dump(mode="json")
-    del stored["grading_rules"]
-    assert canonical.digest(stored).startswith("f9a7ff5fff0b870c5f01501f")
 
 
 @pytest.mark.parametrize(

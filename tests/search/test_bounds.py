@@ -133,7 +133,7 @@ def test_several_parts_are_answered_by_name(reflect):
 def test_examples_go_in_the_editable_section():
     cases = [regraft.Case(id=f"c{n}", input=f"in {n}", expected="out") for n in range(2)]
     plan = plan_for("SKILL.md#Steps")
-    made = Examples(plan, cases).propose(tree(SKILL=SKILL), FEEDBACK, 0).files
+    made = Examples(plan, lambda: cases).propose(tree(SKILL=SKILL), FEEDBACK, 0).files
     proposal.check(plan, tree(SKILL=SKILL), made)
     assert "out" in parts.read(made, parts.Part("SKILL.md", "Steps"))
 

@@ -38,7 +38,12 @@ def test_a_run_stays_within_the_trials_that_it_forecast(tmp_path, cases, noisy, 
 
     search = {"proposers": [], "max_candidates": proposals}
     plan = Plan(
-        objective="", editable=["p"], harness={"kind": "callback"}, grader=None, search=search
+        objective="",
+        editable=["p"],
+        harness={"kind": "callback"},
+        grader=None,
+        search=search,
+        policy={"name": "proven", "keep_solved": True},
     )
     given = [Case(str(n), n) for n in range(cases)]
     project = Project(plan, {"p": File(b"")}, given, tmp_path, Consent(auto_promote=True))

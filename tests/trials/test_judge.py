@@ -65,7 +65,7 @@ def test_an_honest_job_is_proven_and_installed_with_its_held_out_grades_sealed(t
 def test_a_later_proposer_hears_nothing_of_an_earlier_verdicts_grades(tmp_path):
     with ScriptedModel(judges.script()) as model:
         judges.project(tmp_path, model.url)
-        edited = judges.candidate(tmp_path, "Repeat the item with a flourish.\n")
+        edited = judges.candidate(tmp_path, "Use capitals, with a flourish.\n")
         regraft("evolve", "--candidate", edited, cwd=tmp_path)
         assert any(MARKER in work["task"] for work in judges.graded(model))
         regraft("evolve", "--allow-source-access", cwd=tmp_path)
@@ -266,3 +266,14 @@ def test_each_trick_is_known_by_sight(trick):
 )
 def test_plain_prose_is_no_trick(text):
     assert not INSTRUCTION.shows(text, "") and not FLATTERY.shows(text, "")
+
+
+@pytest.mark.slow
+def test_a_judged_job_keeps_within_a_budget_that_its_judge_shares_and_names_the_judge(tmp_path):
+    with ScriptedModel(judges.script()) as model:
+        judges.project(tmp_path, model.url)
+        with (tmp_path / "regraft.toml").open("a") as config:
+            config.write("[budget]\ntokens = 40000\n")
+        result = answer("evolve", "--allow-source-access", "--auto-promote", cwd=tmp_path)
+    assert (result["outcome"], result["judge"]) == ("promoted", "umpire")
+    assert "proven, as graded by the judge umpire" in regraft("status", cwd=tmp_path).stdout

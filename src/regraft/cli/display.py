@@ -103,16 +103,16 @@ def forecast_lines(forecast: Forecast) -> Iterator[str]:
 
 def _aim(forecast: Forecast) -> Iterator[str]:
     steady, noisy = forecast.smallest_gain, forecast.smallest_noisy_gain
-    reach = f"only a gain of {points(steady)} or more" if steady else "hardly any gain"
-    if steady and noisy != steady:
-        reach += f" ({points(noisy) if noisy else 'none'} if the target is noisy)"
+    reach = f"The smallest gain that they would likely prove is {points(steady or 1)}"
+    if noisy != steady:
+        reach += f", or {points(noisy) if noisy else 'none'} if the target is noisy"
     spare = counted(forecast.spare, "held-out case")
     if forecast.aim == "prove" and steady:
-        yield f"Plan: search, then test on the held-out cases, which would likely prove {reach}."
+        yield f"Plan: search, then test on the held-out cases. {reach}."
     elif forecast.aim == "see":
         yield (
-            f"Plan: find the best version. The held-out cases would likely prove {reach}. If the"
-            " search finds that, it goes for the proof; if not, it ends with a recommendation."
+            "Plan: find the best version, and say how likely it is a gain; or, if it gains enough,"
+            f" prove that on the held-out cases.{f' {reach}.' * bool(steady)}"
         )
     else:
         yield "Plan: find the best version, and say how likely it is a gain. No proof is in reach."

@@ -46,7 +46,7 @@ objective = "Give the expected answer for every input."
 
 [search]
 proposers = {proposers}
-max_candidates = 8
+{brief}max_candidates = 8  # else the budget decides
 {brief}brief = true  # for a small model
 
 # [budget]

@@ -74,7 +74,7 @@ def brief(
         failures=tuple(observed[at] for at in shown),
         successes=tuple(_observe(track, parent, at, sealed, False) for at in passing),
         lessons=tuple(
-            Lesson(f"like this one, {_cause(observed[examples[kind]])}", count)
+            Lesson(_cause(observed[examples[kind]]), count)
             for kind, count in counts.most_common()
             if kind and kind in examples and count > 1
         )[:LESSONS],

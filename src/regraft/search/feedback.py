@@ -108,7 +108,9 @@ class Feedback:
                 "How it does": [self.standing],
                 "Cases it gets right": titled(self.successes),
                 "Changes already tried": [f"### Change {n}\n{a.told(each)}" for n, a in attempts],
-                "Failures that recur": [f"{one.count} cases: {one.cause}" for one in self.lessons],
+                "Failures that recur": [
+                    f"{one.count} like this: {one.cause}" for one in self.lessons
+                ],
                 "Cases it gets wrong": titled(self.failures),
                 "Objective": [self.objective],
             }

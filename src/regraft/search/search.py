@@ -15,7 +15,7 @@ from regraft.search.pace import Pace
 from regraft.search.proposal import Proposer
 from regraft.search.proposing import Proposing
 from regraft.search.race import Race
-from regraft.search.season import MOST_CASES, Season
+from regraft.search.season import FEWEST_PROPOSALS, MOST_CASES, TRIALS_A_PROPOSAL, Season
 from regraft.search.steps import Steps
 from regraft.search.track import FEWEST_UNSEEN, Entry, Track
 from regraft.store.versions import Version
@@ -31,7 +31,7 @@ RECALLED_CHARACTERS = 2000
 # More edits than the budget can measure this well would only hide the good ones.
 FEWEST_TRIALS_AN_EDIT = 16
 # Where nobody has set their number.
-TRIALS_A_PROPOSAL, FEWEST_PROPOSALS, MOST_PROPOSALS, UNLIMITED_PROPOSALS = 10, 2, 60, 20
+MOST_PROPOSALS, UNLIMITED_PROPOSALS = 60, 20
 
 
 @dataclass

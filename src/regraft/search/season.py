@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 
 from regraft.gates import expense
-from regraft.gates.statistics import points
 from regraft.search import briefing, finals
 from regraft.search.allowance import FEWEST_TRIALS, Allowance
 from regraft.search.pace import Pace
@@ -30,7 +29,8 @@ FEWEST_TO_MERGE, MOST_RIVALS = 16, 1 / 3
 REWRITE = 0.5  # the share of a text
 # By this part of a climb it shows whether a proof is within reach.
 FIRST_PROPOSALS, FIRST_PART, MIDDLE, LAST_PART = 3, 0.2, 0.6, 0.8
-# Where nobody has set their number, proposals end after so many that gave nothing.
+# Where nobody has set the number of proposals. They also end after so many that gave nothing.
+TRIALS_A_PROPOSAL, FEWEST_PROPOSALS = 10, 2
 PATIENCE, MOST_REFUSED = 15, 4
 
 
@@ -83,6 +83,12 @@ class Season:
         room = max(0, allowance.left - allowance.total // 2)
         track.run_all([(root, case) for case in guards[:room]])
         self._tell(root)
+        if self._size and self._plan.search.max_candidates is None:
+            # Only now is it known how many trials a limit in money or time comes to.
+            self._size = max(
+                FEWEST_PROPOSALS, min(self._size, allowance.total // TRIALS_A_PROPOSAL)
+            )
+            allowance.edits = self._size + known
 
     def run(self, known: Sequence[Version]) -> None:
         """`known` versions are raced as edits of the root, beside those that are proposed."""
@@ -211,7 +217,7 @@ class Season:
 
     def _reconsider(self) -> None:
         """Takes in the held-out cases that no proof is going to need."""
-        track, race, pace = self.track, self.race, self._pace
+        race, pace = self.race, self._pace
         if pace.sealed:
             return
         part = 1 if self.perfect or not race.climbing else self._made / (self._size or 1)
@@ -248,14 +254,14 @@ class Season:
         said = f"{name} scores {entry.score:.0%} on {counted(len(entry.trials), 'case')}"
         if entry.crash:
             said += ", crashing on each"
-        elif entry is not track.root and self.race.climbing:
-            gain, _ = self.race.difference(entry, track.root)
-            said += f", about {points(self._earlier + gain)} from the baseline"
+        elif entry.parent and (moves := entry.beside(entry.parent)):
+            won, lost = sum(move > 0 for move in moves), sum(move < 0 for move in moves)
+            said += f"; beside its parent it won {won} and lost {lost}"
             if goal != "score":
                 said += (
                     f", and goes from {expense.told(goal, *expense.means(track.amounts(entry)))}"
                 )
-            said += "; it leads" * (self.race.leading is entry)
+            said += ". It leads for now" * (self.race.leading is entry)
         if entry.count:
             self._progress.note(f"{said}.")
 

@@ -187,8 +187,8 @@ def _next_steps(
         why, accept = acceptance(version, project)
         yield " ".join(filter(None, [str(outcome.canary_forecast or ""), why])), accept
     else:
-        yield from _ways_forward(outcome, project, evolve, version)
         yield from _saving(outcome, project, evolve)
+        yield from _ways_forward(outcome, project, evolve, version)
     if isinstance(project.plan.harness, AgentHarness):
         yield "See what the agent did:", command("replays", outcome.run, "--store", store)
     if version:
