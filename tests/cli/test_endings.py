@@ -69,8 +69,8 @@ def test_a_likely_version_is_promoted_and_installed_by_the_one_command(tmp_path)
 
 
 def test_a_campaign_keeps_the_seal_and_leaves_a_likely_version_to_a_person(tmp_path):
-    with ScriptedModel(MODEST) as model:
-        shouting_toml(tmp_path, model.url, cases=45)
+    with ScriptedModel(knows(lambda n: n % 10 < 5, lambda n: n % 10 < 7)) as model:
+        shouting_toml(tmp_path, model.url, cases=40)
         shown = regraft(*EVOLVE, "--watch", "--auto-promote", cwd=tmp_path)
         assert "takes in" not in shown.stderr
         assert answer("status", cwd=tmp_path)["evidence"] is None
@@ -112,7 +112,7 @@ def test_a_saving_is_told_of_and_can_be_made_the_goal(tmp_path):
         shown = regraft(*printed(shown)[0], cwd=tmp_path)
         assert "likely, for fewer tokens at a score within 5 points" in shown.stdout
         regraft(*printed(shown)[0], cwd=tmp_path)
-    assert (tmp_path / "prompt.md").read_text() == NEW
+    assert (tmp_path / "prompt.md").read_text() == NEW.strip()
     assert "fewer tokens" in regraft("status", cwd=tmp_path).stdout
 
 

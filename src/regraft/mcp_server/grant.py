@@ -109,6 +109,8 @@ def grant(config: Path, overrides: Overrides, *, source_access: bool, host_propo
             " `regraft evolve --dry-run` on that config"
         ) from None
     marks = {path: _mark(path) for _, path in project.private if path != project.store}
+    # Only the person may let a search take in held-out cases.
+    project = replace(project, plan=project.plan.keeping_the_seal())
     return Grant(project, in_lane(cases, DEVELOPMENT), frozenset(sealed), marks)
 
 

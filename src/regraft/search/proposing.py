@@ -1,6 +1,7 @@
 """Asks the proposers for candidates, each once, and keeps what they were told and gave."""
 
 from collections.abc import Sequence
+from textwrap import shorten
 from typing import Any
 
 from regraft import canonical
@@ -49,7 +50,7 @@ class Proposing:
         self.rationales[made["version"]] = made["rationale"]
         entry = track.add(parent, self._bench.store.versions.get(made["version"]))
         self._bench.progress.note(
-            f"{title} is {short(made['version'])}. {clip(made['rationale'], 160)}"
+            f"{title} is {short(made['version'])}. {shorten(made['rationale'], 160)}"
         )
         return entry
 

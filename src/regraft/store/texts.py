@@ -5,7 +5,7 @@ import json
 from regraft import canonical
 
 TABLES = ("trials", "outputs")  # the last two columns of each are `digest` and `text`
-SHOWN = 8000
+SHOWN = 64_000
 
 
 def digest(text: str) -> str:
@@ -13,6 +13,6 @@ def digest(text: str) -> str:
 
 
 def shown(output: str | None) -> str:
-    """The start of a stored output."""
-    text = canonical.as_text(json.loads(output.partition("\n")[0]))[:SHOWN] if output else ""
-    return text.encode(errors="backslashreplace").decode()
+    """A stored output, or both ends of a long one."""
+    text = canonical.as_text(json.loads(output.partition("\n")[0])) if output else ""
+    return canonical.clip(text, SHOWN).encode(errors="backslashreplace").decode()

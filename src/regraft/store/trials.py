@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
+from regraft import canonical
 from regraft.store import texts
 from regraft.store.database import Database
 from regraft.trial import Result, Trial
@@ -19,7 +20,9 @@ class Trials:
 
     def add(self, series: int, case: str, result: Result) -> int:
         # JSON can carry half a surrogate pair, which SQLite cannot.
-        feedback = result.feedback[: texts.SHOWN].encode(errors="backslashreplace").decode()
+        feedback = (
+            canonical.clip(result.feedback, texts.SHOWN).encode(errors="backslashreplace").decode()
+        )
         row = (
             *(series, case, result.score, result.crashed, result.seconds),
             *(result.model_usd, result.tokens, result.output, result.regraded),
