@@ -7,6 +7,7 @@ shown are shown again, and new ones are spent sparingly.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 from regraft import canonical
@@ -24,7 +25,7 @@ FAILURES, SUCCESSES, LESSONS, ATTEMPTS = 8, 2, 5, 6
 MOST_READ = 48
 MOST_NEW_LATER = 3
 SHOWN_SHARE = 1 / 3
-LABEL_CHARACTERS = 30
+LABEL_CHARACTERS, MOST_LABELS = 30, 100
 
 _PARTICULARS = re.compile(r"\d+|'[^']*'|\"[^\"]*\"")
 
@@ -71,7 +72,7 @@ def brief(
     told = Feedback(
         objective=_objective(track, parent),
         score=parent.score,
-        failures=tuple(observed[at] for at in shown),
+        failures=tuple(replace(observed[at], again=at in track.seen) for at in shown),
         successes=tuple(_observe(track, parent, at, sealed, False) for at in passing),
         lessons=tuple(
             Lesson(_cause(observed[examples[kind]]), count)
@@ -126,7 +127,9 @@ def _cause(one: Observation) -> str:
     if one.feedback.strip():
         return clip(one.feedback.strip().splitlines()[-1], 200)
     expected = "" if one.expected is None else canonical.as_text(one.expected)
-    return f"missed the answer {expected}" if 0 < len(expected) <= LABEL_CHARACTERS else ""
+    return (
+        f"the answer should have been {expected}" if 0 < len(expected) <= LABEL_CHARACTERS else ""
+    )
 
 
 def _objective(track: Track, parent: Entry) -> str:
@@ -141,10 +144,18 @@ def _objective(track: Track, parent: Entry) -> str:
 
 
 def _standing(track: Track, parent: Entry, shown: int) -> str:
-    said = f"It scores {parent.score:.0%} on the {counted(len(parent.trials), 'case')} it has met"
-    said += f", and falls short on {len(parent.missed)}"
-    if shown < len(parent.missed):
-        said += f". You see {shown} of those; a change is judged on the cases that you do not see"
-    if parent is not track.root:
-        said += f". The version that the search began with scores {track.root.score:.0%}"
-    return f"{said}."
+    return (
+        f"It scores {parent.score:.0%} on the {counted(len(parent.trials), 'case')} that it has"
+        f" met, of {len(track.cases)}. It falls short on {len(parent.missed)}, of which you see"
+        f" {shown}. A change is judged on cases that you do not see.{_labels(track)}"
+    )
+
+
+def _labels(track: Track) -> str:
+    """Answers that many cases share are the task's, and give no case away."""
+    answers = Counter(canonical.as_text(c.expected) for c in track.cases if c.expected is not None)
+    labels = {text: n for text, n in answers.items() if n > 1 and len(text) <= LABEL_CHARACTERS}
+    if len(labels) > MOST_LABELS or 3 * sum(labels.values()) < 2 * len(track.cases):
+        return ""
+    listed = ", ".join(f"{text} ({n})" for text, n in Counter(labels).most_common())
+    return f" The expected answers that recur, with their counts: {listed}."

@@ -9,6 +9,7 @@ from regraft.cases.case import Case
 
 FIELD_CHARACTERS = 64_000
 USUAL_CHARACTERS = 48_000  # of the whole, as text
+CHANGE_CHARACTERS = 1500  # or old diffs would crowd out the failures
 BRIEF_FAILURES, BRIEF_CHARACTERS = 3, 1000
 
 
@@ -21,6 +22,7 @@ class Observation:
     score: float
     feedback: str
     regressed: bool = False  # an ancestor did better on it
+    again: bool = False  # an earlier proposal was shown it too
 
     def __str__(self) -> str:
         return self.told(FIELD_CHARACTERS)
@@ -28,7 +30,9 @@ class Observation:
     @property
     def fields(self) -> dict[str, str]:
         given = {"Input": self.input, "Expected": self.expected, "Got": self.output}
-        given["Note"] = f"{self.feedback}{' (this did better before)' * self.regressed}".strip()
+        notes = [self.feedback, "(this did better before)" * self.regressed]
+        notes.append("(an earlier change was made with this case in view)" * self.again)
+        given["Note"] = " ".join(filter(None, notes))
         return {name: canonical.as_text(v) for name, v in given.items() if v not in (None, "")}
 
     def told(self, each: int) -> str:
@@ -90,7 +94,7 @@ class Feedback:
     def longest(self, characters: int) -> int:
         """How long each text may be for all to fit. Short ones leave their room to the rest."""
         sizes = [len(t) for one in (*self.failures, *self.successes) for t in one.fields.values()]
-        sizes += [len(attempt.change) for attempt in self.attempts]
+        sizes += [min(len(attempt.change), CHANGE_CHARACTERS) for attempt in self.attempts]
         for left, size in zip(range(len(sizes), 0, -1), sorted(sizes), strict=True):
             if size * left > characters:
                 return max(100, characters // left)
@@ -101,13 +105,13 @@ class Feedback:
         def titled(cases: tuple[Observation, ...]) -> list[str]:
             return [f"### Case {self.number(one)}\n{one.told(each)}" for one in cases]
 
-        attempts = enumerate(self.attempts, 1)
+        attempts, part = enumerate(self.attempts, 1), min(each, CHANGE_CHARACTERS)
         # What matters most comes last, where a small model heeds it.
         return _sections(
             {
                 "How it does": [self.standing],
                 "Cases it gets right": titled(self.successes),
-                "Changes already tried": [f"### Change {n}\n{a.told(each)}" for n, a in attempts],
+                "The last changes tried": [f"### Change {n}\n{a.told(part)}" for n, a in attempts],
                 "Failures that recur": [
                     f"{one.count} like this: {one.cause}" for one in self.lessons
                 ],

@@ -6,7 +6,7 @@ from regraft import files
 from regraft.canonical import clip
 from regraft.errors import InputError
 from regraft.files import Tree
-from regraft.search.feedback import FIELD_CHARACTERS, Feedback
+from regraft.search.feedback import CHANGE_CHARACTERS, FIELD_CHARACTERS, Feedback
 
 OFFER = (
     "Before you answer, you may read more. To do so, reply with nothing but lines of the form"
@@ -26,7 +26,7 @@ def unread(feedback: Feedback, each: int, left_out: Tree) -> dict[str, str]:
         if any(len(text) > each for text in one.fields.values())
     }
     for number, attempt in enumerate(feedback.attempts, 1):
-        if len(attempt.change) >= each:
+        if len(attempt.change) >= min(each, CHANGE_CHARACTERS):
             texts[f"change {number}"] = attempt.told(FIELD_CHARACTERS)
     for path in sorted(left_out):
         try:

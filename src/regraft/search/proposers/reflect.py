@@ -136,7 +136,9 @@ class Reflect:
         if skill and not parent:
             said.append(FIRST.format(name=skill))
         elif only:
-            fault = "wrong" if plan.goal == "score" else "wasteful"
+            # A small model that is not told so bluntly gives the file back unchanged.
+            fault = "imperfect" if self._sizes else "wrong"
+            fault = fault if plan.goal == "score" else "wasteful"
             form_of = WHOLE if only in parent else PART
             said.append(form_of.format(path=parts.path_of(only), fault=fault))
         else:

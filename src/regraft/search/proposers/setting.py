@@ -5,6 +5,7 @@ import shlex
 from regraft.config import plan as plans
 from regraft.config.plan import Plan
 from regraft.files import Tree
+from regraft.models.profile import USUAL_LIMIT
 from regraft.trials.prompts import PLACEHOLDER
 
 
@@ -17,9 +18,12 @@ def setting(plan: Plan, tree: Tree) -> list[str]:
 def _running(harness: plans.Harness, tree: Tree) -> str:
     if isinstance(harness, plans.PromptHarness):
         model, path = harness.model.name, harness.prompt
+        how = " as its system prompt, and then a case's input"
         if path in tree and PLACEHOLDER.encode() in tree[path].data:
-            return f"The model {model} gets {path}, with a case's input for {PLACEHOLDER}."
-        return f"The model {model} gets {path} as its system prompt, and then a case's input."
+            how = f", with a case's input for {PLACEHOLDER}"
+        most = harness.model.max_output_tokens
+        limit = f" Its reply is cut off at {most:,} tokens." * (most < USUAL_LIMIT)
+        return f"The model {model} gets {path}{how}.{limit} Every word is paid for in every call."
     if isinstance(harness, plans.CommandHarness):
         return f"`{shlex.join(harness.command)}` gets a case's input on stdin, as {harness.io}."
     if isinstance(harness, plans.AgentHarness):
