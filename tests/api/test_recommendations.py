@@ -1,12 +1,14 @@
 """What a run tells its user to take, and what it does with their cases on the way."""
 
 import random
+import time
 from itertools import count
 
 import pytest
 
 import regraft
 from regraft import Case
+from regraft.cases.split import split
 from regraft.release.status import status
 from regraft.store import exposure
 from regraft.store.store import open_store
@@ -251,3 +253,45 @@ def test_luck_among_many_rewrites_is_seldom_recommended_and_a_real_gain_usually_
 
     assert sum(recommends(0, seed) for seed in range(50)) <= 9
     assert sum(recommends(0.25, seed) for seed in range(50)) >= 38
+
+
+def test_a_mark_outlasts_the_file_that_had_it(tmp_path):
+    marked = numbered(20, 20, lane="held-out")
+    Texts(modest, []).evolve(numbered(20) + marked, store=tmp_path)
+    Texts(modest, ["new"]).evolve(numbered(40), store=tmp_path)
+    assert opened(tmp_path) and opened(tmp_path).isdisjoint(case.key for case in marked)
+
+
+def test_a_gain_that_the_first_few_cases_miss_is_still_found():
+    lanes = split(numbered(20))
+    mended = [case.input for case in lanes if case.lane == "held-out"][:4]
+    stubborn = next(case.input for case in lanes if case.lane == "development")
+
+    def score(text, n):
+        return n != stubborn and (text != "base" or n not in mended)
+
+    assert Texts(score, "abcdef").evolve(numbered(20), max_trials=300).recommended
+
+
+def test_a_warm_cache_is_no_saving_of_time_and_a_real_one_is():
+    def run(saves):
+        warm = set()
+
+        def score(text, n):
+            time.sleep(0.02 * (text == "base" if saves else n not in warm))
+            warm.add(n)
+            return 1
+
+        return Texts(score, ["new"]).evolve(numbered(12), goal="time", max_candidates=1)
+
+    assert run(saves=True).recommended
+    # Sleeping for no time at all still jitters, but not by as much as a cold call.
+    assert all(
+        float(g.reason.split()[0]) < 0.01 for g in run(False).best.gates if g.name == "saving"
+    )
+
+
+def test_a_rejection_names_the_gate_on_harm_and_not_the_lack_of_a_proof():
+    world = Texts(lambda text, n: modest(text, n) if n < 100 else text == "base", ["new"])
+    result = world.evolve(numbered(60) + numbered(5, 100, lane="negative-control"))
+    assert (result.outcome, result.reason[:9]) == ("rejected", "precision")

@@ -2,9 +2,14 @@
 
 import re
 import shlex
+from dataclasses import replace
 
 import pytest
 
+from regraft.search import seen
+from regraft.store.store import open_store
+from regraft.trials import prompts
+from regraft.trials.run import Run
 from tests.support import pages
 from tests.support.command import answer, fenced, is_proposal, refusal, regraft, shouting_toml
 from tests.support.scripted import Answer, ScriptedModel
@@ -146,3 +151,25 @@ def test_a_request_shrinks_until_it_fits_the_model(tmp_path):
         shouting_toml(tmp_path, model.url, "[search]\nmax_candidates = 2")
         assert answer(*EVOLVE, cwd=tmp_path)["search"]["refusals"] == []
     assert len([*filter(is_proposal, model.requests)]) == 4, "the size that fits is remembered"
+
+
+def test_a_larger_budget_gets_a_likely_version_its_proof(tmp_path):
+    with ScriptedModel(knows(lambda n: n % 10 < 5, lambda n: n % 10 < 7)) as model:
+        config = shouting_toml(tmp_path, model.url, "[budget]\ntrials = 140", cases=300)
+        config.write_text(config.read_text().replace("[model]", "held_out_share = 0.6\n[model]"))
+        assert answer(*EVOLVE, cwd=tmp_path)["recommended"]["evidence"] == "likely"
+        config.write_text(config.read_text().replace("140", "3000"))
+        assert answer(*EVOLVE, cwd=tmp_path)["recommended"]["evidence"] == "proven"
+
+
+def test_examples_of_an_earlier_run_count_as_seen(tmp_path):
+    with ScriptedModel(MODEST) as model:
+        extra = '[search]\nproposers = ["examples"]\nmax_candidates = 2'
+        shouting_toml(tmp_path, model.url, extra, cases=100)
+        run = answer("evolve", cwd=tmp_path)
+    with open_store(tmp_path / ".regraft") as store:
+        cases = Run.load(store, run["run"]).cases
+        versions = (store.versions.get(one["version"]) for one in run["candidates"])
+        held = set().union(*(prompts.demonstrated(one.files, cases) for one in versions))
+        later = replace(Run.load(store, run["run"]), id="run-2")
+        assert len(held) >= 8 and held <= seen.before(store, later, ())

@@ -10,6 +10,7 @@ from regraft.trial import Trial
 # Scores are sums of floats, so a lift of exactly the threshold may fall a hair short of it.
 ROUNDING = 1e-9
 LIKELY = "likely"
+PROOF = "held_out_gain"  # the one gate that a likely version fails
 
 
 def mean_score(trials: Sequence[Trial]) -> float:
@@ -52,6 +53,7 @@ class Comparison:
     compute_usd_per_second: float = 0.0
     seen_noise: bool = False  # in trials that are not among the pairs
     lengths: tuple[int, int] = (0, 0)  # of the two versions' files, in bytes
+    timed: Sequence[Pair] = ()  # run side by side, with any cache as warm for one as the other
 
     @property
     def noisy(self) -> bool:
@@ -113,6 +115,12 @@ class Verdict(Settings):
     @property
     def passed(self) -> bool:
         return all(gate.passed for gate in self.gates)
+
+    @property
+    def objection(self) -> Gate | None:
+        """The failed gate to name. Any other says more than the lack of a proof."""
+        failed = (gate for gate in self.gates if not gate.passed)
+        return min(failed, key=lambda gate: gate.name == PROOF, default=None)
 
     @property
     def earned(self) -> str | None:

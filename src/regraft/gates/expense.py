@@ -15,6 +15,7 @@ SMALLEST_SAVING = 0.05
 BY_CHANCE = 0.025
 
 Goal = Literal["score", "tokens", "cost", "time", "length"]
+CACHED = ("cost", "time")  # what a cache or a warm-up saves whichever version comes second
 UNITS: dict[Goal, str] = {
     "tokens": "tokens a trial",
     "cost": "USD a trial",
@@ -58,8 +59,10 @@ def told(goal: Goal, before: float, after: float) -> str:
 
 
 def saving(goal: Goal, comparison: Comparison) -> Gate:
-    if not (taken := amounts(goal, comparison.pairs, comparison.lengths)):
-        return Gate(name="saving", passed=False, reason="unknown: the server reports no usage")
+    pairs = comparison.timed if goal in CACHED else comparison.pairs
+    if not (taken := amounts(goal, pairs, comparison.lengths)):
+        why = "the server reports no usage" if pairs else "no trial was left to measure it"
+        return Gate(name="saving", passed=False, reason=f"unknown: {why}")
     less, more = sum(b > a for b, a in taken), sum(b < a for b, a in taken)
     reason = told(goal, *means(taken))
     if saved(taken) < SMALLEST_SAVING:

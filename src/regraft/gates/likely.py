@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from regraft.gates.comparison import Chance
 from regraft.gates.statistics import NORMAL, points
@@ -42,6 +42,11 @@ class Belief:
         return Belief(
             idle, mean, math.sqrt(max(squares - mean**2, 0)), max(self.cases, other.cases)
         )
+
+    def picked_from(self, others: int) -> "Belief":
+        """Of a version that was the best of so many others, which the belief knows nothing of."""
+        as_lucky = 1 - NORMAL.cdf(self.mean / max(self.spread, 1e-9)) ** others
+        return replace(self, idle=max(self.idle, as_lucky / 2))
 
     def after(self, differences: Sequence[float]) -> "Belief":
         """Each is the candidate's score less the baseline's, on a case that is new to both."""

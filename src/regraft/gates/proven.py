@@ -8,13 +8,12 @@ from pydantic import Field
 from regraft.cases.case import HELD_OUT
 from regraft.gates import betting, expense, harm, schedule, statistics
 from regraft.gates.betting import Design
-from regraft.gates.comparison import Comparison, Estimate, Gate, Pair, Verdict, varies
+from regraft.gates.comparison import PROOF, Comparison, Estimate, Gate, Pair, Verdict, varies
 from regraft.gates.integrity import integrity
 from regraft.gates.likely import LEAST_CHANCE, Belief
 from regraft.settings import Settings
 from regraft.wording import counted
 
-PROOF = "held_out_gain"
 # The share of cases that a change moves either way, where no held-out case has told.
 USUAL_CHURN = 0.15
 

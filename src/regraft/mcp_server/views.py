@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from regraft.canonical import as_text, clip, encodable
 from regraft.cases.case import Case
-from regraft.gates.comparison import Estimate, Gate, LaneScore
+from regraft.gates.comparison import Estimate, Gate, LaneScore, Verdict
 from regraft.mcp_server.grant import Grant, Refusal, opened
 from regraft.search.outcome import Name, Recommendation
 from regraft.search.sealed_checks import SealedChecks
@@ -133,8 +133,8 @@ def outcome(grant: Grant, store: Store, run: str | None) -> Outcome:
     ]
     if not grant.project.consent.source_access:  # they may quote development cases
         found.warnings = ["only the person may read this warning" for _ in found.warnings]
-    if failed := [gate for gate in found.gates if not gate.passed]:
-        found.reason = f"{failed[0].name}: {failed[0].reason}"
+    if failed := Verdict(gates=tuple(found.gates)).objection:
+        found.reason = f"{failed.name}: {failed.reason}"
     elif NAMES_A_CASE in found.reason:
         found.reason = f"a candidate was not tried, since it adds {NAMES_A_CASE}"
     return found

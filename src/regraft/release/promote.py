@@ -59,10 +59,8 @@ def objection_to(store: Store, receipt: Receipt, *, likely: bool = False) -> str
     verdict = receipt.verdict
     if verdict.likely and not likely:
         return "it is likely, and not proven; to take it all the same, add --accept likely"
-    if not verdict.likely and (failed := [gate for gate in verdict.gates if not gate.passed]):
-        return (
-            f"it failed {failed[0].name} ({failed[0].reason}), and approval never overrides a gate"
-        )
+    if not verdict.likely and (failed := verdict.objection):
+        return f"it failed {failed.name} ({failed.reason}), and approval never overrides a gate"
     if (last := store.record.last(CANARY, subject=receipt.run)) and not last.body["passed"]:
         return f"it failed a canary ({last.body['reason']}), and approval never overrides a gate"
     target = lineage.target_of_run(store.record, receipt.run)

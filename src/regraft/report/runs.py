@@ -6,7 +6,6 @@ from typing import Literal
 
 from regraft.errors import InputError
 from regraft.gates.comparison import Estimate, Gate, Verdict
-from regraft.gates.proven import PROOF
 from regraft.release.canary import canary_of
 from regraft.store import campaigns, ledger, lineage
 from regraft.store.ledger import Spend
@@ -128,9 +127,9 @@ def _summary(store: Store, started: Event, line: list[Event], judges: dict[str, 
     candidate = chosen.body["finalist"] if chosen else None
     verdict = Verdict.model_validate(judged.body["verdict"]) if judged else None
     canary = canary_of(store, run)
-    gates = [*(verdict.gates if verdict else ()), *filter(None, [canary])]
     is_likely = bool(verdict and verdict.likely)
-    failed = next((g for g in gates if not g.passed and not (is_likely and g.name == PROOF)), None)
+    failed = verdict.objection if verdict and not is_likely else None
+    failed = failed or (canary if canary and not canary.passed else None)
     state: State
     if verdict is None:
         state = "unjudged" if finished else "unfinished"

@@ -23,12 +23,13 @@ class Archive:
     attempts: list[Attempt] = field(default_factory=list)  # to tell a proposer of
     parents: list[str] = field(default_factory=list)  # versions to race again
     failed: set[str] = field(default_factory=set)  # versions that failed this very verdict
+    tried: int = 0  # the proposals that the parents were picked from
 
 
 def recover(store: Store, run: Run) -> Archive:
     attempts: list[Attempt] = []
     ranked: list[tuple[float, str]] = []
-    failed = set()
+    failed, tried = set(), 0
     plan = run.plan.model_dump(mode="json")
     places = Places(store)
 
@@ -45,23 +46,34 @@ def recover(store: Store, run: Run) -> Archive:
         attempts += [Attempt(*attempt) for attempt in chosen.body["attempts"]]
         if event.body["baseline"] != run.baseline:
             continue
+        tried += chosen.body["proposals"]
         ranked += [(gain, version) for version, gain in chosen.body["runners_up"]]
         verdict = store.record.last(VERDICT, subject=event.subject)
-        missed = (
-            verdict and not verdict.body["passed"] and not verdict.body["verdict"].get("likely")
-        )
-        if verdict and missed and _same_test(store, event.subject, run.id):
+        if verdict and _is_final(store, verdict) and _same_test(store, event.subject, run.id):
             failed.add(verdict.body["candidate"])
     parents = dict.fromkeys(
         v for _, v in sorted(ranked, reverse=True) if v not in failed and store.versions.has(v)
     )
-    return Archive(attempts[-8:], list(parents)[: run.plan.search.archive], failed)
+    return Archive(attempts[-8:], list(parents)[: run.plan.search.archive], failed, tried)
 
 
-def standing_pass(store: Store, run: Run, version: str) -> Verdict | None:
+def _is_final(store: Store, verdict: Event) -> bool:
+    """Whether it failed so that judging it again would only spend."""
+    said = verdict.body["verdict"]
+    untested = said["undecided"] and not store.record.last("tested", subject=verdict.subject)
+    return not (verdict.body["passed"] or said.get("likely") or untested)
+
+
+def standing_pass(store: Store, run: Run, version: str, *, outside: bool) -> Verdict | None:
     """This very verdict, if it still awaits a person. Testing again would only spend."""
     receipt = receipt_of(store, version)
     if not receipt or not (receipt.verdict.passed or receipt.verdict.likely) or not run.plan.grader:
+        return None
+    # A likely one is judged again if there is more to spend, or a person sends it to be tested.
+    asked_anew = outside != bool(receipt.disclosed)
+    if receipt.verdict.likely and (
+        asked_anew or Run.load(store, receipt.run).plan.budget != run.plan.budget
+    ):
         return None
     untouched = store.record.last(CANARY, subject=receipt.run) is None
     return receipt.verdict if untouched and _same_test(store, receipt.run, run.id) else None

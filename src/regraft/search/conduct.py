@@ -12,7 +12,7 @@ from regraft.errors import BudgetExhausted
 from regraft.files import Tree
 from regraft.gates import likely
 from regraft.gates.benchmark import Benchmark
-from regraft.gates.comparison import Gate, Verdict
+from regraft.gates.comparison import PROOF, Gate, Verdict
 from regraft.gates.likely import Belief
 from regraft.gates.thresholds import Thresholds
 from regraft.release.canary import canary_of, forecast
@@ -86,10 +86,11 @@ class Conduct:
                 "inconclusive",
                 f"not proven, but {likely.told(verdict.chance, bench.run.plan.goal)}",
             )
-        if failed := [gate for gate in verdict.gates if not gate.passed]:
-            reason = f"{failed[0].name}: {failed[0].reason}"
-            if verdict.undecided and verdict.chance and not verdict.estimate:
-                reason = likely.too_low(verdict.chance)
+        if failed := verdict.objection:
+            reason = f"{failed.name}: {failed.reason}"
+            if verdict.undecided and verdict.chance and failed.name == PROOF:
+                low = likely.too_low(verdict.chance)
+                reason = f"{reason}; {low}" if verdict.estimate else low
             return "inconclusive" if verdict.undecided else "rejected", reason
         if receipt.cautions:
             return "awaiting_approval", (
@@ -209,7 +210,9 @@ class Conduct:
         if isinstance(run.plan.policy, Benchmark) and self.results:
             return judge_files(*self.results, run.plan.policy, versions=(run.baseline, finalist))
         versions = bench.store.versions.get(run.baseline), bench.store.versions.get(finalist)
-        if earlier := archive.standing_pass(bench.store, run, finalist):
+        if earlier := archive.standing_pass(
+            bench.store, run, finalist, outside=self.choice.outside
+        ):
             bench.progress.note(f"{short(finalist)} has had this verdict already.")
             return earlier
         bench.attempts.same_pair = archive.same_pair(bench.store, run, finalist)

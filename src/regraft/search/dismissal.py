@@ -51,7 +51,8 @@ def _no_gain(searched: Pairing, choice: Choice) -> str | None:
     if unchanged and choice.proposals and (choice.gain <= 0 or len(pairs) >= TELLING):
         return f"{best} changed no score, on {counted(len(pairs), 'development case')}"
     # A person's own edit may be meant for cases unlike these, so it need not gain on them.
-    if unchanged and (failing := sum(not pair.candidate[0].solved for pair in pairs)) >= UNMOVED:
+    failing = sum(not pair.candidate[0].solved for pair in pairs)
+    if unchanged and not choice.proposals and failing >= UNMOVED:
         return (
             f"it changed no score on {len(pairs)} development cases, and still fails {failing}; to"
             " have it tested, add a development case that it mends"

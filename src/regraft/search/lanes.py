@@ -19,6 +19,8 @@ def assign(store: Store, project: Project, progress: Progress) -> list[Case]:
     given = _as_given(project)
     cases, retyped = _placed(store, project, given)
     exposure.remember_retyped(store, retyped)
+    marked = (case for case in given if case.lane == HELD_OUT)
+    exposure.remember_marked(store, {n for c in marked for n in (c.key, c.group) if n})
     both = zip(given, cases, strict=True)
     if moved := sum((asked.lane, used.lane) == (HELD_OUT, DEVELOPMENT) for asked, used in both):
         progress.warn(
@@ -49,10 +51,14 @@ def sealed(store: Store, project: Project) -> set[str]:
 def spare(store: Store, project: Project, cases: list[Case]) -> frozenset[str]:
     """The held-out cases that only the default split put there, and that no test has used."""
     plan = project.plan
-    if plan.held_out_share or not isinstance(plan.policy, Proven):
+    if plan.held_out_share or not isinstance(plan.policy, Proven) or plan.policy.only_untested:
         return frozenset()
-    kept = error_budget.used(store) | {case.key for case in project.cases if case.lane}
-    groups = {case.group for case in cases if case.group and case.key in kept}
+    kept = exposure.as_typed_since(exposure.marked(store), exposure.retypings(store))
+    kept |= error_budget.used(store)
+    # A group stays sealed even when its tested members have left the file.
+    tested = {event.subject for event in store.record.events("tested")}
+    earlier = _stored(store, tested) if any(case.group for case in cases) else []
+    groups = kept | {c.group for c in (*earlier, *cases) if c.group and c.key in kept}
     lane = in_lane(cases, HELD_OUT)
     return frozenset(c.key for c in lane if c.key not in kept and c.group not in groups)
 
@@ -78,11 +84,16 @@ def _placed(
 def _retyped(store: Store, cases: list[Case], known: dict[str, str]) -> dict[str, list[str]]:
     if not (new := [case for case in cases if case.key not in known]):
         return {}
-    sets = {event.body["blobs"]["cases"] for event in store.record.events("run_started")}
-    earlier = {case.key: case for one in sorted(sets) for case in stored_cases.get(store, one)}
+    earlier = {case.key: case for case in _stored(store)}
     if not earlier:
         return {}
     return likeness.retyped(new, list(earlier.values()), {case.key for case in cases})
+
+
+def _stored(store: Store, runs: set[str] | None = None) -> list[Case]:
+    started = store.record.events("run_started")
+    sets = {e.body["blobs"]["cases"] for e in started if runs is None or e.subject in runs}
+    return [case for one in sorted(sets) for case in stored_cases.get(store, one)]
 
 
 def _warn_of_placeholders(project: Project, progress: Progress) -> None:

@@ -14,6 +14,7 @@ from regraft.search.steps import Steps
 from regraft.search.track import Entry, Track
 from regraft.store.exposure import PROPOSED
 from regraft.store.versions import short
+from regraft.trials import prompts
 from regraft.trials.bench import Bench
 
 CHANGE_CHARACTERS = 16_000
@@ -86,4 +87,6 @@ class Proposing:
                 raise BadProposal(f"it is {short(version.id)} again")
         except BadProposal as problem:
             return made | {"refused": str(problem)}
+        # Later proposers read a candidate's examples, in its files or among the changes tried.
+        made["shown"] = sorted({*made["shown"], *prompts.demonstrated(version.files, track.cases)})
         return made | {"refused": None, "version": version.id, "rationale": proposed.rationale}

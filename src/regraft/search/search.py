@@ -112,7 +112,7 @@ def search(
             choice.exhausted = str(error)
             if track.spent:
                 race.lead()
-        _note(choice, season, proposing, gained)
+        _note(choice, season, proposing, gained, archive)
         if race.ahead:
             root, gained = race.ahead.entry.version, gained + race.ahead.gain
         if choice.exhausted or season.perfect:
@@ -123,7 +123,9 @@ def search(
     return choice
 
 
-def _note(choice: Choice, season: Season, proposing: Proposing, gained: float) -> None:
+def _note(
+    choice: Choice, season: Season, proposing: Proposing, gained: float, archive: Archive
+) -> None:
     track, leader, goes_on = season.track, season.race.leader, choice.meets_goal
     choice.tried += sum(bool(entry.trials) for entry in track.entries[1:])
     choice.perfect = season.perfect
@@ -136,6 +138,8 @@ def _note(choice: Choice, season: Season, proposing: Proposing, gained: float) -
     if leader is None or (goes_on and not season.race.ahead):
         return
     belief = season.race.belief(leader.entry)
+    if any(track.proposed[edit].version.id in archive.parents for edit in leader.entry.edits):
+        belief = belief.picked_from(archive.tried)
     if not goes_on:
         choice.rationales = []
     choice.finalist, choice.gain = leader.entry.version.id, gained + leader.gain

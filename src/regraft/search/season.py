@@ -18,7 +18,7 @@ from regraft.store.versions import Version, short
 from regraft.trials.proof import Prospect
 from regraft.wording import counted
 
-FEWEST_CASES, MOST_CASES = 3, 400
+FEWEST_CASES, FEWEST_FAILURES, MOST_CASES = 3, 5, 400
 GENERATIONS = 4
 FIRST_POPULATION = 4
 ALTERNATIVE_EVERY = 4
@@ -228,7 +228,7 @@ class Season:
                 self._open("A proof would need fewer cases", pace.surplus(self.prospect(0.8)))
         elif pace.is_ample and goes_on and part < MIDDLE:  # a large gain may yet come
             self._open("Only a large gain could be proven", pace.surplus(None))
-        elif self.perfect or race.ahead or (self._moves() and not pace.is_ample):
+        elif self.perfect or race.ahead or (not pace.is_ample and self._needs_cases(part)):
             self._open("No proof is within reach")
 
     def _has_more_to_find(self) -> bool:
@@ -236,9 +236,11 @@ class Season:
         several = len(self.race.leading.edits) >= FIRST_PROPOSALS
         return self.perfect and several and self._made < LAST_PART * self._size
 
-    def _moves(self) -> bool:
-        """More cases are of no use while no candidate changes anything."""
-        return any(any(entry.beside(self.track.root)) for entry in self.track.proposed)
+    def _needs_cases(self, part: float) -> bool:
+        """More are of no use if candidates change nothing, unless there was little to change."""
+        root = self.track.root
+        moved = any(any(entry.beside(root)) for entry in self.track.proposed)
+        return moved or (part >= MIDDLE and len(root.missed) < FEWEST_FAILURES)
 
     def _open(self, why: str, most: int | None = None) -> None:
         if most == 0:

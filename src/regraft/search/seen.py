@@ -24,8 +24,7 @@ def before(store: Store, run: Run, as_is: Sequence[str]) -> set[str]:
     ):
         cases = stored_cases.get(store, started.body["blobs"]["cases"])
         keys.update(case.key for case in cases if case.lane == DEVELOPMENT)
-    for key, earlier in exposure.retypings(store):
-        keys.update([key] * (not keys.isdisjoint(earlier)))
+    keys = exposure.as_typed_since(keys, exposure.retypings(store))
 
     tree = store.versions.get(run.baseline).files
     texts = [file.data for path, file in tree.items() if not files.within(path, as_is)]

@@ -120,6 +120,8 @@ class Track:
                 keys = prompts.demonstrated(version.files, self.cases)
                 shown = {at for at, c in enumerate(self.cases) if c.key in keys} if keys else set()
                 unfair = shown | (self._seen_by(edits) if self.blind else set())
+                if self.blind and len(self.cases) - len(self.exposed) >= 2 * FEWEST_UNSEEN:
+                    unfair |= self._seen_before
                 self.entries.append(Entry(edits, version, len(self.entries), shown, unfair))
                 self._by_version[version.id] = self.entries[-1]
             self._by_edits[edits] = self._by_version[version.id]
@@ -148,7 +150,6 @@ class Track:
         self.proposed.append(entry)
         if shown := entry.shown - parent.shown:
             self._shows[edit] = shown
-            self.see(shown)  # the next proposer reads them in the files
         return entry
 
     def has(self, version: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from regraft.store.store import Store
 
 OPEN = "development"
-RETYPED, OPENED, PROPOSED = "retyped", "opened", "proposed"
+RETYPED, OPENED, PROPOSED, MARKED = "retyped", "opened", "proposed", "marked"
 
 
 def lanes(store: Store) -> dict[str, str]:
@@ -33,6 +33,24 @@ def retire(store: Store, keys: Iterable[str], why: str) -> None:
 def opened(store: Store, run: str | None = None) -> set[str]:
     """The cases that a search took back from the held-out lane."""
     return {key for event in store.record.events(OPENED, subject=run) for key in event.body["keys"]}
+
+
+def marked(store: Store) -> set[str]:
+    """The keys and groups of the cases that a user has ever put in the held-out lane."""
+    events = store.record.events(MARKED)
+    return {name for event in events for name in store.blobs.get_json(event.body["blobs"]["names"])}
+
+
+def remember_marked(store: Store, names: set[str]) -> None:
+    if new := sorted(names - marked(store)):
+        store.record.append(MARKED, "cases", blobs={"names": store.blobs.put_json(new)})
+
+
+def as_typed_since(keys: set[str], retypings: list[tuple[str, list[str]]]) -> set[str]:
+    for key, earlier in retypings:
+        if key in keys or not keys.isdisjoint(earlier):
+            keys.update((key, *earlier))
+    return keys
 
 
 def remember_retyped(store: Store, earlier: Mapping[str, Sequence[str]]) -> None:

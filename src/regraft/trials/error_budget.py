@@ -23,7 +23,7 @@ def histories(store: Store, keys: Collection[str]) -> list[list[Event]]:
         by_lane[test.body["blobs"]["cases"]].append(test)
     retypings = exposure.retypings(store)
     for lane, tests in by_lane.items():
-        cases = _as_typed_since(set(store.blobs.get_json(lane)), retypings)
+        cases = exposure.as_typed_since(set(store.blobs.get_json(lane)), retypings)
         for joined in [history for history in found if not cases.isdisjoint(history[0])]:
             found.remove(joined)
             cases, tests = cases | joined[0], joined[1] + tests
@@ -39,14 +39,7 @@ def used(store: Store) -> set[str]:
     """The keys of the cases that any verdict has had in its held-out lane."""
     lanes = {event.body["blobs"]["cases"] for event in store.record.events("tested")}
     keys = {key for lane in lanes for key in store.blobs.get_json(lane)}
-    return _as_typed_since(keys, exposure.retypings(store))
-
-
-def _as_typed_since(keys: set[str], retypings: list[tuple[str, list[str]]]) -> set[str]:
-    for key, earlier in retypings:
-        if key in keys or not keys.isdisjoint(earlier):
-            keys.update((key, *earlier))
-    return keys
+    return exposure.as_typed_since(keys, exposure.retypings(store))
 
 
 def remaining(store: Store, keys: Collection[str], whole: float) -> ErrorBudget:

@@ -138,10 +138,13 @@ class Needs:
         planned = proof.design(policy, self.held_out, self.level or 0, prospect, room)
         bet = 2 * planned.cases * planned.repeats
         if self._is_callback and not self.held_out:  # so no canary will run
-            return proof.trials_aside(self._checks, prospect.repeats(policy)) - proof.CANARY_CASES
+            return (
+                proof.trials_aside(policy, self._checks, prospect.repeats(policy))
+                - proof.CANARY_CASES
+            )
         if policy.keep_solved and not prospect.noise:
             bet = int(max(bet, min(room, 2 * len(self._cases))))
-        return bet + proof.trials_aside(self._checks, prospect.repeats(policy))
+        return bet + proof.trials_aside(policy, self._checks, prospect.repeats(policy))
 
     def most_trials(self) -> int:
         """Enough for the smallest gain under the most noise, and for a scan of every case.
@@ -156,15 +159,15 @@ class Needs:
         scan = len(self._cases) * (policy.repeats or 1)
         if any(case.slice for case in self._cases):
             scan = max(scan, held_out * proof.HARDEST.repeats(policy))
-        aside = proof.trials_aside(self._checks, proof.HARDEST.repeats(policy))
+        aside = proof.trials_aside(policy, self._checks, proof.HARDEST.repeats(policy))
         longest = 2 * max(hardest.cases * hardest.repeats, scan)
         return self._contract + longest + aside + proof.CONFIRMING
 
     def fewest_trials(self) -> int:
         """With fewer, no candidate could pass or be recommended."""
-        if not isinstance(self._policy, Proven):
+        if not isinstance(policy := self._policy, Proven):
             return self.trials(Prospect(), 0)
-        return self._contract + proof.trials_aside(self._checks, Prospect().repeats(self._policy))
+        return self._contract + proof.trials_aside(policy, self._checks, Prospect().repeats(policy))
 
     def power(self, prospect: Prospect, room: float, cases: int | None = None) -> float:
         """The chance of a proof within `room` trials, on all the held-out cases or so many."""

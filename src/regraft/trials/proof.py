@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Case
 from regraft.cases.split import draw, in_lane, one_of_each_group
 from regraft.errors import BudgetExhausted
-from regraft.gates import betting, harm, proven
+from regraft.gates import betting, expense, harm, proven
 from regraft.gates.betting import Bet, Design
 from regraft.gates.comparison import Pair, Verdict
 from regraft.gates.likely import LEAST_CHANCE, Belief
@@ -28,6 +28,7 @@ GIVE_UP_BELOW = 0.002
 # Where there is room, a test is sized for no more than this, since it stops early on more.
 MODEST_GAIN = 0.08
 SCAN = 50
+TIMING, TIMED_CASES = "timing", 8
 MOST_CONFIRMED = 10
 CONFIRMING = 3 * MOST_CONFIRMED
 
@@ -102,10 +103,11 @@ def checks(cases: Sequence[Case]) -> list[Case]:
     return [*(case for case in cases if case.guard), *sample]
 
 
-def trials_aside(checked: Sequence[Case], repeats: int) -> int:
+def trials_aside(policy: Proven, checked: Sequence[Case], repeats: int) -> int:
     """What a verdict and its canary need apart from the bet."""
     guards = sum(case.guard for case in checked)
-    return 2 * repeats * len(checked) + guards + CANARY_CASES
+    timing = 4 * TIMED_CASES * (policy.goal in expense.CACHED)
+    return 2 * repeats * len(checked) + guards + timing + CANARY_CASES
 
 
 def in_order(lane: Sequence[Case], seed: int, run: str) -> list[Case]:
@@ -137,7 +139,19 @@ def prove(pairing: Pairing, policy: Proven, prospect: Prospect, searched: Belief
     if not bet.won:
         more = _from_the_search(pairing, measured, whole_slices=likely)
         comparison = replace(comparison, pairs=[*comparison.pairs, *more], repeats=1)
+    if policy.goal in expense.CACHED:
+        comparison = replace(comparison, timed=_timed(pairing))
     return proven.judge(policy, planned, tested, comparison, searched)
+
+
+def _timed(pairing: Pairing) -> list[Pair]:
+    """New trials, since the search's chose the finalist. Both have met these cases before."""
+    bench = pairing.bench
+    met = replace(pairing, purpose=SEARCH).met(in_lane(bench.run.cases, DEVELOPMENT))
+    fit = (bench.room([pairing.baseline.id, pairing.candidate.id]) - _kept_back(bench)) / 4
+    cases = [pair.case for pair in met[: int(max(0, min(TIMED_CASES, fit)))]]
+    bench.progress.stage("Measuring the saving", 4 * len(cases))
+    return replace(pairing, purpose=TIMING).measure(cases, 2)
 
 
 def _from_the_search(
@@ -169,7 +183,7 @@ def _begin(pairing: Pairing, policy: Proven, prospect: Prospect) -> tuple[list[C
     lane, keys = one_of_each_group(members), {case.key for case in members}
     budget = error_budget.remaining(store, keys, policy.error_budget)
     room = bench.room([pairing.baseline.id, pairing.candidate.id])
-    spare = room - trials_aside(checks(bench.run.cases), prospect.repeats(policy))
+    spare = room - trials_aside(policy, checks(bench.run.cases), prospect.repeats(policy))
     spare -= bench.run.plan.contract.trials
     level = budget.level * (LONG_SHOT if prospect.long_shot else 1)
     planned = design(policy, len(lane), level, prospect, max(0, spare))
@@ -177,10 +191,11 @@ def _begin(pairing: Pairing, policy: Proven, prospect: Prospect) -> tuple[list[C
     wider = design(policy, len(lane), level, modest, max(0, spare))
     if wider.cases > planned.cases:
         planned = wider.model_copy(update={"spread": prospect.spread(wider.repeats)})
-    if planned.cases:
-        error_budget.charge(store, bench.run.id, keys, budget, planned)
-    elif lane and not bench.finished(pairing.candidate.id, SEARCH):
+    if lane and not planned.cases and not bench.finished(pairing.candidate.id, SEARCH):
         raise BudgetExhausted("too little of the budget is left for a verdict")
+    # The checks for harm may run held-out cases, even where the test has room for none.
+    if planned.cases or (lane and (policy.keep_solved or any(case.guard for case in members))):
+        error_budget.charge(store, bench.run.id, keys, budget, planned)
     return lane, planned
 
 

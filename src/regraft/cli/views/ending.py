@@ -14,8 +14,7 @@ from regraft.cli.output import command, heading, say, show_next, table
 from regraft.config.plan import AgentHarness
 from regraft.config.project import Project, Source
 from regraft.gates import expense
-from regraft.gates.comparison import LIKELY, Gate, LaneScore
-from regraft.gates.proven import PROOF
+from regraft.gates.comparison import LIKELY, PROOF, Gate, LaneScore
 from regraft.gates.statistics import gain, points
 from regraft.release.rollback import undo_command
 from regraft.search.outcome import Outcome

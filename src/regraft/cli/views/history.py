@@ -142,7 +142,7 @@ def show_status(status: Status, store: Path) -> None:
     )
     output.show_next(
         (
-            f"{short(version)} is likely better; to accept it:",
+            f"{short(version)} is recommended, as likely; to accept it:",
             command("promote", short(version), "--accept", "likely", "--store", store),
         )
         for version in status.likely
