@@ -39,6 +39,7 @@ class Candidate:
     score: float  # on the development cases that it met
     cases: int
     gain: float  # over the baseline, allowing for which cases those were
+    taken: float | None = None  # of what the run was to save
 
 
 @dataclass(frozen=True)

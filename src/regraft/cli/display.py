@@ -86,8 +86,9 @@ def forecast_lines(forecast: Forecast) -> Iterator[str]:
     )
     usd, fewest = forecast.expected_model_usd, forecast.fewest_trials
     usual = f"Expect about {forecast.expected_trials:,}, and {priced(usd)} for models."
+    usual += " A target that is not noisy takes far fewer." * (forecast.expected_trials > 100)
     if fewest < forecast.expected_trials:
-        usual += f" A clear result may take as few as {fewest:,}."
+        usual += f" A clear result may take as few as {fewest:,} trials."
     yield f"The run takes at most {forecast.trials:,} trials. {usual}"
     if usd and usd <= forecast.model_usd_limit:
         yield f"It never spends over ${forecast.model_usd_limit:.2f} on models."
@@ -107,8 +108,13 @@ def _aim(forecast: Forecast) -> Iterator[str]:
     if noisy != steady:
         reach += f", or {points(noisy) if noisy else 'none'} if the target is noisy"
     spare = counted(forecast.spare, "held-out case")
-    if forecast.aim == "prove" and steady:
-        yield f"Plan: search, then test on the held-out cases. {reach}."
+    if forecast.goal != "score":
+        yield (
+            f"Plan: find the version that takes the least {forecast.goal} at a score that is as"
+            " good, and say how likely that is; or, with enough held-out cases, prove it."
+        )
+    elif forecast.aim == "prove" and steady:
+        yield f"Plan: test one finalist on the held-out cases. {reach}."
     elif forecast.aim == "see":
         yield (
             "Plan: find the best version, and say how likely it is a gain; or, if it gains enough,"

@@ -96,6 +96,7 @@ class Chance(Settings):
 
     chance: float
     effect: float
+    spread: float  # its standard deviation
     cases: int  # that none of its proposers saw
 
 

@@ -72,14 +72,17 @@ class Belief:
         """That the gain is above `-margin`."""
         unmet = math.exp(-self.cases * max(0.0, self.mean + margin))
         value = self.above(-margin) * (1 - HIDDEN_LOSSES * unmet)
-        return Chance(chance=min(value, MOST_CHANCE), effect=self.effect, cases=self.cases)
+        spread = math.sqrt((1 - self.idle) * (self.spread**2 + self.idle * self.mean**2))
+        value = min(value, MOST_CHANCE)
+        return Chance(chance=value, effect=self.effect, spread=spread, cases=self.cases)
 
 
-def told(chance: Chance, goal: str = "score") -> str:
-    what = "a gain" if goal == "score" else "as good, within the margin,"
+def told(chance: Chance, margin: float) -> str:
+    what = f"at most {100 * margin:g} points worse" if margin else "a gain"
     return (
-        f"{chance.chance:.0%} likely to be {what} on new cases; expect about"
-        f" {points(chance.effect)}, from {counted(chance.cases, 'case')} that no proposer saw"
+        f"{chance.chance:.0%} likely to be {what} on new cases. Allowing for luck, expect"
+        f" {points(chance.effect)}, give or take {math.ceil(100 * chance.spread)}; that rests on"
+        f" {counted(chance.cases, 'case')} that no proposer saw"
     )
 
 

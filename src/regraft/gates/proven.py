@@ -16,6 +16,7 @@ from regraft.wording import counted
 
 # The share of cases that a change moves either way, where no held-out case has told.
 USUAL_CHURN = 0.15
+MOST_ASKED_FOR = 5000  # new cases; more is no advice
 
 
 class Proven(Settings):
@@ -59,7 +60,7 @@ def judge(
     refuted = estimate and estimate.interval[1] <= -policy.allowed_loss
     undecided = all(gate.passed for gate in others) and not bet.won and not refuted
     chance = searched.after(differences).chance(policy.allowed_loss)
-    if undecided:
+    if undecided and chance.chance > 1 / 2:
         effect = policy.advantage(estimate.effect if estimate else chance.effect)
         spread = betting.expected_spread(effect, USUAL_CHURN)
         spread = sum(a * a for a in advantages) / len(tested) if tested else spread
@@ -70,7 +71,7 @@ def judge(
         estimate=estimate,
         evidence="proven" if all(gate.passed for gate in gates) else None,
         undecided=undecided,
-        cases_needed=needed,
+        cases_needed=needed if needed and needed <= MOST_ASKED_FOR else None,
         chance=chance,
         likely=undecided and chance.chance >= LEAST_CHANCE,
     )

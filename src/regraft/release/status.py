@@ -51,6 +51,7 @@ class Status:
     line: list[Standing]
     awaiting: list[str]
     likely: list[str]  # recommended, for a person to accept
+    ended_likely: bool
     run: str | None
     outcome: str | None  # None while the run is unfinished
     trials: int
@@ -102,6 +103,7 @@ def _status(store: Store, only: str | None) -> Status:
         and _is_current(store, event)
         and only in (None, lineage.target_of_run(store.record, event.subject))
     }
+    verdict = store.record.last(VERDICT, subject=started.subject) if started else None
     campaign = campaigns.of(store.record, started.subject) if started else ""
     stop = campaigns.stopped(store.record, campaign)
     overtaken = started and lineage.retired_under(store.record, started.subject)
@@ -119,6 +121,7 @@ def _status(store: Store, only: str | None) -> Status:
         awaiting=[version for version, passed in waiting.items() if passed],
         likely=[version for version, passed in waiting.items() if not passed],
         run=started.subject if started else None,
+        ended_likely=bool(verdict and verdict.body["verdict"].get("likely")),
         outcome=finished.body["outcome"] if finished else "rolled_back" if overtaken else None,
         trials=store.trials.count(),
         spend=store.spend(),

@@ -71,6 +71,9 @@ def _passed(run: Summary, evidence: str) -> Answer:
     sure = f"{', '.join(filter(None, [evidence.capitalize(), terms]))}. {MEANINGS[evidence]}"
     if evidence == LIKELY:
         why = f"{short(run.candidate or '')} is {run.reason}. Now: {STATES[run.state]}."
+    gates = run.verdict.gates if run.verdict else ()
+    if saving := next((gate for gate in gates if gate.name == "saving"), None):
+        why = f"It goes from {saving.reason}. {why}"
     if run.disclosed:
         sure += (
             " It was made or chosen outside regraft, so this holds only if the held-out cases"
@@ -83,9 +86,8 @@ def _passed(run: Summary, evidence: str) -> Answer:
     if run.state == "overtaken":
         return Answer("open", "It passed, and was later judged again.", why, sure)
     if evidence == "proven":
-        saves = run.verdict and any(gate.name == "saving" for gate in run.verdict.gates)
         return Answer(
-            "good", "Yes: as good, for less." if saves else "Yes: a proven gain.", why, sure
+            "good", "Yes: as good, for less." if saving else "Yes: a proven gain.", why, sure
         )
     return Answer("open", "It measured better, but is not proven.", why, sure)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from regraft.config.places import Places
-from regraft.gates.comparison import Gate
+from regraft.gates.comparison import PROOF, Gate
 from regraft.release import journal
 from regraft.report.answer import STATES
 from regraft.report.runs import Summary, is_stand_in
@@ -46,7 +46,9 @@ def checklist(store: Store, run: Summary) -> list[Group]:
     group_of = {name: title for title, names in GROUPS.items() for name in names.split()}
     checks: dict[str, list[Check]] = {title: [] for title in (*GROUPS, REST)}
     for gate in run.verdict.gates:
-        checks[group_of.get(gate.name, REST)].append(_check(gate))
+        unproven = gate.name == PROOF and run.verdict.undecided and not gate.passed
+        check = Check("open", gate.name, gate.reason) if unproven else _check(gate)
+        checks[group_of.get(gate.name, REST)].append(check)
     return [
         *(Group(*group) for group in checks.items()),
         Group("It is promoted", _steps(store, run)),

@@ -84,7 +84,7 @@ class Conduct:
         if verdict.likely and verdict.chance:
             return (
                 "inconclusive",
-                f"not proven, but {likely.told(verdict.chance, bench.run.plan.goal)}",
+                f"not proven, but {likely.told(verdict.chance, bench.run.plan.allowed_loss)}",
             )
         if failed := verdict.objection:
             reason = f"{failed.name}: {failed.reason}"

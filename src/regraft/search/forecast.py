@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, NEGATIVE_CONTROL
-from regraft.cases.split import in_lane
+from regraft.cases.split import in_lane, one_of_each_group
 from regraft.config.plan import AgentHarness, JudgeGrader, PromptHarness
 from regraft.files import Tree
 from regraft.gates import betting
@@ -37,6 +37,7 @@ class Forecast:
     negative_controls: int
     # `prove`; `choose`, where no gain could be proven; or `see`, where the search will show which.
     aim: str
+    goal: str
     spare: int  # held-out cases that the search takes in unless it aims to prove
     proposals: int  # at most
     trials: int  # at most: the run plans within this
@@ -79,7 +80,8 @@ def forecast(store: Store, run: Run, files: Tree, *, given_proposer: bool = Fals
         held_out=needs.held_out,
         negative_controls=len(in_lane(cases, NEGATIVE_CONTROL)),
         aim=aim,
-        spare=len(run.spare),
+        goal=plan.goal,
+        spare=len(one_of_each_group([case for case in cases if case.key in run.spare])),
         proposals=edits,
         trials=trials,
         expected_trials=expected,

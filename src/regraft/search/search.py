@@ -133,7 +133,7 @@ def _note(
     gains = {standing.entry: gained + standing.gain for standing in standings}
     listed = [*[track.root] * (not choice.scores), *track.proposed]
     listed += [leader.entry] if leader else []
-    choice.scores += [_score(e, gains.get(e, 0.0)) for e in dict.fromkeys(listed) if e.count]
+    choice.scores += [_score(track, e, gains.get(e, 0.0)) for e in dict.fromkeys(listed) if e.count]
     # A leader that is not ahead is still the finalist while there is none that is.
     if leader is None or (goes_on and not season.race.ahead):
         return
@@ -186,10 +186,11 @@ def _may_be_luck(season: Season, belief: Belief) -> bool:
     return not season.race.effects.stand_out()
 
 
-def _score(entry: Entry, gain: float) -> dict[str, Any]:
-    return {
-        "version": entry.version.id,
-        "score": entry.score,
-        "cases": len(entry.trials),
-        "gain": gain,
-    }
+def _score(track: Track, entry: Entry, gain: float) -> dict[str, Any]:
+    score = {"version": entry.version.id, "score": entry.score, "cases": len(entry.trials)}
+    saves = track.bench.run.plan.goal != "score"
+    return (
+        score
+        | {"gain": gain}
+        | ({"taken": expense.means(track.amounts(entry))[1]} if saves else {})
+    )

@@ -6,6 +6,7 @@ other, so it meets the leader at once, and the next is built on the winner.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from regraft.gates import expense
 from regraft.search import briefing, finals
@@ -222,6 +223,7 @@ class Season:
             return
         part = 1 if self.perfect or not race.climbing else self._made / (self._size or 1)
         goes_on = self._made >= FIRST_PROPOSALS and part < LAST_PART and self._allowance.spare > 0
+        self._measure_the_lead()
         # Once the proposals are over, more cases would add little, so an even chance will do.
         if race.ahead and pace.may_prove(self.prospect(discount=1), evens=not goes_on):
             if goes_on or self._has_more_to_find():
@@ -229,7 +231,23 @@ class Season:
         elif pace.is_ample and goes_on and part < MIDDLE:  # a large gain may yet come
             self._open("Only a large gain could be proven", pace.surplus(None))
         elif self.perfect or race.ahead or (not pace.is_ample and self._needs_cases(part)):
-            self._open("No proof is within reach")
+            self._open("No proof seems within reach")
+
+    def _measure_the_lead(self) -> None:
+        """Before cases are taken in for good, in case a few more trials show that it is enough."""
+        if (ahead := self.race.ahead) and not self._pace.may_prove(
+            now := self.prospect(discount=1)
+        ):
+            hoped = replace(now, effect=min(1.0, now.effect + 2 * ahead.error))
+            unmet = (
+                len(ahead.entry.beside(self.track.root))
+                < min(FIRST_CASES, len(self.track.cases)) / 2
+            )
+            if unmet and self._pace.may_prove(hoped):
+                self.track.run_pair(
+                    ahead.entry, self.track.root, min(FIRST_CASES, self._allowance.spare // 8)
+                )
+                self.race.lead()
 
     def _has_more_to_find(self) -> bool:
         """A leader that took several edits to solve every case may only have used those up."""
@@ -253,7 +271,7 @@ class Season:
         track, goal, name = self.track, self._plan.goal, short(entry.version.id)
         if entry.version.id == track.bench.run.baseline:
             name = "The baseline"
-        said = f"{name} scores {entry.score:.0%} on {counted(len(entry.trials), 'case')}"
+        said = f"{name} scores {entry.score:.0%} on its first {counted(len(entry.trials), 'case')}"
         if entry.crash:
             said += ", crashing on each"
         elif entry.parent and (moves := entry.beside(entry.parent)):

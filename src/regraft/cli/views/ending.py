@@ -20,7 +20,7 @@ from regraft.release.rollback import undo_command
 from regraft.search.outcome import Outcome
 from regraft.store.lineage import MAIN, is_project
 from regraft.store.versions import short
-from regraft.wording import counted, gist
+from regraft.wording import counted, figure, gist
 
 DIFF_LINES = 60
 MOST_WORSE, MOST_SCORES = 5, 64
@@ -61,8 +61,10 @@ def show_result(outcome: Outcome, project: Project) -> None:
             if goal == outcome.goal or (moved and goal in ("tokens", "cost")):
                 say(f"  It goes from {expense.told(goal, before, after)}.")
         _show_worse(outcome)
-        heading(f"Gates ({outcome.policy})")
+        heading(f"Gates of the {outcome.policy} policy")
         show_gates(gate for gate in outcome.gates if verdict.estimate or gate.name != PROOF)
+        if not verdict.estimate and any(gate.name == PROOF for gate in verdict.gates):
+            say("  No held-out case was run, so nothing is proven.")
         if verdict.measurement and project.plan.measurement.mode == "advisory":
             say(f"  Advisory measurement: {verdict.measurement.reason}.")
     if outcome.failure:
@@ -92,10 +94,15 @@ def _show_candidates(outcome: Outcome) -> None:
         (one, points(one["gain"]) + ", the finalist" * (one["version"] == finalist))
         for one in best[:MOST_SCORES]
     ]
+    unit = [expense.UNITS[outcome.goal]] if outcome.goal != "score" else []
     table(
-        ("version", "score", "cases", "estimated gain"),
+        ("version", "score", "cases", *unit, "estimated gain"),
         (
-            (short(one["version"]), f"{one['score']:.1%}", str(one["cases"]), said)
+            (
+                *(short(one["version"]), f"{one['score']:.1%}", str(one["cases"])),
+                *(figure(one["taken"]) for _ in unit),
+                said,
+            )
             for one, said in rows
         ),
     )

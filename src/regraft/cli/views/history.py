@@ -120,6 +120,9 @@ def show_status(status: Status, store: Path) -> None:
         rows.append(("goes back to", short(status.line[-2].version)))
     unfinished = "running now" if status.running else "unfinished; the same command goes on with it"
     ended = f"which ended as {status.outcome}" if status.outcome else unfinished
+    ended = (
+        "which recommended a likely version" if status.ended_likely and status.outcome else ended
+    )
     rows.append(("last run", f"{status.run}, {ended}"))
     rows.append(("spend", f"{status.trials:,} trials; {status.spend.told()}"))
     if campaign := status.campaign:

@@ -23,4 +23,6 @@ def proposers_for(bench: Bench, consent: Consent) -> list[Proposer]:
             return Plugged(name, plan.search)
         return Agent(bench, on_host=consent.host_proposer)
 
-    return [build(name) for name in plan.search.proposers]
+    # Examples only ever add to a prompt.
+    saving = [name for name in plan.search.proposers if name != "examples" or plan.goal == "score"]
+    return [build(name) for name in saving or plan.search.proposers]
