@@ -16,6 +16,10 @@ class Progress:
     def note(self, text: str) -> None:
         """Something worth keeping on the screen."""
 
+    def scored(self, text: str) -> None:
+        """How a version has just done."""
+        self.note(text)
+
     def warn(self, text: str) -> None:
         """Something that the user did not ask for, and must hear of even with no screen."""
         self.note(text)

@@ -155,10 +155,10 @@ def test_a_request_shrinks_until_it_fits_the_model(tmp_path):
 
 def test_a_larger_budget_gets_a_likely_version_its_proof(tmp_path):
     with ScriptedModel(knows(lambda n: n % 10 < 5, lambda n: n % 10 < 7)) as model:
-        config = shouting_toml(tmp_path, model.url, "[budget]\ntrials = 140", cases=300)
+        config = shouting_toml(tmp_path, model.url, "[budget]\ntrials = 100", cases=300)
         config.write_text(config.read_text().replace("[model]", "held_out_share = 0.6\n[model]"))
         assert answer(*EVOLVE, cwd=tmp_path)["recommended"]["evidence"] == "likely"
-        config.write_text(config.read_text().replace("140", "3000"))
+        config.write_text(config.read_text().replace("100", "3000"))
         assert answer(*EVOLVE, cwd=tmp_path)["recommended"]["evidence"] == "proven"
 
 

@@ -217,12 +217,10 @@ def test_too_few_cases_still_lead_somewhere(tmp_path):
     settings = "[policy]\nkeep_solved = true"
     doubling_toml(tmp_path, settings, held_out=4)
     shown = regraft("evolve", "--candidate", edited_copy(tmp_path, FIXED), cwd=tmp_path)
-    assert "too few to prove any gain" in shown.stderr
-    assert re.search(r"Inconclusive.*add about \d+ new held-out cases", shown.stdout, re.S)
-    assert answer("status", cwd=tmp_path)["error_budget"]["left"] == 0.05
-    typed = re.search(r"regraft (evolve .*--policy thresholds.*)", shown.stdout)[1]
-    run = answer(*typed.split(), cwd=tmp_path)
-    assert (run["outcome"], run["evidence"]) == ("awaiting_approval", "measured")
+    assert "No proof is in reach" in shown.stderr
+    typed = re.search(r"regraft (promote .*)", shown.stdout)[1]
+    assert answer(*typed.split(), cwd=tmp_path)["evidence"] == "likely"
+    assert (tmp_path / "worker/double.sh").read_text() == FIXED
 
 
 def test_a_regression_suite_must_still_hold(tmp_path):

@@ -108,8 +108,7 @@ def test_asking_for_held_out_cases_is_recorded_and_ends_their_use(store):
     assert "run-1: 43 sealed cases" in regraft("log", "--store", store).stdout
     assert answer("verify", "--store", store)["ok"]
     assert "SEALED" not in report(store)
-    with pytest.raises(ValueError, match="held-out"):
-        step(store, 8, 10)
+    assert not step(store, 8, 10).promoted, "nothing is left to prove it on"
 
 
 @pytest.mark.slow

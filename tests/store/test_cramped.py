@@ -58,7 +58,7 @@ def test_gc_frees_a_full_disk_of_more_than_its_reserve(tmp_path):
         regraft.evolve(
             {"p": "z"},
             cases,
-            lambda files, case, goal=goal: (files["p"] == goal, f"{case.id} {goal}" * 1500),
+            lambda files, case, goal=goal: (files["p"] == goal, f"{case.id} {goal}" * 3000),
             lambda *_, goal=goal: {"p": goal},
             store=tmp_path / "project/.regraft",
         )

@@ -19,6 +19,9 @@ def cases(held_out=40, text=""):
     ]
 
 
+STRICT = {"keep_solved": True}  # so that a verdict runs every case
+
+
 def step(store, before, after, *, held_out=40, text="", **options):
     """One run. A version is a number, and solves the cases whose own number is below it."""
 
@@ -31,7 +34,7 @@ def step(store, before, after, *, held_out=40, text="", **options):
         cases(held_out, text),
         evaluate,
         lambda *_: {"limit.txt": f"{after}\n{text}{text}"},
-        **{"max_candidates": 1, "store": store, "objective": text} | options,
+        **{"max_candidates": 1, "store": store, "objective": text, "policy": STRICT} | options,
     )
 
 

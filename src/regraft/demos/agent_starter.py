@@ -36,6 +36,9 @@ objective = "The agent finishes these tasks correctly, at the first attempt."
 [model]
 {model}
 
+[search]
+max_candidates = 4
+
 # [budget]
 # model_usd = 5
 """

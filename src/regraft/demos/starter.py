@@ -51,6 +51,7 @@ proposers = {proposers}
 
 # [budget]
 # model_usd = 5
+# trials = 500
 """
 
 

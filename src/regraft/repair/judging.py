@@ -46,7 +46,7 @@ class Tests:
 
 
 class _OneStage(Watcher):
-    """Drops the search's stages and forecast, which speak of cases that the owner never sees."""
+    """Drops the search's stages, scores and forecast, whose cases the owner never sees."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
@@ -56,6 +56,9 @@ class _OneStage(Watcher):
 
     def note(self, text: str) -> None:
         self._progress.note(text)
+
+    def scored(self, text: str) -> None:
+        pass
 
 
 def is_brief(attempt: Attempt) -> bool:

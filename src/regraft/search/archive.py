@@ -46,7 +46,7 @@ def recover(store: Store, run: Run) -> Archive:
         attempts += [Attempt(*attempt) for attempt in chosen.body["attempts"]]
         if event.body["baseline"] != run.baseline:
             continue
-        tried += chosen.body["proposals"]
+        tried += min(chosen.body["proposals"], chosen.body["tried"])
         ranked += [(gain, version) for version, gain in chosen.body["runners_up"]]
         verdict = store.record.last(VERDICT, subject=event.subject)
         if verdict and _is_final(store, verdict) and _same_test(store, event.subject, run.id):

@@ -53,7 +53,7 @@ PRIORS = {
     Prior(IDLE): 0.1,
     **{
         Prior(step, drift * step, pull, hope=step / 4): 0.9 * weight / 4
-        for step, weight in ((0.02, 0.15), (0.04, 0.35), (0.07, 0.35), (0.14, 0.15))
+        for step, weight in {0.02: 0.15, 0.04: 0.3, 0.07: 0.3, 0.13: 0.15, 0.25: 0.1}.items()
         for drift in (0.5, 1.2)
         for pull in (0.0, 0.2)
     },

@@ -27,7 +27,6 @@ ODDNESS, SURPRISE = 0.04, 2.5
 KNOWN_WITHIN, CLEAR = 0.01, 4.0
 # A challenger is dropped on less than it takes to lead, since the next may be as good.
 TO_LOSE = 0.6
-WINS = 0
 NEGLIGIBLE = 0.0005  # to be gained from telling two versions apart
 MOST_CONTENDERS = 6
 # To lead a search for savings, a version must be this likely to be good enough.
@@ -121,7 +120,8 @@ class Race:
         while track.run_pair(one, other, min(batch, stop - track.spent)) and not one.crash:
             gain, error = self.difference(one, other)
             lead = (gain + self._plan.allowed_loss) / error
-            won = not WINS or any(move > 0 for move in one.beside(other))
+            # A tie on a few cases is no reason to stop, however promising edits have been.
+            won = self._plan.goal != "score" or any(move > 0 for move in one.beside(other))
             if lead <= -TO_LOSE * clear or (lead >= clear and won):
                 break
 

@@ -8,18 +8,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from regraft.errors import BudgetExhausted
 from regraft.gates import expense
 from regraft.search import briefing, finals
 from regraft.search.allowance import FEWEST_TRIALS, Allowance
 from regraft.search.pace import Pace
 from regraft.search.proposing import Proposing
-from regraft.search.race import BATCH, Race
+from regraft.search.race import BATCH, Race, Standing
 from regraft.search.track import FIRST_CASES, Entry
 from regraft.store.versions import Version, short
 from regraft.trials.proof import Prospect
 from regraft.wording import counted
 
 FEWEST_CASES, FEWEST_FAILURES, MOST_CASES = 3, 5, 400
+FEWEST_TO_SEARCH = 8  # trials
 GENERATIONS = 4
 FIRST_POPULATION = 4
 ALTERNATIVE_EVERY = 4
@@ -71,6 +73,8 @@ class Season:
         self._replan()
         if not self._pace.sealed and not self._pace.may_prove():
             self._open("No gain could be proven with these cases and trials")
+        if self._size and allowance.total < FEWEST_TO_SEARCH:
+            raise BudgetExhausted("too little of the budget is left for a search")
         # Losses can only be seen on cases that the root has met.
         strict = self._plan.keeps_solved or track.guards
         first = min(max(allowance.total // 12, 8), allowance.total // 3)
@@ -183,13 +187,16 @@ class Season:
 
     def _parent(self) -> Entry:
         race, turn = self.race, self._proposing.count
-        if race.leader and race.leader.meets_goal and race.leader.lost:
-            # It gains but breaks something, and its feedback says what: ask for the repair.
+        if race.leader and race.leader.lost and self._mends(race.leader):
+            # It mends something but breaks more, and its feedback says what: ask for the repair.
             return race.leader.entry if turn % 2 else race.leading
         if race.leader and not race.climbing and (turn + 1) % ALTERNATIVE_EVERY == 0:
             other = race.alternative(race.leading)
             return other if other and other.missed else race.leading
         return race.leading
+
+    def _mends(self, standing: Standing) -> bool:
+        return standing.meets_goal or any(m > 0 for m in standing.entry.beside(self.track.root))
 
     def _recheck(self, parent: Entry) -> None:
         """Once no new case can be spared, failures to show are looked for among the old."""
@@ -283,7 +290,7 @@ class Season:
                 )
             said += ". It leads for now" * (self.race.leading is entry)
         if entry.count:
-            self._progress.note(f"{said}.")
+            self._progress.scored(f"{said}.")
 
     def _each(self) -> int:
         return self._allowance.each(self._size - self._made)

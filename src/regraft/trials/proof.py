@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Case
 from regraft.cases.split import draw, in_lane, one_of_each_group
 from regraft.errors import BudgetExhausted
-from regraft.gates import betting, expense, harm, proven
+from regraft.gates import betting, expense, harm, proven, schedule
 from regraft.gates.betting import Bet, Design
 from regraft.gates.comparison import Pair, Verdict
 from regraft.gates.likely import LEAST_CHANCE, Belief
 from regraft.gates.proven import Proven
-from regraft.gates.schedule import LONG_SHOT
 from regraft.store.store import Store
 from regraft.trials import error_budget
 from regraft.trials.bench import SEARCH, Bench
@@ -118,7 +117,7 @@ def in_order(lane: Sequence[Case], seed: int, run: str) -> list[Case]:
 def prove(pairing: Pairing, policy: Proven, prospect: Prospect, searched: Belief) -> Verdict:
     """`searched` is what the development cases gave. It bears on the chance, never on the proof."""
     bench = pairing.bench
-    lane, planned = _begin(pairing, policy, prospect)
+    lane, planned = _begin(pairing, policy, prospect, searched)
     checked = checks(bench.run.cases)
     repeats = min(planned.repeats, prospect.repeats(policy))
     order = in_order(lane, bench.run.plan.seed, bench.run.id)[: planned.cases]
@@ -173,7 +172,9 @@ def _kept_back(bench: Bench) -> int:
     return CANARY_CASES + guards + bench.run.plan.contract.trials
 
 
-def _begin(pairing: Pairing, policy: Proven, prospect: Prospect) -> tuple[list[Case], Design]:
+def _begin(
+    pairing: Pairing, policy: Proven, prospect: Prospect, searched: Belief
+) -> tuple[list[Case], Design]:
     bench, store = pairing.bench, pairing.bench.store
     if begun := store.record.last("tested", subject=bench.run.id):
         keys = set(store.blobs.get_json(begun.body["blobs"]["cases"]))
@@ -185,14 +186,16 @@ def _begin(pairing: Pairing, policy: Proven, prospect: Prospect) -> tuple[list[C
     room = bench.room([pairing.baseline.id, pairing.candidate.id])
     spare = room - trials_aside(policy, checks(bench.run.cases), prospect.repeats(policy))
     spare -= bench.run.plan.contract.trials
-    level = budget.level * (LONG_SHOT if prospect.long_shot else 1)
+    level = budget.level * (schedule.LONG_SHOT if prospect.long_shot else 1)
     planned = design(policy, len(lane), level, prospect, max(0, spare))
     modest = replace(prospect, effect=min(prospect.effect, MODEST_GAIN))
     wider = design(policy, len(lane), level, modest, max(0, spare))
     if wider.cases > planned.cases:
         planned = wider.model_copy(update={"spread": prospect.spread(wider.repeats)})
-    if lane and not planned.cases and not bench.finished(pairing.candidate.id, SEARCH):
-        raise BudgetExhausted("too little of the budget is left for a verdict")
+    if planned.cases < min(len(lane), betting.fewest_cases(schedule.WHOLE / 2)):
+        if searched.chance(policy.allowed_loss).chance < LEAST_CHANCE:
+            raise BudgetExhausted("too little of the budget is left for a verdict")
+        planned = planned.model_copy(update={"cases": 0})
     # The checks for harm may run held-out cases, even where the test has room for none.
     if planned.cases or (lane and (policy.keep_solved or any(case.guard for case in members))):
         error_budget.charge(store, bench.run.id, keys, budget, planned)

@@ -56,10 +56,7 @@ def show_result(outcome: Outcome, project: Project) -> None:
             say("  Development cases flatter it, since it was made from them and chosen on them.")
         if verdict.estimate:
             say(f"  On held-out cases: {gain(verdict.estimate)}.")
-        for goal, (before, after) in outcome.taken.items():
-            moved = abs(after - before) >= WORTH_TELLING * before
-            if goal == outcome.goal or (moved and goal in ("tokens", "cost")):
-                say(f"  It goes from {expense.told(goal, before, after)}.")
+        _show_taken(outcome)
         _show_worse(outcome)
         heading(f"Gates of the {outcome.policy} policy")
         show_gates(gate for gate in outcome.gates if verdict.estimate or gate.name != PROOF)
@@ -96,7 +93,7 @@ def _show_candidates(outcome: Outcome) -> None:
     ]
     unit = [expense.UNITS[outcome.goal]] if outcome.goal != "score" else []
     table(
-        ("version", "score", "cases", *unit, "estimated gain"),
+        ("version", "score", "cases", *unit, "gain, allowing for luck"),
         (
             (
                 *(short(one["version"]), f"{one['score']:.1%}", str(one["cases"])),
@@ -108,6 +105,13 @@ def _show_candidates(outcome: Outcome) -> None:
     )
     if more := len(best[MOST_SCORES:]):
         say(f"  And {more:,} more, which --json lists.")
+
+
+def _show_taken(outcome: Outcome) -> None:
+    for goal, (before, after) in outcome.taken.items():
+        moved = abs(after - before) >= WORTH_TELLING * before
+        if goal == outcome.goal or (moved and goal in ("tokens", "cost")):
+            say(f"  It goes from {expense.told(goal, before, after)}.")
 
 
 def _show_worse(outcome: Outcome) -> None:

@@ -48,8 +48,9 @@ def answer(reply: str, texts: dict[str, str], *, last: bool) -> str | None:
         return None
     lower = {name.lower(): text for name, text in texts.items()}
     found = {name: texts.get(name) or lower.get(name.lower()) for name in names}
+    each = TURN_CHARACTERS // (sum(map(bool, found.values())) or 1)
     said = [
-        f"## {name}\n{clip(text, TURN_CHARACTERS // len(names))}"
+        f"## {name}\n{clip(text, each)}"
         if text
         else f"## {name}\nThere is nothing more of that name."
         for name, text in found.items()
