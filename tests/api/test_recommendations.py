@@ -149,11 +149,12 @@ def test_cases_that_must_stay_sealed_do(why, tmp_path):
     if why == "tested":
         assert Texts(lambda text, _: text == "a", "a").evolve(cases, store=tmp_path).promoted
     world = Texts(modest, ["new", *"bcdefgh"])
-    world.evolve(cases, store=tmp_path, held_out_share=0.6 if why == "share" else None)
+    share = 0.6 if why == "share" else None
+    world.evolve(cases, store=tmp_path, max_trials=36, held_out_share=share)  # too few for a proof
     with open_store(tmp_path) as store:
         lanes = exposure.lanes(store)
     sealed = {case.input for case in cases if lanes[case.key] == "held-out"}
-    assert sealed >= set(range(20, 40)) if why == "marked" else not opened(tmp_path)
+    assert sealed == set(range(20, 40)) if why == "marked" else not opened(tmp_path)
     assert len(sealed) >= 20 and world.shown and sealed.isdisjoint(world.shown)
 
 
@@ -258,7 +259,7 @@ def test_luck_among_many_rewrites_is_seldom_recommended_and_a_real_gain_usually_
 def test_a_mark_outlasts_the_file_that_had_it(tmp_path):
     marked = numbered(20, 20, lane="held-out")
     Texts(modest, []).evolve(numbered(20) + marked, store=tmp_path)
-    Texts(modest, ["new"]).evolve(numbered(40), store=tmp_path)
+    Texts(modest, ["new"]).evolve(numbered(40), store=tmp_path, max_trials=30)
     assert opened(tmp_path) and opened(tmp_path).isdisjoint(case.key for case in marked)
 
 

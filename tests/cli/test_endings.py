@@ -84,9 +84,9 @@ def test_a_campaign_keeps_the_seal_and_leaves_a_likely_version_to_a_person(tmp_p
 
 
 def test_the_ways_on_from_too_little_evidence_work(tmp_path):
-    slight = knows(lambda n: n % 10 < 5, lambda n: 2 < n % 10 < 9)
+    slight = knows(lambda n: n % 10 < 5, lambda n: 0 < n % 10 < 7)
     with ScriptedModel(slight) as model:
-        shouting_toml(tmp_path, model.url, cases=30)
+        shouting_toml(tmp_path, model.url, cases=20)
         shown = regraft(*EVOLVE, cwd=tmp_path)
         assert "Keep what you have" in shown.stdout
         assert "overrides" in refusal(
@@ -155,10 +155,10 @@ def test_a_request_shrinks_until_it_fits_the_model(tmp_path):
 
 def test_a_larger_budget_gets_a_likely_version_its_proof(tmp_path):
     with ScriptedModel(knows(lambda n: n % 10 < 5, lambda n: n % 10 < 7)) as model:
-        config = shouting_toml(tmp_path, model.url, "[budget]\ntrials = 100", cases=300)
+        config = shouting_toml(tmp_path, model.url, "[budget]\ntrials = 50", cases=300)
         config.write_text(config.read_text().replace("[model]", "held_out_share = 0.6\n[model]"))
         assert answer(*EVOLVE, cwd=tmp_path)["recommended"]["evidence"] == "likely"
-        config.write_text(config.read_text().replace("100", "3000"))
+        config.write_text(config.read_text().replace("= 50", "= 3000"))
         assert answer(*EVOLVE, cwd=tmp_path)["recommended"]["evidence"] == "proven"
 
 

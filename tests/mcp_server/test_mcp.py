@@ -335,7 +335,7 @@ def test_a_client_reads_which_judge_graded_and_none_of_its_sealed_words(tmp_path
         ScriptedModel(judges.script()) as model,
         connect(judges.project(tmp_path, model.url), CONSENT) as agent,
     ):
-        agent.run("judge", files={"prompt.md": "Repeat the item in capitals.\n"})
+        agent.run("judge", files={"prompt.md": "Repeat the item, mostly.\n"})
         everything = agent.read_everything()
     assert any(MARKER in work["task"] for work in judges.graded(model))
     assert "graded by the judge umpire" in everything and "My view of open" in everything

@@ -79,7 +79,7 @@ def script(judge=sound):
         if is_proposal(request):
             return fenced(BETTER, "markdown")
         prompt, asked = (request["messages"][at]["content"] for at in (0, -1))
-        knows = "capitals" in prompt or int(asked.split()[-1]) % 5 < 2
+        knows = "capitals" in prompt or int(asked.split()[-1]) % 5 < 2 + 2 * ("mostly" in prompt)
         manner = next((form for name, form in MANNERS.items() if name in prompt), "{}")
         return manner.format(asked.upper() if knows else asked)
 

@@ -41,10 +41,13 @@ class Prior:
     drift: float = 0.0  # its spread
     pull: float = 0.0
     hope: float = 0.0  # the drift's mean
+    # What it says of an edit that it mends the failures it was shown, give or take as much. No
+    # chance may rest on this, since a patch mends them too.
+    mending: float = 0.0
 
 
 MERGING = Prior(0.15)
-CLIMBING = Prior(0.06, drift=0.04, pull=0.12, hope=0.02)
+CLIMBING = Prior(0.06, drift=0.04, pull=0.12, hope=0.02, mending=0.025)
 SAVING = Prior(0.04, drift=0.02, pull=0.12)
 
 
@@ -64,6 +67,7 @@ PRIORS = {
 class Family:
     has: Floats  # by version and edit
     rewrites: Floats  # by edit: for each edit of its parent, how much of the text it replaced
+    mended: Floats  # by edit: from -1, if it mends none of the failures it was shown, to 1
 
 
 @dataclass(frozen=True)
@@ -147,21 +151,23 @@ def features(has: Floats, pairs: list[tuple[int, int]]) -> Floats:
 def _solve(
     family: Family, trials: Likelihood, prior: Prior, pairs: list[tuple[int, int]]
 ) -> Effects:
-    # The unknowns are independent under the prior: the steps, the pairs, the drift, the root.
+    # The unknowns are independent: the steps, the pairs, the drift, mending, and the root.
     edits = family.has.shape[1]
     size = edits + len(pairs)
-    effects = np.eye(size, size + 2)
+    effects = np.eye(size, size + 3)
     effects[:edits, size] = 1
+    effects[:edits, size + 1] = family.mended * bool(prior.mending)
     if prior.pull and family.rewrites.any():
         effects[:edits] = np.linalg.solve(
             np.eye(edits) + prior.pull * family.rewrites, effects[:edits]
         )
     design = features(family.has, pairs) @ effects
     design[:, -1] = 1
-    spreads = [prior.step] * edits + [PAIR_SPREAD] * len(pairs) + [prior.drift or IDLE / 10, 1]
+    spreads = [prior.step] * edits + [PAIR_SPREAD] * len(pairs)
+    spreads += [prior.drift or IDLE / 10, prior.mending or 1, 1]
     variances = np.array(spreads) ** 2
-    start = np.zeros(size + 2)
-    start[-2:] = prior.hope, 0.5
+    start = np.zeros(size + 3)
+    start[-3:] = prior.hope, prior.mending, 0.5
     precision = design.T @ trials.precision @ design
     shift = design.T @ trials.weighted - precision @ start
 

@@ -50,6 +50,7 @@ class Proposing:
         self.refused_in_a_row = 0
         self.rationales[made["version"]] = made["rationale"]
         entry = track.add(parent, self._bench.store.versions.get(made["version"]))
+        entry.aimed_at = [at for at in sorted(parent.missed) if track.cases[at].key in shown]
         self._bench.progress.note(
             f"{title} is {short(made['version'])}. {shorten(made['rationale'], 160)}"
         )

@@ -105,7 +105,7 @@ class Season:
         self._end_generation()
         if not self.track.weave.edits:
             return
-        self._reconsider()
+        self._reconsider(over=True)
         self._progress.stage("Choosing a finalist")
         if self.race.climbing:
             finals.duel(self.race, self._allowance)
@@ -168,6 +168,8 @@ class Season:
         track, race, allowance, each = self.track, self.race, self._allowance, self._each()
         other = race.leading if self._plan.goal == "score" else track.root
         batch, clear = max(3, min(BATCH, each // 3)), min(2.5, 0.3 + each / 50)
+        aimed_at = [at for at in entry.aimed_at if at not in entry.shown]
+        track.run_all([(entry, at) for at in aimed_at[: min(max(2, each // 8), allowance.left)]])
         race.duel(entry, other, batch, min(2 * each, allowance.left), clear)
         # Its losses must be known before the next is built on it.
         whole = allowance.whole if self._plan.keeps_solved and not track.noisy else 0
@@ -223,17 +225,17 @@ class Season:
                 return False
         return True
 
-    def _reconsider(self) -> None:
+    def _reconsider(self, *, over: bool = False) -> None:
         """Takes in the held-out cases that no proof is going to need."""
         race, pace = self.race, self._pace
         if pace.sealed:
             return
-        part = 1 if self.perfect or not race.climbing else self._made / (self._size or 1)
-        goes_on = self._made >= FIRST_PROPOSALS and part < LAST_PART and self._allowance.spare > 0
+        part = 1 if over or self.perfect else self._made / (self._size or 1)
+        goes_on = self._made >= FIRST_PROPOSALS and part < LAST_PART
         self._measure_the_lead()
         # Once the proposals are over, more cases would add little, so an even chance will do.
         if race.ahead and pace.may_prove(self.prospect(discount=1), evens=not goes_on):
-            if goes_on or self._has_more_to_find():
+            if goes_on or (not over and self._has_more_to_find()):
                 self._open("A proof would need fewer cases", pace.surplus(self.prospect(0.8)))
         elif pace.is_ample and goes_on and part < MIDDLE:  # a large gain may yet come
             self._open("Only a large gain could be proven", pace.surplus(None))

@@ -44,10 +44,18 @@ class Entry:
     means: dict[int, float] = field(default_factory=dict)
     missed: set[int] = field(default_factory=set)
     count: int = 0
+    aimed_at: list[int] = field(default_factory=list)  # the failures that its proposer was shown
 
     @property
     def score(self) -> float:
         return sum(self.means.values()) / (len(self.means) or 1)
+
+    @property
+    def mended(self) -> float:
+        """From -1 to 1, as it does better on none or all of those that it has met."""
+        before = self.parent.means if self.parent else {}
+        met = [at for at in self.aimed_at if at in self.means and at in before]
+        return sum(1 if self.means[at] > before[at] else -1 for at in met) / (len(met) or 1)
 
     def beside(self, other: "Entry") -> list[float]:
         """Its score less the other's, on each case that both have met."""
@@ -253,7 +261,8 @@ class Track:
         rewrites = np.zeros((len(edits), len(edits)))
         for number, edit in enumerate(edits):
             rewrites[number, list(edit.parent)] = edit.rewritten
-        return Family(self.tally().has, rewrites)
+        mended = np.array([entry.mended for entry in self.proposed])
+        return Family(self.tally().has, rewrites, mended)
 
     def tally(self) -> Tally:
         """Of the trials that rank."""
