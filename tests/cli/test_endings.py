@@ -42,7 +42,7 @@ def printed(shown):
 
 def add_cases(folder, count):
     with (folder / "cases.csv").open("a") as cases:
-        cases.writelines(f"\r\nnew word {n};NEW WORD {n}" for n in range(count))
+        cases.writelines(f"\r\nnew word {n};NEW WORD {n};" for n in range(count))
 
 
 def test_a_likely_version_is_promoted_and_installed_by_the_one_command(tmp_path):
@@ -86,7 +86,10 @@ def test_a_campaign_keeps_the_seal_and_leaves_a_likely_version_to_a_person(tmp_p
 def test_the_ways_on_from_too_little_evidence_work(tmp_path):
     slight = knows(lambda n: n % 10 < 5, lambda n: 0 < n % 10 < 7)
     with ScriptedModel(slight) as model:
-        shouting_toml(tmp_path, model.url, cases=20)
+        shouting_toml(tmp_path, model.url)
+        lanes = ["development"] * 10 + ["held-out"] * 30
+        rows = [f"word {n};WORD {n};{lane}" for n, lane in enumerate(lanes)]
+        (tmp_path / "cases.csv").write_text("\r\n".join(["Text;Label;lane", *rows]))
         shown = regraft(*EVOLVE, cwd=tmp_path)
         assert "Keep what you have" in shown.stdout
         assert "overrides" in refusal(

@@ -57,7 +57,7 @@ class Belief:
         far = max(map(abs, differences)) or 1.0
         error = (sum((d - seen) ** 2 for d in differences) + far**2) / count**2
         # A search can be surer than it should be. Then the new cases have the last word.
-        prior = max(self.spread**2, (seen - self.mean) ** 2 / 4 - error)
+        prior = max(self.spread**2, (seen - self.mean) ** 2 / 2 - error)
         both = prior + error
         odds = (seen**2 / error - (seen - self.mean) ** 2 / both + math.log(error / both)) / 2
         real = (1 - self.idle) * math.exp(min(odds, 50))

@@ -1,7 +1,7 @@
 """A verdict from development cases alone, where held-out ones would be spent for nothing."""
 
 from regraft.gates.comparison import Gate, Verdict
-from regraft.gates.statistics import lane_scores, points
+from regraft.gates.statistics import lane_scores, lift, points
 from regraft.gates.thresholds import Thresholds
 from regraft.search import explain
 from regraft.search.search import Choice
@@ -57,6 +57,11 @@ def _no_gain(searched: Pairing, choice: Choice) -> str | None:
             f"it changed no score on {len(pairs)} development cases, and still fails {failing}; to"
             " have it tested, add a development case that it mends"
         )
-    if choice.gain <= 0 and choice.proposals:
+    # Among a few cases, all that it mends may be ones that its proposer saw.
+    if (
+        choice.gain <= 0
+        and choice.proposals
+        and not (len(pairs) < TELLING and pairs and lift(pairs) > 0)
+    ):
         return f"{best} is {points(choice.gain)} on development cases"
     return None

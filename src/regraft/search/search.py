@@ -147,7 +147,8 @@ def _note(
     choice.belief = asdict(Belief(**choice.belief).plus(belief) if goes_on else belief)
     choice.lost = [track.cases[case].id for case in leader.lost]
     # A person's own candidate is not the best of many, and gets a whole test.
-    lucky = track.noisy and proposing.count > 0 and _may_be_luck(season, belief)
+    doubtful = not leader.meets_goal or (track.noisy and _may_be_luck(season, belief))
+    lucky = proposing.count > 0 and doubtful
     long_shot = lucky and (choice.prospect["long_shot"] or not goes_on)
     choice.prospect = asdict(replace(season.prospect(), long_shot=long_shot))
     own = (track.proposed[edit].version.id for edit in sorted(leader.entry.edits))

@@ -236,7 +236,9 @@ class Season:
         # Once the proposals are over, more cases would add little, so an even chance will do.
         if race.ahead and pace.may_prove(self.prospect(discount=1), evens=not goes_on):
             if goes_on or (not over and self._has_more_to_find()):
-                self._open("A proof would need fewer cases", pace.surplus(self.prospect(0.8)))
+                self._open(
+                    "A proof would need fewer cases", pace.surplus(self.prospect(discount=1))
+                )
         elif pace.is_ample and goes_on and part < MIDDLE:  # a large gain may yet come
             self._open("Only a large gain could be proven", pace.surplus(None))
         elif self.perfect or race.ahead or (not pace.is_ample and self._needs_cases(part)):

@@ -21,6 +21,7 @@ BATCH = 8
 # Enough for an interval worth reading, and for the gates on harm, even once the bet is settled.
 FEWEST_MEASURED = 32
 MOST_REPEATS = 8
+WORTH_A_REPEAT = 0.95  # it cannot average away what differs from case to case
 MOST_CONTROLS = 100
 CANARY_CASES = 5
 GIVE_UP_BELOW = 0.002
@@ -80,6 +81,7 @@ def design(policy: Proven, cases: int, level: float, prospect: Prospect, room: f
         prospect.noise
         and not policy.repeats
         and repeats < MOST_REPEATS
+        and prospect.spread(repeats + 1) < WORTH_A_REPEAT * prospect.spread(repeats)
         and 2 * size * (repeats + 1) <= room
         and betting.power(size, prospect.effect, prospect.spread(repeats), level) < 0.99
     ):
