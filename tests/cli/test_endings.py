@@ -84,7 +84,7 @@ def test_a_campaign_keeps_the_seal_and_leaves_a_likely_version_to_a_person(tmp_p
 
 
 def test_the_ways_on_from_too_little_evidence_work(tmp_path):
-    slight = knows(lambda n: n % 10 < 5, lambda n: 0 < n % 10 < 7)
+    slight = knows(lambda n: n % 10 < 5, lambda n: 1 < n % 10 < 8)
     with ScriptedModel(slight) as model:
         shouting_toml(tmp_path, model.url)
         lanes = ["development"] * 10 + ["held-out"] * 30
