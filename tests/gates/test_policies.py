@@ -62,7 +62,7 @@ def test_each_gate_can_fail_alone():
     assert failed(good(), {"minimum_development_lift": 0.34}) == ["development_lift"]
     assert failed(good(), {"minimum_held_out_lift": 0.34}) == ["held_out_lift"]
     assert failed(good(), {"minimum_held_out_lift": 1 / 3}) == []
-    assert failed([*good(), pair([0.5, 0.5], [0, 0], "negative-control")]) == ["precision"]
+    assert failed([*good(), pair([0.4, 0.4], [0, 0], "negative-control")]) == ["precision"]
     assert failed([*good(), pair([0, 0], [1, 1], model_usd=1.0)]) == ["cost"]
     assert failed([*good(), pair([0, 0], [1, 1]), pair([1, 1], [0, 0])]) == ["retention"]
     assert failed([*good(), pair([0, 0], [1, 0])]) == ["stability"]
