@@ -296,3 +296,11 @@ def test_a_rejection_names_the_gate_on_harm_and_not_the_lack_of_a_proof():
     world = Texts(lambda text, n: modest(text, n) if n < 100 else text == "base", ["new"])
     result = world.evolve(numbered(60) + numbered(5, 100, lane="negative-control"))
     assert (result.outcome, result.reason[:9]) == ("rejected", "precision")
+
+
+@pytest.mark.parametrize("mends", [40, 10])
+def test_a_small_edit_is_built_on_without_waiting_for_a_whole_generation(mends):
+    start = "a line\n" * 9
+    world = Texts(lambda text, n: text != start and n % 4 < mends / 10, [f"{start}more\n"] * 20)
+    assert world.evolve(numbered(40), start, max_candidates=20).recommended
+    assert world.parents.count(start) == (1 if mends == 40 else 2)

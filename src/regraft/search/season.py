@@ -124,7 +124,9 @@ class Season:
             self._made += 1
             # It is sent back once, unless what it was made from crashes as well.
             crashed = entry if entry and entry.crash and not (crashed or parent.crash) else None
-            if len(self._waiting) >= population:
+            # More from this parent are not worth asking for, if they repeat or one may be perfect.
+            enough = not entry or not (entry.missed or self.track.noisy)
+            if self._waiting and (enough or len(self._waiting) >= population):
                 population = math.ceil(self._size / GENERATIONS)
                 self._end_generation()
             self._replan()
