@@ -2,9 +2,10 @@
 
 import shlex
 
+from regraft import masking
 from regraft.config import plan as plans
 from regraft.config.plan import Plan
-from regraft.files import Tree
+from regraft.files import File, Tree
 from regraft.models.profile import USUAL_LIMIT
 from regraft.trials.prompts import PLACEHOLDER
 
@@ -12,6 +13,8 @@ from regraft.trials.prompts import PLACEHOLDER
 def setting(plan: Plan, tree: Tree) -> list[str]:
     """A section of the request, or none where only the caller's own code knows."""
     said = " ".join(filter(None, (_running(plan.harness, tree), _grading(plan.grader))))
+    # A command may have a key among its arguments.
+    said = masking.masked(File(said.encode(errors="replace"))).data.decode()
     return [f"## How it is run\n{said}"] if said else []
 
 
