@@ -12,12 +12,12 @@ from itertools import zip_longest
 
 from regraft import canonical
 from regraft.canonical import clip
-from regraft.cases.case import HELD_OUT, NEGATIVE_CONTROL
+from regraft.cases.case import NEGATIVE_CONTROL
 from regraft.gates import expense
 from regraft.search import feedback
 from regraft.search.feedback import Attempt, Feedback, Lesson, Observation
 from regraft.search.sealed_checks import SealedChecks
-from regraft.search.track import Entry, Track
+from regraft.search.track import Entry, Track, won_and_lost
 from regraft.trials import replay
 from regraft.wording import counted
 
@@ -40,7 +40,7 @@ def brief(
     track: Track, parent: Entry, turn: int, attempts: Sequence[Attempt]
 ) -> tuple[Feedback, list[int]]:
     """With the cases that it shows."""
-    run, exposed = track.bench.run, track.exposed
+    run, exposed, spare = track.bench.run, track.exposed, room(track)
     failing = sorted(parent.missed, key=lambda at: (at not in exposed, parent.means[at], at))
     worse = {at for at in failing if track.regressed(parent, at)}
     failing = sorted(failing, key=lambda at: at not in worse)[:MOST_READ]
@@ -53,15 +53,15 @@ def brief(
     old, new = ([at for at in in_turn if (at in exposed) == side] for side in (True, False))
     # With as many left unshown, a real fix can be told from a patch.
     wanted = min(FAILURES, (len(parent.missed) + 1) // 2)
-    if not track.blind and any(case.lane == HELD_OUT for case in run.cases):
+    if not track.blind and run.has_held_out:
         wanted = FAILURES
     more = max(wanted - len(old), len(new) > len(old), bool(worse.intersection(new)))
-    more = min(more, room(track), MOST_NEW_LATER if track.blind and track.seen else FAILURES)
+    more = min(more, spare, MOST_NEW_LATER if track.blind and track.seen else FAILURES)
     new = new[: max(more, not old)]
     shown = [at for at in in_turn if at in {*new, *old[: FAILURES - len(new)]}]
 
     passing = [at for at in parent.trials if at not in parent.missed]
-    fresh = SUCCESSES if not shown or room(track) - len(new) > FAILURES else 0
+    fresh = SUCCESSES if not shown or spare - len(new) > FAILURES else 0
     fresh = max(0, fresh - sum(at in exposed for at in passing))
     passing = [at for at in passing if at in exposed] + [at for at in passing if at not in exposed][
         :fresh
@@ -87,7 +87,7 @@ def brief(
 
 def attempt(entry: Entry, parent: Entry, change: str, kept: bool | None) -> Attempt:
     moves = entry.beside(parent)
-    won, lost = sum(move > 0 for move in moves), sum(move < 0 for move in moves)
+    won, lost = won_and_lost(moves)
     result = f"scored {entry.score:.0%} on {counted(len(entry.trials), 'case')}"
     if moves:
         result += f"; of the {len(moves)} that its parent also met, it won {won} and lost {lost}"

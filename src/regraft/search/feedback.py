@@ -52,7 +52,7 @@ class Lesson:
 class Attempt:
     change: str
     result: str
-    # Beside its parent, on the cases that both met. An earlier run's attempt has only the words.
+    # Won and lost are beside its parent. An earlier run's attempt has only the words.
     score: float | None = None
     won: int = 0
     lost: int = 0

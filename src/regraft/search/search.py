@@ -169,6 +169,8 @@ def _note(
 
 def _cheaper(track: Track) -> dict[str, Any] | None:
     plan = track.bench.run.plan
+    if plan.goal != "score":
+        return None
     goal: expense.Goal = "tokens" if plan.trying(plan.harness).models() else "length"
     taken = {
         entry.version.id: track.amounts(entry, goal)
@@ -176,7 +178,7 @@ def _cheaper(track: Track) -> dict[str, Any] | None:
         if len(moves := entry.beside(track.root)) >= FEWEST_UNSEEN and sum(moves) >= 0
     }
     best = max(taken, key=lambda version: expense.saved(taken[version]), default=None)
-    if plan.goal != "score" or not best or expense.saved(taken[best]) < WORTH_TELLING:
+    if not best or expense.saved(taken[best]) < WORTH_TELLING:
         return None
     return {"version": best, "goal": goal, "taken": expense.means(taken[best])}
 

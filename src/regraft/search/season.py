@@ -15,7 +15,7 @@ from regraft.search.allowance import FEWEST_TRIALS, Allowance
 from regraft.search.pace import Pace
 from regraft.search.proposing import Proposing
 from regraft.search.race import BATCH, Race, Standing
-from regraft.search.track import FIRST_CASES, Entry
+from regraft.search.track import FIRST_CASES, Entry, won_and_lost
 from regraft.store.versions import Version, short
 from regraft.trials.proof import Prospect
 from regraft.wording import counted
@@ -288,7 +288,7 @@ class Season:
         if entry.crash:
             said += ", crashing on each"
         elif entry.parent and (moves := entry.beside(entry.parent)):
-            won, lost = sum(move > 0 for move in moves), sum(move < 0 for move in moves)
+            won, lost = won_and_lost(moves)
             said += f"; beside its parent it won {won} and lost {lost}"
             if goal != "score":
                 said += (

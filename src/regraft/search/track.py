@@ -88,9 +88,9 @@ class Track:
         self._seen_before: set[int] = set()
         self._cursor = 0
         self._history: dict[int, list[float]] = {}
-        self._log: list[tuple[int, int, float]] = []  # the trials that rank: row, case and score
+        self._log: list[tuple[int, int, float]] = []  # yet to be tallied: row, case and score
         empty = np.zeros((0, 0))
-        self._tallied, self._tally = 0, Tally(empty, empty, empty, 0.0)
+        self._tally = Tally(empty, empty, empty, 0.0)
         self.extend(cases)
         self.root: Entry = self.enter(frozenset(), root)
 
@@ -270,7 +270,7 @@ class Track:
         has = _grown(old.has, len(self.entries), len(self.weave.edits))
         for entry in self.entries[rows:]:
             has[entry.row, list(entry.edits)] = 1
-        new, self._tallied = self._log[self._tallied :], len(self._log)
+        new, self._log = self._log, []
         counts, sums = (_grown(one, len(has), len(self.cases)) for one in (old.counts, old.sums))
         self._tally = _with(Tally(has, counts, sums, old.squares), new)
         return self._tally
@@ -311,6 +311,10 @@ class Track:
                     taken[case] = taken.get(case, 0) + 1
                     count -= 1
                     yield case
+
+
+def won_and_lost(moves: Sequence[float]) -> tuple[int, int]:
+    return sum(move > 0 for move in moves), sum(move < 0 for move in moves)
 
 
 def _grown(array: Floats, rows: int, columns: int) -> Floats:

@@ -74,7 +74,7 @@ def replay_gates(pairing: Pairing, *, with_judge: bool = True) -> list[Gate]:
     judged = judge_gate.gates(bench, pairing.baseline, pairing.candidate) if with_judge else []
     if not isinstance(bench.run.plan.harness, AgentHarness):
         return judged
-    pairs = [pair for pair in pairing.pairs(bench.run.cases) if pair.baseline and pair.candidate]
+    pairs = pairing.met(bench.run.cases)
     seen = bench.store.outputs.replays(t.id for p in pairs for t in (*p.baseline, *p.candidate))
     return [replays.dependencies(pairs, seen), *replays.skill_use(pairs, seen), *judged]
 
