@@ -64,6 +64,16 @@ def clip(text: str, limit: int, dropped: int = 0) -> str:
     return f"{text[:end]} [{len(text) + dropped - 2 * end:,} characters left out] {text[-end:]}"
 
 
+def fair_share(sizes: list[int], room: int) -> int:
+    """The highest limit on each size under which all of them fit."""
+    left = room
+    for at, size in enumerate(sorted(sizes)):
+        if size * (len(sizes) - at) > left:
+            return max(0, left // (len(sizes) - at))
+        left -= size
+    return room
+
+
 def _normal(value: Any, depth: int) -> Any:
     if value is None or isinstance(value, str | int):
         return value

@@ -95,11 +95,7 @@ class Feedback:
         """How long each text may be for all to fit. Short ones leave their room to the rest."""
         sizes = [len(t) for one in (*self.failures, *self.successes) for t in one.fields.values()]
         sizes += [min(len(attempt.change), CHANGE_CHARACTERS) for attempt in self.attempts]
-        for left, size in zip(range(len(sizes), 0, -1), sorted(sizes), strict=True):
-            if size * left > characters:
-                return max(100, characters // left)
-            characters -= size
-        return FIELD_CHARACTERS
+        return max(100, canonical.fair_share(sizes, characters))
 
     def told(self, each: int) -> str:
         def titled(cases: tuple[Observation, ...]) -> list[str]:

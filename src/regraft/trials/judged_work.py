@@ -34,7 +34,7 @@ class Work:
         parts = {"task": case.input, "expected": case.expected, "steps": self.steps}
         texts = {name: canonical.as_text(part) for name, part in parts.items() if part is not None}
         sizes = [*map(len, texts.values()), len(self.answer), _size(self.files or {})]
-        share = _share(sizes, room)
+        share = canonical.fair_share(sizes, room)
         shown: dict[str, Any] = {name: canonical.clip(text, share) for name, text in texts.items()}
         if self.files is not None:
             shown["files"] = _fitted(self.files, share)
@@ -90,18 +90,9 @@ def _fitted(texts: Mapping[str, str], room: int) -> dict[str, str]:
         kept[path] = text
     if others := [texts[path] if path == MORE else path for path in texts if path not in kept]:
         kept[MORE] = ", ".join(others)
-    share = _share(list(map(len, kept.values())), room - sum(map(len, kept)))
+    share = canonical.fair_share(list(map(len, kept.values())), room - sum(map(len, kept)))
     return {path: canonical.clip(text, share) for path, text in kept.items()}
 
 
 def _size(texts: Mapping[str, str]) -> int:
     return sum(len(path) + len(text) for path, text in texts.items())
-
-
-def _share(sizes: list[int], room: int) -> int:
-    """The highest limit on each size under which all of them fit."""
-    for at, size in enumerate(sorted(sizes)):
-        if size * (len(sizes) - at) > room:
-            return max(0, room // (len(sizes) - at))
-        room -= size
-    return max(sizes)
