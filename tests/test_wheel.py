@@ -55,8 +55,10 @@ def test_it_runs_the_readmes_main_job(tmp_path):
             said = json.loads(regraft(tmp_path, *words, "--json").stdout)
             version = version or said.get("candidate", "")
             prompts.append((tmp_path / "prompt.md").read_text())
-    assert prompts[-2].startswith("Repeat the word in capitals.\n")
-    assert prompts[-1] == "Repeat the word.\n"
+    installed = prompts.pop(-2)
+    # `init` lists the examples proposer first, and its examples solve every case.
+    assert re.fullmatch(r"Repeat the word\.\n(\nInput: [a-z \d]+\nOutput: [A-Z \d]+\n)+", installed)
+    assert set(prompts) == {"Repeat the word.\n"}
     assert "a proven gain" in (tmp_path / "regraft-report.html").read_text()
 
 
