@@ -1,6 +1,7 @@
 """Finds the plug-ins that other distributions declare, and keeps their faults their own."""
 
 import inspect
+import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,9 +17,11 @@ from regraft.redaction import redact
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-Kind = Literal["grader", "proposer", "case reader", "log reader", "sandbox"]
+Kind = Literal["target", "policy", "grader", "proposer", "case reader", "log reader", "sandbox"]
 # Each kind's group of entry points, and the methods of its protocol in `plugins`.
 KINDS: dict[Kind, tuple[str, tuple[str, ...]]] = {
+    "target": ("regraft.targets", ("run",)),
+    "policy": ("regraft.policies", ("judge",)),
     "grader": ("regraft.graders", ("grade",)),
     "proposer": ("regraft.proposers", ("propose",)),
     "case reader": ("regraft.case_readers", ("read",)),
@@ -142,3 +145,24 @@ def find(kind: Kind, name: str) -> Plugin:
         owners = " and ".join(plugin.distribution for plugin in found)
         raise InputError(f"{owners} each have a {kind} plug-in named {name}; keep only one")
     return found[0]
+
+
+def exact(
+    kind: Kind, name: str, distribution: str, version: str, options: dict[str, Any]
+) -> tuple[Plugin, Any]:
+    """The plug-in and what it makes from the options, once for each process.
+
+    Raises InputError if another version is installed than the one that a run was measured with.
+    """
+    plugin = find(kind, name)
+    if (plugin.distribution, plugin.version) != (distribution, version):
+        raise InputError(
+            f"this was measured with {distribution} {version}, and {plugin} may score"
+            " differently; install that version, or run `regraft evolve` again"
+        )
+    return plugin, _made(kind, name, json.dumps(options))
+
+
+@cache
+def _made(kind: Kind, name: str, options: str) -> Any:
+    return find(kind, name).make(json.loads(options))

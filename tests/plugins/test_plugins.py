@@ -1,7 +1,6 @@
 """The package in outside/, and faulty ones, installed beside the real command."""
 
 import json
-import os
 import re
 import shutil
 import sqlite3
@@ -9,7 +8,6 @@ import subprocess
 import sys
 import tomllib
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -18,55 +16,12 @@ from regraft.config.load import load
 from regraft.errors import InputError
 from tests.support.command import FIXED, answer, doubling_toml, edited_copy, refusal, regraft
 from tests.support.parts import need
+from tests.support.plugins import OUTSIDE
 
-OUTSIDE = Path(__file__).parent / "outside"
 GRADER = '[grader]\nkind = "plugin"\nname = "{}"\n'
 SEARCH = '[search]\nproposers = ["plugin:{}"]\nmax_candidates = 1\n'
 SWAP = SEARCH.format("swap") + 'options.swap = { old = "-ge 10", new = "-ge 99999" }\n'
 EVOLVE = ("evolve", "--allow-source-access")
-
-
-class Site:
-    """A folder on the command's path, laid out as an installer leaves one."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.env = os.environ | {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
-
-    def install(self, name, source, points, version="1.0"):
-        self.remove(name)
-        (self.folder / f"{name}.py").write_text(source)
-        (info := self.folder / f"{name}-{version}.dist-info").mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-        groups = (
-            f"[{group}]\n" + "".join(f"{key} = {value}\n" for key, value in named.items())
-            for group, named in points.items()
-        )
-        (info / "entry_points.txt").write_text("".join(groups))
-
-    def orchard(self, version="1.0"):
-        points = tomllib.loads((OUTSIDE / "pyproject.toml").read_text())["project"]["entry-points"]
-        self.install("orchard", (OUTSIDE / "orchard.py").read_text(), points, version)
-
-    def odd(self, group, source, name="odd"):
-        source = f"from regraft.plugins import *\nclass It:\n    {source}\n"
-        self.install("odd", source, {f"regraft.{group}": {name: "odd:It"}})
-
-    def remove(self, name):
-        for info in self.folder.glob(f"{name}-*.dist-info"):
-            shutil.rmtree(info)
-
-
-@pytest.fixture
-def site(tmp_path_factory, private_home):
-    site = Site(tmp_path_factory.mktemp("site"))
-    site.orchard()
-    return site
-
-
-@pytest.fixture
-def here(site, tmp_path):
-    return {"cwd": tmp_path, "env": site.env}
 
 
 def replace_in(path, old, new):
@@ -123,6 +78,8 @@ def test_the_example_fits_the_protocols(tmp_path):
     uses = "import orchard\nfrom regraft import plugins\n" + "".join(
         f"{name.lower()}: plugins.{kind} = orchard.{name}({given})\n"
         for kind, name, given in [
+            ("Target", "Chain", ""),
+            ("Policy", "Wins", ""),
             ("Grader", "Close", ""),
             ("Proposer", "Swap", "'a', 'b'"),
             ("CaseReader", "TomlCases", ""),

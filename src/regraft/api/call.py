@@ -20,6 +20,7 @@ from regraft.config.project import Consent, Project, Source
 from regraft.errors import InputError
 from regraft.files import Tree, looks_like_credential, relative
 from regraft.home import expanded
+from regraft.kinds.callback import CallbackTarget
 from regraft.sandbox.workers import Placement
 from regraft.search import runs
 from regraft.search.conduct import Caller
@@ -74,7 +75,7 @@ def evolve(
             "objective": objective,
             "editable": ["."] if editable is None else list(editable),
             "protected": protected,
-            "harness": {"kind": "callback"},
+            "target": CallbackTarget(),
             "grader": None,
             "model": profile and {"base_url": base_url, **profile},
             "search": {"proposers": ["reflect"] if model else [], "max_candidates": max_candidates},

@@ -6,7 +6,7 @@ from functools import lru_cache
 from regraft import canonical
 from regraft.broker.steps import Steps
 from regraft.config.problems import validated
-from regraft.config.tool import POWERS, SOURCES, Runtime, ToolHarness
+from regraft.config.tool import POWERS, SOURCES, Runtime, ToolSpec
 from regraft.errors import InputError
 from regraft.settings import Settings
 from regraft.store import lineage
@@ -24,7 +24,7 @@ class Program:
 
     @staticmethod
     def of(tool: Version) -> "Program":
-        harness = ToolHarness.model_validate(tool.harness)
+        harness = ToolSpec.model_validate(tool.harness)
         source = tool.files[SOURCES[harness.runtime]].data
         granted = frozenset(harness.capabilities)
         return Program(harness.name, harness.runtime, source, granted, harness.sandbox)

@@ -13,18 +13,20 @@ from regraft.cases.task_rows import Surroundings
 from regraft.cases.workspaces import Workspaces
 from regraft.config import plan
 from regraft.errors import InputError
+from regraft.kinds.agent import AgentTarget
 from regraft.models.profile import ModelProfile
 from regraft.models.relay.recordings import recorded_urls, redacted
 from regraft.sandbox.job import Limits
 from regraft.store import snapshot
 from regraft.targets import skills
+from regraft.trials.replay import MAX_CALLS
 
 # An agent writes whole files in one reply, which the usual cap would cut off.
 OUTPUT_TOKENS = 16_000
 
 
 class AgentTable(agents.Agent):
-    max_calls: int = Field(default=plan.MAX_CALLS, ge=1, le=10_000)
+    max_calls: int = Field(default=MAX_CALLS, ge=1, le=10_000)
     recordings: tuple[plan.RelativePath, ...] = ()
     ignored_hosts: tuple[str, ...] = ()
 
@@ -47,9 +49,9 @@ def surroundings(
     return Surroundings(Workspaces(hidden, copies), Bundle(recordings), meets)
 
 
-def harness(
+def target(
     table: AgentTable, skill: Path | None, model: ModelProfile, limits: Limits
-) -> plan.AgentHarness:
+) -> AgentTarget:
     agent = agents.Agent(**table.model_dump(include=set(agents.Agent.model_fields)))
     if "max_output_tokens" not in model.model_fields_set:
         model = model.model_copy(update={"max_output_tokens": OUTPUT_TOKENS})
@@ -57,7 +59,7 @@ def harness(
     # Only a run needs the agent to be there, and says so before it starts.
     with suppress(InputError):
         program = agents.fingerprint(agent)
-    return plan.AgentHarness(
+    return AgentTarget(
         agent=agent,
         program=program,
         model=model,

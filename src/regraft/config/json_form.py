@@ -10,7 +10,7 @@ from regraft.cases.case import Case, Lane
 from regraft.cases.reader import CaseFile, CaseFormat, distinct, read_cases
 from regraft.config import plan
 from regraft.config.overrides import Overrides, check_goal
-from regraft.config.problems import runnable, validated
+from regraft.config.problems import validated
 from regraft.config.project import CASE_FILE, Consent, Project, Source
 from regraft.errors import InputError
 from regraft.gates.benchmark import Benchmark
@@ -18,6 +18,8 @@ from regraft.gates.expense import Goal
 from regraft.gates.proven import Proven
 from regraft.gates.thresholds import Thresholds
 from regraft.home import expanded
+from regraft.installed import PREFIX
+from regraft.kinds.program import ProgramTarget
 from regraft.models.profile import Prices
 from regraft.sandbox.job import Limits
 from regraft.settings import Settings
@@ -117,7 +119,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
             objective=form.objective,
             editable=form.editable_paths,
             protected=form.protected_paths,
-            harness=_harness(path, form),
+            target=_target(path, form),
             grader=plan.JsonGrader(),
             # Prices here are for whichever model is used, since the form may name none.
             model=overrides.profile(model | {"name": overrides.model or form.model}, str(path)),
@@ -157,7 +159,7 @@ def store_of(path: Path, data: dict[str, Any]) -> Path:
     return path.parent / expanded(data["storePath"])
 
 
-def _harness(path: Path, form: JsonForm) -> plan.CommandHarness:
+def _target(path: Path, form: JsonForm) -> ProgramTarget:
     if form.backend == "smolvm" or form.image_archive:
         raise InputError(
             f"{path}: the smolvm backend is not supported; for a separate kernel use gVisor:"
@@ -169,7 +171,7 @@ def _harness(path: Path, form: JsonForm) -> plan.CommandHarness:
         output_bytes=form.max_output_bytes,
         cpus=form.cpus,
     )
-    harness = plan.CommandHarness(
+    target = ProgramTarget(
         command=form.command,
         build=form.build_command or (),
         sandbox=form.backend,
@@ -177,12 +179,14 @@ def _harness(path: Path, form: JsonForm) -> plan.CommandHarness:
         runtime=form.runtime,
         limits=limits,
     )
-    return runnable(harness, str(path))
+    return target.checked(str(path))
 
 
 def _policy(form: JsonForm, name: str, goal: Goal | None) -> Proven | Thresholds | Benchmark:
     check_goal(name, goal)
     limits = form.promotion_policy
+    if name.startswith(PREFIX):
+        raise InputError("only a regraft.toml can name a plug-in; choose another policy")
     if name == "benchmark":
         return Benchmark()
     if name == "proven":

@@ -41,7 +41,7 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
         "budget": "The most that one run may spend, with its canaries.",
         "limits": "What one trial may use. An agent's defaults are higher.",
     },
-    tables.Target: {
+    tables.TargetTable: {
         "root": "The source root, from the config's folder.",
         "paths": "The files and folders that make up a version.",
         "editable": "The paths, or parts such as FILE#Heading, that a proposal may change.",
@@ -58,6 +58,8 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
         "sandbox": "Where the command runs. docker and podman need an image. Or plugin:NAME.",
         "image": "A container image to run in, such as python:3.12-slim.",
         "runtime": "The container's runtime, such as runsc for gVisor.",
+        "plugin": "The plug-in that runs the files, for a kind of target that is not built in.",
+        "options": "The plug-in's own settings.",
     },
     CaseFormat: {
         "input_column": "The column of inputs. Several, with commas, make each input an object.",
@@ -180,6 +182,11 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
         "maximum_cost_multiplier": _COST,
         "maximum_latency_multiplier": _LATENCY,
     },
+    plan.PluginRules: {
+        "name": "plugin:NAME: a plug-in's gates must pass. The evidence is measured, not proven.",
+        "repeats": "Trials of each version on each case.",
+        "options": "The plug-in's own settings.",
+    },
     Measurement: {
         "mode": "shadow records the finding, advisory also shows it, required makes it a gate.",
         "minimum_effect": "What the lower end of the gain's interval must reach, as a fraction.",
@@ -242,18 +249,18 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
 
 # The keys of evolution.json that regraft.toml has too, under these names.
 _SAME: dict[str, tuple[type[BaseModel], str]] = {
-    **{name: (tables.Target, name) for name in ("command", "image", "runtime")},
+    **{name: (tables.TargetTable, name) for name in ("command", "image", "runtime")},
     **{name: (tables.TomlForm, name) for name in ("objective", "auto_promote")},
     **{name: (ModelProfile, name) for name in ("prices", "max_output_tokens")},
     **{name: (Limits, name) for name in ("memory_mb", "cpus")},
     **{name: (Thresholds, name) for name in Thresholds.model_fields},
-    "source_root": (tables.Target, "root"),
-    "source_paths": (tables.Target, "paths"),
-    "editable_paths": (tables.Target, "editable"),
-    "protected_paths": (tables.Target, "protected"),
-    "as_is_paths": (tables.Target, "as_is"),
-    "build_command": (tables.Target, "build"),
-    "max_source_bytes": (tables.Target, "max_bytes"),
+    "source_root": (tables.TargetTable, "root"),
+    "source_paths": (tables.TargetTable, "paths"),
+    "editable_paths": (tables.TargetTable, "editable"),
+    "protected_paths": (tables.TargetTable, "protected"),
+    "as_is_paths": (tables.TargetTable, "as_is"),
+    "build_command": (tables.TargetTable, "build"),
+    "max_source_bytes": (tables.TargetTable, "max_bytes"),
     "store_path": (tables.TomlForm, "store"),
     "allow_model_source_access": (tables.TomlForm, "allow_source_access"),
     "model": (ModelProfile, "name"),

@@ -5,31 +5,35 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    AliasChoices,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
     Field,
-    TypeAdapter,
+    SerializeAsAny,
+    Tag,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from regraft.agents import Agent
 from regraft.cases.case import Case
 from regraft.cases.split import HELD_OUT_SHARE
-from regraft.config.plugged import Options, PluginName, ProposerName
-from regraft.config.repository import RepositoryHarness
-from regraft.config.tool import ToolHarness
+from regraft.config.plugged import Options, PluginName, PrefixedName, ProposerName
 from regraft.files import relative
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.expense import Goal
 from regraft.gates.measurement import Measurement
+from regraft.gates.policy import PolicySettings
 from regraft.gates.proven import Proven
 from regraft.gates.replays import Contract
 from regraft.gates.thresholds import Thresholds
 from regraft.installed import PREFIX
 from regraft.models.profile import ModelProfile
-from regraft.sandbox.job import Isolation, Limits
+from regraft.sandbox.job import Limits
 from regraft.settings import Settings
 from regraft.targets import parts
+from regraft.trials.target import Target
 
 RelativePath = Annotated[str, AfterValidator(relative)]
 Paths = Annotated[tuple[RelativePath, ...], Field(min_length=1, max_length=256)]
@@ -39,81 +43,35 @@ Protected = Annotated[tuple[PathOrPart, ...], Field(max_length=256)]
 Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Command = Annotated[tuple[Argument, ...], Field(min_length=1, max_length=128)]
 Objective = Annotated[str, Field(max_length=16_000)]
-Policy = Annotated[Proven | Thresholds | Benchmark, Field(discriminator="name")]
 
-MAX_CALLS = 50
 DEFAULT_USD = 5.0
 DEFAULT_TOKENS = 5_000_000
 
 
-class CommandHarness(Settings):
-    kind: Literal["command"] = "command"
-    command: Command
-    build: tuple[Argument, ...] = ()
-    io: Literal["json", "text"] = "json"
-    sandbox: str = "auto"
-    image: str | None = None
-    runtime: str | None = None
-    limits: Limits = Limits()
+class PluginRules(PolicySettings):
+    """The settings of a policy that a plug-in provides."""
 
-    @property
-    def isolation(self) -> Isolation:
-        return Isolation(self.sandbox, self.image, self.runtime)
+    name: PrefixedName
+    repeats: int = Field(default=3, ge=1, le=100)
+    options: Options = Field(default_factory=dict)
 
 
-class PromptHarness(Settings):
-    kind: Literal["prompt"] = "prompt"
-    prompt: RelativePath
-    examples: RelativePath | None = None
-    model: ModelProfile
+def _policy_name(policy: Any) -> str | None:
+    name = policy.get("name") if isinstance(policy, dict) else getattr(policy, "name", None)
+    return name and (f"{PREFIX}NAME" if str(name).startswith(PREFIX) else str(name))
 
 
-class AgentHarness(Settings):
-    """An agent does each case's task, with the version among its files."""
-
-    kind: Literal["agent"] = "agent"
-    agent: Agent
-    program: str  # its fingerprint, so that an upgrade makes another version
-    model: ModelProfile
-    place: RelativePath  # of the version's files in the workspace
-    is_source: bool = False  # the version is the agent itself, and no skill that it might skip
-    max_calls: int = MAX_CALLS
-    ignored_hosts: tuple[str, ...] = ()
-    limits: Limits = Limits()
-
-    @property
-    def isolation(self) -> Isolation:
-        return Isolation("bubblewrap")  # no other backend can reach the gateway
-
-
-class LensHarness(Settings):
-    """A model looks at each file of the input through each of the version's lenses."""
-
-    kind: Literal["lenses"] = "lenses"
-    model: ModelProfile
-
-
-class CallbackHarness(Settings):
-    """The caller's own `evaluate` runs the version, so nothing else can."""
-
-    kind: Literal["callback"] = "callback"
-
-
-Harness = Annotated[
-    CommandHarness
-    | PromptHarness
-    | AgentHarness
-    | CallbackHarness
-    | ToolHarness
-    | LensHarness
-    | RepositoryHarness,
-    Field(discriminator="kind"),
+AnyPolicy = Annotated[
+    Annotated[Proven, Tag("proven")]
+    | Annotated[Thresholds, Tag("thresholds")]
+    | Annotated[Benchmark, Tag("benchmark")]
+    | Annotated[PluginRules, Tag(f"{PREFIX}NAME")],
+    Discriminator(_policy_name),
 ]
-_HARNESS: TypeAdapter[Harness] = TypeAdapter(Harness)
-
-
-def harness_from(stored: dict[str, Any]) -> Harness:
-    return _HARNESS.validate_python(stored)
+AnyTarget = Annotated[
+    SerializeAsAny[Target],
+    BeforeValidator(lambda given: given if isinstance(given, Target) else Target.load(given)),
+]
 
 
 class JsonGrader(Settings):
@@ -171,7 +129,7 @@ class PluginGrader(NamedGrader):
 
 
 _Chosen = JsonGrader | ExactGrader | RegexGrader | NumberGrader | CommandGrader | JudgeGrader
-# A config chooses among these. The others come with their harness.
+# A config chooses among these. The others come with their target.
 ChosenGrader = Annotated[_Chosen | NamedGrader, Field(discriminator="kind")]
 Grader = Annotated[_Chosen | PluginGrader | LeadGrader, Field(discriminator="kind")]
 
@@ -230,14 +188,18 @@ class Budget(Limit):
 
 
 class Plan(Settings):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     objective: Objective
     editable: Editable
     protected: Protected = ()
-    harness: Harness
+    target: AnyTarget = Field(
+        validation_alias=AliasChoices("target", "harness"), serialization_alias="harness"
+    )
     grader: Grader | None  # None where the caller's `evaluate` grades
     model: ModelProfile | None = None
     search: Search = Search()
-    policy: Policy = Field(default=Proven(), validate_default=True)
+    policy: AnyPolicy = Field(default=Proven(), validate_default=True)
     measurement: Measurement = Measurement()
     contract: Contract = Contract()
     budget: Budget = Budget()
@@ -252,27 +214,20 @@ class Plan(Settings):
 
     @field_validator("policy")
     @classmethod
-    def _settle_retention(cls, policy: Policy, info: ValidationInfo) -> Policy:
-        """Every real gain of a prompt loses some case, while a program's lost case is a bug."""
-        if isinstance(policy, Benchmark) or policy.keep_solved is not None:
-            return policy
-        worded = isinstance(
-            info.data.get("harness"), PromptHarness | AgentHarness | CallbackHarness
-        )
-        strict = isinstance(policy, Thresholds) and policy.strict
-        return policy.model_copy(update={"keep_solved": strict or not worded})
+    def _settle_retention(cls, policy: AnyPolicy, info: ValidationInfo) -> AnyPolicy:
+        return policy.for_target(keeps_solved=info.data.get("target", Target).keeps_solved)
 
     @property
     def keeps_solved(self) -> bool:
-        return not isinstance(self.policy, Benchmark) and bool(self.policy.keep_solved)
+        return self.policy.keeps_solved
 
     @property
     def goal(self) -> Goal:
-        return self.policy.goal if isinstance(self.policy, Proven) else "score"
+        return self.policy.aim()[0]
 
     @property
     def allowed_loss(self) -> float:
-        return self.policy.allowed_loss if isinstance(self.policy, Proven) else 0.0
+        return self.policy.aim()[1]
 
     def keeping_the_seal(self) -> "Plan":
         """For unattended work, which can act on nothing but a proof."""
@@ -285,15 +240,13 @@ class Plan(Settings):
     def without_proposers(self) -> "Plan":
         return self.model_copy(update={"search": self.search.model_copy(update={"proposers": ()})})
 
-    def trying(self, harness: Harness) -> "Plan":
-        """For work that only runs trials, under that harness."""
-        return self.without_proposers().model_copy(update={"harness": harness})
+    def trying(self, target: Target) -> "Plan":
+        """A copy for work that only runs trials of that target."""
+        return self.without_proposers().model_copy(update={"target": target})
 
     def models(self) -> list[ModelProfile]:
         """The models that this plan calls."""
-        called = []
-        if isinstance(self.harness, PromptHarness | AgentHarness | LensHarness):
-            called.append(self.harness.model)
+        called = list(filter(None, [self.target.called_model]))
         if isinstance(self.grader, JudgeGrader) and self.grader.model:
             called.append(self.grader.model)
         if self.model and "reflect" in self.search.proposers:

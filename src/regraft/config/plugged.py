@@ -38,4 +38,5 @@ _SANDBOXES = ("auto", "bubblewrap", "landlock", "docker", "podman")
 ProposerName = Annotated[str, _or_plugin(*_PROPOSERS), _schema(*_PROPOSERS)]
 SandboxName = Annotated[str, _or_plugin(*_SANDBOXES), _schema(*_SANDBOXES)]
 PluginName = Annotated[str, Field(pattern=f"^{NAME}$")]
+PrefixedName = Annotated[str, Field(pattern=f"^{PREFIX}{NAME}$")]
 Options = Annotated[dict[str, Any], AfterValidator(_plain)]

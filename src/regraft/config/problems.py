@@ -6,9 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from regraft.config.plan import CommandHarness
 from regraft.errors import InputError
-from regraft.sandbox import backends
 from regraft.settings import WRITTEN
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -29,15 +27,6 @@ def validated(model: type[Model], data: Any, where: str) -> Model:
         ]
         more = f"; and {len(lines) - MOST_SHOWN} more" if len(lines) > MOST_SHOWN else ""
         raise InputError(f"{where}: {'; '.join(lines[:MOST_SHOWN])}{more}") from None
-
-
-def runnable(harness: CommandHarness, where: str) -> CommandHarness:
-    """The harness, if its backend, image and runtime go together."""
-    try:
-        backends.check(harness.isolation)
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
-    return harness
 
 
 def _describe(model: type[BaseModel], data: Any, problem: Mapping[str, Any]) -> str:

@@ -64,8 +64,9 @@ class Runner(Settings):
         return Isolation(self.sandbox, self.image, self.runtime)
 
 
-class RepositoryHarness(Runner):
-    kind: Literal["repository"] = "repository"
+class Repository(Runner):
+    """A repository at one commit, with the way to run its tests."""
+
     root: str
     commit: str
     paths: tuple[str, ...] = ()  # those that the version stands for

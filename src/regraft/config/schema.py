@@ -2,11 +2,13 @@
 
 from typing import Any, Literal
 
+from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from regraft.config.json_form import InlineCases, JsonForm
 from regraft.config.meanings import meaning
+from regraft.config.plugged import PrefixedName
 from regraft.config.tables import DEFAULT_POLICY, POLICIES, TomlForm
 
 
@@ -14,7 +16,9 @@ def schema_of(form: Literal["toml", "json"]) -> dict[str, Any]:
     if form == "toml":
         schema = TomlForm.model_json_schema(schema_generator=_ForToml)
         # `with_policy` lets a name stand for the table, and the table leave out the default name.
-        schema["properties"]["policy"]["anyOf"].append({"enum": list(POLICIES)})
+        schema["properties"]["policy"]["anyOf"].extend(
+            [{"enum": list(POLICIES)}, TypeAdapter(PrefixedName).json_schema()]
+        )
         schema["$defs"][POLICIES[DEFAULT_POLICY].__name__]["required"].remove("name")
     else:
         schema = JsonForm.model_json_schema(schema_generator=_Described)

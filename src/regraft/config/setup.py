@@ -5,21 +5,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from regraft import installed
 from regraft.cases.task_rows import Surroundings
 from regraft.config import agent_form, neighbours, plan
 from regraft.config.overrides import Overrides
-from regraft.config.problems import runnable, validated
+from regraft.config.problems import validated
 from regraft.config.project import CASE_FILE, Source
 from regraft.config.tables import TomlForm, with_policy
 from regraft.errors import InputError
 from regraft.home import DEFAULT_STORE, expanded
+from regraft.kinds.plugin import PluginTarget
+from regraft.kinds.program import ProgramTarget
+from regraft.kinds.prompt import PromptTarget
 from regraft.models.profile import ModelProfile
+from regraft.trials.target import Target
 
 # The settings under [target] that only some kinds of it have.
 OWN_SETTINGS = {
     "a prompt": {"prompt", "examples", "model"},
     "a command": {"command", "build", "io", "sandbox", "image", "runtime"},
     "an agent": {"skill", "model"},
+    "a plug-in": {"plugin", "options", "model"},
 }
 
 
@@ -28,7 +34,7 @@ class Setup:
     path: Path
     form: TomlForm
     model: ModelProfile | None
-    harness: plan.Harness
+    target: Target
     source: Source
     store: Path
 
@@ -84,7 +90,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Setup:
     root = path.parent / target.root / expanded(target.skill or ".")
     prompts = tuple(name for name in (target.prompt, target.examples) if name)
     source = Source(root, target.paths or prompts or (".",), target.max_bytes, target.as_is)
-    return Setup(path, form, model, _harness(path, form, model, root), source, store_of(path, data))
+    return Setup(path, form, model, _target(path, form, model, root), source, store_of(path, data))
 
 
 def store_of(path: Path, data: dict[str, Any]) -> Path:
@@ -93,10 +99,17 @@ def store_of(path: Path, data: dict[str, Any]) -> Path:
 
 def _check_kind(path: Path, form: TomlForm) -> None:
     target = form.target
-    given = {"a prompt": target.prompt, "a command": target.command, "an agent": form.agent}
+    given = {
+        "a prompt": target.prompt,
+        "a command": target.command,
+        "an agent": form.agent,
+        "a plug-in": target.plugin,
+    }
     kinds = [kind for kind, value in given.items() if value]
     if len(kinds) != 1:
-        raise InputError(f"{path}: give exactly one of target.prompt, target.command and [agent]")
+        raise InputError(
+            f"{path}: give exactly one of target.prompt, target.command, [agent] and target.plugin"
+        )
     for kind, own in OWN_SETTINGS.items():
         if misplaced := sorted(own & target.model_fields_set - OWN_SETTINGS[kinds[0]]):
             raise InputError(f"{path}: target.{misplaced[0]} is only for {kind} target; remove it")
@@ -108,23 +121,28 @@ def _check_kind(path: Path, form: TomlForm) -> None:
         )
 
 
-def _harness(path: Path, form: TomlForm, model: ModelProfile | None, root: Path) -> plan.Harness:
-    target = form.target
-    if target.command:
-        harness = plan.CommandHarness(
-            command=target.command,
-            build=target.build,
-            io=target.io,
-            sandbox=target.sandbox,
-            image=target.image,
-            runtime=target.runtime,
+def _target(path: Path, form: TomlForm, model: ModelProfile | None, root: Path) -> Target:
+    table = form.target
+    if table.command:
+        settings = table.model_dump(include=OWN_SETTINGS["a command"])
+        return ProgramTarget(**settings, limits=form.limits).checked(f"{path}: target")
+    if table.plugin:
+        try:
+            plugin = installed.find("target", table.plugin)
+        except InputError as error:
+            raise InputError(f"{path}: target.plugin: {error}") from None
+        return PluginTarget(
+            name=plugin.name,
+            options=table.options,
+            distribution=plugin.distribution,
+            version=plugin.version,
+            model=table.model,
             limits=form.limits,
         )
-        return runnable(harness, f"{path}: target")
-    if (runs_on := target.model or model) is None:
+    if (runs_on := table.model or model) is None:
         kind = "an agent" if form.agent else "a prompt"
         raise InputError(f"{path}: {kind} needs a model; set name under [model], or give --model")
     if form.agent:
-        return agent_form.harness(form.agent, root if target.skill else None, runs_on, form.limits)
-    assert target.prompt
-    return plan.PromptHarness(prompt=target.prompt, examples=target.examples, model=runs_on)
+        return agent_form.target(form.agent, root if table.skill else None, runs_on, form.limits)
+    assert table.prompt
+    return PromptTarget(prompt=table.prompt, examples=table.examples, model=runs_on)

@@ -8,7 +8,7 @@ from regraft.cases.reader import CaseFormat
 from regraft.config import plan
 from regraft.config.agent_form import AgentTable
 from regraft.config.overrides import check_goal
-from regraft.config.plugged import SandboxName
+from regraft.config.plugged import Options, PluginName, SandboxName
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.measurement import Measurement
 from regraft.gates.proven import Proven
@@ -28,7 +28,7 @@ POLICIES: dict[str, type[Settings]] = {
 }
 
 
-class Target(Settings):
+class TargetTable(Settings):
     root: str = "."
     paths: plan.Paths | None = None
     editable: plan.Editable | None = None
@@ -45,6 +45,9 @@ class Target(Settings):
     sandbox: SandboxName = "auto"
     image: str | None = None
     runtime: str | None = None
+
+    plugin: PluginName | None = None
+    options: Options = Field(default_factory=dict)
 
 
 class Cases(CaseFormat):
@@ -73,14 +76,14 @@ class TomlForm(Settings):
     seed: int = 0
     allow_source_access: bool = False
     auto_promote: bool = False
-    target: Target
+    target: TargetTable
     agent: AgentTable | None = None
     contract: Contract = Contract()
     cases: Cases = Cases()
     grader: plan.ChosenGrader | None = None
     model: Model = Model()
     search: plan.Search = plan.Search()
-    policy: plan.Policy = Proven()
+    policy: plan.AnyPolicy = Proven()
     measurement: Measurement = Measurement()
     budget: Budget = Budget()
     limits: Limits = Limits()
@@ -94,7 +97,7 @@ def with_policy(data: dict[str, Any], wanted: str | None, goal: str | None) -> d
         return data
     written = {"name": DEFAULT_POLICY, **written}
     if wanted and wanted != written["name"]:
-        known = POLICIES[wanted].model_fields
+        known = POLICIES.get(wanted, plan.PluginRules).model_fields
         written = {key: value for key, value in written.items() if key in known} | {"name": wanted}
         if wanted == "thresholds":
             # The flag is the way out for those with too few cases for a proof.

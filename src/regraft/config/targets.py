@@ -195,7 +195,7 @@ def _read(path: Path) -> _Config | None:
         else:
             data = tomllib.loads(text)
             store, target = data.get("store", DEFAULT_STORE), data["target"]
-            if not target.keys() & {"prompt", "command", "skill", "paths"}:
+            if not target.keys() & {"prompt", "command", "skill", "plugin", "paths"}:
                 return None  # Cargo's files have a [target] too
             root = folder / target.get("root", ".") / expanded(target.get("skill") or ".")
             prompts = [target[key] for key in ("prompt", "examples") if key in target]

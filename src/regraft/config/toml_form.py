@@ -35,7 +35,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
             objective="\n".join([form.objective, *form.contract.told()]),
             editable=editable,
             protected=target.protected,
-            harness=found.harness,
+            target=found.target,
             grader=grader,
             model=found.model,
             search=form.search,
@@ -64,7 +64,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
 
 
 def _grader(found: Setup) -> plan.Grader:
-    usual = plan.JsonGrader() if _speaks_json(found.harness) else plan.ExactGrader()
+    usual = plan.JsonGrader() if _speaks_json(found) else plan.ExactGrader()
     grader = found.form.grader or (plan.JudgeGrader() if found.form.agent else usual)
     if isinstance(grader, plan.NamedGrader):
         return _as_installed(found.path, grader)
@@ -85,13 +85,13 @@ def _as_installed(path: Path, grader: plan.NamedGrader) -> plan.PluginGrader:
     )
 
 
-def _speaks_json(harness: plan.Harness) -> bool:
-    return isinstance(harness, plan.CommandHarness) and harness.io == "json"
+def _speaks_json(found: Setup) -> bool:
+    return bool(found.form.target.command) and found.form.target.io == "json"
 
 
 def _format(found: Setup, grader: plan.Grader) -> CaseFormat:
     fields = found.form.cases.model_dump(include=set(CaseFormat.model_fields), exclude_unset=True)
-    structured = _speaks_json(found.harness) or isinstance(grader, plan.JsonGrader)
+    structured = _speaks_json(found) or isinstance(grader, plan.JsonGrader)
     return CaseFormat(**{"cells": "json" if structured else "text", **fields})
 
 

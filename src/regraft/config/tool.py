@@ -22,7 +22,7 @@ class ToolLimits(Settings):
     depth: int = Field(default=4, ge=1, le=16)
 
 
-class ToolHarness(Settings):
+class ToolSpec(Settings):
     kind: Literal["tool"] = "tool"
     name: Name
     runtime: Runtime

@@ -1,7 +1,7 @@
 """The `proven` policy: a sequential paired test on held-out cases, and no harm elsewhere."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -11,7 +11,7 @@ from regraft.gates.betting import Design
 from regraft.gates.comparison import PROOF, Comparison, Estimate, Gate, Pair, Verdict, varies
 from regraft.gates.integrity import integrity
 from regraft.gates.likely import LEAST_CHANCE, Belief
-from regraft.settings import Settings
+from regraft.gates.policy import PolicySettings
 from regraft.wording import counted
 
 # The share of cases that a change moves either way, where no held-out case has told.
@@ -19,7 +19,7 @@ USUAL_CHURN = 0.15
 MOST_ASKED_FOR = 5000  # new cases; more is no advice
 
 
-class Proven(Settings):
+class Proven(PolicySettings):
     name: Literal["proven"] = "proven"
     error_budget: float = Field(default=schedule.WHOLE, ge=1e-6, le=0.5)
     # Test on the held-out cases that no test has used, which have a whole budget of their own.
@@ -32,6 +32,18 @@ class Proven(Settings):
     maximum_latency_multiplier: float | None = Field(default=None, gt=0)
     goal: expense.Goal = "score"
     margin: float = Field(default=0.05, gt=0, le=0.5)
+
+    def aim(self) -> tuple[expense.Goal, float]:
+        return self.goal, self.allowed_loss
+
+    @property
+    def keeps_solved(self) -> bool:
+        return bool(self.keep_solved)
+
+    def for_target(self, *, keeps_solved: bool) -> Self:
+        if self.keep_solved is not None:
+            return self
+        return self.model_copy(update={"keep_solved": keeps_solved})
 
     @property
     def allowed_loss(self) -> float:

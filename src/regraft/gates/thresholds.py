@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -11,10 +11,10 @@ from regraft.gates import expense, harm, statistics
 from regraft.gates.comparison import Comparison, Gate, Verdict
 from regraft.gates.integrity import integrity
 from regraft.gates.likely import Belief
-from regraft.settings import Settings
+from regraft.gates.policy import PolicySettings
 
 
-class Thresholds(Settings):
+class Thresholds(PolicySettings):
     name: Literal["thresholds"] = "thresholds"
     repeats: int = Field(default=3, ge=2, le=100)
     canaries: int = Field(default=1, ge=0, le=100)
@@ -26,6 +26,15 @@ class Thresholds(Settings):
     minimum_held_out_lift: float = Field(default=0.03, ge=0, le=1)
     maximum_control_loss: float = Field(default=0, ge=0, le=1)
     maximum_cost_multiplier: float = Field(default=1.5, gt=0)
+
+    @property
+    def keeps_solved(self) -> bool:
+        return bool(self.keep_solved)
+
+    def for_target(self, *, keeps_solved: bool) -> Self:
+        if self.keep_solved is not None:
+            return self
+        return self.model_copy(update={"keep_solved": keeps_solved or self.strict})
 
 
 def judge(policy: Thresholds, comparison: Comparison, cases: Iterable[Case]) -> Verdict:

@@ -6,7 +6,7 @@ from pathlib import Path
 from regraft.cases.case import HELD_OUT, LANES, Case
 from regraft.cases.reader import read_cases
 from regraft.cases.split import in_lane
-from regraft.config.plan import AgentHarness, PromptHarness, harness_from, needs_answers
+from regraft.config.plan import needs_answers
 from regraft.config.problems import validated
 from regraft.config.project import Project
 from regraft.errors import InputError
@@ -24,6 +24,7 @@ from regraft.trials.bench import open_bench
 from regraft.trials.judging import Receipt, receipt_of
 from regraft.trials.pairing import Pairing
 from regraft.trials.run import Run, check_models
+from regraft.trials.target import Target
 
 # A total over fewer cases gives their own results away.
 FEWEST_FOR_A_TOTAL = 3
@@ -59,7 +60,7 @@ def audit(store: Store, project: Project, question: Question, progress: Progress
     run, before, after, differing = _sides(store, project.target, question)
     cases = _cases(project, run, question, progress)
     secret = (*run.secret, *([question.cases.resolve()] if question.cases else []))
-    plan = run.plan.trying(harness_from(after.harness))
+    plan = run.plan.trying(Target.load(after.harness))
     check_models(plan)
     known = exposure.lanes(store)
     for lane in LANES:
@@ -133,16 +134,14 @@ def _opportunity(run: Run) -> dict[str, object]:
 
 
 def _on_model(store: Store, version: Version, question: Question) -> Version:
-    harness = harness_from(version.harness)
-    if not isinstance(harness, PromptHarness | AgentHarness):
-        raise InputError(
-            "only a prompt or an agent can be tried on another model; leave out --model"
-        )
-    kept = harness.model.model_dump(
+    target = Target.load(version.harness)
+    if target.called_model is None:
+        raise InputError("this target calls no model that regraft can change; leave out --model")
+    kept = target.called_model.model_dump(
         include={"max_output_tokens", "temperature", "timeout_seconds"}, exclude_defaults=True
     )
     named = {"name": question.model, "base_url": question.base_url}
-    moved = harness.model_copy(update={"model": validated(ModelProfile, kept | named, "--model")})
+    moved = target.with_model(validated(ModelProfile, kept | named, "--model"))
     return store.versions.put(version.files, moved.model_dump(mode="json"), version.id)
 
 

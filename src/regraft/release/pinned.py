@@ -6,7 +6,6 @@ from typing import Any
 from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.errors import InputError
-from regraft.gates.thresholds import Thresholds
 from regraft.progress import Progress
 from regraft.release.rollback import Rollback, rollback
 from regraft.store import exposure, lineage
@@ -17,6 +16,7 @@ from regraft.trial import Output
 from regraft.trials.bench import SEARCH, Bench, open_bench
 from regraft.trials.judging import VERDICT
 from regraft.trials.pairing import is_noisy
+from regraft.trials.policies import policy_for
 from regraft.trials.run import Run
 
 MAX_ID_LENGTH = 256
@@ -76,8 +76,7 @@ def _regressed(bench: Bench, version: Version, case: Case) -> bool:
     active = lineage.lineage(bench.store.record, bench.run.target)[-1]
     if active.version != version.id or active.evidence is None:
         return False
-    policy = bench.run.plan.policy
-    if isinstance(policy, Thresholds) and policy.strict:
+    if policy_for(bench.store, bench.run.plan, bench.run.cases).is_strict:
         return True
     judged = bench.store.trials.finished(bench.run.id, VERDICT, version.id, bench.grader)
     trials = judged[case.digest] or bench.finished(version.id, SEARCH)[case.digest]

@@ -18,7 +18,7 @@ from regraft.search import feedback
 from regraft.search.feedback import Attempt, Feedback, Lesson, Observation
 from regraft.search.sealed_checks import SealedChecks
 from regraft.search.track import Entry, Track, won_and_lost
-from regraft.trials import replay
+from regraft.trials import replay_feedback
 from regraft.wording import counted
 
 FAILURES, SUCCESSES, LESSONS, ATTEMPTS = 8, 2, 5, 6
@@ -104,7 +104,7 @@ def _observe(
     case, trial = track.cases[at], min(reversed(entry.trials[at]), key=lambda trial: trial.score)
     output, note = track.bench.store.trials.texts(trial.id)
     if sealed.in_reach_of(case):
-        note = replay.without_check_output(note)
+        note = replay_feedback.without_check_output(note)
     return feedback.observe(case, output, trial.score, note, regressed)
 
 

@@ -10,7 +10,6 @@ from regraft import canonical
 from regraft.config.project import Project
 from regraft.errors import Fault, InputError, Outage, Unavailable
 from regraft.gates import betting
-from regraft.gates.benchmark import Benchmark
 from regraft.gates.comparison import LIKELY
 from regraft.release import baseline, promote
 from regraft.sandbox.workers import Placement
@@ -23,7 +22,7 @@ from regraft.store.ledger import CAMPAIGN, Spend
 from regraft.store.lineage import CANARY
 from regraft.store.record import Event
 from regraft.store.versions import short
-from regraft.trials.judging import Needs
+from regraft.trials.policies import policy_class, policy_for
 from regraft.trials.run import Run, caps
 
 FIRST_WAIT, LONGEST_WAIT = 2.0, 300.0
@@ -84,7 +83,7 @@ def is_likely(result: dict[str, Any]) -> bool:
 def watch(project: Project, watcher: Watcher, placement: Placement, terms: Terms) -> Report:
     if terms.max_passes < 1 or not terms.patience >= 0:
         raise InputError("--max-passes must be 1 or more, and --patience 0 or more")
-    if isinstance(project.plan.policy, Benchmark):
+    if policy_class(project.plan).needs_results:
         raise InputError("the benchmark policy waits for your results; leave out --watch")
     preflight.check_search(project)
     project = replace(project, plan=project.plan.keeping_the_seal())
@@ -166,8 +165,9 @@ class Campaign:
         )
         if not passes or passes[-1].result["run"] != members[-1].subject:
             return None  # a run is unfinished
-        needs = Needs(store, Run.load(store, members[-1].subject))
-        provable = needs.level is None or needs.held_out >= betting.fewest_cases(needs.level)
+        run = Run.load(store, members[-1].subject)
+        policy = policy_for(store, run.plan, run.cases)
+        provable = policy.level is None or policy.held_out >= betting.fewest_cases(policy.level)
         return stops.decide(passes, self._limits, provable=provable, most=self._terms.max_passes)
 
     def _passes(self, campaign: str) -> list[Pass]:

@@ -14,8 +14,7 @@ from regraft.cases import likeness
 from regraft.cases.answers import model_answer
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import in_lane
-from regraft.config.plan import LensHarness, RegexGrader
-from regraft.config.repository import RepositoryHarness
+from regraft.config.plan import RegexGrader
 from regraft.files import Tree
 from regraft.search import explain
 from regraft.search.copied import copied
@@ -50,8 +49,7 @@ _DATES = {*calendar.month_name, *calendar.day_name}
 
 
 def cautions(bench: Bench, baseline: Version, candidate: Version) -> tuple[str, ...]:
-    # Their cases are code, whose words a lens or a repair is bound to share.
-    if isinstance(bench.run.plan.harness, LensHarness | RepositoryHarness):
+    if bench.run.plan.target.cases_are_code:
         return ()
     lane = in_lane(bench.run.cases, DEVELOPMENT)
     found = judge_gate.cautions(bench, baseline, candidate)

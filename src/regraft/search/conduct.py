@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from regraft.cases.case import HELD_OUT
 from regraft.cases.split import in_lane
@@ -11,13 +12,10 @@ from regraft.config.project import Project
 from regraft.errors import BudgetExhausted
 from regraft.files import Tree
 from regraft.gates import likely
-from regraft.gates.benchmark import Benchmark
 from regraft.gates.comparison import PROOF, Gate, Verdict
 from regraft.gates.likely import Belief
-from regraft.gates.thresholds import Thresholds
 from regraft.release.canary import canary_of, forecast
 from regraft.release.promote import promote
-from regraft.results.judge import judge_files
 from regraft.search import archive, examine, explain, outside, proposal, seen
 from regraft.search.archive import Archive
 from regraft.search.cautions import cautions
@@ -35,6 +33,7 @@ from regraft.trials.attempts import Evaluate
 from regraft.trials.bench import SEARCH, Bench
 from regraft.trials.judging import Receipt
 from regraft.trials.pairing import Pairing
+from regraft.trials.policies import Policy, Prior, policy_for
 from regraft.trials.proof import Prospect
 
 
@@ -59,6 +58,11 @@ class Conduct:
     receipt: Receipt | None = None
     canary: Gate | None = None
 
+    @property
+    def policy(self) -> Policy[Any]:
+        run = self.bench.run
+        return policy_for(self.bench.store, run.plan, run.cases)
+
     def run(self, expected: Forecast, given: Tree | None) -> tuple[Name, str]:
         bench, store = self.bench, self.bench.store
         bench.most_trials = expected.trials
@@ -73,7 +77,7 @@ class Conduct:
         bench.take_in(exposure.opened(store, bench.run.id))
         if self.choice.finalist is None:
             return self._nothing_to_judge()
-        if isinstance(bench.run.plan.policy, Benchmark) and self.results is None:
+        if self.policy.needs_results and self.results is None:
             return "inconclusive", (
                 f"the benchmark policy needs results for {short(bench.run.baseline)} (the baseline)"
                 f" and {short(self.choice.finalist)} (the candidate)"
@@ -171,7 +175,7 @@ class Conduct:
         except BadProposal as problem:
             return Choice(outside=True, refusals=[f"against {short(baseline.id)}, {problem}"])
         version = store.versions.put(given, baseline.harness, baseline.id).id
-        if isinstance(run.plan.policy, Thresholds):
+        if not self.policy.tries_first:
             return Choice(finalist=version, outside=True)
         # Its development results shape the test; whatever they are, it was sent to be judged.
         sized = search(bench, steps, (), Archive(parents=[version]), check, set())
@@ -207,17 +211,18 @@ class Conduct:
 
     def _verdict(self, finalist: str) -> Verdict:
         bench, run = self.bench, self.bench.run
-        if isinstance(run.plan.policy, Benchmark) and self.results:
-            return judge_files(*self.results, run.plan.policy, versions=(run.baseline, finalist))
+        policy, choice = self.policy, self.choice
         versions = bench.store.versions.get(run.baseline), bench.store.versions.get(finalist)
+        pairing = Pairing(bench, *versions, judging.VERDICT)
+        prior = Prior(Prospect(**choice.prospect), Belief(**choice.belief), self.results)
+        if policy.needs_results:  # the other gates are on trials, and there are none
+            return policy.judge(pairing, prior)
         if earlier := archive.standing_pass(
             bench.store, run, finalist, outside=self.choice.outside
         ):
             bench.progress.note(f"{short(finalist)} has had this verdict already.")
             return earlier
         bench.attempts.same_pair = archive.same_pair(bench.store, run, finalist)
-        return dismissal(Pairing(bench, *versions, SEARCH), self.choice) or judging.judge(
-            Pairing(bench, *versions, judging.VERDICT),
-            Prospect(**self.choice.prospect),
-            Belief(**self.choice.belief),
-        )
+        if not policy.is_strict and (early := dismissal(replace(pairing, purpose=SEARCH), choice)):
+            return early
+        return judging.judge(pairing, policy, prior)

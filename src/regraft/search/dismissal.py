@@ -2,7 +2,6 @@
 
 from regraft.gates.comparison import Gate, Verdict
 from regraft.gates.statistics import lane_scores, lift, points
-from regraft.gates.thresholds import Thresholds
 from regraft.search import explain
 from regraft.search.search import Choice
 from regraft.trials import judging
@@ -22,15 +21,14 @@ def dismissal(searched: Pairing, choice: Choice) -> Verdict | None:
 
 
 def _failed(searched: Pairing, choice: Choice) -> list[Gate]:
-    policy = searched.bench.run.plan.policy
-    if not choice.tried or (isinstance(policy, Thresholds) and policy.strict):
+    if not choice.tried:
         return []
     trials = explain.development_trials(searched.bench, searched.candidate.id)
     if all(trial.crashed for _, trial in trials):
         return [Gate(name="execution", passed=False, reason="it crashes on every development case")]
     reason = _no_gain(searched, choice)
     # These come first, since they often say why there was no gain.
-    gates = judging.replay_gates(searched, with_judge=not (reason or choice.lost))
+    gates = judging.shared_gates(searched, with_judge=not (reason or choice.lost))
     failed = [gate for gate in gates if not gate.passed]
     if reason:
         failed.append(Gate(name="development_lift", passed=False, reason=reason))

@@ -3,29 +3,24 @@
 import math
 from dataclasses import dataclass
 
-from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, NEGATIVE_CONTROL
 from regraft.cases.split import in_lane, one_of_each_group
-from regraft.config.plan import AgentHarness, JudgeGrader, PromptHarness
+from regraft.config.plan import JudgeGrader
 from regraft.files import Tree
-from regraft.gates import betting
-from regraft.gates.proven import Proven
 from regraft.models import prices
 from regraft.models.messages import Usage
 from regraft.search import pace, season
 from regraft.search.allowance import worthwhile
 from regraft.search.search import SEASON, proposals
 from regraft.store.store import Store
-from regraft.trials import proof
-from regraft.trials.judging import Needs
+from regraft.trials.policies import policy_for
 from regraft.trials.proof import Prospect
 from regraft.trials.run import Run, caps
 
 BYTES_A_TOKEN = 4
 FEEDBACK_TOKENS = 1000
 FEWEST_SEARCH_TRIALS = 12
-# Guesses: a short task of about eight calls, most of whose input is cached; and one grade of it.
-AGENT_TRIAL = Usage(160_000, 2000, cache_read_tokens=140_000)
+# A guess at one grade by a judge.
 JUDGEMENT = Usage(1500, 100)
 JUDGE_CALLS, JUDGE_CHECKS = 1.1, 45  # for a trial, if it is steady; and for a run
 
@@ -57,27 +52,22 @@ def forecast(store: Store, run: Run, files: Tree, *, given_proposer: bool = Fals
     plan, cases = run.plan, run.cases
     limit = plan.budget.trials or math.inf
     development = len(in_lane(cases, DEVELOPMENT))
-    needs, room = Needs(store, run), pace.VERDICT_SHARE * limit
+    policy, room = policy_for(store, plan, cases), pace.VERDICT_SHARE * limit
     edits = proposals(run) if plan.search.proposers or given_proposer else 1
-    aim = "prove" if not run.spare or pace.is_settled(needs, limit) else "see"
-    aim = "choose" if pace.is_hopeless(needs, limit) and needs.level is not None else aim
+    aim = "prove" if not run.spare or pace.is_settled(policy, limit) else "see"
+    aim = "choose" if pace.is_hopeless(policy, limit) and policy.level is not None else aim
     in_play = min(development + len(run.spare) * (aim != "prove"), season.MOST_CASES)
     searching = worthwhile(in_play, edits, noisy=True)
-    expected = int(min(limit, needs.trials(Prospect(), room) + searching))
+    expected = int(min(limit, policy.trials_needed(Prospect(), room) + searching))
     # Each race tries its own root, and the first also what earlier runs left.
     races = math.ceil(edits / SEASON)
     longest = worthwhile(in_play, edits + plan.search.archive, noisy=True)
     longest += (races - 1) * worthwhile(in_play, 0, noisy=True)
-    trials = int(min(limit, max(expected, needs.most_trials() + longest + FEWEST_SEARCH_TRIALS)))
-    steady = noisy = None
-    if isinstance(plan.policy, Proven) and needs.level:
-        steady, noisy = (
-            _smallest(plan.policy, needs.held_out, needs.level, noise, room)
-            for noise in (0.0, Prospect().noise)
-        )
+    trials = int(min(limit, max(expected, policy.most_trials() + longest + FEWEST_SEARCH_TRIALS)))
+    steady, noisy = (policy.smallest_gain(noise, room) for noise in (0.0, Prospect().noise))
     return Forecast(
         development=development,
-        held_out=needs.held_out,
+        held_out=policy.held_out,
         negative_controls=len(in_lane(cases, NEGATIVE_CONTROL)),
         aim=aim,
         goal=plan.goal,
@@ -85,36 +75,20 @@ def forecast(store: Store, run: Run, files: Tree, *, given_proposer: bool = Fals
         proposals=edits,
         trials=trials,
         expected_trials=expected,
-        fewest_trials=needs.fewest_trials() + FEWEST_SEARCH_TRIALS,
+        fewest_trials=policy.fewest_trials() + FEWEST_SEARCH_TRIALS,
         model_usd=_model_usd(run, files, trials),
         expected_model_usd=_model_usd(run, files, expected),
         model_usd_limit=caps(plan)["model_usd"],
-        level=needs.level,
+        level=policy.level,
         smallest_gain=steady,
         smallest_noisy_gain=noisy and steady and max(noisy, steady),
     )
 
 
-def _smallest(policy: Proven, cases: int, level: float, noise: float, room: float) -> float | None:
-    planned = proof.design(policy, cases, level, Prospect(0.01, noise), room)
-    return betting.smallest_gain(planned.cases, noise / planned.repeats, level)
-
-
 def _model_usd(run: Run, files: Tree, trials: int) -> float | None:
     plan = run.plan
     source = sum(len(file.data) for file in files.values()) // BYTES_A_TOKEN
-    costs = []
-    if isinstance(plan.harness, PromptHarness):
-        sample = run.cases[:100]
-        asked, answered = (
-            sum(len(canonical.as_text(value)) for value in values) // len(sample) // BYTES_A_TOKEN
-            for values in ([c.input for c in sample], [c.expected for c in sample])
-        )
-        # Candidates tend to be longer than the prompt that they start from.
-        usage = Usage(2 * source + asked + 200, answered + 20)
-        costs.append((prices.cost(plan.harness.model, usage), trials))
-    if isinstance(plan.harness, AgentHarness):
-        costs.append((prices.cost(plan.harness.model, AGENT_TRIAL), trials))
+    costs = [(plan.target.trial_usd(files, run.cases), trials)]
     if isinstance(plan.grader, JudgeGrader) and plan.grader.model:
         share = sum(map(plan.only_judges, run.cases)) / len(run.cases)
         if share:

@@ -4,18 +4,19 @@ from regraft.cases import likeness
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
 from regraft.cases.split import in_lane, split
 from regraft.config.project import Project
-from regraft.gates.proven import Proven
 from regraft.progress import Progress
 from regraft.search.sealed_checks import SealedChecks
 from regraft.store import exposure
 from regraft.store.store import Store
-from regraft.trials import error_budget, prompts, stored_cases
+from regraft.trials import error_budget, stored_cases
+from regraft.trials.policies import policy_for
 from regraft.wording import counted
 
 
 def assign(store: Store, project: Project, progress: Progress) -> list[Case]:
     """Also records which cases are earlier ones retyped, so that they keep their error budget."""
-    _warn_of_placeholders(project, progress)
+    for warning in project.plan.target.warnings(project.files):
+        progress.warn(warning)
     given = _as_given(project)
     cases, retyped = _placed(store, project, given)
     exposure.remember_retyped(store, retyped)
@@ -51,7 +52,7 @@ def sealed(store: Store, project: Project) -> set[str]:
 def spare(store: Store, project: Project, cases: list[Case]) -> frozenset[str]:
     """The held-out cases that only the default split put there, and that no test has used."""
     plan = project.plan
-    if plan.held_out_share or not isinstance(plan.policy, Proven) or plan.policy.only_untested:
+    if plan.held_out_share or not policy_for(store, plan, cases).can_recommend:
         return frozenset()
     kept = exposure.as_typed_since(exposure.marked(store), exposure.retypings(store))
     kept |= error_budget.used(store)
@@ -94,14 +95,6 @@ def _stored(store: Store, runs: set[str] | None = None) -> list[Case]:
     started = store.record.events("run_started")
     sets = {e.body["blobs"]["cases"] for e in started if runs is None or e.subject in runs}
     return [case for one in sorted(sets) for case in stored_cases.get(store, one)]
-
-
-def _warn_of_placeholders(project: Project, progress: Progress) -> None:
-    if unfilled := sorted(prompts.unfilled(project.plan.harness, project.files)):
-        progress.warn(
-            f"Trials send {', '.join(unfilled[:5])} as it stands. If a case's input belongs there,"
-            f" write {prompts.PLACEHOLDER} instead."
-        )
 
 
 def _warn_of_shared_checks(cases: list[Case], progress: Progress) -> None:

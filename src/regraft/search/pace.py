@@ -1,13 +1,14 @@
 """How a run's cases and trials are shared between the search and the verdict."""
 
 import math
+from typing import Any
 
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import draw
 from regraft.search.steps import Steps
 from regraft.store import exposure
 from regraft.trials.bench import Bench
-from regraft.trials.judging import Needs
+from regraft.trials.policies import Policy, policy_for
 from regraft.trials.proof import Prospect
 from regraft.wording import counted
 
@@ -22,22 +23,22 @@ WITHIN_REACH, SAFE = 0.8, 0.95
 FEWEST_KEPT, FEWEST_OPENED = 32, 8
 
 
-def is_settled(needs: Needs, trials: float) -> bool:
+def is_settled(policy: Policy[Any], trials: float) -> bool:
     """Whether a run with so many trials goes for a proof from the start."""
-    return needs.power(EVERYDAY, VERDICT_SHARE * trials) >= WITHIN_REACH
+    return policy.power(EVERYDAY, VERDICT_SHARE * trials) >= WITHIN_REACH
 
 
-def is_hopeless(needs: Needs, trials: float) -> bool:
-    return not needs.power(Prospect(effect=1, noise=0), SPARE_SHARE * trials)
+def is_hopeless(policy: Policy[Any], trials: float) -> bool:
+    return not policy.power(Prospect(effect=1, noise=0), SPARE_SHARE * trials)
 
 
 class Pace:
     def __init__(self, bench: Bench, steps: Steps) -> None:
         self._bench, self._steps = bench, steps
-        self._needs = Needs(bench.store, bench.run)
+        self._policy = policy_for(bench.store, bench.run.plan, bench.run.cases)
         self._whole, self.is_ample = (
             math.inf,
-            self._needs.held_out >= FEWEST_KEPT + 2 * FEWEST_OPENED,
+            self._policy.held_out >= FEWEST_KEPT + 2 * FEWEST_OPENED,
         )
         self.sealed = not bench.run.spare  # for good
 
@@ -45,28 +46,28 @@ class Pace:
         """It depends on what has been spent, so a resumed search must read it from the record."""
         paced = self._steps.once("paced", lambda: self._left(prospect, versions))
         self._whole = paced.get("whole") or math.inf
-        self.sealed = self.sealed or is_settled(self._needs, self._whole)
+        self.sealed = self.sealed or is_settled(self._policy, self._whole)
         return math.inf if paced["trials"] is None else int(paced["trials"])
 
     def may_prove(self, prospect: Prospect | None = None, *, evens: bool = False) -> bool:
         """With no prospect, whether any gain at all could be proven."""
         if prospect is None:
-            return not is_hopeless(self._needs, self._whole)
-        return self._needs.power(prospect, SPARE_SHARE * self._whole) >= (
+            return not is_hopeless(self._policy, self._whole)
+        return self._policy.power(prospect, SPARE_SHARE * self._whole) >= (
             0.5 if evens else WITHIN_REACH
         )
 
     def surplus(self, prospect: Prospect | None) -> int:
         """How many held-out cases a proof of this gain, or else of a large one, could spare."""
-        needs, room = self._needs, SPARE_SHARE * self._whole
+        policy, room = self._policy, SPARE_SHARE * self._whole
         if any(case.slice for case in self._bench.run.cases):  # each needs all of its own
             return 0
-        fewer = range(FEWEST_KEPT, needs.held_out - FEWEST_OPENED + 1, 4)
+        fewer = range(FEWEST_KEPT, policy.held_out - FEWEST_OPENED + 1, 4)
         kept = next(
-            (n for n in fewer if not prospect or needs.power(prospect, room, n) >= SAFE),
-            needs.held_out,
+            (n for n in fewer if not prospect or policy.power(prospect, room, n) >= SAFE),
+            policy.held_out,
         )
-        return needs.held_out - kept
+        return policy.held_out - kept
 
     def open(self, why: str, most: int | None = None) -> list[Case]:
         """Takes spare cases into the development lane for good, and gives them.
@@ -83,7 +84,10 @@ class Pace:
             self._steps.once(exposure.OPENED, lambda: {"keys": sorted(keys)})
             exposure.retire(bench.store, keys, run.id)
         bench.take_in(keys)
-        self._needs, self.sealed = Needs(bench.store, bench.run), not bench.run.spare
+        self._policy, self.sealed = (
+            policy_for(bench.store, bench.run.plan, bench.run.cases),
+            not bench.run.spare,
+        )
         taken = counted(len(keys), "held-out case")
         bench.progress.warn(f"{why}, so the search takes in {taken} for good.")
         return [case.moved_to(DEVELOPMENT) for case in opened]
@@ -95,7 +99,7 @@ class Pace:
             return {"trials": None}
         whole = int(room + bench.used)
         share = (VERDICT_SHARE if self.sealed else SPARE_SHARE) * whole
-        kept = self._needs.trials(prospect, share)
+        kept = self._policy.trials_needed(prospect, share)
         by_trials = bench.account.left().get("trials", bench.most_trials - bench.used)
         if bench.run.is_judged and room < by_trials:
             kept += JUDGE_CHECKS

@@ -7,8 +7,7 @@ from pathlib import PurePosixPath
 from typing import Protocol
 
 from regraft import canonical, files
-from regraft.config.plan import AgentHarness, Plan, PromptHarness
-from regraft.config.repository import RepositoryHarness
+from regraft.config.plan import Plan
 from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.search.feedback import Feedback
@@ -36,15 +35,8 @@ class Proposer(Protocol):
     def propose(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal: ...
 
 
-def skill_name(plan: Plan, tree: Tree) -> str | None:
-    """The name of the skill that these files are, or will be if there are none yet."""
-    if isinstance(plan.harness, AgentHarness) and (skills.FILE in tree or not tree):
-        return PurePosixPath(plan.harness.place).name
-    return None
-
-
 def scope_of(plan: Plan, tree: Tree) -> Scope:
-    return Scope(plan.editable, plan.protected, skill=skill_name(plan, tree) is not None)
+    return Scope(plan.editable, plan.protected, skill=plan.target.skill_name(tree) is not None)
 
 
 def is_structured(plan: Plan, tree: Tree) -> bool:
@@ -52,7 +44,12 @@ def is_structured(plan: Plan, tree: Tree) -> bool:
     skilled = not tree or any(PurePosixPath(path).name == skills.FILE for path in tree)
     scope = scope_of(plan, tree)
     editable = ((path, file) for path, file in tree.items() if scope.is_editable(path))
-    return skilled or scope.has_parts() or any(starmap(form.constrains, editable))
+    return (
+        plan.target.checks_files
+        or skilled
+        or scope.has_parts()
+        or any(starmap(form.constrains, editable))
+    )
 
 
 def details_of(run: Run, store: Store) -> Details:
@@ -91,26 +88,26 @@ def target_problem(plan: Plan, parent: Tree, proposed: Tree) -> str | None:
     for path in files.changed(parent, proposed):
         if problem := scope.problem(parent, proposed, path):
             return problem
-    return skill_problem(plan, parent, proposed) or form_problem(plan, parent, proposed)
+    return (
+        skill_problem(plan, parent, proposed)
+        or form_problem(plan, parent, proposed)
+        or plan.target.check(proposed)
+    )
 
 
 def form_problem(plan: Plan, parent: Tree, proposed: Tree) -> str | None:
-    if isinstance(plan.harness, RepositoryHarness):  # its own tests say what must stay
+    if not plan.target.keeps_format:
         return None
     for path in files.changed(parent, proposed):
-        template = is_prompt(plan, path)
+        template = path == plan.target.prompt_file
         if problem := form.problem(path, parent.get(path), proposed.get(path), template=template):
             return problem
     return None
 
 
-def is_prompt(plan: Plan, path: str) -> bool:
-    return isinstance(plan.harness, PromptHarness) and path == plan.harness.prompt
-
-
 def skill_problem(plan: Plan, parent: Tree, proposed: Tree) -> str | None:
     """Any SKILL.md is held to its format, but only a skill target cannot do without one."""
-    own = skill_name(plan, parent)
+    own = plan.target.skill_name(parent)
     paths = {path for path in files.changed(parent, proposed) if path in proposed}
     for path in map(PurePosixPath, sorted(paths | {skills.FILE} if own else paths)):
         if path.name == skills.FILE:

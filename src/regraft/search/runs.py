@@ -8,7 +8,6 @@ from pathlib import Path
 from regraft.config.project import Consent, Project
 from regraft.errors import BudgetExhausted, DayExhausted, InputError
 from regraft.files import Tree
-from regraft.gates.benchmark import Benchmark
 from regraft.progress import Progress
 from regraft.sandbox.workers import Placement
 from regraft.search import outside, preflight
@@ -21,6 +20,7 @@ from regraft.store import budgets
 from regraft.store.ledger import DAY
 from regraft.store.store import Store, open_store, scratch_copy
 from regraft.trials.bench import open_bench
+from regraft.trials.policies import policy_class
 from regraft.trials.run import Run
 
 
@@ -108,7 +108,7 @@ def evolve(
 
     `results` are another runner's result files for the baseline and that candidate.
     """
-    if results and (candidate is None or not isinstance(project.plan.policy, Benchmark)):
+    if results and (candidate is None or not policy_class(project.plan).needs_results):
         raise InputError("--results needs --candidate and --policy benchmark; add them")
     if candidate is not None:
         project = replace(project, plan=project.plan.without_proposers())

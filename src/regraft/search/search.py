@@ -171,7 +171,7 @@ def _cheaper(track: Track) -> dict[str, Any] | None:
     plan = track.bench.run.plan
     if plan.goal != "score":
         return None
-    goal: expense.Goal = "tokens" if plan.trying(plan.harness).models() else "length"
+    goal: expense.Goal = "tokens" if plan.trying(plan.target).models() else "length"
     taken = {
         entry.version.id: track.amounts(entry, goal)
         for entry in track.proposed

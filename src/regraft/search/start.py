@@ -7,9 +7,10 @@ from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.progress import Progress
 from regraft.release import baseline
-from regraft.search import lanes, outside, preflight
+from regraft.search import lanes, outside
 from regraft.store import exposure, lineage, moves
 from regraft.store.store import Store
+from regraft.trials.policies import policy_for
 from regraft.trials.run import Run
 
 
@@ -44,16 +45,16 @@ def draft(
     store: Store, project: Project, candidate: Tree | None, progress: Progress
 ) -> tuple[Run, bool]:
     """The run that would start now, and whether its baseline is new from the source."""
-    harness = baseline.settle_harness(store, project.plan.harness, project.target)
-    plan = project.plan.model_copy(update={"harness": harness})
-    version, rooted = baseline.baseline_for(store, project, harness, candidate)
+    target = baseline.pin(store, project.plan.target, project.target)
+    plan = project.plan.model_copy(update={"target": target})
+    version, rooted = baseline.baseline_for(store, project, target, candidate)
     if candidate is not None:
         outside.retire_copied(store, project, version.files, candidate)
     cases = lanes.assign(store, project, progress)
     # Whoever makes a candidate outside could have read any case that is not held out.
     outside_maker = candidate is not None or project.proposes_on_host
     spare = frozenset[str]() if outside_maker else lanes.spare(store, project, cases)
-    preflight.check_lanes(store, plan, cases, spare, needs_held_out=outside_maker)
+    policy_for(store, plan, cases).check_cases(spare, needs_held_out=outside_maker)
     last = store.record.last("run_started")
     number = int(last.subject.removeprefix("run-")) + 1 if last else 1
     secret = tuple(path.resolve() for _, path in project.private)

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from regraft import files
 from regraft.cases import quoted
 from regraft.cases.case import DEVELOPMENT, Case
-from regraft.config.plan import CommandHarness, Plan, PromptHarness
+from regraft.config.plan import Plan
 from regraft.config.project import CASE_FILE, Project
 from regraft.errors import InputError
 from regraft.progress import Progress
@@ -108,17 +108,12 @@ def _is_copy(path: str, share: float) -> bool:
 
 
 def _is_essential(plan: Plan, path: str) -> bool:
-    harness = plan.harness
     named = {
         part.path for entry in (*plan.editable, *plan.protected) if (part := parts.parse(entry))
     }
     if len(plan.editable) == 1:
         named.update(plan.editable)
-    if isinstance(harness, PromptHarness):
-        named.update(filter(None, (harness.prompt, harness.examples)))
-    if isinstance(harness, CommandHarness):
-        said = " ".join((*harness.command, *harness.build)).split()
-        named.update(word.removeprefix("./") for word in said)
+    named.update(plan.target.required_files())
     return path in named or bool(_LOADED_BY_NAME.fullmatch(PurePosixPath(path).name))
 
 

@@ -5,19 +5,20 @@ from collections import deque
 from collections.abc import Callable, Collection
 
 from regraft.cases.case import DEVELOPMENT, Case
-from regraft.config.plan import CommandGrader, CommandHarness
+from regraft.config.plan import CommandGrader
 from regraft.errors import BudgetExhausted, DayExhausted, Fault, Outage, Unexplained
-from regraft.sandbox.job import Exit, Isolation, Job
+from regraft.sandbox.job import Exit, Job
 from regraft.store import exposure
 from regraft.store.lineage import VERDICT
 from regraft.store.store import Store
 from regraft.store.versions import Version
 from regraft.trial import Output, Result, Trial
-from regraft.trials import graders, replay
-from regraft.trials.executor import Executor
+from regraft.trials import graders, replay_feedback
+from regraft.trials.executor import TrialEnv
 from regraft.trials.judge import Judge
 from regraft.trials.meter import Meter
 from regraft.trials.run import Run
+from regraft.trials.target import Target
 
 Evaluate = Callable[[Version, Case], Result]
 
@@ -29,7 +30,7 @@ class Attempts:
     """Threads share it, each on another version or case."""
 
     def __init__(
-        self, store: Store, run: Run, executor: Executor, evaluate: Evaluate | None
+        self, store: Store, run: Run, executor: TrialEnv, evaluate: Evaluate | None
     ) -> None:
         self._store, self._run, self._executor, self._evaluate = store, run, executor, evaluate
         self._name = executor.account.name
@@ -56,11 +57,16 @@ class Attempts:
     def grade(self, case: Case, output: Output) -> graders.Grade:
         assert self._run.plan.grader, "a plan without a grader has its own `evaluate`"
         score, said = graders.grade(
-            self._run.plan.grader, case, output, self._run_grader, self.judge.grade
+            self._run.plan.grader,
+            case,
+            output,
+            self._run_grader,
+            self.judge.grade,
+            self._run.plan.target.grade,
         )
         if output.cut_off and score < 1:
             said = f"{said}\nthe reply was cut off at {output.cut_off.limit:,} tokens".strip()
-        return score, replay.feedback(output, said) if output.replay else said
+        return score, replay_feedback.feedback(output, said) if output.replay else said
 
     def _persist(self, version: Version, case: Case, purpose: str) -> Result:
         """Try until there is a score. A failure that lasts while the baseline runs is a crash."""
@@ -124,7 +130,7 @@ class Attempts:
         """Earlier releases kept an agent's output without the files that a judge reads."""
         if kept.replay and self._run.plan.only_judges(case) and "files" not in (kept.detail or {}):
             return False
-        return self._executor.still_stands(version, case.input, kept)
+        return Target.load(version.harness).can_reuse(version, case.input, kept)
 
     def _check_room(self, case: Case, output: Output) -> None:
         """A 0 that the baseline owes to the limit would pass for a candidate's gain.
@@ -161,12 +167,10 @@ class Attempts:
             return trials.add(self._series[key], case.digest, result)
 
     def _disclose(self, case: Case, fault: Fault) -> None:
-        # A grader's error may quote the case, and a person is about to read it.
-        if isinstance(fault, graders.GraderFault) and case.lane != DEVELOPMENT:
-            exposure.retire(self._store, [case.key], "a grader's error showed it")
+        # The error may quote the case, and a person is about to read it.
+        if isinstance(fault, graders.CaseFault) and case.lane != DEVELOPMENT:
+            exposure.retire(self._store, [case.key], "an error showed it")
 
     def _run_grader(self, grader: CommandGrader, question: bytes) -> Exit:
-        harness = self._run.plan.harness
-        isolation = harness.isolation if isinstance(harness, CommandHarness) else Isolation()
         job = Job(self._run.grader_files, grader.command, question, grader.limits)
-        return self._executor.sandboxed(isolation, job, local=True)
+        return self._executor.sandboxed(self._run.plan.target.isolation, job, local=True)

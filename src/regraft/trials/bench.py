@@ -16,7 +16,7 @@ from regraft.trial import Trial
 from regraft.trials.attempts import ATTEMPTS, Attempts, Evaluate
 from regraft.trials.attempts import SEARCH as SEARCH
 from regraft.trials.crew import Crew
-from regraft.trials.executor import Executor
+from regraft.trials.executor import TrialEnv
 from regraft.trials.run import Run
 
 Request = tuple[Version, Case, int]
@@ -34,7 +34,7 @@ class Bench:
         self,
         store: Store,
         run: Run,
-        executor: Executor,
+        executor: TrialEnv,
         progress: Progress,
         evaluate: Evaluate | None,
     ) -> None:
@@ -132,7 +132,7 @@ class Bench:
 
     @cached_property
     def _width(self) -> int:
-        return self.executor.side_by_side()
+        return self.run.plan.target.concurrency(self.executor)
 
     def _fill(
         self,
@@ -178,7 +178,7 @@ def open_bench(
     placement: Placement | None = None,
 ) -> Iterator[Bench]:
     """Work that is not part of the run, such as an audit, names an account of its own."""
-    executor = Executor(store, run, run.account(store, account), progress, placement or Placement())
+    executor = TrialEnv(store, run, run.account(store, account), progress, placement or Placement())
     with ExitStack() as stack:
         for last_step in (store.seal, executor.account.close, executor.close):
             stack.callback(last_step)

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 
 from regraft import git
-from regraft.config.repository import RepositoryHarness, Runner
+from regraft.config.repository import Repository, Runner
 from regraft.errors import InputError
 from regraft.files import File, Tree
 from regraft.redaction import Redactor, secrets_in
@@ -48,7 +48,7 @@ class Checkout:
         return repository_secrets.without(self.files)
 
 
-def redactor_for(harness: RepositoryHarness) -> Redactor:
+def redactor_for(harness: Repository) -> Redactor:
     variables = "\n".join(f"{name}={value!r}" for name, value in harness.environment.items())
     return Redactor(checkout(harness.root, harness.commit).secrets | secrets_in(variables))
 
@@ -74,7 +74,7 @@ def checkout(root: str, commit: str) -> Checkout:
 
 
 def run_tests(
-    harness: RepositoryHarness,
+    harness: Repository,
     changed: Tree,
     only: str | None,
     secret: tuple[Path, ...],

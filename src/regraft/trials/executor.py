@@ -1,47 +1,35 @@
-"""Runs a version on one input: a command in a sandbox, or a prompt through the gateway."""
+"""`TrialEnv`: the sandboxes, the gateway and the budget that a target's trials use."""
 
-import json
+import threading
 import time
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Protocol, TypeVar, cast
 
-from regraft import canonical
 from regraft.cases.task import Task
-from regraft.config.plan import (
-    AgentHarness,
-    CommandHarness,
-    LensHarness,
-    PromptHarness,
-    harness_from,
-)
-from regraft.config.repository import RepositoryHarness
-from regraft.config.tool import ToolHarness
-from regraft.errors import InputError
 from regraft.files import Tree
-from regraft.models import reasoning
-from regraft.models.gateway import Call, Gateway, can_raise_limit
-from regraft.models.messages import TooLong
+from regraft.models.gateway import Gateway
 from regraft.models.names import split_name
-from regraft.models.profile import USUAL_LIMIT, ModelProfile
+from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
-from regraft.sandbox.exits import explain
-from regraft.sandbox.job import Exit, Isolation, Job
+from regraft.sandbox.job import Exit, Isolation, Job, Limits
 from regraft.sandbox.workers import Placement, Workers
-from regraft.store.answers import Answers
 from regraft.store.ledger import Account, Spend
 from regraft.store.store import Store
-from regraft.store.versions import Version, short
-from regraft.trial import CutOff, Output
-from regraft.trials import prompts, repository_trials
-from regraft.trials.lens_trials import LensTrials
-from regraft.trials.replay import Replayer
+from regraft.store.versions import Version
+from regraft.trial import Output
 from regraft.trials.run import Run
-from regraft.trials.tool_trials import ToolTrials
+from regraft.trials.target import Target
 
 CALLS_AT_ONCE = 4
-MOST_CHARACTERS_IN_A_TOKEN = 6  # on average over a prompt
 RESERVES = " (a job reserves all of its time limit)"
+
+
+class Stoppable(Protocol):
+    def stop(self) -> None: ...
+
+
+Resource = TypeVar("Resource", bound=Stoppable)
 
 
 def calls_at_once(model: ModelProfile, asked: int | None) -> int:
@@ -49,74 +37,27 @@ def calls_at_once(model: ModelProfile, asked: int | None) -> int:
     return 1 if split_name(model)[0] == "embedded" else asked or CALLS_AT_ONCE
 
 
-class Executor:
+class TrialEnv:
+    """One for each run, shared by its threads."""
+
     def __init__(
         self, store: Store, run: Run, account: Account, progress: Progress, placement: Placement
     ) -> None:
-        self._run, self.account, self._progress = run, account, progress
-        self._store, self._asked = store, placement.workers
+        self.store, self.run, self.account, self.progress = store, run, account, progress
+        self.requested_workers = placement.workers
         self.workers = Workers(placement)
         self.gateway = Gateway(account, progress)
-        self._tools = ToolTrials(store, run, self.gateway)
-        self._lenses = LensTrials(self.gateway, Answers(store.outputs, run.id, [run.id]))
-        self.stopped = self._said_cut_off = False
-
-    def side_by_side(self) -> int:
-        """How many of the run's trials go at once."""
-        harness = self._run.plan.harness
-        if isinstance(harness, PromptHarness):
-            return calls_at_once(harness.model, self.workers.slots)
-        if not isinstance(harness, CommandHarness | AgentHarness):
-            return self._asked or 1  # only the caller knows if its function bears threads
-        width = self.workers.side_by_side(harness.limits)
-        if self._asked and width < self._asked:
-            self._progress.warn(
-                f"There is room for {width} trials at once, not {self._asked}. For more, lower the"
-                " cpus or the memory that each may take."
-            )
-        return width
-
-    def stop(self) -> None:
-        """End what other threads have in flight, as far as it can be ended."""
-        self.stopped = True
-        self.gateway.stop()
-        self._tools.stop()
-        self.workers.stop()
-
-    def close(self) -> None:
-        self.workers.close()
-        self.gateway.close()
+        self.stopped = False
+        self._resources: dict[object, Stoppable] = {}
+        self._warned: set[str] = set()
+        self._lock = threading.Lock()
 
     def execute(self, version: Version, value: Any, task: Task | None = None) -> Output:
-        harness = harness_from(version.harness)
-        if isinstance(harness, AgentHarness):
-            asked = canonical.as_text(value)
-            done = self.replayer(harness).run(version.files, asked, task or Task(), self._baseline)
-            return replace(done, value=reasoning.answer_of(done.value, asked)[0])
-        if isinstance(harness, CommandHarness):
-            return self._command(harness, version.files, value)
-        if isinstance(harness, PromptHarness):
-            return self._prompt(harness, version, value)
-        if isinstance(harness, ToolHarness):
-            return self._tools.run(version, harness, value)
-        if isinstance(harness, LensHarness):
-            return self._lenses.run(harness, version.files, self._baseline, value)
-        if isinstance(harness, RepositoryHarness):
-            here = partial(self.sandboxed, local=True)  # where its dependencies are installed
-            return repository_trials.attempt(
-                self._store, harness, version.files, value, self._run.secret, here
-            )
-        raise InputError(
-            f"version {short(version.id)} is run by a Python program's own `evaluate`;"
-            " only regraft.evolve can try it"
-        )
-
-    def replayer(self, harness: AgentHarness) -> Replayer:
-        here = partial(self.sandboxed, local=True)
-        return Replayer(harness, self.gateway, here, self._run.secret)
+        return Target.load(version.harness).run(version, value, task, self)
 
     def sandboxed(self, isolation: Isolation, job: Job, *, local: bool = False) -> Exit:
-        rate = self._run.plan.budget.compute_usd_per_second
+        """Runs a job and charges for its time. A `local` one never goes to a cluster."""
+        rate = self.run.plan.budget.compute_usd_per_second
         if not rate:
             return self.workers.run(isolation, job, local=local)
         longest = job.limits.timeout_seconds * (2 if job.build else 1)
@@ -130,71 +71,41 @@ class Executor:
                 self.account.settle(held, Spend(compute_usd=rate * min(used, longest)))
         return ended
 
+    def jobs_at_once(self, limits: Limits) -> int:
+        """How many jobs with these limits fit. Warns if the user asked for more."""
+        room, asked = self.workers.side_by_side(limits), self.requested_workers
+        if asked and room < asked:
+            self.progress.warn(
+                f"There is room for {room} trials at once, not {asked}. For more, lower the"
+                " cpus or the memory that each may take."
+            )
+        return room
+
     @cached_property
-    def _baseline(self) -> Tree:
-        with self._store.db.lock:
-            return self._store.versions.get(self._run.baseline).files
+    def baseline_files(self) -> Tree:
+        with self.store.db.lock:
+            return self.store.versions.get(self.run.baseline).files
 
-    def _command(self, harness: CommandHarness, tree: Tree, value: Any) -> Output:
-        line = json.dumps(value) if harness.io == "json" else canonical.as_text(value)
-        stdin = f"{line}\n".encode(errors="replace")
-        job = Job(tree, harness.command, stdin, harness.limits, harness.build, self._run.secret)
-        ended = self.sandboxed(harness.isolation, job)
-        text = ended.stdout.decode(errors="replace")
-        if ended.failure:
-            return Output(text, failure=explain(ended), seconds=ended.seconds)
-        if harness.io == "text":
-            return Output(text, seconds=ended.seconds)
-        try:
-            return Output(canonical.loads(text), is_json=True, seconds=ended.seconds)
-        except ValueError as error:
-            failure = f'stdout is not exactly one JSON value ({error}), as io = "json" needs'
-            return Output(text, failure=failure, seconds=ended.seconds)
+    def shared(self, make: Callable[["TrialEnv"], Resource]) -> Resource:
+        """Makes a resource once for all trials. It is stopped when the run is."""
+        with self._lock:
+            if make not in self._resources:
+                self._resources[make] = make(self)
+            return cast(Resource, self._resources[make])
 
-    def _prompt(self, harness: PromptHarness, version: Version, value: Any) -> Output:
-        try:
-            request = prompts.request(harness, version.files, value)
-        except InputError as error:
-            return Output("", failure=str(error))
-        sparing = version.id != self._run.baseline  # a candidate may be one that never stops
-        try:
-            call = self.gateway.call(
-                harness.model, request, "trial", writer=version.id, sparing=sparing
-            )
-        except TooLong:
-            return Output("", failure="the prompt is too long for the model")
-        cut = self._cut_off(harness.model, call) if call.reply.ending == "cut_off" else None
-        return Output(
-            call.reply.text, False, None, call.seconds, call.usd, call.tokens, cut_off=cut
-        )
+    def warn_once(self, topic: str, text: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            self.progress.warn(text)
 
-    def _cut_off(self, model: ModelProfile, call: Call) -> CutOff:
-        if split_name(model)[0] == "embedded":  # these do not reason, and often never stop
-            return CutOff(call.limit, None)
-        remedy = None
-        if call.unaffordable:
-            remedy = "raise the limits under [budget], which have no room for a longer reply"
-        elif not can_raise_limit(model):
-            remedy = "raise the model's max_output_tokens, or remove it"
-        if not self._said_cut_off:
-            self._said_cut_off = True
-            self._progress.warn(
-                f"A reply of {model.name} was cut off at {call.limit:,} tokens. "
-                + (
-                    f"If it needs more, {remedy}."
-                    if remedy
-                    else "It is graded as it stands, unless you set a higher max_output_tokens."
-                )
-            )
-        return CutOff(call.limit, remedy)
+    def stop(self) -> None:
+        """Ends what other threads have in flight, as far as it can be ended."""
+        self.stopped = True
+        self.gateway.stop()
+        for resource in list(self._resources.values()):
+            resource.stop()
+        self.workers.stop()
 
-    def still_stands(self, version: Version, value: Any, kept: Output) -> bool:
-        """Earlier releases kept replies with their reasoning, and cut off at the usual limit."""
-        harness = harness_from(version.harness)
-        if not isinstance(harness, PromptHarness) or kept.failure:
-            return True
-        asked = "\n".join(m.text for m in prompts.request(harness, version.files, value).messages)
-        most_written = (kept.tokens or 0) - len(asked) // MOST_CHARACTERS_IN_A_TOKEN
-        if can_raise_limit(harness.model) and (not kept.value or most_written >= USUAL_LIMIT):
-            return False
-        return reasoning.answer_of(kept.value, asked) == (kept.value, True)
+    def close(self) -> None:
+        self.workers.close()
+        self.gateway.close()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from decimal import Decimal, DecimalException
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import re2
@@ -14,7 +14,6 @@ from regraft.cases import answers, assertions
 from regraft.cases.case import Case
 from regraft.config import plan
 from regraft.errors import Fault, InputError, Outage
-from regraft.lenses import grading
 from regraft.sandbox.exits import explain
 from regraft.sandbox.job import Exit
 from regraft.trial import Output
@@ -22,7 +21,7 @@ from regraft.trials import equality
 
 Grade = tuple[float, str]
 RunGrader = Callable[[plan.CommandGrader, bytes], Exit]
-AskJudge = Callable[[Case, Output], Grade]
+Grading = Callable[[Case, Output], Grade]
 Comparing = plan.JsonGrader | plan.ExactGrader | plan.RegexGrader | plan.NumberGrader
 
 MOST_FEEDBACK = 65_536  # characters from a plug-in: as much as a command may print
@@ -32,18 +31,18 @@ ONE_ITEM = (
 )
 
 
-class GraderFault(Fault):
-    """A command or a plug-in gave no score."""
+class CaseFault(Fault):
+    """A grader or a plug-in failed, and its message may quote the case."""
 
 
-class GraderOutage(GraderFault, Outage):
+class GraderOutage(CaseFault, Outage):
     """A plug-in may rest on a service, so it is asked again."""
 
 
 def check_answers(grader: plan.Grader | None, cases: Iterable[Case]) -> None:
     """Refuse, before anything is spent, an answer that the grader could not use."""
     if isinstance(grader, plan.PluginGrader):
-        _loaded(grader.model_dump_json())
+        _loaded(grader)
     for case in cases:
         if case.verify:
             continue
@@ -69,7 +68,12 @@ def _check_answer(grader: plan.Grader | None, case: Case, answer: Any) -> None:
 
 
 def grade(
-    grader: plan.Grader, case: Case, output: Output, run_grader: RunGrader, judge: AskJudge
+    grader: plan.Grader,
+    case: Case,
+    output: Output,
+    run_grader: RunGrader,
+    judge: Grading,
+    target: Grading,
 ) -> Grade:
     if output.failure:
         return 0.0, output.failure
@@ -79,7 +83,7 @@ def grade(
         case plan.JsonGrader() | plan.ExactGrader() | plan.RegexGrader() | plan.NumberGrader():
             return _compared(_for_case(grader, case), case.expected, output)
         case plan.LeadGrader():
-            return grading.grade(case.input, case.expected, output.value)
+            return target(case, output)
         case plan.JudgeGrader():
             return judge(case, output)
         case plan.PluginGrader():
@@ -186,20 +190,14 @@ def _near(grader: plan.NumberGrader, answer: Any, text: str) -> Grade:
         return 0.0, "the number is out of range"
 
 
-@cache
-def _loaded(written: str) -> tuple[installed.Plugin, plugins.Grader]:
-    grader = plan.PluginGrader.model_validate_json(written)
-    plugin = installed.find("grader", grader.name)
-    if (plugin.distribution, plugin.version) != (grader.distribution, grader.version):
-        raise InputError(
-            f"this was measured with {grader.distribution} {grader.version}, and {plugin} may score"
-            " differently; install that version, or run `regraft evolve` again"
-        )
-    return plugin, plugin.make(grader.options)
+def _loaded(grader: plan.PluginGrader) -> tuple[installed.Plugin, plugins.Grader]:
+    return installed.exact(
+        "grader", grader.name, grader.distribution, grader.version, grader.options
+    )
 
 
 def _plugged(grader: plan.PluginGrader, case: Case, output: Output) -> Grade:
-    plugin, made = _loaded(grader.model_dump_json())
+    plugin, made = _loaded(grader)
     with plugin.running(GraderOutage):
         # Copies, since later trials have the same case.
         answer = made.grade(*deepcopy((case.input, case.expected, output.value)))
@@ -212,7 +210,7 @@ def _plugged(grader: plan.PluginGrader, case: Case, output: Output) -> Grade:
 def _commanded(ended: Exit) -> Grade:
     # An exit code is no score: a grader that crashed would fail every candidate unnoticed.
     if ended.failure:
-        raise GraderFault(f"the grader {explain(ended)}; it sees only the files in grader.files")
+        raise CaseFault(f"the grader {explain(ended)}; it sees only the files in grader.files")
     said = ended.stdout.decode(errors="replace")
     try:
         answer = canonical.loads(said)
@@ -221,7 +219,7 @@ def _commanded(ended: Exit) -> Grade:
     fields = answer if isinstance(answer, dict) else {"score": answer}
     score = fields.get("score")
     if not isinstance(score, int | float) or not 0 <= score <= 1:
-        raise GraderFault(
+        raise CaseFault(
             f"the grader printed {said[:200]!r}; it must print a score from 0 to 1,"
             ' or {"score": ..., "feedback": ...}'
         )

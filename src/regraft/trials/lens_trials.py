@@ -2,20 +2,24 @@
 
 import time
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 from regraft import canonical
-from regraft.config.plan import LensHarness
+from regraft.cases.case import Case
+from regraft.cases.task import Task
 from regraft.errors import InputError
-from regraft.files import Tree
-from regraft.lenses import asking, lens
+from regraft.lenses import asking, grading, lens
 from regraft.lenses.code import Code
 from regraft.lenses.lens import Lens
 from regraft.models.gateway import Call, Gateway
 from regraft.models.messages import Reply, Request
+from regraft.models.profile import ModelProfile
 from regraft.settings import Settings
 from regraft.store.answers import Answers
+from regraft.store.versions import Version
 from regraft.trial import Output
+from regraft.trials.executor import TrialEnv
+from regraft.trials.target import Target
 
 BASELINE_LOOKS = 2
 
@@ -28,26 +32,29 @@ class _Seen(Settings):
     tokens: list[int | None]
 
 
-class LensTrials:
-    """The baseline's lenses look at a file twice in a run, and both sides get all that they found.
+class LensTarget(Target):
+    """A model looks at each file of the input through each of the version's lenses.
+
+    The baseline's lenses look at a file twice in a run, and both sides get all that they found.
 
     So their noise cannot hide a new lens's false alarm, and what they ever caught is not its gain.
     """
 
-    def __init__(self, gateway: Gateway, answers: Answers) -> None:
-        self._gateway, self._answers = gateway, answers
+    kind: Literal["lenses"] = "lenses"
+    model: ModelProfile
 
-    def run(
-        self, harness: LensHarness, tree: Tree, baseline: Tree, files: dict[str, str]
-    ) -> Output:
+    cases_are_code: ClassVar[bool] = True
+
+    def run(self, version: Version, value: Any, task: Task | None, env: TrialEnv) -> Output:
+        tree, baseline = version.files, env.baseline_files
         try:
             lenses, old = lens.in_tree(tree), set(lens.in_tree(baseline))
         except InputError as error:
             return Output("", failure=str(error))
         started, looks, leads = time.monotonic(), [], []
-        for code in (Code(path, text) for path, text in files.items()):
+        for code in (Code(path, text) for path, text in value.items()):
             for one in (one for one in lenses if one.is_for(code.path)):
-                looks.append(seen := self._look(harness, one, code, shared=one in old))
+                looks.append(seen := self._look(env, one, code, shared=one in old))
                 where = {"lens": one.name, "path": code.path}
                 leads += [{**where, "line": line, "cwe": cwe} for line, cwe in seen.leads]
         failures = (seen.failure for seen in looks if seen.failure)
@@ -63,16 +70,24 @@ class LensTrials:
             tokens=None if None in tokens else sum(filter(None, tokens)),
         )
 
-    def _look(self, harness: LensHarness, one: Lens, code: Code, *, shared: bool) -> _Seen:
-        look = partial(self._ask, harness, one, code, BASELINE_LOOKS if shared else 1)
-        about = canonical.digest([code.path, code.text])
-        return _Seen.model_validate(self._answers.once(one.name, about, look) if shared else look())
+    def grade(self, case: Case, output: Output) -> tuple[float, str]:
+        return grading.grade(case.input, case.expected, output.value)
 
-    def _ask(self, harness: LensHarness, one: Lens, code: Code, times: int) -> Any:
+    @property
+    def called_model(self) -> ModelProfile:
+        return self.model
+
+    def _look(self, env: TrialEnv, one: Lens, code: Code, *, shared: bool) -> _Seen:
+        look = partial(self._ask, env.gateway, one, code, BASELINE_LOOKS if shared else 1)
+        about = canonical.digest([code.path, code.text])
+        answers = Answers(env.store.outputs, env.run.id, [env.run.id])
+        return _Seen.model_validate(answers.once(one.name, about, look) if shared else look())
+
+    def _ask(self, gateway: Gateway, one: Lens, code: Code, times: int) -> Any:
         calls: list[Call] = []
 
         def ask(request: Request) -> Reply:
-            calls.append(self._gateway.call(harness.model, request, "trial"))
+            calls.append(gateway.call(self.model, request, "trial"))
             return calls[-1].reply
 
         looks = [asking.look(ask, one, code) for _ in range(times)]

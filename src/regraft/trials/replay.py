@@ -5,24 +5,26 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from regraft import agents, canonical, files
 from regraft.cases.task import Bundle, Task, laid_over
-from regraft.config.plan import AgentHarness
+from regraft.config.plan import RelativePath
 from regraft.errors import Fault
 from regraft.files import Tree
 from regraft.logs import atif
 from regraft.logs.tools import command_of
 from regraft.models.gateway import Gateway
+from regraft.models.profile import ModelProfile
 from regraft.models.relay.session import Report, Terms
 from regraft.redaction import redact
 from regraft.sandbox.exits import explain
-from regraft.sandbox.job import Exit, Isolation, Job
+from regraft.sandbox.job import Exit, Isolation, Job, Limits
+from regraft.settings import Settings
 from regraft.targets import skills
 from regraft.trajectory import ToolCall
 from regraft.trial import Output, Replay
 from regraft.trials.judged_work import made
+from regraft.trials.replay_feedback import CHECKED
 
 Sandboxed = Callable[[Isolation, Job], Exit]
 
@@ -31,28 +33,37 @@ OPENING_CHARACTERS = 60
 TOLD_CALLS = 12
 TOLD_CHARACTERS = 200
 CHECK_CHARACTERS = 1000
-CHECKED, UNREACHED = "The check ", "It could not reach "
-WITHHELD = (
-    "What the check printed is withheld. Its tests were hidden from the agent on purpose, so an"
-    " error that comes of their absence is not the cause."
-)
-UNREAD = "The agent never read these instructions."
+MAX_CALLS = 50
+SANDBOX = Isolation("bubblewrap")  # no other backend can reach the gateway
+
+
+class AgentSetup(Settings):
+    """An agent, its model and its limits, and where it finds the version's files."""
+
+    agent: agents.Agent
+    program: str  # its fingerprint, so that an upgrade makes another version
+    model: ModelProfile
+    place: RelativePath  # of the version's files in the workspace
+    is_source: bool = False  # the version is the agent itself, and no skill that it might skip
+    max_calls: int = MAX_CALLS
+    ignored_hosts: tuple[str, ...] = ()
+    limits: Limits = Limits()
 
 
 class Replayer:
     def __init__(
         self,
-        harness: AgentHarness,
+        setup: AgentSetup,
         gateway: Gateway,
         sandboxed: Sandboxed,
         secret: tuple[Path, ...],
     ) -> None:
-        self._harness, self._gateway = harness, gateway
+        self._setup, self._gateway = setup, gateway
         self._sandboxed, self._secret = sandboxed, secret
 
     def run(self, version: Tree, asked: str, task: Task, baseline: Tree) -> Output:
-        harness = self._harness
-        if agents.fingerprint(harness.agent) != harness.program:
+        setup = self._setup
+        if agents.fingerprint(setup.agent) != setup.program:
             raise Fault(
                 "the agent's program has changed since this run began, so its trials can no longer"
                 " be compared; give `regraft evolve` again, which starts a new run"
@@ -61,10 +72,10 @@ class Replayer:
         tree = laid_over(task.for_agent(), own)
         watched = telltale_lines(version, asked, {p: f for p, f in tree.items() if p not in own})
         terms = Terms(
-            max_calls=harness.max_calls,
+            max_calls=setup.max_calls,
             watched=watched,
             recordings=task.recordings.files,
-            ignored_hosts=(*agents.traits(harness.agent).own_hosts, *harness.ignored_hosts),
+            ignored_hosts=(*agents.traits(setup.agent).own_hosts, *setup.ignored_hosts),
         )
         ended, report = self._session(tree, asked, terms)
         if report.stopped_by:
@@ -73,7 +84,7 @@ class Replayer:
         checked = None
         if task.verify and not failure:
             checked = self._verify(task, ended.files or {}, own, self._placed(baseline))
-        has_text = any(map(_is_markdown, version)) and not harness.is_source
+        has_text = any(map(_is_markdown, version)) and not setup.is_source
         return Output(
             redact(ended.stdout.decode(errors="replace")),
             failure=failure and redact(failure),
@@ -104,58 +115,58 @@ class Replayer:
             {path: file for path, file in left.items() if path not in untouched},
         )
         task = replace(task, workspace=Bundle(laid_over(task.workspace.files, baseline)))
-        job = verification(self._harness, task, left, self._secret)
-        return self._sandboxed(self._harness.isolation, job)
+        job = verification(self._setup, task, left, self._secret)
+        return self._sandboxed(SANDBOX, job)
 
     def loads(self, version: Tree) -> bool:
         """Whether the agent's own loader offers the skill to its model. No model is called."""
-        skill = skills.read(version[skills.FILE].data, Path(self._harness.place).name)
+        skill = skills.read(version[skills.FILE].data, Path(self._setup.place).name)
         # A loader may fold or shorten a description, but keeps how it begins.
         # A few words would not do: the agent's own skills begin with "Use this skill when" too.
         opening = re.split(r"\s\s|[^\S ]", skill.description)[0][:OPENING_CHARACTERS].strip()
-        if not agents.traits(self._harness.agent).lists_descriptions:
-            opening = f"{Path(self._harness.place).name}/{skills.FILE}"
+        if not agents.traits(self._setup.agent).lists_descriptions:
+            opening = f"{Path(self._setup.place).name}/{skills.FILE}"
         terms = Terms(max_calls=0, watched=(opening or skill.name,))
         _, report = self._session(self._placed(version), "Hello.", terms)
         return report.seen == set(terms.watched)
 
     def _placed(self, version: Tree) -> Tree:
-        place = self._harness.place
+        place = self._setup.place
         return {files.relative(f"{place}/{path}"): file for path, file in version.items()}
 
     def _session(self, tree: Tree, asked: str, terms: Terms) -> tuple[Exit, Report]:
-        harness = self._harness
-        with self._gateway.session(harness.model, terms) as session:
+        setup = self._setup
+        with self._gateway.session(setup.model, terms) as session:
             job = agents.job_for(
-                harness.agent,
+                setup.agent,
                 task=asked,
                 files=tree,
-                model=harness.model,
-                limits=harness.limits,
+                model=setup.model,
+                limits=setup.limits,
                 secret=self._secret,
                 gateway=session.serve,
                 certificate=session.certificate,
             )
-            ended = self._sandboxed(harness.isolation, job)
+            ended = self._sandboxed(SANDBOX, job)
         return ended, session.report
 
     def _failure(self, ended: Exit, report: Report) -> str | None:
         if report.out_of_calls:
-            return f"it had not finished after {self._harness.max_calls} calls (agent.max_calls)"
+            return f"it had not finished after {self._setup.max_calls} calls (agent.max_calls)"
         said = replace(ended, stderr=ended.stderr.strip() or ended.stdout)
         return explain(said) if ended.failure else None
 
 
-def verification(harness: AgentHarness, task: Task, left: Tree, secret: tuple[Path, ...]) -> Job:
+def verification(setup: AgentSetup, task: Task, left: Tree, secret: tuple[Path, ...]) -> Job:
     assert task.verify
     return Job(
         files=task.for_verifying(left),
         command=("/bin/sh", "-c", task.verify),
         stdin=b"",
-        limits=harness.limits,
+        limits=setup.limits,
         secret=secret,
-        environment=harness.agent.environment,
-        programs=agents.programs_for(harness.agent),
+        environment=setup.agent.environment,
+        programs=agents.programs_for(setup.agent),
         loopback=True,
     )
 
@@ -199,27 +210,6 @@ def story(calls: Iterable[ToolCall]) -> str:
 def said(checked: Exit) -> str:
     text = redact((checked.stdout + checked.stderr).decode(errors="replace")).strip()
     return f"{CHECKED}{checked.failure or 'passed'}.\n{text[-CHECK_CHARACTERS:]}".strip()
-
-
-def feedback(output: Output, verdict: str) -> str:
-    """The cause comes last, where failures are grouped by it."""
-    assert output.replay
-    detail: dict[str, Any] = output.detail or {}
-    parts = [f"The agent ran:\n{detail['story']}" if detail.get("story") else "", verdict]
-    if output.replay.unrecorded:
-        parts.append(f"{UNREACHED}{', '.join(output.replay.unrecorded[:3])}.")
-    if output.replay.read is False:
-        parts.append(UNREAD)
-    return "\n".join(filter(None, parts))
-
-
-def without_check_output(note: str) -> str:
-    """A `feedback` that still says how the check ended, but nothing that it printed."""
-    lines = note.split("\n")
-    end = next((at + 1 for at, line in enumerate(lines) if line.startswith(CHECKED)), len(lines))
-    ours = [line for line in lines[end:][-2:] if line == UNREAD or line.startswith(UNREACHED)]
-    *story, last = lines[:end]
-    return "\n".join([*story, *[WITHHELD] * last.startswith(CHECKED), last, *ours])
 
 
 def _start(text: str) -> str:

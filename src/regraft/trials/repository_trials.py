@@ -5,16 +5,20 @@ import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Literal
 
-from regraft.config.repository import RepositoryHarness
+from regraft.cases.task import Task
+from regraft.config.repository import Repository
 from regraft.files import File, Tree
 from regraft.redaction import MASK, Redactor
 from regraft.settings import Settings
 from regraft.store.store import Store
+from regraft.store.versions import Version
 from regraft.trial import Output
 from regraft.trials.checkouts import Sandboxed, checkout, redactor_for, run_tests
+from regraft.trials.executor import TrialEnv
 from regraft.trials.reports import STATUS, Report
+from regraft.trials.target import Target
 
 PASSED = "the tests pass"
 TOLD_CHARACTERS, TOLD_NAMES = 900, 5
@@ -47,9 +51,20 @@ class Check(Settings):
         return "the test command failed" if broken else None
 
 
-def attempt(
+class RepairTarget(Repository, Target):
+    kind: Literal["repository"] = "repository"
+
+    cases_are_code: ClassVar[bool] = True
+    keeps_format: ClassVar[bool] = False  # its own tests say what must stay
+
+    def run(self, version: Version, value: Any, task: Task | None, env: TrialEnv) -> Output:
+        here = partial(env.sandboxed, local=True)  # where its dependencies are installed
+        return _attempt(env.store, self, version.files, value, env.run.secret, here)
+
+
+def _attempt(
     store: Store,
-    harness: RepositoryHarness,
+    harness: Repository,
     files: Tree,
     given: dict[str, Any],
     secret: tuple[Path, ...],

@@ -9,7 +9,7 @@ from typing import Any
 from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
 from regraft.config.places import Places
-from regraft.config.plan import DEFAULT_TOKENS, DEFAULT_USD, AgentHarness, JudgeGrader, Limit, Plan
+from regraft.config.plan import DEFAULT_TOKENS, DEFAULT_USD, JudgeGrader, Limit, Plan
 from regraft.config.project import Source
 from regraft.errors import InputError
 from regraft.files import Tree
@@ -144,9 +144,7 @@ def check_models(plan: Plan, *wider: Limit) -> None:
         try:
             providers.check(model)
         except NoService as error:
-            if isinstance(plan.harness, AgentHarness):
-                raise InputError(f"{error} An agent's own login does not work here.") from None
-            raise InputError(f"{error} Or use a local model: --model embedded:360m.") from None
+            raise InputError(f"{error} {plan.target.missing_key_advice}") from None
         check_price(model, plan.budget, *wider)
 
 

@@ -3,12 +3,34 @@
 import subprocess
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
 from regraft import Feedback, InputError, plugins
+
+
+class Chain:
+    """Sends the input through each prompt file in turn, in order of name."""
+
+    def run(self, files: dict[str, str], input: Any, env: plugins.Environment) -> str:
+        text = str(input)
+        for name in sorted(files):
+            text = env.ask(text, system=files[name])
+        return text
+
+
+class Wins:
+    """Passes a candidate that wins enough held-out cases, and loses none."""
+
+    def __init__(self, at_least: int = 5) -> None:
+        self.at_least = at_least
+
+    def judge(self, pairs: Sequence[plugins.Pair]) -> Iterator[plugins.Gate]:
+        moves = [sum(p.candidate) - sum(p.baseline) for p in pairs if p.lane == "held-out"]
+        won, lost = sum(move > 0 for move in moves), sum(move < 0 for move in moves)
+        yield plugins.Gate("wins", won >= self.at_least and not lost, f"won {won}, lost {lost}")
 
 
 class Close:

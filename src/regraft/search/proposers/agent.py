@@ -14,13 +14,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from regraft.canonical import clip, encodable
-from regraft.config.plan import CommandHarness
 from regraft.errors import Fault, InputError
 from regraft.files import File, Tree
 from regraft.sandbox.exits import explain
-from regraft.sandbox.job import Isolation, Job, Limits
+from regraft.sandbox.job import Job, Limits
 from regraft.search.feedback import Feedback
-from regraft.search.proposal import BadProposal, Proposal, is_prompt, scope_of, skill_name
+from regraft.search.proposal import BadProposal, Proposal, scope_of
 from regraft.search.proposers.reflect import SKILL, editable_paths
 from regraft.store import snapshot
 from regraft.targets import form
@@ -55,9 +54,9 @@ class Agent:
         for path in filter(scope_of(plan, parent).is_editable, parent):
             if len(task) > TASK_CHARACTERS:
                 break
-            rules = form.rules(path, parent[path], template=is_prompt(plan, path))
+            rules = form.rules(path, parent[path], template=path == plan.target.prompt_file)
             task += "".join(f"\n{rule}\n" for rule in rules)
-        if name := skill_name(plan, parent):
+        if name := plan.target.skill_name(parent):
             task += f"\n{SKILL} It is {name}.{'' if parent else ' Write its first SKILL.md.'}\n"
         task = encodable(task.replace("\0", ""))
         command = tuple(task if word == PLACEHOLDER else word for word in self._search.command)
@@ -78,9 +77,7 @@ class Agent:
         )
         # The agent is the job's build step, so stdout is free to carry the files back.
         job = Job(tree, ("tar", "-cf", "-", "."), b"", limits, command, run.secret)
-        harness = run.plan.harness
-        isolation = harness.isolation if isinstance(harness, CommandHarness) else Isolation()
-        ended = self._bench.executor.sandboxed(isolation, job, local=True)
+        ended = self._bench.executor.sandboxed(run.plan.target.isolation, job, local=True)
         if ended.failure:
             raise Fault(
                 f"the proposer failed: {explain(ended)}; it has no network here, so an agent that"

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from regraft import canonical, files
 from regraft.cases.answers import model_answer
 from regraft.cases.case import Case
-from regraft.config.plan import Plan, PromptHarness
+from regraft.config.plan import Plan
 from regraft.errors import InputError
 from regraft.files import File, Tree
 from regraft.search.feedback import Feedback
@@ -77,9 +77,9 @@ class Examples:
 
 def destination(plan: Plan, tree: Tree) -> tuple[str, bool]:
     """The file or section that examples go in, and whether they are turns of a conversation."""
-    harness = plan.harness
-    if isinstance(harness, PromptHarness):
-        paths = [harness.examples or harness.prompt]
+    target = plan.target
+    if named := target.examples_file or target.prompt_file:
+        paths = [named]
     else:
         paths = [path for path in tree if path.lower().endswith((".md", ".txt"))]
     scope = scope_of(plan, tree)
@@ -90,4 +90,4 @@ def destination(plan: Plan, tree: Tree) -> tuple[str, bool]:
             "the examples proposer needs one editable prompt, .md or .txt file or section"
             " to write in; make one editable, or take it out of search.proposers"
         )
-    return paths[0], isinstance(harness, PromptHarness) and harness.examples is not None
+    return paths[0], target.examples_file is not None

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from regraft import files
 from regraft.canonical import clip
-from regraft.config.plan import Plan, PromptHarness
+from regraft.config.plan import Plan
 from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.models.gateway import Call, Gateway
@@ -15,9 +15,7 @@ from regraft.search.proposal import (
     BadProposal,
     Proposal,
     form_problem,
-    is_prompt,
     scope_of,
-    skill_name,
     skill_problem,
 )
 from regraft.search.proposers import reading, replies
@@ -129,10 +127,10 @@ class Reflect:
     def _form(self, parent: Tree, names: Sequence[str], *, whole: bool) -> str:
         """How to answer. With `whole`, there is one short text to change."""
         plan, only = self._plan, names[0] if whole else None
-        skill, scope = skill_name(plan, parent), scope_of(plan, parent)
+        skill, scope = plan.target.skill_name(parent), scope_of(plan, parent)
         said = [SKILL] if any(PurePosixPath(p).name == skills.FILE for p in parent) or skill else []
         for path in sorted(parent.keys() & map(parts.path_of, names)):
-            said += form.rules(path, parent[path], template=is_prompt(plan, path))
+            said += form.rules(path, parent[path], template=path == plan.target.prompt_file)
         if skill and not parent:
             said.append(FIRST.format(name=skill))
         elif only:
@@ -173,10 +171,10 @@ def editable_paths(plan: Plan) -> str:
 
 def editable_texts(plan: Plan, tree: Tree) -> dict[str, str]:
     """The files and parts that the model is asked to change. Examples have their own proposer."""
-    if not tree and (name := skill_name(plan, tree)):
+    if not tree and (name := plan.target.skill_name(tree)):
         return {skills.FILE: skills.draft(name, OUTLINE).decode()}
     scope = scope_of(plan, tree)
-    examples = plan.harness.examples if isinstance(plan.harness, PromptHarness) else None
+    examples = plan.target.examples_file
     texts = {
         path: text
         for path in tree

@@ -1,0 +1,1 @@
+"""The kinds of target. Each implements `Target`, which is all that the engine knows of it."""

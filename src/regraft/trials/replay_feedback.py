@@ -1,0 +1,33 @@
+"""The feedback on a trial in which an agent worked on a task."""
+
+from typing import Any
+
+from regraft.trial import Output
+
+CHECKED, UNREACHED = "The check ", "It could not reach "
+WITHHELD = (
+    "What the check printed is withheld. Its tests were hidden from the agent on purpose, so an"
+    " error that comes of their absence is not the cause."
+)
+UNREAD = "The agent never read these instructions."
+
+
+def feedback(output: Output, verdict: str) -> str:
+    """The cause comes last, where failures are grouped by it."""
+    assert output.replay
+    detail: dict[str, Any] = output.detail or {}
+    parts = [f"The agent ran:\n{detail['story']}" if detail.get("story") else "", verdict]
+    if output.replay.unrecorded:
+        parts.append(f"{UNREACHED}{', '.join(output.replay.unrecorded[:3])}.")
+    if output.replay.read is False:
+        parts.append(UNREAD)
+    return "\n".join(filter(None, parts))
+
+
+def without_check_output(note: str) -> str:
+    """A `feedback` that still says how the check ended, but nothing that it printed."""
+    lines = note.split("\n")
+    end = next((at + 1 for at, line in enumerate(lines) if line.startswith(CHECKED)), len(lines))
+    ours = [line for line in lines[end:][-2:] if line == UNREAD or line.startswith(UNREACHED)]
+    *story, last = lines[:end]
+    return "\n".join([*story, *[WITHHELD] * last.startswith(CHECKED), last, *ours])
