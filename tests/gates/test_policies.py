@@ -119,6 +119,21 @@ def test_cost_and_time():
     assert "100 to 160 tokens" in expense.cost([unpriced], 1.5, 0).reason
 
 
+def test_a_case_that_was_run_more_often_weighs_no_more_in_the_cost():
+    def priced(repeats, usd):
+        made = pair([1] * repeats, [1] * repeats, model_usd=usd)
+        return replace(made, baseline=[replace(one, model_usd=1.0) for one in made.baseline])
+
+    assert expense.cost([priced(1, 1.0), priced(9, 2.0)], 1.5, 0).reason.startswith("1 to 1.5 USD")
+
+
+def test_cases_with_no_slice_form_one_only_on_request():
+    pairs = [pair([1], [1], slice="kept") for _ in range(5)] + [pair([1], [0]) for _ in range(5)]
+    assert harm.slices(compared(pairs), 0.02, strict=True)[0].passed
+    (gate,) = harm.slices(compared(pairs), 0.02, strict=True, unlabelled=True)
+    assert not gate.passed and "-100.0 points on (none)" in gate.reason
+
+
 @pytest.mark.parametrize(("solved", "cases"), [(0, 3), (7, 10), (200, 200)])
 def test_wilson_and_the_sign_test_agree_with_scipy(solved, cases):
     test = stats.binomtest(solved, cases, alternative="greater")

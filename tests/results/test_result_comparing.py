@@ -43,13 +43,19 @@ def test_what_is_left_out_is_named_and_never_zero(match):
 
 
 def test_accents_pair_however_they_are_composed(match):
-    assert match("id,score\ncaf\u00e9,0", "id,score\ncafe\u0301,1").ids == ["caf\u00e9"]
+    pairs = match("id,score\ncaf\u00e9,0", "id,score\ncafe\u0301,1").comparison.pairs
+    assert [(pair.case.id, pair.difference) for pair in pairs] == [("caf\u00e9", 1)]
 
 
 def test_repeats_pair_by_number_and_then_in_order(match):
     before = "id,repeat,score\na,0,0\na,1,0\nb,1,1\nb,2,0"
     found = match(before, "id,repeat,score\na,1,1\na,2,0\nb,2,1")
-    assert found.results.differences.tolist() == [0.5, 0.5]
+    assert [pair.difference for pair in found.comparison.pairs] == [0.5, 0.5]
+    partners = [
+        [(one.score, other.score) for one, other in zip(p.baseline, p.candidate, strict=False)]
+        for p in found.comparison.pairs
+    ]
+    assert partners == [[(0, 1), (0, 0)], [(0, 1)]]
     assert [(gap.rows, gap.ids) for gap in compare(found).left_out] == [(1, ("b",))]
 
 

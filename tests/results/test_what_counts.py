@@ -5,9 +5,10 @@ import pytest
 from regraft.cases.case import Case
 from regraft.cli.views.comparison import figures, headline
 from regraft.gates import statistics
-from regraft.gates.benchmark import Benchmark, judge
+from regraft.gates.benchmark import Benchmark
 from regraft.gates.comparison import Pair
 from regraft.results.compare import check, compare
+from regraft.results.judge import judge
 from regraft.trial import Trial
 
 
@@ -76,7 +77,7 @@ def test_a_collapse_of_controls_is_not_better(match, controls, kept):
     before = rows([0] * 30, "test") + rows([1] * 3, "control")
     matched = match(before, rows([1] * 30, "test") + rows(controls, "control"))
     assert failed_on(compare(matched)) == (() if kept else ("worse", "not-better"))
-    gates = {gate.name: gate.passed for gate in judge(Benchmark(), matched.results).gates}
+    gates = {gate.name: gate.passed for gate in judge(Benchmark(), matched).gates}
     assert gates["controls"] == kept
 
 

@@ -14,7 +14,7 @@ PROOF = "held_out_gain"  # the one gate that a likely version fails
 
 
 def mean_score(trials: Sequence[Trial]) -> float:
-    return sum(trial.score for trial in trials) / len(trials)
+    return sum([trial.score for trial in trials]) / len(trials)
 
 
 def varies(trials: Sequence[Trial]) -> bool:
@@ -23,11 +23,15 @@ def varies(trials: Sequence[Trial]) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Pair:
-    """Both versions on one case. The case is the unit: repeats only sharpen its one number."""
+    """Both versions on one case. The case is the unit: repeats only sharpen its one number.
+
+    Trials at the same index are partners.
+    """
 
     case: Case
     baseline: Sequence[Trial]
     candidate: Sequence[Trial]
+    missing: tuple[int, int] = (0, 0)  # each version's trials that were due and have no score
 
     @property
     def difference(self) -> float:
@@ -45,6 +49,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two versions on the same cases, whether regraft ran the trials or imported them."""
+
     baseline: str
     candidate: str
     grader: str
@@ -60,7 +66,7 @@ class Comparison:
         """A target is deterministic until its baseline disagrees with itself."""
         return self.seen_noise or any(varies(pair.baseline) for pair in self.pairs)
 
-    def lane(self, lane: Lane) -> list[Pair]:
+    def lane(self, lane: Lane | None) -> list[Pair]:
         return [pair for pair in self.pairs if pair.case.lane == lane]
 
 

@@ -2,9 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Literal
 
+import numpy as np
+
 from regraft.gates.comparison import Comparison, Gate, Pair
+from regraft.gates.paired import Floats
 from regraft.gates.statistics import ROUNDING, chance_of_heads
 from regraft.trial import Trial
 from regraft.wording import figure
@@ -74,57 +78,85 @@ def saving(goal: Goal, comparison: Comparison) -> Gate:
     return Gate(name="saving", passed=False, reason=reason)
 
 
-def cost(pairs: Sequence[Pair], multiplier: float, usd_per_second: float) -> Gate:
-    """Cost per success: in money, or in tokens where a model has no known price."""
-    before, after = _sides(pairs)
-    if all(trial.model_usd is not None for trial in before + after):
-        seconds = [_mean([trial.seconds for trial in side]) for side in (before, after)]
-        if seconds[1] - seconds[0] < NEGLIGIBLE_SECONDS:
-            seconds[1] = min(seconds)
-        unit = "USD"
-        costs = [
-            _mean([trial.model_usd or 0.0 for trial in side]) + usd_per_second * time
-            for side, time in zip((before, after), seconds, strict=True)
-        ]
-    elif all(trial.tokens is not None for trial in before + after):
-        unit = "tokens"
-        costs = [_mean([trial.tokens or 0 for trial in side]) for side in (before, after)]
+def cost(
+    pairs: Sequence[Pair], multiplier: float, usd_per_second: float = 0.0, *, imported: bool = False
+) -> Gate:
+    """Cost per success: in money, or in tokens where a model has no known price.
+
+    The costs of `imported` results are in a currency that we do not know.
+    """
+    trials = _PartneredTrials(pairs)
+    money = trials.values("model_usd")
+    if not np.isnan(money).any():
+        costs, unit = trials.means(money), "per success" if imported else "USD per success"
+        if usd_per_second:
+            seconds = trials.means(trials.values("seconds"))
+            if seconds[1] - seconds[0] < NEGLIGIBLE_SECONDS:
+                seconds[1] = seconds.min()
+            costs += usd_per_second * seconds
+    elif not np.isnan(tokens := trials.values("tokens")).any():
+        costs, unit = trials.means(tokens), "tokens per success"
     else:
-        return Gate(name="cost", passed=False, reason="unknown: the server reports no usage")
-    rates = [_mean([trial.score for trial in side]) for side in (before, after)]
+        why = "" if imported else ": the server reports no usage"
+        return Gate(name="cost", passed=False, reason=_unknown(money) + why)
+    rates = trials.means(trials.values("score"))
     if not rates[1]:
         return Gate(name="cost", passed=False, reason="the candidate has no success to price")
     now = costs[1] / rates[1]
     if not rates[0]:
-        reason = f"{now:.3g} {unit} per success; the baseline has no success to compare"
+        reason = f"{now:.3g} {unit}; the baseline has no success to compare"
         return Gate(name="cost", passed=True, reason=reason)
-    return ratio("cost", costs[0] / rates[0], now, multiplier, f"{unit} per success")
+    return _ratio("cost", costs[0] / rates[0], now, multiplier, unit)
 
 
 def latency(pairs: Sequence[Pair], multiplier: float) -> Gate:
-    before, after = (percentile_95([trial.seconds for trial in side]) for side in _sides(pairs))
+    seconds = _PartneredTrials(pairs).values("seconds")
+    if np.isnan(seconds).any():
+        return Gate(name="latency", passed=False, reason=_unknown(seconds))
+    before, after = np.sort(seconds)[:, math.ceil(0.95 * seconds.shape[1]) - 1]
     what = "seconds at the 95th percentile"
-    return ratio("latency", before, after, multiplier, what, slack=NEGLIGIBLE_SECONDS)
+    return _ratio("latency", before, after, multiplier, what, slack=NEGLIGIBLE_SECONDS)
 
 
-def ratio(
+class _PartneredTrials:
+    """The trials that have a partner. In its arrays, row 0 is the baseline, row 1 the candidate."""
+
+    def __init__(self, pairs: Sequence[Pair]) -> None:
+        self._before: list[Trial] = []
+        self._after: list[Trial] = []
+        counts = []
+        for pair in pairs:
+            if count := min(len(pair.baseline), len(pair.candidate)):
+                self._before += pair.baseline[:count]
+                self._after += pair.candidate[:count]
+                counts.append(count)
+        self._weights = 1 / np.repeat(counts, counts)
+
+    def values(self, field: str) -> Floats:
+        """That field of every trial. NaN is unknown."""
+        read = attrgetter(field)
+        return np.array([list(map(read, side)) for side in (self._before, self._after)], float)
+
+    def means(self, values: Floats) -> Floats:
+        """Each version's mean, in which every case weighs the same."""
+        means: Floats = np.average(values, axis=1, weights=self._weights)
+        return means
+
+
+def _unknown(values: Floats) -> str:
+    counts = zip(("baseline", "candidate"), np.isnan(values).sum(axis=1), strict=True)
+    gaps = [f"{count} of {values.shape[1]} {side} trials" for side, count in counts if count]
+    return f"unknown for {' and '.join(gaps)}"
+
+
+def _ratio(
     name: str, before: float, after: float, multiplier: float, what: str, slack: float = 0.0
 ) -> Gate:
     return Gate(
         name=name,
-        passed=after <= before * multiplier * (1 + ROUNDING) or after - before < slack,
+        passed=bool(after <= before * multiplier * (1 + ROUNDING) or after - before < slack),
         reason=f"{before:.3g} to {after:.3g} {what}; {multiplier:g} times is the limit",
     )
-
-
-def percentile_95(values: Sequence[float]) -> float:
-    return sorted(values)[math.ceil(0.95 * len(values)) - 1]
-
-
-def _sides(pairs: Sequence[Pair]) -> tuple[list[Trial], list[Trial]]:
-    """As many trials of one version as of the other, so that every case weighs the same."""
-    both = [two for pair in pairs for two in zip(pair.baseline, pair.candidate, strict=False)]
-    return [before for before, _ in both], [after for _, after in both]
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from regraft.cases.case import DEVELOPMENT, NEGATIVE_CONTROL
+from regraft.gates import paired
 from regraft.gates.comparison import Comparison, Gate, Pair, mean_score, varies
-from regraft.gates.statistics import ROUNDING, chance_of_heads, chance_of_loss, lift, points
+from regraft.gates.statistics import ROUNDING, Scores, chance_of_heads, chance_of_loss, lift, points
 from regraft.wording import counted
 
 # How often each gate may blame a harmless candidate for noise.
@@ -71,22 +72,51 @@ def precision(comparison: Comparison, allowed: float, *, strict: bool) -> Gate:
     return no_worse("precision", controls, what, allowed, strict=strict)
 
 
-def slices(comparison: Comparison, allowed: float, *, strict: bool) -> list[Gate]:
-    groups: defaultdict[str, list[Pair]] = defaultdict(list)
-    for pair in comparison.pairs:
-        if pair.case.slice:
-            groups[pair.case.slice].append(pair)
-    if not groups:
-        return []
-    judged = {name: pairs for name, pairs in groups.items() if len(pairs) >= SMALLEST_SLICE}
-    gates = [
-        no_worse("slices", pairs, f"slice {name}", allowed, strict=strict, tests=len(judged))
-        for name, pairs in sorted(judged.items())
-    ]
-    reason = "; ".join(gate.reason for gate in gates if not gate.passed) or (
-        f"{len(judged)} slices held; {len(groups) - len(judged)} had under {SMALLEST_SLICE} cases"
+def controls(comparison: Comparison) -> Gate | None:
+    """Fails if negative controls fall beyond chance, or by over half. A missing trial scores 0.
+
+    Unlike `precision`, it needs no knowledge of the target's noise, which a result file may lack.
+    """
+    if not (pairs := comparison.lane(NEGATIVE_CONTROL)):
+        return None
+    before, after = Scores(pairs).lowest
+    fell = paired.chance_of_no_gain(paired.rounded(before - after)) <= paired.LEVEL
+    what = counted(len(pairs), "negative control")
+    return Gate(
+        name="controls",
+        passed=not (fell or after.sum() < before.sum() / 2),
+        reason=f"{before.mean():.1%} to {after.mean():.1%} on {what}",
     )
-    return [Gate(name="slices", passed=all(gate.passed for gate in gates), reason=reason)]
+
+
+def slices(
+    comparison: Comparison,
+    allowed: float,
+    *,
+    strict: bool,
+    smallest: int = SMALLEST_SLICE,
+    unlabelled: bool = False,
+) -> list[Gate]:
+    """One gate, or none if no case has a slice. With `unlabelled`, the other cases form one too."""
+    groups: defaultdict[str | None, list[Pair]] = defaultdict(list)
+    for pair in comparison.pairs:
+        if pair.case.slice or unlabelled:
+            groups[pair.case.slice].append(pair)
+    if not any(groups):
+        return []
+    judged = {name: pairs for name, pairs in groups.items() if len(pairs) >= smallest}
+    fallen = sorted(
+        (lift(pairs), name or "(none)")
+        for name, pairs in judged.items()
+        if not no_worse("slices", pairs, "", allowed, strict=strict, tests=len(judged)).passed
+    )
+    if not fallen:
+        small = f"{len(groups) - len(judged)} had under {smallest} cases"
+        return [Gate(name="slices", passed=True, reason=f"{len(judged)} slices held; {small}")]
+    worst = ", ".join(f"{points(gain)} on {name[:60]}" for gain, name in fallen[:5])
+    limit = f"{points(-allowed)} is the limit" if strict else "that is beyond noise"
+    reason = f"{len(fallen)} of {len(judged)} slices fell: {worst}; {limit}"
+    return [Gate(name="slices", passed=False, reason=reason)]
 
 
 def no_worse(
@@ -98,8 +128,9 @@ def no_worse(
     strict: bool = False,
     tests: int = 1,
 ) -> Gate:
-    reason = f"{points(lift(pairs))} on {what}"
-    if lift(pairs) >= -allowed - ROUNDING:
+    gain = lift(pairs)
+    reason = f"{points(gain)} on {what}"
+    if gain >= -allowed - ROUNDING:
         return Gate(name=name, passed=True, reason=reason)
     if strict:
         return Gate(name=name, passed=False, reason=f"{reason}; {points(-allowed)} is the limit")

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Indexes = NDArray[np.intp]
 Direction = Literal["better", "worse", "inconclusive"]
 
 LEVEL = 0.05

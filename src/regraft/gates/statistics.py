@@ -10,6 +10,7 @@ from regraft.cases.case import LANES
 from regraft.gates import paired
 from regraft.gates.comparison import ROUNDING as ROUNDING
 from regraft.gates.comparison import Comparison, Estimate, LaneScore, Pair, mean_score, varies
+from regraft.gates.paired import Floats, Indexes
 from regraft.trial import Trial
 from regraft.wording import counted
 
@@ -29,10 +30,47 @@ def lift(pairs: Sequence[Pair]) -> float:
     return sum(pair.difference for pair in pairs) / len(pairs)
 
 
+class Scores:
+    """The scores of a fixed set of pairs, as arrays. Row 0 is the baseline, row 1 the candidate."""
+
+    def __init__(self, pairs: Sequence[Pair]) -> None:
+        sides = [pair.baseline for pair in pairs], [pair.candidate for pair in pairs]
+        self.counts = np.array([list(map(len, side)) for side in sides], dtype=int)
+        totals = np.array([_totals(side, n) for side, n in zip(sides, self.counts, strict=True)])
+        missing = np.array([[pair.missing[side] for pair in pairs] for side in (0, 1)])
+        # Each case's mean if its missing trials had scored 0, and if they had scored 1.
+        self.lowest = totals / (self.counts + missing)
+        self.highest = (totals + missing) / (self.counts + missing)
+        # These two leave out the cases on which a version has no score at all.
+        scored = self.counts.all(axis=0)
+        self.means = totals[:, scored] / self.counts[:, scored]
+        self.differences = paired.rounded(self.means[1] - self.means[0])
+
+    @property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The least and the most that each case's difference may be."""
+        return self.lowest[1] - self.highest[0], self.highest[1] - self.lowest[0]
+
+    def estimate(self) -> Estimate:
+        """The mean difference of the scored cases. Its interval allows for the missing trials."""
+        cases = self.differences.size
+        effect = math.fsum(self.means[1] - self.means[0]) / max(1, cases)
+        if abs(effect) < ROUNDING:
+            effect = 0.0
+        low, high = paired.interval(*self.bounds)
+        # With many cases missing, the scored ones can lie outside what is possible for all.
+        return Estimate(effect=effect, interval=(min(low, effect), max(high, effect)), cases=cases)
+
+
+def _totals(side: Sequence[Sequence[Trial]], counts: Indexes) -> Floats:
+    """The sum of each case's scores."""
+    scores = [trial.score for trials in side for trial in trials]
+    return np.bincount(np.repeat(np.arange(len(side)), counts), scores, len(side)).astype(float)
+
+
 def estimate(pairs: Sequence[Pair]) -> Estimate:
-    """The mean difference on a fixed set of cases, with the interval that `compare` gives."""
-    interval = paired.interval(np.array([pair.difference for pair in pairs]))
-    return Estimate(effect=lift(pairs), interval=interval, cases=len(pairs))
+    """The mean difference on a fixed set of cases, with its 95% interval."""
+    return Scores(pairs).estimate()
 
 
 def lane_scores(comparison: Comparison, *, strict: bool = False) -> tuple[LaneScore, ...]:

@@ -1,5 +1,6 @@
 """The candidate's failures, grouped to show where to look next. No verdict depends on them."""
 
+import math
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -23,20 +24,21 @@ class Cohort(Settings):
 
 def cohorts(match: Match) -> list[Cohort]:
     """Regressions first, then the largest."""
-    results, side = match.results, match.results.candidate
-    regressed = set(results.cases[results.differences < 0].tolist())
-    sealed = Counter(
-        name for name, lane in zip(results.slices, results.lanes, strict=True) if lane == HELD_OUT
-    )
-    groups: defaultdict[tuple[bool, str | None, str, bool], list[int]] = defaultdict(list)
-    for row in np.flatnonzero((side.score != 1) | (side.safety > 0)).tolist():
-        case = int(side.case[row])
-        held_out, name = results.lanes[case] == HELD_OUT, results.slices[case]
+    pairs, file = match.comparison.pairs, match.files[1]
+    sealed = Counter(pair.case.slice for pair in pairs if pair.case.lane == HELD_OUT)
+    rows = np.flatnonzero((file.score != 1) | (file.safety > 0))
+    indexes = match.cases[1][rows].tolist()
+    failed = ((index, pairs[index]) for index in set(indexes))
+    regressed = {i for i, pair in failed if pair.baseline and pair.candidate and pair.change < 0}
+    groups: defaultdict[tuple[bool, str | None, str, bool], list[str]] = defaultdict(list)
+    for row, index in zip(rows.tolist(), indexes, strict=True):
+        case = pairs[index].case
+        held_out, name = case.lane == HELD_OUT, case.slice
         # The name of a small slice would give away which held-out case failed.
         if held_out and sealed[name] < SMALLEST_SLICE:
             name = None
-        kind = _kind(side.score[row], side.safety[row], match.failures[row])
-        groups[case in regressed, name, kind, held_out].append(case)
+        kind = _kind(file.score[row], file.safety[row], file.failures[row])
+        groups[index in regressed, name, kind, held_out].append(case.id)
 
     found = []
     for (regression, name, kind, held_out), trials in groups.items():
@@ -49,7 +51,7 @@ def cohorts(match: Match) -> list[Cohort]:
                 held_out=held_out,
                 trials=len(trials),
                 cases=len(cases),
-                ids=() if held_out else tuple(match.ids[case] for case in cases[:MOST_NAMED]),
+                ids=() if held_out else tuple(cases[:MOST_NAMED]),
             )
         )
     return sorted(
@@ -62,4 +64,4 @@ def _kind(score: float, safety: float, given: str | None) -> str:
         return "safety"
     if given:
         return given[:60]
-    return "inconclusive" if np.isnan(score) else "partial" if score else "failed"
+    return "inconclusive" if math.isnan(score) else "partial" if score else "failed"

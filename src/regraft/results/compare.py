@@ -1,16 +1,17 @@
 """Whether one result file is better than another, and what the answer leaves out."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Lane
-from regraft.gates import paired
-from regraft.gates.benchmark import Mask, Paired, Side, controls, provenance
+from regraft.gates import harm, paired
+from regraft.gates.benchmark import provenance
 from regraft.gates.comparison import Gate, Verdict
-from regraft.gates.paired import Direction
-from regraft.results.pairing import Match
+from regraft.gates.paired import Direction, Indexes
+from regraft.gates.statistics import Scores
+from regraft.results.pairing import SIDES, Match
 from regraft.settings import Settings
 from regraft.wording import counted
 
@@ -75,20 +76,19 @@ def check(compared: Compared, gates: Verdict | None, fail_on: Sequence[str]) -> 
 
 
 def compare(match: Match) -> Compared:
-    everything = match.results
-    lane = next(lane for lane in _JUDGED if lane in everything.lanes)
-    results = everything.in_lane(lane)
-    if validated := lane == DEVELOPMENT and any(match.validation):
-        aside = [HELD_OUT if own else None for own in match.validation]
-        results = replace(everything, lanes=aside).in_lane(HELD_OUT)
-    estimate, (least, most) = results.estimate(), results.bounds
-    test, alone = paired.test(least, most), paired.test(results.differences)
-    signs = paired.test(np.sign(results.differences))
-    kept = controls(everything)
+    comparison = match.comparison
+    lanes = Counter(pair.case.lane for pair in comparison.pairs)
+    lane = next(lane for lane in _JUDGED if lane in lanes)
+    pairs = comparison.lane(lane)
+    if lane == DEVELOPMENT and match.validation:
+        pairs = [pair for pair in pairs if pair.case.id in match.validation]
+    scores = Scores(pairs)
+    estimate, (least, most) = scores.estimate(), scores.bounds
+    test, alone = paired.test(least, most), paired.test(scores.differences)
+    signs = paired.test(np.sign(scores.differences))
+    as_failures = paired.test(scores.lowest[1] - scores.lowest[0])
+    kept = harm.controls(comparison)
     harmed = kept is not None and not kept.passed
-    (before_least, _), (after_least, _) = results.ranges
-    as_failures = paired.test(after_least - before_least)
-    before, after = everything.baseline, everything.candidate
     return Compared(
         verdict="inconclusive" if harmed and test.verdict == "better" else test.verdict,
         cases=estimate.cases,
@@ -96,59 +96,62 @@ def compare(match: Match) -> Compared:
         interval=estimate.interval,
         p_value=test.p_value,
         method=test.method,
-        baseline=float(results.scores[0].sum()) / max(1, estimate.cases),
-        candidate=float(results.scores[1].sum()) / max(1, estimate.cases),
-        wins=int((results.differences > 0).sum()),
-        losses=int((results.differences < 0).sum()),
+        baseline=float(scores.means[0].sum()) / max(1, estimate.cases),
+        candidate=float(scores.means[1].sum()) / max(1, estimate.cases),
+        wins=int((scores.differences > 0).sum()),
+        losses=int((scores.differences < 0).sum()),
         lane=lane,
         incomplete=int((least < most).sum()),
         paired_only=Finding(verdict=alone.verdict, p_value=alone.p_value),
         sign_test=Finding(verdict=signs.verdict, p_value=signs.p_value),
         controls=kept,
         may_be_worse=harmed or "worse" in (alone.verdict, as_failures.verdict),
-        left_out=(
-            *_gaps(match, "baseline", before, _left_out(before)),
-            *_gaps(match, "candidate", after, _left_out(after)),
-        ),
-        missing=(
-            *_gaps(match, "baseline", before, _missing(before)),
-            *_gaps(match, "candidate", after, _missing(after)),
-        ),
-        notices=(*match.notices, *_cautions(everything, lane, validated)),
+        left_out=tuple(_left_out(match)),
+        missing=tuple(_missing(match)),
+        notices=tuple(_notices(match, lane, lanes)),
     )
 
 
-def _left_out(side: Side) -> dict[str, Mask]:
-    blank = np.isnan(side.score)
-    return {"score": blank, "partner": ~side.paired & ~blank}
+def _left_out(match: Match) -> Iterator[Gap]:
+    scored = [
+        np.bincount(cases[~np.isnan(file.score)], minlength=len(match.comparison.pairs))
+        for file, cases in zip(match.files, match.cases, strict=True)
+    ]
+    for side, file in enumerate(match.files):
+        yield from _gap(match, side, "score", match.cases[side][np.isnan(file.score)])
+        alone = scored[side] - np.minimum(*scored)
+        yield from _gap(match, side, "partner", np.repeat(np.arange(alone.size), alone))
 
 
-def _missing(side: Side) -> dict[str, Mask]:
-    return {name: np.isnan(getattr(side, name)) for name in ("cost", "latency", "safety")}
+def _missing(match: Match) -> Iterator[Gap]:
+    for side, file in enumerate(match.files):
+        for lacks in ("cost", "latency", "safety"):
+            yield from _gap(match, side, lacks, match.cases[side][np.isnan(getattr(file, lacks))])
 
 
-def _gaps(match: Match, file: str, side: Side, lacking: dict[str, Mask]) -> Iterator[Gap]:
-    for lacks, rows in lacking.items():
-        if rows.any():
-            cases = np.unique(side.case[rows])
-            ids = tuple(match.ids[case] for case in cases[:MOST_NAMED])
-            yield Gap(
-                file=file,
-                lacks=lacks,
-                rows=int(rows.sum()),
-                every_row=bool(rows.all()),
-                cases=cases.size,
-                ids=ids,
-            )
+def _gap(match: Match, side: int, lacks: str, rows: Indexes) -> Iterator[Gap]:
+    """`rows` has the index of the pair of each row that lacks it. No rows make no gap."""
+    if rows.size:
+        cases = np.unique(rows)
+        yield Gap(
+            file=SIDES[side],
+            lacks=lacks,
+            rows=rows.size,
+            every_row=rows.size == match.cases[side].size,
+            cases=cases.size,
+            ids=tuple(match.comparison.pairs[case].case.id for case in cases[:MOST_NAMED]),
+        )
 
 
-def _cautions(results: Paired, lane: Lane | None, validated: bool) -> Iterator[str]:
-    if not (gate := provenance(results)).passed:
+def _notices(match: Match, lane: Lane | None, lanes: Counter[Lane | None]) -> Iterator[str]:
+    for file in match.files:
+        yield from file.notices
+    if not (gate := provenance(*(file.attested for file in match.files))).passed:
         yield f"these results may not be comparable: {gate.reason}"
-    if validated:
+    if lane == DEVELOPMENT and match.validation:
         yield "no case is held-out, so the verdict rests on the validation cases alone"
     elif lane == DEVELOPMENT:
         yield "no case is held-out, and development cases flatter a candidate tuned on them"
-    elif count := sum(own not in (lane, NEGATIVE_CONTROL) for own in results.lanes):
+    elif count := sum(n for own, n in lanes.items() if own not in (lane, NEGATIVE_CONTROL)):
         judged = f"the {lane} cases" if lane else "the cases with no lane"
         yield f"the verdict rests on {judged}, and leaves out {counted(count, 'other')}"

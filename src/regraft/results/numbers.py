@@ -44,18 +44,23 @@ def counts(table: Table, column: str) -> Floats:
 
 
 def _column(table: Table, column: str, parse: Callable[[str], float]) -> Floats:
-    parse = lru_cache(maxsize=1024)(parse)
-    values = np.full(len(table.rows), math.nan)
     if column not in table.columns:
-        return values
-    for index, row in enumerate(table.rows):
-        cell = row.cells.get(column)
+        return np.full(len(table.rows), math.nan)
+
+    def read(cell: Any) -> float:
         text = _text(cell)
+        return math.nan if text in _UNKNOWN else parse(text)
+
+    # Most columns hold few distinct values.
+    remembered = lru_cache(maxsize=1024, typed=True)(read)
+    values = []
+    for row in table.rows:
+        cell = row.cells.get(column)
         try:
-            values[index] = math.nan if text in _UNKNOWN else parse(text)
+            values.append(read(cell) if isinstance(cell, (dict, list)) else remembered(cell))
         except ValueError as error:
             raise error_at(table.path, row.place, f"{column} is {shown(cell)}; {error}") from None
-    return values
+    return np.array(values, dtype=float)
 
 
 def _text(cell: Any) -> str:

@@ -1,54 +1,72 @@
-"""Two result files, matched trial by trial."""
+"""Turns two result files into a comparison, with a pair for each case."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
+from regraft.cases.case import Case, Lane
 from regraft.cases.rows import shown
 from regraft.errors import InputError
-from regraft.gates.benchmark import Indexes, Mask, Paired, Side
+from regraft.gates.comparison import Comparison, Pair
+from regraft.gates.paired import Floats, Indexes
 from regraft.results.reader import Labels, ResultFile, read_results
+from regraft.trial import Trial
+
+SIDES = ("baseline", "candidate")
+_GRADER = "imported"
 
 
 @dataclass(frozen=True)
 class Match:
-    """Rows are in order of id and repeat, so nothing that follows depends on the files' order."""
+    """The pairs are in order of id, so nothing that follows depends on the order of rows."""
 
-    ids: Sequence[str]  # by case number
-    results: Paired
-    failures: Labels  # the kind that each of the candidate's trials gives
-    validation: Labels  # by case number
-    notices: Sequence[str]
+    comparison: Comparison  # has a pair for every case of either file
+    files: Sequence[ResultFile]  # the baseline's and the candidate's
+    cases: Sequence[Indexes]  # for each file, the index of each row's pair
+    validation: Set[str]  # the ids of the development cases that a file calls validation
+
+
+class _ImportedCase(Case):
+    """A case that is known only by its id, which stands in for the digests of its content."""
+
+    __slots__ = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", self.id)
+        object.__setattr__(self, "digest", self.id)
 
 
 def match_files(baseline: Path, candidate: Path) -> Match:
     files = read_results(baseline), read_results(candidate)
     ids = sorted({*files[0].ids, *files[1].ids})
-    # By length first, so that repeat 10 follows repeat 9.
-    repeats = sorted(
-        {*files[0].repeats, *files[1].repeats}, key=lambda name: (len(name or ""), name or "")
-    )
     cases = _numbered(ids, [file.ids for file in files])
-    runs = _numbered(repeats, [file.repeats for file in files])
-    orders = [np.lexsort(keys) for keys in zip(runs, cases, strict=True)]
-    partnered = _partnered(
-        [case[order] for case, order in zip(cases, orders, strict=True)],
-        [run[order] for run, order in zip(runs, orders, strict=True)],
-        [~np.isnan(file.score[order]) for file, order in zip(files, orders, strict=True)],
-    )
-    if not partnered[0].any():
+    rows = _scored_rows(files, cases)
+    scored = [
+        np.bincount(case[own], minlength=len(ids)) for case, own in zip(cases, rows, strict=True)
+    ]
+    if not np.minimum(*scored).any():
         raise _nothing_in_common(*files)
-    before, after = map(_side, files, cases, orders, partnered)
     lanes = _by_case("lane", files, ids, cases, [file.lanes for file in files])
     slices = _by_case("slice", files, ids, cases, [file.slices for file in files])
+    validation = _by_case("lane", files, ids, cases, [file.validation for file in files])
+    named = (
+        _ImportedCase(id, None, lane=cast("Lane | None", lane), slice=slice)
+        for id, lane, slice in zip(ids, lanes, slices, strict=True)
+    )
+    before, after = map(_trials, SIDES, files, rows, scored)
+    gaps = zip(*np.subtract(_due(files, cases, len(ids)), scored).tolist(), strict=True)
+    missing = (gap if any(gap) else (0, 0) for gap in gaps)  # one tuple serves most pairs
+    pairs = list(map(Pair, named, before, after, missing))
     return Match(
-        ids=ids,
-        results=Paired(before, after, lanes, slices),
-        failures=[files[1].failures[row] for row in orders[1]],
-        validation=_by_case("lane", files, ids, cases, [file.validation for file in files]),
-        notices=[*files[0].notices, *files[1].notices],
+        comparison=Comparison(*SIDES, _GRADER, pairs, repeats=1),
+        files=files,
+        cases=cases,
+        validation={id for id, label in zip(ids, validation, strict=True) if label},
     )
 
 
@@ -57,37 +75,61 @@ def _numbered(names: Labels, columns: Sequence[Labels]) -> list[Indexes]:
     return [np.fromiter(map(number.__getitem__, column), np.intp) for column in columns]
 
 
-def _partnered(cases: list[Indexes], runs: list[Indexes], scored: list[Mask]) -> list[Mask]:
-    """As many scored trials of a case from one file as from the other.
+def _scored_rows(files: Sequence[ResultFile], cases: Sequence[Indexes]) -> list[Indexes]:
+    """Each file's rows that have a score, by case, and within a case in the order that they pair.
 
     Equal repeats pair first; the rest pair in order, since one runner counts from 0 and another
     from 1.
     """
-    width = sum(case.size for case in cases)
-    keys = [case * width + run for case, run in zip(cases, runs, strict=True)]
-    common = np.intersect1d(keys[0][scored[0]], keys[1][scored[1]], assume_unique=True)
-    partnered = [np.isin(key, common) for key in keys]
-
-    rests = [np.flatnonzero(has & ~done) for has, done in zip(scored, partnered, strict=True)]
-    left = [case[rest] for case, rest in zip(cases, rests, strict=True)]
-    keys = [case * width + np.arange(case.size) - np.searchsorted(case, case) for case in left]
-    for done, rest, own, other in zip(partnered, rests, keys, keys[::-1], strict=True):
-        done[rest] = np.isin(own, other)
-    return partnered
-
-
-def _side(file: ResultFile, case: Indexes, order: Indexes, partnered: Mask) -> Side:
-    return Side(
-        case=case[order],
-        score=file.score[order],
-        cost=file.cost[order],
-        latency=file.latency[order],
-        safety=file.safety[order],
-        paired=partnered,
-        attested=file.attested,
-        runs=len(set(file.repeats)),
-        nth=_counted(file.repeats)[order],
+    # By length first, so that repeat 10 follows repeat 9.
+    repeats = sorted(
+        {*files[0].repeats, *files[1].repeats}, key=lambda name: (len(name or ""), name or "")
     )
+    runs = _numbered(repeats, [file.repeats for file in files])
+    scored = [np.flatnonzero(~np.isnan(file.score)) for file in files]
+    keys = [
+        case[rows] * len(repeats) + run[rows]
+        for case, run, rows in zip(cases, runs, scored, strict=True)
+    ]
+    return [
+        rows[np.lexsort((own, ~np.isin(own, other), case[rows]))]
+        for case, rows, own, other in zip(cases, scored, keys, keys[::-1], strict=True)
+    ]
+
+
+def _trials(
+    version: str, file: ResultFile, rows: Indexes, counts: Indexes
+) -> Iterator[Sequence[Trial]]:
+    """Each case's trials. They are not stored, so they have no ids."""
+    scores, costs = _shared(file.score[rows]), _shared(file.cost[rows], unknown=None)
+    trials = tuple(
+        Trial(0, version, _GRADER, score, False, seconds, cost, None)
+        for score, seconds, cost in zip(scores, _shared(file.latency[rows]), costs, strict=True)
+    )
+    return (trials[start:end] for start, end in pairwise([0, *counts.cumsum().tolist()]))
+
+
+def _shared(column: Floats, unknown: float | None = math.nan) -> Iterator[Any]:
+    """The column's values, with one object for each distinct value, to save memory."""
+    distinct, places = np.unique(column, return_inverse=True)
+    values = distinct.astype(object)
+    values[np.isnan(distinct)] = unknown
+    return iter(values[places])
+
+
+def _due(files: Sequence[ResultFile], cases: Sequence[Indexes], total: int) -> list[Indexes]:
+    """How many trials each file should have of each case.
+
+    That is as many as the other file has, up to the number of repeats that this one names. A
+    case's fifth run also shows that four came before it.
+    """
+    counts = [np.bincount(case, minlength=total) for case in cases]
+    found = []
+    for file, case, own, other in zip(files, cases, counts, counts[::-1], strict=True):
+        due = np.maximum(own, np.minimum(other, len(set(file.repeats))))
+        np.maximum.at(due, case, _counted(file.repeats))
+        found.append(due)
+    return found
 
 
 def _counted(repeats: Labels) -> Indexes:
@@ -110,7 +152,9 @@ def _by_case(
     """Either file may label a case, but they may not disagree."""
     found: list[str | None] = [None] * len(ids)
     for numbers, column in zip(cases, columns, strict=True):
-        for case, text in zip(numbers, column, strict=True):
+        if not any(column):
+            continue
+        for case, text in zip(numbers.tolist(), column, strict=True):
             if text is None:
                 continue
             if found[case] not in (None, text):

@@ -2,7 +2,7 @@
 
 import sys
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from regraft.cases import labels
 from regraft.cases.rows import Row, Table, column_name, error_at, shown
 from regraft.cases.table import read_table
 from regraft.errors import InputError
+from regraft.gates.benchmark import Attested
 from regraft.gates.paired import Floats
 from regraft.results import numbers
 
@@ -52,7 +53,7 @@ class ResultFile:
     cost: Floats
     latency: Floats  # in seconds
     safety: Floats
-    attested: Mapping[str, Set[str | None]]
+    attested: Attested
     notices: Sequence[str]
 
 
@@ -169,6 +170,8 @@ def _of_cases(
 ) -> Labels:
     """A label that belongs to the case, so that its rows may not disagree."""
     found = _labels(table, column, read)
+    if not any(found):
+        return found
     known: dict[str, str] = {}
     for row, case, text in zip(table.rows, ids, found, strict=True):
         if text and known.setdefault(case, text) != text:

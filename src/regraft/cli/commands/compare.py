@@ -27,14 +27,15 @@ def compare(
     """Say whether one result file is better than another, beyond chance."""
     from regraft.cli import output
     from regraft.cli.views import comparison, comparison_markdown
-    from regraft.gates.benchmark import Benchmark, judge
+    from regraft.gates.benchmark import Benchmark
     from regraft.results.cohorts import cohorts as group
     from regraft.results.compare import check, compare
+    from regraft.results.judge import judge
     from regraft.results.pairing import match_files
 
     match = match_files(baseline, candidate)
     compared = compare(match)
-    verdict = judge(Benchmark(), match.results) if benchmark or "gates" in fail_on else None
+    verdict = judge(Benchmark(), match) if benchmark or "gates" in fail_on else None
     groups = group(match) if cohorts else None
     checked = check(compared, verdict, fail_on) if fail_on else None
     found = (compared, verdict, groups, checked)
