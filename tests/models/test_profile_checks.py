@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from regraft.errors import InputError
+from regraft.models.gateway import can_raise_limit
 from regraft.models.names import split_name
 from regraft.models.profile import ModelProfile
 from regraft.models.providers import check
@@ -86,3 +87,20 @@ def test_a_file_that_is_not_gguf(tmp_path):
     (tmp_path / "page.gguf").write_text("<html>")
     with pytest.raises(InputError, match="not a GGUF file"):
         check(ModelProfile(name=f"embedded:{tmp_path}/page.gguf"))
+
+
+@pytest.mark.parametrize(
+    ("name", "small", "is_small", "every_core", "raises_limit"),
+    [
+        ("embedded:360m", None, True, True, False),
+        ("embedded:360m", False, False, True, False),
+        ("qwen3:0.6b", None, False, False, True),
+        ("qwen3:0.6b", True, True, False, False),
+    ],
+)
+def test_a_small_model_need_not_be_embedded(name, small, is_small, every_core, raises_limit):
+    stored = ModelProfile(name=name, small=small).model_dump_json()
+    profile = ModelProfile.model_validate_json(stored)
+    assert (profile.is_small, profile.takes_every_core) == (is_small, every_core)
+    assert can_raise_limit(profile) == raises_limit
+    assert ("small" in stored) == (small is not None)

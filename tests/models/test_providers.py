@@ -151,6 +151,16 @@ def test_chat_completions_reasoning_and_refusals(message, text, ending):
     assert reply_to("local", Answer(raw=raw)) == Reply(text, ending, None)
 
 
+def test_a_whole_reply_is_read_from_its_message_even_beside_an_empty_delta():
+    choice = {"message": {"content": "Yes"}, "delta": {"role": "assistant", "content": ""}}
+    assert reply_to("local", Answer(raw={"choices": [choice]})).text == "Yes"
+
+
+def test_half_a_surrogate_pair_in_a_reply_can_be_stored(name):
+    raw = '{"choices": [{"message": {"content": "a\\ud83d"}}], "content": [{"type": "text",'
+    assert reply_to(name, Answer(raw=raw + ' "text": "a\\ud83d"}]}')).text == "a?"
+
+
 def test_chat_completions_counts_cached_and_hidden_tokens():
     usage = {"prompt_tokens": 100, "completion_tokens": 5, "total_tokens": 150}
     usage["prompt_tokens_details"] = {"cached_tokens": 60}
@@ -187,6 +197,9 @@ def test_messages_drops_thinking_and_counts_cached_tokens():
         (Answer(raw="<html>Log in</html>"), Outage, "not a model's reply"),
         (Answer(raw=b"\xff"), Outage, "not a model's reply"),
         (Answer(raw={"choices": []}), Outage, "not a model's reply"),
+        (Answer(raw={"choices": [{}], "content": [7]}), Outage, "not a model's reply"),
+        (Answer(raw={"choices": [{"message": {"content": 7}}]}), Outage, "not a model's reply"),
+        (Answer(raw={"error": {"message": "prompt is too long"}}), TooLong, "Shorten"),
         (Answer(raw={"error": {"message": "upstream died"}}), Outage, "upstream died"),
         (Answer("Hi", headers={"content-length": "9999"}), Outage, "broke"),
     ],

@@ -239,8 +239,8 @@ def test_leaving_while_a_call_waits_for_room_leaves_nothing_reserved(tmp_path, m
     assert (session.report.calls, session.report.stopped_by) == (0, None)
 
 
-def test_a_session_also_opens_under_the_name_visit(metered):
-    with metered[0].visit(ModelProfile(name="m"), Terms(max_calls=0)) as session:
+def test_a_session_of_no_calls_needs_no_provider(metered):
+    with metered[0].session(ModelProfile(name="m"), Terms(max_calls=0)) as session:
         session.serve(listening := socket.create_server(("127.0.0.1", 0)))
     assert (listening.fileno(), session.report.calls) == (-1, 0)
 

@@ -2,5 +2,5 @@
 
 Read `gateway` first. `Gateway.call` makes regraft's own calls, through a provider that `providers`
 picks for a `ModelProfile`. `Gateway.session` serves a sandboxed agent's calls, through `relay`.
-Both reserve and settle their spend in `meter`.
+Both read replies with `replies`, and reserve and settle their spend in `meter`.
 """

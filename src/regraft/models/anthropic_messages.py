@@ -3,21 +3,13 @@
 from typing import Any
 
 import anthropic
-from pydantic import BaseModel
 
 from regraft.canonical import encodable
 from regraft.models import wire
-from regraft.models.counts import AnthropicCounts
 from regraft.models.endpoint import Endpoint
-from regraft.models.messages import Ending, Reply, Request
+from regraft.models.messages import Reply, Request
 from regraft.models.profile import ModelProfile
-
-_ENDINGS: dict[str | None, Ending] = {
-    "max_tokens": "cut_off",
-    "model_context_window_exceeded": "cut_off",
-    "pause_turn": "cut_off",
-    "refusal": "refused",
-}
+from regraft.models.replies import MessagesReader
 
 
 class AnthropicMessages:
@@ -35,12 +27,8 @@ class AnthropicMessages:
 
     def complete(self, request: Request) -> Reply:
         call = self._client.messages.with_streaming_response.create(**self._body(request))
-        message = wire.exchange(
-            anthropic, call, self.endpoint, self._profile.timeout_seconds, _Message
-        )
-        ending = _ENDINGS.get(message.stop_reason, "complete")
-        usage = message.usage.usage() if message.usage else None
-        return wire.reply(self.endpoint, request, message.content, ending, usage)
+        body = wire.exchange(anthropic, call, self.endpoint, self._profile.timeout_seconds)
+        return wire.reply(self.endpoint, request, body, MessagesReader())
 
     def close(self) -> None:
         self._client.close()
@@ -59,9 +47,3 @@ class AnthropicMessages:
             # The client has no such argument, so whether a model takes one is left to the server.
             body["extra_body"] = {"temperature": self._profile.temperature}
         return body
-
-
-class _Message(BaseModel):
-    content: list[wire.Block] | None
-    stop_reason: str | None = None
-    usage: AnthropicCounts | None = None

@@ -1,24 +1,15 @@
 """OpenAI, and every server that speaks its Chat Completions format."""
 
-import json
 from typing import Any
 
 import openai
-from pydantic import BaseModel, Field
 
 from regraft.canonical import encodable
-from regraft.errors import Outage
-from regraft.models import failures, wire
-from regraft.models.counts import OpenAICounts
+from regraft.models import wire
 from regraft.models.endpoint import Endpoint
-from regraft.models.messages import Ending, Reply, Request
+from regraft.models.messages import Reply, Request
 from regraft.models.profile import ModelProfile
-
-_ENDINGS: dict[str | None, Ending] = {
-    "length": "cut_off",
-    "model_length": "cut_off",
-    "content_filter": "refused",
-}
+from regraft.models.replies import ChatReader
 
 
 class ChatCompletions:
@@ -35,17 +26,8 @@ class ChatCompletions:
 
     def complete(self, request: Request) -> Reply:
         call = self._client.chat.completions.with_streaming_response.create(**self._body(request))
-        completion = wire.exchange(
-            openai, call, self.endpoint, self._profile.timeout_seconds, _Completion
-        )
-        choice = completion.choices[0]
-        if choice.finish_reason in ("error", "abort"):
-            failures.check_credit(self.endpoint, json.dumps(choice.error))
-            raise Outage(f"{self.endpoint} failed part of the way through its reply.")
-        message = choice.message
-        ending = "refused" if message.refusal else _ENDINGS.get(choice.finish_reason, "complete")
-        usage = completion.usage.usage() if completion.usage else None
-        return wire.reply(self.endpoint, request, message.content, ending, usage)
+        body = wire.exchange(openai, call, self.endpoint, self._profile.timeout_seconds)
+        return wire.reply(self.endpoint, request, body, ChatReader())
 
     def close(self) -> None:
         self._client.close()
@@ -62,19 +44,3 @@ class ChatCompletions:
             "seed": request.seed,
         }
         return {name: value for name, value in body.items() if value is not None}
-
-
-class _Message(BaseModel):
-    content: str | list[wire.Block] | None = None
-    refusal: str | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message
-    finish_reason: str | None = None
-    error: Any = None
-
-
-class _Completion(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
-    usage: OpenAICounts | None = None

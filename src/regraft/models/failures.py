@@ -71,8 +71,17 @@ def from_status(endpoint: Endpoint, response: httpx2.Response) -> RegraftError:
     )
 
 
+def from_error_in_reply(endpoint: Endpoint, error: bytes) -> RegraftError:
+    """The failure for an error that came under a status of 200, as some routers send them."""
+    named = from_status(endpoint, httpx2.Response(500, content=error))
+    if isinstance(named, InputError):
+        return named
+    said = quote(endpoint, error.decode(errors="replace"))
+    return Outage(f"{endpoint} failed part of the way through its reply ({said}).")
+
+
 def check_credit(endpoint: Endpoint, body: str) -> None:
-    """Some routers report an empty account in the body of a 200."""
+    """Raises NoCredit if the body of a 200, which holds no reply, reports an empty account."""
     if _is_out_of_credit(body, 200):
         raise _no_credit(endpoint, f"({quote(endpoint, body)})")
 

@@ -25,7 +25,6 @@ from regraft.models.messages import (
     Usage,
 )
 from regraft.models.meter import metered
-from regraft.models.names import split_name
 from regraft.models.profile import USUAL_LIMIT, ModelProfile
 from regraft.models.relay.session import Session, Terms
 from regraft.progress import Progress
@@ -53,9 +52,13 @@ class Call:
 
 
 def can_raise_limit(profile: ModelProfile) -> bool:
-    """A limit that someone chose stands. The embedded model's context has no room for more."""
+    """Whether a reply that was cut off may be asked for again under a higher limit.
+
+    A limit that someone chose stands. A small model that reaches the limit seldom stops at a
+    higher one, and an embedded model's context has no room for more.
+    """
     usual = profile.max_output_tokens == USUAL_LIMIT and not profile.chose_usual_limit
-    return usual and split_name(profile)[0] != "embedded"
+    return usual and not (profile.is_small or profile.is_embedded)
 
 
 def is_priced(profile: ModelProfile) -> bool:
@@ -145,8 +148,6 @@ class Gateway:
         with self._server.session(profile, endpoint, terms) as session:
             yield session
 
-    visit = session  # released under this name
-
     def stop(self) -> None:
         self._stopped.set()
         if self._server:
@@ -194,8 +195,7 @@ class Gateway:
         return Call(reply, seconds, bill.usd, bill.tokens, most.output_tokens)
 
     def _endpoint(self, profile: ModelProfile) -> Endpoint:
-        embedded = split_name(profile)[0] == "embedded"
-        return self._provider(profile).endpoint if embedded else resolve(profile)
+        return self._provider(profile).endpoint if profile.is_embedded else resolve(profile)
 
     def _provider(self, profile: ModelProfile) -> Provider:
         with self._connecting:

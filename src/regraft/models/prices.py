@@ -18,8 +18,7 @@ def is_free(profile: ModelProfile) -> bool:
     """Whether every call costs nothing, even one whose usage is unknown."""
     if prices := profile.prices:
         return prices.input == prices.output == 0
-    kind, _ = split_name(profile)
-    return kind == "embedded"
+    return profile.is_embedded
 
 
 def _listed_cost(profile: ModelProfile, usage: Usage) -> float | None:

@@ -28,8 +28,25 @@ class ModelProfile(Settings):
     max_output_tokens: int = Field(default=USUAL_LIMIT, ge=1, le=1_000_000)
     temperature: float | None = Field(default=None, ge=0, le=2)
     timeout_seconds: float = Field(default=600, gt=0, le=86_400)
+    # Left out of dumps while unset, since version ids and plan digests are made from those.
+    small: bool | None = Field(default=None, exclude_if=lambda value: value is None)
     # The usual limit grows unless someone chose it. Stored profiles name it either way.
     chose_usual_limit: SkipJsonSchema[bool] = Field(default=False, exclude_if=not_)
+
+    @property
+    def is_embedded(self) -> bool:
+        """Whether regraft itself serves the model, on this machine."""
+        return self.name.startswith("embedded:")
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the model needs short requests and replies. Embedded ones do, by default."""
+        return self.is_embedded if self.small is None else self.small
+
+    @property
+    def takes_every_core(self) -> bool:
+        """Whether one call uses all of this machine's cores, so that calls go one at a time."""
+        return self.is_embedded
 
     @model_validator(mode="before")
     @classmethod

@@ -3,15 +3,13 @@
 from regraft.models import embedded
 from regraft.models.endpoint import resolve
 from regraft.models.messages import Provider
-from regraft.models.names import split_name
 from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
 
 
 def check(profile: ModelProfile) -> None:
     """Raise InputError if the profile cannot work. Quick, and offline."""
-    kind, _ = split_name(profile)
-    if kind == "embedded":
+    if profile.is_embedded:
         embedded.check(profile)
     else:
         resolve(profile)
@@ -19,12 +17,11 @@ def check(profile: ModelProfile) -> None:
 
 def connect(profile: ModelProfile, progress: Progress) -> Provider:
     """The caller closes what this returns. An embedded model is fetched and started here."""
-    kind, _ = split_name(profile)
-    if kind == "embedded":
+    if profile.is_embedded:
         return embedded.start(profile, progress)
     endpoint = resolve(profile)
     # Each client is slow to import, so only the one in use is.
-    if kind == "anthropic":
+    if endpoint.kind == "anthropic":
         from regraft.models.anthropic_messages import AnthropicMessages
 
         return AnthropicMessages(profile, endpoint)

@@ -1,22 +1,21 @@
-"""What the two wire formats share: how to connect, and how to read a reply."""
+"""What the two wire formats share: how to connect, and how to make a call."""
 
 import re
 import time
 from contextlib import AbstractContextManager
 from functools import partial
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
-from pydantic import BaseModel, ValidationError
 
+from regraft.canonical import encodable
 from regraft.errors import Outage
 from regraft.models import echoes, failures, reasoning
 from regraft.models.endpoint import Endpoint
-from regraft.models.messages import Ending, Reply, Request, Usage
-
-Shape = TypeVar("Shape", bound=BaseModel)
+from regraft.models.messages import Reply, Request
+from regraft.models.replies import ReplyReader
 
 # The clients fall back on the user's own key unless they are given one. This is never sent.
 NO_KEY = "none"
@@ -25,11 +24,6 @@ _MAX_REPLY_BYTES = 64 * 2**20
 _CONNECT_SECONDS = 10
 # The clients read their own x-stainless headers back, to know how to handle the response.
 _PLAIN_HEADERS = re.compile(r"host|accept.*|content-.*|user-agent|anthropic-version|x-stainless-.*")
-
-
-class Block(BaseModel):
-    type: str
-    text: str = ""
 
 
 def timeout(seconds: float) -> httpx2.Timeout:
@@ -67,15 +61,11 @@ def _send_only_named_key(key: str | None, request: httpx2.Request) -> None:
 
 
 def exchange(
-    sdk: ModuleType,
-    call: AbstractContextManager[Any],
-    endpoint: Endpoint,
-    seconds: float,
-    shape: type[Shape],
-) -> Shape:
-    """Make a `call` of the openai or anthropic package, whose errors have the same names.
+    sdk: ModuleType, call: AbstractContextManager[Any], endpoint: Endpoint, seconds: float
+) -> bytes:
+    """Makes a `call` of the openai or anthropic package, whose errors have the same names.
 
-    They check neither a reply's shape nor its total time, only the gaps within it.
+    Returns the body. The packages limit only the gaps within a reply, not its total time.
     """
     body, deadline = bytearray(), time.monotonic() + seconds
     try:
@@ -91,23 +81,21 @@ def exchange(
         raise failures.from_transport(endpoint, error.__cause__ or error) from None
     except httpx2.RequestError as error:
         raise failures.from_transport(endpoint, error) from None
-    try:
-        return shape.model_validate_json(body)
-    except ValidationError:
+    return bytes(body)
+
+
+def reply(endpoint: Endpoint, request: Request, body: bytes, reader: ReplyReader) -> Reply:
+    """Reads the body, leaving out the reasoning, which must never be taken for an answer."""
+    is_reply = reader.whole(body)
+    if reader.error is not None:
+        raise failures.from_error_in_reply(endpoint, reader.error)
+    if not is_reply:
         failures.check_credit(endpoint, body.decode(errors="replace"))
-        raise failures.from_invalid_reply(endpoint, bytes(body)) from None
-
-
-def reply(
-    endpoint: Endpoint,
-    request: Request,
-    content: str | list[Block] | None,
-    ending: Ending,
-    usage: Usage | None,
-) -> Reply:
-    """Leave out the reasoning, which must never be taken for an answer or a proposal."""
-    if isinstance(content, list):
-        content = "".join(block.text for block in content if block.type == "text")
+        raise failures.from_invalid_reply(endpoint, body)
+    said = echoes.masked(endpoint.key, encodable("".join(reader.text)))
     asked = "\n".join(message.text for message in request.messages)
-    text, finished = reasoning.answer_of(echoes.masked(endpoint.key, content or ""), asked)
-    return Reply(text, "cut_off" if ending == "complete" and not finished else ending, usage)
+    text, finished = reasoning.answer_of(said, asked)
+    ending = reader.ending()
+    if ending == "complete" and not finished:
+        ending = "cut_off"
+    return Reply(text, ending, reader.usage())

@@ -22,11 +22,11 @@ from regraft.models.messages import NoCredit, Rejected, TooLong
 from regraft.models.meter import Bill
 from regraft.models.profile import ModelProfile
 from regraft.models.relay.background import Background
-from regraft.models.relay.outgoing import Json, parse, prepare
-from regraft.models.relay.replies import READERS, ReplyReader
+from regraft.models.relay.outgoing import parse, prepare
 from regraft.models.relay.session import Terms, Wire, wires
 from regraft.models.relay.transcript import Transcript
 from regraft.models.relay.upstream import Upstream
+from regraft.models.replies import ChatReader, Json, MessagesReader, ReplyReader, ResponsesReader
 from regraft.store.record import now
 from regraft.wording import counted
 
@@ -35,6 +35,11 @@ COUNTS_PER_CALL = 10  # requests to count tokens, for each call that is allowed
 
 # What each wire's usual agents do not retry. After a 400, Claude Code and mini-swe-agent do.
 _FINAL: dict[Wire, int] = {"chat": 401, "responses": 400, "messages": 402}
+_READERS: dict[Wire, type[ReplyReader]] = {
+    "chat": ChatReader,
+    "responses": ResponsesReader,
+    "messages": MessagesReader,
+}
 
 
 class ModelCalls:
@@ -73,7 +78,7 @@ class ModelCalls:
         if self._noted and not self._noted.done():
             # Otherwise an agent could fill the memory with requests that wait to be noted.
             await asyncio.shield(asyncio.wrap_future(self._noted))
-        asked, reader, at = await self._read(body), READERS[wire](), now()
+        asked, reader, at = await self._read(body), _READERS[wire](), now()
         try:
             if self._upstream and wire not in wires(self._profile):
                 return error(_FINAL[wire], str(self._mismatch(wire)))
@@ -98,7 +103,7 @@ class ModelCalls:
             return error(404, "tokens are not counted here")
         outgoing = prepare("messages", await self._read(body), self._upstream.endpoint, None)
         try:
-            reader = READERS["messages"]()
+            reader = MessagesReader()
             return (await self._upstream.exchange(request, outgoing, reader, Bill()))[0]
         except Outage as outage:
             return error(502, str(outage), retry=True)

@@ -11,8 +11,7 @@ import pydantic_core
 from regraft.models.endpoint import Endpoint
 from regraft.models.messages import Usage
 from regraft.models.relay.session import Wire
-
-Json = dict[str, Any]
+from regraft.models.replies import Json
 
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 # These pick another model, price or payer, outlast the call, or get round the cap on output.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft.models.echoes import MASK, Echoes
-from regraft.models.relay.outgoing import Json
+from regraft.models.replies import Json
 
 # Under a delta, the fields whose pieces a client joins.
 _JOINED = frozenset(

@@ -9,8 +9,7 @@ from typing import Any, Literal
 
 from regraft.canonical import clip, encodable
 from regraft.logs.tools import reports_failure
-from regraft.models.relay.outgoing import Json
-from regraft.models.relay.replies import ReplyReader, ToolUse, text_of
+from regraft.models.replies import Json, ReplyReader, ToolUse
 from regraft.redaction import redact, redact_value
 from regraft.trajectory import Step, ToolCall, Trajectory
 
@@ -53,9 +52,10 @@ class Transcript:
                 calls[place] = replace(calls[place], result=self._kept(text), failed=failed)
 
     def add_reply(self, reader: ReplyReader, model: str, at: str) -> None:
-        if not (reader.finished or reader.text or reader.uses) or not self._has_room():
+        text = "".join(reader.text or reader.refusal)
+        if not (reader.finished or text or reader.uses) or not self._has_room():
             return
-        step = Step("agent", self._kept("".join(reader.text)), at=at, model=model)
+        step = Step("agent", self._kept(text), at=at, model=model)
         if usage := reader.usage():
             step = replace(
                 step,
@@ -127,13 +127,21 @@ def _objects(value: Any) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+def _text_of(content: Any) -> str:
+    """The text of a request's content, which is a string or a list of blocks."""
+    if isinstance(content, str):
+        return content
+    texts = (block.get("text") for block in _objects(content))
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
 def _texts(request: Json) -> Iterator[tuple[Literal["user", "system"], str]]:
     """Without the model's own turns. An agent could forge those, so they come from replies."""
     opening = {"role": "system", "content": request.get("system") or request.get("instructions")}
     for item in (opening, *_items(request)):
         if item.get("role") in ("system", "developer", "user"):
             content = item.get("content")
-            for text in [text_of([block]) for block in _objects(content)] or [text_of(content)]:
+            for text in [_text_of([block]) for block in _objects(content)] or [_text_of(content)]:
                 typed = item["role"] == "user" and not _FROM_HARNESS.match(text)
                 yield "user" if typed else "system", text
 
@@ -141,13 +149,13 @@ def _texts(request: Json) -> Iterator[tuple[Literal["user", "system"], str]]:
 def _results(request: Json) -> Iterator[tuple[str, tuple[str, bool | None]]]:
     for item in _items(request):
         if item.get("role") == "tool":
-            yield str(item.get("tool_call_id")), (text_of(item.get("content")), None)
+            yield str(item.get("tool_call_id")), (_text_of(item.get("content")), None)
         elif "call_id" in item and "output" in item:
-            yield str(item["call_id"]), (text_of(item["output"]), None)
+            yield str(item["call_id"]), (_text_of(item["output"]), None)
         for block in _objects(item.get("content")):
             if block.get("type") == "tool_result":
                 failed = bool(block.get("is_error"))
-                yield str(block.get("tool_use_id")), (text_of(block.get("content")), failed)
+                yield str(block.get("tool_use_id")), (_text_of(block.get("content")), failed)
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -11,14 +11,14 @@ import aiohttp
 import httpx2
 from aiohttp import web
 
-from regraft.errors import InputError, Outage, RegraftError
+from regraft.errors import Outage, RegraftError
 from regraft.models import echoes, failures, wire
 from regraft.models.endpoint import Endpoint
 from regraft.models.messages import NotBilled
 from regraft.models.meter import Bill
 from regraft.models.relay.outgoing import Outgoing
-from regraft.models.relay.replies import ReplyReader
 from regraft.models.relay.stream_mask import StreamMask
+from regraft.models.replies import ReplyReader
 
 _SERVICES = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
@@ -144,11 +144,7 @@ class Upstream:
     def _failure(self, reader: ReplyReader, unfinished: Outage) -> RegraftError | None:
         if reader.error is None:
             return None if reader.finished else unfinished
-        named = failures.from_status(self.endpoint, httpx2.Response(500, content=reader.error))
-        if isinstance(named, InputError):
-            return named
-        said = failures.quote(self.endpoint, reader.error.decode(errors="replace"))
-        return Outage(f"{self.endpoint} failed part of the way through its reply ({said}).")
+        return failures.from_error_in_reply(self.endpoint, reader.error)
 
     def _outage(self, error: BaseException) -> Outage:
         unreached = (

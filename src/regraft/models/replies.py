@@ -1,0 +1,279 @@
+"""Reads a model's reply, whole or streamed: its text, tool calls, ending and usage.
+
+There is one reader for each wire format. The gateway's own calls and the relay both use it.
+
+`genai_prices.extract_usage` does not serve for the usage. It fails on an unlisted model, takes a
+server's zeros for counts, and misses reasoning that only the total includes.
+"""
+
+import json
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt
+
+from regraft.canonical import as_text
+from regraft.models.messages import Ending, Usage
+
+Json = dict[str, Any]
+Count = NonNegativeInt | None
+
+# A reader raises none of these, since the relay passes on even a reply that we cannot read.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+
+
+class _InputDetails(BaseModel):
+    cached_tokens: Count = None
+    cache_write_tokens: Count = None
+
+
+class _OpenAICounts(BaseModel):
+    """Chat Completions and Responses differ only in their names."""
+
+    input: Count = Field(None, validation_alias=AliasChoices("prompt_tokens", "input_tokens"))
+    output: Count = Field(None, validation_alias=AliasChoices("completion_tokens", "output_tokens"))
+    total_tokens: Count = None
+    details: _InputDetails | None = Field(
+        None, validation_alias=AliasChoices("prompt_tokens_details", "input_tokens_details")
+    )
+
+    def usage(self) -> Usage | None:
+        # No request is free of input, so zero comes from a server that does not count.
+        if not self.input or self.output is None:
+            return None
+        cache = self.details or _InputDetails()
+        # Some servers count reasoning, which is billed as output, only in the total.
+        output = max(self.output, (self.total_tokens or 0) - self.input)
+        return Usage(self.input, output, cache.cached_tokens or 0, cache.cache_write_tokens or 0)
+
+
+class _CacheWrites(BaseModel):
+    ephemeral_1h_input_tokens: Count = None
+
+
+class _AnthropicCounts(BaseModel):
+    input_tokens: Count = None  # cached ones left out
+    output_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    cache_creation_input_tokens: Count = None
+    cache_creation: _CacheWrites | None = None
+
+    def usage(self) -> Usage | None:
+        read = self.cache_read_input_tokens or 0
+        written = self.cache_creation_input_tokens or 0
+        total = (self.input_tokens or 0) + read + written
+        if not total or self.output_tokens is None:
+            return None
+        lasting = (self.cache_creation or _CacheWrites()).ephemeral_1h_input_tokens or 0
+        return Usage(total, self.output_tokens, read, written, min(lasting, written))
+
+
+@dataclass(slots=True)
+class ToolUse:
+    """A call of a tool, as far as it has arrived."""
+
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class ReplyReader:
+    """Collects one reply. Call `whole` with its body, or `line` with each line of its stream."""
+
+    _counted_as: ClassVar[type[_OpenAICounts | _AnthropicCounts]] = _OpenAICounts
+    _endings: ClassVar[dict[str, Ending]]  # by the format's own reason; any other is complete
+
+    def __init__(self) -> None:
+        self.text: list[str] = []
+        self.refusal: list[str] = []  # where the format keeps it apart from the text
+        self.uses: dict[Any, ToolUse] = defaultdict(ToolUse)
+        self.finished = False
+        self.error: bytes | None = None  # sent under a status of 200
+        self._reason = ""
+        self._counts: Json = {}
+
+    def whole(self, body: bytes) -> bool:
+        """Reads a whole body. Returns whether it was a well-formed reply."""
+        with suppress(*_MALFORMED):
+            reply = json.loads(body)
+            if reply.get("error"):
+                self.error = body
+            self._whole(reply)
+            return self.finished
+        return False
+
+    def line(self, line: bytes) -> bool:
+        """Reads one line of a stream. Returns whether it holds nothing but Chat's counts."""
+        if line.startswith(b"data:"):
+            data = line[5:].strip()
+            if data == b"[DONE]" and isinstance(self, ChatReader):
+                self.finished = True
+            with suppress(*_MALFORMED):
+                event = json.loads(data)
+                if event.get("error") or event.get("type") in ("error", "response.failed"):
+                    self.error = json.dumps(event.get("response", event)).encode()
+                self._event(event)
+                return bool(event.get("usage")) and event.get("choices") == []
+        return False
+
+    def ending(self) -> Ending:
+        return "refused" if self.refusal else self._endings.get(self._reason, "complete")
+
+    def usage(self) -> Usage | None:
+        """The usage, or None if it is unknown. Counts sent before the end may be partial."""
+        with suppress(*_MALFORMED):
+            if self.finished:
+                return self._counted_as.model_validate(self._counts).usage()
+        return None
+
+    def _count(self, holder: Json) -> None:
+        self._counts |= {k: v for k, v in (holder.get("usage") or {}).items() if v is not None}
+
+    def _say(self, content: Any) -> None:
+        """Adds a string, or the text blocks of a list. Other blocks may hold reasoning."""
+        if isinstance(content, list):
+            for block in content:
+                if block.get("type", "text") in ("text", "output_text"):
+                    self._say(_string(block.get("text")))
+        elif text := _string(content):
+            self.text.append(text)
+
+    def _refuse(self, part: Json) -> None:
+        if refusal := _string(part.get("refusal")):
+            self.refusal.append(refusal)
+
+    def _whole(self, reply: Json) -> None:
+        raise NotImplementedError
+
+    def _event(self, event: Json) -> None:
+        raise NotImplementedError
+
+
+class ChatReader(ReplyReader):
+    """OpenAI's Chat Completions."""
+
+    _endings: ClassVar[dict[str, Ending]] = {
+        "length": "cut_off",
+        "model_length": "cut_off",
+        "content_filter": "refused",
+    }
+
+    def _whole(self, reply: Json) -> None:
+        self.finished = bool(reply["choices"])
+        self._count(reply)
+        for choice in reply["choices"][:1]:
+            self._finish(choice)
+            self._message(choice["message"])
+
+    def _event(self, event: Json) -> None:
+        self._count(event)
+        for choice in event["choices"][:1]:
+            self._finish(choice)
+            self._message(choice.get("delta") or choice.get("message") or {})
+
+    def _finish(self, choice: Json) -> None:
+        if reason := choice.get("finish_reason"):
+            self.finished, self._reason = True, str(reason)
+        if reason in ("error", "abort"):
+            said = choice.get("error") or "it failed part of the way through"
+            self.error = self.error or as_text(said).encode(errors="replace")
+
+    def _message(self, part: Json) -> None:
+        self._say(part.get("content"))
+        self._refuse(part)
+        for place, call in enumerate(part.get("tool_calls") or ()):
+            use = self.uses[call.get("index", call.get("id", place))]
+            called = call.get("function") or call.get("custom") or {}
+            use.id, use.name = call.get("id") or use.id, called.get("name") or use.name
+            use.arguments.append(as_text(called.get("arguments") or called.get("input") or ""))
+
+
+class MessagesReader(ReplyReader):
+    """Anthropic's Messages."""
+
+    _counted_as = _AnthropicCounts
+    _endings: ClassVar[dict[str, Ending]] = {
+        "max_tokens": "cut_off",
+        "model_context_window_exceeded": "cut_off",
+        "pause_turn": "cut_off",
+        "refusal": "refused",
+    }
+
+    def _whole(self, reply: Json) -> None:
+        self._count(reply)
+        self.finished = "content" in reply
+        self._reason = str(reply.get("stop_reason"))
+        for index, block in enumerate(reply["content"] or ()):
+            self._block(index, block)
+
+    def _event(self, event: Json) -> None:
+        match event["type"]:
+            case "message_start":
+                self._count(event["message"])
+                self._counts.pop("output_tokens", None)  # a placeholder until the end
+            case "content_block_start":
+                self._block(event["index"], event["content_block"])
+            case "content_block_delta":
+                self._say(event["delta"].get("text"))
+                if event["index"] in self.uses:
+                    self.uses[event["index"]].arguments.append(str(event["delta"]["partial_json"]))
+            case "message_delta":
+                self._count(event)
+                if reason := event["delta"].get("stop_reason"):
+                    self.finished, self._reason = True, str(reason)
+            case "message_stop":
+                self.finished = True
+
+    def _block(self, index: int, block: Json) -> None:
+        self._say([block])
+        if block["type"] == "tool_use":
+            given = [as_text(block["input"])] if block.get("input") else []
+            self.uses[index] = ToolUse(block["id"], block["name"], given)
+
+
+class ResponsesReader(ReplyReader):
+    """OpenAI's Responses."""
+
+    _endings: ClassVar[dict[str, Ending]] = {
+        "max_output_tokens": "cut_off",
+        "content_filter": "refused",
+    }
+
+    def _whole(self, reply: Json) -> None:
+        self.finished = "output" in reply
+        self._finish(reply)
+        for item in reply["output"]:
+            self._item(item)
+
+    def _event(self, event: Json) -> None:
+        match event["type"]:
+            case "response.output_item.done":
+                self._item(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self.finished = True
+                self._finish(event["response"])
+                if not (self.text or self.refusal or self.uses):
+                    for item in event["response"]["output"]:
+                        self._item(item)
+
+    def _finish(self, response: Json) -> None:
+        self._count(response)
+        self._reason = str((response.get("incomplete_details") or {}).get("reason"))
+
+    def _item(self, item: Json) -> None:
+        if item["type"] == "message":
+            self._say(item["content"])
+            for block in item["content"] if isinstance(item["content"], list) else ():
+                self._refuse(block)
+        elif id := item.get("call_id"):
+            given = (item.get(name) for name in ("arguments", "input", "action", "operation"))
+            name = item.get("name") or item["type"].removesuffix("_call")
+            self.uses[id] = ToolUse(id, name, [as_text(next(filter(None, given), ""))])
+
+
+def _string(value: Any) -> str:
+    if not isinstance(value, str | None):
+        raise TypeError("not text")
+    return value or ""
