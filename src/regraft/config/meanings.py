@@ -79,6 +79,7 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
         "api_key_env": "The name of the environment variable that holds the key.",
         "prices": "USD per million tokens, for a model with no known price.",
         "max_output_tokens": "The cap on each reply, and so on what is reserved for it.",
+        "small": "Give it brief requests, and never a higher limit. True for embedded models.",
         "temperature": "The server's own if left out. Some hosted models reject it.",
         "timeout_seconds": "The limit on each attempt at a call.",
     },

@@ -136,5 +136,5 @@ def read(overrides: Overrides, hosts: tuple[str, ...] = (), *, needs_model: bool
 
 def _usual(model: Model) -> Model:
     hosted = {} if model.base_url else {"max_output_tokens": OUTPUT_TOKENS}
-    usual = EMBEDDED if split_name(model)[0] == "embedded" else hosted
+    usual = EMBEDDED if model.is_small else hosted
     return Model(**usual | model.model_dump(exclude_unset=True))

@@ -59,7 +59,7 @@ def _table(data: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _usual(model: ModelProfile, timeout: float | None) -> ModelProfile:
-    usual = EMBEDDED if split_name(model)[0] == "embedded" else {}
+    usual = EMBEDDED if model.is_small else {}
     limit = {} if timeout is None else {"timeout_seconds": timeout}
     fields = usual | model.model_dump(exclude_unset=True) | limit
     return validated(ModelProfile, fields, "--timeout")

@@ -13,13 +13,13 @@ from regraft.gates import expense, harm
 from regraft.gates.comparison import Comparison, Gate, Verdict
 from regraft.gates.paired import Floats
 from regraft.gates.statistics import ROUNDING, Scores, points
-from regraft.settings import Settings
+from regraft.gates.policy import PolicySettings
 
 Attested = Mapping[str, Set[str | None]]
 """Every value that a file's rows give for version, role, corpus and envelope. None is a blank."""
 
 
-class Benchmark(Settings):
+class Benchmark(PolicySettings):
     name: Literal["benchmark"] = "benchmark"
     repeats: int = Field(default=3, ge=1, le=100)
     minimum_gain: float = Field(default=0.05, ge=0, le=1)

@@ -131,7 +131,7 @@ class PromptTarget(Target):
         return self.examples
 
     def _cut_off(self, call: Call, env: TrialEnv) -> CutOff:
-        if split_name(self.model)[0] == "embedded":  # these do not reason, and often never stop
+        if self.model.is_small or self.model.is_embedded:  # these do not reason, and often never stop
             return CutOff(call.limit, None)
         remedy = None
         if call.unaffordable:

@@ -33,8 +33,7 @@ Resource = TypeVar("Resource", bound=Stoppable)
 
 
 def calls_at_once(model: ModelProfile, asked: int | None) -> int:
-    """The embedded model takes every core for one call."""
-    return 1 if split_name(model)[0] == "embedded" else asked or CALLS_AT_ONCE
+    return 1 if model.takes_every_core else asked or CALLS_AT_ONCE
 
 
 class TrialEnv:
