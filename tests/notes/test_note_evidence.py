@@ -9,7 +9,7 @@ from regraft.builtin.root.refine_commands import RefineCommands
 from regraft.errors import InputError, RegraftError
 from tests.support.command import answer, regraft, wait_until
 from tests.support.errands import Notes, errand, obedient, shell
-from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
+from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, roll_back, said, texts
 from tests.support.scripted import Answer, Use
 
 LESSON = "Always write out.txt."
@@ -56,7 +56,7 @@ def test_a_failed_gate_ends_a_note_and_no_approval_overrides_it(agent, tmp_path)
     refine(agent, "verify", note["id"], *results(tmp_path, note, solved=18))
     assert texts(agent, "active") == []
     assert refine(agent, "approve", note["id"])["evidence"] == "measured"
-    assert refine(agent, "rollback", note["id"])["state"] == "rolled_back"
+    assert roll_back(agent, note["id"])["state"] == "rolled_back"
 
 
 def test_a_falsified_note_comes_back_only_on_newer_evidence(agent, tmp_path):
@@ -80,7 +80,7 @@ def test_a_falsified_note_comes_back_only_on_newer_evidence(agent, tmp_path):
     assert texts(agent, "active") == []
     refine(agent, "verify", note["id"], *results(tmp_path, note, solved=17))
     assert refine(agent, "approve", note["id"])["evidence"] == "measured"
-    assert refine(agent, "rollback", note["id"])["state"] == "rolled_back"
+    assert roll_back(agent, note["id"])["state"] == "rolled_back"
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import json
 import sqlite3
 from contextlib import closing
 
@@ -10,7 +11,7 @@ from regraft.errors import InputError, RegraftError
 from regraft.home import home
 from tests.support.command import answer, refusal, regraft
 from tests.support.errands import Notes, call, errand, obedient, shell
-from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, said, texts
+from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, roll_back, said, texts
 from tests.support.scripted import Answer
 from tests.test_docs import first_block
 
@@ -105,7 +106,7 @@ def test_only_the_owners_choice_for_notes_lets_one_in_without_evidence(agent):
 def test_a_rollback_leaves_the_others_and_a_rejection_is_final(agent):
     agent.configure(REVERSIBLE)
     first, second = activate(agent, LESSON), activate(agent, "Use tabs.")
-    refine(agent, "rollback", first)
+    roll_back(agent, first)
     assert texts(agent, "active") == ["Use tabs."]
     refine(agent, "approve", first)
     assert refine(agent, "reject", second, "we", "use", "spaces")["reason"] == "we use spaces"
@@ -192,7 +193,7 @@ def test_an_active_tool_is_lent_and_its_calls_are_counted(agent):
     with agent.talking() as conversation:
         assert conversation.ask(errand(call("price", text="just $12"))).text == "12"
         assert "does not match" in conversation.ask(errand(call("price", text="free"))).text
-        shown = refine(agent, "rollback", note)
+        shown = json.loads(conversation.notes.command(["rollback", note, "--json"]))
         conversation.ask("Again")
     assert (shown["calls"], shown["failed_calls"]) == (2, 1)
     offered = [tool["function"]["name"] for tool in agent.model.requests[-1]["tools"]]

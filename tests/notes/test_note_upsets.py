@@ -13,7 +13,7 @@ from regraft.config import owner
 from regraft.errors import InputError, RegraftError
 from regraft.gates.use.facts import Turn
 from tests.support.command import COMMAND, answer, regraft, wait_until
-from tests.support.notes import REVERSIBLE, activate, offer, refine, texts
+from tests.support.notes import REVERSIBLE, activate, offer, refine, roll_back, texts
 from tests.support.scripted import Answer, Use
 
 QUIET = Turn(0, "", "talk", 1, 0, 120, 1, 5000, 0, True, False, False, (), "old")
@@ -89,7 +89,7 @@ def test_a_wider_scope_must_be_earned_and_is_watched_anew(agent):
     assert refine(agent, "inspect", note)["scope"] == "workspace"
     agent.configure(REVERSIBLE)
     assert refine(agent, "approve", note, "--scope", "global")["evidence"] == "structural"
-    assert refine(agent, "rollback", note)["state"] == "rolled_back"
+    assert roll_back(agent, note)["state"] == "rolled_back"
 
 
 def test_a_change_of_model_does_not_end_the_watch(agent):

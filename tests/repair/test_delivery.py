@@ -18,6 +18,7 @@ from regraft.repair import service, watching
 from regraft.repair.context import open_context
 from tests.support import repairs
 from tests.support.command import COMMAND, answer, regraft, wait_until
+from tests.support.releases import printed
 from tests.support.repairs import FAULTY, FIXED, TRACEBACK, git
 from tests.support.scripted import ScriptedModel
 from tests.support.service import ADOPT, ALL, HARMFUL, MERGE, PUSH, RELEASE, SOURCE, World
@@ -475,6 +476,19 @@ def test_nothing_is_built_on_a_repair_that_was_rolled_back(world):
 
 
 @slow
+def test_promote_adopts_only_a_released_repair_and_undo_names_its_rollback(world):
+    promote = ("promote", "--target", "repair")
+    proposed(world)
+    assert world.run(PUSH, MERGE)["stage"] == "merged"
+    assert "no repair is ready" in answer(*promote, cwd=world.root, code=1)["error"]
+    merged = world.run(RELEASE)["merged"]
+    assert answer(*promote, cwd=world.root)["active"] == merged
+    (back,) = printed(answer("undo", cwd=world.root, code=1)["error"], "rollback")
+    done = answer(*back, cwd=world.root)
+    assert (done["active"], done["repairs"][0]["stage"]) == (world.first, "rolled_back")
+
+
+@slow
 def test_running_work_keeps_its_commit(world):
     merged, go = adopted(world)["merged"], world.folder / "go"
     waits = f'touch "{go}.ready"; until [ -e "{go}" ]; do sleep 0.02; done; cat shop.py'
@@ -482,7 +496,7 @@ def test_running_work_keeps_its_commit(world):
     with subprocess.Popen(words, cwd=world.root, stdout=subprocess.PIPE, text=True) as work:
         try:
             wait_until(Path(f"{go}.ready").exists)
-            assert world.ask("rollback")["repairs"][0]["revert"]
+            assert answer("rollback", "--target", "repair", cwd=world.root)["repairs"][0]["revert"]
             use(world, code=1)
         finally:
             go.touch()

@@ -206,13 +206,19 @@ def test_exec_needs_no_dashes_before_a_command_that_has_no_option(shop):
         (["exec", "--tsak", "a", "--", "ls", "-l"], "no option --tsak"),
         (["exec", "no-such-program"], "cannot run no-such-program"),
         (["adopt", "nothing"], "has no commit nothing"),
-        (["rollback"], "no commit was adopted before"),
         (["settle", "repair-9", "drop"], "there is no repair 'repair-9'"),
         (["init"], "exists already"),
     ],
 )
 def test_mistakes_are_named(shop, words, told):
     assert told in refusal("repair", *words, cwd=shop)
+
+
+def test_with_no_repair_there_is_none_to_promote_or_roll_back(shop, tmp_path):
+    named = ("--target", "repair", "--config", shop)
+    assert "no repair is ready" in refusal("promote", *named, cwd=tmp_path)
+    assert "no commit was adopted before" in refusal("rollback", *named, cwd=tmp_path)
+    assert answer("status", *named, cwd=tmp_path) == answer("repair", "status", cwd=shop)
 
 
 def watched(dice, before, after, pairs=50):

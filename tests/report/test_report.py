@@ -242,11 +242,11 @@ def test_the_agents_way_back_is_its_own_and_goes_all_the_way(tmp_path, monkeypat
     store = tmp_path / "home/agent"
     if has_proof:  # as the root runs one: on the main target, which is not the agent
         step(store, 2, 8)
-    regraft("undo")
-    assert commands_in(report(store)) == ["regraft undo"]
+    regraft("rollback", "--store", store)
+    assert commands_in(report(store)) == [f"regraft rollback --target agent --store {store}"]
     while commands_in(page := report(store)):
         follow(page)
-    assert "nothing to undo" in refusal("undo")
+    assert "nothing to undo" in refusal("undo", cwd=tmp_path)
 
 
 @pytest.mark.slow

@@ -41,11 +41,11 @@ CAUGHT = [("views.py", 2, "CWE-601")]
 
 
 def misses():
-    return answer("lens", "status")["misses"]
+    return answer("status", "--target", "lens")["misses"]
 
 
 def own_lenses_of():
-    lenses = answer("lens", "status")["lenses"]
+    lenses = answer("status", "--target", "lens")["lenses"]
     return {one["name"]: one["evidence"] for one in lenses if not one["bundled"]}
 
 
@@ -65,10 +65,10 @@ def test_a_miss_becomes_a_lens_that_the_next_review_uses_until_it_is_rolled_back
         [result] = learn(model)
         assert (result["outcome"], before["leads"]) == ("awaiting_approval", [])
         assert not own_lenses_of()
-        answer("lens", "promote", "cwe-601-1")
+        answer("promote", "--target", "lens:cwe-601-1")
         assert own_lenses_of() == {"cwe-601-1": "measured"}
         assert places(review()) == CAUGHT
-        answer("lens", "rollback", "cwe-601-1")
+        answer("rollback", "--target", "lens:cwe-601-1")
         assert (review()["version"], own_lenses_of()) == (before["version"], {})
     assert misses()[0]["result"]["outcome"] == "rolled_back"
     proposals = json.dumps(list(filter(is_proposal, model.requests)))
@@ -94,7 +94,7 @@ def test_a_lens_that_flags_clean_code_or_knows_only_its_positive_is_rejected(
         assert result["outcome"] == "rejected"
         assert gate in failed_gates(result)
         assert learn(model) == [], "a finished miss is not run again"
-    assert refusal("lens", "promote", "cwe-601-1") and not own_lenses_of()
+    assert refusal("promote", "--target", "lens:cwe-601-1") and not own_lenses_of()
 
 
 @pytest.mark.slow
@@ -141,7 +141,7 @@ def test_a_promotion_in_mid_review_changes_nothing_in_that_review(tmp_path):
 
         def promote_first(request):
             model.script = reviewer
-            assert answer("lens", "promote", "cwe-601-1")["promoted"]
+            assert answer("promote", "--target", "lens:cwe-601-1")["promoted"]
             return reviewer(request)
 
         model.script = promote_first
@@ -170,19 +170,18 @@ def test_a_live_learners_claim_holds_and_a_dead_ones_is_released(tmp_path):
     approved(tmp_path)
     with ScriptedModel([Answer(delay=60)]) as model:
         words = [*COMMAND, "lens", "learn", *using(model)]
+        again = ("lens", "approve", "miss-1", "--allow-source-access")
         for released_by_hand in (True, False):
             model.requests.clear()
             with subprocess.Popen(words, stderr=subprocess.DEVNULL) as process:
                 wait_until(lambda: model.requests)
-                for verb in ("release", "dismiss"):
-                    assert "a live `lens learn`" in refusal("lens", verb, "miss-1")
+                for other in (again, ("lens", "dismiss", "miss-1")):
+                    assert "a live `lens learn`" in refusal(*other)
                 process.kill()
             [miss] = misses()
             assert miss["state"] == "claimed"
             if released_by_hand:
-                release = ("lens", "release", "miss-1", "--claim-token")
-                assert "not the token" in refusal(*release, "other")
-                assert answer(*release, miss["claim_token"])["state"] == "approved"
+                assert answer(*again)["state"] == "approved"
         model.script = reviewer
         assert learn(model, "--auto-promote")[0]["outcome"] == "promoted"
 
@@ -230,8 +229,8 @@ def test_watch_takes_each_revision_of_a_curated_file_once(tmp_path):
             try:
                 wait_until(lambda: "curated.json" in said.read_text())
                 curated.write_text(json.dumps({"misses": [miss], "corpus": corpus}))
-                wait_until(lambda: "lens rollback" in said.read_text())
-                answer("lens", "rollback", "cwe-601-1")
+                wait_until(lambda: "rollback --target lens:cwe-601-1" in said.read_text())
+                answer("rollback", "--target", "lens:cwe-601-1")
                 curated.write_text("{")
                 wait_until(lambda: said.read_text().count("curated.json") > 1)
             finally:
@@ -343,8 +342,8 @@ def test_of_two_lenses_for_one_fault_the_second_must_be_judged_again(tmp_path):
     second_miss(approved(tmp_path))
     with ScriptedModel(reviewer) as model:
         assert [result["catches_miss"] for result in learn(model)] == [True, True]
-        answer("lens", "promote", "cwe-601-1")
-        assert "judged without cwe-601-1" in refusal("lens", "promote", "cwe-601-2")
+        answer("promote", "--target", "lens:cwe-601-1")
+        assert "judged without cwe-601-1" in refusal("promote", "--target", "lens:cwe-601-2")
         answer("lens", "approve", 2, "--allow-source-access")
         assert "already catch it" in learn(model)[0]["reason"]
     (tmp_path / "mine.md").write_text("Anything.")
@@ -372,8 +371,8 @@ def test_a_persons_own_lens_has_versions_and_no_claim_of_evidence(tmp_path):
         file.write_text(text)
         answer("lens", "add", file)
     assert own_lenses_of() == {"house-rules": "structural"}
-    assert answer("lens", "rollback", "house-rules")["active"]
-    lenses = {one["name"]: one["text"] for one in answer("lens", "status")["lenses"]}
+    assert answer("rollback", "--target", "lens:house-rules")["active"]
+    lenses = {one["name"]: one["text"] for one in answer("status", "--target", "lens")["lenses"]}
     assert lenses["house-rules"] == "Flag `a` as CWE-1."
     assert "bundled" in refusal("lens", "add", file, "--name", "injection")
-    assert "not one of your own" in refusal("lens", "rollback", "injection")
+    assert "not one of your own" in refusal("rollback", "--target", "lens:injection")

@@ -155,7 +155,7 @@ def test_a_lens_added_or_rolled_back_in_mid_review_changes_nothing_in_it(tmp_pat
     def script(request):
         if first.acquire(blocking=False):
             answer("lens", "add", tmp_path / "new.md")
-            answer("lens", "rollback", "old")
+            answer("rollback", "--target", "lens:old")
         return reviewer(request)
 
     with ScriptedModel(script) as model:

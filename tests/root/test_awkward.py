@@ -10,6 +10,7 @@ from regraft.builtin.root import dialogue, sandboxes, switches
 from regraft.builtin.root.body_runner import Stopped
 from regraft.errors import Fault
 from regraft.files import File
+from regraft.store.lineage import SELF
 from tests.support.command import COMMAND, regraft, wait_until
 from tests.support.errands import (
     append,
@@ -39,7 +40,7 @@ def install(agent, path, text):
     with agent.history() as history:
         active = history.active()
         version = history.put({**active.files, path: File(text.encode())}, active.id)
-        history.arrive("promoted", version.id, path, path, evidence="structural")
+        history.releases.activate(SELF, version.id, run=path, evidence="structural", summary=path)
 
 
 def install_tool(agent, code):

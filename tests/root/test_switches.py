@@ -56,7 +56,7 @@ def test_panic_also_rolls_back_and_redo_brings_that_back(agent, hung):
     assert "Add hang" in regraft("self").stdout.partition("Rolled back")[2]
 
     assert "the owner's panic" in regraft("log", "--store", agent.store).stdout
-    assert "use `regraft undo`" in refusal("rollback", "--store", agent.store)
+    assert "nothing to undo" in refusal("rollback", "--store", agent.store)
     assert answer("redo")["active"] == retired
     assert answer("self")["rolled_back"] == []
 
@@ -117,7 +117,7 @@ def test_a_rollback_takes_a_turns_changes_and_its_state_together(agent):
 def test_the_switches_need_no_earlier_run(agent):
     assert answer("stop") == {"stopped": []}
     assert answer("panic")["retired"] == []
-    assert "has not run yet" in refusal("undo")
+    assert "has not run yet" in refusal("undo", cwd=agent.workspace)
     assert not agent.store.exists()
 
 

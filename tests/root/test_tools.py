@@ -217,8 +217,9 @@ def test_the_owner_proves_a_tool_on_a_spreadsheet(agent, tmp_path, table):
     assert (done["outcome"], tools()["again"]["evidence"]) == ("awaiting_approval", "structural")
     assert answer("status", "--store", agent.store)["awaiting_approval"] == [done["candidate"]]
     assert "awaits approval" in regraft("status", "--store", agent.store).stdout
-    said = regraft("promote", done["candidate"], "--store", agent.store).stdout
-    assert "regraft tool rollback again" in said
+    assert "has no install" in refusal("promote", "--target", "agent", "--install", tmp_path)
+    said = regraft("promote", "--target", "tool:again").stdout
+    assert "regraft rollback --target tool:again" in said
     assert tools()["again"]["evidence"] == "proven"
     regraft("undo")
     assert tools()["again"]["version"] == done["baseline"]

@@ -9,6 +9,7 @@ import pytest
 from regraft.builtin.root import switches
 from regraft.builtin.root.history import History
 from regraft.errors import Fault
+from regraft.store.store import Store
 from tests.support.errands import (
     append,
     call,
@@ -183,7 +184,7 @@ def test_below_the_disk_floor_no_turn_starts(agent):
 
 def test_filling_the_disk_to_its_floor_is_harm(agent, monkeypatch):
     full = agent.workspace / "full"
-    monkeypatch.setattr(History, "free_mb", lambda _: 100 if full.exists() else 5000)
+    monkeypatch.setattr(Store, "free_mb", lambda _: 100 if full.exists() else 5000)
     agent.do(*harmless(1))
     with pytest.raises(Fault, match="under the floor"):
         agent.do(shell("touch full; sleep 600"))

@@ -19,6 +19,8 @@ from tests.support.scripted import ScriptedModel
 KEPT = Path(__file__).parent / "kept"
 # The agent keeps notes and generations by folder, and every Linux has this one.
 AGENTS_FOLDER = Path("/media")
+# The upgrade steps of CHANGELOG.md.
+UPGRADED = {"lens status": "status --target lens"}
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +50,8 @@ def missing(then, now, where=""):
 def test_it_is_whole_and_answers_as_it_did(name, unpack, tmp_path):
     folder = unpack(name)
     for command, then in json.loads((KEPT / f"{name}.json").read_text()).items():
-        words = [word.replace("HOME", str(tmp_path / "home")) for word in command.split()]
+        typed = UPGRADED.get(command, command)
+        words = [word.replace("HOME", str(tmp_path / "home")) for word in typed.split()]
         assert missing(then, answer(*words, cwd=folder)) == [], command
     (database,) = tmp_path.rglob("regraft.db")
     assert answer("verify", "--store", database.parent)["ok"]
@@ -89,13 +92,13 @@ def test_a_learnt_lens_still_finds_its_fault_and_can_be_rolled_back(unpack):
     with ScriptedModel(reviews.reviewer) as model:
         found = answer("review", "app", *reviews.using(model), cwd=folder)
     assert reviews.places(found) == [("views.py", 2, "CWE-601")]
-    assert answer("lens", "rollback", "cwe-601-1", cwd=folder)["active"] is None
+    assert answer("rollback", "--target", "lens:cwe-601-1", cwd=folder)["active"] is None
 
 
 def test_an_adopted_repair_can_be_rolled_back(unpack):
     folder = unpack("repair-1")
     (repair,) = answer("repair", "status", cwd=folder)["repairs"]
-    assert answer("repair", "rollback", cwd=folder)["active"] == repair["base"]
+    assert answer("rollback", "--target", "repair", cwd=folder)["active"] == repair["base"]
 
 
 def test_two_targets_still_roll_back_apart(unpack):

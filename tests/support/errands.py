@@ -147,7 +147,9 @@ class Agent:
             active, name = history.active(), uuid.uuid4().hex
             loop = File(active.files["body/loop.py"].data + f"# {name}\n".encode())
             version = history.put({**active.files, "body/loop.py": loop}, active.id)
-            history.arrive("promoted", version.id, name, name, evidence="structural")
+            history.releases.activate(
+                SELF, version.id, run=name, evidence="structural", summary=name
+            )
 
     def live(self, *, turns, days, uses=()):
         """Quiet turns on the record, and then time passes."""

@@ -7,6 +7,7 @@ from regraft.builtin.notes.notebook import Notebook
 from regraft.builtin.root.history import open_history
 from regraft.builtin.root.refine_commands import RefineCommands
 from regraft.progress import Progress
+from tests.support.command import answer
 
 REVERSIBLE = '[notes]\npolicy = "reversible"\n'
 
@@ -17,6 +18,10 @@ def said(agent, *words, folder=None):
 
 def refine(agent, *words, folder=None):
     return json.loads(said(agent, *words, "--json", folder=folder))
+
+
+def roll_back(agent, note):
+    return answer("rollback", "--target", f"note:{note}", cwd=agent.workspace)
 
 
 def texts(agent, state, folder=None):

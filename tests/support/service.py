@@ -77,7 +77,7 @@ def die_at_each_step(passed):
     from regraft.repair.stages import STEP
     from regraft.store.record import Record
 
-    note, append = Context.note, Record.append
+    note, append = Context.note, Record.append_unchecked
 
     def reach(place):
         if place not in passed.read_text().splitlines():
@@ -92,12 +92,12 @@ def die_at_each_step(passed):
         reach(f"after {step}")
         return repair
 
-    def appending(record, kind, subject, /, **body):
+    def appending(record, kind, subject, body):
         if kind != STEP:
             reach(f"before {kind} {body['key'] if kind == 'mend.asked' else ''}")
-        return append(record, kind, subject, **body)
+        return append(record, kind, subject, body)
 
-    Context.note, Record.append = noting, appending
+    Context.note, Record.append_unchecked = noting, appending
     main()
 
 

@@ -9,8 +9,9 @@ from regraft.errors import InputError
 from regraft.files import File
 from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
-from regraft.release import additions
 from regraft.search.start import start
+from regraft.store import lineage
+from regraft.store.releases import Releases
 from regraft.store.store import open_store
 from tests.support.made import source
 
@@ -50,7 +51,7 @@ def project(store, signature, table):
     schema = outline.read(code, "a").functions["run"].schema
     harness = ToolHarness(name="a", runtime="python", description="A.", parameters=schema)
     version = store.versions.put({"tool.py": File(code)}, harness.model_dump(mode="json"))
-    additions.activate(store, "tool:a", version.id, group="", summary="", evidence="structural")
+    Releases(store).activate("tool:a", version.id, run="", summary="", evidence="structural")
     tool = store.versions.get(version.id)
     (path := store.path.parent / "cases.csv").write_text(table)
     return evolving.project(
@@ -100,7 +101,7 @@ def test_a_second_evolution_keeps_each_cases_lane(store):
 
 def test_a_run_does_not_bring_back_a_tool_that_was_just_removed(store):
     ready = project(store, "n: int", "n,expected\n" + "".join(f"{n},0\n" for n in range(6)))
-    additions.withdraw(store, "tool:a", group="", summary="")
+    Releases(store).remove("tool:a", run="", summary="")
     with pytest.raises(InputError, match="was changed as its run began"):
         start(store, ready, None, None, Progress())
-    assert additions.standing(store, "tool:") == {}
+    assert lineage.additions(store.record, "tool:") == {}

@@ -12,69 +12,95 @@ from importlib import import_module
 from itertools import count
 from typing import NoReturn
 
-from cyclopts import App, CycloptsError, Group, UnusedCliTokensError
+from cyclopts import App, CycloptsError, Group, UnknownCommandError, UnusedCliTokensError
 
 from regraft.errors import RegraftError
 from regraft.store import reserve
 
-COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
-    "Start": {
-        "start": ("demo", "init", "doctor", "cases"),
-        "shell": ("completion", "schema"),
+# The commands of each module of `cli.commands`.
+MODULES = {
+    "start": ("demo", "init", "doctor", "cases"),
+    "evolve": ("evolve", "audit"),
+    "release": ("promote", "install", "rollback", "restore", "exec_"),
+    "status": ("status", "log", "diff", "replays", "verify", "gc"),
+    "report": ("report",),
+    "compare": ("compare", "import_"),
+    "mine": ("mine", "ingest", "approve", "hook", "drain"),
+    "trajectories": ("trajectories",),
+    "record": ("record",),
+    "mcp": ("skill", "mcp"),
+    "shell": ("completion", "schema"),
+    "chat": ("run", "chat"),
+    "switches": ("stop", "panic", "undo", "redo", "self_"),
+    "tool": ("tool",),
+    "harness": ("harness",),
+    "refine": ("refine",),
+    "review": ("review",),
+    "lens": ("lens",),
+    "repair": ("repair",),
+}
+# The first help page. After each of its commands come those that are listed in that one's help.
+FIRST_PAGE: dict[str, dict[str, tuple[str, ...]]] = {
+    "Start": {"demo": (), "init": ("schema", "completion"), "doctor": ("verify", "gc")},
+    "Improve": {
+        "cases": (),
+        "mine": ("ingest", "approve", "record", "trajectories", "hook", "drain"),
+        "evolve": ("audit", "mcp", "skill"),
+        "compare": ("import",),
     },
-    "Learn": {
-        "trajectories": ("trajectories",),
-        "mine": ("mine", "ingest", "approve", "hook", "drain"),
-        "record": ("record",),
+    "Release": {
+        "promote": ("exec",),
+        "install": ("restore",),
+        "rollback": ("restore", "undo", "redo"),
+        "status": ("log", "diff"),
+        "report": ("replays",),
     },
-    "Improve": {"evolve": ("evolve", "audit")},
-    "Review": {"review": ("review",), "lens": ("lens",)},
-    "Compare": {"compare": ("compare", "import_")},
-    "Release": {"release": ("promote", "install", "rollback", "restore", "exec_")},
-    "Repair": {"repair": ("repair",)},
-    "The built-in agent": {
-        "chat": ("run", "chat"),
-        "switches": ("stop", "panic", "undo", "redo", "self_"),
-        "tool": ("tool",),
-        "harness": ("harness",),
-        "refine": ("refine",),
-    },
-    "For other agents": {"mcp": ("skill", "mcp")},
-    "Inspect": {
-        "report": ("report",),
-        "status": ("status", "log", "diff", "replays", "verify", "gc"),
+    "Use the agent": {
+        "chat": ("run", "stop", "panic", "undo", "redo", "self", "tool", "harness", "refine"),
+        "review": ("lens",),
+        "repair": (),
     },
 }
 # The commands that undo or trim, which must work on a full disk too.
-URGENT = (
-    *("rollback", "restore", "gc", "undo", "stop", "panic", "harness disable", "refine reject"),
-    *(f"{group} rollback" for group in ("tool", "harness", "refine", "lens", "repair")),
-)
+URGENT = ("rollback", "restore", "gc", "undo", "stop", "panic", "harness disable", "refine reject")
 INTERRUPTED = 3
 YOUNG_OBJECTS = 50_000
 
 
 def build() -> App:
+    """The app with every command visible, as completion and "did you mean" need it."""
     app = App(
         name="regraft",
-        help="Improve a prompt, a program or a skill; keep a change only on evidence; undo it.",
+        help="Improve a prompt, a program or a skill; keep a change only on evidence; undo it.\n\n"
+        "`regraft COMMAND --help` gives its flags, and the commands that go with it.",
         help_format="plaintext",
         version=_version,
     )
-    order = count()
-    for place, (title, modules) in enumerate(COMMANDS.items()):
-        group = Group(title, sort_key=place)
-        for module, names in modules.items():
-            for name in names:
-                function = getattr(import_module(f"regraft.cli.commands.{module}"), name)
-                if isinstance(function, App):
-                    function.group, function.sort_key = group, next(order)
-                    app.command(function)
-                else:
-                    app.command(function, name=name.rstrip("_"), group=group, sort_key=next(order))
+    for module, names in MODULES.items():
+        for name in names:
+            function = getattr(import_module(f"regraft.cli.commands.{module}"), name)
+            if isinstance(function, App):
+                app.command(function)
+            else:
+                app.command(function, name=name.rstrip("_"))
+    return app
+
+
+def _arrange_help(app: App) -> None:
+    """Leaves the main commands on the first page, and lists each other one where it serves."""
     for flag in ("--help", "--version"):
         app[flag].group = "Options"
-    return app
+    order = count()
+    for place, (title, commands) in enumerate(FIRST_PAGE.items()):
+        group = Group(title, sort_key=place)
+        for name, related in commands.items():
+            app[name].group, app[name].sort_key = group, next(order)
+            lines = ["See also:"]
+            for other in related:
+                app[other].show = False
+                lines.append(f"  regraft {other}: {app[other].help.strip().splitlines()[0]}")
+            if related:
+                app[name].help_epilogue = "\n".join(lines)
 
 
 def main() -> NoReturn:
@@ -88,13 +114,16 @@ def main() -> NoReturn:
         if signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
     try:
-        run, bound, _ = build().parse_args(exit_on_error=False, print_error=False)
+        app = build()
+        run, bound, _ = app.parse_args(exit_on_error=False, print_error=False)
+        if run == app.help_print:
+            _arrange_help(app)
         urgent = any(" ".join(sys.argv[1:end]) in URGENT for end in (2, 3))
         with reserve.spendable() if urgent else nullcontext():
             code = run(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except UnusedCliTokensError as error:
-        _fail(f"this command does not take {shlex.join(error.unused_tokens or ())}. See --help.", 1)
+        _fail(f"{_unused(error)} See --help.", 1)
     except CycloptsError as error:
         _fail(f"{str(error).strip()} See --help.", 1)
     except RegraftError as error:
@@ -108,6 +137,14 @@ def main() -> NoReturn:
     except OSError as error:
         _fail(f"{error}; check the path, its permissions and the free space", 2)
     sys.exit(code or 0)
+
+
+def _unused(error: UnusedCliTokensError) -> str:
+    """A group with a default command takes an unknown subcommand for a word too many."""
+    words = error.unused_tokens or []
+    if error.app and any(not name.startswith("-") for name in error.app):
+        return str(UnknownCommandError(unused_tokens=words, app=error.app, verbose=False)).strip()
+    return f"this command does not take {shlex.join(words)}."
 
 
 def _fail(message: str, code: int) -> NoReturn:

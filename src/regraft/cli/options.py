@@ -9,6 +9,7 @@ from regraft import home
 
 DEFAULT_STORE = Path(home.DEFAULT_STORE)
 DEFAULT_CONFIG = Path("regraft.toml")
+REPAIR_CONFIG = Path("repair.toml")
 
 Json = Annotated[
     bool, Parameter(negative="", show_default=False, help="Print one JSON value on stdout.")
@@ -46,7 +47,17 @@ Force = Annotated[
     Flag, Parameter(help="Replace a file that is not regraft's, or was edited. A copy is kept.")
 ]
 TargetName = Annotated[
-    str | None, Parameter(help="A target's name or its config, where configs share the store.")
+    str | None,
+    Parameter(
+        help="tool:NAME, lens:NAME, note:ID, generation, agent or repair. Or a project's target or"
+        " its config, where configs share a store."
+    ),
+]
+TargetStore = Annotated[
+    Path | None, Parameter(help="The store's folder; if left out, the target's usual one.")
+]
+RepairConfig = Annotated[
+    Path | None, Parameter(help="With --target repair: a repair.toml, or its folder.")
 ]
 OnlyUntested = Annotated[
     Flag, Parameter(help="Test on held-out cases that no verdict has used, with a new budget.")

@@ -11,7 +11,7 @@ from regraft.gates.comparison import Estimate, Gate, LaneScore, Verdict
 from regraft.mcp_server.grant import Grant, Refusal, opened
 from regraft.search.outcome import Name, Recommendation
 from regraft.search.sealed_checks import SealedChecks
-from regraft.store.lineage import CANARY, CHANGES, VERDICT, last_run, target_of
+from regraft.store.lineage import CANARY, CHANGES, VERDICT, Change, last_run, target_of
 from regraft.store.store import Store
 from regraft.trials.replay import without_check_output
 from regraft.trials.run import Run
@@ -175,15 +175,15 @@ def log(store: Store, target: str, last: int) -> Log:
     runs = (event for event in store.record.events("run_started") if target_of(event) == target)
     own = {target, *(event.subject for event in runs)}
     for event in [event for event in store.record.events(*EVENTS) if event.subject in own][-last:]:
-        body = event.body
-        names = ("active", "candidate", "version", "baseline")
+        body, change = event.body, Change.of(event) if event.kind in CHANGES else None
+        named = next(filter(None, map(body.get, ("candidate", "version", "baseline"))), None)
         entries.append(
             Entry(
                 seq=event.seq,
                 at=event.at,
                 kind=event.kind,
-                run=body.get("run") if event.kind in CHANGES else event.subject,
-                version=next(filter(None, map(body.get, names)), None),
+                run=(change.run or None) if change else event.subject,
+                version=change.version if change else named,
                 passed=body.get("passed"),
                 outcome=body.get("outcome"),
             )

@@ -10,6 +10,7 @@ from regraft.files import Tree
 from regraft.sandbox import backends
 from regraft.store import lineage
 from regraft.store.lineage import CANARY
+from regraft.store.releases import Releases
 from regraft.store.store import Store
 from regraft.store.versions import Version, short
 from regraft.trials.judging import VERDICT
@@ -65,7 +66,7 @@ def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
         return None
     if run.target.startswith(lineage.TOOL):  # it has no source but the store
         raise InputError(f"{run.target} was changed as its run began; give the command again")
-    store.record.append("adopted", run.target, active=version, run=run.id, rooted=rooted)
+    Releases(store).adopt(run.target, version, run=run.id, rooted=rooted)
     if not active or not lineage.is_project(run.target):
         return None
     back = shlex.join(["regraft", "rollback", short(version), "--store", str(store.path)])
@@ -77,7 +78,7 @@ def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
 
 def grew_from(store: Store, project: Project) -> bool:
     line = lineage.lineage(store.record, project.target)
-    related = {standing.version for standing in lineage.graft(line)}
+    related = {change.version for change in lineage.graft(line)}
     for event in store.record.events(VERDICT):
         promoted = store.record.last(CANARY, subject=event.subject)
         if event.body["baseline"] in related and promoted and promoted.body["passed"]:

@@ -58,7 +58,7 @@ def install(
                 " `--accept likely`),"
                 f" and `regraft diff {short(version)}` exports any version"
             )
-        trees = [store.versions.get(standing.version).files for standing in lineage.graft(line)]
+        trees = [store.versions.get(one.version).files for one in lineage.graft(line)]
         places = _places(trees, expanded(destination).resolve(), only)
         run = Run.load(store, line[-1].run)
         if not force:
@@ -82,9 +82,7 @@ def _changes(
     store: Store, run: Run, files: Tree, places: dict[str, Path], force: bool
 ) -> dict[Path, Change]:
     """Unforced, a file may hold only what a version of the target has, or an install put there."""
-    ever_active = {
-        e.body["active"] for e in store.record.events(*lineage.CHANGES, subject=run.target)
-    }
+    ever_active = {change.version for change in lineage.changes(store.record, run.target)}
     manifests = [store.blobs.get_json(version)["files"] for version in ever_active]
     installed, moved = dict[Path | None, str](), Places(store)
     for event in journal.installs(store, run.target):
@@ -138,7 +136,7 @@ def withdraw(store: Store, target: str) -> Withdrawn:
     """
     done, places = Withdrawn(), Places(store)
     with journal.exclusive(store):
-        standing = {standing.version for standing in lineage.lineage(store.record, target)}
+        standing = {one.version for one in lineage.lineage(store.record, target)}
         for event in reversed(journal.standing(store, target)):
             if event.subject in standing:
                 continue

@@ -6,6 +6,7 @@ from regraft.progress import Progress
 from regraft.release.canary import canary, forecast
 from regraft.store import lineage
 from regraft.store.lineage import CANARY
+from regraft.store.releases import Releases
 from regraft.store.store import Store
 from regraft.store.versions import short
 from regraft.trials.bench import Bench, open_bench
@@ -89,10 +90,9 @@ def promote(bench: Bench, receipt: Receipt, *, likely: bool = False) -> Gate:
             CANARY, receipt.run, version=candidate.id, passed=gate.passed, reason=gate.reason
         )
         if gate.passed:
-            store.record.append(
-                "promoted",
+            Releases(store).activate(
                 bench.run.target,
-                active=candidate.id,
+                candidate.id,
                 evidence=receipt.verdict.earned,
                 terms=receipt.verdict.terms,
                 run=receipt.run,

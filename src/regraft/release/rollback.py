@@ -9,8 +9,12 @@ from regraft.errors import Fault, InputError
 from regraft.release import install
 from regraft.release.install import Left
 from regraft.store import lineage
+from regraft.store.lineage import Change
+from regraft.store.releases import Releases
 from regraft.store.store import Store
 from regraft.store.versions import short
+
+AGENT = "agent"  # what --target calls the built-in agent
 
 
 @dataclass(frozen=True)
@@ -31,39 +35,32 @@ class Rollback:
 
 
 def rollback(store: Store, version: str | None, reason: str, target: str | None = None) -> Rollback:
-    """Takes no controller's lock: going back must work even while a run is going on."""
-    if lineage.active(store.record, lineage.SELF):
-        raise InputError("this is the built-in agent's store; use `regraft undo`")
+    """Rolls a project's target back, for a person or a watcher, and undoes its installs.
+
+    It takes no controller's lock: going back must work even while a run is going on.
+    """
     target = target or meant(store, version)
-    last = store.record.last(*lineage.CHANGES, subject=target)
-    if last and last.kind == "rolled_back" and version in (None, last.body["retired"]):
-        # Asking again after an interruption finishes that rollback, and retires no second version.
-        done = install.withdraw(store, target)
-        if done.restored or done.left:
-            versions = (last.body["retired"], last.body["active"])
-            return Rollback(target, *versions, done.restored, done.left)
-    with store.transaction():
-        line = lineage.lineage(store.record, target)
-        if not line:
-            raise InputError("this store has no active version; run `regraft evolve` first")
-        retired = line[-1].version
-        if version not in (None, retired):
-            raise InputError(
-                f"{short(version or '')} is not active, {short(retired)} is; name the version"
-                " to retire"
-            )
-        if len(line) == 1:
-            raise InputError(f"{short(retired)} is the first version; there is none to go back to")
-        parent = line[-2].version
-        lineage.retire(store.record, target, reason)
-    try:
-        done = install.withdraw(store, target)
-    except Fault as fault:
-        raise Fault(
-            f"{short(retired)} is retired, but its files are still installed: {fault.args[0]}."
-            " Mend that and run rollback again, which will only finish this one"
-        ) from fault
-    return Rollback(target, retired, parent, done.restored, done.left)
+    releases, files = Releases(store), install.Withdrawn()
+
+    def undo_installs(change: Change) -> bool:
+        try:
+            done = install.withdraw(store, change.target)
+        except Fault as fault:
+            raise Fault(
+                f"{short(change.retired)} is retired, but its files are still installed:"
+                f" {fault.args[0]}. Mend that and run rollback again, which will only finish"
+                " this one"
+            ) from fault
+        files.restored += done.restored
+        files.left += done.left
+        return bool(done.restored or done.left)
+
+    change = releases.finish_rollback(target, undo_installs, version)
+    if change is None:
+        with store.transaction():
+            releases.check_active(target, version)
+            (change,) = releases.roll_back(target, reason, follow_up=undo_installs)
+    return Rollback(target, change.retired, change.version, files.restored, files.left)
 
 
 def meant(store: Store, version: str | None) -> str:
@@ -75,7 +72,7 @@ def meant(store: Store, version: str | None) -> str:
         return next(iter(every), lineage.MAIN)
     configs = targets.configs(store)
     near = [one for one in every if one in configs and configs[one].parent == Path.cwd()] or every
-    changed = [t for t in near if len(list(store.record.events(*lineage.CHANGES, subject=t))) > 1]
+    changed = [t for t in near if len(lineage.changes(store.record, t)) > 1]
     if len(changed) < 2:
         return (changed or near)[0]
     if not (open_ := [one for one in changed if len(lineage.lineage(store.record, one)) > 1]):
@@ -90,9 +87,14 @@ def meant(store: Store, version: str | None) -> str:
 
 def undo_command(target: str, store: Path, version: str) -> tuple[str | Path, ...]:
     """What a person types after `regraft` to retire a target's active version."""
-    kind, _, name = target.partition(":")
     if lineage.is_project(target):
         return ("rollback", short(version), "--store", store)
-    if target.startswith(lineage.LENS):
-        return (kind, "rollback", name, "--store", store)
-    return (kind, "rollback", name) if target.startswith(lineage.TOOL) else ("undo",)
+    return ("rollback", "--target", AGENT if goes_by_turn(target) else target, "--store", store)
+
+
+def goes_by_turn(target: str) -> bool:
+    """Whether `undo_command` takes back the agent's last turn, rather than this target alone.
+
+    That works from any folder, while a generation or a note can be named only in its own.
+    """
+    return target == lineage.SELF or target.startswith((lineage.GENERATION, lineage.NOTE))

@@ -10,7 +10,7 @@ from regraft.gates.schedule import WHOLE, ErrorBudget
 from regraft.store import budgets, campaigns, exposure, ledger, lineage
 from regraft.store.database import transaction
 from regraft.store.ledger import CAMPAIGN, DAY, Caps, Spend
-from regraft.store.lineage import CANARY, VERDICT, Standing
+from regraft.store.lineage import CANARY, VERDICT, Change
 from regraft.store.record import Event
 from regraft.store.store import Store
 from regraft.trials import error_budget, stored_cases
@@ -30,13 +30,13 @@ class Allowance:
 class Target:
     name: str
     config: Path | None
-    line: list[Standing]
+    line: list[Change]
 
     def as_json(self) -> dict[str, Any]:
         return {"name": self.name, "config": self.config and str(self.config), **_ends(self.line)}
 
 
-def _ends(line: list[Standing]) -> dict[str, str | None]:
+def _ends(line: list[Change]) -> dict[str, str | None]:
     return {
         "active": line[-1].version if line else None,
         "evidence": line[-1].evidence if line else None,
@@ -48,7 +48,7 @@ def _ends(line: list[Standing]) -> dict[str, str | None]:
 class Status:
     target: str
     targets: list[Target]
-    line: list[Standing]
+    line: list[Change]
     awaiting: list[str]
     likely: list[str]  # recommended, for a person to accept
     ended_likely: bool
@@ -91,7 +91,8 @@ def status(store: Store, target: str | None = None) -> Status:
 def _status(store: Store, only: str | None) -> Status:
     started = lineage.last_run(store.record, only) if only else store.record.last("run_started")
     target = only or (lineage.target_of(started) if started else lineage.MAIN)
-    target = target if lineage.is_project(target) else lineage.MAIN
+    if not (only or lineage.is_project(target)):
+        target = lineage.MAIN
     configs = targets.configs(store)
     finished = started and store.record.last("run_finished", subject=started.subject)
     newest = {event.body["candidate"]: event for event in store.record.events(VERDICT)}
@@ -117,7 +118,7 @@ def _status(store: Store, only: str | None) -> Status:
         today=_allowance(store, DAY, ledger.today()),
         campaign=_allowance(store, CAMPAIGN, campaign) if campaign else None,
         stop=stop.body if stop else None,
-        line=lineage.lineage(store.record, target),
+        line=_line(store, target),
         awaiting=[version for version, passed in waiting.items() if passed],
         likely=[version for version, passed in waiting.items() if not passed],
         run=started.subject if started else None,
@@ -125,8 +126,17 @@ def _status(store: Store, only: str | None) -> Status:
         outcome=finished.body["outcome"] if finished else "rolled_back" if overtaken else None,
         trials=store.trials.count(),
         spend=store.spend(),
-        error_budget=_error_budget(store, started),
+        error_budget=_error_budget(store, started) if started or not only else None,
     )
+
+
+def _line(store: Store, target: str) -> list[Change]:
+    """The target's lineage. A tool's begins after its last empty version."""
+    line = lineage.lineage(store.record, target)
+    if not target.startswith(lineage.ADDITIONS):
+        return line
+    empty = [at for at, change in enumerate(line) if change.version == line[0].version]
+    return line[max(empty, default=0) + 1 :]
 
 
 def _is_current(store: Store, verdict: Event) -> bool:
@@ -142,8 +152,8 @@ def origin(store: Store, version: str) -> tuple[str | None, str | None]:
 
     receipt = receipt_of(store, version)
     if receipt is None:
-        admitted = store.record.events("promoted")
-        evidence = next((e.body["evidence"] for e in admitted if e.body["active"] == version), None)
+        promoted = (one for one in lineage.changes(store.record) if one.kind == "promoted")
+        evidence = next((one.evidence for one in promoted if one.version == version), None)
         return store.versions.made_from(version), evidence
     canary = store.record.last(CANARY, subject=receipt.run)
     if canary and not canary.body["passed"]:

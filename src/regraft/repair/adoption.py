@@ -14,6 +14,7 @@ from regraft.repair.context import Context
 from regraft.repair.host import call, error_text
 from regraft.repair.stages import UNDER_WAY, Repair, repairs
 from regraft.store import lineage
+from regraft.store.releases import Releases
 from regraft.store.store import Store
 
 COMMIT = "commit"  # a version's only file
@@ -35,9 +36,7 @@ def adopt_commit(context: Context, commit: str, *, only_first: bool = False) -> 
     with context.store.transaction():
         now = lineage.active(context.store.record)
         if now != version and not (now and only_first):
-            context.store.record.append(
-                "adopted", lineage.MAIN, active=version, run="", rooted=True
-            )
+            Releases(context.store).adopt(lineage.MAIN, version, run="", rooted=True)
 
 
 def adopt_first(context: Context) -> None:
@@ -99,8 +98,7 @@ def adopt(context: Context, repair: Repair) -> Repair:
     adopt_commit(context, repair.base, only_first=True)
     store, version = context.store, _version(context, repair.merged)
     with store.transaction():
-        fields = {"active": version, "evidence": "measured", "run": repair.id}
-        store.record.append("promoted", lineage.MAIN, **fields)
+        Releases(store).activate(lineage.MAIN, version, run=repair.id, evidence="measured")
         return context.note(repair, stage="adopted", version=version)
 
 

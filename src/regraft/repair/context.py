@@ -37,8 +37,7 @@ class Context:
     def note(self, repair: Repair, **changes: Any) -> Repair:
         """Records changes to a repair, and flushes: an effect outside the store may follow."""
         event = self.store.record.append(STEP, repair.id, **changes)
-        if not self.store.db.in_transaction:
-            self.store.flush()
+        self.store.flush()
         return updated(repair, event.seq, changes)
 
     def wait(self, repair: Repair, reason: str) -> Repair:

@@ -16,7 +16,7 @@ from regraft.repair.context import Context
 from regraft.repair.grouping import untried
 from regraft.repair.repairing import make_repair
 from regraft.repair.stages import UNDER_WAY, Repair, repairs
-from regraft.repair.watching import watch
+from regraft.repair.watching import follow_rollbacks, watch
 
 Settlement = Literal["released", "retry", "drop"]
 
@@ -80,6 +80,20 @@ def run_once(context: Context) -> Pass:
             if failures := untried(context):
                 done.held = _start(context, failures[0], done)
     return done
+
+
+def promote(context: Context) -> None:
+    """Adopts the repairs that wait only for that consent. Nothing is pushed or released."""
+    ready = ("released",) if context.form.release else ("merged", "released")
+    with context.store.lock("controller"):
+        follow_rollbacks(context)
+        if not (waiting := [one for one in repairs(context.store) if one.stage in ready]):
+            raise InputError(
+                "no repair is ready to be adopted; `regraft repair status` says what each waits"
+                " for, and `regraft repair adopt` takes a commit of your own"
+            )
+        for repair in waiting:
+            _advance(context, repair)
 
 
 def settle(context: Context, name: str, how: Settlement) -> Repair:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from regraft.errors import InputError, RegraftError
 from regraft.gates.use.matched import Result, compare
-from regraft.release.rollback import rollback
 from regraft.repair import commits
 from regraft.repair.context import Context
 from regraft.repair.stages import Repair, repairs
 from regraft.repair.uses import Use, recorded
 from regraft.store import lineage
+from regraft.store.lineage import MAIN
+from regraft.store.releases import Releases
 from regraft.wording import counted
 
 # A watch pairs with the uses among so many events before the adoption. The record only grows.
@@ -29,29 +30,38 @@ def watch(context: Context) -> None:
             except RegraftError as error:  # going back must not depend on the network
                 context.watcher.warn(f"Versions that only the remote knows are left out: {error}")
         _judge(context, repair, uses)
-        follow_rollbacks(context)
+        follow_rollbacks(context)  # a person may have rolled back meanwhile
 
 
-def roll_back(context: Context, reason: str) -> None:
-    if follow_rollbacks(context):  # asking again after a kill retires no second version
+def roll_back(context: Context, reason: str, version: str | None = None) -> None:
+    """Gives new runs the commit that was adopted before, unless a rollback is still to finish."""
+    releases = Releases(context.store)
+    if releases.finish_rollback(MAIN, lambda _: follow_rollbacks(context), version):
         return
-    if len(lineage.lineage(context.store.record)) < 2:
-        raise InputError("no commit was adopted before this one; `regraft repair adopt` takes any")
-    rollback(context.store, None, reason)
-    follow_rollbacks(context)
+    with context.store.transaction():
+        if not lineage.in_force(context.store.record, [MAIN]):
+            raise InputError(
+                "no commit was adopted before this one; `regraft repair adopt` takes any"
+            )
+        releases.check_active(MAIN, version)
+        _retire(context, reason)
+
+
+def _retire(context: Context, reason: str) -> None:
+    Releases(context.store).roll_back(MAIN, reason, follow_up=lambda _: follow_rollbacks(context))
 
 
 def follow_rollbacks(context: Context) -> bool:
     """Leaves a revert branch for each repair whose version was retired. Gives whether one was.
 
-    `regraft rollback` may have retired it, or a pass that was killed before it got here.
+    `regraft rollback --store` may have retired it, or a pass that was killed before it got here.
     """
     record = context.store.record
     standing = {one.run for one in lineage.lineage(record)}
     adopted = [one for one in repairs(context.store) if one.version and one.stage != "rolled_back"]
     for repair in (gone := [one for one in adopted if one.id not in standing]):
-        retired = record.events("rolled_back", subject=lineage.MAIN)
-        reason = [e.body["reason"] for e in retired if e.body["retired"] == repair.version][-1]
+        changes = lineage.changes(record, MAIN)
+        reason = [change.reason for change in changes if change.retired == repair.version][-1]
         branch = f"{repair.branch}-revert"
         message = f"Revert {repair.id}\n\nThis reverts {repair.merged}: {reason}."
         commits.leave_revert(context.service.root, branch, repair.merged, repair.base, message)
@@ -73,12 +83,12 @@ def _judge(context: Context, repair: Repair, uses: list[Use]) -> None:
             context.close(repair, f"its watch ended when another commit was adopted; {told}")
         elif found.regressed:
             for run in since[: since.index(repair.id)]:
-                lineage.retire(store.record, lineage.MAIN, f"{run} was built on {repair.id}")
-            lineage.retire(store.record, lineage.MAIN, f"{told}; {found.broken} of them are new")
+                _retire(context, f"{run} was built on {repair.id}")
+            _retire(context, f"{told}; {found.broken} of them are new")
         elif found.pairs == wanted:
             context.note(repair, stage="survived", reason=told)
         else:
-            advice = ". To go back now: `regraft repair rollback`" * bool(found.broken)
+            advice = ". To go back now: `regraft rollback --target repair`" if found.broken else ""
             left_out = _left_out(context, repair, uses)
             context.wait(repair, f"{told}; its watch takes up to {wanted}{left_out}{advice}")
 

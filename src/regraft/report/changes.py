@@ -7,6 +7,7 @@ from regraft.canonical import clip
 from regraft.report.answer import STATES
 from regraft.report.runs import Summary, is_stand_in, run_of, without_case_id
 from regraft.store import lineage
+from regraft.store.lineage import Change
 from regraft.store.record import Event
 from regraft.store.store import Store
 
@@ -29,7 +30,7 @@ class Diff:
 class Entry:
     """A version that came or went, or a run that changed none."""
 
-    event: Event
+    event: Event | Change
     title: str
     target: str
     before: str | None
@@ -75,24 +76,22 @@ def history(store: Store, runs: list[Summary]) -> list[Entry]:
     """Newest first. A run that was promoted stands where its version came in."""
     by_id = {run.id: run for run in runs}
     survived = {event.subject for event in store.record.events("survived")}
-    changes = [
-        e for e in store.record.events(*lineage.CHANGES) if not is_stand_in(store, e.subject)
-    ]
-    latest = {event.subject: event for event in changes}
+    changes = [one for one in lineage.changes(store.record) if not is_stand_in(store, one.target)]
+    latest = {change.target: change for change in changes}
     entries, active = [], dict[str, str]()
-    for event in changes:
-        body, target = event.body, event.subject
-        run = by_id.get(run_of(event) or "")
-        evidence = body.get("evidence")
-        if evidence == "structural" and body["run"] in survived:
+    for change in changes:
+        target, evidence = change.target, change.evidence
+        run = by_id.get(run_of(change) or "")
+        if evidence == "structural" and change.run in survived:
             evidence = "survived"
         first = "First version" if target not in active else "Taken as it stood"
-        title = {"promoted": "Promoted", "rolled_back": "Rolled back to"}.get(event.kind, first)
-        note = body.get("reason") or body.get("summary") or ""
-        versions = (active.get(target), body["active"])
-        is_active = latest[target] is event
-        entries.append(Entry(event, title, target, *versions, note, evidence, run, is_active))
-        active[target] = body["active"]
+        title = {"promoted": "Promoted", "rolled_back": "Rolled back to"}.get(change.kind, first)
+        note, before = change.reason or change.summary, active.get(target)
+        is_active = latest[target] is change
+        entries.append(
+            Entry(change, title, target, before, change.version, note, evidence, run, is_active)
+        )
+        active[target] = change.version
     promoted = {entry.run.id for entry in entries if entry.run}
     for run in runs:
         if run.id not in promoted:

@@ -9,7 +9,7 @@ from regraft.gates.comparison import Estimate, Gate, Verdict
 from regraft.release.canary import canary_of
 from regraft.store import campaigns, ledger, lineage
 from regraft.store.ledger import Spend
-from regraft.store.lineage import MAIN, REPAIR, SELF, VERDICT
+from regraft.store.lineage import MAIN, REPAIR, SELF, VERDICT, Change
 from regraft.store.record import Event
 from regraft.store.store import Store
 from regraft.store.versions import short
@@ -62,16 +62,16 @@ def summaries(store: Store) -> list[Summary]:
     """Oldest first."""
     starts = list(store.record.events("run_started"))
     lines = {
-        target: lineage.arrivals(store.record, target)
+        target: lineage.lineage(store.record, target)
         for target in set(map(lineage.target_of, starts))
     }
     judges = {event.body["candidate"]: event.subject for event in store.record.events(VERDICT)}
     return [_summary(store, start, lines[lineage.target_of(start)], judges) for start in starts]
 
 
-def run_of(change: Event) -> str | None:
-    """The run that earned a promotion. `redo` adds a number to its name."""
-    return change.body["run"].partition("+")[0] if change.kind == "promoted" else None
+def run_of(change: Change) -> str | None:
+    """The run that earned a promotion."""
+    return change.first_run if change.kind == "promoted" else None
 
 
 def is_stand_in(store: Store, target: str) -> bool:
@@ -118,7 +118,7 @@ def _named(store: Store, runs: list[Summary], named: str) -> Summary:
     return found[-1]
 
 
-def _summary(store: Store, started: Event, line: list[Event], judges: dict[str, str]) -> Summary:
+def _summary(store: Store, started: Event, line: list[Change], judges: dict[str, str]) -> Summary:
     """`judges` has the run of the newest verdict on each candidate."""
     run, target, baseline = started.subject, lineage.target_of(started), started.body["baseline"]
     chosen, judged, finished = (
@@ -147,7 +147,7 @@ def _summary(store: Store, started: Event, line: list[Event], judges: dict[str, 
         state = "rolled_back"
     elif judges[candidate or ""] != run:
         state = "overtaken"
-    elif line[-1].body["active"] != baseline:
+    elif line[-1].version != baseline:
         state = "outdated"
     else:
         state = "likely" if is_likely else "awaiting"

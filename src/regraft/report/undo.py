@@ -4,11 +4,11 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from regraft.release.rollback import undo_command
+from regraft.release.rollback import goes_by_turn, undo_command
 from regraft.report.checklist import installed
 from regraft.report.runs import Summary, is_stand_in, run_of
 from regraft.store import lineage
-from regraft.store.record import Event
+from regraft.store.lineage import Change
 from regraft.store.store import Store
 from regraft.store.versions import short
 from regraft.wording import counted
@@ -31,7 +31,8 @@ def advice(store: Store, run: Summary | None, folder: Path) -> list[Advice]:
         return [
             Advice("A repair goes out by git, so revert it there."),
             Advice(
-                "To take the last adopted repair from new runs:", [_typed("repair", "rollback")]
+                "To take the last adopted repair from new runs:",
+                [_typed("rollback", "--target", "repair")],
             ),
         ]
     if run.state == "vouched":
@@ -51,30 +52,28 @@ def advice(store: Store, run: Summary | None, folder: Path) -> list[Advice]:
             Advice("To run its canaries and make it active:", [promote]),
             Advice("To go back after that:", [later]),
         ]
-    alike = [change for change in changes if change.subject == run.target]
+    alike = [change for change in changes if change.target == run.target]
     earlier = [_back(store, change, folder) for change in alike[-1:]]
     if run.state == "rolled_back":
         return [Advice("It has been rolled back already."), *earlier]
     return [Advice("This run promoted nothing, so there is nothing of it to undo."), *earlier]
 
 
-def _in_force(store: Store) -> list[Event]:
+def _in_force(store: Store) -> list[Change]:
     """The changes to every target that no rollback has taken, oldest first."""
-    targets = {event.subject for event in store.record.events("adopted")}
-    targets = {target for target in targets if not is_stand_in(store, target)}
-    changes = (event for one in targets for event in lineage.arrivals(store.record, one)[1:])
-    return sorted(changes, key=lambda event: event.seq)
+    targets = [one for one in lineage.targets(store.record) if not is_stand_in(store, one)]
+    return lineage.in_force(store.record, targets)
 
 
-def _back(store: Store, change: Event, folder: Path) -> Advice:
+def _back(store: Store, change: Change, folder: Path) -> Advice:
     """To where its target stood before it."""
-    target, arrivals = change.subject, lineage.arrivals(store.record, change.subject)
-    line = [event.body["active"] for event in arrivals[arrivals.index(change) - 1 :]]
-    if undo_command(target, folder, line[-1]) == ("undo",):
+    target, whole = change.target, lineage.lineage(store.record, change.target)
+    line = [one.version for one in whole[whole.index(change) - 1 :]]
+    if goes_by_turn(target):
         # It takes back the agent's newest group of changes, whichever targets those are of.
-        groups = {event.body["run"] for event in _in_force(store) if event.seq >= change.seq}
+        groups = {one.run for one in _in_force(store) if one.seq >= change.seq}
         text = f"To take back {short(line[1])}, and all that the agent changed with it or since:"
-        return Advice(text, [_typed("undo")] * len(groups))
+        return Advice(text, [_typed(*undo_command(target, folder, line[-1]))] * len(groups))
     leaving = line[:0:-1]
     text = f"To go from {short(line[-1])} back to {short(line[0])}"
     if files := {path for version in leaving for path in installed(store, version)}:

@@ -48,7 +48,9 @@ def judged(queue: Queue, name: str) -> str:
     """The version to promote. A lens of its kind that came since may have left it no gain."""
     entry, store = queue.find(name), queue.store
     if not (version := entry.result.get("candidate")):
-        raise InputError(f"{entry.id} has no judged lens yet; `regraft lens status` says why")
+        raise InputError(
+            f"{entry.id} has no judged lens yet; `regraft status --target lens` says why"
+        )
     if entry.result["outcome"] in ("promoted", "rejected"):
         return str(version)  # there is nothing to decide, and `promote` says why
     tested = lens.in_tree(store.versions.get(version).files)

@@ -10,10 +10,10 @@ from regraft.errors import InputError
 from regraft.files import File, Tree
 from regraft.home import expanded, home
 from regraft.lenses import lens
-from regraft.release import additions
 from regraft.store import lineage
 from regraft.store.database import transaction
 from regraft.store.lineage import LENS
+from regraft.store.releases import Releases
 from regraft.store.store import DATABASE, Store, open_store
 
 
@@ -39,9 +39,18 @@ def existing(folder: Path) -> Iterator[Store | None]:
         yield store
 
 
+@contextmanager
+def opened(folder: Path, *, create: bool = False) -> Iterator[Store]:
+    if not (create or (folder / DATABASE).is_file()):
+        raise InputError("there is no miss and no lens of your own yet; see `regraft lens capture`")
+    with open_store(folder, create=create) as store:
+        yield store
+
+
 def all_active(store: Store) -> list[OwnLens]:
     with transaction(store.db, "DEFERRED"):  # one instant, even beside a promotion
-        found = [active(store, one.removeprefix(LENS)) for one in additions.targets(store, LENS)]
+        targets = lineage.targets(store.record, LENS)
+        found = [active(store, target.removeprefix(LENS)) for target in targets]
     return list(filter(None, found))
 
 
@@ -73,8 +82,13 @@ def add(store: Store, name: str, file: Path) -> str:
     with store.transaction():
         version = store.versions.put({name + lens.SUFFIX: File(data)}, {"kind": "lens"}).id
         if lineage.active(store.record, LENS + name) != version:
-            told = {"summary": f"Add the lens {name}", "evidence": "structural"}
-            additions.activate(store, LENS + name, version, group=f"add {name}", **told)
+            Releases(store).activate(
+                LENS + name,
+                version,
+                run=f"add {name}",
+                evidence="structural",
+                summary=f"Add the lens {name}",
+            )
     return version
 
 
@@ -84,13 +98,13 @@ def roll_back(store: Store, name: str, reason: str) -> OwnLens | None:
         if not active(store, name):
             names = ", ".join(one.name for one in all_active(store)) or "none"
             raise InputError(f"{name} is not one of your own lenses; those are: {names}")
-        additions.roll_back(store, LENS + name, reason)
+        Releases(store).roll_back(LENS + name, reason)
         return active(store, name)
 
 
 def active(store: Store, name: str) -> OwnLens | None:
-    for standing in lineage.lineage(store.record, LENS + name)[-1:]:
-        if standing.evidence:  # the others are where a run began
-            file = store.versions.get(standing.version).files[name + lens.SUFFIX]
-            return OwnLens(name, standing.version, standing.evidence, file)
+    for change in lineage.lineage(store.record, LENS + name)[-1:]:
+        if change.evidence:  # the others are where a run began
+            file = store.versions.get(change.version).files[name + lens.SUFFIX]
+            return OwnLens(name, change.version, change.evidence, file)
     return None

@@ -60,7 +60,7 @@ class Queue:
         if entry := known.get(name) or known.get(f"miss-{name}") or self.owner_of(name):
             return self._with_outcome(entry)
         raise InputError(
-            f"there is no miss or learned lens {name!r}; `regraft lens status` lists them"
+            f"there is no miss or learned lens {name!r}; `regraft status --target lens` lists them"
         )
 
     def owner_of(self, lens: str) -> Entry | None:
@@ -101,7 +101,8 @@ class Queue:
             lens = lens or entry.lens or f"{cases[0].expected['cwe'].lower()}-{number}"
             if entry.lens and own_lenses.active(store, entry.lens):
                 raise InputError(
-                    f"{entry.id} has become the lens {entry.lens}; to try again, roll that back"
+                    f"{entry.id} has become the lens {entry.lens}; to try again, first run"
+                    f" `regraft rollback --target lens:{entry.lens}`"
                 )
             own_lenses.check_free(store, lens)
             if lens != entry.lens:
@@ -119,19 +120,11 @@ class Queue:
         with self.store.transaction():
             entry = self._unclaimed(name)
             if entry.lens and own_lenses.active(self.store, entry.lens):
-                raise InputError(f"{entry.id} has become the lens {entry.lens}; roll that back")
+                raise InputError(
+                    f"{entry.id} has become the lens {entry.lens}; roll that back with"
+                    f" `regraft rollback --target lens:{entry.lens}`"
+                )
             self.store.record.append(DISMISSED, entry.id)
-        return self.find(entry.id)
-
-    def release(self, name: str, token: str | None) -> Entry:
-        """Gives back the claim of a learner that has died. A live one's is never taken."""
-        with self.store.transaction():
-            entry = self._unclaimed(name)
-            if entry.state != "claimed":
-                raise InputError(f"{entry.id} is {entry.state}, so it has no claim to release")
-            if token not in (None, entry.claim):
-                raise InputError(f"that is not the token of the claim on {entry.id}; look again")
-            self.store.record.append(RELEASED, entry.id)
         return self.find(entry.id)
 
     @contextmanager
@@ -175,9 +168,9 @@ class Queue:
         record, result = self.store.record, entry.result
         if not result:
             return replace(entry)
-        change = record.last(*lineage.CHANGES, subject=f"{lineage.LENS}{entry.lens}")
-        if change and change.body.get("retired", "") == result.get("candidate"):
-            result = result | {"outcome": "rolled_back", "reason": change.body["reason"]}
+        change = lineage.last_change(record, f"{lineage.LENS}{entry.lens}")
+        if change and change.kind == "rolled_back" and change.retired == result.get("candidate"):
+            result = result | {"outcome": "rolled_back", "reason": change.reason}
         elif canary := record.last(lineage.CANARY, subject=result.get("run", "")):
             outcome = "promoted" if canary.body["passed"] else "rejected"
             result = result | {"outcome": outcome, "reason": canary.body["reason"]}

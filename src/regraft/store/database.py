@@ -4,7 +4,7 @@ import os
 import shutil
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -69,6 +69,8 @@ class Database(sqlite3.Connection):
         self.read_only = "mode=ro" in options
         self._path = path
         self.flush_due = False
+        # Called once the open transaction is committed and flushed; dropped if it fails.
+        self.after_commit: list[Callable[[], object]] = []
         self._log_pages = 0
 
     def fit_log_to_disk(self) -> None:
@@ -171,6 +173,7 @@ def transaction(db: Database, mode: str = "IMMEDIATE") -> Iterator[None]:
             yield
             return
         db.flush_due = False
+        follow_ups = db.after_commit = []
         with suppress(OSError):  # the folder may have been moved under a running command
             db.fit_log_to_disk()
         with db:
@@ -178,6 +181,8 @@ def transaction(db: Database, mode: str = "IMMEDIATE") -> Iterator[None]:
             yield
         if db.flush_due:
             db.flush()
+    for follow_up in follow_ups:
+        follow_up()
 
 
 def _format(db: Database, path: Path) -> int:

@@ -1,7 +1,9 @@
-"""Which version of a target is active, and what it would roll back to."""
+"""Reads the history that `Releases` writes: which version is active, and what came before it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
+from typing import Literal, Self, cast
 
 from regraft.store.record import CHANGES as CHANGES
 from regraft.store.record import Event, Record
@@ -10,67 +12,154 @@ MAIN = "main"
 # The built-in agent. Its body and kernel are one target, so a rollback restores a pair that worked.
 SELF = "self"
 # What it adds to itself. Each target's name begins with one of these.
-TOOL, GENERATION, NOTE = "tool:", "generation:", "note:"
+TOOL, GENERATION, NOTE = ADDITIONS = ("tool:", "generation:", "note:")
 LENS = "lens:"  # likewise, each of a reviewer's own lenses
 REPAIR = "repair:"  # the files of one repair, which go out by git and are never promoted
 TRIAL = "trial:"  # a stand-in on which a note is tried
 # What a candidate must pass on its way in. Each event's subject is its run.
 VERDICT, CANARY = "verdict", "canary"
 
+Kind = Literal["adopted", "promoted", "rolled_back"]
+
 
 @dataclass(frozen=True, slots=True)
-class Standing:
-    version: str
+class Change:
+    """One change of a target's active version. A text that it does not have is empty."""
+
+    seq: int
+    at: str
+    time: float  # in seconds since 1970; for the agent's body, by its supervisor's clock
+    kind: Kind
+    target: str
+    version: str  # the one that is active afterwards
+    summary: str
+    # Of an activation:
+    run: str  # or, for the agent, the turn or command that made it
     evidence: str | None  # None for a version that was taken from the source as it stood
-    run: str
+    terms: str | None  # such as the judge that the evidence rests on
     rooted: bool  # taken from the source, and so unrelated to the versions before it
-    terms: str | None = None  # such as the judge that the evidence rests on
+    label: str  # a generation's
+    # Of a rollback:
+    retired: str
+    reason: str
+    rollback: int | None  # shared by the changes that `redo` brings back together
+    # Of the agent's body:
+    state: str  # the digest of its state just before the change
+    free_mb: int  # on the disk, when it was activated
+
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        body = event.body
+        return cls(
+            seq=event.seq,
+            at=event.at,
+            time=body["time"] if "time" in body else datetime.fromisoformat(event.at).timestamp(),
+            kind=cast("Kind", event.kind),
+            target=event.subject,
+            version=body["active"],
+            summary=body.get("summary", ""),
+            run=body.get("run", ""),
+            evidence=body.get("evidence"),
+            terms=body.get("terms"),
+            rooted=body.get("rooted", False),
+            label=body.get("label", ""),
+            retired=body.get("retired", ""),
+            reason=body.get("reason", ""),
+            rollback=body.get("rollback"),
+            state=body.get("blobs", {}).get("state", ""),
+            free_mb=body.get("free_mb", 0),
+        )
 
     @property
-    def told(self) -> str:
-        return ", ".join(filter(None, [self.evidence or "none", self.terms]))
+    def description(self) -> str:
+        """The summary, or a general one, since a run's promotion has none."""
+        return self.summary or f"Evolve {title(self.target)}"
+
+    @property
+    def first_run(self) -> str:
+        """The run that earned the version. `redo` adds a number to its name."""
+        return self.run.partition("+")[0]
 
 
-def arrivals(record: Record, target: str) -> list[Event]:
-    """How each version came in that has not been retired since."""
-    stack: list[Event] = []
-    for event in record.events(*CHANGES, subject=target):
-        if event.kind == "rolled_back":
-            stack.pop()
-        else:
-            stack.append(event)
-    return stack
+def changes(record: Record, target: str | None = None, *, after: int = 0) -> list[Change]:
+    """Every change of a target, or of all targets, oldest first."""
+    return [Change.of(event) for event in record.events(*CHANGES, subject=target, after=after)]
 
 
-def lineage(record: Record, target: str = MAIN) -> list[Standing]:
-    """The active version last, each version's parent before it."""
-    return [
-        Standing(
-            body["active"],
-            body.get("evidence"),
-            body["run"],
-            body.get("rooted", False),
-            body.get("terms"),
-        )
-        for body in (event.body for event in arrivals(record, target))
-    ]
-
-
-def retire(record: Record, target: str, reason: str, **more: Any) -> None:
-    """Make the active version's parent active again."""
-    parent, retired = (standing.version for standing in lineage(record, target)[-2:])
-    record.append("rolled_back", target, active=parent, retired=retired, reason=reason, **more)
-
-
-def graft(line: list[Standing]) -> list[Standing]:
-    """The active version and those it grew from, newest first, back to the last source."""
-    root = max((at for at, standing in enumerate(line) if standing.rooted), default=0)
-    return line[root:][::-1]
+def last_change(record: Record, target: str | None = None) -> Change | None:
+    event = record.last(*CHANGES, subject=target)
+    return Change.of(event) if event else None
 
 
 def active(record: Record, target: str = MAIN) -> str | None:
-    event = record.last(*CHANGES, subject=target)
-    return event.body["active"] if event else None
+    change = last_change(record, target)
+    return change.version if change else None
+
+
+def lineage(record: Record, target: str = MAIN) -> list[Change]:
+    """The activations that no rollback has retired, oldest first. The last is the active one."""
+    line: list[Change] = []
+    for change in changes(record, target):
+        if change.kind == "rolled_back":
+            line.pop()
+        else:
+            line.append(change)
+    return line
+
+
+def graft(line: list[Change]) -> list[Change]:
+    """The active version and those it grew from, newest first, back to the last source."""
+    root = max((at for at, change in enumerate(line) if change.rooted), default=0)
+    return line[root:][::-1]
+
+
+def in_force(record: Record, targets: Iterable[str]) -> list[Change]:
+    """The changes to these targets that can be rolled back, oldest first."""
+    found = (change for target in targets for change in lineage(record, target)[1:])
+    return sorted(found, key=lambda change: change.seq)
+
+
+def retired(record: Record, targets: Iterable[str]) -> list[Change]:
+    """The rollback of each version of these targets that has not come back, oldest first."""
+    last = {
+        (target, change.retired or change.version): change
+        for target in targets
+        for change in changes(record, target)
+    }
+    return sorted((one for one in last.values() if one.retired), key=lambda change: change.seq)
+
+
+def addition(record: Record, target: str) -> Change | None:
+    """The activation of a tool, generation or note, unless its empty first version is active.
+
+    It reads only the record, so that a damaged version can still be removed.
+    """
+    return _unless_empty(lineage(record, target))
+
+
+def additions(record: Record, kind: str) -> dict[str, Change]:
+    """`addition` for each target of that kind that has one, the oldest target first."""
+    lines = [lineage(record, target) for target in targets(record, kind)]
+    lines.sort(key=lambda line: line[0].seq)
+    return {change.target: change for change in map(_unless_empty, lines) if change}
+
+
+def _unless_empty(line: list[Change]) -> Change | None:
+    return line[-1] if line and line[-1].version != line[0].version else None
+
+
+def targets(record: Record, *kinds: str) -> list[str]:
+    """The targets of these kinds, such as TOOL; with none, every target."""
+    return [name for kind in kinds or ("",) for name in record.subjects("adopted", kind)]
+
+
+def title(target: str) -> str:
+    """How a sentence names the agent, a lens or an addition, such as "the tool double"."""
+    if target == SELF:
+        return "the agent"
+    if target.startswith(GENERATION):
+        return "the generation"
+    return f"the {target.replace(':', ' ', 1)}"
 
 
 def is_project(target: str) -> bool:
@@ -79,7 +168,7 @@ def is_project(target: str) -> bool:
 
 
 def project_targets(record: Record) -> list[str]:
-    return sorted(filter(is_project, record.subjects("adopted", "")))
+    return sorted(filter(is_project, targets(record)))
 
 
 def target_of(started: Event) -> str:
@@ -104,4 +193,4 @@ def retired_under(record: Record, run: str) -> bool:
     if not started or not undone or undone.seq < started.seq:
         return False
     line = lineage(record, target_of(started))
-    return started.body["baseline"] not in {standing.version for standing in line}
+    return started.body["baseline"] not in {change.version for change in line}

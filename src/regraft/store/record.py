@@ -11,6 +11,8 @@ from regraft.store.database import Database, transaction
 
 # The events that change which version of a target is active.
 CHANGES = ("adopted", "promoted", "rolled_back")
+# Only `Releases` writes these.
+RELEASES = frozenset({*CHANGES, "rolling_back"})
 # These are on the disk before their writer goes on. So are the owner's trust and rejections.
 FLUSHED = frozenset({*CHANGES, "trusted", "rejected"})
 
@@ -37,6 +39,12 @@ class Record:
         self._db = db
 
     def append(self, kind: str, subject: str, /, **body: Any) -> Event:
+        if kind in RELEASES:
+            raise ValueError(f"only Releases may write the event {kind}")
+        return self.append_unchecked(kind, subject, body)
+
+    def append_unchecked(self, kind: str, subject: str, body: dict[str, Any]) -> Event:
+        """Appends an event of any kind. Only `Releases` calls this from outside."""
         with transaction(self._db):
             last, previous = self._db.execute("SELECT seq, hash FROM head").fetchone()
             row = (last + 1, now(), kind, subject, json.dumps(body, separators=(",", ":")))

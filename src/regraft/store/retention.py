@@ -123,9 +123,10 @@ def _named_versions(store: Store) -> set[str]:
         "review_started": ("version",),
         "drafted": ("draft",),
         "audited": ("baseline", "candidate"),
-    } | dict.fromkeys(lineage.CHANGES, ("active",))
+    }
     events = store.record.events(*fields)
     named = {event.body[name] for event in events for name in fields[event.kind]}
+    named.update(change.version for change in lineage.changes(store.record))
     named.update(v for event in store.record.events("offered") for v in event.body["versions"])
     return named | set(store.record.subjects("audit_started", ""))
 

@@ -37,6 +37,9 @@ class Store:
     def spend(self) -> ledger.Spend:
         return ledger.total(self.db)
 
+    def free_mb(self) -> int:
+        return shutil.disk_usage(self.path).free // 2**20
+
     def seal(self) -> None:
         seals.seal(self.db, self.record)
 

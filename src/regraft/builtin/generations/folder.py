@@ -10,8 +10,8 @@ from regraft.builtin.generations import graph
 from regraft.builtin.generations.contributions import Generation, Value
 from regraft.errors import InputError
 from regraft.files import File
-from regraft.release import additions
 from regraft.store import lineage
+from regraft.store.releases import Releases
 from regraft.store.store import Store
 from regraft.store.versions import Version
 
@@ -21,6 +21,7 @@ class FolderGeneration:
 
     def __init__(self, store: Store, path: Path) -> None:
         self.store, self.path = store, path.resolve()
+        self._releases = Releases(store)
         self.target = lineage.GENERATION + canonical.sha256(os.fsencode(self.path))[:16]
 
     def ticket(self) -> int:
@@ -31,15 +32,16 @@ class FolderGeneration:
 
     def active(self) -> Version | None:
         with self.store.db.lock:
-            return additions.current(self.store, self.target)
+            change = lineage.addition(self.store.record, self.target)
+            return self.store.versions.get(change.version) if change else None
 
     def previous(self) -> Generation | None:
         """What a rollback would bring, unless that is the built-in behaviour."""
         with self.store.db.lock:
-            line = lineage.arrivals(self.store.record, self.target)
-        if len(line) < 2 or line[-2].body["active"] == line[0].body["active"]:
+            line = lineage.lineage(self.store.record, self.target)
+        if len(line) < 2 or line[-2].version == line[0].version:
             return None
-        return Generation(line[-2].body["active"], line[-2].body["label"])
+        return Generation(line[-2].version, line[-2].label)
 
     def put(self, label: str, sources: Mapping[str, bytes]) -> Version:
         harness = graph.read(label, sources).model_dump(mode="json")
@@ -50,20 +52,25 @@ class FolderGeneration:
 
     def activate(self, version: Version, group: str) -> None:
         label = version.harness["label"]
-        facts = {"label": label, "summary": f"Generation: {label}", "evidence": "structural"}
         with self.store.transaction():
             self.store.versions.put(version.files, version.harness)  # `gc` may have run since
-            additions.activate(self.store, self.target, version.id, group=group, **facts)
+            self._releases.activate(
+                self.target,
+                version.id,
+                run=group,
+                evidence="structural",
+                label=label,
+                summary=f"Generation: {label}",
+            )
 
     def roll_back(self, reason: str) -> None:
-        additions.roll_back(self.store, self.target, reason)
+        self._releases.roll_back(self.target, reason)
 
     def disable(self, group: str) -> None:
         with self.store.transaction():
-            if not additions.active(self.store, self.target):
+            if not lineage.addition(self.store.record, self.target):
                 raise InputError("no generation is active in this folder")
-            summary = "Disable the generation"
-            additions.withdraw(self.store, self.target, group=group, summary=summary)
+            self._releases.remove(self.target, run=group, summary="Disable the generation")
 
     def as_json(self) -> dict[str, Any]:
         active, previous = self.active(), self.previous()

@@ -12,7 +12,6 @@ from regraft.config import owner
 from regraft.errors import InputError
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.comparison import Gate, Verdict
-from regraft.release import additions
 from regraft.results.judge import judge_files
 
 REVERSIBLE = 'policy = "reversible" under [notes]'
@@ -27,7 +26,7 @@ def check_open(entry: Entry) -> None:
 
 
 def import_results(book: Notebook, entry: Entry, results: tuple[Path, Path]) -> None:
-    versions = additions.nothing(book.store), entry.version
+    versions = book.releases.empty_version(), entry.version
     verdict = judge_files(*results, Benchmark(), versions=versions)
     failed = [gate for gate in verdict.gates if not gate.passed]
     if failed and failed[0].name in FOREIGN:

@@ -11,10 +11,10 @@ from regraft.builtin.notes import citations
 from regraft.builtin.notes.note import FILE, HARNESS, Note, Scope
 from regraft.config.owner import Mode, Notes
 from regraft.errors import Fault, InputError
-from regraft.release import additions
-from regraft.release.additions import NOTE
 from regraft.store import lineage
+from regraft.store.lineage import NOTE, Change
 from regraft.store.record import Event, Record
+from regraft.store.releases import Releases
 from regraft.store.store import Store
 
 MOST_CANDIDATES = 200
@@ -30,7 +30,7 @@ class Entry:
     reason: str  # for that state
     scope: Scope
     conversation: str | None  # the one that it came from, or is confined to
-    change: Event | None  # the last in its lineage
+    change: Change | None  # the last in its lineage
 
     @property
     def target(self) -> str:
@@ -54,12 +54,13 @@ class Entry:
     @property
     def is_released(self) -> bool:
         """Whether its lineage has it active. It may still have lapsed, or be damaged."""
-        return bool(self.change and self.change.body["active"] == self.version)
+        return bool(self.change and self.change.version == self.version)
 
 
 class Notebook:
     def __init__(self, store: Store, folder: Path) -> None:
         self.store, self.record, self.folder = store, store.record, folder
+        self.releases = Releases(store)
         # The subject of its own events. A path need not be UTF-8, and a subject must.
         self.name = str(folder).encode(errors="backslashreplace").decode()
 
@@ -69,9 +70,7 @@ class Notebook:
 
     def released(self) -> list[Entry]:
         """Only those that `is_released`, so that a turn reads no candidate or old note."""
-        targets = (
-            t for t in additions.targets(self.store, NOTE) if additions.active(self.store, t)
-        )
+        targets = sorted(lineage.additions(self.record, NOTE))
         offers = (self.record.last("offered", subject=target) for target in targets)
         return [self._entry(*events) for events in self._placed(filter(None, offers))]
 
@@ -96,7 +95,7 @@ class Notebook:
             if self.record.last("offered", subject=target):
                 raise InputError("it was learned here before, and has moved to another folder")
             decided = {
-                *additions.targets(self.store, NOTE),
+                *lineage.targets(self.record, NOTE),
                 *self.record.subjects("rejected", NOTE),
             }
             if sum(offer.subject not in decided for offer, _ in offers) >= MOST_CANDIDATES:
@@ -124,11 +123,10 @@ class Notebook:
 
     def activate(self, entry: Entry, evidence: str, by: str) -> None:
         last = self.record.last()
-        additions.activate(
-            self.store,
+        self.releases.activate(
             entry.target,
             entry.version,
-            group=f"{entry.target}@{last and last.seq}",
+            run=f"{entry.target}@{last and last.seq}",
             summary=f"Note: {canonical.clip(' '.join(entry.whole.text.split()), 200)}",
             evidence=evidence,
             by=by,
@@ -137,7 +135,7 @@ class Notebook:
     def roll_back(self, entry: Entry, reason: str) -> None:
         if not entry.is_released:
             raise InputError(f"the note {entry.id} is not active, so there is nothing to roll back")
-        additions.roll_back(self.store, entry.target, reason)
+        self.releases.roll_back(entry.target, reason)
 
     def reject(self, entry: Entry, reason: str) -> None:
         if entry.is_released:
@@ -171,7 +169,7 @@ class Notebook:
 
     def _entry(self, offer: Event, placed: Event) -> Entry:
         version, note, reason = offer.body["versions"][0], None, ""
-        change = self.record.last(*lineage.CHANGES, subject=offer.subject)
+        change = lineage.last_change(self.record, offer.subject)
         state: State = "candidate"
         try:
             note = Note.model_validate_json(self.store.versions.get(version).files[FILE].data)
@@ -179,8 +177,8 @@ class Notebook:
             state, reason = "damaged", str(error) if isinstance(error, Fault) else "it is no note"
         if rejection := self.record.last("rejected", subject=offer.subject):
             state, reason = "rejected", rejection.body["reason"]
-        elif change and change.body["active"] != version:
-            state, reason = "rolled_back", change.body.get("reason", "")
+        elif change and change.version != version:
+            state, reason = "rolled_back", change.reason
         elif note and (lapse := citations.lapse(self.folder, note.cites)):
             state, reason = "lapsed", lapse
         elif note and change:

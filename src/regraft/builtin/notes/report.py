@@ -63,7 +63,7 @@ class Report:
             shown |= {"calls": len(calls), "failed_calls": calls.count(False)}
         if entry.state != "active" or not entry.change:
             return shown
-        shown["evidence"] = shown["evidence"] or entry.change.body["evidence"]
+        shown["evidence"] = shown["evidence"] or entry.change.evidence
         return shown if entry.whole.kind == "fixture" else shown | self._in_use(entry, shown)
 
     def _in_use(self, entry: Entry, shown: Json) -> Json:

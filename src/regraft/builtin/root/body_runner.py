@@ -13,6 +13,7 @@ from regraft.config.owner import Terms
 from regraft.errors import Fault, RegraftError
 from regraft.sandbox.failures import ran_out_of_memory
 from regraft.sandbox.resident import Refusal, Resident
+from regraft.store import lineage
 from regraft.store.lineage import SELF
 from regraft.store.versions import short
 
@@ -136,9 +137,9 @@ class BodyRunner:
         """Dismiss the body if its version has been rolled back, from any terminal."""
         body, swap, record = self.dialogue.pen, self.swap, self._history.record
         in_use = (body and body.version, swap and not swap.over and swap.parent.id)
-        for event in record.events("rolled_back", subject=SELF, after=self._rollbacks_seen):
-            self._rollbacks_seen = event.seq
-            if event.body["retired"] in in_use:
+        for change in lineage.changes(record, SELF, after=self._rollbacks_seen):
+            self._rollbacks_seen = change.seq
+            if change.kind == "rolled_back" and change.retired in in_use:
                 self._dismiss()
 
     def wait_for_exits(self) -> None:
@@ -164,15 +165,15 @@ class BodyRunner:
         dialogue, history, why = self.dialogue, self._history, self._why
         version = history.active()
         if old and old.version != version.id:
-            event = history.record.last("rolled_back", "promoted", "adopted", subject=SELF)
+            change = lineage.last_change(history.record, SELF)
             why = "another version was made active"
-            if event and event.kind == "rolled_back":
-                why = f"{short(event.body['retired'])} was rolled back ({event.body['reason']})"
+            if change and change.kind == "rolled_back":
+                why = f"{short(change.retired)} was rolled back ({change.reason})"
         dialogue.load_draft(version)
         dialogue.pen = self.sandboxes.body(version, dialogue.answer)
         is_reset = bool(dialogue.entries) and dialogue.draft == version.files
         fresh = " Your draft is this version." * is_reset
         dialogue.notices.append(
-            f"You are version {short(version.id)} ({history.line()[-1].body['summary']}), at level"
+            f"You are version {short(version.id)} ({history.line()[-1].summary}), at level"
             f" {dialogue.level}. You woke because {why}.{fresh}"
         )

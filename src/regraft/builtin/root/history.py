@@ -1,19 +1,20 @@
 """The agent's part of the record: its versions, turns and mishaps, as the root saw them."""
 
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from regraft.files import Tree
 from regraft.gates.use.facts import Group, Mishap, Turn
 from regraft.home import agent_store
 from regraft.store import lineage
-from regraft.store.lineage import SELF
+from regraft.store.lineage import SELF, Change
 from regraft.store.record import Event
+from regraft.store.releases import Releases
 from regraft.store.store import DATABASE, Store, open_store
 from regraft.store.versions import Version
 
@@ -21,16 +22,16 @@ HARNESS = {"kind": "self"}
 Clock = Callable[[], float]
 
 
-def has_store() -> bool:
-    return (agent_store() / DATABASE).is_file()
+def has_store(store: Path | None = None) -> bool:
+    return ((store or agent_store()) / DATABASE).is_file()
 
 
 class History:
     """Threads hold `lock` to use it. Other conversations write to the same store."""
 
-    def __init__(self, store: Store, clock: Clock) -> None:
+    def __init__(self, store: Store, clock: Clock = time.time) -> None:
         self.store, self.record, self.clock = store, store.record, clock
-        self.lock = store.db.lock
+        self.lock, self.releases = store.db.lock, Releases(store, clock)
         self._turns: dict[str, Turn] = {}
         self._read = 0
 
@@ -41,9 +42,9 @@ class History:
         event = self.record.last()
         return event.seq if event else 0
 
-    def line(self) -> list[Event]:
+    def line(self) -> list[Change]:
         """How each version came in that has not been retired. The active one is last."""
-        return lineage.arrivals(self.record, SELF)
+        return lineage.lineage(self.record, SELF)
 
     def active_id(self) -> str:
         version = lineage.active(self.record, SELF)
@@ -59,49 +60,30 @@ class History:
     def groups(self) -> list[Group]:
         """The changes since the first version that are still in force, grouped by turn."""
         made = []
-        for name, events in groupby(self.line()[1:], lambda event: event.body["run"]):
-            bodies = [event.body for event in events]
-            made.append(Group(name, bodies[0]["time"], tuple(body["active"] for body in bodies)))
+        for name, members in groupby(self.line()[1:], lambda change: change.run):
+            changes = list(members)
+            made.append(Group(name, changes[0].time, tuple(one.version for one in changes)))
         return made
 
     def watched(self) -> list[Group]:
         """The newest groups, which have not yet survived the sentinel's watch."""
         closed = {event.subject for event in self.record.events("survived")}
-        closed |= {event.body["run"] for event in self.line() if event.kind == "adopted"}
+        closed |= {change.run for change in self.line() if change.kind == "adopted"}
         groups = self.groups()
         last = max((at for at, group in enumerate(groups) if group.id in closed), default=-1)
         return groups[last + 1 :]
 
-    def arrive(self, kind: str, version: str, group: str, summary: str, **more: Any) -> None:
-        """Make a version active, with a snapshot of the state to go back to."""
-        facts = {"blobs": {"state": self.state_digest()}, "free_mb": self.free_mb()} | more
-        self.note(kind, SELF, active=version, run=group, summary=summary, **facts)
-
-    def roll_back(self, group: str, reason: str) -> None:
-        """Retire that group and every later one, and restore the state from before them."""
+    def roll_back(self, group: str, reason: str) -> list[Change]:
+        """Retires that group and every later one, and restores the state from before them."""
         with self.store.transaction():
-            line = self.line()
-            first = next(at for at, event in enumerate(line) if at and event.body["run"] == group)
-            rollback = self.note("rolling_back", group, reason=reason).seq
-            for event in reversed(line[first:]):
-                taken = {"summary": event.body["summary"], "blobs": {"state": self.state_digest()}}
-                taken["rollback"] = rollback
-                lineage.retire(self.record, SELF, reason, **taken)
-                self.restore_state(event.body["blobs"]["state"])
-
-    def state_digest(self) -> str:
-        event = self.record.last("remembered", subject=SELF)
-        return event.body["blobs"]["state"] if event else self.store.blobs.put_json({})
+            first = next(change for change in self.line()[1:] if change.run == group)
+            return self.releases.roll_back(SELF, reason, since=first)
 
     def state(self) -> dict[str, str]:
-        return dict(self.store.blobs.get_json(self.state_digest()))
+        return dict(self.store.blobs.get_json(self.releases.body_state()))
 
     def keep_state(self, state: dict[str, str]) -> None:
-        self.restore_state(self.store.blobs.put_json(state))
-
-    def restore_state(self, digest: str) -> None:
-        if digest != self.state_digest():
-            self.record.append("remembered", SELF, blobs={"state": digest})
+        self.releases.set_body_state(self.store.blobs.put_json(state))
 
     def add_turn(self, name: str, turn: Turn) -> None:
         self.record.append("turn", name, **asdict(turn))
@@ -127,11 +109,10 @@ class History:
         event = self.record.last("level")
         return event.body["level"] if event else 0
 
-    def free_mb(self) -> int:
-        return shutil.disk_usage(self.store.path).free // 2**20
-
 
 @contextmanager
-def open_history(*, create: bool = False, clock: Clock = time.time) -> Iterator[History]:
-    with open_store(agent_store(), create=create) as store:
-        yield History(store, clock)
+def open_history(
+    store: Path | None = None, *, create: bool = False, clock: Clock = time.time
+) -> Iterator[History]:
+    with open_store(store or agent_store(), create=create) as opened:
+        yield History(opened, clock)

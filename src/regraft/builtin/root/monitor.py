@@ -30,7 +30,7 @@ class Monitor:
         self._thread.join()
 
     def disk_trouble(self) -> Fault | None:
-        if (free := self._history.free_mb()) >= self._dialogue.terms.disk_floor_mb:
+        if (free := self._history.store.free_mb()) >= self._dialogue.terms.disk_floor_mb:
             return None
         return Fault(f"the disk has {free:,} MB free, under the floor; free some space")
 
@@ -72,5 +72,5 @@ class Monitor:
             dialogue.mishap("deaf", body.version)
         elif trouble := self.disk_trouble():
             runner.halt(trouble)
-            if history.line()[-1].body["free_mb"] - history.free_mb() >= GROWTH_MB:
+            if history.line()[-1].free_mb - history.store.free_mb() >= GROWTH_MB:
                 dialogue.mishap("disk", body.version)

@@ -5,7 +5,7 @@ from typing import Any
 from regraft.builtin.root import switches, undoing, watch
 from regraft.builtin.root.history import History
 from regraft.store import ledger
-from regraft.store.lineage import SELF
+from regraft.store.lineage import SELF, Change
 
 
 def overview(history: History) -> dict[str, Any]:
@@ -13,37 +13,41 @@ def overview(history: History) -> dict[str, Any]:
     watched = {group.id for group in history.watched()}
     survived = {event.subject for event in record.events("survived")}
 
-    def evidence(body: dict[str, Any]) -> str | None:
-        lasted = body["run"] in survived and body.get("evidence") == "structural"
-        return "survived" if lasted else body.get("evidence")
+    def evidence(change: Change) -> str | None:
+        lasted = change.run in survived and change.evidence == "structural"
+        return "survived" if lasted else change.evidence
 
     running = switches.running(history)
     opened = {event.subject: event for event in record.events("opened")}
     return {
-        "active": line[-1].body["active"],
+        "active": line[-1].version,
         "level": history.level(),
         "next_level_needs": watch.lacking(history),
         "changes": [
             {
-                "version": event.body["active"],
-                "at": event.at,
-                "summary": event.body["summary"],
-                "evidence": evidence(event.body),
-                "watched": event.body["run"] in watched,
+                "version": change.version,
+                "at": change.at,
+                "summary": change.summary,
+                "evidence": evidence(change),
+                "watched": change.run in watched,
             }
-            for event in line
+            for change in line
         ],
         "additions": [
-            {"target": event.subject, "version": event.body["active"], "at": event.at}
-            | {name: event.body.get(name) for name in ("summary", "evidence")}
-            | {"watched": undoing.is_young(history, event)}
-            for event in undoing.changes(history)
-            if event.subject != SELF
+            {
+                "target": change.target,
+                "version": change.version,
+                "at": change.at,
+                "summary": change.description,
+                "evidence": change.evidence,
+                "watched": undoing.is_young(history, change),
+            }
+            for change in undoing.changes(history)
+            if change.target != SELF
         ],
         "rolled_back": [
-            {"version": event.body["retired"], "at": event.at}
-            | {name: event.body[name] for name in ("summary", "reason")}
-            for event in undoing.taken_away(history)
+            {"version": one.retired, "at": one.at, "summary": one.summary, "reason": one.reason}
+            for one in undoing.taken_away(history)
         ],
         "refused": [
             {"version": event.subject, "at": event.at}

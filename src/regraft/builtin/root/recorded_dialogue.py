@@ -86,7 +86,7 @@ class RecordedDialogue(Dialogue):
         """Refuses if the agent may not change its tools or generation now."""
         if self.terms.policy == "proven":
             raise Refusal("the owner wants each change proven; make it with change_self")
-        if self.history.free_mb() < self.terms.disk_floor_mb:
+        if self.history.store.free_mb() < self.terms.disk_floor_mb:
             raise Refusal("the disk is at its floor")
 
     def answer(self, who: Resident, op: str, asked: Json) -> Json | socket.socket:

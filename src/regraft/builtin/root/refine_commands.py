@@ -26,7 +26,6 @@ from regraft.errors import InputError
 from regraft.home import expanded
 from regraft.models.gateway import Gateway
 from regraft.progress import Progress
-from regraft.release import additions
 from regraft.trajectory import Trajectory
 
 Output = tuple[Any, Iterable[str]]  # as JSON, and as lines
@@ -36,9 +35,10 @@ Verdict = Annotated[Literal["useful", "not-useful"], Parameter(help="Whether it 
 NewMode = Annotated[Mode | None, Parameter(help="The mode to set; shown if left out.")]
 Model = Annotated[str | None, Parameter(help="In place of the one in agent.toml.")]
 BaseUrl = Annotated[str | None, Parameter(help="Any Chat Completions server; no key is needed.")]
+Reason = Annotated[str, Parameter(help="Kept in the record.")]
 COMMANDS = (
     *("status", "inspect", "verify", "approve", "reject"),
-    *("rollback", "feedback", "review", "mode", "cases"),
+    *("feedback", "review", "mode", "cases"),
 )
 NEWEST = 20  # conversations that are kept for the model; it has room for fewer
 
@@ -54,11 +54,17 @@ class Chat:
 
 class RefineCommands:
     def __init__(
-        self, folder: Path, progress: Progress, typed: str, chat: Chat | None = None
+        self,
+        folder: Path,
+        progress: Progress,
+        typed: str,
+        chat: Chat | None = None,
+        *,
+        store: Path | None = None,
     ) -> None:
         """`typed` is `regraft refine` or `/refine`, for the messages that name a next command."""
         self._folder, self._progress, self._typed, self._chat = folder, progress, typed, chat
-        self._conversation = chat.name if chat else None
+        self._conversation, self._store = chat.name if chat else None, store
         self._proof = NoteProof(progress)
 
     def stop(self) -> None:
@@ -66,21 +72,26 @@ class RefineCommands:
 
     def run(self, words: list[str]) -> str:
         about = "Learn notes from this folder's conversations, or from other agents' logs."
+        if self._chat:
+            commands, way_back = [*COMMANDS, "rollback"], ""
+        else:
+            commands = [*COMMANDS]
+            way_back = "\n\nTo take a note out of use: regraft rollback --target note:ID"
         app = App(
             name=self._typed,
-            help=f"{about} Every command takes --json.",
+            help=f"{about} Every command takes --json.{way_back}",
             help_format="plaintext",
             help_formatter="plain" if self._chat else "default",  # wrapping breaks a frame
             version_flags=(),
             default_parameter=Parameter(negative="", show_default=False),
         )
         app.default(self.learn)
-        for order, name in enumerate(COMMANDS):
+        for order, name in enumerate(commands):
             app.command(getattr(self, name), sort_key=order)
         plain = [word for word in words if word != "--json"]
         if plain[:1] == ["help"] or {"--help", "-h"} & set(plain):
             console = Console(file=(page := io.StringIO()), width=200 if self._chat else 78)
-            app.help_print([word for word in plain if word in COMMANDS][:1], console=console)
+            app.help_print([word for word in plain if word in commands][:1], console=console)
             return page.getvalue().rstrip()
         try:
             command, bound, _ = app.parse_args(plain, exit_on_error=False, print_error=False)
@@ -109,7 +120,7 @@ class RefineCommands:
                 terms = self._terms(model, base_url)
             except owner.NoModel as error:
                 lines.append(f"Only stated lessons were taken, since {error}.")
-        if not paths and not has_store():
+        if not paths and not has_store(self._store):
             raise InputError("this folder has no conversation yet; hold one, or name a log")
         with self._opened(create=True) as (book, _):
             newest: list[Trajectory] = []
@@ -134,7 +145,7 @@ class RefineCommands:
     def status(self) -> Output:
         """What has been learned for this folder, active or not."""
         shown = report.empty(settings := owner.read_notes())
-        if has_store():
+        if has_store(self._store):
             with self._opened() as (book, past):
                 self._catch_up(book)
                 shown = Report(book, past.turns(), self._conversation).status(settings)
@@ -145,7 +156,7 @@ class RefineCommands:
     def inspect(self, note: Id, /) -> Output:
         """A note in full, with its evidence and use."""
         with self._opened() as (book, _):
-            shown = self._shown(note) | {"baseline": additions.nothing(book.store)}
+            shown = self._shown(note) | {"baseline": book.releases.empty_version()}
         return shown, wording.inspected(shown)
 
     def verify(
@@ -209,10 +220,10 @@ class RefineCommands:
             book.reject(entry := book.find(note), use.remark(reason))
         return self._shown(note), [f"Rejected the note {entry.id}."]
 
-    def rollback(self, note: Id, /) -> Output:
+    def rollback(self, note: Id, /, *, reason: Reason = "the owner rolled it back") -> Output:
         """Take an active note out of use. The others stay."""
         with self._opened() as (book, _), book.store.transaction():
-            book.roll_back(entry := book.find(note), "the owner rolled it back")
+            book.roll_back(entry := book.find(note), reason)
         return self._shown(note), [f"Rolled back the note {entry.id}."]
 
     def feedback(self, note: Id, verdict: Verdict, /, *remark: Words) -> Output:
@@ -244,7 +255,7 @@ class RefineCommands:
     def cases(self) -> Output:
         """Print the approved fixtures as a case file, in JSON Lines."""
         cases = []
-        if has_store():
+        if has_store(self._store):
             with self._opened() as (book, _):
                 cases = evidence.fixtures(book.entries())
         rows = [
@@ -271,9 +282,9 @@ class RefineCommands:
 
     @contextmanager
     def _opened(self, *, create: bool = False) -> Iterator[tuple[Notebook, History]]:
-        if not (create or has_store()):
+        if not (create or has_store(self._store)):
             raise InputError("nothing has been learned yet, so there is no such note")
-        with open_history(create=create) as past:
+        with open_history(self._store, create=create) as past:
             if create:
                 shipped_body.adopt_if_first(past)
             yield Notebook(past.store, self._folder), past

@@ -8,10 +8,10 @@ from regraft import files
 from regraft.builtin.notes.notebook import Notebook
 from regraft.builtin.root.conversation import Conversation
 from regraft.errors import Fault
-from regraft.release import additions
+from regraft.store import lineage
 from regraft.store.ledger import Spend
-from regraft.store.lineage import CHANGES, SELF
-from regraft.store.record import Event
+from regraft.store.lineage import GENERATION, NOTE, TOOL
+from regraft.store.releases import EMPTY
 from regraft.store.versions import short
 
 MOST_PAST_CHANGES = 50
@@ -40,8 +40,8 @@ def folder(conversation: Conversation) -> str:
 def tools(conversation: Conversation) -> list[str]:
     history = conversation.dialogue.history
     with history.lock:
-        standing = additions.standing(history.store, additions.TOOL)
-    return [target.removeprefix(additions.TOOL) for target in standing]
+        standing = lineage.additions(history.record, TOOL)
+    return [target.removeprefix(TOOL) for target in standing]
 
 
 class ScreenFeed:
@@ -63,19 +63,18 @@ class ScreenFeed:
     def changes(self) -> list[Change]:
         """Those made since the last call, by anyone. Other folders' are left out."""
         with self._history.lock:
-            events = list(self._history.record.events("promoted", "rolled_back", after=self._seen))
-        if events:
-            self._seen, self._tools = events[-1].seq, tools(self._conversation)
+            every = lineage.changes(self._history.record, after=self._seen)
+        if made := [one for one in every if one.kind != "adopted"]:
+            self._seen, self._tools = made[-1].seq, tools(self._conversation)
         here = {self._conversation.generations.folder.target}
-        if any(event.subject.startswith(additions.NOTE) for event in events):
+        if any(one.target.startswith(NOTE) for one in made):
             book = Notebook(self._history.store, Path(folder(self._conversation)))
             with self._history.lock:
                 here |= {entry.target for entry in book.entries()}
-        local = (additions.GENERATION, additions.NOTE)
         return [
-            self._change(event)
-            for event in events
-            if event.subject in here or not event.subject.startswith(local)
+            self._shown(one)
+            for one in made
+            if one.target in here or not one.target.startswith((GENERATION, NOTE))
         ]
 
     def past(self, most: int) -> list[dict[str, Any] | Change]:
@@ -83,24 +82,25 @@ class ScreenFeed:
         name, record = self._conversation.name, self._history.record
         with self._history.lock:
             entries = list(record.events("entry", subject=name))[-most:]
-            since = record.events("promoted", after=entries[0].seq) if entries else ()
-            made = [event for event in since if event.body["run"].startswith(f"{name}/")]
-        events = sorted(entries + made[-MOST_PAST_CHANGES:], key=lambda event: event.seq)
-        return [e.body["entry"] if e.kind == "entry" else self._change(e) for e in events]
+            since = lineage.changes(record, after=entries[0].seq) if entries else []
+        made = [one for one in since if one.kind == "promoted" and one.run.startswith(f"{name}/")]
+        shown: dict[int, dict[str, Any] | Change] = {e.seq: e.body["entry"] for e in entries}
+        shown |= {one.seq: self._shown(one) for one in made[-MOST_PAST_CHANGES:]}
+        return [shown[seq] for seq in sorted(shown)]
 
-    def _change(self, event: Event) -> Change:
-        what = "the agent" if event.subject == SELF else additions.title(event.subject)
-        summary, versions = " ".join(additions.summary(event).split()), self._history.store.versions
-        if event.kind == "rolled_back":
-            return Change(f"Rolled back {what} from {short(event.body['retired'])}: {summary}", "")
+    def _shown(self, change: lineage.Change) -> Change:
+        what, summary = lineage.title(change.target), " ".join(change.description.split())
+        if change.kind == "rolled_back":
+            return Change(f"Rolled back {what} from {short(change.retired)}: {summary}", "")
+        versions = self._history.store.versions
         with self._history.lock:
-            line = self._history.record.events(*CHANGES, subject=event.subject)
-            before = [earlier.body["active"] for earlier in line if earlier.seq < event.seq][-1]
+            every = lineage.changes(self._history.record, change.target)
+            before = every[every.index(change) - 1]
             try:
-                old, new = versions.get(before), versions.get(event.body["active"])
+                old, new = versions.get(before.version), versions.get(change.version)
             except Fault as damage:
                 return Change(f"Changed {what}: {summary}. It has no diff, since {damage}", "")
-        if new.harness == additions.NOTHING:
+        if new.harness == EMPTY:
             return Change(summary, "")
         title = f"Changed {what} to {short(new.id)}: {summary}"
         return Change(title, files.diff(old.files, new.files))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from regraft.builtin.root.history import History
 from regraft.files import File
+from regraft.store.lineage import SELF
 from regraft.store.snapshot import SKIPPED
 from regraft.store.versions import Version
 
@@ -24,9 +25,11 @@ def _shipped(history: History) -> Version:
 def adopt(history: History) -> Version:
     with history.store.transaction():
         version, line = _shipped(history), history.line()
-        if not line or line[-1].body["active"] != version.id:
+        if not line or line[-1].version != version.id:
             group = f"stock-{history.note('stocked', version.id).seq}"
-            history.arrive("adopted", version.id, group, "the stock body", rooted=True)
+            history.releases.adopt(
+                SELF, version.id, run=group, rooted=True, summary="the stock body"
+            )
     return version
 
 

@@ -13,6 +13,8 @@ from regraft.errors import RegraftError
 from regraft.gates import reversible
 from regraft.gates.comparison import Gate
 from regraft.sandbox.resident import Refusal, Resident
+from regraft.store.lineage import SELF
+from regraft.store.releases import Details
 from regraft.store.versions import Version, short
 
 
@@ -32,7 +34,8 @@ class Swap:
         terms = dialogue.terms
         self._proof = ChangeProof(terms, dialogue.owner) if terms.policy == "proven" else None
         self._began = time.monotonic()
-        self._facts: dict[str, object] = {}
+        self._evidence = "structural"
+        self._handed_over = Details()
         self._old: Resident | None = None
         self._new: Resident | None = None
         self._stopped = False
@@ -69,7 +72,8 @@ class Swap:
 
     def hand_over(self, note: str) -> None:
         dialogue, terms = self._dialogue, self._dialogue.terms
-        evidence = self._proof.run(self.parent, self.candidate) if self._proof else "structural"
+        if self._proof:
+            self._evidence = self._proof.run(self.parent, self.candidate)
         with dialogue.changed:
             self._check()
             new = self._new = self._sandboxes.body(self.candidate, dialogue.answer)
@@ -82,11 +86,11 @@ class Swap:
                 lambda: new.gone or (dialogue.pen and dialogue.pen.parked and not dialogue.pen.gone)
             )
             self._check()
-            self._facts = {
-                "time": self._history.clock(),
-                "evidence": evidence,
-                "seconds": time.monotonic() - self._began,
-            }
+            self._handed_over = Details(
+                summary=self._summary,
+                time=self._history.clock(),
+                seconds=time.monotonic() - self._began,
+            )
             self._old, dialogue.pen, dialogue.held = dialogue.pen, new, False
             dialogue.provisional = {}
             dialogue.notices.append(
@@ -111,8 +115,10 @@ class Swap:
         dialogue = self._dialogue
         with self._history.store.transaction():
             self._check()
-            version, group = self.candidate.id, self._group
-            self._history.arrive("promoted", version, group, self._summary, **self._facts)
+            version = self.candidate.id
+            self._history.releases.activate(
+                SELF, version, run=self._group, evidence=self._evidence, **self._handed_over
+            )
             dialogue.keep_draft(version)
             dialogue.state = remembering(self._history.state(), dialogue.provisional or {})
             self._history.keep_state(dialogue.state)
@@ -136,9 +142,10 @@ class Swap:
             reason = "another version has become active meanwhile; make the change again next turn"
             return Gate(name="A5", passed=False, reason=reason)
         others = sum(group.id != self._group for group in history.watched())
+        free_mb = history.store.free_mb()
         gates = (
             reversible.scope(files.changed(self.parent.files, self.candidate.files), level),
-            reversible.room(others, level, history.free_mb(), self._dialogue.terms.disk_floor_mb),
+            reversible.room(others, level, free_mb, self._dialogue.terms.disk_floor_mb),
         )
         return next((gate for gate in gates if not gate.passed), None)
 

@@ -11,9 +11,10 @@ from regraft.builtin.root import undoing, watch
 from regraft.builtin.root.history import History
 from regraft.errors import InputError
 from regraft.store import lease
-from regraft.store.record import Event
+from regraft.store.lineage import Change
 
 PATIENCE_SECONDS = 5
+UNDONE = "the owner undid it"
 
 
 def locks(history: History) -> Path:
@@ -31,23 +32,23 @@ def stop(history: History) -> list[str]:
     return _order(history, "stop")
 
 
-def panic(history: History) -> tuple[list[str], list[Event]]:
+def panic(history: History) -> tuple[list[str], list[Change]]:
     """Also gives what was rolled back. Stopping comes first, so that no change slips in after."""
     ended = _order(history, "panic")
     with history.store.transaction():
-        taken = _retired_by(history, undoing.undo_watched, "the owner's panic")
+        taken = _retired_by(history, lambda: undoing.undo_watched(history, "the owner's panic"))
         watch.demote(history, "panic")
     return ended, taken
 
 
-def undo(history: History) -> list[Event]:
-    """Takes back the last group of changes, and gives them."""
-    taken = _retired_by(history, undoing.undo_last_group, "the owner undid it")
+def undo(history: History, reason: str = UNDONE, version: str | None = None) -> list[Change]:
+    """Rolls back the last group of changes, or that of the body `version`. Returns its changes."""
+    taken = _retired_by(history, lambda: undoing.undo_group(history, reason, version))
     _order(history, "undo")
     return taken
 
 
-def redo(history: History, version: str | None, *, force: bool) -> list[Event]:
+def redo(history: History, version: str | None, *, force: bool) -> list[Change]:
     """Brings back a version with those below it, and its state. A change is watched anew."""
     with history.store.transaction():
         return undoing.bring_back(history, version, force=force)
@@ -60,12 +61,12 @@ def revive(history: History, name: str) -> None:
     history.note("revived", name)
 
 
-def _retired_by(history: History, take: Callable[[History, str], None], reason: str) -> list[Event]:
+def _retired_by(history: History, roll_back: Callable[[], None]) -> list[Change]:
     with history.store.transaction():
         before = undoing.changes(history)
-        take(history, reason)
-        left = {event.seq for event in undoing.changes(history)}
-    return [event for event in before if event.seq not in left]
+        roll_back()
+        left = {change.seq for change in undoing.changes(history)}
+    return [change for change in before if change.seq not in left]
 
 
 def _order(history: History, what: str) -> list[str]:

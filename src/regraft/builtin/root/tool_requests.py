@@ -20,9 +20,9 @@ from regraft.cases.case import Case
 from regraft.config.problems import validated
 from regraft.config.project import Consent
 from regraft.errors import InputError
-from regraft.release import additions
 from regraft.sandbox.resident import Json, request
 from regraft.settings import Settings
+from regraft.store import lineage
 from regraft.store.versions import short
 
 MOST_CASES = 2000
@@ -65,7 +65,7 @@ class ToolRequests:
         if name in dialogue.withheld:
             raise InputError(f"{name} is archived or quarantined")
         with dialogue.changed:
-            is_made = additions.active(self._store, additions.TOOL + name)
+            is_made = lineage.addition(self._store.record, lineage.TOOL + name)
         if not is_made and (note := self._notes.tools.get(name)):
             return {"result": self._run_steps(name, note.steps or (), arguments)}
         _, result = self._caller.call(name, arguments, dialogue.turn, dialogue.still_wanted())

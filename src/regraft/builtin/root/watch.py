@@ -3,7 +3,7 @@
 from regraft.builtin.root.history import History
 from regraft.gates.use import autonomy, capabilities, sentinel
 from regraft.gates.use.facts import DAY
-from regraft.release import additions
+from regraft.store import lineage
 from regraft.store.lineage import SELF, TOOL
 
 TOP_LEVEL = len(autonomy.OPEN_GROUPS) - 1
@@ -16,7 +16,7 @@ def review(history: History) -> list[str]:
     with history.store.transaction():
         now, watched, turns = history.clock(), history.watched(), list(history.turns().values())
         open_versions = {version for group in watched for version in group.versions}
-        clean = {event.body["active"] for event in history.line()} - open_versions
+        clean = {change.version for change in history.line()} - open_versions
         # A dearer or slower model is no fault of a change.
         alike = [turn for turn in turns if turn.model == turns[-1].model]
         if alarm := sentinel.alarm(watched, clean, alike, history.mishaps(open_versions), now):
@@ -43,27 +43,28 @@ def lacking(history: History) -> list[str]:
     """What the next level still needs."""
     if history.level() == TOP_LEVEL:
         return []
-    reached = history.record.last("level") or history.line()[0]
+    event, first = history.record.last("level"), history.line()[0]
+    seq, since = (event.seq, event.body["time"]) if event else (first.seq, first.time)
     return autonomy.lacking(
         history.level(),
-        (history.clock() - reached.body["time"]) / DAY,
-        sum(turn.at > reached.body["time"] for turn in history.turns().values()),
-        len(list(history.record.events("survived", after=reached.seq))),
+        (history.clock() - since) / DAY,
+        sum(turn.at > since for turn in history.turns().values()),
+        len(list(history.record.events("survived", after=seq))),
     )
 
 
 def standings(history: History) -> dict[str, str]:
     """Active, cold, archived or quarantined, for each tool and skill that the agent has added."""
     line = history.line()
-    shipped = max(at for at, event in enumerate(line) if event.kind == "adopted")
+    shipped = max(at for at, change in enumerate(line) if change.kind == "adopted")
     since: dict[str, float] = {}
-    for event in line[shipped:]:
-        paths = history.store.blobs.get_json(event.body["active"])["files"]
-        since = {name: since.get(name, event.body["time"]) for name in _capabilities(paths)}
-        if event.kind == "adopted":
+    for change in line[shipped:]:
+        paths = history.store.blobs.get_json(change.version)["files"]
+        since = {name: since.get(name, change.time) for name in _capabilities(paths)}
+        if change.kind == "adopted":
             built_in = set(since)
-    for target, event in additions.standing(history.store, TOOL).items():
-        since.setdefault(target.removeprefix(TOOL), additions.arrived(event))
+    for target, change in lineage.additions(history.record, TOOL).items():
+        since.setdefault(target.removeprefix(TOOL), change.time)
     for event in history.record.events("revived"):
         if event.subject in since:
             since[event.subject] = max(since[event.subject], event.body["time"])

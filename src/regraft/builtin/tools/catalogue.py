@@ -16,11 +16,11 @@ from regraft.config.problems import validated
 from regraft.config.tool import POWERS, READ, SOURCES, WRITE, Runtime, ToolHarness
 from regraft.errors import Fault, InputError
 from regraft.files import File
-from regraft.release import additions
 from regraft.sandbox import backends
 from regraft.settings import Settings
 from regraft.store import lineage
 from regraft.store.lineage import SELF, TOOL
+from regraft.store.releases import Releases
 from regraft.store.store import Store
 from regraft.store.versions import Version
 
@@ -47,12 +47,13 @@ def submit(
     with store.transaction():
         if not wanted():  # or it could slip in after a panic
             raise Fault(f"the tool {given.name} was stopped before it was taken in")
-        old = additions.active(store, target)
+        old = _version(store, given.name)
         version = store.versions.put(files, harness.model_dump(mode="json"), old)
         if old != version.id:
             summary = f"{'Replace' if old else 'Add'} the tool {given.name}"
-            facts = {"group": group, "summary": summary, "evidence": "structural"}
-            additions.activate(store, target, version.id, **facts)
+            Releases(store).activate(
+                target, version.id, run=group, evidence="structural", summary=summary
+            )
     return version
 
 
@@ -63,19 +64,18 @@ def find(store: Store, name: str) -> Version:
 
 def active(store: Store, name: str) -> str:
     with store.db.lock:
-        if version := additions.active(store, TOOL + name):
+        if version := _version(store, name):
             return version
-        known = ", ".join(harnesses(store)) or "there are none"
-    raise InputError(f"the agent has made no tool named {name[:50]!r} ({known})")
+        raise _unknown(store, name)
 
 
 def harnesses(store: Store, warn: Callable[[str], None] = lambda _: None) -> dict[str, ToolHarness]:
     """Of the active tools, oldest first."""
     found = {}
-    for target, came in additions.standing(store, TOOL).items():
+    for target, came in lineage.additions(store.record, TOOL).items():
         name = target.removeprefix(TOOL)
         try:
-            found[name] = ToolHarness(**store.blobs.get_json(came.body["active"])["harness"])
+            found[name] = ToolHarness(**store.blobs.get_json(came.version)["harness"])
         except Fault as damage:
             warn(f"The tool {name} is ignored: {damage}")
     return found
@@ -89,31 +89,41 @@ def steps_schema(steps: Steps) -> dict[str, Any]:
 
 def listing(store: Store) -> list[dict[str, Any]]:
     rows = []
-    arrivals = additions.standing(store, TOOL)
+    arrivals = lineage.additions(store.record, TOOL)
     for name, harness in harnesses(store).items():
-        came = arrivals[TOOL + name].body
-        calls, failures = store.record.tally("tool_called", came["active"], "failed")
+        came = arrivals[TOOL + name]
+        calls, failures = store.record.tally("tool_called", came.version, "failed")
         rows.append(
             harness.model_dump(mode="json", exclude={"kind", "limits", "sandbox"})
-            | {"version": came["active"], "evidence": came["evidence"]}
+            | {"version": came.version, "evidence": came.evidence}
             | {"calls": calls, "failures": failures}
         )
     return rows
 
 
 def roll_back(store: Store, name: str, reason: str) -> str | None:
-    """Gives what is active afterwards."""
+    """Returns the tool's version afterwards, or None if it is gone."""
     with store.transaction():
-        if len(lineage.arrivals(store.record, TOOL + name)) < 2:
-            active(store, name)
-        additions.roll_back(store, TOOL + name, reason)
-        return additions.active(store, TOOL + name)
+        if not lineage.in_force(store.record, [TOOL + name]):
+            raise _unknown(store, name)
+        Releases(store).roll_back(TOOL + name, reason)
+        return _version(store, name)
 
 
 def remove(store: Store, name: str, group: str) -> None:
     with store.transaction():
         active(store, name)
-        additions.withdraw(store, TOOL + name, group=group, summary=f"Remove the tool {name}")
+        Releases(store).remove(TOOL + name, run=group, summary=f"Remove the tool {name}")
+
+
+def _version(store: Store, name: str) -> str | None:
+    change = lineage.addition(store.record, TOOL + name)
+    return change.version if change else None
+
+
+def _unknown(store: Store, name: str) -> InputError:
+    known = ", ".join(harnesses(store)) or "there are none"
+    return InputError(f"the agent has made no tool named {name[:50]!r} ({known})")
 
 
 def _harness(given: Submission, broker: Broker) -> ToolHarness:

@@ -14,7 +14,11 @@ from regraft.errors import InputError
 if TYPE_CHECKING:
     from regraft.builtin.generations.live import LiveGeneration
 
-harness = App(name="harness", help="Show, submit, roll back or trust this folder's generation.")
+harness = App(
+    name="harness",
+    help="Show, submit, disable or trust this folder's generation.\n\n"
+    "To go back to the previous one: regraft rollback --target generation",
+)
 
 
 @harness.command(sort_key=0)
@@ -22,14 +26,19 @@ harness = App(name="harness", help="Show, submit, roll back or trust this folder
 def status(*, json: Json = False) -> None:
     """Show the active generation and its providers. None of its code is run."""
     from regraft.builtin.generations.folder import FolderGeneration
-    from regraft.cli import output
     from regraft.cli.commands.switches import existing_history
-    from regraft.store.versions import short
 
     shown: dict[str, Any] = dict.fromkeys(("active", "label", "previous"))
     shown |= {"providers": [], "trusted": False}
     with existing_history() as history:
         now = FolderGeneration(history.store, Path.cwd()).as_json() if history else shown
+    show(now, json)
+
+
+def show(now: dict[str, Any], json: bool) -> None:
+    from regraft.cli import output
+    from regraft.store.versions import short
+
     if json:
         output.emit_json(now)
         return
@@ -69,14 +78,6 @@ def submit(
 
 
 @harness.command(sort_key=2)
-def rollback(*, json: Json = False) -> None:
-    """Go back to the previous generation."""
-    with _live() as (live, _):
-        live.folder.roll_back("the owner rolled it back")
-    status(json=json)
-
-
-@harness.command(sort_key=3)
 def disable(*, json: Json = False) -> None:
     """Go back to the built-in behaviour."""
     with _live() as (live, group):
@@ -84,7 +85,7 @@ def disable(*, json: Json = False) -> None:
     status(json=json)
 
 
-@harness.command(sort_key=4)
+@harness.command(sort_key=3)
 def trust(
     *,
     yes: Annotated[Flag, Parameter(help="Do not ask.")] = False,

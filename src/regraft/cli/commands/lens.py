@@ -1,4 +1,4 @@
-"""Commands that take a miss to a lens, and a lens back."""
+"""Commands that turn a missed fault into a lens."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,29 +8,32 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter
 
 from regraft.cli.commands.review import ModelTimeout
-from regraft.cli.options import BaseUrl, Flag, Json, LensStore, MaxTokens, MaxUsd, Model, Reason
+from regraft.cli.options import BaseUrl, Flag, Json, LensStore, MaxTokens, MaxUsd, Model
 from regraft.errors import InputError
 
 if TYPE_CHECKING:
     from regraft.review.queue import Queue
 
-lens = App(name="lens", help="Teach reviews what they missed; list, add and roll back lenses.")
+lens = App(
+    name="lens",
+    help="""Teach reviews what they missed, or add a lens of your own.
+
+To list the lenses and misses: regraft status --target lens
+To use a lens that passed: regraft promote --target lens:NAME
+To go back: regraft rollback --target lens:NAME
+The next `lens learn` takes over a miss that a killed one had claimed.""",
+)
 MissId = Annotated[str, Parameter(help="The miss, such as miss-1.")]
-Name = Annotated[str, Parameter(help="A lens's name.")]
 SourceAccess = Annotated[
     Flag, Parameter(help="Let the miss's code and the fixtures go to a model.")
 ]
 
 
-@lens.command(sort_key=0)
 @lens.default
-def status(*, store: LensStore = None, json: Json = False) -> None:
-    """Show the lenses in force, and each miss."""
-    from regraft.cli.views import lenses
-    from regraft.review import own_lenses
+def list_(*, store: LensStore = None, json: Json = False) -> None:
+    from regraft.cli import targets
 
-    with own_lenses.existing(own_lenses.store_path(store)) as opened:
-        lenses.show_status(opened, store, as_json=json)
+    targets.Lens("", store, json).status()
 
 
 @lens.command(sort_key=1)
@@ -149,17 +152,6 @@ def learn(
 
 
 @lens.command(sort_key=4)
-def promote(name: Name, *, store: LensStore = None, json: Json = False) -> None:
-    """Run the canary of a lens that passed, and use it from the next review on."""
-    from regraft.cli.commands import release
-    from regraft.review import learning, own_lenses
-
-    with _opened(store) as queue:
-        version = learning.judged(queue, name)
-    release.promote(version, store=own_lenses.store_path(store), json=json)
-
-
-@lens.command(sort_key=5)
 def add(
     file: Annotated[Path, Parameter(help="Markdown that says what to look for.")],
     *,
@@ -181,23 +173,7 @@ def add(
         output.say(f"The next review uses {name}. Nothing has tested it.")
 
 
-@lens.command(sort_key=6)
-def rollback(
-    name: Name, *, reason: Reason = "a person asked", store: LensStore = None, json: Json = False
-) -> None:
-    """Take a lens away, or go back to its earlier version."""
-    from regraft.cli import output
-    from regraft.review import own_lenses
-
-    with _opened(store) as queue:
-        earlier = own_lenses.roll_back(queue.store, name := name.strip().lower(), reason)
-    if json:
-        output.emit_json({"name": name, "active": earlier and earlier.version})
-    else:
-        output.say(f"The next review {'uses the earlier' if earlier else 'goes without'} {name}.")
-
-
-@lens.command(sort_key=7)
+@lens.command(sort_key=5)
 def dismiss(miss: MissId, *, store: LensStore = None, json: Json = False) -> None:
     """Learn nothing from a miss."""
     from regraft.cli.views import lenses
@@ -206,30 +182,12 @@ def dismiss(miss: MissId, *, store: LensStore = None, json: Json = False) -> Non
         lenses.show_entry(queue.dismiss(miss), store, as_json=json)
 
 
-@lens.command(sort_key=8)
-def release(
-    miss: MissId,
-    *,
-    claim_token: Annotated[str | None, Parameter(help="Only if the claim is this one.")] = None,
-    store: LensStore = None,
-    json: Json = False,
-) -> None:
-    """Put back a miss that a killed `lens learn` had claimed. The next one also does so."""
-    from regraft.cli.views import lenses
-
-    with _opened(store) as queue:
-        lenses.show_entry(queue.release(miss, claim_token), store, as_json=json)
-
-
 @contextmanager
 def _opened(store: Path | None, *, create: bool = False) -> "Iterator[Queue]":
     from regraft.review import own_lenses
     from regraft.review.queue import Queue
-    from regraft.store.store import DATABASE, open_store
 
-    if not (create or (own_lenses.store_path(store) / DATABASE).is_file()):
-        raise InputError("there is no miss and no lens of your own yet; see `regraft lens capture`")
-    with open_store(own_lenses.store_path(store), create=create) as opened:
+    with own_lenses.opened(own_lenses.store_path(store), create=create) as opened:
         yield Queue(opened)
 
 

@@ -6,7 +6,7 @@ from cyclopts import App, Parameter
 
 
 def _run(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
-    """Learn notes from conversations and logs; verify, approve and roll them back."""
+    """Learn notes from conversations and logs; verify, approve or reject them."""
     from pathlib import Path
 
     from regraft.builtin.root.refine_commands import RefineCommands

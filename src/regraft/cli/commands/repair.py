@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from regraft.cli.options import BaseUrl, Flag, Json, Model, Reason
+from regraft.cli.options import REPAIR_CONFIG, BaseUrl, Flag, Json, Model
 from regraft.errors import InputError
 
 if TYPE_CHECKING:
     from regraft.repair.context import Context
 
-repair = App(name="repair", help="Repair a repository's recurring failures, by pull request.")
+repair = App(
+    name="repair",
+    help="Repair a repository's recurring failures, by pull request.\n\n"
+    "To go back: regraft rollback --target repair",
+)
 
-CONFIG = Path("repair.toml")
 Config = Annotated[Path, Parameter(help="A repair.toml, or its folder.")]
 Source = Annotated[Flag, Parameter(help="Send source and redacted failures to the model.")]
 Push = Annotated[Flag, Parameter(help="Push a repair's branch, and open its pull request.")]
@@ -47,7 +50,7 @@ def init(
         output.emit_json({"config": str(config)})
         return
     output.say(f"Wrote {config}. Check its test commands.")
-    named = () if config == CONFIG else ("--config", config)
+    named = () if config == REPAIR_CONFIG else ("--config", config)
     output.show_next(
         [
             (
@@ -65,7 +68,7 @@ def init(
 @repair.command(name="exec", sort_key=1)
 def exec_(
     *command: Annotated[str, Parameter(help="The command, after --.", allow_leading_hyphen=True)],
-    config: Config = CONFIG,
+    config: Config = REPAIR_CONFIG,
     task: Annotated[
         str | None,
         Parameter(help="Names the task, whose runs are compared; the command if left out."),
@@ -99,7 +102,7 @@ def exec_(
 @repair.command(sort_key=2)
 def run(
     *,
-    config: Config = CONFIG,
+    config: Config = REPAIR_CONFIG,
     allow_source_access: Source = False,
     allow_push: Push = False,
     allow_merge: Merge = False,
@@ -137,16 +140,11 @@ def run(
 
 
 @repair.command(sort_key=3)
-def status(*, config: Config = CONFIG, json: Json = False) -> None:
+def status(*, config: Config = REPAIR_CONFIG, json: Json = False) -> None:
     """Show the adopted commit, each repair and what it waits for, and failures that recur."""
-    from regraft.cli import output
+    from regraft.cli import targets
 
-    with _context(config) as context:
-        _tell(context, json)
-    if not json:
-        output.say(
-            "\nRepairs and files of failures are as of the last pass of `regraft repair run`."
-        )
+    targets.Repair("", None, json, config).status()
 
 
 @repair.command(sort_key=4)
@@ -155,7 +153,7 @@ def adopt(
         str | None, Parameter(help="The commit; the base branch if left out.")
     ] = None,
     *,
-    config: Config = CONFIG,
+    config: Config = REPAIR_CONFIG,
     json: Json = False,
 ) -> None:
     """Give one of your own commits to new runs."""
@@ -172,21 +170,6 @@ def adopt(
 
 
 @repair.command(sort_key=5)
-def rollback(
-    *,
-    config: Config = CONFIG,
-    reason: Reason = "a person asked",
-    json: Json = False,
-) -> None:
-    """Give new runs the commit that was adopted before, and leave a branch that reverts."""
-    from regraft.repair.watching import roll_back
-
-    with _context(config) as context:
-        roll_back(context, reason)
-        _tell(context, json)
-
-
-@repair.command(sort_key=6)
 def settle(
     name: Annotated[str, Parameter(help="The repair, such as repair-1.")],
     how: Annotated[
@@ -195,7 +178,7 @@ def settle(
     ],
     /,
     *,
-    config: Config = CONFIG,
+    config: Config = REPAIR_CONFIG,
     json: Json = False,
 ) -> None:
     """Decide on a repair that waits for you, such as one whose release was cut off."""
@@ -206,10 +189,10 @@ def settle(
         _tell(context, json)
 
 
-@repair.command(sort_key=7)
+@repair.command(sort_key=6)
 def timer(
     *,
-    config: Config = CONFIG,
+    config: Config = REPAIR_CONFIG,
     every: Annotated[Literal["hourly", "daily"], Parameter(help="How often it runs.")] = "hourly",
     allow_source_access: Source = False,
     allow_push: Push = False,

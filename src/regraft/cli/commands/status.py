@@ -6,27 +6,34 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from regraft.cli.options import DEFAULT_STORE, Flag, Force, Json, StorePath, TargetName
+from regraft.cli.options import (
+    DEFAULT_STORE,
+    Flag,
+    Force,
+    Json,
+    RepairConfig,
+    StorePath,
+    TargetName,
+    TargetStore,
+)
 from regraft.errors import InputError
 from regraft.wording import counted
 
 
 def status(
-    *, store: StorePath = DEFAULT_STORE, target: TargetName = None, json: Json = False
+    *,
+    target: TargetName = None,
+    store: TargetStore = None,
+    config: RepairConfig = None,
+    json: Json = False,
 ) -> None:
-    """Show the active version, what awaits approval, the spend and the error budget."""
-    from regraft.cli import output
-    from regraft.cli.views import history
-    from regraft.config import targets
-    from regraft.release.status import status
-    from regraft.store.store import open_store
+    """Show the active version, what awaits approval, the spend and the error budget.
 
-    with open_store(store) as opened:
-        found = status(opened, targets.named(opened, target) if target else None)
-    if json:
-        output.emit_json(found.as_json())
-    else:
-        history.show_status(found, store)
+    `--target lens`, with no name, shows every lens and miss.
+    """
+    from regraft.cli import targets
+
+    targets.find(target, store, config, json=json).status()
 
 
 def log(
@@ -61,6 +68,7 @@ def diff(
     from regraft import files
     from regraft.cli import output
     from regraft.release.status import origin
+    from regraft.store.lineage import Change
     from regraft.store.store import open_store
     from regraft.store.versions import short
 
@@ -69,7 +77,7 @@ def diff(
             version = judged.body["candidate"]
         # The built-in agent's changes go in with no verdict.
         if version is None and (promoted := opened.record.last("promoted")):
-            version = promoted.body["active"]
+            version = Change.of(promoted).version
         if version is None:
             raise InputError("no candidate has been judged yet; name a version")
         version = opened.versions.find(version)

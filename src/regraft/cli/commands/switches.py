@@ -39,12 +39,16 @@ def panic(*, json: Json = False) -> None:
 
 
 def undo(*, json: Json = False) -> None:
-    """Take back the agent's last change to itself. Your files are not touched."""
-    from regraft.builtin.root import switches
-    from regraft.cli.views import versions
+    """Take back the agent's last change to itself. Your files are not touched.
+
+    If a project here or a lens has changed since, it names the right `rollback`.
+    """
+    from regraft.builtin.root.switches import UNDONE
+    from regraft.cli import targets, undo_guard
 
     with existing_history() as history:
-        versions.show_rollback(history, switches.undo(_needed(history)), None, json=json)
+        undo_guard.check(history)
+    targets.Agent("", None, json).roll_back(None, UNDONE)
 
 
 def redo(
@@ -67,10 +71,10 @@ def redo(
         )
         active = history.active_id()
     if json:
-        output.emit_json({"active": active, "restored": [e.body["retired"] for e in chain]})
+        output.emit_json({"active": active, "restored": [change.version for change in chain]})
         return
-    for event in chain:
-        output.say(f"Brought back {short(event.body['retired'])}: {event.body['summary']}")
+    for change in chain:
+        output.say(f"Brought back {short(change.version)}: {change.description}")
 
 
 def self_(
@@ -113,8 +117,9 @@ def existing_history() -> Iterator["History | None"]:
 
 
 def _needed(history: "History | None") -> "History":
+    from regraft.cli.targets import NO_AGENT
     from regraft.errors import InputError
 
     if history is None:
-        raise InputError("the agent has not run yet; start it with `regraft chat` or `regraft run`")
+        raise InputError(NO_AGENT)
     return history

@@ -8,7 +8,11 @@ from cyclopts import App, Parameter
 from regraft.cli.options import BaseUrl, ExpectedColumn, Flag, Json, Model, OnlyUntested
 from regraft.errors import InputError
 
-tool = App(name="tool", help="List, add, call, evolve and roll back the agent's own tools.")
+tool = App(
+    name="tool",
+    help="List, add, call, evolve and remove the agent's own tools.\n\n"
+    "To go back a version: regraft rollback --target tool:NAME",
+)
 Name = Annotated[str, Parameter(help="A tool's name.")]
 RUNTIMES = {".py": "python", ".wasm": "wasm", ".wat": "wasm", ".json": "steps"}
 
@@ -190,24 +194,8 @@ def evolve(
 
 
 @tool.command(sort_key=4)
-def rollback(name: Name, *, json: Json = False) -> None:
-    """Go back to a tool's previous version. A call in flight keeps its own."""
-    from regraft.builtin.root.standalone import standalone
-    from regraft.builtin.tools import catalogue
-    from regraft.cli import output
-    from regraft.store.versions import short
-
-    with standalone() as (store, _, _):
-        now = catalogue.roll_back(store, name, "the owner rolled it back")
-    if json:
-        output.emit_json({"active": now})
-    else:
-        output.say(f"{name} is version {short(now)} again." if now else f"{name} is gone.")
-
-
-@tool.command(sort_key=5)
 def remove(name: Name, *, json: Json = False) -> None:
-    """Take a tool away. `rollback` brings it back."""
+    """Take a tool away. `regraft rollback --target tool:NAME` brings it back."""
     from regraft.builtin.root.standalone import standalone
     from regraft.builtin.tools import catalogue
     from regraft.cli import output

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from regraft.builtin.generations.contributions import Snapshot
 from regraft.builtin.root.body_runner import Stopped
 from regraft.builtin.root.conversation import Conversation
-from regraft.cli import output
+from regraft.builtin.root.switches import UNDONE
+from regraft.cli import output, targets
 from regraft.cli.commands import switches
 from regraft.cli.views.listener import Listener
 from regraft.errors import InputError, RegraftError
@@ -108,12 +109,13 @@ def _seen(conversation: Conversation, text: str) -> Snapshot:
 
 
 def _commands(conversation: Conversation) -> Commands:
-    def printed(switch: Callable[[], None]) -> Callable[[], Shown]:
+    def printed(switch: Callable[[], object]) -> Callable[[], Shown]:
         return partial(output.collect, switch)
 
+    undo = partial(targets.Agent("", None, json=False).roll_back, None, UNDONE)
     own = {
         "/self": Command("The agent's version, level and changes", printed(switches.self_)),
-        "/undo": Command("Take back its last change to itself", printed(switches.undo)),
+        "/undo": Command("Take back its last change to itself", printed(undo)),
         "/redo": Command("Bring back what was rolled back", _redo, REDO),
         "/stop": Command("End every turn, and all that it has running", printed(switches.stop)),
         "/panic": Command(

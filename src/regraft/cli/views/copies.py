@@ -3,12 +3,17 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from regraft.cli import output
 from regraft.home import outputs_store
 from regraft.release import writing
 from regraft.release.copies import Copy
+from regraft.store.lineage import MAIN
+from regraft.store.versions import short
+
+if TYPE_CHECKING:
+    from regraft.release.rollback import Rollback
 
 SHOWN = 10
 
@@ -36,6 +41,20 @@ def tell(copies: Sequence[Copy], *, aside: bool = False) -> None:
         lines.append(f"Kept {len(rest):,} more. To list them: {listing}")
     for line in lines:
         output.say(line, console=output.err if aside else output.out)
+
+
+def rolled_back(done: "Rollback") -> str:
+    """A project's rollback in words, with each file that it put back or left."""
+    which = "" if done.target == MAIN else f" ({done.target})"
+    lines = [f"Retired {short(done.retired)}{which}; {short(done.active)} is active."]
+    lines += [f"Undid the install of {path}" for path in dict.fromkeys(done.restored)]
+    for one in done.left:
+        lines.append(f"{'Could not restore' if one.failed else 'Left'} {one.path}: {one.why}.")
+        if one.copy:
+            lines.append(f"  To get back what was there before the install: {command(one.copy)}")
+    if not done.is_whole:
+        lines.append("Do not roll back again for these: that would retire the next version too.")
+    return "\n".join(lines)
 
 
 def show_all(copies: Sequence[Copy]) -> None:

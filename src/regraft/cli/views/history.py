@@ -6,7 +6,7 @@ from pathlib import Path
 from regraft.cli import output
 from regraft.cli.output import command, say, table
 from regraft.release.status import Allowance, Status, Target
-from regraft.store.lineage import MAIN, SELF, target_of
+from regraft.store.lineage import CHANGES, MAIN, SELF, Change, is_project, target_of
 from regraft.store.record import Event
 from regraft.store.versions import short
 from regraft.wording import counted, gist
@@ -19,10 +19,6 @@ def _proposed(event: Event) -> str:
     return f"{short(body['version'])} by {body['proposer']}. {body['rationale'][:200]}"
 
 
-def _target(event: Event) -> str:
-    return "" if event.subject in (MAIN, SELF) else f"{event.subject} "
-
-
 def _started(event: Event) -> str:
     target = target_of(event)
     return (
@@ -30,9 +26,17 @@ def _started(event: Event) -> str:
     )
 
 
-def _promoted(event: Event) -> str:
-    told = event.body["evidence"] or event.body.get("summary")  # a removal needs no evidence
-    return f"{_target(event)}{short(event.body['active'])}, {told}"
+def _changed(event: Event) -> str:
+    change = Change.of(event)
+    target = "" if change.target in (MAIN, SELF) else f"{change.target} "
+    version = short(change.version)
+    match change.kind:
+        case "adopted":
+            return f"{target}{version}, as it stood"
+        case "promoted":  # a removal needs no evidence
+            return f"{target}{version}, {change.evidence or change.summary}"
+        case "rolled_back":
+            return f"{target}{short(change.retired)} to {version}: {gist(change.reason, 1000)}"
 
 
 def _verdict(event: Event) -> str:
@@ -51,16 +55,11 @@ TOLD: dict[str, Callable[[Event], str]] = {
         f"the texts of {counted(len(e.body['runs']), 'run')},"
         f" {counted(len(e.body['versions']), 'version')}"
     ),
-    "adopted": lambda e: f"{_target(e)}{short(e.body['active'])}, as it stood",
+    **dict.fromkeys(CHANGES, _changed),
     "proposed": _proposed,
     "verdict": _verdict,
     "canary": lambda e: f"{'passed' if e.body['passed'] else 'failed'}: {e.body['reason']}",
-    "promoted": _promoted,
     "run_finished": lambda e: f"{e.subject}, {e.body['outcome']}: {e.body['reason']}",
-    "rolled_back": lambda e: (
-        f"{_target(e)}{short(e.body['retired'])} to {short(e.body['active'])}:"
-        f" {gist(e.body['reason'], 1000)}"
-    ),
     "install_started": lambda e: (
         f"{'taking back ' * ('withdraws' in e.body)}{e.body.get('by') or short(e.subject)}:"
         f" {', '.join(list({**e.body['after'], **e.body['before']})[:3]) or 'no file'}"
@@ -111,11 +110,12 @@ def show_status(status: Status, store: Path) -> None:
     if not (status.line or status.run):
         say("No run has been made in this store. For the built-in agent, see `regraft self`.")
         return
-    rows = [("target", status.target)] * (len(status.targets) > 1)
-    rows += [
-        ("active", f"{short(active.version)}, evidence: {active.told}")
-        for active in status.line[-1:]
-    ]
+    rows = []
+    if len(status.targets) > 1 or not is_project(status.target):
+        rows.append(("target", status.target))
+    for active in status.line[-1:]:
+        evidence = ", ".join(filter(None, [active.evidence or "none", active.terms]))
+        rows.append(("active", f"{short(active.version)}, evidence: {evidence}"))
     if len(status.line) > 1:
         rows.append(("goes back to", short(status.line[-2].version)))
     unfinished = "running now" if status.running else "unfinished; the same command goes on with it"
@@ -123,7 +123,8 @@ def show_status(status: Status, store: Path) -> None:
     ended = (
         "which recommended a likely version" if status.ended_likely and status.outcome else ended
     )
-    rows.append(("last run", f"{status.run}, {ended}"))
+    if status.run:
+        rows.append(("last run", f"{status.run}, {ended}"))
     rows.append(("spend", f"{status.trials:,} trials; {status.spend.told()}"))
     if campaign := status.campaign:
         state = f"stopped ({status.stop['name']})" if status.stop else unfinished

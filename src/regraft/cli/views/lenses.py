@@ -23,7 +23,8 @@ from regraft.store.versions import short
 LONGEST_PAUSE = 900
 
 
-def show_status(store: Store | None, named: Path | None, *, as_json: bool) -> None:
+def show_status(store: Store | None, named: Path | None, only: str, *, as_json: bool) -> None:
+    """Shows the lens `only` and its miss, or with an empty name, all of them."""
     own = {one.name: one for one in own_lenses.all_active(store)} if store else {}
     entries = Queue(store).entries() if store else []
     rows: list[dict[str, Any]] = [
@@ -32,6 +33,13 @@ def show_status(store: Store | None, named: Path | None, *, as_json: bool) -> No
         | {"text": one.instructions}
         for one in lens.in_tree(own_lenses.in_force(store))
     ]
+    if only:
+        entries = [entry for entry in entries if only in (entry.lens, entry.id)]
+        rows = [row for row in rows if row["name"] in (only, *(one.lens for one in entries))]
+        if not (rows or entries):
+            raise InputError(
+                f"there is no lens {only!r}; `regraft status --target lens` lists them"
+            )
     if as_json:
         output.emit_json({"lenses": rows, "misses": [entry.as_json() for entry in entries]})
         return
@@ -144,18 +152,19 @@ def _standing(entry: Entry) -> str:
 
 def _next(entry: Entry, named: Path | None, *, fresh: bool = False) -> Iterator[tuple[str, str]]:
     def command(*words: str) -> str:
-        return output.command("lens", *words, *(("--store", named) if named else ()))
+        return output.command(*words, *(("--store", named) if named else ()))
 
     outcome, name = entry.result.get("outcome"), str(entry.lens)
-    approve = partial(command, "approve", entry.id, "--allow-source-access")
+    target = ("--target", f"lens:{name}")
+    approve = partial(command, "lens", "approve", entry.id, "--allow-source-access")
     if entry.state == "pending":
         shown = "`regraft lens approve --help` shows how"
         yield f"List its fixtures ({shown}), and then:", approve("--fixtures", "fixtures.toml")
     elif entry.state == "approved":
-        yield "Write and test a lens:", command("learn", "--model", "MODEL")
+        yield "Write and test a lens:", command("lens", "learn", "--model", "MODEL")
     elif outcome == "awaiting_approval":
-        yield f"Run the canary of {name}, and use it:", command("promote", name)
+        yield f"Run the canary of {name}, and use it:", command("promote", *target)
     elif fresh and outcome == "promoted":
-        yield "Go back at any time:", command("rollback", name)
+        yield "Go back at any time:", command("rollback", *target)
     elif fresh and outcome:
         yield "To try again, approve it again; --fixtures gives it better ones:", approve()

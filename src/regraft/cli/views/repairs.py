@@ -1,6 +1,8 @@
 """The repair service's state, in words or as JSON."""
 
 from regraft.cli import output
+from regraft.repair import service
+from regraft.repair.context import Context
 from regraft.repair.service import Pass, Status
 from regraft.repair.stages import UNDER_WAY, Repair
 
@@ -9,6 +11,14 @@ FIELDS = (
     *("branch", "base", "head", "pull_request", "merged", "revert"),
 )
 MOST_SHOWN, ENDED_SHOWN = 10, 3
+
+
+def show_status(context: Context, *, as_json: bool) -> None:
+    tell(service.status(context), as_json=as_json)
+    if not as_json:
+        output.say(
+            "\nRepairs and files of failures are as of the last pass of `regraft repair run`."
+        )
 
 
 def tell(status: Status, done: Pass | None = None, *, as_json: bool) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 from regraft.builtin.root.history import History
 from regraft.cli import output
 from regraft.cli.output import command, heading, say, table
-from regraft.store.record import Event
+from regraft.home import agent_store
+from regraft.store.lineage import Change
 from regraft.store.versions import short
 from regraft.wording import counted, gist
 
@@ -60,20 +61,21 @@ def show(agent: dict[str, Any]) -> None:
 
 
 def show_rollback(
-    history: History | None, taken: Sequence[Event], stopped: list[str] | None, *, json: bool
+    history: History | None, taken: Sequence[Change], stopped: list[str] | None, *, json: bool
 ) -> None:
     active = history.active_id() if history else None
     level = history.level() if history else 0
     if json:
-        retired = [event.body["active"] for event in taken]
+        retired = [change.version for change in taken]
         fields = {} if stopped is None else {"stopped": stopped}
         output.emit_json({"active": active, "retired": retired, "level": level, **fields})
         return
     if stopped is not None:
         say(f"Ended {', '.join(stopped)}." if stopped else "No conversation is running.")
-    for event in reversed(taken):
-        say(f"Rolled back {short(event.body['active'])}: {event.body['summary']}")
+    for change in reversed(taken):
+        say(f"Rolled back {short(change.version)}: {change.description}")
     if active:
         say(f"{short(active)} is active, at level {level}.", "bold")
-    if taken:
+    # `redo` knows only the agent's own store, and `rollback` may have been given a copy.
+    if taken and history and history.store.path.resolve() == agent_store().resolve():
         output.show_next([("To bring that back:", command("redo"))])
