@@ -37,7 +37,7 @@ def test_the_example_config_loads(tmp_path):
     (tmp_path / "regraft.toml").write_text(first_block("configuration.md", "toml"))
     (tmp_path / "prompt.md").write_text("Route it.")
     (tmp_path / "cases.csv").write_text("input,expected\nhello,sales\n")
-    assert load(tmp_path).plan.harness.prompt == "prompt.md"
+    assert load(tmp_path).plan.target.prompt == "prompt.md"
 
 
 def agent_example(folder):
@@ -54,7 +54,7 @@ def agent_example(folder):
 
 def test_the_agent_examples_load(tmp_path):
     project = load(agent_example(tmp_path))
-    assert (project.plan.harness.agent.preset, list(project.files)) == ("claude-code", ["SKILL.md"])
+    assert (project.plan.target.agent.preset, list(project.files)) == ("claude-code", ["SKILL.md"])
     assert project.plan.contract.capabilities[0].cases == ("tag-1", "tag-2")
     assert [(c.verify, c.task.checks) for c in project.cases] == [("pytest -q", ("tests",))] * 3
 

@@ -134,10 +134,10 @@ def test_ones_own_agent_finds_a_skill_where_it_lies(tmp_path, lies, placed):
         f'[target]\nskill = "{lies}/tidy"\n[model]\nname = "gpt-5"\n'
         '[agent]\npreset = "command"\ncommand = ["./agent"]\n'
     )
-    assert setup_of(tmp_path).harness.place == f"{placed}/tidy"
+    assert setup_of(tmp_path).target.place == f"{placed}/tidy"
 
 
 @pytest.mark.parametrize(("written", "grows"), [("", True), ("max_output_tokens = 4096", False)])
 def test_a_limit_that_was_written_down_stands_even_if_it_is_the_usual_one(tmp_path, written, grows):
-    model = load(shouting_toml(tmp_path, "http://127.0.0.1:1/v1", written)).plan.harness.model
+    model = load(shouting_toml(tmp_path, "http://127.0.0.1:1/v1", written)).plan.target.model
     assert can_raise_limit(ModelProfile.model_validate(model.model_dump())) == grows

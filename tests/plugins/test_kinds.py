@@ -10,12 +10,13 @@ from tests.support.command import (
     answer,
     doubling_toml,
     edited_copy,
+    fenced,
     refusal,
     regraft,
     shouter,
     shouting_toml,
 )
-from tests.support.scripted import ScriptedModel, fenced
+from tests.support.scripted import ScriptedModel
 
 SQL = Path(__file__).parents[2] / "examples/sql_plugin/regraft_sql.py"
 WRONG = "SELECT sum(amount) FROM orders;\n"

@@ -26,7 +26,7 @@ from regraft.review import fixtures, misses
 from regraft.store.store import open_store
 from regraft.targets import parts, skills
 from regraft.targets.scope import Scope
-from regraft.trials import prompts, reports
+from regraft.trials import reports
 from tests.logs import made_up
 
 
@@ -157,7 +157,7 @@ def _project(path):
 
 def _request(path):
     project = load.load(path.with_name("examples.toml"))
-    messages = prompts.request(project.plan.harness, project.files, "asked").messages
+    messages = project.plan.target.request(project.files, "asked").messages
     return [(message.role, message.text.splitlines()) for message in messages]
 
 

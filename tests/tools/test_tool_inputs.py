@@ -4,7 +4,7 @@ from regraft.broker import outline
 from regraft.builtin.tools import evolving, parameters
 from regraft.config import plan
 from regraft.config.project import Consent
-from regraft.config.tool import ToolHarness
+from regraft.config.tool import ToolSpec
 from regraft.errors import InputError
 from regraft.files import File
 from regraft.models.profile import ModelProfile
@@ -49,7 +49,7 @@ def store(tmp_path):
 def project(store, signature, table):
     code = source("pass", signature).encode()
     schema = outline.read(code, "a").functions["run"].schema
-    harness = ToolHarness(name="a", runtime="python", description="A.", parameters=schema)
+    harness = ToolSpec(name="a", runtime="python", description="A.", parameters=schema)
     version = store.versions.put({"tool.py": File(code)}, harness.model_dump(mode="json"))
     Releases(store).activate("tool:a", version.id, run="", summary="", evidence="structural")
     tool = store.versions.get(version.id)

@@ -4,10 +4,10 @@ from regraft.cases.case import Case
 from regraft.config import plan
 from regraft.errors import Fault, InputError
 from regraft.files import File
+from regraft.kinds.prompt import PromptTarget
 from regraft.models.profile import ModelProfile
 from regraft.sandbox import exits
 from regraft.sandbox.job import Exit
-from regraft.trials import prompts
 from regraft.trials.executor import Output
 from regraft.trials.graders import check_answers, grade
 
@@ -67,9 +67,9 @@ def test_a_grader_that_gives_no_score_is_a_fault(printed):
 
 
 def test_a_placeholder_wraps_the_input_and_each_example():
-    harness = plan.PromptHarness(prompt="p", examples="e", model=ModelProfile(name="m"))
+    target = PromptTarget(prompt="p", examples="e", model=ModelProfile(name="m"))
     tree = {"p": File(b"Q: {{input}}?\n"), "e": File(b'{"input": "a", "output": 1}\r\n\r\n')}
-    messages = prompts.request(harness, tree, {"n": "{{input}}"}).messages
+    messages = target.request(tree, {"n": "{{input}}"}).messages
     assert [(m.role, m.text) for m in messages] == [
         ("user", "Q: a?"),
         ("assistant", "1"),

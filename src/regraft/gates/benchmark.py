@@ -12,8 +12,8 @@ from regraft.cases.case import HELD_OUT, Lane
 from regraft.gates import expense, harm
 from regraft.gates.comparison import Comparison, Gate, Verdict
 from regraft.gates.paired import Floats
-from regraft.gates.statistics import ROUNDING, Scores, points
 from regraft.gates.policy import PolicySettings
+from regraft.gates.statistics import ROUNDING, Scores, points
 
 Attested = Mapping[str, Set[str | None]]
 """Every value that a file's rows give for version, role, corpus and envelope. None is a blank."""

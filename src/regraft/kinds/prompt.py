@@ -13,7 +13,6 @@ from regraft.files import Tree, text
 from regraft.models import prices, reasoning
 from regraft.models.gateway import Call, can_raise_limit
 from regraft.models.messages import Message, Request, TooLong, Usage
-from regraft.models.names import split_name
 from regraft.models.profile import USUAL_LIMIT, ModelProfile
 from regraft.store.versions import Version
 from regraft.trial import CutOff, Output
@@ -131,7 +130,9 @@ class PromptTarget(Target):
         return self.examples
 
     def _cut_off(self, call: Call, env: TrialEnv) -> CutOff:
-        if self.model.is_small or self.model.is_embedded:  # these do not reason, and often never stop
+        if (
+            self.model.is_small or self.model.is_embedded
+        ):  # these do not reason, and often never stop
             return CutOff(call.limit, None)
         remedy = None
         if call.unaffordable:

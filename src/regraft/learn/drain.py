@@ -17,9 +17,9 @@ from regraft.learn.mining import Miner
 from regraft.release import install
 from regraft.search import runs, start
 from regraft.search.outcome import Outcome
-from regraft.search.preflight import TooFewCases
 from regraft.store import lineage
 from regraft.store.store import Store, open_store
+from regraft.trials.policies import TooFewCases
 
 DRAINED = "drained"
 

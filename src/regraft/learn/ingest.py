@@ -7,6 +7,7 @@ from pathlib import Path
 from regraft.config import plan
 from regraft.config.setup import Setup
 from regraft.errors import InputError
+from regraft.kinds.callback import CallbackTarget
 from regraft.learn import mined_file
 from regraft.learn.documents import Drafted, draft_cases
 from regraft.models.gateway import Gateway
@@ -34,7 +35,7 @@ def ingest(setup: Setup, folder: Path, progress: Progress) -> Ingested:
     reading = plan.Plan(
         objective="",
         editable=(".",),
-        harness=plan.CallbackHarness(),
+        target=CallbackTarget(),
         grader=None,
         model=setup.model,
         budget=budget.of_a_run(),

@@ -9,9 +9,9 @@ from typing import Any
 
 from regraft import agents, canonical, git
 from regraft.cases.task import Bundle, Task
-from regraft.config.plan import AgentHarness
 from regraft.config.setup import Setup
 from regraft.errors import InputError
+from regraft.kinds.agent import AgentTarget
 from regraft.learn import checks, mined_file, topics
 from regraft.learn.episodes import Episode
 from regraft.progress import Progress
@@ -50,8 +50,8 @@ class Miner:
         """`workspace` stands in where a log names no folder that this machine has."""
         self._setup, self._progress = setup, progress
         self._fallback = workspace and workspace.resolve()
-        assert setup.surroundings and isinstance(setup.harness, AgentHarness)
-        self._harness = setup.harness
+        assert setup.surroundings and isinstance(setup.target, AgentTarget)
+        self._target = setup.target
         self._workspaces = setup.surroundings.workspaces
         self._workers = Workers(Placement())
         self._tried: dict[str, str | None] = {}
@@ -68,7 +68,7 @@ class Miner:
         mined.left_out[f"are past the newest {MAX_CASES}"] = len(new) - MAX_CASES
         if new:
             # A wrong entry is the config's fault, and must not be written into each case.
-            for name in agents.programs_for(self._harness.agent):
+            for name in agents.programs_for(self._target.agent):
                 programs.find(name)
             self._progress.stage("Trying each check before any work", len(new[:MAX_CASES]))
         for episode in new[:MAX_CASES]:
@@ -118,7 +118,7 @@ class Miner:
 
     def _objection(self, task: Task) -> str | None:
         """Tries the check on the untouched workspace, where it has to start and to fail."""
-        harness = self._harness
+        harness = self._target
         job = replay.verification(harness, task, task.for_agent(), self._setup.secret)
         ended = self._workers.run(harness.isolation, job, local=True)
         if not ended.failure:

@@ -13,7 +13,7 @@ from regraft.search.outcome import Name, Recommendation
 from regraft.search.sealed_checks import SealedChecks
 from regraft.store.lineage import CANARY, CHANGES, VERDICT, Change, last_run, target_of
 from regraft.store.store import Store
-from regraft.trials.replay import without_check_output
+from regraft.trials.replay_feedback import without_check_output
 from regraft.trials.run import Run
 
 ROWS, FIELD_CHARACTERS, TEXT_CHARACTERS = 10, 2000, 40_000

@@ -1,13 +1,10 @@
 """Decides which version a run must beat."""
 
 import shlex
-from dataclasses import replace
 
-from regraft.config.plan import CommandHarness, Harness, harness_from
 from regraft.config.project import Project
 from regraft.errors import InputError
 from regraft.files import Tree
-from regraft.sandbox import backends
 from regraft.store import lineage
 from regraft.store.lineage import CANARY
 from regraft.store.releases import Releases
@@ -15,27 +12,17 @@ from regraft.store.store import Store
 from regraft.store.versions import Version, short
 from regraft.trials.judging import VERDICT
 from regraft.trials.run import Run
+from regraft.trials.target import Target
 
 
-def settle_harness(store: Store, harness: Harness, target: str = lineage.MAIN) -> Harness:
-    """Name the backend and the image's id. A version keeps those that it was measured on.
-
-    A tag is looked up for each new run, since whoever rebuilds an image expects it to be used.
-    Another id makes another version, so trials from two images never meet in one verdict.
-    """
-    if not isinstance(harness, CommandHarness):
-        return harness
-    wanted = harness.isolation
-    if wanted.backend == "auto" and (active := lineage.active(store.record, target)):
-        measured = store.blobs.get_json(active)["harness"]
-        if bool(measured.get("image")) == bool(wanted.image):
-            wanted = replace(wanted, backend=measured.get("sandbox", "auto"))
-    pinned = backends.pin(wanted)
-    return harness.model_copy(update={"sandbox": pinned.backend, "image": pinned.image})
+def pin(store: Store, target: Target, name: str = lineage.MAIN) -> Target:
+    """Fixes the target's sandbox, to the one that the active version was measured on."""
+    active = lineage.active(store.record, name)
+    return target.pinned(store.blobs.get_json(active)["harness"] if active else {})
 
 
 def baseline_for(
-    store: Store, project: Project, harness: Harness, candidate: Tree | None
+    store: Store, project: Project, target: Target, candidate: Tree | None
 ) -> tuple[Version, bool]:
     """The version, and whether its files come from the source rather than from the store.
 
@@ -53,9 +40,9 @@ def baseline_for(
     current = store.versions.get(active) if active else None
     files = current.files if current and known else project.files
     # Compared by meaning, so that a setting added by a later regraft does not make a new version.
-    if current and current.files == files and harness_from(current.harness) == harness:
+    if current and current.files == files and Target.load(current.harness) == target:
         return current, False
-    stored = harness.model_dump(mode="json")
+    stored = target.model_dump(mode="json")
     return store.versions.put(files, stored, active, project.target), not known
 
 

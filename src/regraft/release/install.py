@@ -12,13 +12,14 @@ from regraft.errors import InputError
 from regraft.files import File, Tree, relative
 from regraft.home import expanded
 from regraft.progress import Progress
-from regraft.release import copies, journal, loader, unmasking
+from regraft.release import copies, journal, unmasking
 from regraft.release.copies import Copy
 from regraft.release.journal import Change
 from regraft.store import lineage
 from regraft.store.store import Store
 from regraft.store.versions import short
 from regraft.trials.run import Run
+from regraft.trials.target import Target
 
 
 @dataclass(frozen=True)
@@ -61,16 +62,15 @@ def install(
         trees = [store.versions.get(one.version).files for one in lineage.graft(line)]
         places = _places(trees, expanded(destination).resolve(), only)
         run = Run.load(store, line[-1].run)
+        kind = Target.load(store.versions.get(version).harness)
         if not force:
-            loader.check_folder(run, store.versions.get(version), places, destination)
+            kind.check_destination(run, places, destination)
         changes = _changes(store, run, trees[0], places, force)
         changed = [str(path) for path, change in changes.items() if change.before != change.after]
 
         def confirm() -> None:
             if not force:
-                loader.check(
-                    store, run, store.versions.get(version), places, progress or Progress()
-                )
+                kind.check_installed(store, run, places, progress or Progress())
 
         if changed:
             event = journal.apply(store, version, changes, confirm, target=target)

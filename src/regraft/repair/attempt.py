@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from regraft import canonical
 from regraft.config.repair_form import Service
-from regraft.config.repository import RepositoryHarness, Runner
+from regraft.config.repository import Runner
 from regraft.errors import InputError
 from regraft.files import File, Tree
 from regraft.gates.comparison import Gate
@@ -20,9 +20,11 @@ from regraft.sandbox.workers import Placement, Workers
 from regraft.search.runs import Watcher
 from regraft.store import budgets
 from regraft.store.ledger import DAY, Account
+from regraft.store.steps import Steps
 from regraft.store.store import Store
 from regraft.trials.checkouts import checkout, redactor_for, run_tests
 from regraft.trials.reports import Report
+from regraft.trials.repository_trials import RepairTarget
 from regraft.trials.run import caps_for
 
 BEGAN = "mend.began"
@@ -70,7 +72,7 @@ class Attempt:
     id: str
     failure: FailureGroup
     mark: str  # tells its test and its branch from those of another store's repairs
-    harness: RepositoryHarness
+    target: RepairTarget
     watcher: Watcher
     account: Account
     gateway: Gateway
@@ -78,15 +80,15 @@ class Attempt:
 
     @property
     def base(self) -> str:
-        return self.harness.commit
+        return self.target.commit
 
     @property
     def files(self) -> Tree:
-        return checkout(self.harness.root, self.base).files
+        return checkout(self.target.root, self.base).files
 
     @property
     def public_files(self) -> Tree:
-        return checkout(self.harness.root, self.base).public
+        return checkout(self.target.root, self.base).public
 
     @property
     def test_path(self) -> str:
@@ -94,25 +96,23 @@ class Attempt:
         return self.service.form.new_test.replace("{name}", f"repair_{self.mark}")
 
     def once(self, kind: str, key: str, step: Callable[[], Any]) -> Any:
-        """Runs the step and records what it gives, unless the record has that for this base."""
-        store, kind = self.store, f"mend.{kind}"
-        for event in store.record.events(kind, subject=self.id):
-            if (event.body["base"], event.body["key"]) == (self.base, key):
-                return store.blobs.get_json(event.body["blobs"]["value"])
-        value = step()
-        with store.transaction():
-            blobs = {"value": store.blobs.put_json(value)}
-            store.record.append(kind, self.id, base=self.base, key=key, blobs=blobs)
-        return value
+        """Does a step once for this base commit. Its result, which may be long, is a blob."""
+        blobs = self.store.blobs
+        stored = Steps(self.store, self.id).once(
+            f"mend.{kind}",
+            {"base": self.base, "key": key},
+            lambda: {"blobs": {"value": blobs.put_json(step())}},
+        )
+        return blobs.get_json(stored["blobs"]["value"])
 
     def run(self, test: str | None, commit: str | None = None) -> Report:
         """Runs a test's text, or else the whole suite, on the base or on another commit."""
-        harness = self.harness.model_copy(update={"commit": commit or self.base})
+        target = self.target.model_copy(update={"commit": commit or self.base})
         only, here = self.test_path if test else None, partial(self.workers.run, local=True)
         files = {self.test_path: File(test.encode())} if test else {}
 
         def tried() -> dict[str, Any]:
-            report = run_tests(harness, files, only, (self.store.path,), here, credentials=not test)
+            report = run_tests(target, files, only, (self.store.path,), here, credentials=not test)
             # Left off the record, so that the owner can install what is missing and go on.
             if not (test or commit or report.passed):
                 raise InputError(
@@ -127,7 +127,7 @@ class Attempt:
                 )
             return report.model_dump()
 
-        key = canonical.digest([harness.model_dump(), only, test])
+        key = canonical.digest([target.model_dump(), only, test])
         return Report(**self.once("tried", key, tried))
 
 
@@ -148,8 +148,8 @@ def open_attempt(
     pinned = backends.pin(form.isolation)
     settled = {"sandbox": pinned.backend, "image": pinned.image}
     runner = form.model_dump(include=set(Runner.model_fields)) | settled
-    harness = RepositoryHarness(**runner, root=str(service.root), commit=base)
-    redact = redactor_for(harness).text
+    target = RepairTarget(**runner, root=str(service.root), commit=base)
+    redact = redactor_for(target).text
     examples = tuple(map(redact, told["examples"]))
     failure = FailureGroup(redact(told["signature"]), told["runs"], examples)
     budgets.limit(store, DAY, form.budget.day.caps())
@@ -164,7 +164,7 @@ def open_attempt(
             repair,
             failure,
             told["mark"],
-            harness,
+            target,
             watcher,
             account,
             gateway,

@@ -40,7 +40,7 @@ def evidence(attempt: Attempt, tests: Tests, changed: Iterable[str], run: str) -
         _quoted("", changed).lstrip(),
         f"{writer} wrote two hidden tests, seeing neither that test nor the change. One failed on"
         " the base and one passed. All three pass now, offline in the"
-        f" {attempt.harness.sandbox} sandbox, and so does all of the suite that passed on the base"
+        f" {attempt.target.sandbox} sandbox, and so does all of the suite that passed on the base"
         f" ({counted(sum(suite.passed.values()), 'test')}).",
     ]
     if suite.failed:

@@ -11,7 +11,6 @@ from regraft.errors import BudgetExhausted, DayExhausted
 from regraft.files import Tree
 from regraft.gates.thresholds import Thresholds
 from regraft.models.gateway import is_priced
-from regraft.models.names import split_name
 from regraft.progress import Progress
 from regraft.repair.attempt import Attempt, models_of
 from regraft.repair.reproducing import FAILURE_CHARACTERS, failures_of, fenced
@@ -63,7 +62,7 @@ class _OneStage(Watcher):
 
 def is_brief(attempt: Attempt) -> bool:
     """Whether a model is so small that it must be shown little."""
-    return any(split_name(model)[0] == "embedded" for model in models_of(attempt.service))
+    return any(model.is_small for model in models_of(attempt.service))
 
 
 def suite_check(attempt: Attempt) -> Check:
@@ -100,7 +99,7 @@ def _project(attempt: Attempt, tests: Tests, files: Tree, *, searches: bool) -> 
         objective="\n\n".join([*told, TASK]),
         editable=tuple(files),
         protected=(attempt.test_path,),
-        harness=attempt.harness.model_copy(update={"paths": tuple(files)}),
+        target=attempt.target.model_copy(update={"paths": tuple(files)}),
         grader=plan.ExactGrader(),
         model=attempt.service.model,
         search=search,

@@ -88,7 +88,7 @@ def briefing(attempt: Attempt, sources: Sources, paths: Sequence[str]) -> str:
 
 def write(attempt: Attempt, role: Role, model: ModelProfile, shown: str, other: str = "") -> str:
     """Each role has a conversation of its own. The test must differ from `other`."""
-    command = " ".join(attempt.harness.test_file).replace("{file}", attempt.test_path)
+    command = " ".join(attempt.target.test_file).replace("{file}", attempt.test_path)
     question = f"{shown}\n\n{role.task}\n{FORM.format(path=attempt.test_path, command=command)}"
     asked = (Message("system", SYSTEM), Message("user", question))
     messages: tuple[Message, ...] = asked
@@ -96,7 +96,7 @@ def write(attempt: Attempt, role: Role, model: ModelProfile, shown: str, other: 
         attempt.watcher.stage(f"Writing the {role.name}")
         reply = _ask(attempt, model, messages, role, number)
         try:
-            text = _test_in(reply, attempt.test_path, other, redactor_for(attempt.harness))
+            text = _test_in(reply, attempt.test_path, other, redactor_for(attempt.target))
             if not (problem := why_unfit(attempt, role, attempt.run(text))):
                 return text
         except BadProposal as refusal:

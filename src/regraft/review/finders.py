@@ -21,7 +21,7 @@ from regraft.settings import Settings
 from regraft.store import lineage
 from regraft.store.store import Store
 from regraft.store.versions import Version, short
-from regraft.trials.executor import Executor
+from regraft.trials.executor import TrialEnv
 
 BAD_ANSWERS_CHECKED = 3
 
@@ -65,7 +65,7 @@ class _Answer(Settings):
 class SourceFinder:
     """It is offline and has no credentials, so it gets each file as it is."""
 
-    def __init__(self, executor: Executor, version: Version) -> None:
+    def __init__(self, executor: TrialEnv, version: Version) -> None:
         self._executor, self._version, self.identity = executor, version, version.id
         self._redactor = Redactor()
         self._bad_answers: list[tuple[Lens, Code]] = []

@@ -10,14 +10,14 @@ from regraft.config.review_form import ReviewTerms
 from regraft.errors import InputError
 from regraft.gates.thresholds import Thresholds
 from regraft.lenses import lens
-from regraft.models.names import split_name
 from regraft.review import own_lenses
 from regraft.review.queue import Entry, Queue
 from regraft.search import runs
 from regraft.search.outcome import Outcome
-from regraft.search.preflight import TooFewCases
 from regraft.store.lineage import LENS, VERDICT
 from regraft.store.store import Store
+from regraft.trials.lens_trials import LensTarget
+from regraft.trials.policies import TooFewCases
 
 # A lens is in every later review, so it may not waver on a fixture or flag one clean line.
 POLICY = Thresholds(strict=True, minimum_cases=1, repeats=2)
@@ -116,12 +116,12 @@ def _project(queue: Queue, entry: Entry, terms: ReviewTerms, consent: Consent) -
     file, miss = entry.lens + lens.SUFFIX, entry.miss
     cwes = sorted({case.expected["cwe"] for case in cases if case.expected})
     told = miss.model_dump(include={"line", "description", "excerpt"})
-    small = split_name(terms.model)[0] == "embedded"
+    small = terms.model.is_small
     return Project(
         plan=plan.Plan(
             objective=OBJECTIVE.format(kinds=", ".join(cwes), **told),
             editable=(f"{file}#{lens.HEADING}",),
-            harness=plan.LensHarness(model=terms.model),
+            target=LensTarget(model=terms.model),
             grader=plan.LeadGrader(),
             # At the finder's temperature of 0, every proposal would be the first again.
             model=terms.model.model_copy(update={"temperature": None}) if small else terms.model,

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from regraft import canonical
 from regraft.config.load import store_of, target_in
-from regraft.config.plan import CommandHarness, LensHarness, harness_from
 from regraft.config.review_form import ReviewTerms
 from regraft.errors import InputError
+from regraft.kinds.program import ProgramTarget
 from regraft.models.gateway import Gateway
 from regraft.progress import Progress
 from regraft.review import history, own_lenses
@@ -17,12 +17,14 @@ from regraft.review.sources import real
 from regraft.review.workload import Options, Workload
 from regraft.sandbox.workers import Placement
 from regraft.store import budgets, lease, lineage
-from regraft.store.answers import Answers
 from regraft.store.ledger import Account, Caps
+from regraft.store.steps import Answers
 from regraft.store.store import DATABASE, Store, open_store
 from regraft.store.versions import Version, short
-from regraft.trials.executor import Executor, calls_at_once
+from regraft.trials.executor import TrialEnv, calls_at_once
+from regraft.trials.lens_trials import LensTarget
 from regraft.trials.run import Run, caps_for
+from regraft.trials.target import Target
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class _Pinning:
     def lenses(self) -> Pinned:
         store, model = self.store, self.terms.model
         assert model, "the command asks for one"
-        harness = LensHarness(model=model).model_dump(mode="json")
+        harness = LensTarget(model=model).model_dump(mode="json")
         version = store.versions.put(self.work.files, harness)
         caps = caps_for(filter(None, (model, self.terms.verifier)), self.terms.budget)
         answers, account = self._start(version, caps)
@@ -77,17 +79,17 @@ class _Pinning:
         if not (line := lineage.lineage(store.record, target_in(store, options.config))):
             raise _never_evolved(options.config)
         version, run = store.versions.get(line[-1].version), Run.load(store, line[-1].run)
-        harness = harness_from(version.harness)
-        if not isinstance(harness, CommandHarness) or harness.io != "json":
+        target = Target.load(version.harness)
+        if not isinstance(target, ProgramTarget) or target.io != "json":
             raise InputError(
                 f"{options.config} is no finder, which is a command that reads and writes JSON"
             )
         caps = caps_for(filter(None, [terms.verifier]), run.plan.budget) | terms.budget.caps()
         answers, account = self._start(version, caps)
-        executor = Executor(store, run, account, self.progress, Placement(options.workers))
+        executor = TrialEnv(store, run, account, self.progress, Placement(options.workers))
         self.stack.enter_context(closing(executor))
         self.stack.callback(executor.stop)
-        finder, width = SourceFinder(executor, version), executor.side_by_side()
+        finder, width = SourceFinder(executor, version), target.concurrency(executor)
         return Pinned(store, answers, account, version.id, finder, executor.gateway, width)
 
     def _start(self, version: Version, caps: Caps) -> tuple[Answers, Account]:
@@ -101,7 +103,7 @@ class _Pinning:
         review, unfinished = history.start(store, about)
         if review in unfinished:
             self.progress.warn(f"Going on with {review}, under what is left of its budget.")
-        answers = Answers(store.outputs, review, None if options.reuse else [review, *unfinished])
+        answers = Answers(store, review, among=None if options.reuse else [review, *unfinished])
         return answers, self.stack.enter_context(closing(budgets.account(store, review, caps)))
 
 

@@ -16,7 +16,7 @@ from regraft.review import finders, verifier
 from regraft.review.finders import Finder
 from regraft.review.report import NO_LENS, Findings, Gap, Refusal
 from regraft.review.workload import Workload
-from regraft.store.answers import Answers
+from regraft.store.steps import Answers
 from regraft.wording import counted
 
 CODE_CHARACTERS = 300

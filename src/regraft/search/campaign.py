@@ -157,7 +157,8 @@ class Campaign:
         store = self._store
         undone = store.record.last("rolled_back", subject=self._target)
         if undone and undone.seq > started.seq:
-            reason = f"{short(undone.body['retired'])} was rolled back: {undone.body['reason']}"
+            change = lineage.Change.of(undone)
+            reason = f"{short(change.retired)} was rolled back: {change.reason}"
             return Stop("rolled_back", reason, f"Add a case for what was wrong; or {stops.ANOTHER}")
         passes, members = (
             self._passes(started.subject),

@@ -9,7 +9,7 @@ from typing import Any
 from regraft.cases.case import HELD_OUT
 from regraft.cases.split import in_lane
 from regraft.config.project import Project
-from regraft.errors import BudgetExhausted
+from regraft.errors import BudgetExhausted, InputError
 from regraft.files import Tree
 from regraft.gates import likely
 from regraft.gates.comparison import PROOF, Gate, Verdict
@@ -25,8 +25,8 @@ from regraft.search.outcome import Name, Outcome
 from regraft.search.proposal import BadProposal, Proposer
 from regraft.search.proposers.choose import proposers_for
 from regraft.search.search import Choice, search
-from regraft.search.steps import Steps
 from regraft.store import exposure, lineage
+from regraft.store.steps import Steps
 from regraft.store.versions import short
 from regraft.trials import judging
 from regraft.trials.attempts import Evaluate
@@ -72,8 +72,8 @@ class Conduct:
                 f"{limit:.0f} trials are too few for one verdict,"
                 f" which needs {expected.fewest_trials}"
             )
-        steps = Steps(store, bench.run.id)
-        self.choice = Choice(**steps.once("chosen", lambda: asdict(self._choose(steps, given))))
+        steps = Steps(store, bench.run.id, before=self._check_baseline)
+        self.choice = Choice(**steps.next("chosen", lambda: asdict(self._choose(steps, given))))
         bench.take_in(exposure.opened(store, bench.run.id))
         if self.choice.finalist is None:
             return self._nothing_to_judge()
@@ -82,7 +82,7 @@ class Conduct:
                 f"the benchmark policy needs results for {short(bench.run.baseline)} (the baseline)"
                 f" and {short(self.choice.finalist)} (the candidate)"
             )
-        steps.check_baseline()
+        self._check_baseline()
         self.receipt = receipt = self._receipt(self.choice.finalist)
         verdict = receipt.verdict
         if verdict.likely and verdict.chance:
@@ -145,6 +145,14 @@ class Conduct:
             worse=explain.worse(bench, shown),
             taken=explain.taken(bench, shown),
         )
+
+    def _check_baseline(self) -> None:
+        """Nothing judged against a retired version could be promoted, so no more is spent."""
+        if lineage.retired_under(self.bench.store.record, self.bench.run.id):
+            raise InputError(
+                f"{self.bench.run.id} has stopped, since its baseline was rolled back;"
+                " the same command starts a new run from the active version"
+            )
 
     def _choose(self, steps: Steps, given: Tree | None) -> Choice:
         bench, store, run = self.bench, self.bench.store, self.bench.run

@@ -5,8 +5,8 @@ from typing import Any
 
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import draw
-from regraft.search.steps import Steps
 from regraft.store import exposure
+from regraft.store.steps import Steps
 from regraft.trials.bench import Bench
 from regraft.trials.policies import Policy, policy_for
 from regraft.trials.proof import Prospect
@@ -44,7 +44,7 @@ class Pace:
 
     def allowance(self, prospect: Prospect, versions: list[str]) -> float:
         """It depends on what has been spent, so a resumed search must read it from the record."""
-        paced = self._steps.once("paced", lambda: self._left(prospect, versions))
+        paced = self._steps.next("paced", lambda: self._left(prospect, versions))
         self._whole = paced.get("whole") or math.inf
         self.sealed = self.sealed or is_settled(self._policy, self._whole)
         return math.inf if paced["trials"] is None else int(paced["trials"])
@@ -81,7 +81,7 @@ class Pace:
         opened = [case for case in spare if (case.group or case.key) in chosen]
         keys = {case.key for case in opened}
         with bench.store.transaction():
-            self._steps.once(exposure.OPENED, lambda: {"keys": sorted(keys)})
+            self._steps.next(exposure.OPENED, lambda: {"keys": sorted(keys)})
             exposure.retire(bench.store, keys, run.id)
         bench.take_in(keys)
         self._policy, self.sealed = (

@@ -10,9 +10,9 @@ from regraft.search import briefing, proposal
 from regraft.search.archive import Archive
 from regraft.search.feedback import Attempt
 from regraft.search.proposal import BadProposal, Proposer
-from regraft.search.steps import Steps
 from regraft.search.track import Entry, Track
 from regraft.store.exposure import PROPOSED
+from regraft.store.steps import Steps
 from regraft.store.versions import short
 from regraft.trials import prompts
 from regraft.trials.bench import Bench
@@ -37,7 +37,7 @@ class Proposing:
 
         A child that `crashed` is what the proposer is given, with its error, to mend.
         """
-        made = self._steps.once(PROPOSED, lambda: self._ask(track, crashed or parent))
+        made = self._steps.next(PROPOSED, lambda: self._ask(track, crashed or parent))
         self.count += 1
         shown = set(made.get("shown", ()))
         track.see(at for at, case in enumerate(track.cases) if case.key in shown)

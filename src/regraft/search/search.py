@@ -16,8 +16,8 @@ from regraft.search.proposal import Proposer
 from regraft.search.proposing import Proposing
 from regraft.search.race import Race
 from regraft.search.season import FEWEST_PROPOSALS, MOST_CASES, TRIALS_A_PROPOSAL, Season
-from regraft.search.steps import Steps
 from regraft.search.track import FEWEST_UNSEEN, Entry, Track
+from regraft.store.steps import Steps
 from regraft.store.versions import Version
 from regraft.trials.bench import Bench
 from regraft.trials.proof import Prospect

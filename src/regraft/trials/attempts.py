@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection
 
 from regraft.cases.case import DEVELOPMENT, Case
-from regraft.config.plan import CommandGrader
+from regraft.config.plan import CommandGrader, JudgeGrader
 from regraft.errors import BudgetExhausted, DayExhausted, Fault, Outage, Unexplained
 from regraft.sandbox.job import Exit, Job
 from regraft.store import exposure
@@ -55,15 +55,10 @@ class Attempts:
         )
 
     def grade(self, case: Case, output: Output) -> graders.Grade:
-        assert self._run.plan.grader, "a plan without a grader has its own `evaluate`"
-        score, said = graders.grade(
-            self._run.plan.grader,
-            case,
-            output,
-            self._run_grader,
-            self.judge.grade,
-            self._run.plan.target.grade,
-        )
+        plan = self._run.plan
+        assert plan.grader, "a plan without a grader has its own `evaluate`"
+        delegate = self.judge.grade if isinstance(plan.grader, JudgeGrader) else plan.target.grade
+        score, said = graders.grade(plan.grader, case, output, self._run_grader, delegate)
         if output.cut_off and score < 1:
             said = f"{said}\nthe reply was cut off at {output.cut_off.limit:,} tokens".strip()
         return score, replay_feedback.feedback(output, said) if output.replay else said

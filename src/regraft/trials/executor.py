@@ -9,7 +9,6 @@ from typing import Any, Protocol, TypeVar, cast
 from regraft.cases.task import Task
 from regraft.files import Tree
 from regraft.models.gateway import Gateway
-from regraft.models.names import split_name
 from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
 from regraft.sandbox.job import Exit, Isolation, Job, Limits

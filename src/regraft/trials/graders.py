@@ -68,13 +68,9 @@ def _check_answer(grader: plan.Grader | None, case: Case, answer: Any) -> None:
 
 
 def grade(
-    grader: plan.Grader,
-    case: Case,
-    output: Output,
-    run_grader: RunGrader,
-    judge: Grading,
-    target: Grading,
+    grader: plan.Grader, case: Case, output: Output, run_grader: RunGrader, delegate: Grading
 ) -> Grade:
+    """`delegate` grades for a judge, or for a target that brings its own grader."""
     if output.failure:
         return 0.0, output.failure
     if output.replay and output.replay.verified is not None and output.detail:
@@ -82,10 +78,8 @@ def grade(
     match grader:
         case plan.JsonGrader() | plan.ExactGrader() | plan.RegexGrader() | plan.NumberGrader():
             return _compared(_for_case(grader, case), case.expected, output)
-        case plan.LeadGrader():
-            return target(case, output)
-        case plan.JudgeGrader():
-            return judge(case, output)
+        case plan.JudgeGrader() | plan.LeadGrader():
+            return delegate(case, output)
         case plan.PluginGrader():
             return _plugged(grader, case, output)
         case plan.CommandGrader():

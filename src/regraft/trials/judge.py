@@ -18,6 +18,7 @@ from regraft.errors import Fault, Outage
 from regraft.models.gateway import Gateway
 from regraft.models.messages import Message, Request
 from regraft.models.profile import ModelProfile
+from regraft.store.steps import Steps
 from regraft.store.store import Store
 from regraft.trial import Output
 from regraft.trials import judge_labels
@@ -63,6 +64,7 @@ class Judge:
         self._settings = grader if isinstance(grader, JudgeGrader) else JudgeGrader()
         self._checking, self._counting = threading.Lock(), threading.Lock()
         self._agreement: Agreement | None = None
+        self._checks = Steps(store, run.id, shared=True)
         self._controlled = False
         self._gradings = 0
         self._calls, self._usd, self._tokens = 0, 0.0, 0
@@ -104,7 +106,7 @@ class Judge:
 
     def agreement(self) -> Agreement:
         if self._agreement is None:
-            self._agreement = Agreement(**self.once(LABELS, [], self._check_labels))
+            self._agreement = Agreement(**self.check(LABELS, [], self._check_labels))
         return self._agreement
 
     def grade(self, case: Case, output: Output) -> Grade:
@@ -116,24 +118,18 @@ class Judge:
 
     def recall(self, kind: str, about: list[str]) -> dict[str, Any] | None:
         """What any run's check found of this judge on these development cases."""
-        key = self._key(about)
-        with self._store.db.lock:
-            found = (
-                e.body["found"] for e in self._store.record.events(kind) if e.body["key"] == key
-            )
-            return next(found, None)
+        stored = self._checks.recall(kind, self._key(about))
+        return stored["found"] if stored else None
 
-    def once(
+    def check(
         self, kind: str, about: list[str], check: Callable[[], dict[str, Any]]
     ) -> dict[str, Any]:
         """A check is paid for once, and cannot be tried again until it comes out well."""
-        if (found := self.recall(kind, about)) is None:
-            found = check()
-            self._store.record.append(kind, self.run.id, key=self._key(about), found=found)
-        return found
+        return dict(self._checks.once(kind, self._key(about), lambda: {"found": check()})["found"])
 
-    def _key(self, about: list[str]) -> str:
-        return canonical.digest([self.run.grader_id, about, [c.digest for c in self.open_cases()]])
+    def _key(self, about: list[str]) -> dict[str, str]:
+        cases = [case.digest for case in self.open_cases()]
+        return {"key": canonical.digest([self.run.grader_id, about, cases])}
 
     def _check_control(self) -> None:
         def score(answer: str) -> float:

@@ -59,7 +59,7 @@ def probe(bench: Bench, baseline: Version, finalist: Version) -> Probe | None:
     if not (chosen := _samples(bench, baseline, finalist)):
         return None
     about = [baseline.id, finalist.id]
-    return Probe(**bench.attempts.judge.once(PROBED, about, partial(_measure, bench, chosen)))
+    return Probe(**bench.attempts.judge.check(PROBED, about, partial(_measure, bench, chosen)))
 
 
 def recorded(bench: Bench, baseline: Version, finalist: Version) -> Probe | None:

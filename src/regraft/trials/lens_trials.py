@@ -15,7 +15,7 @@ from regraft.models.gateway import Call, Gateway
 from regraft.models.messages import Reply, Request
 from regraft.models.profile import ModelProfile
 from regraft.settings import Settings
-from regraft.store.answers import Answers
+from regraft.store.steps import Answers
 from regraft.store.versions import Version
 from regraft.trial import Output
 from regraft.trials.executor import TrialEnv
@@ -80,7 +80,7 @@ class LensTarget(Target):
     def _look(self, env: TrialEnv, one: Lens, code: Code, *, shared: bool) -> _Seen:
         look = partial(self._ask, env.gateway, one, code, BASELINE_LOOKS if shared else 1)
         about = canonical.digest([code.path, code.text])
-        answers = Answers(env.store.outputs, env.run.id, [env.run.id])
+        answers = Answers(env.store, env.run.id, among=[env.run.id])
         return _Seen.model_validate(answers.once(one.name, about, look) if shared else look())
 
     def _ask(self, gateway: Gateway, one: Lens, code: Code, times: int) -> Any:

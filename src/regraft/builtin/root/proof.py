@@ -17,6 +17,7 @@ from regraft.config.project import Consent, Project
 from regraft.errors import Fault, InputError, RegraftError
 from regraft.files import File, Tree
 from regraft.home import agent_store, home
+from regraft.kinds.agent import AgentTarget
 from regraft.progress import Progress
 from regraft.sandbox.programs import PYTHON
 from regraft.sandbox.resident import Refusal
@@ -134,7 +135,7 @@ def project(terms: Terms, baseline: Version) -> Project:
         programs=terms.programs,
         environment=terms.environment | {"REGRAFT_BODY_MODEL": json.dumps(terms.model.for_body())},
     )
-    harness = plan.AgentHarness(
+    target = AgentTarget(
         agent=agent,
         program=agents.fingerprint(agent),
         model=terms.model.profile,
@@ -146,7 +147,7 @@ def project(terms: Terms, baseline: Version) -> Project:
         plan=plan.Plan(
             objective="",
             editable=(".",),
-            harness=harness,
+            target=target,
             grader=plan.ExactGrader(),
             search=plan.Search(proposers=()),
             budget=terms.proof_budget,

@@ -13,7 +13,7 @@ from regraft.broker.scripts import Order
 from regraft.broker.steps import Steps, inputs
 from regraft.builtin.tools import parameters
 from regraft.config.problems import validated
-from regraft.config.tool import POWERS, READ, SOURCES, WRITE, Runtime, ToolHarness
+from regraft.config.tool import POWERS, READ, SOURCES, WRITE, Runtime, ToolSpec
 from regraft.errors import Fault, InputError
 from regraft.files import File
 from regraft.sandbox import backends
@@ -69,13 +69,13 @@ def active(store: Store, name: str) -> str:
         raise _unknown(store, name)
 
 
-def harnesses(store: Store, warn: Callable[[str], None] = lambda _: None) -> dict[str, ToolHarness]:
+def harnesses(store: Store, warn: Callable[[str], None] = lambda _: None) -> dict[str, ToolSpec]:
     """Of the active tools, oldest first."""
     found = {}
     for target, came in lineage.additions(store.record, TOOL).items():
         name = target.removeprefix(TOOL)
         try:
-            found[name] = ToolHarness(**store.blobs.get_json(came.version)["harness"])
+            found[name] = ToolSpec(**store.blobs.get_json(came.version)["harness"])
         except Fault as damage:
             warn(f"The tool {name} is ignored: {damage}")
     return found
@@ -126,7 +126,7 @@ def _unknown(store: Store, name: str) -> InputError:
     return InputError(f"the agent has made no tool named {name[:50]!r} ({known})")
 
 
-def _harness(given: Submission, broker: Broker) -> ToolHarness:
+def _harness(given: Submission, broker: Broker) -> ToolSpec:
     where = f"the tool {given.name[:50]}"
     description, schema = _declared(given, where)
     if not (description := given.description or description):
@@ -139,7 +139,7 @@ def _harness(given: Submission, broker: Broker) -> ToolHarness:
     fields = {"name": given.name, "runtime": given.runtime, "capabilities": capabilities}
     declared = {"description": description, "parameters": parameters.checked(schema, where)}
     confined = {"sandbox": backends.choose().name, "limits": broker.limits}
-    return validated(ToolHarness, {**fields, **declared, **confined}, where)
+    return validated(ToolSpec, {**fields, **declared, **confined}, where)
 
 
 def _declared(given: Submission, where: str) -> tuple[str, dict[str, Any]]:
@@ -153,7 +153,7 @@ def _declared(given: Submission, where: str) -> tuple[str, dict[str, Any]]:
     return "", given.parameters or {}
 
 
-def _check_place(store: Store, harness: ToolHarness) -> None:
+def _check_place(store: Store, harness: ToolSpec) -> None:
     name, there = harness.name, harnesses(store)
     body = lineage.active(store.record, SELF)
     if name in POWERS or (body and f"body/tools/{name}.py" in store.blobs.get_json(body)["files"]):

@@ -13,16 +13,16 @@ from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
 from regraft.cases.reader import CaseFile, CaseFormat, distinct, read_cases, table_of
 from regraft.config import plan
 from regraft.config.project import Consent, Project
-from regraft.config.tool import READ, SOURCES, WRITE, ToolHarness
+from regraft.config.tool import READ, SOURCES, WRITE
 from regraft.errors import InputError
 from regraft.gates.thresholds import Thresholds
 from regraft.home import home
-from regraft.models.names import split_name
 from regraft.models.profile import ModelProfile
 from regraft.store import exposure
 from regraft.store.lineage import TOOL
 from regraft.store.store import Store
 from regraft.store.versions import Version
+from regraft.trials.tool_trials import ToolTarget
 
 # Small enough for cases that are written in a conversation.
 MEASURED = Thresholds(minimum_cases=3, repeats=2)
@@ -36,7 +36,7 @@ def project(
     model: ModelProfile,
     *,
     objective: str,
-    policy: plan.Policy,
+    policy: plan.AnyPolicy,
     budget: plan.Budget,
     consent: Consent,
 ) -> Project:
@@ -49,12 +49,12 @@ def project(
         f"{harness.description}\nA case's input is the arguments of `run`, and its answer is what"
         " `run` must return. Keep its signature, and use only the standard library."
     )
-    search = plan.Search(max_candidates=MOST_CANDIDATES, brief=split_name(model)[0] == "embedded")
+    search = plan.Search(max_candidates=MOST_CANDIDATES, brief=model.is_small)
     return Project(
         plan=plan.Plan(
             objective=f"{objective}\n{task}".strip(),
             editable=(SOURCES["python"],),
-            harness=harness,
+            target=harness,
             grader=plan.JsonGrader(),
             model=model,
             search=search,
@@ -114,8 +114,8 @@ def _evenly(store: Store, cases: Sequence[Case]) -> list[Case]:
     return placed
 
 
-def _evolvable(tool: Version) -> ToolHarness:
-    harness = ToolHarness.model_validate(tool.harness)
+def _evolvable(tool: Version) -> ToolTarget:
+    harness = ToolTarget.model_validate(tool.harness)
     if harness.runtime != "python":
         raise InputError(f"only a Python tool can evolve; submit a new version of {harness.name}")
     if {READ, WRITE} & set(harness.capabilities):
@@ -126,18 +126,18 @@ def _evolvable(tool: Version) -> ToolHarness:
     return harness
 
 
-def _only(harness: ToolHarness) -> str | None:
+def _only(harness: ToolTarget) -> str | None:
     """The argument that a bare input stands for. The store does not keep their order."""
     names = harness.parameters["required"] or list(harness.parameters["properties"])
     return names[0] if len(names) == 1 else None
 
 
-def _fit(harness: ToolHarness, given: object) -> bool:
+def _fit(harness: ToolTarget, given: object) -> bool:
     names, needed = harness.parameters["properties"], harness.parameters["required"]
     return isinstance(given, dict) and set(needed) <= given.keys() <= names.keys()
 
 
-def _arguments(harness: ToolHarness, case: Case) -> dict[str, Any]:
+def _arguments(harness: ToolTarget, case: Case) -> dict[str, Any]:
     names, needed = harness.parameters["properties"], harness.parameters["required"]
     if _fit(harness, case.input):
         return {name: _typed(case, name, names[name], case.input[name]) for name in case.input}

@@ -11,7 +11,6 @@ from regraft.cases.split import HELD_OUT_SHARE
 from regraft.cli import output
 from regraft.cli.options import DEFAULT_CONFIG
 from regraft.cli.output import command, heading, say, show_next, table
-from regraft.config.plan import AgentHarness
 from regraft.config.project import Project, Source
 from regraft.gates import expense
 from regraft.gates.comparison import LIKELY, PROOF, Gate, LaneScore
@@ -199,7 +198,7 @@ def _next_steps(
     else:
         yield from _saving(outcome, project, evolve)
         yield from _ways_forward(outcome, project, evolve, version)
-    if isinstance(project.plan.harness, AgentHarness):
+    if project.plan.target.has_replays:
         yield "See what the agent did:", command("replays", outcome.run, "--store", store)
     if version:
         yield "Read or export the candidate:", command("diff", version, "--store", store)

@@ -11,7 +11,7 @@ from regraft.errors import InputError
 from regraft.release.replays import Shown
 from regraft.release.writing import Writer
 from regraft.store.versions import short
-from regraft.trials import replay
+from regraft.trials import replay_feedback
 from regraft.wording import counted
 
 
@@ -22,7 +22,7 @@ def tell(trials: Iterable[Shown], export: Path | None, files: Writer, *, as_json
     for trial in trials:
         done, detail = trial.output, trial.output.detail or {}
         assert done.replay
-        told = replay.feedback(done, done.failure or detail["check"])
+        told = replay_feedback.feedback(done, done.failure or detail["check"])
         row = {"case": trial.case, "version": trial.version, "answer": done.value, "told": told}
         rows.append(row | asdict(done.replay))
         if export:
