@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
+from regraft.engine.results.compare import compare
+from regraft.engine.results.pairing import match_files
 from regraft.gates import paired
 from regraft.gates.paired import Floats
-from regraft.results.compare import compare
-from regraft.results.pairing import match_files
 
 RESOLVED = Path(__file__).parent / "data" / "swe-bench-verified" / "resolved.csv"
 SIZES = (10, 20, 50, 150, 1000)

@@ -16,11 +16,11 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from regraft.demos.projects import HERE
 from regraft.models import providers
 from regraft.models.messages import Message, Request
 from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
+from regraft.ui.demos.projects import HERE
 
 CASES, TRIALS, PROPOSALS, UNSEEN = 30, 150, 15, 140
 START = (HERE / "routing" / "prompt.md").read_text()

@@ -23,8 +23,7 @@ from functools import cache
 from itertools import groupby, pairwise
 from statistics import fmean, median
 
-from regraft.gates.use.facts import DAY, HOUR, MINUTE, Group, Mishap, Turn
-from regraft.gates.use.sentinel import alarm, has_survived
+from regraft.gates.sentinel import DAY, HOUR, MINUTE, Group, Mishap, Turn, alarm, has_survived
 
 POWER, SCATTER = 1.35, 0.27
 UNIT = 6

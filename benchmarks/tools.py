@@ -15,9 +15,9 @@ import time
 from pathlib import Path
 from statistics import mean, median
 
-from regraft.builtin.root.standalone import standalone
-from regraft.builtin.tools import catalogue
-from regraft.builtin.tools.calling import Caller
+from regraft.agent.supervisor.standalone import standalone
+from regraft.agent.tools import catalogue
+from regraft.agent.tools.catalogue import Caller
 from regraft.sandbox.programs import PYTHON
 
 ROUNDS = 200

@@ -2,7 +2,7 @@
 
 import random
 
-from regraft.gates.use.matched import Result, compare
+from regraft.gates.matched import Result, compare
 
 WATCHES = 4000
 RATES = [(0.05, 0.05), (0.2, 0.2), (0.5, 0.5), (0, 0.1), (0, 0.3), (0.1, 0.3), (0.1, 0.5)]

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from regraft.cli.main import build
-from regraft.config import owner, review_form
-from regraft.config.load import load
-from regraft.config.overrides import Overrides
+from regraft.agent import config as owner
+from regraft.targets.config.load import load
+from regraft.targets.config.overrides import Overrides
+from regraft.targets.review import config as review_form
+from regraft.ui.cli.main import build
 from tests.support import reports, reviews
 from tests.support.command import answer
 from tests.support.scripted import ScriptedModel
@@ -88,7 +89,7 @@ def test_every_command_in_an_example_parses():
         for line in re.findall(r"^regraft (.*)", typed.replace("\\\n", ""), re.M):
             words = shlex.split(re.sub(r"\[(--.*?)\]", r"\1", line), comments=True)
             run, _, _ = app.parse_args(words, exit_on_error=False)
-            assert run.__module__.startswith("regraft.cli.commands"), f"{page}: {line}"
+            assert run.__module__.startswith("regraft.ui.cli.commands"), f"{page}: {line}"
             parsed += 1
     assert parsed > 50
 

@@ -1,36 +1,36 @@
 """Let an agent improve its own harness: keep a change only on evidence, undo any of them.
 
-One pipeline, whose every step writes to the `store`:
+Each package imports only those below it:
 
-    observe   logs, cases, learn
-    propose   search, targets
-    try       trials, sandbox, models, agents
-    judge     gates
-    release   release
-
-`search/conduct.py` takes one run through it. `builtin`, `review` and `repair` each set up such runs
-for a target of their own.
+    ui        the command line, the chat, reports, the Python call and the MCP server
+    agent     the built-in agent and its supervisor
+    targets   the kinds of target, and the configs that describe them
+    engine    search, trials, verdicts and release; `engine/evolve.py` is one run
+    gates     statistics and checks, with no I/O
+    cases, models, sandbox
+    logs      readers of agents' logs
+    store     versions, history and spend
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from regraft.api.call import evolve
-    from regraft.api.result import Best, Result
     from regraft.cases.case import Case
+    from regraft.engine.proposers.feedback import Feedback
     from regraft.errors import Fault, InputError, RegraftError
-    from regraft.search.feedback import Feedback
+    from regraft.ui.api.call import evolve
+    from regraft.ui.api.result import Best, Result
 
 __all__ = ["Best", "Case", "Fault", "Feedback", "InputError", "RegraftError", "Result", "evolve"]
 
 # Imported on first use, since the command line starts through this module too.
 _HOMES = {
-    "evolve": "api.call",
-    "Best": "api.result",
-    "Result": "api.result",
+    "evolve": "ui.api.call",
+    "Best": "ui.api.result",
+    "Result": "ui.api.result",
     "Case": "cases.case",
-    "Feedback": "search.feedback",
+    "Feedback": "engine.proposers.feedback",
     "Fault": "errors",
     "InputError": "errors",
     "RegraftError": "errors",

@@ -8,7 +8,7 @@ def main() -> None:
 
         hook.main(sys.argv[2:])
     else:
-        from regraft.cli import main as cli
+        from regraft.ui.cli import main as cli
 
         cli.main()
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from regraft.search.feedback import Feedback
+    from regraft.engine.proposers.feedback import Feedback
 
 __all__ = [
     "CaseReader",

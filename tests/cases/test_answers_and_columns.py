@@ -7,12 +7,12 @@ import pytest
 
 from regraft import Case
 from regraft.cases.reader import CaseFormat, read_cases
-from regraft.config import plan
-from regraft.config.plan import ExactGrader
+from regraft.engine import plan
+from regraft.engine.plan import ExactGrader
+from regraft.engine.trials import graders
+from regraft.engine.trials.graders import check_answers, grade
 from regraft.errors import InputError
 from regraft.trial import Output
-from regraft.trials import graders
-from regraft.trials.graders import check_answers, grade
 from tests.support.command import answer, refusal, shouting_toml
 from tests.support.scripted import ScriptedModel
 

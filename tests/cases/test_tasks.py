@@ -4,12 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from regraft.cases.case import DEVELOPMENT, Case
+from regraft.cases.case import DEVELOPMENT, Case, laid_over
 from regraft.cases.reader import CaseFormat, read_cases
 from regraft.cases.split import one_of_each_group, split
-from regraft.cases.task import laid_over
-from regraft.cases.task_rows import Surroundings
-from regraft.cases.workspaces import Workspaces
+from regraft.cases.task_rows import Surroundings, Workspaces
 from regraft.errors import InputError
 from regraft.files import File
 from tests.support.reports import git

@@ -9,7 +9,7 @@ import pytest
 from regraft.errors import Fault, InputError
 from regraft.files import File
 from regraft.sandbox import cluster
-from regraft.sandbox.cluster import snapshots
+from regraft.sandbox.cluster import messages as snapshots
 from regraft.sandbox.cluster.messages import Forget
 from regraft.sandbox.job import Isolation, Job, Limits
 from regraft.sandbox.workers import Placement, Workers

@@ -12,8 +12,8 @@ import pytest
 
 from regraft.errors import Fault, Outage, Unexplained
 from regraft.sandbox import backends
-from regraft.sandbox.failures import Leftover
 from regraft.sandbox.job import Isolation
+from regraft.sandbox.plan import Leftover
 from tests.containers.jobs import running, shell
 from tests.support import engines
 from tests.support.command import wait_until

@@ -1,7 +1,7 @@
 from regraft.files import File
 from regraft.gates.replays import skill_use
+from regraft.targets.agents.replay import WATCHED_LINES, telltale_lines
 from regraft.trial import Replay
-from regraft.trials.replay import WATCHED_LINES, telltale_lines
 from tests.gates.test_policies import pair
 
 

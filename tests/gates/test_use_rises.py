@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from regraft.gates.use import rises
-from regraft.gates.use.rises import Reading, fisher, step, student
+from regraft.gates import rises
+from regraft.gates.rises import Reading, fisher, step, student
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from regraft.gates.use.facts import DAY, HOUR, Group, Mishap, Turn
-from regraft.gates.use.sentinel import alarm, has_survived
+from regraft.gates.sentinel import DAY, HOUR, Group, Mishap, Turn, alarm, has_survived
 
 USUAL = Turn(0, "stock", "", 10.0, 0.01, 1000, 10, 9000, 0, True, False, False, ())
 OPENED = {"stock": 0, "a": 10 * DAY, "b": 11 * DAY, "c": 12 * DAY}

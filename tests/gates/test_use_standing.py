@@ -1,8 +1,6 @@
 import pytest
 
-from regraft.gates.use.autonomy import OPEN_GROUPS, lacking
-from regraft.gates.use.capabilities import standing
-from regraft.gates.use.facts import DAY, Turn
+from regraft.gates.sentinel import DAY, OPEN_GROUPS, Turn, lacking, standing
 
 
 def turns(count, at, uses=(), answered=True, corrected=False, errors=0):

@@ -6,7 +6,8 @@ import pytest
 
 from regraft import logs
 from regraft.errors import InputError
-from regraft.logs import conversation, lines, seen
+from regraft.logs import conversation, lines
+from regraft.logs import log as seen
 from regraft.logs.atif import export
 from regraft.redaction import MASK
 from tests.logs import made_up

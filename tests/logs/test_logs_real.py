@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from regraft import agents
 from regraft.logs.tools import command_of
 from regraft.models.profile import ModelProfile
 from regraft.models.relay.session import Terms
 from regraft.sandbox.backends import choose
+from regraft.targets import agents
 from tests.logs.made_up import counts, read, said
 from tests.support.agents import job, put_on_path, shell
 from tests.support.scripted import Answer, ScriptedModel, tool_results

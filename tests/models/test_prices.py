@@ -1,7 +1,7 @@
 import pytest
 
 from regraft.models.messages import Usage
-from regraft.models.prices import cost, is_free
+from regraft.models.meter import cost, is_free
 from regraft.models.profile import ModelProfile, Prices
 
 URL = "http://localhost:11434/v1"

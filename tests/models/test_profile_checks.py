@@ -4,8 +4,7 @@ import pytest
 
 from regraft.errors import InputError
 from regraft.models.gateway import can_raise_limit
-from regraft.models.names import split_name
-from regraft.models.profile import ModelProfile
+from regraft.models.profile import ModelProfile, split_name
 from regraft.models.providers import check
 
 URL = "http://localhost:11434/v1"

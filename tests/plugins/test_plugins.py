@@ -11,9 +11,9 @@ from contextlib import closing
 
 import pytest
 
-from regraft.config import plan
-from regraft.config.load import load
+from regraft.engine import plan
 from regraft.errors import InputError
+from regraft.targets.config.load import load
 from tests.support.command import FIXED, answer, doubling_toml, edited_copy, refusal, regraft
 from tests.support.parts import need
 from tests.support.plugins import OUTSIDE

@@ -7,26 +7,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from regraft import logs
-from regraft.broker import outline, program
+from regraft.agent import config as owner
+from regraft.agent.tools import program
 from regraft.cases.reader import CaseFormat, read_cases
 from regraft.cases.task_rows import Surroundings
-from regraft.config import load, owner, repair_form, review_form
-from regraft.config.overrides import Overrides
-from regraft.config.problems import validated
-from regraft.config.repository import Patterns
-from regraft.learn import passages
-from regraft.lenses import lens
-from regraft.lenses.code import Code
+from regraft.engine.edits import parts, skills
+from regraft.engine.edits.scope import Scope
+from regraft.engine.results.importing import import_checkpoint
+from regraft.engine.results.reader import read_results
+from regraft.engine.validation import validated
 from regraft.models.relay import recordings
 from regraft.progress import Progress
-from regraft.repair import uses
-from regraft.results.importing import import_checkpoint
-from regraft.results.reader import read_results
-from regraft.review import fixtures, misses
 from regraft.store.store import open_store
-from regraft.targets import parts, skills
-from regraft.targets.scope import Scope
-from regraft.trials import reports
+from regraft.targets.config import load
+from regraft.targets.config.overrides import Overrides
+from regraft.targets.mining import passages
+from regraft.targets.repair import config as repair_form
+from regraft.targets.repair import test_runs, uses
+from regraft.targets.repair.repository import Patterns
+from regraft.targets.review import config as review_form
+from regraft.targets.review import fixtures, lens, misses
+from regraft.targets.review.leads import Code
 from tests.logs import made_up
 
 
@@ -259,7 +260,9 @@ _READERS = (
         JUNIT,
         None,
         _from_bytes(
-            lambda data, _: reports.read(Patterns(), data.decode(errors="replace"), "", clean=True)
+            lambda data, _: test_runs.read(
+                Patterns(), data.decode(errors="replace"), "", clean=True
+            )
         ),
     ),
     _log_file("claude.jsonl", lines(made_up.claude_turn(1, "café"))),
@@ -316,7 +319,7 @@ _READERS = (
         "shout.py",
         'def run(text: str) -> str:\n    """Shouts café."""\n    return text.upper()\n',
         "tool add shout.py",
-        _from_bytes(lambda data, name: outline.read(data, name).functions),
+        _from_bytes(lambda data, name: program.read(data, name).functions),
     ),
     Reader(
         "steps.json",

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from regraft.errors import InputError
-from regraft.lenses.code import Unreadable
+from regraft.targets.review.leads import Unreadable
 from tests.readers.samples import READERS
 
 # A text in quotes, a word or a number, or any one mark.

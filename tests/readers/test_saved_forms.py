@@ -3,7 +3,7 @@
 import pytest
 
 from regraft.errors import InputError
-from regraft.lenses.code import Unreadable
+from regraft.targets.review.leads import Unreadable
 from tests.readers.samples import READERS
 from tests.support.command import regraft
 

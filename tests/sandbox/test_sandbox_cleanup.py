@@ -11,10 +11,10 @@ from dataclasses import replace
 import pytest
 
 from regraft.errors import Fault, Outage
-from regraft.sandbox import folders, pool
+from regraft.sandbox import folders, local
 from regraft.sandbox.backends import stop_jobs
-from regraft.sandbox.failures import Leftover
 from regraft.sandbox.job import Batch
+from regraft.sandbox.plan import Leftover
 from tests.sandbox.controller import eventually, parent_of, plainly, python, running, shell
 
 DAEMON = """
@@ -135,8 +135,8 @@ def test_a_stop_catches_a_job_that_is_still_being_prepared(sandbox, monkeypatch)
 def test_a_stuck_monitor_is_a_leftover(sandbox, scratch, marker, monkeypatch):
     assert sandbox.run(python("pass", marker)).failure is None
     os.kill(monitor_of(marker), signal.SIGSTOP)
-    monkeypatch.setattr(pool, "SECONDS_BESIDES_THE_JOB", 0)
-    monkeypatch.setattr(pool, "SECONDS_TO_STOP", 0)
+    monkeypatch.setattr(local, "SECONDS_BESIDES_THE_JOB", 0)
+    monkeypatch.setattr(local, "SECONDS_TO_STOP", 0)
     with pytest.raises(Leftover, match="was stuck"):
         sandbox.run(python("pass", marker, timeout_seconds=0.1))
     assert eventually(lambda: not running(marker))

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import regraft
+from regraft.engine.run import Run
 from regraft.store.database import FORMAT
 from regraft.store.store import open_store
-from regraft.trials.run import Run
 from tests.support.command import answer
 
 

@@ -10,9 +10,9 @@ import json
 import os
 from pathlib import Path
 
-from regraft import agents
 from regraft.files import File
 from regraft.models.profile import ModelProfile
+from regraft.targets import agents
 from tests.support.parts import need
 from tests.support.scripted import Answer, Use
 

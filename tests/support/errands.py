@@ -8,17 +8,17 @@ import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from regraft.builtin.root import shipped_body
-from regraft.builtin.root.history import open_history
-from regraft.builtin.root.opening import converse
-from regraft.builtin.root.overview import overview
-from regraft.builtin.root.owner import Owner
-from regraft.config import owner
-from regraft.config.overrides import Overrides
+from regraft.agent import config
+from regraft.agent.supervisor import shipped_body
+from regraft.agent.supervisor.history import open_history
+from regraft.agent.supervisor.opening import converse
+from regraft.agent.supervisor.overview import overview
+from regraft.agent.supervisor.owner import Owner
 from regraft.files import File
-from regraft.gates.use.facts import Turn
+from regraft.gates.sentinel import Turn
 from regraft.home import home
 from regraft.store.lineage import SELF
+from regraft.targets.config.overrides import Overrides
 from tests.support.scripted import Answer, Use
 
 MAP_ROW = "| `body/tools/veto.py`"
@@ -119,13 +119,13 @@ class Agent:
 
     def configure(self, top="", model=""):
         name = "" if "name =" in model else 'name = "scripted"'
-        owner.path().write_text(f'{top}\n[model]\nbase_url = "{self.model.url}"\n{name}\n{model}')
+        config.path().write_text(f'{top}\n[model]\nbase_url = "{self.model.url}"\n{name}\n{model}')
 
     @contextmanager
     def talking(self, resume=None, person=None):
         """The root is this process. Its bodies and kernels are real."""
         self.person = person or Notes()
-        terms = owner.read(Overrides())
+        terms = config.read(Overrides())
         with converse(terms, self.workspace, self.person, resume, self.clock) as conversation:
             yield conversation
 

@@ -18,17 +18,21 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
 
-# Not regraft.cli.output, which looks at the terminal and the environment as it loads.
+# Not regraft.ui.cli.output, which looks at the terminal and the environment as it loads.
 LOADED = (
     *("cyclopts", "rich.console", "rich.progress", "rich.table", "scipy.special"),
     *("openai.resources.chat", "genai_prices.data", "regraft.models.chat_completions"),
-    *("regraft.config.load", "regraft.search.campaign", "regraft.sandbox.backends"),
+    *("regraft.targets.config.load", "regraft.engine.campaign", "regraft.sandbox.backends"),
     *(
-        "regraft.builtin.root.opening",
-        "regraft.builtin.root.refine_commands",
+        "regraft.agent.supervisor.opening",
+        "regraft.agent.supervisor.refine_commands",
         "regraft.models.relay.server",
     ),
-    *("regraft.review.reviewing", "regraft.review.learning", "regraft.review.miss_file", "yaml"),
+    *(
+        "regraft.targets.review.reviewing",
+        "regraft.targets.review.learning",
+        "yaml",
+    ),
 )
 MESSAGE_BYTES = 2**17
 _idle = []

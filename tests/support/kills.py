@@ -46,7 +46,7 @@ FORKS = multiprocessing.get_context("forkserver")
 
 
 def run_command(folder, words):
-    from regraft.cli.main import main
+    from regraft.ui.cli.main import main
 
     os.chdir(folder)
     with Path("said").open("w") as said:

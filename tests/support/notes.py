@@ -2,10 +2,10 @@
 
 import json
 
-from regraft.builtin.notes.note import checked
-from regraft.builtin.notes.notebook import Notebook
-from regraft.builtin.root.history import open_history
-from regraft.builtin.root.refine_commands import RefineCommands
+from regraft.agent.notes.note import checked
+from regraft.agent.notes.notebook import Notebook
+from regraft.agent.supervisor.history import open_history
+from regraft.agent.supervisor.refine_commands import RefineCommands
 from regraft.progress import Progress
 from tests.support.command import answer
 

@@ -72,10 +72,9 @@ def die_at_each_step(passed):
 
     The places are both sides of a repair's steps, and just before every other kind of event.
     """
-    from regraft.cli.main import main
-    from regraft.repair.context import Context
-    from regraft.repair.stages import STEP
     from regraft.store.record import Record
+    from regraft.targets.repair.context import STEP, Context
+    from regraft.ui.cli.main import main
 
     note, append = Context.note, Record.append_unchecked
 

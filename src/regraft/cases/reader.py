@@ -1,25 +1,37 @@
-"""Cases from a user's file."""
+"""Cases from a user's file.
+
+One case for each input.
+
+A repeated input would count twice as evidence, or stand in two lanes and unseal a held-out case.
+
+Cases that a machine wrote count only once a person has approved them, as they then stood.
+"""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 from typing import Literal
 
 from regraft import canonical
-from regraft.cases import answers, approval, extra_columns, task_rows
+from regraft.cases import answers, extra_columns, task_rows
 from regraft.cases.case import NEGATIVE_CONTROL, Case
 from regraft.cases.columns import Columns, choose_columns, header_names
-from regraft.cases.duplicates import derived_id, merge
-from regraft.cases.json_cells import parse_column
+from regraft.cases.json_rows import parse_column
 from regraft.cases.labels import choice, label, lane
-from regraft.cases.plugged import read_plugged
-from regraft.cases.rows import MAX_BYTES, Row, Table, error_at
-from regraft.cases.table import read_table
+from regraft.cases.rows import MAX_BYTES, Row, Table, error_at, shown
+from regraft.cases.table import read_plugged, read_table
 from regraft.cases.task_rows import Surroundings
 from regraft.errors import InputError
 from regraft.settings import Settings
+from regraft.store.store import DATABASE, Store, open_store
+from regraft.wording import counted
+
+# A case, after the place where a person finds it.
+Placed = tuple[str, Case]
+
+APPROVED, DECLINED = "cases_approved", "cases_declined"
 
 MAX_CASES = 100_000
 
@@ -27,6 +39,93 @@ _GUARDS = {
     **dict.fromkeys(("true", "yes", "y", "1", "x"), True),
     **dict.fromkeys(("false", "no", "n", "0"), False),
 }
+
+
+def derived_id(key: str) -> str:
+    """The id of a case that was given none. It comes from the input, so reordering keeps it."""
+    return key[:12]
+
+
+def merge(source: str, placed: Iterable[Placed]) -> tuple[list[Case], list[str]]:
+    """The distinct cases in their first order, and a notice if any were merged."""
+    cases: dict[str, Case] = {}
+    first_place: dict[str, str] = {}
+    first_with_id: dict[str, Placed] = {}
+    first_with_lane: dict[str, Placed] = {}
+    repeats: list[str] = []
+    for place, case in placed:
+        there, other = first_with_id.setdefault(case.id, (place, case))
+        if other.key != case.key:
+            raise InputError(
+                f"{source}: {there} and {place} have the id {shown(case.id)} but different "
+                "inputs; give each its own id"
+            )
+        if case.lane:
+            there, other = first_with_lane.setdefault(case.key, (place, case))
+            if other.lane != case.lane:
+                raise InputError(
+                    f"{source}: {there} and {place} have the same input in different lanes "
+                    f"({other.lane} and {case.lane}); remove one"
+                )
+        there = first_place.setdefault(case.key, place)
+        if (kept := cases.get(case.key)) is None:
+            cases[case.key] = case
+            continue
+        if canonical.dumps(kept.expected) != canonical.dumps(case.expected):
+            raise InputError(
+                f"{source}: {there} and {place} have the same input but different answers "
+                f"({shown(kept.expected)} and {shown(case.expected)}); correct or remove one, "
+                "or make what tells them apart a part of the input"
+            )
+        if kept.digest != case.digest:
+            raise InputError(
+                f"{source}: {there} and {place} have the same input and workspace but different"
+                " checks; join them in one command, or remove one"
+            )
+        cases[case.key] = _combined(kept, case)
+        repeats.append(f"{place} repeats {there}")
+    return list(cases.values()), [_notice(source, repeats)] if repeats else []
+
+
+def _combined(kept: Case, repeat: Case) -> Case:
+    return replace(
+        kept,
+        id=repeat.id if kept.id == derived_id(kept.key) else kept.id,
+        lane=kept.lane or repeat.lane,
+        guard=kept.guard or repeat.guard,
+        slice=kept.slice or repeat.slice,
+        group=kept.group or repeat.group,
+    )
+
+
+def _notice(source: str, repeats: list[str]) -> str:
+    count = counted(len(repeats), "duplicate")
+    examples = ", ".join(repeats[:3]) + (", ..." if repeats[3:] else "")
+    return f"{source}: merged {count} with the same input and answer ({examples})"
+
+
+def digest(row: Row) -> str:
+    return canonical.digest(row.cells)
+
+
+def decisions(store: Path) -> dict[str, bool]:
+    """Whether each case that has been reviewed was approved, by digest."""
+    if not (store / DATABASE).is_file():
+        return {}
+    with open_store(store) as opened:
+        return {
+            case: event.kind == APPROVED
+            for event in opened.record.events(APPROVED, DECLINED)
+            for case in opened.blobs.get_json(event.body["blobs"]["cases"])
+        }
+
+
+def decide(store: Store, rows: Iterable[Row], by: str, *, approved: bool) -> None:
+    if digests := sorted(map(digest, rows)):
+        with store.transaction():
+            blobs = {"cases": store.blobs.put_json(digests)}
+            kind = APPROVED if approved else DECLINED
+            store.record.append(kind, by, cases=len(digests), blobs=blobs)
 
 
 class CaseFormat(Settings):
@@ -117,8 +216,8 @@ def distinct(cases: Sequence[Case]) -> CaseFile:
 def _approved(table: Table, store: Path | None) -> tuple[Table, list[str]]:
     if store is None:
         return table, []
-    decided = approval.decisions(store)
-    fates = [decided.get(approval.digest(row)) for row in table.rows]
+    decided = decisions(store)
+    fates = [decided.get(digest(row)) for row in table.rows]
     kept = replace(table, rows=[row for row, fate in zip(table.rows, fates, strict=True) if fate])
     if not (waiting := fates.count(None)):
         return kept, [] if kept.rows else [f"{table.path}: every mined case was declined."]

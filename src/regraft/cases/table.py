@@ -1,13 +1,25 @@
-"""The one reader of users' tabular files: CSV, TSV, Excel workbooks, JSON and JSON Lines."""
+"""The one reader of users' tabular files: CSV, TSV, Excel workbooks, JSON and JSON Lines.
 
+Rows from a plug-in, for a file with a suffix that it has claimed.
+"""
+
+import json
 import re
 from collections.abc import Collection
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
-from regraft.cases.csv_rows import read_csv
+from regraft import installed
 from regraft.cases.json_rows import read_json
-from regraft.cases.rows import MAX_BYTES, SAVE_AS_CSV, Table, column_name, error_at
+from regraft.cases.rows import (
+    MAX_BYTES,
+    SAVE_AS_CSV,
+    Table,
+    column_name,
+    error_at,
+    read_csv,
+    too_many_rows,
+)
 from regraft.cases.xlsx_rows import read_xlsx
 from regraft.errors import InputError
 
@@ -15,6 +27,8 @@ MAX_ROWS = 1_000_000
 
 _OTHER_WORKBOOKS = (".xlsb", ".xls", ".ods", ".fods", ".numbers", ".gsheet")
 _ZIP, _OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+BUILT_IN = ("", "csv", "tsv", "xlsx", "json", "jsonl", "ndjson")
 
 
 def read_table(
@@ -92,3 +106,30 @@ def _read_bytes(path: Path) -> bytes:
         raise InputError(f"{path}: no such file; check the path") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path and its permissions") from None
+
+
+def read_plugged(path: Path, max_rows: int) -> Table | None:
+    """None leaves the file to the built-in reader, which also says what is wrong with a path."""
+    suffix = path.suffix.lower().removeprefix(".")
+    if suffix in BUILT_IN or suffix not in installed.names("case reader"):
+        return None
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_BYTES:
+            return None
+    except OSError:
+        return None
+    plugin = installed.find("case reader", suffix)
+    reader, size = plugin.make(), 0
+    rows: list[str] = []
+    # Through JSON, so that these rows are held to all the rules of a JSON file's.
+    for row in plugin.each(lambda: reader.read(path), str(path)):
+        with plugin.running():
+            rows.append(json.dumps(dict(row), ensure_ascii=False))
+        size += len(rows[-1])
+        if len(rows) > max_rows:
+            raise too_many_rows(path, max_rows)
+        if size > MAX_BYTES:
+            raise InputError(f"{path}: its rows pass {MAX_BYTES >> 20} MiB; use a sample of them")
+    if not rows:
+        raise InputError(f"{path}: {plugin} found no rows; add some")
+    return read_json(path, f"[{','.join(rows)}]", "cases", max_rows)

@@ -11,8 +11,19 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
-from regraft.cases.grid import HEADER_SEARCH, Header, Record, possible_headers, read_grid, trimmed
-from regraft.cases.rows import MAX_BYTES, SAVE_AS_CSV, Table, column_name, shown
+from regraft.cases.rows import (
+    HEADER_SEARCH,
+    MAX_BYTES,
+    SAVE_AS_CSV,
+    Header,
+    Record,
+    Table,
+    column_name,
+    possible_headers,
+    read_grid,
+    shown,
+    trimmed,
+)
 from regraft.errors import InputError
 
 MAX_UNPACKED = 64 * 2**20

@@ -9,7 +9,7 @@ from regraft.cases.case import HELD_OUT
 from regraft.gates import betting, expense, harm, schedule, statistics
 from regraft.gates.betting import Design
 from regraft.gates.comparison import PROOF, Comparison, Estimate, Gate, Pair, Verdict, varies
-from regraft.gates.integrity import integrity
+from regraft.gates.harm import integrity
 from regraft.gates.likely import LEAST_CHANCE, Belief
 from regraft.gates.policy import PolicySettings
 from regraft.wording import counted

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from regraft.files import within
 from regraft.gates.comparison import Gate
-from regraft.gates.use.autonomy import KERNEL_LEVEL, OPEN_GROUPS
+from regraft.gates.sentinel import KERNEL_LEVEL, OPEN_GROUPS
 
 # What the root must itself have seen to pass, whatever the kernel says.
 PROBES = {"builds": "A1", "boots": "A2", "edits": "A3", "undoes": "A4"}

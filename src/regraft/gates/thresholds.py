@@ -9,7 +9,7 @@ from pydantic import Field
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, LANES, Case, Lane
 from regraft.gates import expense, harm, statistics
 from regraft.gates.comparison import Comparison, Gate, Verdict
-from regraft.gates.integrity import integrity
+from regraft.gates.harm import integrity
 from regraft.gates.likely import Belief
 from regraft.gates.policy import PolicySettings
 

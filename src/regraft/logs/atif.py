@@ -1,9 +1,26 @@
-"""Writes a trajectory in the Agent Trajectory Interchange Format."""
+"""Writes a trajectory in the Agent Trajectory Interchange Format.
+
+Logs in the Agent Trajectory Interchange Format: v1, and the messages of the v2 draft.
+"""
 
 import json
+import os
+from pathlib import Path
 from typing import Any
 
-from regraft.logs.lines import Record
+from regraft.logs.conversation import Conversation
+from regraft.logs.lines import (
+    Record,
+    Skip,
+    as_count,
+    as_name,
+    as_record,
+    as_records,
+    result_text,
+    texts,
+)
+from regraft.logs.log import Log, Reading
+from regraft.logs.tools import reports_failure
 from regraft.trajectory import Step, ToolCall, Trajectory
 
 VERSION = "ATIF-v1.8"
@@ -63,3 +80,152 @@ def _export_call(call: ToolCall) -> Record:
 
 def _present(**fields: Any) -> Record:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+class AtifLog(Log):
+    format = "atif"
+
+    @staticmethod
+    def recognizes(record: Record) -> bool:
+        return (as_name(record.get("schema_version")) or "").startswith("ATIF-v1.")
+
+    @staticmethod
+    def follows(record: Record) -> bool:
+        return any(step.get("is_copied_context") for step in as_records(record.get("steps")))
+
+    def take(self, record: Record) -> None:
+        if not self.recognizes(record):
+            raise Skip("unknown type")
+        parents = self.reading.parents
+        # A continuation that was renamed is still known by its session.
+        by_session = parents.get(self._session(record)) if self.follows(record) else None
+        link = parents.pop(self._place(self.path.name), by_session)
+        parent, is_subagent = link or (None, False)
+        waiting = [(record, parent, is_subagent)]
+        while waiting:
+            document, parent, is_subagent = waiting.pop()
+            started_by = self._document(document, parent, is_subagent)
+            embedded = as_records(document.get("subagent_trajectories"))
+            waiting += [(one, started_by, True) for one in reversed(embedded)]
+
+    def _document(self, document: Record, parent: str | None, is_subagent: bool) -> str | None:
+        ours = as_record(as_record(document.get("extra")).get("regraft"))
+        name = as_name(document.get("trajectory_id") or document.get("session_id"))
+        conversation = Conversation(self, name, parent or as_name(ours.get("parent")))
+        conversation.is_subagent = is_subagent or ours.get("is_subagent") is True
+        conversation.folder = as_name(ours.get("folder"))
+        conversation.commit = as_name(ours.get("commit"))
+        conversation.branch = as_name(ours.get("branch"))
+        conversation.failed = ours["failed"] if isinstance(ours.get("failed"), bool) else None
+        steps = document["steps"] if isinstance(document.get("steps"), list) else [None]
+        # A continuation's own totals count all that came before it again.
+        if not self.follows(document) and not any(s.get("metrics") for s in as_records(steps)):
+            final = as_record(document.get("final_metrics"))
+            conversation.totals = (
+                as_count(final.get("total_prompt_tokens")),
+                as_count(final.get("total_completion_tokens")),
+            )
+        for step in steps:
+            try:
+                self._step(conversation, as_record(step), as_record(document.get("agent")))
+            except Skip as skip:
+                self.skipped[str(skip)] += 1
+        conversation.close()
+        if conversation.id and (later := as_name(document.get("continued_trajectory_ref"))):
+            link = (conversation.id, conversation.is_subagent)
+            self._expect(later, link)
+            self.reading.parents[self._session(document)] = link
+        return conversation.id
+
+    def _step(self, conversation: Conversation, step: Record, agent: Record) -> None:
+        if step.get("is_copied_context"):
+            raise Skip("repeated")
+        model = step.get("model_name") or agent.get("model_name")
+        _say(conversation, step, "\n".join(texts(step.get("message"))), model)
+        for result in as_records(as_record(step.get("observation")).get("results")):
+            text, call = (
+                result_text(result.get("content")),
+                conversation.find(result.get("source_call_id")),
+            )
+            if call:
+                conversation.answer(call, text, _failed(result, step, text))
+            else:
+                conversation.say("system", text, step.get("timestamp"))
+            for reference in as_records(result.get("subagent_trajectory_ref")):
+                if conversation.id and (file := as_name(reference.get("trajectory_path"))):
+                    self._expect(file, (conversation.id, True))
+
+    def _expect(self, name: str, link: tuple[str, bool]) -> None:
+        """A log may name any path, so the file is linked if it is read, and never opened for it."""
+        self.reading.parents[self._place(name)] = link
+        self.reading.related.add(self._place(name))
+
+    def _place(self, name: str) -> str:
+        return os.path.normpath(self.path.parent.resolve() / name)
+
+    def _session(self, document: Record) -> tuple[str, str | None]:
+        return self._place("."), as_name(document.get("session_id"))
+
+
+class AtifDraftLog(Log):
+    """The draft may still change. Its steps' texts and counts are read, and the rest is counted."""
+
+    format = "atif-v2-draft"
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        super().__init__(path, reading)
+        self._conversation: Conversation | None = None
+
+    @staticmethod
+    def recognizes(record: Record) -> bool:
+        version = as_name(as_record(record.get("meta")).get("schema_version"))
+        return (version or "").startswith("ATIF-v2.")
+
+    def take(self, record: Record) -> None:
+        event, name = as_record(record.get("event")), as_name(record.get("trajectory_id"))
+        if "step" not in event:
+            if "trajectory" in event or self.recognizes(record):
+                return
+            raise Skip("unknown type")
+        if self._conversation is None or self._conversation.name != name:
+            self.finish()
+            self._conversation = Conversation(self, name)
+        step = as_record(event["step"]) | {"timestamp": event.get("timestamp")}
+        said = texts(step.get("content"))
+        _say(self._conversation, step, "\n".join(said), None)
+        if len(as_records(step.get("content"))) > len(said):
+            raise Skip("content other than text")
+
+    def finish(self) -> None:
+        if self._conversation:
+            self._conversation.close()
+
+
+def _say(conversation: Conversation, step: Record, text: str, model: Any) -> None:
+    source, at = step.get("source"), step.get("timestamp")
+    if source in ("user", "system"):
+        conversation.say("user" if source == "user" else "system", text, at)
+        return
+    if source != "agent":
+        raise Skip("malformed")
+    reply, metrics = conversation.reply(None, at, model), as_record(step.get("metrics"))
+    conversation.write(reply, text)
+    reply.tokens = (
+        as_count(metrics.get("prompt_tokens", metrics.get("input_tokens"))),
+        as_count(metrics.get("completion_tokens", metrics.get("output_tokens"))),
+        as_count(metrics.get("cached_tokens")),
+    )
+    for call in as_records(step.get("tool_calls")):
+        arguments = call.get("arguments")
+        if as_record(call.get("extra")).get("arguments_wrapped"):
+            arguments = as_record(arguments).get("input")
+        conversation.call(reply, call.get("tool_call_id"), call.get("function_name"), arguments)
+
+
+def _failed(result: Record, step: Record, text: str) -> bool:
+    """ATIF has no field for this. These are where Harbor and `export` put it."""
+    for extra in (as_record(result.get("extra")), as_record(step.get("extra"))):
+        for key in ("is_error", "tool_result_is_error"):
+            if isinstance(extra.get(key), bool):
+                return bool(extra[key])
+    return reports_failure(text)

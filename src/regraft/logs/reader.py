@@ -1,8 +1,16 @@
-"""Finds the logs among files and folders, tells each one's format, and feeds it to its reader."""
+"""Finds the logs among files and folders, tells each one's format, and feeds it to its reader.
 
+The files that some paths stand for, each once, with earlier conversations first.
+
+Logs that only a plug-in can read. It gives ATIF, which is redacted and bounded as any other.
+"""
+
+import json
 import os
+import re
+import stat
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
@@ -10,19 +18,111 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
-from regraft.errors import InputError
-from regraft.logs.atif_log import AtifDraftLog, AtifLog
+from regraft import installed
+from regraft.errors import Fault, InputError
+from regraft.logs.atif import AtifDraftLog, AtifLog
 from regraft.logs.aworld import AWorldLog
 from regraft.logs.claude_code import ClaudeCodeLog
 from regraft.logs.codex import CodexLog
-from regraft.logs.folders import Problems, files_in
 from regraft.logs.lines import MAX_LINE, Record, Skip, lines, opened, parse_json, record_in
 from regraft.logs.log import Log, Reading
-from regraft.logs.plugged import PluggedLogs
+from regraft.plugins import LogReader
 from regraft.trajectory import Trajectory
+
+Problems = Callable[[str], None]
+
+_RANDOM_NAME = re.compile(r"[0-9a-f-]{36}")
+_TIME = re.compile(r'"timestamp": ?"([^"]{1,40})"')
 
 FORMATS: tuple[type[Log], ...] = (ClaudeCodeLog, CodexLog, AtifLog, AtifDraftLog, AWorldLog)
 FIRST_LINES = 1000  # in which a log must show its format
+
+
+def files_in(given: list[Path], done: set[str], problems: Problems) -> Iterator[tuple[Path, bool]]:
+    """Each with whether it was named. Its real path is added to `done`."""
+    for path in given:
+        try:
+            mode = path.stat().st_mode
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}; name a log or a folder of logs") from None
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+            raise InputError(f"{path}: a log is read twice, so it must be a file; save it first")
+    for path in given:
+        for file in _walk(path, problems) if path.is_dir() else [path]:
+            if (real := os.path.realpath(file)) not in done:
+                done.add(real)
+                yield file, file is path
+
+
+def _walk(top: Path, problems: Problems) -> Iterator[Path]:
+    def tell(error: OSError) -> None:
+        problems(f"{error.filename}: {error.strerror}; check its permissions")
+
+    for folder, folders, names in os.walk(top, onerror=tell):
+        folders[:] = sorted(set(folders) - {".git", "node_modules"})
+        files = []
+        for file in (Path(folder, name) for name in names):
+            try:
+                if file.is_file():
+                    files.append((_order(file), file))
+            except OSError as error:
+                tell(error)
+        yield from (file for _, file in sorted(files))
+
+
+def _order(file: Path) -> tuple[str, float, str]:
+    """By name, or where that is random, by the first time in it. A fork may have copied that."""
+    if not _RANDOM_NAME.fullmatch(file.stem):
+        return "", 0, re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.stem)
+    with opened(file) as text:
+        begun = _TIME.search(text.read(1 << 16))
+    return begun[1] if begun else "", file.stat().st_mtime, file.stem
+
+
+class PluggedLogs:
+    """For one reading. No plug-in is loaded before some file is no built-in kind of log."""
+
+    def __init__(self, reading: Reading, problems: Problems) -> None:
+        self._reading, self._problems = reading, problems
+        self._readers: dict[installed.Plugin, LogReader] | None = None
+
+    def read(self, path: Path) -> Iterator[Trajectory] | None:
+        """None unless one of them recognizes the file."""
+        for plugin, reader in self._loaded().items():
+            try:
+                with plugin.running():
+                    if reader.recognizes(path):
+                        return self._trajectories(plugin, reader, path)
+            except Fault as fault:  # the file may be nothing of its own
+                self._problems(f"{path}: {fault}")
+        return None
+
+    def _loaded(self) -> dict[installed.Plugin, LogReader]:
+        if self._readers is None:
+            self._readers = {}
+            for name in installed.names("log reader"):
+                try:
+                    plugin = installed.find("log reader", name)
+                    self._readers[plugin] = plugin.make()
+                except (Fault, InputError) as error:  # nobody named it, so the rest goes on
+                    self._problems(str(error))
+        return self._readers
+
+    def _trajectories(
+        self, plugin: installed.Plugin, reader: LogReader, path: Path
+    ) -> Iterator[Trajectory]:
+        log, found = AtifLog(path, self._reading), False
+        for document in plugin.each(lambda: reader.read(path), str(path)):
+            with plugin.running():
+                record = json.loads(json.dumps(dict(document)))
+            log.take(record if log.recognizes(record) else record | {"schema_version": "ATIF-v1.0"})
+            for trajectory in log.ready:
+                found, name = True, installed.PREFIX + plugin.name
+                yield replace(trajectory, format=name, skipped=dict(log.skipped))
+                log.skipped.clear()
+            log.ready.clear()
+        if not found:
+            self._problems(f"{path}: {plugin} found no steps")
 
 
 def read(paths: Iterable[Path], problems: Problems) -> Iterator[Trajectory]:

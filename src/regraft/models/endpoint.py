@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from regraft.errors import InputError
-from regraft.models.names import Kind, split_name
-from regraft.models.profile import ModelProfile
+from regraft.models.profile import Kind, ModelProfile, split_name
 
 
 class NoService(InputError):

@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from regraft.errors import BudgetExhausted, Fault, InputError, Outage, Unavailable
-from regraft.models import prices, providers
+from regraft.models import meter, providers
 from regraft.models.endpoint import Endpoint, resolve
 from regraft.models.messages import (
     NotBilled,
@@ -62,7 +62,7 @@ def can_raise_limit(profile: ModelProfile) -> bool:
 
 
 def is_priced(profile: ModelProfile) -> bool:
-    return prices.cost(profile, Usage(1, 1)) is not None
+    return meter.cost(profile, Usage(1, 1)) is not None
 
 
 class Gateway:

@@ -1,7 +1,11 @@
-"""Which model to call, and how."""
+"""Which model to call, and how.
 
+What a model's name says about who serves it.
+"""
+
+import re
 from operator import not_
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -9,6 +13,14 @@ from pydantic.json_schema import SkipJsonSchema
 from regraft.settings import WRITTEN, Settings
 
 USUAL_LIMIT = 4096  # tokens of a reply
+
+
+Kind = Literal["openai", "anthropic", "embedded", "compatible"]
+"""`compatible` is any other Chat Completions server."""
+
+_PREFIXES: dict[str, Kind] = {"openai": "openai", "anthropic": "anthropic", "embedded": "embedded"}
+# The gpt-oss models are open weights, which others serve.
+_OPENAI_NAME = re.compile(r"gpt-(?!oss)|chatgpt-|o\d+(-|$)")
 
 
 class Prices(Settings):
@@ -55,3 +67,15 @@ class ModelProfile(Settings):
         if written and data.get("max_output_tokens") == USUAL_LIMIT:
             return {**data, "chose_usual_limit": True}
         return data
+
+
+def split_name(profile: ModelProfile) -> tuple[Kind, str]:
+    """The kind of provider, and the model's name as that provider knows it."""
+    prefix, colon, rest = profile.name.partition(":")
+    if colon and prefix in _PREFIXES:
+        return _PREFIXES[prefix], rest
+    if _OPENAI_NAME.match(profile.name):
+        return "openai", profile.name
+    if profile.name.startswith("claude-") and profile.base_url is None:
+        return "anthropic", profile.name
+    return "compatible", profile.name

@@ -1,14 +1,24 @@
-"""Chooses a sandbox that really works on this machine. The bare host is never a choice."""
+"""Chooses a sandbox that really works on this machine. The bare host is never a choice.
+
+A sandbox that a plug-in provides. It takes plain jobs, as a container does.
+"""
 
 import os
 import re
+import secrets
+import shlex
 import sys
+import tempfile
+import time
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
-from regraft.errors import Fault, InputError
+from regraft import installed, plugins
+from regraft.errors import Fault, InputError, Outage
 from regraft.installed import PREFIX
-from regraft.sandbox.job import Batch, Isolation, Job, Limits, Sandbox
+from regraft.sandbox.job import Batch, Exit, Isolation, Job, Limits, Sandbox
+from regraft.sandbox.plan import flooded
 
 # In order of preference.
 _REMEDIES = {
@@ -19,6 +29,9 @@ _REMEDIES = {
     "landlock": "Use Linux 5.13 or later, with Landlock among its security modules.",
 }
 ENGINES = ("docker", "podman")
+
+# It echoes its input through a file, and then tries to read a secret of the host.
+_TEST = 'cat >probe && cat probe && { cat "$1" || true; }'
 
 
 @dataclass(frozen=True)
@@ -66,9 +79,7 @@ def check(isolation: Isolation) -> None:
 def for_isolation(isolation: Isolation) -> Sandbox:
     check(isolation)
     if isolation.backend.startswith(PREFIX):
-        from regraft.sandbox import plugged
-
-        return plugged.proven(isolation.backend)
+        return proven(isolation.backend)
     if isolation.image is None:
         return choose(isolation.backend)
     if isolation.backend == "auto":
@@ -94,9 +105,9 @@ def stop_jobs(batch: Batch | None = None) -> None:
     if batch:
         batch.stopped = True
     if sys.platform == "linux":
-        from regraft.sandbox import pool
+        from regraft.sandbox import local
 
-        pool.stop_jobs(batch)
+        local.stop_jobs(batch)
     from regraft.sandbox.oci import guard
 
     guard.stop_jobs(batch)
@@ -164,3 +175,54 @@ def _shared_gaps() -> list[str]:
     if not users.is_own(users.for_jobs()):
         gaps.append(f"a burst can start about {launch.SPARE_PROCESSES} processes over the limit")
     return gaps
+
+
+class PluggedSandbox:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._plugin = installed.find("sandbox", name)
+        self._sandbox: plugins.Sandbox = self._plugin.make()
+
+    def run(self, job: Job) -> Exit:
+        if job.link or not job.forkable:
+            raise InputError(f"{self._plugin} runs only a command on files; use bubblewrap")
+        command = job.command
+        if job.build:
+            script = f'{shlex.join(job.build)} </dev/null >&2 && exec "$@"'
+            command = ("/bin/sh", "-c", script, "sh", *command)
+        given = plugins.Job(
+            files={path: file.data for path, file in job.files.items()},
+            executables=frozenset(path for path, file in job.files.items() if file.executable),
+            command=command,
+            stdin=job.stdin,
+            secret=job.secret,
+            **job.limits.model_dump(),
+        )
+        started = time.monotonic()
+        with self._plugin.running():
+            ended: object = self._sandbox.run(given)
+        seconds, most = time.monotonic() - started, job.limits.output_bytes
+        match ended:
+            case plugins.Exit(bytes(stdout), bytes(stderr), str() | None as failure):
+                failure = failure or flooded(stdout, stderr, most)
+                return Exit(failure, stdout[:most], stderr[:most], seconds)
+        raise Outage(f"{self._plugin} gave no regraft.plugins.Exit with bytes for its streams")
+
+    def prove(self) -> None:
+        with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
+            secret, word = Path(folder, "secret").resolve(), secrets.token_hex()
+            secret.write_text(word)
+            command = ("/bin/sh", "-c", _TEST, "sh", str(secret))
+            ended = self.run(Job({}, command, b"ok", Limits(), secret=(secret,)))
+        if word.encode() in ended.stdout:
+            raise Fault(f"{self._plugin} let a test job read a secret; choose another sandbox")
+        if ended.failure or ended.stdout != b"ok":
+            complaint = ended.stderr.decode(errors="replace").strip() or ended.failure
+            raise Fault(f"{self._plugin} failed a test job: {complaint}; choose another sandbox")
+
+
+@cache
+def proven(name: str) -> PluggedSandbox:
+    sandbox = PluggedSandbox(name)
+    sandbox.prove()
+    return sandbox

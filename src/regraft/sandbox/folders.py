@@ -16,8 +16,7 @@ from pathlib import Path
 from regraft.errors import Fault, Outage
 from regraft.files import Tree
 from regraft.sandbox.contents import check_names
-from regraft.sandbox.failures import Leftover
-from regraft.sandbox.plan import FOLDER_PREFIX, MB, TEARDOWN_SECONDS
+from regraft.sandbox.plan import FOLDER_PREFIX, MB, TEARDOWN_SECONDS, Leftover
 
 LEAST_FREE_BYTES = 32 * MB
 LEAST_FREE_FILES = 256

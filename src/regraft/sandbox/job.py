@@ -1,4 +1,7 @@
-"""What a sandbox is asked to run, and how that ended."""
+"""What a sandbox is asked to run, and how that ended.
+
+How a job's ending is told.
+"""
 
 import re
 import shlex
@@ -12,10 +15,14 @@ from pydantic import Field
 
 from regraft.errors import InputError
 from regraft.files import Tree
+from regraft.redaction import redact
 from regraft.sandbox.plan import Share
 from regraft.settings import Settings
 
 MOST_ENVIRONMENT_BYTES = 64_000  # it travels in one argument, of which Linux allows 128 KiB
+
+
+SHOWN_STDERR, SEARCHED_STDERR = 1500, 20_000
 
 
 class Limits(Settings):
@@ -142,3 +149,10 @@ class Sandbox(Protocol):
     name: str
 
     def run(self, job: Job) -> Exit: ...
+
+
+def explain(ended: Exit) -> str:
+    """A job's failure, with the end of what it said."""
+    # Masked first, since a cut could take away what a secret is known by.
+    said = redact(ended.stderr.decode(errors="replace").strip()[-SEARCHED_STDERR:])[-SHOWN_STDERR:]
+    return f"{ended.failure}: {said}" if said else str(ended.failure)

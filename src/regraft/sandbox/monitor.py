@@ -14,9 +14,8 @@ from multiprocessing.reduction import recv_handle
 
 from regraft.errors import Outage, RegraftError
 from regraft.sandbox import folders, linux, users
-from regraft.sandbox.failures import Leftover
 from regraft.sandbox.parents import Parents
-from regraft.sandbox.plan import LEFTOVER_EXIT, LIFELINE, Outcome, Plan
+from regraft.sandbox.plan import LEFTOVER_EXIT, LIFELINE, Leftover, Outcome, Plan
 from regraft.sandbox.supervisor import Handles, supervise
 
 

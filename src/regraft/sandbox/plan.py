@@ -2,13 +2,18 @@
 
 A monitor forks once for each job, and a small process forks faster. So this module, and all else
 that a monitor imports, uses the standard library alone.
+
+The phrases for how a job failed, which are the same on every backend.
 """
 
+import re
+import signal
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from socket import socket
 
+from regraft.errors import Fault
 from regraft.files import Tree
 
 MB = 2**20
@@ -18,6 +23,17 @@ START_SECONDS = 30
 UNPREPARED = "!"  # the second mark of a job that could not be prepared; the reason follows
 TEARDOWN_SECONDS = 20  # for the processes, and again for the files
 LEFTOVER_EXIT = 3  # of a monitor that could not clean up
+
+
+Mount = tuple[bytes, bytes, bytes | None, int, bytes | None]
+"""The arguments of the system call."""
+
+
+Outcome = tuple[str | None, bytes, bytes, float, Tree | None]
+"""The fields of an `Exit`."""
+
+STOPPED = "the job was stopped before it ended"
+BUILD_FAILED = "failed to build"
 
 
 @dataclass(frozen=True)
@@ -37,10 +53,6 @@ class Share:
     read_only: tuple[Path, ...] = ()  # inside it
     hidden: tuple[Path, ...] = ()  # likewise
     pinned: tuple[Path, ...] = ()  # these keep their places; another guard may move with its folder
-
-
-Mount = tuple[bytes, bytes, bytes | None, int, bytes | None]
-"""The arguments of the system call."""
 
 
 @dataclass(frozen=True)
@@ -117,5 +129,39 @@ class Plan:
         }
 
 
-Outcome = tuple[str | None, bytes, bytes, float, Tree | None]
-"""The fields of an `Exit`."""
+class Leftover(Fault):
+    """Something of a job may still be running, so no other job may start."""
+
+
+def exited(code: int) -> str | None:
+    """None for a clean exit. A signal is told as a shell tells it, as 128 plus its number."""
+    if code == 0:
+        return None
+    code = code if code > 0 else 128 - code
+    try:
+        return f"exited with code {code} ({signal.Signals(code - 128).name})"
+    except ValueError:
+        return f"exited with code {code}"
+
+
+def in_build(failure: str) -> str:
+    return f"{BUILD_FAILED}: the build {failure}"
+
+
+def timed_out(seconds: float) -> str:
+    return f"timed out after {seconds:g} s"
+
+
+def used_over(megabytes: int, resource: str) -> str:
+    return f"used more than {megabytes} MB of {resource}"
+
+
+def flooded(stdout: bytes | bytearray, stderr: bytes | bytearray, limit: int) -> str | None:
+    for name, written in (("stdout", stdout), ("stderr", stderr)):
+        if len(written) > limit:
+            return f"wrote more than {limit} bytes to {name}"
+    return None
+
+
+def ran_out_of_memory(failure: str) -> bool:
+    return bool(re.match(r"used more than \d+ MB of memory", failure))

@@ -13,8 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from regraft.sandbox.failures import Leftover
-from regraft.sandbox.plan import TEARDOWN_SECONDS
+from regraft.sandbox.plan import TEARDOWN_SECONDS, Leftover
 
 
 @dataclass(frozen=True)

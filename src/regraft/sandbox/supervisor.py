@@ -1,20 +1,95 @@
-"""Sees one job through, on either backend: feeds it, reads it, measures it and ends it."""
+"""Sees one job through, on either backend: feeds it, reads it, measures it and ends it.
+
+A job's stdin, stdout, stderr and stage marks, from the monitor's side.
+"""
 
 import os
+import select
 import signal
 import time
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from regraft.errors import Outage
-from regraft.sandbox import contents, failures, launch, processes, users
+from regraft.sandbox import contents, launch, processes, users
 from regraft.sandbox.file_calls import FileCalls
 from regraft.sandbox.folders import Folder
 from regraft.sandbox.parents import Parent, Parents
-from regraft.sandbox.pipes import CHUNK, Pipes
-from regraft.sandbox.plan import LIFELINE, MB, START_SECONDS, Outcome, Plan
+from regraft.sandbox.plan import (
+    LIFELINE,
+    MB,
+    START_SECONDS,
+    UNPREPARED,
+    Outcome,
+    Plan,
+    exited,
+    flooded,
+    in_build,
+    timed_out,
+    used_over,
+)
+
+CHUNK = 65_536
+MOST_MARKS = 1024
 
 MEASURE_EVERY_SECONDS = 0.05
 MEASURE_LINKED_EVERY_SECONDS = 0.5  # such a job may wait for hours
+
+
+class Pipes(ExitStack):
+    """Nothing here ever blocks."""
+
+    def __init__(self, plan: Plan, user: int | None) -> None:
+        super().__init__()
+        self.limit = plan.output_bytes
+        self.stdout, self.stderr, self.marks = bytearray(), bytearray(), bytearray()
+        self.started: float | None = None
+        self.unsent = memoryview(plan.stdin)
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        self.stdin = self.enter_context(os.fdopen(writer, "wb", 0))
+        # We keep the job's ends open too, so writing never breaks and reading never ends.
+        self.job_ends = [reader]
+        self.buffers: dict[int, bytearray] = {}
+        for buffer in (self.stdout, self.stderr, self.marks):
+            reader, writer = os.pipe()
+            os.set_blocking(reader, False)
+            self.buffers[reader] = buffer
+            self.job_ends.append(writer)
+        for pipe in (*self.job_ends, *self.buffers):
+            self.callback(os.close, pipe)
+        if user is not None:
+            for pipe in self.job_ends:
+                os.fchown(pipe, user, user)  # or the job could not open /dev/stdin
+
+    def exchange(self, seconds: float, others: list[int]) -> list[int]:
+        """Wait for something to do, move what can be moved, and return the readable ones."""
+        if not self.unsent:
+            self.stdin.close()
+        writers = [self.stdin] if self.unsent else []
+        readable, writable, _ = select.select([*self.buffers, *others], writers, [], seconds)
+        if writable:
+            self.unsent = self.unsent[self.stdin.write(self.unsent[:CHUNK]) or 0 :]
+        for pipe in self.buffers.keys() & readable:
+            with suppress(BlockingIOError):  # the job can reopen its pipe and read it first
+                self.buffers[pipe] += os.read(pipe, CHUNK)
+        if self.marks and self.started is None:
+            self.started = time.monotonic()
+        del self.marks[MOST_MARKS:]
+        return readable
+
+    def drain(self) -> None:
+        while self.exchange(0, []):
+            pass
+
+    def why_unprepared(self) -> str | None:
+        if self.marks[1:2] != UNPREPARED.encode():
+            return None
+        said = self.marks[2:].decode(errors="replace")
+        return "".join(c if c.isprintable() else " " for c in said) or "could not be prepared"
+
+    def flood(self) -> str | None:
+        return flooded(self.stdout, self.stderr, self.limit)
 
 
 class Handles(NamedTuple):
@@ -77,7 +152,7 @@ class _Supervision:
         if unprepared := pipes.why_unprepared():
             failure = unprepared
         elif failure and plan.build and len(pipes.marks) < 2:
-            failure = failures.in_build(failure)
+            failure = in_build(failure)
         stdout, stderr = (bytes(kept[: plan.output_bytes]) for kept in (pipes.stdout, pipes.stderr))
         return failure, stdout, stderr, max(ended - pipes.started, 0), files
 
@@ -112,7 +187,7 @@ class _Supervision:
             )
             now = time.monotonic()
             if now >= deadline:
-                return failures.timed_out(deadline - (pipes.started or launched))
+                return timed_out(deadline - (pipes.started or launched))
             if now >= measure_at:
                 with users.looking_as(self.folder.user):
                     if pipes.started is not None and (breach := self._breach()):
@@ -131,7 +206,7 @@ class _Supervision:
             if flood := pipes.flood():
                 return flood
             if (code := self._exit_code(ready)) is not None:
-                return failures.exited(code)
+                return exited(code)
             if stop_socket in ready:
                 return "was stopped"
 
@@ -160,7 +235,7 @@ class _Supervision:
             sum(process.resident_bytes for process in running) > memory
             and sum(process.own_bytes() for process in running) > memory
         ):
-            return failures.used_over(plan.memory_mb, "memory")
+            return used_over(plan.memory_mb, "memory")
         return _disk_breach(plan, self.folder, running)
 
 
@@ -169,6 +244,6 @@ def _disk_breach(plan: Plan, folder: Folder, running: list[processes.Process]) -
     for process in running:
         deleted |= process.deleted_files()
     if contents.exceed(folder.places, plan.disk_mb * MB - sum(deleted.values())):
-        return failures.used_over(plan.disk_mb, "disk") + ", or hid a folder from measurement"
+        return used_over(plan.disk_mb, "disk") + ", or hid a folder from measurement"
     folder.check_room()
     return None

@@ -1,22 +1,191 @@
-"""Where a command's jobs run, and how many at once. None of this bears on a verdict."""
+"""Where a command's jobs run, and how many at once. None of this bears on a verdict.
+
+Lets a controller's jobs start, in order of arrival, as slots, memory and CPUs allow.
+
+Builds a version once, and gives each of its trials a copy of what the build left.
+"""
 
 import os
 import threading
+from collections import deque
+from collections.abc import Hashable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from regraft.errors import Fault, InputError
+from regraft.files import Tree
 from regraft.sandbox import backends
-from regraft.sandbox.admission import Admission, Capacity
-from regraft.sandbox.builds import Builds
-from regraft.sandbox.failures import STOPPED
-from regraft.sandbox.job import Batch, Exit, Isolation, Job, Limits
+from regraft.sandbox.job import Batch, Exit, Isolation, Job, Limits, Sandbox
+from regraft.sandbox.plan import BUILD_FAILED, FOLDER_PREFIX, MB, STOPPED, Leftover
 
 if TYPE_CHECKING:
     from regraft.sandbox.cluster import Cluster
 
+MOST_WAITING = 256
+
+MOST_BYTES = 96 * MB
+BYTES_FOR_A_FILE = 512  # its name and its objects
+# It follows the build, and lists what a copy of the working folder would lack.
+LIST_ELSEWHERE = ("/bin/sh", "-c", 'ls -A "$HOME"; ls -A "${TMPDIR:-/tmp}"')
+CACHES = {b".cache", b".npm", b"node-compile-cache"}
+
 FEWEST_SLOTS = 4
 MOST_SLOTS = 256
+
+
+@dataclass(frozen=True)
+class Capacity:
+    slots: int
+    memory_mb: float
+    cpus: float
+
+    def fits(self, limits: Limits) -> int:
+        """How many such jobs run side by side."""
+        # Ten tenths of a core must make one.
+        cores = self.cpus / limits.cpus + 1e-9
+        return int(min(self.slots, self.memory_mb / limits.memory_mb, cores))
+
+
+class Admission:
+    def __init__(self, capacity: Capacity, most_waiting: int = MOST_WAITING) -> None:
+        self.capacity, self._most_waiting = capacity, most_waiting
+        self._changed = threading.Condition()
+        self._running: list[tuple[int, Limits]] = []  # each with its thread
+        self._waiting: deque[object] = deque()
+        self._closed: str | None = None
+
+    @contextmanager
+    def admit(self, limits: Limits) -> Iterator[None]:
+        """Holds the job's share until its teardown is over."""
+        if not self.capacity.fits(limits):
+            raise InputError(
+                f"a job has memory_mb = {limits.memory_mb} and cpus = {limits.cpus:g}, and the"
+                f" workers have {self.capacity.memory_mb:.0f} and {self.capacity.cpus:g} in all;"
+                " lower its limits"
+            )
+        held = (threading.get_ident(), limits)
+        with self._changed:
+            if any(thread == held[0] for thread, _ in self._running):
+                # It would wait for its own caller, for ever.
+                if not self._closed and not self._has_room(limits):
+                    raise Fault("there is no room for a nested job; raise REGRAFT_WORKERS")
+            else:
+                self._wait(limits)
+            if self._closed:
+                raise Fault(self._closed)
+            self._running.append(held)
+        try:
+            yield
+        except Leftover as leftover:
+            self.close(str(leftover))
+            raise
+        finally:
+            with self._changed:
+                self._running.remove(held)
+                self._changed.notify_all()
+
+    def close(self, reason: str) -> None:
+        """Refuse the jobs that wait, and all later ones."""
+        with self._changed:
+            self._closed = self._closed or reason
+            self._changed.notify_all()
+
+    def _wait(self, limits: Limits) -> None:
+        if len(self._waiting) >= self._most_waiting:
+            raise Fault(f"{self._most_waiting} jobs are waiting already; start fewer at a time")
+        turn = object()
+        self._waiting.append(turn)
+        try:
+            self._changed.wait_for(
+                lambda: self._closed or (self._waiting[0] is turn and self._has_room(limits))
+            )
+        finally:
+            self._waiting.remove(turn)
+            self._changed.notify_all()
+
+    def _has_room(self, limits: Limits) -> bool:
+        others = [other for _, other in self._running]
+        left = Capacity(
+            self.capacity.slots - len(others),
+            self.capacity.memory_mb - sum(other.memory_mb for other in others),
+            self.capacity.cpus - sum(other.cpus for other in others),
+        )
+        return left.fits(limits) > 0
+
+
+class Builds:
+    def __init__(self, most_bytes: int = MOST_BYTES) -> None:
+        self._most_bytes = most_bytes
+        self._lock = threading.Lock()
+        self._builds: dict[Hashable, Future[Exit]] = {}  # the latest to be used comes last
+        self._sizes: dict[Hashable, int] = {}  # of those that have ended
+
+    def run(self, sandbox: Sandbox, isolation: Isolation, job: Job) -> Exit:
+        """The seconds are those of the command alone, whichever trial came first and built."""
+        # Every trial has input. A job without any is a proposer's, which must run each time.
+        if not job.build or not job.stdin or not job.forkable or job.link:
+            return sandbox.run(job)
+        built, seconds = self._built(sandbox, isolation, job)
+        if built.failure:
+            return built
+        return replace(self._run_built(built, sandbox, job), build_seconds=seconds)
+
+    def _run_built(self, built: Exit, sandbox: Sandbox, job: Job) -> Exit:
+        program = job.command[0] if job.command else ""
+        made_here = "/" in program and not program.startswith("/")
+        # Without its build, a program that the build failed to make would pass for an input error.
+        if built.files is None or (made_here and os.path.normpath(program) not in built.files):
+            return sandbox.run(job)
+        ended = sandbox.run(replace(job, files=built.files, build=()))
+        return replace(ended, stderr=built.stderr + ended.stderr)
+
+    def _built(self, sandbox: Sandbox, isolation: Isolation, job: Job) -> tuple[Exit, float]:
+        """With the seconds that it took, if this job was the one to build."""
+        key = (frozenset(job.files.items()), job.build, isolation, job.limits, job.secret)
+        ours: Future[Exit] = Future()
+        with self._lock:
+            future = self._builds[key] = self._builds.pop(key, ours)
+        if future is not ours:
+            return future.result(), 0.0
+        try:
+            built = _build(sandbox, job)
+        except BaseException as error:
+            # A fault says nothing of the version, so its next trial builds again.
+            with self._lock:
+                del self._builds[key]
+            ours.set_exception(error)
+            raise
+        ours.set_result(built)
+        with self._lock:
+            self._sizes[key] = _size(job.files) + _size(built.files or {}) + len(built.stderr)
+            for oldest in [each for each in self._builds if each in self._sizes and each != key]:
+                if sum(self._sizes.values()) <= self._most_bytes:
+                    break
+                del self._builds[oldest], self._sizes[oldest]
+        return built, built.seconds
+
+
+def _build(sandbox: Sandbox, job: Job) -> Exit:
+    """Its files are None where a copy of them would not serve."""
+    ended = sandbox.run(replace(job, command=LIST_ELSEWHERE, stdin=b"", keep=True))
+    failure = ended.failure
+    if failure and not failure.startswith(BUILD_FAILED):
+        # The limit was broken by the listing, or found only then. Each job will tell which.
+        failure = None
+    # Under Landlock, the folder that a build may have written into its files is not the trial's.
+    placed = any(
+        FOLDER_PREFIX.encode() in file.data
+        for name, file in (ended.files or {}).items()
+        if file != job.files.get(name) and not name.endswith(".pyc")
+    )
+    serves = not placed and CACHES.issuperset(ended.stdout.splitlines())
+    return Exit(failure, b"", ended.stderr, ended.seconds, ended.files if serves else None)
+
+
+def _size(files: Tree) -> int:
+    return BYTES_FOR_A_FILE + sum(len(file.data) + BYTES_FOR_A_FILE for file in files.values())
 
 
 @dataclass(frozen=True)

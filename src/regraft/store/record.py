@@ -1,5 +1,9 @@
-"""The append-only, hash-chained history. Which version is active is read from it, too."""
+"""The append-only, hash-chained history. Which version is active is read from it, too.
 
+Brings rows too many for an event each under the record's hash chain, a range at a time.
+"""
+
+import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +11,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from regraft import canonical
+from regraft.store import trials
 from regraft.store.database import Database, transaction
 
 # The events that change which version of a target is active.
@@ -15,6 +20,9 @@ CHANGES = ("adopted", "promoted", "rolled_back")
 RELEASES = frozenset({*CHANGES, "rolling_back"})
 # These are on the disk before their writer goes on. So are the owner's trust and rejections.
 FLUSHED = frozenset({*CHANGES, "trusted", "rejected"})
+
+
+SEALED_TABLES = ("series", "outputs", "trials", "ledger")
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,3 +101,23 @@ class Record:
             values += (subject,)
         for seq, at, kind, about, body in self._db.execute(f"{query} {order}", values).fetchall():
             yield Event(seq, at, kind, about, json.loads(body))
+
+
+def seal(db: Database, record: Record) -> None:
+    with transaction(db):
+        for table in SEALED_TABLES:
+            previous = record.last("sealed", subject=table)
+            first = previous.body["last"] + 1 if previous else 1
+            (last,) = db.execute(f"SELECT coalesce(max(id), 0) FROM {table}").fetchone()
+            if last >= first:
+                digest = rows_digest(db, table, first, last)
+                record.append("sealed", table, first=first, last=last, digest=digest)
+
+
+def rows_digest(db: Database, table: str, first: int, last: int) -> str:
+    digest = hashlib.sha256()
+    rows = db.execute(f"SELECT * FROM {table} WHERE id BETWEEN ? AND ? ORDER BY id", (first, last))
+    while batch := rows.fetchmany(32):
+        sealed = [row[:-1] for row in batch] if table in trials.TABLES else batch
+        digest.update(json.dumps(sealed, default=repr).encode())
+    return digest.hexdigest()

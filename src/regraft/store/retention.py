@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from regraft.errors import Fault, InputError
-from regraft.store import campaigns, lineage
+from regraft.store import budgets, lineage
 from regraft.store.lineage import CANARY, VERDICT
 from regraft.store.store import DATABASE, Store
 from regraft.store.versions import TRIMMED
@@ -107,9 +107,9 @@ def _whole_runs(store: Store, keep: int) -> set[str]:
         # `exec` asks the run that promoted a version which cases it is known to solve.
         whole |= {one.run for one in lineage.lineage(record, target)[-1:] if one.evidence}
     for last in (*started[-1:], *(newest[target] for target in targets if target in newest)):
-        campaign = campaigns.of(record, last.subject)
+        campaign = budgets.of(record, last.subject)
         unfinished = not record.last("run_finished", subject=last.subject)
-        if unfinished or (campaign and not campaigns.stopped(record, campaign)):
+        if unfinished or (campaign and not budgets.stopped(record, campaign)):
             whole |= {e.subject for e in started if e.body["baseline"] == last.body["baseline"]}
     return whole
 

@@ -9,14 +9,12 @@ from pathlib import Path
 
 from regraft.errors import Fault, InputError
 from regraft.home import agent_store, expanded, make_private
-from regraft.store import database, lease, ledger, reserve, seals
-from regraft.store.blobs import Blobs
+from regraft.store import database, lease, ledger, record, reserve
 from regraft.store.database import Database
 from regraft.store.lineage import is_project
-from regraft.store.outputs import Outputs
 from regraft.store.record import Record
-from regraft.store.trials import Trials
-from regraft.store.versions import Versions
+from regraft.store.trials import Outputs, Trials
+from regraft.store.versions import Blobs, Versions
 
 DATABASE = "regraft.db"
 
@@ -41,7 +39,7 @@ class Store:
         return shutil.disk_usage(self.path).free // 2**20
 
     def seal(self) -> None:
-        seals.seal(self.db, self.record)
+        record.seal(self.db, self.record)
 
     def flush(self) -> None:
         """Put every commit on the disk, before changing anything outside the store."""

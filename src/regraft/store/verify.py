@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from regraft import canonical
 from regraft.errors import Fault
-from regraft.store import seals, texts
+from regraft.store import record, trials
 from regraft.store.database import transaction
 from regraft.store.ledger import SCOPES, TOTALS
 from regraft.store.record import link
@@ -70,7 +70,7 @@ def _references(store: Store) -> Iterator[str]:
 def _seals(store: Store) -> Iterator[str]:
     for event in store.record.events("sealed"):
         first, last = event.body["first"], event.body["last"]
-        if seals.rows_digest(store.db, event.subject, first, last) != event.body["digest"]:
+        if record.rows_digest(store.db, event.subject, first, last) != event.body["digest"]:
             yield f"{event.subject}: a row from {first} to {last} was changed or removed"
 
 
@@ -84,7 +84,7 @@ def _texts(store: Store) -> Iterator[str]:
         ),
     ):
         for number, run, digest, text in store.db.execute(rows):
-            whole = run in trimmed if text is None else texts.digest(str(text)) == digest
+            whole = run in trimmed if text is None else trials.digest(str(text)) == digest
             if not whole:
                 yield f"{table}: the text of row {number} was changed or removed"
                 break

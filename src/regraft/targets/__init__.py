@@ -1,1 +1,1 @@
-"""What a target is made of: skills, parts of files, and what of them may change."""
+"""The kinds of target. Each implements `Target`, which is all that the engine knows of it."""

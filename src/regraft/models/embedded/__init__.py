@@ -7,8 +7,7 @@ from regraft import extras
 from regraft.errors import InputError
 from regraft.models.embedded.source import parse
 from regraft.models.messages import Provider
-from regraft.models.names import split_name
-from regraft.models.profile import ModelProfile
+from regraft.models.profile import ModelProfile, split_name
 from regraft.progress import Progress
 
 

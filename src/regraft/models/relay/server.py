@@ -1,27 +1,144 @@
-"""The one event loop that serves all of a gateway's sessions, in a thread of its own."""
+"""The one event loop that serves all of a gateway's sessions, in a thread of its own.
+
+One session while it lasts: where each request goes, and the report at its end.
+"""
 
 import asyncio
+import socket
 import threading
+import uuid
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import aiohttp
+from aiohttp import web
+from yarl import URL
 
 from regraft.errors import Fault
 from regraft.models.endpoint import Endpoint
 from regraft.models.profile import ModelProfile
 from regraft.models.relay.background import Background
-from regraft.models.relay.live_session import LiveSession
-from regraft.models.relay.model_calls import ModelCalls
-from regraft.models.relay.proxy import Authority
-from regraft.models.relay.session import Terms
+from regraft.models.relay.connections import Connections
+from regraft.models.relay.model_calls import ModelCalls, error
+from regraft.models.relay.outgoing import Refused
+from regraft.models.relay.proxy import Authority, Proxy
+from regraft.models.relay.session import Report, Terms, Wire
 from regraft.models.relay.upstream import Upstream
 from regraft.store.ledger import Account
+
+MAX_REQUEST_BYTES = 32 * 2**20
+MAX_HELD_BYTES = 4 * MAX_REQUEST_BYTES  # of all the requests in flight
+
+_ROUTES: dict[str, Wire] = {
+    "/v1/chat/completions": "chat",
+    "/v1/responses": "responses",
+    "/v1/messages": "messages",
+}
 
 Result = TypeVar("Result")
 
 STOPPED = "the gateway was stopped"
+
+
+class LiveSession:
+    report: Report
+
+    def __init__(
+        self,
+        profile: ModelProfile,
+        terms: Terms,
+        calls: ModelCalls,
+        authority: Authority,
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
+        self._profile, self.calls, self._authority, self._loop = profile, calls, authority, loop
+        self._proxy = Proxy(terms, authority)
+        self.connections = Connections(self._handle, self._proxy, calls.end, terms.may_reach)
+        self._held = 0
+
+    @property
+    def certificate(self) -> bytes:
+        return self._authority.certificate()
+
+    def serve(self, listening: socket.socket) -> None:
+        self._loop.call_soon_threadsafe(self.connections.open, listening)
+
+    def answer(self, connection: socket.socket) -> None:
+        self._loop.call_soon_threadsafe(self.connections.take, connection)
+
+    def write_report(self) -> None:
+        """For when its connections are closed, and its background work is done."""
+        calls = self.calls
+        bills = [bill for bill in calls.bills if bill.chargeable]
+        costs = [bill.usd for bill in bills if bill.usd is not None]
+        usages = [bill.usage for bill in bills if bill.usage]
+        trajectory, tokens = calls.transcript.trajectory(uuid.uuid4().hex), None
+        if len(usages) == len(bills):
+            read = sum(usage.input_tokens for usage in usages)
+            written = sum(usage.output_tokens for usage in usages)
+            trajectory = replace(trajectory, input_tokens=read, output_tokens=written)
+            tokens = read + written
+        self.report = Report(
+            trajectory=trajectory,
+            calls=len(bills),
+            model_usd=sum(costs, 0.0) if len(costs) == len(bills) else None,
+            tokens=tokens,
+            request_bytes=calls.request_bytes,
+            rejected=calls.rejected,
+            seen=frozenset(calls.transcript.seen),
+            unrecorded=self._proxy.unrecorded(),
+            out_of_calls=calls.out_of_calls,
+            stopped_by=calls.stopped_by,
+        )
+
+    async def _handle(self, url: URL | None, request: web.BaseRequest) -> web.StreamResponse:
+        body = bytearray()
+        try:
+            if refusal := await self._read(request, body):
+                if url is not None:
+                    self._proxy.miss(request.method, url)
+                return refusal
+            if url is not None:
+                return self._proxy.answer(request.method, url, bytes(body))
+            return await self._route(request, bytes(body))
+        except Refused as refused:
+            return error(400, str(refused))
+        except Exception as bug:  # which must not pass for the version's own failure
+            self.calls.end(bug)
+            return error(500, "the gateway failed")
+        finally:
+            self._held -= len(body)
+
+    async def _read(self, request: web.BaseRequest, body: bytearray) -> web.Response | None:
+        try:
+            if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
+                request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            async for chunk in request.content.iter_any():
+                body += chunk
+                self._held += len(chunk)
+                if len(body) > MAX_REQUEST_BYTES:
+                    return error(413, f"a request may have {MAX_REQUEST_BYTES >> 20} MiB")
+                if self._held > MAX_HELD_BYTES:
+                    return error(429, "too many large requests at once", retry=True)
+        except Exception:  # aiohttp has no one class for a body that is cut short or garbled
+            return error(400, "the request's body cannot be read")
+        return None
+
+    async def _route(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
+        match request.method, request.path:
+            case "POST", path if path in _ROUTES:
+                return await self.calls.call(_ROUTES[path], request, body)
+            case "POST", "/v1/messages/count_tokens":
+                return await self.calls.count_tokens(request, body)
+            case "GET", "/v1/models":
+                model = {"id": self._profile.name, "object": "model", "type": "model"}
+                listed = {"object": "list", "data": [model], "has_more": False}
+                return web.json_response({**listed, "models": []})  # the last is Codex's
+            case (("GET" | "HEAD"), "/"):
+                return web.Response()
+        return error(404, "the gateway has no such route")
 
 
 class Server:

@@ -7,8 +7,7 @@ from typing import Any, Literal, Protocol, get_args
 
 from regraft.errors import RegraftError
 from regraft.files import Tree
-from regraft.models.names import Kind, split_name
-from regraft.models.profile import ModelProfile
+from regraft.models.profile import Kind, ModelProfile, split_name
 from regraft.trajectory import Trajectory
 
 Wire = Literal["chat", "responses", "messages"]

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from regraft import extras
 from regraft.errors import Fault, InputError
 from regraft.sandbox.cluster.client import Client
-from regraft.sandbox.failures import STOPPED
 from regraft.sandbox.job import Exit, Isolation, Job, Sandbox, refuse_gateway
+from regraft.sandbox.plan import STOPPED
 
 
 class Cluster:

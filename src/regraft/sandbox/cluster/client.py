@@ -14,10 +14,9 @@ from multiprocessing import Pipe
 from pathlib import Path
 
 from regraft.errors import Fault, RegraftError
-from regraft.sandbox.cluster.messages import Answer, Heartbeat, Node, Request, Unreachable
-from regraft.sandbox.cluster.snapshots import Sent
-from regraft.sandbox.failures import STOPPED
+from regraft.sandbox.cluster.messages import Answer, Heartbeat, Node, Request, Sent, Unreachable
 from regraft.sandbox.job import Exit, Isolation, Job
+from regraft.sandbox.plan import STOPPED
 
 START_SECONDS = 60
 SILENCE_SECONDS = 30

@@ -2,29 +2,45 @@
 
 Ray takes over signals, writes to stdout, ends its process when the head or the local node dies,
 and has calls that cannot be interrupted. Here none of that touches the controller.
+
+Has Ray place each job, and places it once more if its node is lost.
 """
 
+import math
 import os
+import pickle
 import select
 import signal
 import socket
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from regraft.errors import Fault, RegraftError
-from regraft.sandbox.cluster import dispatch
+import ray
+
+from regraft.errors import Fault, InputError, RegraftError
+from regraft.sandbox.cluster import node
 from regraft.sandbox.cluster.messages import (
     Answer,
     Forget,
     Heartbeat,
+    Node,
     Request,
     Snapshot,
     Unreachable,
+    fingerprint,
 )
-from regraft.sandbox.job import Exit
+from regraft.sandbox.job import Exit, Limits
+from regraft.sandbox.plan import MB, STOPPED
+
+ATTEMPTS = 2
+LEAST_CPUS = 0.0001  # Ray counts no finer
+LOOK_EVERY_SECONDS = 1
+# Ray would kill a worker's monitor along with it, before the monitor had ended the job.
+WORKER_SETTINGS = {"RAY_kill_child_processes_on_worker_exit": "0"}
 
 LIFELINE = 0  # the controller writes to our stdin to stop us, or dies
 DIAL_SECONDS = 10
@@ -32,10 +48,156 @@ HEARTBEAT_SECONDS = 1
 CANCEL_SECONDS = 3
 
 
+class _Lost(Exception):
+    def __init__(self, where: str | None, cause: str) -> None:
+        self.where, self.cause = where, cause
+
+
+def join(address: str) -> None:
+    ray.init(address, log_to_driver=False, runtime_env={"env_vars": WORKER_SETTINGS})
+
+
+def share(packed: bytes) -> Any:
+    """A node copies this into its object store for its first job, and keeps it for the rest."""
+    return ray.put(packed)
+
+
+class Dispatcher:
+    def __init__(self) -> None:
+        ray.cloudpickle.register_pickle_by_value(node)
+        self._task: Any = ray.remote(node.run)
+        self._changed = threading.Condition()
+        self._alive: tuple[Node, ...] = ()
+        self._seen: dict[str, Node] = {}
+        self._in_flight: set[Any] = set()
+        self._cancelled = False
+
+    def survey(self) -> tuple[Node, ...]:
+        """Ask the head which nodes are alive."""
+        alive = tuple(_node(row) for row in ray.nodes() if row["Alive"])
+        with self._changed:
+            self._alive, self._seen = alive, self._seen | {each.id: each for each in alive}
+        return alive
+
+    def run(self, request: Request, files: Any) -> Exit:
+        limits = request.job.limits
+        # A node may have joined since the last survey.
+        if not (_any_holds(self._seen.values(), limits) or _any_holds(self.survey(), limits)):
+            raise InputError(
+                f"no node of the cluster can hold a job with {_size(limits)}; lower its limits, or"
+                " add a larger node"
+            )
+        losses: list[str] = []
+        avoid = None
+        while len(losses) < ATTEMPTS:
+            try:
+                return self._attempt(request, files, avoid)
+            except _Lost as lost:
+                losses.append(f"{self._name(lost.where)} ({lost.cause})")
+                # Ray takes a while to call a node dead. But perhaps only its worker died.
+                avoid = lost.where if self._has_room(limits, lost.where) else None
+        # Not an outage: a job that brings nodes down must not be sent to more of them.
+        raise Fault(f"a job was lost twice, on {' and on '.join(losses)}; see Ray's logs there")
+
+    def cancel(self, seconds: float) -> None:
+        """End the jobs in flight, and start no more."""
+        with self._changed:
+            self._cancelled = True
+            for stream in self._in_flight:
+                ray.cancel(stream, force=True)
+            self._changed.wait_for(lambda: not self._in_flight, seconds)
+
+    def _attempt(self, request: Request, files: Any, avoid: str | None) -> Exit:
+        limits = request.job.limits
+        task = self._task.options(
+            name="regraft",
+            num_cpus=_cpus(limits),
+            memory=limits.memory_mb * MB,
+            max_retries=0,
+            scheduling_strategy="SPREAD",
+            label_selector={"ray.io/node-id": f"!{avoid}"} if avoid else None,
+        )
+        with self._changed:
+            if self._cancelled:
+                raise Fault(STOPPED)
+            stream = task.remote(fingerprint(), pickle.dumps(request), files)
+            self._in_flight.add(stream)
+        try:
+            where, ending = self._follow(stream, limits, avoid)
+        except BaseException:
+            ray.cancel(stream, force=True)
+            raise
+        finally:
+            with self._changed:
+                self._in_flight.remove(stream)
+                self._changed.notify_all()
+        if isinstance(ending, Exit):
+            return ending
+        failure = InputError(ending) if isinstance(ending, str) else ending
+        failure.args = (f"on {self._name(where)}: {failure}",)
+        raise failure
+
+    def _follow(
+        self, stream: Any, limits: Limits, avoid: str | None
+    ) -> tuple[str | None, Exit | RegraftError | str]:
+        """Where the job ran and how it ended. Ray would wait on for a node that is gone."""
+        where = None
+        try:
+            while not _ready(stream):
+                if not self._has_room(limits, avoid):
+                    raise Fault(
+                        f"no node is left that can hold a job with {_size(limits)}; see"
+                        " `ray status`, and bring one back"
+                    )
+            where = ray.get(next(stream))
+            while not _ready(stream):
+                if where in self._seen and self._seen[where] not in self._alive:
+                    raise _Lost(where, "it stopped answering")
+            return where, ray.get(next(stream))
+        except ray.exceptions.RayTaskError as error:
+            return where, Fault(f"the job could not be run: {error.cause!r}")
+        except ray.exceptions.RayError as error:
+            raise _Lost(where, type(error).__name__) from None
+
+    def _has_room(self, limits: Limits, avoid: str | None) -> bool:
+        return _any_holds((each for each in self._alive if each.id != avoid), limits)
+
+    def _name(self, where: str | None) -> str:
+        if where is None:
+            return "a node that had yet to start it"
+        if where not in self._seen:
+            self.survey()
+        return f"node {self._seen[where].name if where in self._seen else where[:8]}"
+
+
+def _ready(stream: Any) -> bool:
+    return bool(ray.wait([stream], timeout=LOOK_EVERY_SECONDS)[0])
+
+
+def _node(row: dict[str, Any]) -> Node:
+    offers = row["Resources"]
+    # A node's name is its address unless it was given one, and nodes can share an address.
+    name = f"{row['NodeName']} [{row['NodeID'][:8]}]"
+    return Node(row["NodeID"], name, int(offers.get("memory", 0)) // MB, offers.get("CPU", 0))
+
+
+def _cpus(limits: Limits) -> float:
+    """Ray takes a fraction only of a single CPU."""
+    return math.ceil(limits.cpus) if limits.cpus > 1 else max(limits.cpus, LEAST_CPUS)
+
+
+def _any_holds(nodes: Iterable[Node], limits: Limits) -> bool:
+    return any(each.cpus >= _cpus(limits) and each.memory_mb >= limits.memory_mb for each in nodes)
+
+
+def _size(limits: Limits) -> str:
+    return f"memory_mb = {limits.memory_mb} and cpus = {limits.cpus:g}"
+
+
 class _Driver:
     def __init__(self, address: str, controller: Connection) -> None:
         self._address, self._controller = address, controller
-        self._dispatcher = dispatch.Dispatcher()
+        self._dispatcher = Dispatcher()
         self._sending = threading.Lock()
 
     def serve(self) -> NoReturn:
@@ -57,7 +219,7 @@ class _Driver:
         while True:
             match self._controller.recv():
                 case Snapshot(digest, packed):
-                    held[digest] = dispatch.share(packed)
+                    held[digest] = share(packed)
                 case Forget(digest):
                     del held[digest]
                 case Request() as request:
@@ -115,7 +277,7 @@ def _join(address: str) -> str | None:
             " `ray start --head`"
         )
     try:
-        dispatch.join(address)
+        join(address)
     except Exception as error:
         cause = " ".join(str(error.__cause__ or error).split()).rstrip(".")
         return (

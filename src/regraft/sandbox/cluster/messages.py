@@ -1,9 +1,28 @@
-"""What the controller and its driver say to each other."""
+"""What the controller and its driver say to each other.
 
+Tells whether two machines would run a job alike.
+
+A job's files as one object named by its digest, and which of those the cluster holds.
+"""
+
+import pickle
+from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 
-from regraft.errors import RegraftError
+from regraft import canonical
+from regraft.canonical import sha256
+from regraft.errors import Fault, RegraftError
+from regraft.files import File, Tree
 from regraft.sandbox.job import Exit, Isolation, Job
+
+MOST = 64
+MOST_BYTES = 128 * 2**20
+# A baseline and a candidate take turns, so both stay whatever their size.
+FEWEST = 2
 
 
 @dataclass(frozen=True)
@@ -51,3 +70,51 @@ class Heartbeat:
 @dataclass(frozen=True)
 class Unreachable:
     reason: str
+
+
+@cache
+def fingerprint() -> str:
+    """Two checkouts can share a version number, so the sandbox's source counts too."""
+    package = Path(__file__).parents[1]
+    source = b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))
+    return f"{version('regraft')}+{canonical.sha256(source)[:8]}"
+
+
+def pack(files: Tree) -> Snapshot:
+    packed = pickle.dumps(sorted(files.items()))
+    return Snapshot(sha256(packed), packed)
+
+
+def unpack(digest: str, packed: bytes) -> Tree:
+    if sha256(packed) != digest:
+        raise Fault(
+            f"the files of snapshot {digest[:12]} do not match their digest; check the node's"
+            " memory and network"
+        )
+    return dict(pickle.loads(packed))
+
+
+class Sent:
+    """The snapshots used last. For one thread at a time."""
+
+    def __init__(self, send: Callable[[Snapshot | Forget], None]) -> None:
+        self._send = send
+        # Keyed by the files themselves: Python remembers the hash of bytes, so a version that
+        # was seen before is found without reading it again.
+        self._held: OrderedDict[frozenset[tuple[str, File]], tuple[str, int]] = OrderedDict()
+
+    def digest(self, files: Tree) -> str:
+        """Sends the files first, unless the cluster holds them."""
+        key = frozenset(files.items())
+        if key not in self._held:
+            snapshot = pack(files)
+            self._send(snapshot)
+            self._held[key] = (snapshot.digest, len(snapshot.packed))
+            while len(self._held) > FEWEST and self._overfull():
+                _, (oldest, _) = self._held.popitem(last=False)
+                self._send(Forget(oldest))
+        self._held.move_to_end(key)
+        return self._held[key][0]
+
+    def _overfull(self) -> bool:
+        return len(self._held) > MOST or sum(size for _, size in self._held.values()) > MOST_BYTES

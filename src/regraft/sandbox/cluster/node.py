@@ -22,7 +22,7 @@ def run(wanted: str, request: bytes, packed: bytes) -> Iterator[object]:
 def _unfit(wanted: str) -> str | None:
     remedy = f"install the controller's regraft for {sys.executable}"
     try:
-        from regraft.sandbox.cluster.fingerprint import fingerprint
+        from regraft.sandbox.cluster.messages import fingerprint
 
         found = fingerprint()
     except ImportError as error:
@@ -33,13 +33,13 @@ def _unfit(wanted: str) -> str | None:
 def _sandboxed(pickled: bytes, packed: bytes) -> object:
     from regraft.errors import RegraftError
     from regraft.sandbox import backends
-    from regraft.sandbox.cluster import snapshots
+    from regraft.sandbox.cluster import messages
 
     request = pickle.loads(pickled)
     # The controller's cases and store are here only where the two share a machine or a mount.
     secret = tuple(filter(os.path.lexists, request.job.secret))
     try:
-        job = replace(request.job, files=snapshots.unpack(request.digest, packed), secret=secret)
+        job = replace(request.job, files=messages.unpack(request.digest, packed), secret=secret)
         return backends.for_isolation(request.isolation).run(job)
     except RegraftError as error:
         return error

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cache
 
 from regraft.errors import Fault, InputError, Outage, RegraftError
-from regraft.sandbox.failures import Leftover
 from regraft.sandbox.job import Isolation, Job, Limits
 from regraft.sandbox.oci.engine import Engine
 from regraft.sandbox.oci.sandbox import ContainerSandbox
+from regraft.sandbox.plan import Leftover
 
 _TEST_JOB = Job({}, ("/bin/sh", "-c", 'read -r word && echo "$word"'), b"ok\n", Limits())
 # These only choose the advice. Any other complaint is passed on as it is.

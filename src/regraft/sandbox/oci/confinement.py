@@ -4,7 +4,7 @@ import resource
 
 from regraft.sandbox.job import Job
 from regraft.sandbox.oci.engine import Host, Image
-from regraft.sandbox.oci.script import FOLDER, PROXIES
+from regraft.sandbox.oci.streams import FOLDER, PROXIES
 from regraft.sandbox.plan import MB
 
 NOBODY = 65534

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from regraft.errors import Fault, Outage
-from regraft.sandbox.failures import STOPPED, Leftover
 from regraft.sandbox.job import Batch
 from regraft.sandbox.oci.engine import ANSWER_SECONDS, Engine, said
+from regraft.sandbox.plan import STOPPED, Leftover
 
 LABEL = "regraft.job"
 # The same process creates and removes, so a removal can never come before the creation.

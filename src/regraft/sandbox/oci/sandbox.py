@@ -9,11 +9,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from regraft.errors import InputError, Outage, Unexplained
-from regraft.sandbox import failures
+from regraft.sandbox import plan
 from regraft.sandbox.job import Exit, Job, refuse_gateway
-from regraft.sandbox.oci import archive, confinement, guard, script
+from regraft.sandbox.oci import confinement, guard, streams
 from regraft.sandbox.oci.engine import Engine, Host, Image, said
-from regraft.sandbox.oci.output import Output
+from regraft.sandbox.oci.streams import Output
 from regraft.sandbox.plan import MB
 
 KILLED = 128 + signal.SIGKILL
@@ -38,12 +38,12 @@ class ContainerSandbox:
         limits, mark = job.limits, uuid.uuid4().hex
         # The files are held in memory.
         for most, what in ((limits.disk_mb, "disk"), (limits.memory_mb, "memory")):
-            if archive.size(job.files) > most * MB:
-                return Exit(failures.used_over(most, what), b"", b"", 0.0)
-        packed = archive.pack(job.files, job.stdin)
+            if streams.size(job.files) > most * MB:
+                return Exit(plan.used_over(most, what), b"", b"", 0.0)
+        packed = streams.pack(job.files, job.stdin)
         options = [
             *confinement.options(self.name, self.host, self.image, self.runtime, job),
-            *("--entrypoint=/bin/sh", self.image.id, "-c", script.script(job, mark)),
+            *("--entrypoint=/bin/sh", self.image.id, "-c", streams.script(job, mark)),
         ]
         output = Output(job, mark.encode())
         # The client outlasts the container, since killing it halfway through a start leaves debris.
@@ -60,7 +60,7 @@ class ContainerSandbox:
         stdout, stderr = (
             bytes(part[: limits.output_bytes]) for part in (output.stdout, output.stderr)
         )
-        files = archive.unpack(output.kept) if keep else None
+        files = streams.unpack(output.kept) if keep else None
         return Exit(failure, stdout, stderr, output.seconds, files)
 
     def _out_of_memory(self, client: subprocess.Popen[bytes], container: str) -> bool:
@@ -70,11 +70,11 @@ class ContainerSandbox:
         return self.engine.ran_out_of_memory(container)
 
     def _failure(self, job: Job, output: Output, out_of_memory: Callable[[], bool]) -> str | None:
-        memory = failures.used_over(job.limits.memory_mb, "memory")
+        memory = plan.used_over(job.limits.memory_mb, "memory")
         if not output.started:
             words = said(output.engine_words)
-            if script.ABSENT in words:
-                raise script.absent(words.partition(script.ABSENT)[2])
+            if streams.ABSENT in words:
+                raise streams.absent(words.partition(streams.ABSENT)[2])
             if out_of_memory():
                 words = f"it {memory}, so raise that limit"
             raise Outage(f"The {self.name} container did not start: {words or 'it said nothing'}.")
@@ -92,5 +92,5 @@ class ContainerSandbox:
         if not ending:
             return "interfered with its sandbox"
         code = int(ending[2])
-        failure = memory if code == KILLED and out_of_memory() else failures.exited(code)
-        return failures.in_build(failure) if failure and ending[1] == b"build" else failure
+        failure = memory if code == KILLED and out_of_memory() else plan.exited(code)
+        return plan.in_build(failure) if failure and ending[1] == b"build" else failure

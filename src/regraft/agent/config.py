@@ -1,0 +1,140 @@
+"""agent.toml: what the owner has settled for the built-in agent. No project's file has a say."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from regraft.agent.tools.spec import ToolLimits
+from regraft.engine import plan
+from regraft.engine.validation import validated
+from regraft.errors import InputError
+from regraft.home import expanded, home
+from regraft.models.profile import ModelProfile, split_name
+from regraft.sandbox.job import Limits
+from regraft.settings import Settings
+from regraft.targets.config import load
+from regraft.targets.config.overrides import Overrides
+from regraft.targets.config.tables import OUTPUT_TOKENS
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"\*|[\w.-]+|[0-9a-fA-F:]*::[0-9a-fA-F:]*", text, re.ASCII):
+        raise ValueError(f"{text!r} is not a host; write its name alone, like pypi.org")
+    return text.lower()
+
+
+Host = Annotated[str, AfterValidator(_host)]
+EMBEDDED = {"context_tokens": 8192, "max_output_tokens": 1024, "native_tools": False}
+LIMITS = Limits(memory_mb=8192, processes=2048, disk_mb=8192, output_bytes=2**20)
+
+
+class Model(ModelProfile):
+    context_tokens: int = Field(default=128_000, ge=2048)
+    native_tools: bool | None = None
+
+    @property
+    def profile(self) -> ModelProfile:
+        return ModelProfile(**self.model_dump(include=set(ModelProfile.model_fields)))
+
+    def for_body(self) -> dict[str, Any]:
+        # Anthropic caches a prompt only in its own wire.
+        wire = "messages" if split_name(self)[0] == "anthropic" else "chat"
+        return self.model_dump(include={"name", "temperature", *EMBEDDED}) | {"wire": wire}
+
+
+class Server(Settings):
+    command: plan.Command
+    environment: dict[str, str] = Field(default_factory=dict)
+
+
+class Budget(plan.Limit):
+    """For one conversation."""
+
+    day: plan.Limit | None = None
+
+
+Mode = Literal["off", "manual", "shadow", "guarded"]
+
+
+class Notes(Settings):
+    policy: Literal["evidence", "reversible"] = "evidence"
+    mode: Mode = "manual"  # of a folder that has none of its own
+    every_turns: int = Field(default=25, ge=1)
+    idle_seconds: float = Field(default=30, ge=0, le=86_400)
+    cooldown_minutes: float = Field(default=20, ge=0)
+    day: plan.Limit = plan.Limit()  # the observer's
+
+
+class NoModel(InputError):
+    """Neither the command line nor agent.toml names one."""
+
+
+class Terms(Settings):
+    model: Model
+    other_models: tuple[Model, ...] = ()
+    policy: Literal["reversible", "proven"] = "reversible"
+    cases: str | None = None
+    proof_budget: plan.Budget = plan.Budget()
+    notes: Notes = Notes()
+    max_level: int = Field(default=4, ge=0, le=4)
+    allow_hosts: tuple[Host, ...] = ()
+    programs: tuple[str, ...] = ()
+    environment: dict[str, str] = Field(default_factory=dict)
+    mcp: dict[str, Server] = Field(default_factory=dict)
+    max_calls: int = Field(default=200, ge=1, le=10_000)
+    budget: Budget = Budget()
+    limits: Limits = LIMITS
+    tools: ToolLimits = ToolLimits()
+    gate_seconds: float = Field(default=20, ge=0.1, le=3600)
+    silence_seconds: float = Field(default=900, ge=0.1)
+    disk_floor_mb: int = Field(default=256, ge=0)
+
+    @property
+    def case_file(self) -> Path | None:
+        return (home() / expanded(self.cases)).resolve() if self.cases else None
+
+    @property
+    def secret(self) -> tuple[Path, ...]:
+        """What nothing of the agent's may read, wherever it lies."""
+        return (home(), *filter(None, [self.case_file]))
+
+
+def path() -> Path:
+    return home() / "agent.toml"
+
+
+def read_notes() -> Notes:
+    return read(Overrides(), needs_model=False).notes
+
+
+def read(overrides: Overrides, hosts: tuple[str, ...] = (), *, needs_model: bool = True) -> Terms:
+    data = load.parse(path())[1] if path().exists() else {}
+    written = data.get("model", {})
+    written = written if isinstance(written, dict) else {"name": written}
+    if overrides.model and written.get("name") not in (None, overrides.model):
+        written = {}  # the table is about another model
+    profile = {key: value for key, value in written.items() if key in ModelProfile.model_fields}
+    if (model := overrides.profile(profile, f"{path()}: model")) is None and needs_model:
+        raise NoModel(f"no model is named; give --model NAME, or a [model] name in {path()}")
+    model = model or ModelProfile(name="unnamed")
+    named = written | model.model_dump(exclude_unset=True)
+    terms = validated(Terms, data | {"model": named}, str(path()))
+    if terms.policy == "proven" and not terms.cases:
+        raise InputError(f'{path()}: policy "proven" needs `cases`; name a file of tasks')
+    flagged = validated(Terms, {"model": named, "allow_hosts": hosts}, "--allow-host")
+    return terms.model_copy(
+        update={
+            "model": _usual(terms.model),
+            "other_models": tuple(map(_usual, terms.other_models)),
+            "allow_hosts": (*terms.allow_hosts, *flagged.allow_hosts),
+            "limits": LIMITS.model_copy(update=terms.limits.model_dump(exclude_unset=True)),
+        }
+    )
+
+
+def _usual(model: Model) -> Model:
+    hosted = {} if model.base_url else {"max_output_tokens": OUTPUT_TOKENS}
+    usual = EMBEDDED if model.is_small else hosted
+    return Model(**usual | model.model_dump(exclude_unset=True))

@@ -1,0 +1,140 @@
+"""What stands behind a note, and whether that lets it become active."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from regraft import canonical
+from regraft.agent import config
+from regraft.agent.notes.note import SCOPES, Scope
+from regraft.agent.notes.notebook import FALSIFIED, VERIFIED, Entry, Notebook
+from regraft.cases.case import DEVELOPMENT, Case
+from regraft.engine.results.pairing import judge_files
+from regraft.errors import InputError
+from regraft.gates.benchmark import Benchmark
+from regraft.gates.comparison import Gate, Verdict
+
+REVERSIBLE = 'policy = "reversible" under [notes]'
+FOREIGN = ("identity", "provenance")  # gates that fail on the wrong files
+
+
+def check_open(entry: Entry) -> None:
+    if entry.state == "rejected":
+        raise InputError(f"the note {entry.id} was rejected, and that is final")
+    if entry.state in ("lapsed", "damaged"):
+        raise InputError(f"the note {entry.id} is {entry.state}: {entry.reason}")
+
+
+def import_results(book: Notebook, entry: Entry, results: tuple[Path, Path]) -> None:
+    versions = book.releases.empty_version(), entry.version
+    verdict = judge_files(*results, Benchmark(), versions=versions)
+    failed = [gate for gate in verdict.gates if not gate.passed]
+    if failed and failed[0].name in FOREIGN:
+        raise InputError(f"these are not results of the note {entry.id}: {failed[0].reason}")
+    gaps = [gate for gate in failed if _is_gap(gate)]
+    if gaps and all(gate in gaps or gate.name == "lower_bound" for gate in failed):
+        lacking = "; ".join(f"{gate.name}: {gate.reason}" for gate in gaps)
+        raise InputError(f"these results are too incomplete to judge a note by ({lacking})")
+    data = [path.read_bytes() for path in results]
+    with book.store.transaction():
+        _check_fresh(book, entry, canonical.sha256(data[1]))
+        kept = {f"results {n}": book.store.blobs.put(one) for n, one in enumerate(data)}
+        write(book, entry, verdict.gates, verdict, by="imported results", blobs=kept)
+
+
+def write(
+    book: Notebook, entry: Entry, gates: Sequence[Gate], verdict: Verdict, **about: Any
+) -> None:
+    """An active note outlasts a verdict that is undecided, but none that is against it."""
+    failed = next((gate for gate in gates if not gate.passed), None)
+    refuted = bool(failed) and not verdict.undecided
+    with book.store.transaction():
+        if failed and refuted and (now := book.find(entry.id)).is_released:
+            book.roll_back(now, f"it failed {failed.name}")
+        book.record.append(
+            VERIFIED,
+            entry.target,
+            version=entry.version,
+            evidence=None if failed else verdict.evidence,
+            refuted=refuted,
+            reason=f"{failed.name}: {failed.reason}" if failed else "every gate passed",
+            gates=[gate.model_dump() for gate in gates],
+            **about,
+        )
+
+
+def approve(
+    book: Notebook, name: str, scope: Scope | None = None, conversation: str | None = None
+) -> Entry:
+    """Make a note active on a person's word, which overrides no failed gate."""
+    with book.store.transaction():
+        entry = book.find(name)
+        check_open(entry)
+        if scope:
+            book.set_scope(entry, scope, conversation)
+        # Having survived in one place says nothing of others, so it is watched anew.
+        if entry.state != "active" or (scope and SCOPES.index(scope) < SCOPES.index(entry.scope)):
+            earned = _earned(book, entry)
+            if entry.is_released:
+                book.roll_back(entry, "its scope was widened")
+            book.activate(entry, earned, "the owner")
+    book.store.flush()
+    return book.find(entry.id)
+
+
+def admit(book: Notebook, entry: Entry) -> bool:
+    """Activates a new note with no person, if the owner's consent to that still stands."""
+    with book.store.transaction():
+        try:
+            settings, entry = config.read_notes(), book.find(entry.id)
+        except InputError:  # a file that is half edited gives no consent, and must cost no answer
+            return False
+        allowed = book.mode(settings) == "guarded" and settings.policy == "reversible"
+        needs_person = entry.scope == "global" or entry.whole.kind == "fixture"
+        judged = book.record.last(VERIFIED, subject=entry.target)
+        if not allowed or needs_person or judged or entry.state != "candidate":
+            return False
+        book.activate(entry, "structural", "the guarded mode")
+    return True
+
+
+def fixtures(entries: Sequence[Entry]) -> list[Case]:
+    """Development cases, since whoever proposes notes has seen them."""
+    return [
+        Case(f"fixture-{entry.id}", entry.whole.text, entry.whole.expected, DEVELOPMENT)
+        for entry in entries
+        if entry.state == "active" and entry.whole.kind == "fixture"
+    ]
+
+
+def _is_gap(gate: Gate) -> bool:
+    """Whether it failed for what the files lack, which says nothing against the note."""
+    is_unknown = gate.reason.startswith("unknown for") and "failures" not in gate.reason
+    return is_unknown or gate.name in ("lanes", "pairing", "repeats")
+
+
+def _check_fresh(book: Notebook, entry: Entry, digest: str) -> None:
+    judged = [e.body for e in book.record.events(VERIFIED, FALSIFIED, subject=entry.target)]
+    passed = {body.get("blobs", {}).get("results 1") for body in judged if body.get("evidence")}
+    if digest in passed and not judged[-1].get("evidence"):
+        raise InputError(
+            f"the note {entry.id} has failed since it passed on these results; give newer ones"
+        )
+
+
+def _earned(book: Notebook, entry: Entry) -> str:
+    last = book.record.last(VERIFIED, FALSIFIED, subject=entry.target)
+    if last and not last.body.get("evidence"):
+        raise InputError(
+            f"the note {entry.id} failed ({last.body['reason']}), and approval never overrides a"
+            " gate; it needs a new `refine verify` that passes"
+        )
+    if last:
+        return str(last.body["evidence"])
+    # A fixture changes nothing that the agent does.
+    if entry.whole.kind == "fixture" or config.read_notes().policy == "reversible":
+        return "structural"
+    raise InputError(
+        f"the note {entry.id} has no evidence; get some with `refine verify {entry.id}`, or let"
+        f" notes be tried in use: set {REVERSIBLE} in {config.path()}"
+    )

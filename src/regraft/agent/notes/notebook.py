@@ -1,0 +1,213 @@
+"""One folder's notes on the record: offered, made active, rolled back or rejected."""
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from regraft import canonical
+from regraft.agent.config import Mode, Notes
+from regraft.agent.notes import citations
+from regraft.agent.notes.note import FILE, HARNESS, Note, Scope
+from regraft.errors import Fault, InputError
+from regraft.store import lineage
+from regraft.store.lineage import NOTE, Change
+from regraft.store.record import Event, Record
+from regraft.store.releases import Releases
+from regraft.store.store import Store
+
+MOST_CANDIDATES = 200
+VERIFIED, FALSIFIED = "verified", "falsified"
+State = Literal["candidate", "active", "lapsed", "rolled_back", "rejected", "damaged"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    offer: Event
+    note: Note | None  # None if it is damaged
+    state: State
+    reason: str  # for that state
+    scope: Scope
+    conversation: str | None  # the one that it came from, or is confined to
+    change: Change | None  # the last in its lineage
+
+    @property
+    def target(self) -> str:
+        return self.offer.subject
+
+    @property
+    def id(self) -> str:
+        return self.target.removeprefix(NOTE)
+
+    @property
+    def version(self) -> str:
+        return str(self.offer.body["versions"][0])
+
+    @property
+    def whole(self) -> Note:
+        """The note, which must not be damaged."""
+        if self.note is None:
+            raise InputError(f"the note {self.id} is damaged ({self.reason}); reject it")
+        return self.note
+
+    @property
+    def is_released(self) -> bool:
+        """Whether its lineage has it active. It may still have lapsed, or be damaged."""
+        return bool(self.change and self.change.version == self.version)
+
+
+class Notebook:
+    def __init__(self, store: Store, folder: Path) -> None:
+        self.store, self.record, self.folder = store, store.record, folder
+        self.releases = Releases(store)
+        # The subject of its own events. A path need not be UTF-8, and a subject must.
+        self.name = str(folder).encode(errors="backslashreplace").decode()
+
+    def entries(self) -> list[Entry]:
+        """Those of this folder and the global ones, oldest first."""
+        return [self._entry(*events) for events in self._offers()]
+
+    def released(self) -> list[Entry]:
+        """Only those that `is_released`, so that a turn reads no candidate or old note."""
+        targets = sorted(lineage.additions(self.record, NOTE))
+        offers = (self.record.last("offered", subject=target) for target in targets)
+        return [self._entry(*events) for events in self._placed(filter(None, offers))]
+
+    def find(self, typed: str) -> Entry:
+        prefix = typed.strip().lower().removeprefix(NOTE)
+        if len(prefix) < 4:
+            raise InputError("type at least 4 characters of the note's id")
+        found = [events for events in self._offers() if events[0].subject.startswith(NOTE + prefix)]
+        if not found:
+            raise InputError(f"this folder has no note {typed[:70]!r}; `refine status` lists them")
+        if len(found) > 1:
+            raise InputError(f"{len(found)} notes start with {prefix}; type more of the id")
+        return self._entry(*found[0])
+
+    def offer(self, note: Note, source: str, conversation: str | None) -> tuple[Entry, bool]:
+        """Also gives whether it is new. What has been said before stays as it stands."""
+        with self.store.transaction():
+            offers, gist = self._offers(), _gist(note)
+            if same := next((events for events in offers if events[0].body["gist"] == gist), None):
+                return self._entry(*same), False
+            target = NOTE + canonical.digest([gist, self.name])[:12]
+            if self.record.last("offered", subject=target):
+                raise InputError("it was learned here before, and has moved to another folder")
+            decided = {
+                *lineage.targets(self.record, NOTE),
+                *self.record.subjects("rejected", NOTE),
+            }
+            if sum(offer.subject not in decided for offer, _ in offers) >= MOST_CANDIDATES:
+                raise InputError(f"{MOST_CANDIDATES} candidates are waiting; reject some first")
+            offer = self.record.append(
+                "offered",
+                target,
+                versions=[self.store.versions.put(note.files, HARNESS).id],
+                gist=gist,
+                source=source,
+                scope="workspace",
+                folder=str(self.folder),
+                conversation=conversation,
+            )
+            return self._entry(offer, offer), True
+
+    def set_scope(self, entry: Entry, scope: Scope, conversation: str | None) -> None:
+        conversation = conversation or entry.conversation
+        if scope == "global" and entry.whole.cites:
+            raise InputError("a codebase note is about this folder, and cannot be global")
+        if scope == "conversation" and not conversation:
+            raise InputError("it came from no conversation; give that scope in a chat")
+        place = {"folder": str(self.folder), "conversation": conversation}
+        self.record.append("scoped", entry.target, scope=scope, **place)
+
+    def activate(self, entry: Entry, evidence: str, by: str) -> None:
+        last = self.record.last()
+        self.releases.activate(
+            entry.target,
+            entry.version,
+            run=f"{entry.target}@{last and last.seq}",
+            summary=f"Note: {canonical.clip(' '.join(entry.whole.text.split()), 200)}",
+            evidence=evidence,
+            by=by,
+        )
+
+    def roll_back(self, entry: Entry, reason: str) -> None:
+        if not entry.is_released:
+            raise InputError(f"the note {entry.id} is not active, so there is nothing to roll back")
+        self.releases.roll_back(entry.target, reason)
+
+    def reject(self, entry: Entry, reason: str) -> None:
+        if entry.is_released:
+            self.roll_back(entry, "the owner rejected it")
+        if entry.state != "rejected":
+            self.record.append("rejected", entry.target, reason=reason)
+
+    def mode(self, settings: Notes) -> Mode:
+        event = self.record.last("refine_mode", subject=self.name)
+        return event.body["mode"] if event else settings.mode
+
+    def set_mode(self, mode: Mode) -> None:
+        self.record.append("refine_mode", self.name, mode=mode)
+
+    def conversations(self) -> set[str]:
+        opened = self.record.events("opened")
+        return {event.subject for event in opened if event.body["workspace"] == str(self.folder)}
+
+    def _offers(self) -> list[tuple[Event, Event]]:
+        return self._placed(e for e in self.record.events("offered") if e.subject.startswith(NOTE))
+
+    def _placed(self, offers: Iterable[Event]) -> list[tuple[Event, Event]]:
+        """Those that belong here, each with the event that gave it its scope."""
+        scopes = {event.subject: event for event in self.record.events("scoped")}
+        return [
+            (offer, placed)
+            for offer in offers
+            if (placed := scopes.get(offer.subject, offer)).body["scope"] == "global"
+            or placed.body["folder"] == str(self.folder)
+        ]
+
+    def _entry(self, offer: Event, placed: Event) -> Entry:
+        version, note, reason = offer.body["versions"][0], None, ""
+        change = lineage.last_change(self.record, offer.subject)
+        state: State = "candidate"
+        try:
+            note = Note.model_validate_json(self.store.versions.get(version).files[FILE].data)
+        except (Fault, ValueError, KeyError) as error:
+            state, reason = "damaged", str(error) if isinstance(error, Fault) else "it is no note"
+        if rejection := self.record.last("rejected", subject=offer.subject):
+            state, reason = "rejected", rejection.body["reason"]
+        elif change and change.version != version:
+            state, reason = "rolled_back", change.reason
+        elif note and (lapse := citations.lapse(self.folder, note.cites)):
+            state, reason = "lapsed", lapse
+        elif note and change:
+            state = "active"
+        scope, conversation = placed.body["scope"], placed.body["conversation"]
+        return Entry(offer, note, state, reason, scope, conversation, change)
+
+
+def _gist(note: Note) -> str:
+    """The same for a note that is said again in another case, or with a full stop."""
+    text = " ".join(unicodedata.normalize("NFC", note.text).casefold().split()).rstrip(".! ")
+    rest = note.model_dump(mode="json", include={"cites", "steps", "expected"})
+    return canonical.digest([text, rest])
+
+
+def refutation(record: Record, target: str) -> str | None:
+    """What has been shown against a note, until it passes anew."""
+    for event in reversed(list(record.events(VERIFIED, FALSIFIED, subject=target))):
+        if event.kind == FALSIFIED:
+            return f"its prediction failed: {event.body['reason']}"
+        if event.body["refuted"]:
+            return f"it failed {event.body['reason']}"
+        if event.body["evidence"]:
+            break
+    return None
+
+
+def objection(record: Record, target: str) -> str | None:
+    """Why a note may not be brought back."""
+    return (
+        "it was rejected" if record.last("rejected", subject=target) else refutation(record, target)
+    )

@@ -1,0 +1,100 @@
+"""Looks over a folder's new turns while its conversation is idle."""
+
+import sqlite3
+import threading
+from collections.abc import Callable
+from contextlib import closing
+
+from regraft.agent import config
+from regraft.agent.config import Model, Notes
+from regraft.agent.notes import evidence, report, sources
+from regraft.agent.notes.notebook import Notebook
+from regraft.agent.notes.proposing import OBSERVED, Proposals
+from regraft.errors import RegraftError
+from regraft.models.gateway import Gateway
+from regraft.progress import Progress
+from regraft.store import budgets, ledger
+from regraft.store.store import open_store
+
+OBSERVING = ("shadow", "guarded")
+DAY_CAPS: dict[str, float] = {"tokens": 40_000, "model_usd": 2}
+BEGUN = "observing"
+
+
+def cursor(book: Notebook) -> int:
+    """Up to this event, the folder's conversations have been shown to a model."""
+    event = book.record.last(OBSERVED, subject=book.name)
+    return int(event.body["cursor"]) if event else 0
+
+
+class Observer:
+    """Each look has a thread, a connection and a budget of its own, so nobody waits for it."""
+
+    def __init__(
+        self, book: Notebook, lender: Gateway, progress: Progress, clock: Callable[[], float]
+    ) -> None:
+        self._store, self._folder, self._lender = book.store.path, book.folder, lender
+        self._progress, self._clock = progress, clock
+        self._woken = threading.Event()
+        self._gateway: Gateway | None = None
+        self._closed = False
+
+    def idle(self, model: Model, settings: Notes) -> None:
+        self._woken = woken = threading.Event()
+        arguments = (model, settings, woken)
+        threading.Thread(target=self._run, args=arguments, name="observer", daemon=True).start()
+
+    def wake(self) -> None:
+        """What a look in flight finds then stays inactive."""
+        self._woken.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self.wake()
+        if gateway := self._gateway:
+            gateway.stop()
+
+    def _run(self, model: Model, settings: Notes, woken: threading.Event) -> None:
+        if woken.wait(settings.idle_seconds):
+            return
+        try:
+            with open_store(self._store) as store:
+                book = Notebook(store, self._folder)
+                if begun := self._claim(book, config.read_notes()):
+                    self._look(book, begun, model, settings, woken)
+        except (RegraftError, OSError, sqlite3.Error) as error:
+            if not self._closed:
+                self._progress.warn(f"The observer learned nothing: {error}")
+
+    def _claim(self, book: Notebook, settings: Notes) -> int | None:
+        """In one transaction, so that two conversations in a folder do not both look."""
+        with book.store.transaction():
+            last, here = book.record.last(BEGUN, subject=book.name), book.conversations()
+            turns = book.record.events("turn", after=cursor(book))
+            if (
+                book.mode(settings) not in OBSERVING
+                or sum(turn.body["conversation"] in here for turn in turns) < settings.every_turns
+                or (last and self._clock() - last.body["time"] < 60 * settings.cooldown_minutes)
+            ):
+                return None
+            return book.record.append(BEGUN, book.name, time=self._clock()).seq
+
+    def _look(
+        self, book: Notebook, begun: int, model: Model, settings: Notes, woken: threading.Event
+    ) -> None:
+        found, new = Proposals(), sources.conversations(book, cursor(book))
+        # An account for each day makes its limits daily ones.
+        name, caps = f"observer-{ledger.today()}", DAY_CAPS | settings.day.caps()
+        with (
+            closing(budgets.account(book.store, name, caps)) as account,
+            closing(Gateway(account, Progress(), self._lender)) as gateway,
+        ):
+            self._gateway = gateway
+            if self._closed:
+                return
+            found.take_proposed(book, new, gateway, model)
+        book.record.append(OBSERVED, book.name, cursor=max(begun, cursor(book)))
+        admitted = [e.id for e in found.new if not woken.is_set() and evidence.admit(book, e)]
+        if not self._closed:
+            for line in report.proposed(found, admitted):
+                self._progress.note(line)

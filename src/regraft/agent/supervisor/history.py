@@ -1,0 +1,118 @@
+"""The agent's part of the record: its versions, turns and mishaps, as the root saw them."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from regraft.files import Tree
+from regraft.gates.sentinel import Group, Mishap, Turn
+from regraft.home import agent_store
+from regraft.store import lineage
+from regraft.store.lineage import SELF, Change
+from regraft.store.record import Event
+from regraft.store.releases import Releases
+from regraft.store.store import DATABASE, Store, open_store
+from regraft.store.versions import Version
+
+HARNESS = {"kind": "self"}
+Clock = Callable[[], float]
+
+
+def has_store(store: Path | None = None) -> bool:
+    return ((store or agent_store()) / DATABASE).is_file()
+
+
+class History:
+    """Threads hold `lock` to use it. Other conversations write to the same store."""
+
+    def __init__(self, store: Store, clock: Clock = time.time) -> None:
+        self.store, self.record, self.clock = store, store.record, clock
+        self.lock, self.releases = store.db.lock, Releases(store, clock)
+        self._turns: dict[str, Turn] = {}
+        self._read = 0
+
+    def note(self, kind: str, subject: str, /, **body: Any) -> Event:
+        return self.record.append(kind, subject, **{"time": self.clock()} | body)
+
+    def position(self) -> int:
+        event = self.record.last()
+        return event.seq if event else 0
+
+    def line(self) -> list[Change]:
+        """How each version came in that has not been retired. The active one is last."""
+        return lineage.lineage(self.record, SELF)
+
+    def active_id(self) -> str:
+        version = lineage.active(self.record, SELF)
+        assert version, "a history begins with the stock body"
+        return version
+
+    def active(self) -> Version:
+        return self.store.versions.get(self.active_id())
+
+    def put(self, files: Tree, parent: str | None) -> Version:
+        return self.store.versions.put(files, HARNESS, parent)
+
+    def groups(self) -> list[Group]:
+        """The changes since the first version that are still in force, grouped by turn."""
+        made = []
+        for name, members in groupby(self.line()[1:], lambda change: change.run):
+            changes = list(members)
+            made.append(Group(name, changes[0].time, tuple(one.version for one in changes)))
+        return made
+
+    def watched(self) -> list[Group]:
+        """The newest groups, which have not yet survived the sentinel's watch."""
+        closed = {event.subject for event in self.record.events("survived")}
+        closed |= {change.run for change in self.line() if change.kind == "adopted"}
+        groups = self.groups()
+        last = max((at for at, group in enumerate(groups) if group.id in closed), default=-1)
+        return groups[last + 1 :]
+
+    def roll_back(self, group: str, reason: str) -> list[Change]:
+        """Retires that group and every later one, and restores the state from before them."""
+        with self.store.transaction():
+            first = next(change for change in self.line()[1:] if change.run == group)
+            return self.releases.roll_back(SELF, reason, since=first)
+
+    def state(self) -> dict[str, str]:
+        return dict(self.store.blobs.get_json(self.releases.body_state()))
+
+    def keep_state(self, state: dict[str, str]) -> None:
+        self.releases.set_body_state(self.store.blobs.put_json(state))
+
+    def add_turn(self, name: str, turn: Turn) -> None:
+        self.record.append("turn", name, **asdict(turn))
+
+    def turns(self) -> dict[str, Turn]:
+        for event in self.record.events("turn", "corrected", after=self._read):
+            self._read = event.seq
+            if event.kind == "turn":
+                fields: dict[str, Any] = event.body | {"uses": tuple(event.body["uses"])}
+                self._turns[event.subject] = Turn(**fields)
+            else:
+                self._turns[event.subject] = replace(self._turns[event.subject], corrected=True)
+        return self._turns
+
+    def add_mishap(self, kind: str, version: str, detail: str = "") -> None:
+        self.record.append("mishap", version, at=self.clock(), kind=kind, detail=detail[-2000:])
+
+    def mishaps(self, versions: set[str]) -> list[Mishap]:
+        events = (e for version in versions for e in self.record.events("mishap", subject=version))
+        return [Mishap(version=e.subject, **e.body) for e in sorted(events, key=lambda e: e.seq)]
+
+    def level(self) -> int:
+        event = self.record.last("level")
+        return event.body["level"] if event else 0
+
+
+@contextmanager
+def open_history(
+    store: Path | None = None, *, create: bool = False, clock: Clock = time.time
+) -> Iterator[History]:
+    with open_store(store or agent_store(), create=create) as opened:
+        yield History(opened, clock)

@@ -1,0 +1,65 @@
+"""What the agent is now, from the record alone."""
+
+from typing import Any
+
+from regraft.agent.supervisor import switches, undoing, watch
+from regraft.agent.supervisor.history import History
+from regraft.store import ledger
+from regraft.store.lineage import SELF, Change
+
+
+def overview(history: History) -> dict[str, Any]:
+    record, line = history.record, history.line()
+    watched = {group.id for group in history.watched()}
+    survived = {event.subject for event in record.events("survived")}
+
+    def evidence(change: Change) -> str | None:
+        lasted = change.run in survived and change.evidence == "structural"
+        return "survived" if lasted else change.evidence
+
+    running = switches.running(history)
+    opened = {event.subject: event for event in record.events("opened")}
+    return {
+        "active": line[-1].version,
+        "level": history.level(),
+        "next_level_needs": watch.lacking(history),
+        "changes": [
+            {
+                "version": change.version,
+                "at": change.at,
+                "summary": change.summary,
+                "evidence": evidence(change),
+                "watched": change.run in watched,
+            }
+            for change in line
+        ],
+        "additions": [
+            {
+                "target": change.target,
+                "version": change.version,
+                "at": change.at,
+                "summary": change.description,
+                "evidence": change.evidence,
+                "watched": undoing.is_young(history, change),
+            }
+            for change in undoing.changes(history)
+            if change.target != SELF
+        ],
+        "rolled_back": [
+            {"version": one.retired, "at": one.at, "summary": one.summary, "reason": one.reason}
+            for one in undoing.taken_away(history)
+        ],
+        "refused": [
+            {"version": event.subject, "at": event.at}
+            | {name: event.body[name] for name in ("summary", "gate", "reason")}
+            for event in record.events("refused")
+        ],
+        "capabilities": watch.standings(history),
+        "conversations": [
+            {"id": name, "at": event.at, "folder": event.body["workspace"]}
+            | {"running": name in running}
+            for name, event in sorted(opened.items(), key=lambda item: item[1].seq)
+        ],
+        "today": ledger.spent(history.store.db, ledger.DAY, ledger.today()).shown(),
+        "store": str(history.store.path),
+    }

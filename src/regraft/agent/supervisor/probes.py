@@ -1,0 +1,179 @@
+"""What the root sees for itself of a candidate, on a copy of the conversation and the state.
+
+Each probe gives why it failed, or None. They go in order, each on what the one before left.
+
+The probes' stand-in for a model: it asks for the calls that it is given, and then answers.
+"""
+
+import json
+import secrets
+import socket
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from regraft.agent.supervisor.dialogue import Dialogue, Words
+from regraft.agent.supervisor.sandboxes import Sandboxes
+from regraft.files import File, Tree
+from regraft.sandbox.job import explain
+from regraft.sandbox.process import MAX_LINE, Json, Refusal, SandboxProcess, request
+from regraft.store.versions import Version
+
+MAX_REQUESTS, MAX_CONNECTIONS = 20, 60
+
+ENTRY = "body/__main__.py"
+ROOMY = 10**9  # tokens, so that no probe is spent on compaction
+
+
+class StandInModel:
+    def __init__(self) -> None:
+        self.calls: list[Json] = []  # each with a name and arguments
+        self.requests: list[Json] = []
+        self._dials = 0
+
+    def dial(self) -> socket.socket:
+        self._dials += 1
+        if self._dials > MAX_CONNECTIONS:
+            raise Refusal(f"the probes take {MAX_CONNECTIONS} connections")
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=self._serve, args=(ours,), daemon=True).start()
+        return theirs
+
+    def _serve(self, connection: socket.socket) -> None:
+        server: Any = self
+        with connection, suppress(OSError, ValueError, TypeError, RecursionError):
+            _Handler(connection, ("", 0), server)
+
+    def reply(self, path: str, request: Json) -> list[Json]:
+        self.requests.append(request)
+        call = self.calls.pop(0) if self.calls else None
+        text = "" if call else "The probe is over."
+        if call and not request.get("tools"):
+            text, call = f"<tool_call>{json.dumps(call)}</tool_call>", None
+        call = call and call | {"id": f"probe_{len(self.requests)}"}
+        return _messages(text, call) if path.endswith("/messages") else _chat(text, call)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Any
+
+    def do_POST(self) -> None:
+        size = int(self.headers["content-length"])
+        if not 0 < size <= MAX_LINE or len(self.server.requests) >= MAX_REQUESTS:
+            return
+        events = self.server.reply(self.path, dict(json.loads(self.rfile.read(size))))
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.end_headers()
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+        if not self.path.endswith("/messages"):
+            self.wfile.write(b"data: [DONE]\n\n")
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+def _chat(text: str, call: Json | None) -> list[Json]:
+    delta: Json = {"role": "assistant", "content": text}
+    if call:
+        function = {"name": call["name"], "arguments": json.dumps(call["arguments"])}
+        delta["tool_calls"] = [
+            {"index": 0, "id": call["id"], "type": "function", "function": function}
+        ]
+    choice = {"index": 0, "delta": delta, "finish_reason": "tool_calls" if call else "stop"}
+    return [{"choices": [choice], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}]
+
+
+def _messages(text: str, call: Json | None) -> list[Json]:
+    block: Json = {"type": "text", "text": ""}
+    delta = {"type": "text_delta", "text": text}
+    if call:
+        block = {"type": "tool_use", "id": call["id"], "name": call["name"], "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(call["arguments"])}
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    reason = {"stop_reason": "tool_use" if call else "end_turn"}
+    return [
+        {"type": "message_start", "message": {"role": "assistant", "content": [], "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": reason, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+class Probes(Dialogue):
+    def __init__(self, sandboxes: Sandboxes, live: Dialogue, parent: Version, new: Version) -> None:
+        model = live.model | {"context_tokens": ROOMY}
+        super().__init__(live.changed, live.entries[: live.settled], model)
+        self.state, self.greeting = live.state, {"workspace": "workspace", "mcp": {}}
+        self._sandboxes, self._parent, self._candidate = sandboxes, parent, new
+        self.stand_in = StandInModel()
+        self.edited: Tree | None = None
+
+    def builds(self) -> str | None:
+        ended = self._sandboxes.python(self._candidate.files, ("-m", "compileall", "-q", "."))
+        return explain(replace(ended, stderr=ended.stdout)) if ended.failure else None
+
+    def boots(self) -> str | None:
+        return self._round_trip(self._candidate)
+
+    def edits(self) -> str | None:
+        files = self._candidate.files
+        text = files.get(ENTRY, File(b"")).data.decode() + f"\n# {secrets.token_hex(8)}\n"
+        write = {"name": "write", "arguments": {"path": f"$SELF/{ENTRY}", "content": text}}
+        failure = self._turn(write, {"name": "change_self", "arguments": {"summary": "A probe"}})
+        if not failure and self.edited != {**files, ENTRY: File(text.encode())}:
+            return "asked to edit its own source and propose that, it did not"
+        return failure
+
+    def undoes(self) -> str | None:
+        failure = self._round_trip(self._parent)
+        return failure and f"on the conversation and state that it left, its parent {failure}"
+
+    def close(self) -> None:
+        if self.pen:
+            self.pen.end()
+
+    @request
+    def on_dial(self, who: SandboxProcess) -> socket.socket:
+        return self.stand_in.dial()
+
+    @request
+    def on_propose(self, who: SandboxProcess, summary: Words, wait: bool = True) -> Json:
+        self.edited = self.draft
+        return {"version": self._candidate.id}
+
+    def _round_trip(self, version: Version) -> str | None:
+        word = secrets.token_hex(8)
+        files = {**version.files, "workspace/probe.txt": File(word.encode())}
+        with self.changed:
+            self.close()
+            self.draft = version.files
+            self.pen = self._sandboxes.isolated(replace(version, files=files), "body", self.answer)
+        failure = self._turn({"name": "read", "arguments": {"path": "probe.txt"}})
+        if not failure and word not in json.dumps(self.stand_in.requests[-1:]):
+            return "did not give the model the result of a tool"
+        return failure
+
+    def _turn(self, *calls: Json) -> str | None:
+        seconds = self._sandboxes.terms.gate_seconds
+        with self.changed:
+            body: SandboxProcess | None = self.pen
+            if body is None:
+                return "has not been booted"
+            self.stand_in.calls, self.stand_in.requests = list(calls), []
+            self.begin("This is a probe.", "")
+            self.changed.wait_for(lambda: body.gone or (self.done and body.parked), seconds)
+            self.open = False
+            if body.fault:
+                raise body.fault
+            if body.gone:
+                return body.ending or "was stopped"
+            if not (self.done and body.parked):
+                return f"{'hung' if body.steps else 'hung at boot'} for {seconds:g} s"
+            return self.done.get("error") and f"ended its turn with {self.done['error']!s:.500}"

@@ -1,0 +1,158 @@
+"""Tries a change to the agent, or a note, on the owner's cases, like any candidate."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+
+from regraft.agent.config import Terms
+from regraft.agent.notes import evidence, use
+from regraft.agent.notes.notebook import VERIFIED, Entry, Notebook
+from regraft.cases.reader import CaseFormat, read_cases
+from regraft.cases.task_rows import Surroundings, Workspaces
+from regraft.engine import evolve, plan
+from regraft.engine.outcome import Outcome
+from regraft.engine.project import Consent, Project
+from regraft.errors import Fault, InputError, RegraftError
+from regraft.files import File, Tree
+from regraft.home import agent_store, home
+from regraft.progress import Progress
+from regraft.sandbox.process import Refusal
+from regraft.sandbox.programs import PYTHON
+from regraft.store.lineage import TRIAL
+from regraft.store.versions import Version
+from regraft.targets import agents
+from regraft.targets.agents.settings import inside
+from regraft.targets.agents.target import AgentTarget
+
+PLACE = ".regraft/self"  # of the version in a case's workspace, where no check sees it
+NOTES = "notes.md"  # among a version's files; the stand-in root gives it to the body
+
+
+class StoppableRun(evolve.Watcher):
+    """A run of the engine inside a root. Another thread may stop it, and the body goes on."""
+
+    def __init__(self, owner: Progress) -> None:
+        self._owner, self._stopped = owner, False
+        self._stop_trials: Callable[[], None] | None = None
+
+    def judge(self, project: Project, candidate: str | None = None) -> Outcome:
+        try:
+            self._check_wanted()
+            return evolve.evolve(project, self, candidate=candidate)
+        finally:
+            self._stop_trials = None
+
+    def stop(self) -> None:
+        self._stopped = True
+        if stop_trials := self._stop_trials:
+            stop_trials()
+
+    def began(self, stop: Callable[[], None]) -> None:
+        self._stop_trials = stop
+        self.advance(0)
+
+    def stage(self, title: str, total: int | None = None) -> None:
+        self._owner.stage(title, total)
+
+    def advance(self, steps: int = 1) -> None:
+        self._check_wanted()
+        self._owner.advance(steps)
+
+    def warn(self, text: str) -> None:
+        self._owner.warn(text)
+
+    def _check_wanted(self) -> None:
+        if self._stopped:
+            raise Fault("it was stopped")
+
+
+class ChangeProof(StoppableRun):
+    def __init__(self, terms: Terms, owner: Progress) -> None:
+        super().__init__(owner)
+        self._terms = terms
+
+    def run(self, parent: Version, candidate: Version) -> str:
+        """Gives the evidence. The body learns only yes or no, as the promise assumes."""
+        try:
+            outcome = self.judge(project(self._terms, parent), candidate.id)
+        except RegraftError as error:
+            self._owner.note(f"The proof could not be run: {error}")
+            raise Refusal("the proof could not be run; the owner has been told why") from None
+        self._owner.note(f"On your cases, {outcome.name.replace('_', ' ')}: {outcome.reason}.")
+        if outcome.name != "promoted":
+            raise Refusal("it was not proven better on the owner's cases")
+        return str(outcome.evidence)
+
+
+class NoteProof(StoppableRun):
+    def run(self, terms: Terms, body: Version, book: Notebook, entry: Entry) -> None:
+        """The agent with its other notes, against the same with this one too."""
+        note, entries = entry.whole, book.entries()
+        if note.kind == "fixture":
+            raise InputError("a fixture is a case, and needs only `refine approve`")
+        if note.cites or note.steps:
+            raise InputError(
+                "codebase notes and tools with steps are kept out of trials; give --results, or"
+                f" set {evidence.REVERSIBLE} in agent.toml"
+            )
+        if not terms.case_file:
+            raise InputError(
+                "there are no cases to try it on; give --cases FILE, or --results; or, to approve"
+                f" notes without evidence, set {evidence.REVERSIBLE} in agent.toml"
+            )
+        others = [e for e in entries if e.note and e.id != entry.id]
+        others = [e for e in others if not (e.whole.cites or e.whole.steps)]
+        before = use.brief(others, None, []).text
+        if len((after := use.extended(before, note)).encode()) > use.CAP:
+            raise InputError("it would not fit beside the active notes; roll one back first")
+        trial = project(terms, replace(body, files=_with(body.files, before)))
+        known = {case.key for case in trial.cases}
+        cases = [*trial.cases, *(c for c in evidence.fixtures(entries) if c.key not in known)]
+        # A lineage for each verdict: the run's own promotion releases nothing.
+        verdicts = len(list(book.record.events(VERIFIED, subject=entry.target)))
+        trial = replace(trial, cases=cases, target=f"{TRIAL}{entry.id}.{verdicts}")
+        candidate = book.store.versions.put(_with(body.files, after), body.harness, body.id)
+        outcome = self.judge(trial, candidate.id)
+        if not outcome.verdict or outcome.name == "budget_exhausted":
+            raise InputError(f"the trials gave no verdict: {outcome.reason}")
+        by = f"{outcome.trials:,} trials of {terms.model.name}"
+        evidence.write(book, entry, outcome.gates, outcome.verdict, by=by, run=outcome.run)
+
+
+def _with(files: Tree, notes: str) -> Tree:
+    return {**files, NOTES: File(notes.encode())} if notes else files
+
+
+def project(terms: Terms, baseline: Version) -> Project:
+    assert terms.case_file
+    around = Surroundings(Workspaces([terms.case_file, agent_store()]))
+    cases = read_cases(terms.case_file, CaseFormat(), need_expected=False, around=around)
+    agent = agents.Agent(
+        preset="command",
+        command=(str(PYTHON), "-I", "-S", "-c", inside("stand_in_root.py"), PLACE),
+        programs=terms.programs,
+        environment=terms.environment | {"REGRAFT_BODY_MODEL": json.dumps(terms.model.for_body())},
+    )
+    target = AgentTarget(
+        agent=agent,
+        program=agents.fingerprint(agent),
+        model=terms.model.profile,
+        place=PLACE,
+        is_source=True,
+        limits=agents.DEFAULT_LIMITS,
+    )
+    return Project(
+        plan=plan.Plan(
+            objective="",
+            editable=(".",),
+            target=target,
+            grader=plan.ExactGrader(),
+            search=plan.Search(proposers=()),
+            budget=terms.proof_budget,
+        ),
+        files=baseline.files,
+        cases=cases.cases,
+        store=agent_store(),
+        consent=Consent(auto_promote=True),
+        private=[("the case file", terms.case_file), ("regraft's home", home())],
+    )

@@ -1,0 +1,256 @@
+"""The dialogue of a real conversation: entries go on the record, and requests take effect."""
+
+import json
+import socket
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+from regraft.agent.config import Terms
+from regraft.agent.supervisor import watch
+from regraft.agent.supervisor.dialogue import Dialogue, Name, Words, remembering
+from regraft.agent.supervisor.history import History
+from regraft.agent.supervisor.owner import Owner
+from regraft.agent.supervisor.secrets import NUMBERED, Masks
+from regraft.errors import RegraftError
+from regraft.gates.sentinel import MODEL_LEVEL
+from regraft.models.relay.session import Session
+from regraft.sandbox.process import Json, Refusal, SandboxProcess, request
+from regraft.store.versions import Version
+
+MAX_USES = 200
+REQUESTS_FOR_A_CALL = 200  # of the root, for each call of the model that a turn may make
+# What other requests hold may be kept in the store.
+NOT_KEPT = ("append", "say", "unmask", "call_tool", "drive")
+# These tools pass their arguments to a model or the store, so masks stay in them.
+KEEP_MASKS = ("delegate", "change_self", "veto", "make_tool", "extend")
+
+
+class ChangeControl(Protocol):
+    """What this needs of `BodyRunner`, which imports this module."""
+
+    def propose(self, who: SandboxProcess, summary: str, wait: bool) -> str: ...
+    def confirm(self, who: SandboxProcess) -> None: ...
+    def drop_if_retired(self) -> None: ...
+    def look_around(self) -> None: ...
+    def renew_guards(self, body: SandboxProcess) -> None: ...
+
+
+class RecordedDialogue(Dialogue):
+    def __init__(
+        self,
+        history: History,
+        name: str,
+        terms: Terms,
+        owner: Owner,
+        changes: ChangeControl,
+        changed: threading.Condition,
+        masks: Masks,
+    ) -> None:
+        entries = [event.body["entry"] for event in history.record.events("entry", subject=name)]
+        super().__init__(changed, entries, terms.model.for_body())
+        self.history, self.name, self.terms, self.owner = history, name, terms, owner
+        self._changes, self.masks = changes, masks
+        self._tool_runs = False  # and so the folder may have changed
+        self._unmasks: SandboxProcess | None = None  # the last body to show that it knows how
+        for entry in entries:
+            self._hear(entry)
+        self.chosen = terms.model
+        self.session: Session | None = None
+        self.turn = ""  # its name, once it has begun
+        self.uses: set[str] = set()
+        # What a new body remembers before its commit. Only it sees that, and a failure drops it.
+        self.provisional: dict[str, str | None] | None = None
+        # Each answers the requests that it has a method `on_NAME` for, without the lock.
+        self.handlers: list[object] = []
+        self.additions: Callable[[], Json] = dict  # to each step: notes, tools and so on
+        self._requests = 0
+        self._served: tuple[SandboxProcess, Session] | None = None
+
+    @property
+    def level(self) -> int:
+        return min(self.history.level(), self.terms.max_level)
+
+    def begin(self, text: str, signal: str) -> int:
+        self.uses, self._requests = set(), 0
+        n = super().begin(text, signal)
+        self.turn = f"{self.name}/{n}"
+        return n
+
+    def still_wanted(self) -> Callable[[], bool]:
+        """Whether the body that is asking now is still there."""
+        asker = self.pen
+        return lambda: bool(asker and not asker.gone)
+
+    def check_may_extend(self) -> None:
+        """Refuses if the agent may not change its tools or generation now."""
+        if self.terms.policy == "proven":
+            raise Refusal("the owner wants each change proven; make it with change_self")
+        if self.history.store.free_mb() < self.terms.disk_floor_mb:
+            raise Refusal("the disk is at its floor")
+
+    def answer(self, who: SandboxProcess, op: str, asked: Json) -> Json | socket.socket:
+        with self.changed:
+            self._requests += op != "say"
+            if self._requests > REQUESTS_FOR_A_CALL * self.terms.max_calls:
+                self.overrun = "kept asking the root, and did not end its turn"
+            if op not in NOT_KEPT:
+                self._catch_up()
+                asked = self.masks.hide_known(asked)
+            methods = (getattr(handler, f"on_{op}", None) for handler in self.handlers)
+            if not (method := next(filter(None, methods), None)):
+                return super().answer(who, op, asked)
+            self.admit(who, op)
+        try:
+            reply: Json = method(**asked)
+        except RegraftError as error:
+            raise Refusal(str(error)) from None
+        return reply
+
+    def write(self, entry: Json, writer: str) -> int:
+        if not self._hear(entry):
+            self._catch_up()
+            entry = self.masks.hide(entry)
+        stamped = entry | {"n": len(self.entries), "writer": writer}
+        self.history.record.append("entry", self.name, entry=stamped)
+        if entry["kind"] == "started":
+            if isinstance(uses := entry.get("uses"), list) and len(self.uses) < MAX_USES:
+                self.uses.update(str(use)[:200] for use in uses[:MAX_USES])
+            self.owner.show_tool(str(entry.get("tool", "")), str(entry.get("brief", "")))
+        self.owner.show_entry(stamped)
+        return super().write(entry, writer)
+
+    def _hear(self, entry: Json) -> bool:
+        """Whether it holds the owner's or the model's own words."""
+        if entry["kind"] not in ("owner", "assistant"):
+            return False
+        self.masks.hear(json.dumps(entry, ensure_ascii=False))
+        return True
+
+    def _catch_up(self) -> None:
+        if self._tool_runs:
+            self._changes.look_around()
+
+    def _check_start(self, who: SandboxProcess, call: object) -> None:
+        self._changes.look_around()
+        self._changes.renew_guards(who)
+        if who.gone:
+            raise Refusal("you have been stopped")
+        reply = next((e for e in reversed(self.entries) if e["kind"] == "assistant"), {})
+        calls = reply.get("calls")
+        for index, made in enumerate(calls if isinstance(calls, list) else ()):
+            is_masked = call == f"{reply['n']}.{index}" and NUMBERED.search(str(made))
+            if is_masked and who is not self._unmasks:
+                raise Refusal("this body would write a mask over a secret; leave that text out")
+
+    def load_draft(self, version: Version) -> None:
+        """A draft that was made on another version would undo what has happened since."""
+        event = self.history.record.last("drafted", subject=self.name)
+        if event and event.body["base"] == version.id:
+            version = self.history.store.versions.get(event.body["draft"])
+        self.draft = version.files
+
+    def keep_draft(self, base: str) -> Version:
+        with self.history.store.transaction():
+            draft = self.history.put(self.draft, base)
+            self.history.note("drafted", self.name, base=base, draft=draft.id)
+        return draft
+
+    def breach(self, who: SandboxProcess, what: str) -> Refusal:
+        self.mishap("breach", who.version, what)
+        return super().breach(who, what)
+
+    def mishap(self, kind: str, version: str, detail: str = "") -> None:
+        self.history.add_mishap(kind, version, detail)
+        self.review()
+
+    def review(self) -> None:
+        for told in watch.review(self.history):
+            self.owner.note(told)
+
+    def veto(self, reason: str) -> None:
+        if not (watched := self.history.watched()):
+            raise Refusal("no change is being watched")
+        self.mishap("veto", watched[-1].versions[-1], reason)
+
+    @request
+    def on_step(self, who: SandboxProcess, after: int) -> Json:
+        if who.steps:
+            self._changes.renew_guards(who)
+        reply = super().on_step(who, after)
+        # Each turn has a session of its own, so nothing is spent between turns.
+        if self.session and who.gateway_listener and self._served != (who, self.session):
+            self._served = (who, self.session)
+            self.session.serve(who.gateway_listener.dup())
+        self.state = remembering(self.history.state(), self.provisional or {})
+        return reply | self.additions() | {"state": self.state}
+
+    @request
+    def on_append(self, who: SandboxProcess, entry: Json) -> Json:
+        if starts := entry.get("kind") == "started":
+            self._check_start(who, entry.get("call"))
+        reply = super().on_append(who, entry)
+        self._tool_runs = starts or (self._tool_runs and entry.get("kind") != "result")
+        return reply
+
+    @request
+    def on_unmask(self, who: SandboxProcess, tool: str, arguments: Json) -> Json:
+        self._unmasks = who
+        if tool in KEEP_MASKS:
+            return {"arguments": arguments}
+        try:
+            return {"arguments": self.masks.restore(arguments, in_shell=tool == "shell")}
+        except RegraftError as error:
+            raise Refusal(str(error)) from None
+
+    @request
+    def on_say(self, who: SandboxProcess, text: str) -> Json:
+        self.owner.show_reply(text)
+        return {}
+
+    @request
+    def on_dial(self, who: SandboxProcess) -> socket.socket:
+        assert self.session
+        ours, theirs = socket.socketpair()
+        self.session.answer(ours)
+        return theirs
+
+    @request
+    def on_remember(self, who: SandboxProcess, name: Name, text: str | None) -> Json:
+        with self.history.store.transaction():
+            self._changes.drop_if_retired()  # or it would write over what a rollback restored
+            if who.gone:
+                raise Refusal("you have been stopped")
+            self.state = remembering(self.history.state(), (self.provisional or {}) | {name: text})
+            if self.provisional is None:
+                self.history.keep_state(self.state)
+            else:
+                self.provisional[name] = text
+        return {}
+
+    @request
+    def on_draft(self, who: SandboxProcess, files: dict[str, str]) -> Json:
+        super().on_draft(who, files)
+        self.keep_draft(who.version)
+        return {}
+
+    @request
+    def on_propose(self, who: SandboxProcess, summary: Words, wait: bool = True) -> Json:
+        return {"version": self._changes.propose(who, " ".join(summary.split())[:500], wait)}
+
+    @request
+    def on_veto(self, who: SandboxProcess, reason: Words) -> Json:
+        self._changes.confirm(who)
+        self.veto(reason)
+        return {}
+
+    @request
+    def on_choose_model(self, who: SandboxProcess, name: Name) -> Json:
+        if self.level < MODEL_LEVEL:
+            raise Refusal(f"choosing a model takes level {MODEL_LEVEL}; you are at {self.level}")
+        offered = {model.name: model for model in (self.terms.model, *self.terms.other_models)}
+        if name not in offered:
+            raise Refusal(f"the owner offers {', '.join(offered)}")
+        self.chosen = offered[name]
+        self.history.note("model_chosen", self.name, model=name)
+        return {}

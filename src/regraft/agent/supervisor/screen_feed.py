@@ -1,0 +1,106 @@
+"""What a screen shows of a conversation, from the record. Each read waits for the root's lock."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from regraft import files
+from regraft.agent.notes.notebook import Notebook
+from regraft.agent.supervisor.conversation import Conversation
+from regraft.errors import Fault
+from regraft.store import lineage
+from regraft.store.ledger import Spend
+from regraft.store.lineage import GENERATION, NOTE, TOOL
+from regraft.store.releases import EMPTY
+from regraft.store.versions import short
+
+MOST_PAST_CHANGES = 50
+
+
+@dataclass(frozen=True)
+class Status:
+    version: str
+    level: int
+    spent: Spend
+    context: float
+    model: str
+    tools: list[str]
+
+
+@dataclass(frozen=True)
+class Change:
+    title: str
+    diff: str
+
+
+def folder(conversation: Conversation) -> str:
+    return str(conversation.dialogue.greeting["workspace"])
+
+
+def tools(conversation: Conversation) -> list[str]:
+    history = conversation.dialogue.history
+    with history.lock:
+        standing = lineage.additions(history.record, TOOL)
+    return [target.removeprefix(TOOL) for target in standing]
+
+
+class ScreenFeed:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, self._history = conversation, conversation.dialogue.history
+        with self._history.lock:
+            self._seen = self._history.position()
+        self._tools = tools(conversation)
+
+    def read(self) -> Status:
+        conversation, dialogue = self._conversation, self._conversation.dialogue
+        with self._history.lock:
+            version, level = self._history.active_id(), dialogue.level
+        spent = conversation.account.spent()
+        return Status(
+            version, level, spent, conversation.context, dialogue.chosen.name, self._tools
+        )
+
+    def changes(self) -> list[Change]:
+        """Those made since the last call, by anyone. Other folders' are left out."""
+        with self._history.lock:
+            every = lineage.changes(self._history.record, after=self._seen)
+        if made := [one for one in every if one.kind != "adopted"]:
+            self._seen, self._tools = made[-1].seq, tools(self._conversation)
+        here = {self._conversation.generations.folder.target}
+        if any(one.target.startswith(NOTE) for one in made):
+            book = Notebook(self._history.store, Path(folder(self._conversation)))
+            with self._history.lock:
+                here |= {entry.target for entry in book.entries()}
+        return [
+            self._shown(one)
+            for one in made
+            if one.target in here or not one.target.startswith((GENERATION, NOTE))
+        ]
+
+    def past(self, most: int) -> list[dict[str, Any] | Change]:
+        """The conversation's last entries, with the changes that it made among them."""
+        name, record = self._conversation.name, self._history.record
+        with self._history.lock:
+            entries = list(record.events("entry", subject=name))[-most:]
+            since = lineage.changes(record, after=entries[0].seq) if entries else []
+        made = [one for one in since if one.kind == "promoted" and one.run.startswith(f"{name}/")]
+        shown: dict[int, dict[str, Any] | Change] = {e.seq: e.body["entry"] for e in entries}
+        shown |= {one.seq: self._shown(one) for one in made[-MOST_PAST_CHANGES:]}
+        return [shown[seq] for seq in sorted(shown)]
+
+    def _shown(self, change: lineage.Change) -> Change:
+        what, summary = lineage.title(change.target), " ".join(change.description.split())
+        if change.kind == "rolled_back":
+            return Change(f"Rolled back {what} from {short(change.retired)}: {summary}", "")
+        versions = self._history.store.versions
+        with self._history.lock:
+            every = lineage.changes(self._history.record, change.target)
+            before = every[every.index(change) - 1]
+            try:
+                old, new = versions.get(before.version), versions.get(change.version)
+            except Fault as damage:
+                return Change(f"Changed {what}: {summary}. It has no diff, since {damage}", "")
+        if new.harness == EMPTY:
+            return Change(summary, "")
+        title = f"Changed {what} to {short(new.id)}: {summary}"
+        return Change(title, files.diff(old.files, new.files))

@@ -1,0 +1,55 @@
+"""The body and kernel that regraft ships (the "stock body"), and how they follow an upgrade."""
+
+from pathlib import Path
+
+from regraft.agent.supervisor.history import History
+from regraft.files import File
+from regraft.store.lineage import SELF
+from regraft.store.snapshot import SKIPPED
+from regraft.store.versions import Version
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def _shipped(history: History) -> Version:
+    # Not read as a user's source is: installers make hard links.
+    paths = (path for part in ("body", "kernel") for path in (PACKAGE / part).rglob("*"))
+    files = {
+        str(name): File(path.read_bytes())
+        for path in sorted(paths)
+        if path.is_file() and SKIPPED.isdisjoint((name := path.relative_to(PACKAGE)).parts)
+    }
+    return history.put(files, None)
+
+
+def adopt(history: History) -> Version:
+    with history.store.transaction():
+        version, line = _shipped(history), history.line()
+        if not line or line[-1].version != version.id:
+            group = f"stock-{history.note('stocked', version.id).seq}"
+            history.releases.adopt(
+                SELF, version.id, run=group, rooted=True, summary="the stock body"
+            )
+    return version
+
+
+def adopt_if_first(history: History) -> None:
+    """For a command that makes the store before the agent has run. `undo` needs a first body."""
+    if not history.line():
+        adopt(history)
+
+
+def follow_upgrade(history: History) -> list[str]:
+    """A stock body follows regraft. One that has changed itself stays, and its owner is told."""
+    with history.store.transaction():
+        version, line = _shipped(history), history.line()
+        if history.record.last("stocked", subject=version.id):
+            return []
+        if not line or line[-1].kind == "adopted":
+            adopt(history)
+            return []
+        history.note("stocked", version.id)
+    return [
+        "This regraft has a new stock body. Yours has changed itself, so it stays;"
+        " `regraft self --take-stock` switches."
+    ]

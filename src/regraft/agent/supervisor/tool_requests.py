@@ -1,0 +1,149 @@
+"""Answers the body's requests about the tools that it writes."""
+
+import base64
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from regraft.agent.supervisor.conversation_notes import ConversationNotes
+from regraft.agent.supervisor.dialogue import Name, Words
+from regraft.agent.supervisor.proof import StoppableRun
+from regraft.agent.supervisor.recorded_dialogue import RecordedDialogue
+from regraft.agent.tools import catalogue, steps, target
+from regraft.agent.tools.broker import Broker
+from regraft.agent.tools.catalogue import Caller
+from regraft.agent.tools.failure import Failed
+from regraft.agent.tools.program import Program
+from regraft.cases.case import Case
+from regraft.engine.project import Consent
+from regraft.engine.validation import validated
+from regraft.errors import InputError
+from regraft.sandbox.process import Json, request
+from regraft.settings import Settings
+from regraft.store import lineage
+from regraft.store.versions import short
+
+MOST_CASES = 2000
+
+
+class Example(Settings):
+    input: Any
+    expected: Any
+
+
+class ToolRequests:
+    def __init__(
+        self, dialogue: RecordedDialogue, broker: Broker, notes: ConversationNotes
+    ) -> None:
+        self._dialogue, self._broker, self._store = dialogue, broker, dialogue.history.store
+        self._caller = Caller(self._store, broker)
+        self._notes = notes
+        self._warn = cache(dialogue.owner.warn)  # each thing once
+        self._evolving: StoppableRun | None = None  # the last run
+
+    def offered(self) -> list[Json]:
+        made = catalogue.harnesses(self._store, self._warn)
+        found = {name: (tool.description, tool.parameters) for name, tool in made.items()}
+        for name, note in self._notes.tools.items():
+            found.setdefault(name, (note.text, catalogue.steps_schema(note.steps or ())))
+        return [
+            {"name": name, "description": description, "schema": schema}
+            for name, (description, schema) in found.items()
+            if name not in self._dialogue.withheld
+        ]
+
+    def stop(self) -> None:
+        self._broker.stop()
+        if self._evolving:
+            self._evolving.stop()
+
+    @request
+    def on_call_tool(self, name: Name, arguments: Json) -> Json:
+        dialogue = self._dialogue
+        if name in dialogue.withheld:
+            raise InputError(f"{name} is archived or quarantined")
+        with dialogue.changed:
+            is_made = lineage.addition(self._store.record, lineage.TOOL + name)
+        if not is_made and (note := self._notes.tools.get(name)):
+            return {"result": self._run_steps(name, note.steps or (), arguments)}
+        _, result = self._caller.call(name, arguments, dialogue.turn, dialogue.still_wanted())
+        return {"result": result}
+
+    @request
+    def on_make_tool(self, source: str, encoded: bool = False, **fields: Any) -> Json:
+        self._dialogue.check_may_extend()
+        try:
+            data = base64.b64decode(source) if encoded else source.encode()
+        except ValueError as error:
+            raise InputError(f"the source cannot be read: {error}") from None
+        given = validated(catalogue.Submission, fields | {"source": data}, "make_tool")
+        wanted = self._dialogue.still_wanted()
+        version = catalogue.submit(self._store, self._broker, given, self._dialogue.turn, wanted)
+        self._dialogue.withheld = [name for name in self._dialogue.withheld if name != given.name]
+        return {"result": f"{given.name} is now version {short(version.id)}. You can call it."}
+
+    @request
+    def on_list_tools(self) -> Json:
+        with self._dialogue.changed:
+            rows = catalogue.listing(self._store)
+        return {"result": [row | {"version": short(row["version"])} for row in rows]}
+
+    @request
+    def on_show_tool(self, name: Name) -> Json:
+        program = Program.of(catalogue.find(self._store, name))
+        return {"result": program.source[: 2**18].decode(errors="replace")}
+
+    @request
+    def on_roll_back_tool(self, name: Name) -> Json:
+        self._dialogue.check_may_extend()
+        now = catalogue.roll_back(self._store, name, "the agent rolled it back")
+        return {"result": f"{name} is version {short(now)} again." if now else "It is gone."}
+
+    @request
+    def on_remove_tool(self, name: Name) -> Json:
+        self._dialogue.check_may_extend()
+        catalogue.remove(self._store, name, self._dialogue.turn)
+        return {"result": "It is gone."}
+
+    @request
+    def on_evolve_tool(
+        self,
+        name: Name,
+        cases: Annotated[list[Example], Field(max_length=MOST_CASES)],
+        objective: Words = "",
+    ) -> Json:
+        """The agent knows its own cases, so they can measure a gain but never prove one."""
+        dialogue, wanted = self._dialogue, self._dialogue.still_wanted()
+        dialogue.check_may_extend()
+        project = target.project(
+            self._store,
+            catalogue.find(self._store, name),
+            [Case(str(at), one.input, one.expected) for at, one in enumerate(cases, 1)],
+            dialogue.chosen.profile,
+            objective=objective,
+            policy=target.MEASURED,
+            budget=dialogue.terms.proof_budget,
+            consent=Consent(source_access=True, auto_promote=True),
+        )
+        with dialogue.changed:
+            if not wanted():
+                raise InputError("you have been stopped")
+            evolving_now = self._evolving = StoppableRun(dialogue.owner)
+        outcome = evolving_now.judge(project)
+        dialogue.owner.note(
+            f"Evolving {name}: {outcome.name.replace('_', ' ')} ({outcome.reason})."
+        )
+        told = outcome.as_json()
+        shown = {key: told[key] for key in ("outcome", "reason", "evidence", "lanes", "failure")}
+        return {"result": shown | {"active": short(outcome.active)}}
+
+    def _run_steps(self, name: str, listed: steps.Steps, arguments: Json) -> Any:
+        """For a tool that is an active note."""
+        try:
+            result = steps.run(listed, arguments)
+        except Failed as failure:
+            self._notes.used(name, False, arguments)
+            raise InputError(f"{name} {failure}") from None
+        self._notes.used(name, True, arguments)
+        return result

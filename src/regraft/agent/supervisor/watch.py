@@ -1,0 +1,86 @@
+"""Acts on the record: rolls back what did harm, closes what survived, and grants autonomy."""
+
+from regraft.agent.supervisor.history import History
+from regraft.gates import sentinel
+from regraft.gates.sentinel import DAY
+from regraft.store import lineage
+from regraft.store.lineage import SELF, TOOL
+
+TOP_LEVEL = len(sentinel.OPEN_GROUPS) - 1
+WITHHELD = ("archived", "quarantined")
+
+
+def review(history: History) -> list[str]:
+    """Gives what it did, for the owner."""
+    told = []
+    with history.store.transaction():
+        now, watched, turns = history.clock(), history.watched(), list(history.turns().values())
+        open_versions = {version for group in watched for version in group.versions}
+        clean = {change.version for change in history.line()} - open_versions
+        # A dearer or slower model is no fault of a change.
+        alike = [turn for turn in turns if turn.model == turns[-1].model]
+        if alarm := sentinel.alarm(watched, clean, alike, history.mishaps(open_versions), now):
+            history.roll_back(alarm.group, f"{alarm.signal}: {alarm.reason}")
+            demote(history, alarm.signal)
+            return [f"Rolled back a change ({alarm.signal}: {alarm.reason})."]
+        for at, group in enumerate(watched):
+            if not sentinel.has_survived(group, watched[at + 1 :], turns, now):
+                break
+            history.note("survived", group.id, versions=group.versions)
+        level = history.level()
+        if level < TOP_LEVEL and not lacking(history):
+            history.note("level", SELF, level=level + 1, reason="earned")
+            told.append(f"The agent has earned level {level + 1}.")
+    return told
+
+
+def demote(history: History, reason: str) -> None:
+    """At level 0 too, where the counts start again."""
+    history.note("level", SELF, level=max(0, history.level() - 1), reason=reason)
+
+
+def lacking(history: History) -> list[str]:
+    """What the next level still needs."""
+    if history.level() == TOP_LEVEL:
+        return []
+    event, first = history.record.last("level"), history.line()[0]
+    seq, since = (event.seq, event.body["time"]) if event else (first.seq, first.time)
+    return sentinel.lacking(
+        history.level(),
+        (history.clock() - since) / DAY,
+        sum(turn.at > since for turn in history.turns().values()),
+        len(list(history.record.events("survived", after=seq))),
+    )
+
+
+def standings(history: History) -> dict[str, str]:
+    """Active, cold, archived or quarantined, for each tool and skill that the agent has added."""
+    line = history.line()
+    shipped = max(at for at, change in enumerate(line) if change.kind == "adopted")
+    since: dict[str, float] = {}
+    for change in line[shipped:]:
+        paths = history.store.blobs.get_json(change.version)["files"]
+        since = {name: since.get(name, change.time) for name in _capabilities(paths)}
+        if change.kind == "adopted":
+            built_in = set(since)
+    for target, change in lineage.additions(history.record, TOOL).items():
+        since.setdefault(target.removeprefix(TOOL), change.time)
+    for event in history.record.events("revived"):
+        if event.subject in since:
+            since[event.subject] = max(since[event.subject], event.body["time"])
+    turns = list(history.turns().values())
+    return {
+        name: sentinel.standing(name, since[name], turns, history.clock())
+        for name in sorted(since.keys() - built_in)
+    }
+
+
+def _capabilities(paths: list[str]) -> set[str]:
+    names = set()
+    for path in paths:
+        match path.split("/"):
+            case ["body", "tools", name] if name.endswith(".py") and not name.startswith("_"):
+                names.add(name.removesuffix(".py"))
+            case ["body", "skills", name, _, *_]:
+                names.add(f"skill:{name}")
+    return names

@@ -1,5 +1,0 @@
-"""Runs the agent's own tools and providers, and stands between them and other tools or the model.
-
-Start at `calls.py`, which enforces the capabilities and limits of one call. The three runtimes are
-`scripts.py` (Python), `component.py` (WebAssembly) and `steps.py` (data alone).
-"""

@@ -1,0 +1,330 @@
+"""Which config each target of a store belongs to.
+
+The first config that runs in a store has the target `main`, and each later one a target named after
+its file. A target follows its config through a rename or a move. Only a config's store and source
+are read for this, so it loads no settings, and a mistake elsewhere in the file does not matter.
+
+The files of the other configs in a folder, which hold answers just as a config's own do.
+
+The paths that a store's runs and installs recorded, as they are now.
+"""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, count
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from regraft import canonical
+from regraft.errors import InputError
+from regraft.files import within
+from regraft.home import DEFAULT_STORE, expanded
+from regraft.store import lineage, moves
+from regraft.store.lineage import MAIN, SELF
+from regraft.store.moves import Move, Site
+from regraft.store.record import Event
+from regraft.store.store import Store
+
+MAX_BYTES = 64 * 2**20  # of any config
+
+MOST_DEPTH = 4  # of a config within its project
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Each config, its store and its cases. A mistake in a config does not give those away."""
+    found = []
+    for path in folder.iterdir():
+        with suppress(OSError, ValueError, RecursionError):
+            for name in filter(None, _named_by(path)):
+                if isinstance(name, str):
+                    found.append(Path(os.path.realpath(folder / expanded(name))))
+    return found
+
+
+def _named_by(path: Path) -> Iterator[Any]:
+    form = path.suffix.lower()
+    if form not in (".toml", ".json") or not path.is_file() or path.stat().st_size > MAX_BYTES:
+        return
+    text = path.read_text(encoding="utf-8-sig")
+    if form == ".json":
+        data = _table(json.loads(text)) if '"editablePaths"' in text else {}
+        if "editablePaths" in data:
+            yield from (path.name, data.get("storePath"), data.get("cases"))
+        return
+    data = tomllib.loads(text)
+    # Cargo's files have a [target] too, with other keys.
+    if _table(data.get("target")).keys() & {"prompt", "command", "skill", "paths"}:
+        cases = _table(data.get("cases"))
+        yield from (path.name, data.get("store"), cases.get("file"))
+        yield cases.get("mined") or f"{path.stem}.mined.jsonl"
+        if isinstance(suites := cases.get("regression"), list):
+            yield from suites
+
+
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+@dataclass(frozen=True)
+class _Config:
+    path: Path
+    store: Path
+    root: Path
+    paths: frozenset[str]
+    digest: str
+
+
+def configs(store: Store, *also: Path) -> dict[str, Path]:
+    """The config of each target that still has one.
+
+    They are looked for where they last were, in the current folder, and in the folders `also`.
+    """
+    runs = _last_runs(store)
+    last = {path for _, site in runs.values() for path in _last_places(store, site)}
+    bound = _match(store, runs, _naming(store, last), surely=True)
+    if len(bound) == len(runs):
+        return bound
+    folders = {folder.resolve() for folder in (*(path.parent for path in last), Path.cwd(), *also)}
+    found = _naming(store, {path for folder in folders for path in _files(folder)})
+    return _match(store, runs, found, surely=False)
+
+
+def _match(
+    store: Store, runs: dict[str, tuple[Event, Site]], found: list[_Config], *, surely: bool
+) -> dict[str, Path]:
+    """Pairs each target with the likeliest config; `surely` takes only the strongest reason."""
+    pairs = [
+        (likeness, started.seq, str(config.path), target)
+        for target, (started, site) in runs.items()
+        for config in found
+        if any(likeness := _likeness(store, started, site, config)[: 1 if surely else None])
+    ]
+    bound: dict[str, Path] = {}
+    for *_, path, target in sorted(pairs, reverse=True):
+        if target not in bound and Path(path) not in bound.values():
+            bound[target] = Path(path)
+    return bound
+
+
+def of_config(store: Store, config: Path) -> str:
+    """Its target, or the name that its first run will take."""
+    config = config.parent.resolve() / config.name
+    for target, path in configs(store, config.parent).items():
+        if path == config:
+            return target
+    taken = lineage.project_targets(store.record)
+    stem = re.sub(r"[^A-Za-z0-9_]+", "-", config.stem).strip("-")[:60] or "target"
+    names = (stem + f"-{number}" * (number > 1) for number in count(1))
+    return next(n for n in names if n not in (*taken, SELF)) if MAIN in taken else MAIN
+
+
+def named(store: Store, typed: str) -> str:
+    """The target that a person means: by its name, or by its config's path or name."""
+    known, path = lineage.project_targets(store.record), expanded(typed).absolute()
+    if typed in known:
+        return typed
+    bound = configs(store, path.parent)
+    meant = [t for t, config in bound.items() if config == path.parent.resolve() / path.name]
+    meant = meant or [t for t, config in bound.items() if typed in (config.name, config.stem)]
+    if len(meant) != 1:
+        told = ", ".join(f"{t} ({bound[t].name})" if t in bound else t for t in known)
+        raise InputError(f"this store has no target {typed!r}; it has {told or 'none yet'}")
+    return meant[0]
+
+
+def check_own(store: Store, target: str) -> None:
+    """Refuse a command that is given in a copy of the project, on the original's target."""
+    original, here = configs(store).get(target), Path.cwd()
+    # Folders within one another are one project, such as one with a config for each language.
+    if original is None or here.is_relative_to(original.parent) or original.is_relative_to(here):
+        return
+    theirs = _read(original)
+    for depth in range(1, min(len(original.parts), MOST_DEPTH + 1)):
+        ours = _read(here.joinpath(*original.parts[-depth:]))
+        if theirs and ours and ours.store == theirs.store and _source(ours) == _source(theirs):
+            raise InputError(
+                f"this folder shares the store {ours.store} with {original.parent}, and the target"
+                f" {target} is that folder's; give the command there, or copy the store and name"
+                f" the copy in {original.name} and --store"
+            )
+
+
+def standing_for(store: Store, config: Path) -> str:
+    """Its target. A config that has never run stands for the only one with the same source."""
+    target, ours = of_config(store, config), _read(config)
+    if target in lineage.project_targets(store.record) or not ours:
+        return target
+    same = [
+        name
+        for name, path in configs(store, config.parent).items()
+        if (theirs := _read(path)) and (theirs.root, theirs.paths) == (ours.root, ours.paths)
+    ]
+    return same[0] if len(same) == 1 else target
+
+
+def digest(config: Path) -> str | None:
+    """Tells a renamed config from another on the same source."""
+    found = _read(config)
+    return found.digest if found else None
+
+
+def _last_runs(store: Store) -> dict[str, tuple[Event, Site]]:
+    """For each target, the newest run of a config whose baseline no rollback has retired."""
+    standing = {
+        target: {one.version for one in lineage.lineage(store.record, target)}
+        for target in lineage.project_targets(store.record)
+    }
+    return {
+        target: (started, site)
+        for started in store.record.events("run_started")
+        if started.body["baseline"] in standing.get(target := lineage.target_of(started), ())
+        if (site := moves.recorded_site(started)) and site.config
+    }
+
+
+def _last_places(store: Store, site: Site) -> list[Path]:
+    assert site.config
+    moved = moves.carried(site.config, site.store, store.path.resolve())
+    return [site.config, *filter(None, [moved])]
+
+
+def _likeness(store: Store, started: Event, site: Site, config: _Config) -> tuple[bool, ...]:
+    """The reasons to take this for the run's config, the strongest first."""
+    root, paths = Path(started.body["source"][0]), _plain(started.body["source"][1])
+    roots = (root, moves.carried(root, site.store, store.path.resolve()))
+    same_root = config.root in roots or _source(config)[0] == os.path.relpath(root, site.project)
+    overlaps = any(within(a, [b]) or within(b, [a]) for a in paths for b in config.paths)
+    same_name = config.path in _last_places(store, site)
+    same_source = same_root and config.paths == paths
+    return (
+        same_name and same_root and overlaps,
+        same_source and config.digest == started.body.get("config_digest"),
+        same_source,
+        same_name,
+    )
+
+
+def _source(config: _Config) -> tuple[str, frozenset[str]]:
+    return os.path.relpath(config.root, config.path.parent), config.paths
+
+
+def _naming(store: Store, paths: set[Path]) -> list[_Config]:
+    """Those of these files that are configs of this store."""
+    found = map(_read, paths)
+    return [config for config in found if config and config.store == store.path.resolve()]
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        yield from (p for p in folder.iterdir() if p.suffix.lower() in (".toml", ".json"))
+
+
+def _read(path: Path) -> _Config | None:
+    """None for a file that is no config."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError):
+        if not path.is_file() or path.stat().st_size > MAX_BYTES:
+            return None
+        text, folder = path.read_text(encoding="utf-8-sig"), path.parent
+        if path.suffix.lower() == ".json":
+            data = json.loads(text) if '"sourcePaths"' in text else {}
+            store, root, paths = data["storePath"], folder / data["sourceRoot"], data["sourcePaths"]
+        else:
+            data = tomllib.loads(text)
+            store, target = data.get("store", DEFAULT_STORE), data["target"]
+            if not target.keys() & {"prompt", "command", "skill", "plugin", "paths"}:
+                return None  # Cargo's files have a [target] too
+            root = folder / target.get("root", ".") / expanded(target.get("skill") or ".")
+            prompts = [target[key] for key in ("prompt", "examples") if key in target]
+            paths = target.get("paths") or prompts or ["."]
+        store = (folder / expanded(store)).resolve()
+        return _Config(path, store, root.resolve(), _plain(paths), canonical.sha256(text.encode()))
+    return None
+
+
+def _plain(paths: list[str]) -> frozenset[str]:
+    return frozenset(str(PurePosixPath(path)) for path in paths)
+
+
+class Places:
+    """For one command's use: it looks for the configs once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._now = store, store.path.resolve()
+
+    @cached_property
+    def configs(self) -> dict[str, Path]:
+        return configs(self._store)
+
+    def source_root(self, started: Event) -> Path:
+        """Of a run that has a source. Where a copy left it behind, its config still names it."""
+        root = Path(started.body["source"][0])
+        return self.move(started).follow(root) or root
+
+    def secret(self, started: Event) -> tuple[Path, ...]:
+        """A copy keeps its trials out of the original's answers too."""
+        move, then = self.move(started), list(map(Path, started.body["secret"]))
+        now = [*filter(None, map(move.follow, then)), *[self._now] * bool(then)]
+        config = move.project and self.configs.get(lineage.target_of(started))
+        return tuple(dict.fromkeys([*then, *now, *filter(None, [config])]))
+
+    def move(self, event: Event) -> Move:
+        """For the start of a run or of an install."""
+        site = moves.recorded_site(event)
+        if site is None:
+            site = self._inferred(event) if "after" in event.body else Site(self._now)
+        unmoved = site.store == self._now and self._now.is_relative_to(site.project)
+        config = None if unmoved else self.configs.get(lineage.target_of(event))
+        return Move(self._store, event, site, config and config.parent)
+
+    def _inferred(self, install: Event) -> Site:
+        """The site of an install by the first release, which recorded only the files' paths.
+
+        Its run's site may be out of date, and a Python caller's run has none.
+        """
+        runs = (e for e in self._store.record.events("run_started") if e.seq < install.seq)
+        sites = [site for event in runs if (site := moves.recorded_site(event))]
+        paths = [Path(path) for path in {**install.body["after"], **install.body["before"]}]
+        site = sites[-1] if sites else Site(self._now)
+        if not paths or (site.config and paths[0].is_relative_to(site.project)):
+            return site
+        for store in chain(
+            self._stores_before_move(install, site), self._stores_beside(install, paths[0])
+        ):
+            config = site.config and moves.carried(site.config, site.store, store)
+            if not site.config or (config and paths[0].is_relative_to(config.parent)):
+                return Site(store, config)
+        return site
+
+    def _stores_beside(self, install: Event, path: Path) -> Iterator[Path]:
+        """Those with this install on record, in the folders above the installed file."""
+        places = (folder / tail for folder in path.parents for _, tail in self._splits())
+        return (one for one in places if moves.has_event(one, self._store, install))
+
+    def _stores_before_move(self, install: Event, site: Site) -> Iterator[Path]:
+        """By an installed file that is gone from its place, and lies near this store now."""
+        if site.config and site.store == self._now:
+            return
+        events = self._store.record.events(install.kind)
+        recorded = {Path(path) for event in events for path in event.body["after"]}
+        for name, entry in install.body["after"].items():
+            path = Path(name)
+            for folder in () if os.path.lexists(path) else path.parents:
+                for head, tail in self._splits():
+                    moved = head / path.relative_to(folder)
+                    # Another install's file has the same bytes, and is no sign of a move.
+                    if (
+                        recorded.isdisjoint([moved, moves.carried(moved, self._now, site.store)])
+                        and moved.is_file()
+                        and canonical.sha256(moved.read_bytes()) == entry["blob"]
+                    ):
+                        yield folder / tail
+
+    def _splits(self) -> list[tuple[Path, Path]]:
+        """Each folder that could be the project's, with the store's path within it."""
+        return [(folder, self._now.relative_to(folder)) for folder in self._now.parents[:3]]

@@ -1,0 +1,155 @@
+"""What of a target may change: its editable paths and parts, less what is protected.
+
+Notices the details of a run in text that is meant to outlive it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from regraft import files
+from regraft.engine.edits import parts
+from regraft.engine.edits.parts import Part
+from regraft.errors import InputError
+from regraft.files import Tree
+from regraft.redaction import holds_secret
+
+# A skill runs on its user's machine, so what it installs there is not a search's to choose.
+KEPT_IN_A_SKILL = (
+    *("*.lock", "*.lockb", "*.lockfile", "*-lock.json", "*-lock.yaml", "*.lock.json"),
+    *("requirements*.txt", "requirements*.in", "constraints*.txt", "pylock*.toml", "Pipfile"),
+    *("pyproject.toml", "setup.py", "setup.cfg", "environment.yml", "environment.yaml"),
+    *("package.json", "npm-shrinkwrap.json", "deno.json", "deno.jsonc", "composer.json"),
+    *("Cargo.toml", "go.mod", "go.sum", "Gemfile", "*.gemspec", "*.csproj"),
+    *("pom.xml", "build.gradle", "build.gradle.kts", "LICENSE", "LICENSE.*"),
+)
+
+_WORD = re.compile(r"[^\W_]+")
+_SANDBOX = re.compile(r"(?<![\w./~-])/sandbox/\w+")
+_RECORDED = re.compile(r"(?<![\w-])(?:run-\d{1,9}|[0-9a-f]{12,64})(?![\w-])")
+# Shorter ids are ordinary words. One of digits alone could be any number.
+_UNAMBIGUOUS = re.compile(r"(?=.*[^\W\d_])(?:(?=.*\d)\S{8,}|\S{20,})")
+
+
+class Scope:
+    def __init__(
+        self, editable: Sequence[str], protected: Sequence[str] = (), *, skill: bool = False
+    ) -> None:
+        self.paths, self.parts = _divided(editable)
+        self._globs, self._kept_parts = _divided(protected)
+        self._defaults = KEPT_IN_A_SKILL if skill else ()
+        self._named = {parts.path_of(entry) for entry in editable}
+        self._listed = ", ".join(editable)
+
+    def check(self, tree: Tree) -> None:
+        """Raises InputError for an entry that does not mean one thing in these files."""
+        for part in self._kept_parts:
+            parts.locate(tree, part)
+        for part in self.parts:
+            parts.outside(tree, self._parts_of(part.path))
+            if files.within(part.path, self.paths):
+                raise InputError(f"{part} is in a file that is editable as a whole; name only one")
+        for path in (*self.paths, *self._globs):
+            if (name := path.partition("#")[0]) != path and name in tree and path not in tree:
+                raise InputError(
+                    f"{path}: only Markdown, text, JSON, TOML and YAML files have parts;"
+                    " name the whole file"
+                )
+        if all(map(self.is_protected, self._named)):
+            raise InputError("all that is editable is also protected; protect less")
+
+    def is_protected(self, path: str) -> bool:
+        return matches(path, self._globs) or (
+            path not in self._named and matches(path, self._defaults)
+        )
+
+    def is_editable(self, path: str) -> bool:
+        """As a whole."""
+        return files.within(path, self.paths) and not self.is_protected(path)
+
+    def problem(self, parent: Tree, proposed: Tree, path: str) -> str | None:
+        """Why this file may not change as it does."""
+        if self.is_protected(path):
+            return f"{path} is protected"
+        own = self._parts_of(path)
+        if not own and not files.within(path, self.paths):
+            return f"{path} is not editable; only {self._listed} may change"
+        try:
+            for part in self._kept_parts:
+                if part.path == path and parts.read(parent, part) != parts.read(proposed, part):
+                    return f"{part} is protected"
+            if own and (
+                parts.outside(parent, own) != parts.outside(proposed, own)
+                or parent[path].executable != proposed[path].executable
+            ):
+                return f"it changes {path} outside {', '.join(repr(part.name) for part in own)}"
+        except InputError as error:
+            return f"after the edit, {error}"
+        return None
+
+    def has_parts(self) -> bool:
+        return bool(self.parts or self._kept_parts)
+
+    def _parts_of(self, path: str) -> list[Part]:
+        return [part for part in self.parts if part.path == path]
+
+
+def _divided(entries: Sequence[str]) -> tuple[list[str], list[Part]]:
+    parsed = {entry: parts.parse(entry) for entry in entries}
+    return [e for e, part in parsed.items() if not part], [p for p in parsed.values() if p]
+
+
+def matches(path: str, globs: Sequence[str]) -> bool:
+    """A glob covers all in a folder that it matches. One with no slash matches at any depth."""
+    pure = PurePosixPath(path)
+    names = [*pure.parts, path, *map(str, pure.parents[:-1])]
+    return files.within(path, globs) or any(
+        fnmatchcase(name, form)
+        for glob in globs
+        for form in {glob, glob.replace("**/", "")}
+        for name in names
+    )
+
+
+class Details:
+    def __init__(
+        self, case_ids: Iterable[str] = (), recorded: Callable[[str], bool] = lambda _: False
+    ) -> None:
+        """`recorded` says whether the store has a run of that id, or a version that starts so."""
+        self._recorded = recorded
+        self._by_word: defaultdict[str, list[str]] = defaultdict(list)
+        for name in filter(_UNAMBIGUOUS.fullmatch, case_ids):
+            words = _WORD.findall(name)
+            self._by_word[max(words, key=lambda w: (not w.isalpha(), len(w)))].append(name)
+
+    def problem(self, parent: Tree, proposed: Tree) -> str | None:
+        """The first detail in an added line. What the file spoke of before, it still may."""
+        for path in files.changed(parent, proposed):
+            before, after = (
+                tree[path].data.decode(errors="replace") if path in tree else ""
+                for tree in (parent, proposed)
+            )
+            old = set(map(str.strip, before.splitlines()))
+            added = "\n".join(line for line in after.splitlines() if line.strip() not in old)
+            if holds_secret(added):
+                return f"it adds to {path} what looks like a secret"
+            for kind, text in self._in(added):
+                if not _says(before, text):
+                    return f"it adds {kind} to {path} ({text}), which means nothing after this run"
+        return None
+
+    def _in(self, text: str) -> Iterator[tuple[str, str]]:
+        for path in dict.fromkeys(_SANDBOX.findall(text)):
+            yield "a path of the sandbox", path
+        for name in filter(self._recorded, dict.fromkeys(_RECORDED.findall(text))):
+            yield "the id of a run or version", name
+        for word in dict.fromkeys(_WORD.findall(text)):
+            for name in self._by_word.get(word, ()):
+                if _says(text, name):
+                    yield "the id of a case", name
+
+
+def _says(text: str, name: str) -> bool:
+    return name in text and re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text) is not None

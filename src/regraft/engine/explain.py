@@ -1,0 +1,189 @@
+"""What a person needs to know of a finalist beyond its scores. Development cases only.
+
+Looks into a baseline that scores 0 everywhere, which more often means a wrong set-up.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+from regraft import canonical
+from regraft.canonical import clip
+from regraft.cases import likeness
+from regraft.cases.answers import model_answer
+from regraft.cases.case import DEVELOPMENT, Case
+from regraft.cases.split import in_lane
+from regraft.engine.plan import ExactGrader
+from regraft.engine.proposers import feedback
+from regraft.engine.trials.pairing import length
+from regraft.engine.trials.runner import SEARCH, TrialRunner
+from regraft.engine.verdict import VERDICT
+from regraft.errors import InputError
+from regraft.gates import expense
+from regraft.gates.comparison import Pair, mean_score
+from regraft.trial import Trial
+from regraft.wording import counted
+
+SHOWN = 1000
+
+MOST_READ = 32
+QUOTED = 200
+_NOT_CODE = re.compile(r"(?:^|/)\.[^/]*$|\.(?:md|txt|rst)$")
+
+Failure = tuple[Case, str, str, bool]
+"""A case, the output, the grader's note, and whether it crashed."""
+
+
+def development_trials(runner: TrialRunner, version: str) -> list[tuple[Case, Trial]]:
+    series = [runner.finished(version, purpose) for purpose in (SEARCH, VERDICT)]
+    return [
+        (case, trial)
+        for case in in_lane(runner.run.cases, DEVELOPMENT)
+        for trials in series
+        for trial in trials.get(case.digest, ())
+    ]
+
+
+def a_failure(runner: TrialRunner, version: str) -> str | None:
+    """One case that it fails, a crash if there is one. A wrong set-up shows here at a glance."""
+    failures = [pair for pair in development_trials(runner, version) if not pair[1].solved]
+    if not failures:
+        return None
+    case, trial = max(failures, key=lambda pair: pair[1].crashed)
+    output, note = runner.store.trials.texts(trial.id)
+    return feedback.observe(case, output, trial.score, note, regressed=False).told(SHOWN)
+
+
+def worse(runner: TrialRunner, version: str) -> list[dict[str, Any]]:
+    """The development cases on which it scored less than the baseline, the furthest first."""
+    fallen = sorted(
+        (p for p in _pairs(runner, version) if p.change < 0), key=lambda p: p.difference
+    )
+    return [
+        {"id": pair.case.id, "input": canonical.clip(canonical.as_text(pair.case.input), 200)}
+        | {"before": mean_score(pair.baseline), "after": mean_score(pair.candidate)}
+        for pair in fallen
+    ]
+
+
+def taken(runner: TrialRunner, version: str) -> dict[expense.Goal, tuple[float, float]]:
+    """What the baseline and it take, by each goal that can be measured."""
+    both = map(runner.store.versions.get, (runner.run.baseline, version))
+    before, after = map(length, both)
+    pairs = _pairs(runner, version)
+    found = {goal: expense.amounts(goal, pairs, (before, after)) for goal in expense.UNITS}
+    return {goal: means for goal, own in found.items() if any(means := expense.means(own))}
+
+
+def _pairs(runner: TrialRunner, version: str) -> list[Pair]:
+    sides: list[defaultdict[str, list[Trial]]] = [defaultdict(list), defaultdict(list)]
+    for side, one in zip(sides, (runner.run.baseline, version), strict=True):
+        for case, trial in development_trials(runner, one):
+            side[case.key].append(trial)
+    cases = (case for case in runner.run.cases if all(case.key in side for side in sides))
+    return [Pair(case, sides[0][case.key], sides[1][case.key]) for case in cases]
+
+
+def letter_case(runner: TrialRunner, version: str) -> tuple[str, ...]:
+    """No edit is needed where the grader is stricter than its owner meant."""
+    grader = runner.run.plan.grader
+    if not isinstance(grader, ExactGrader) or grader.ignore_case:
+        return ()
+    failed = {c.key: (c, t) for c, t in development_trials(runner, version) if not t.solved}
+    near = sum(
+        runner.store.trials.texts(trial.id)[0].strip().casefold()
+        == canonical.as_text(model_answer(case.expected)).strip().casefold()
+        for case, trial in failed.values()
+    )
+    if not near:
+        return ()
+    return (
+        f"It fails {counted(near, 'development case')} by letter case alone. If that does not"
+        ' matter, set kind = "exact" and ignore_case = true under [grader].',
+    )
+
+
+def check(runner: TrialRunner, left_out: Mapping[str, str]) -> None:
+    """Stops a run that could only spend, and says what it sees of any other."""
+    if not (failures := _failures(runner)):
+        return
+    if found := _finding(runner, failures):
+        runner.progress.warn(found)
+    said = " ".join(
+        f"{canonical.as_text(case.input)} {output} {note}"
+        if crashed
+        else canonical.as_text(case.input)
+        for case, output, note, crashed in failures
+    )
+    tree = runner.store.versions.get(runner.run.baseline).files
+    code = [file.data for path, file in tree.items() if not _NOT_CODE.search(path)]
+    for path, why in left_out.items():
+        name = PurePosixPath(path)
+        named = name.suffix and any(name.name.encode() in data for data in code)
+        if named or re.search(rf"""['"/]{re.escape(name.stem)}['"./]""", said):
+            raise InputError(
+                f"the baseline scores 0 on every case, and seems to need {path}, which is left out"
+                f" since {why}. If trials and models may read it, list it in target.as_is. Tests"
+                " and answers belong with the grader instead, in grader.files"
+            )
+
+
+def finding(runner: TrialRunner) -> str | None:
+    return _finding(runner, failures) if (failures := _failures(runner)) else None
+
+
+def _finding(runner: TrialRunner, failures: list[Failure]) -> str | None:
+    case, output, note, _ = failures[0]
+    if all(crashed for *_, crashed in failures):
+        return f"The baseline crashes on every case so far: {clip(note, 2 * QUOTED)}"
+    if runner.run.plan.grader is None:  # a caller's function keeps its outputs to itself
+        return None
+    sample = f"It gave {clip(output.strip(), QUOTED)!r}" if output.strip() else clip(note, QUOTED)
+    if case.expected is not None and output.strip():
+        sample += f" where {clip(canonical.as_text(case.expected), QUOTED)!r} is expected"
+    opening = f"The baseline scores 0 on all {len(failures)} cases examined."
+    return " ".join(filter(None, (opening, sample and f"{sample.rstrip('.')}.", _cause(failures))))
+
+
+def _failures(runner: TrialRunner) -> list[Failure]:
+    """Empty if it has scored anything."""
+    done = runner.finished(runner.run.baseline, SEARCH)
+    lane = in_lane(runner.run.cases, DEVELOPMENT)
+    tried = [(case, trials) for case in lane if (trials := done.get(case.digest))]
+    if any(trial.score for _, trials in tried for trial in trials):
+        return []
+    return [
+        (case, *runner.store.trials.texts(trials[0].id), trials[0].crashed)
+        for case, trials in tried[:MOST_READ]
+    ]
+
+
+def _cause(failures: list[Failure]) -> str:
+    pairs = [
+        tuple(
+            f" {' '.join(likeness.words(text))} "
+            for text in (output, canonical.as_text(model_answer(case.expected)))
+        )
+        for case, output, _, _ in failures
+        if model_answer(case.expected) is not None
+    ]
+    pairs = [(got, wanted) for got, wanted in pairs if got.strip() and wanted.strip()]
+
+    def often(count: int) -> bool:
+        return 3 * count >= len(failures)
+
+    only_form = "a gain may be nothing but that form"
+    if not any(output.strip() for _, output, _, _ in failures):
+        return "Every reply is empty, so check the model or the command."
+    if often(sum(got == wanted for got, wanted in pairs)):
+        return f"Many replies differ from the answer only in letter case or marks, so {only_form}."
+    if often(sum(got in wanted for got, wanted in pairs)):
+        return (
+            f"Many answers are the reply with something added, so {only_form}. If the addition is"
+            " a note or an instruction to a grader, take it out of the case file."
+        )
+    if often(sum(wanted in got for got, wanted in pairs)):
+        return f"Many replies hold the answer among other words, so {only_form}."
+    return "Check that the answers' column and the grader are the right ones."

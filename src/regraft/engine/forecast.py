@@ -1,0 +1,106 @@
+"""Says, before anything is spent, what a run may cost and the smallest gain it can show."""
+
+import math
+from dataclasses import dataclass
+
+from regraft.cases.case import DEVELOPMENT, NEGATIVE_CONTROL
+from regraft.cases.split import in_lane, one_of_each_group
+from regraft.engine.plan import JudgeGrader
+from regraft.engine.policies import policy_for
+from regraft.engine.proof import Prospect
+from regraft.engine.run import Run, caps
+from regraft.engine.search import pace, rounds
+from regraft.engine.search.rounds import worthwhile
+from regraft.engine.search.search import EDITS_A_ROUND, proposals
+from regraft.files import Tree
+from regraft.models import meter
+from regraft.models.messages import Usage
+from regraft.store.store import Store
+
+BYTES_A_TOKEN = 4
+FEEDBACK_TOKENS = 1000
+FEWEST_SEARCH_TRIALS = 12
+# A guess at one grade by a judge.
+JUDGEMENT = Usage(1500, 100)
+JUDGE_CALLS, JUDGE_CHECKS = 1.1, 45  # for a trial, if it is steady; and for a run
+
+
+@dataclass(frozen=True)
+class Forecast:
+    development: int
+    held_out: int
+    negative_controls: int
+    # `prove`; `choose`, where no gain could be proven; or `see`, where the search will show which.
+    aim: str
+    goal: str
+    spare: int  # held-out cases that the search takes in unless it aims to prove
+    proposals: int  # at most
+    trials: int  # at most: the run plans within this
+    expected_trials: int
+    fewest_trials: int  # that could end in a verdict
+    model_usd: float | None  # if it takes the most trials
+    expected_model_usd: float | None
+    model_usd_limit: float  # of the run
+    level: float | None  # None under `thresholds`
+    # Shown four times in five. None where no gain could be.
+    smallest_gain: float | None
+    smallest_noisy_gain: float | None
+
+
+def forecast(store: Store, run: Run, files: Tree, *, given_proposer: bool = False) -> Forecast:
+    """With `given_proposer`, a Python caller's function proposes."""
+    plan, cases = run.plan, run.cases
+    limit = plan.budget.trials or math.inf
+    development = len(in_lane(cases, DEVELOPMENT))
+    policy, room = policy_for(store, plan, cases), pace.VERDICT_SHARE * limit
+    edits = proposals(run) if plan.search.proposers or given_proposer else 1
+    aim = "prove" if not run.spare or pace.is_settled(policy, limit) else "see"
+    aim = "choose" if pace.is_hopeless(policy, limit) and policy.level is not None else aim
+    in_play = min(development + len(run.spare) * (aim != "prove"), rounds.MOST_CASES)
+    searching = worthwhile(in_play, edits, noisy=True)
+    expected = int(min(limit, policy.trials_needed(Prospect(), room) + searching))
+    # Each race tries its own root, and the first also what earlier runs left.
+    races = math.ceil(edits / EDITS_A_ROUND)
+    longest = worthwhile(in_play, edits + plan.search.archive, noisy=True)
+    longest += (races - 1) * worthwhile(in_play, 0, noisy=True)
+    trials = int(min(limit, max(expected, policy.most_trials() + longest + FEWEST_SEARCH_TRIALS)))
+    steady, noisy = (policy.smallest_gain(noise, room) for noise in (0.0, Prospect().noise))
+    return Forecast(
+        development=development,
+        held_out=policy.held_out,
+        negative_controls=len(in_lane(cases, NEGATIVE_CONTROL)),
+        aim=aim,
+        goal=plan.goal,
+        spare=len(one_of_each_group([case for case in cases if case.key in run.spare])),
+        proposals=edits,
+        trials=trials,
+        expected_trials=expected,
+        fewest_trials=policy.fewest_trials() + FEWEST_SEARCH_TRIALS,
+        model_usd=_model_usd(run, files, trials),
+        expected_model_usd=_model_usd(run, files, expected),
+        model_usd_limit=caps(plan)["model_usd"],
+        level=policy.level,
+        smallest_gain=steady,
+        smallest_noisy_gain=noisy and steady and max(noisy, steady),
+    )
+
+
+def _model_usd(run: Run, files: Tree, trials: int) -> float | None:
+    plan = run.plan
+    source = sum(len(file.data) for file in files.values()) // BYTES_A_TOKEN
+    costs = [(plan.target.trial_usd(files, run.cases), trials)]
+    if isinstance(plan.grader, JudgeGrader) and plan.grader.model:
+        share = sum(map(plan.only_judges, run.cases)) / len(run.cases)
+        if share:
+            costs.append(
+                (
+                    meter.cost(plan.grader.model, JUDGEMENT),
+                    int(JUDGE_CALLS * share * trials) + JUDGE_CHECKS,
+                )
+            )
+    if plan.model and "reflect" in plan.search.proposers:
+        usage = Usage(source + FEEDBACK_TOKENS, min(source + 300, plan.model.max_output_tokens))
+        costs.append((meter.cost(plan.model, usage), proposals(run)))
+    if any(each is None for each, _ in costs):
+        return None
+    return sum((each or 0) * count for each, count in costs)

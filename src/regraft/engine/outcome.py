@@ -1,0 +1,135 @@
+"""How a run ended: all that the command line and the Python call report."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from regraft.cases.case import DEVELOPMENT
+from regraft.engine.release.promote import CanaryForecast
+from regraft.engine.search.search import Choice
+from regraft.gates.comparison import LIKELY, Gate, LaneScore, Verdict
+from regraft.gates.expense import Goal
+from regraft.store.ledger import Spend
+from regraft.store.versions import Version
+
+Name = Literal["promoted", "awaiting_approval", "rejected", "inconclusive", "budget_exhausted"]
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    version: str
+    evidence: str
+    # That it meets its goal on new cases, and the gain to expect there. None for imported results.
+    chance: float | None
+    effect: float | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: Name
+    reason: str
+    run: str
+    policy: str
+    baseline: Version
+    active: str
+    candidate: Version | None
+    verdict: Verdict | None
+    canary: Gate | None
+    choice: Choice
+    trials: int
+    regraded: int  # earlier outputs that were graded anew, and cost no trial
+    spend: Spend
+    warnings: tuple[str, ...]
+    failure: str | None  # a development case that is still failed, when nothing passed
+    disclosed: str | None
+    examined: str | None = None  # what was seen of a baseline that scores 0 everywhere
+    canary_forecast: CanaryForecast | None = None  # while it awaits approval
+    judge: str | None = None
+    goal: Goal = "score"
+    held_out: int = 0  # cases that are still sealed
+    worse: list[dict[str, Any]] = field(default_factory=list)  # development cases
+    taken: dict[Goal, tuple[float, float]] = field(default_factory=dict)  # before and after
+    paused: bool = False  # by the day's budget; the same command goes on with this run
+
+    @property
+    def gates(self) -> tuple[Gate, ...]:
+        judged = self.verdict.gates if self.verdict else ()
+        return (*judged, self.canary) if self.canary else judged
+
+    @property
+    def evidence(self) -> str | None:
+        passed = self.verdict and self.name in ("promoted", "awaiting_approval")
+        return self.verdict.evidence if self.verdict and passed else None
+
+    @property
+    def recommended(self) -> Recommendation | None:
+        verdict, refused = self.verdict, self.canary and not self.canary.passed
+        evidence = self.evidence or (LIKELY if verdict and verdict.likely else None)
+        if not (verdict and evidence and self.candidate) or refused:
+            return None
+        if chance := verdict.chance:
+            return Recommendation(self.candidate.id, evidence, chance.chance, chance.effect)
+        effect = verdict.estimate.effect if verdict.estimate else None
+        return Recommendation(self.candidate.id, evidence, None, effect)
+
+    @property
+    def baseline_score(self) -> float | None:
+        """On the development cases that it met."""
+        scored = [one.baseline for one in self._development_lane()]
+        return next(iter([one["score"] for one in self.choice.scores[:1]] or scored), None)
+
+    @property
+    def candidates(self) -> list[dict[str, Any]]:
+        if self.choice.scores or not self.candidate:
+            return self.choice.scores[1:]
+        return [
+            {"version": self.candidate.id, "score": one.candidate, "cases": one.cases}
+            | {"gain": one.candidate - one.baseline}
+            for one in self._development_lane()
+        ]
+
+    def _development_lane(self) -> list[LaneScore]:
+        return (
+            [one for one in self.verdict.lanes if one.lane == DEVELOPMENT] if self.verdict else []
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        verdict = self.verdict.model_dump(mode="json") if self.verdict else {}
+        return {
+            "outcome": self.name,
+            "reason": self.reason,
+            "paused": self.paused,
+            "run": self.run,
+            "policy": self.policy,
+            "baseline": self.baseline.id,
+            "candidate": self.candidate and self.candidate.id,
+            "active": self.active,
+            "evidence": self.evidence,
+            "recommended": self.recommended and asdict(self.recommended),
+            "baseline_score": self.baseline_score,
+            "candidates": self.candidates,
+            "judge": self.judge,
+            "goal": self.goal,
+            "worse": self.worse,
+            "taken": self.taken,
+            "cheaper": self.choice.cheaper,
+            "trials": self.trials,
+            "regraded": self.regraded,
+            "gates": [gate.model_dump() for gate in self.gates],
+            "lanes": verdict.get("lanes", []),
+            "estimate": verdict.get("estimate"),
+            "cases_needed": verdict.get("cases_needed"),
+            "measurement": verdict.get("measurement"),
+            "search": {
+                "proposals": self.choice.proposals,
+                "tried": self.choice.tried,
+                "development_gain": self.choice.gain if self.choice.tried else None,
+                "refusals": self.choice.refusals,
+                "rationales": self.choice.rationales,
+            },
+            "spend": self.spend.shown(),
+            "warnings": list(self.warnings),
+            "failure": self.failure,
+            "examined": self.examined,
+            "disclosed": self.disclosed,
+            "canary_forecast": self.canary_forecast and asdict(self.canary_forecast),
+        }

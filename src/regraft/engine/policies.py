@@ -1,0 +1,366 @@
+"""`Policy`: which trials decide whether a candidate is promoted, and what they will cost.
+
+The gates themselves are pure, and live in `regraft.gates`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from regraft import canonical, installed, plugins
+from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case, Lane
+from regraft.cases.split import in_lane, one_of_each_group
+from regraft.engine import error_budget, proof
+from regraft.engine.plan import Plan, PluginRules
+from regraft.engine.proof import Prospect
+from regraft.engine.results.pairing import judge_files
+from regraft.engine.trials.pairing import Pairing
+from regraft.engine.trials.runner import SEARCH
+from regraft.errors import Fault, InputError
+from regraft.gates import betting, harm, schedule, statistics, thresholds
+from regraft.gates.benchmark import Benchmark
+from regraft.gates.comparison import Comparison, Gate, Verdict
+from regraft.gates.harm import integrity
+from regraft.gates.likely import Belief
+from regraft.gates.policy import PolicySettings
+from regraft.gates.proven import Proven
+from regraft.gates.thresholds import Thresholds
+from regraft.store.lineage import CANARY, VERDICT
+from regraft.store.store import Store
+
+Rules = TypeVar("Rules", bound=PolicySettings)
+
+
+class TooFewCases(InputError):
+    """More cases would let the run start."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is known of a candidate before its verdict."""
+
+    prospect: Prospect  # sizes the test
+    belief: Belief  # bears on the chance of a gain, and never on a proof
+    results: tuple[Path, Path] | None  # another runner's files, for the baseline and the candidate
+
+
+class Policy(ABC, Generic[Rules]):
+    """A policy's settings, applied to one set of cases. Build one with `policy_for`."""
+
+    # Whether it judges another runner's result files in place of trials.
+    needs_results: ClassVar[bool] = False
+    # Whether a candidate made outside regraft is first tried on development cases.
+    tries_first: ClassVar[bool] = True
+
+    def __init__(self, rules: Rules, store: Store, plan: Plan, cases: Sequence[Case]) -> None:
+        self.rules, self._store, self._plan, self._cases = rules, store, plan, cases
+
+    @abstractmethod
+    def judge(self, pairing: Pairing, prior: Prior) -> Verdict:
+        """Runs the trials that it needs, and applies its gates."""
+
+    def canary(self, pairing: Pairing) -> Gate:
+        """Checks that the candidate still runs and keeps its guards. It uses no held-out case."""
+        runner, candidate = pairing.runner, pairing.candidate
+        searched = runner.finished(candidate.id, SEARCH)
+        judged = runner.finished(candidate.id, VERDICT)
+        guards = [
+            case
+            for case in runner.run.cases
+            if case.guard and case.lane != HELD_OUT
+            if (known := judged[case.digest] or searched[case.digest])
+            if all(trial.solved for trial in known)
+        ]
+        ran_well = [
+            case
+            for case in runner.run.cases
+            if case.lane == DEVELOPMENT
+            and not case.guard
+            and searched[case.digest]
+            and not any(trial.crashed for trial in searched[case.digest])
+        ][: proof.CANARY_CASES]
+        runner.progress.stage("Canary", len(guards) + len(ran_well))
+        requests = [(candidate, case, 0) for case in (*guards, *ran_well)]
+        trials = list(runner.trials(requests, pairing.purpose))
+        lost = sum(not trial.solved for trial in trials[: len(guards)])
+        crashes = sum(trial.crashed for trial in trials[len(guards) :])
+        return Gate(
+            name=CANARY,
+            passed=not lost and 2 * crashes <= len(ran_well),
+            reason=f"crashed on {crashes} of {len(ran_well)} development cases"
+            + (f", and lost {lost} of {len(guards)} guards" if guards else ""),
+        )
+
+    def canary_trials(self) -> int:
+        """The most trials that `canary` takes."""
+        return proof.CANARY_CASES + sum(c.guard and c.lane != HELD_OUT for c in self._cases)
+
+    def trials_needed(self, prospect: Prospect, room: float) -> int:
+        """The trials to keep back for the verdict and the canary.
+
+        A test of open size takes no more than `room`.
+        """
+        return self._plan.contract.trials + self.canary_trials()
+
+    def most_trials(self) -> int:
+        """The most that `trials_needed` could be. It is the same when a run resumes."""
+        return self.trials_needed(Prospect(), 0)
+
+    def fewest_trials(self) -> int:
+        """The trials without which no candidate could pass or be recommended."""
+        return self.trials_needed(Prospect(), 0)
+
+    def check_cases(self, spare: Set[str], *, needs_held_out: bool) -> None:
+        """Raises TooFewCases if no verdict is possible. A search may take in the `spare` cases."""
+        if not spare:
+            self._require(DEVELOPMENT)
+        if needs_held_out or not self.can_recommend:
+            self._require(HELD_OUT)
+
+    @property
+    def can_recommend(self) -> bool:
+        """Whether a run can end in a `likely` version with nothing held out."""
+        return False
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether it allows for no noise, and so judges every finalist in full."""
+        return False
+
+    @cached_property
+    def held_out(self) -> int:
+        """How many held-out cases a verdict can use."""
+        return len(in_lane(self._cases, HELD_OUT))
+
+    @cached_property
+    def level(self) -> float | None:
+        """The next test's significance level, or None for a policy that proves nothing."""
+        return None
+
+    def power(self, prospect: Prospect, room: float, cases: int | None = None) -> float:
+        """The chance of a proof within `room` trials, on all the held-out cases or on so many."""
+        return 0.0
+
+    def smallest_gain(self, noise: float, room: float) -> float | None:
+        """The gain that it would prove four times in five, or None if it could prove none."""
+        return None
+
+    def _require(self, lane: Lane) -> None:
+        if in_lane(self._cases, lane):
+            return
+        why = ""
+        if lane == HELD_OUT and self._store.record.last("run_started"):
+            why = "; a case that a search has used is never held out"
+        raise TooFewCases(
+            f"none of the {len(self._cases)} cases is in the {lane} lane{why};"
+            " add cases, or give each its lane"
+        )
+
+    def _spend_error_budget(self, pairing: Pairing) -> None:
+        """A verdict that is no test still tells later candidates about the held-out cases."""
+        store, run = self._store, pairing.runner.run
+        if not store.record.last("tested", subject=run.id):
+            keys = [case.key for case in in_lane(run.cases, HELD_OUT)]
+            budget = error_budget.remaining(store, keys, schedule.WHOLE)
+            error_budget.charge(store, run.id, keys, budget, None)
+
+    def _compare_all(self, pairing: Pairing, repeats: int, title: str) -> Comparison:
+        cases = pairing.fair(pairing.runner.run.cases)
+        pairing.runner.progress.stage(title, 2 * repeats * len(cases))
+        pairing.measure(cases, repeats)
+        return pairing.comparison(cases, repeats)
+
+
+class ProvenPolicy(Policy[Proven]):
+    """A sequential paired test on held-out cases."""
+
+    def judge(self, pairing: Pairing, prior: Prior) -> Verdict:
+        return proof.prove(pairing, self.rules, prior.prospect, prior.belief)
+
+    def trials_needed(self, prospect: Prospect, room: float) -> int:
+        if self._plan.target.needs_caller and not self.held_out:  # so no canary will run
+            return self._trials_aside(prospect) - proof.CANARY_CASES
+        planned = proof.design(self.rules, self.held_out, self.level, prospect, room)
+        test = 2 * planned.cases * planned.repeats
+        if self.rules.keep_solved and not prospect.noise:
+            test = int(max(test, min(room, 2 * len(self._cases))))
+        return test + self._trials_aside(prospect)
+
+    def most_trials(self) -> int:
+        """Enough for the smallest gain under the most noise, and for a scan of every case."""
+        rules, held_out = self.rules, len(in_lane(self._cases, HELD_OUT))
+        hardest = proof.design(rules, held_out, rules.error_budget / 2, proof.HARDEST, math.inf)
+        scan = len(self._cases) * (rules.repeats or 1)
+        if any(case.slice for case in self._cases):
+            scan = max(scan, held_out * proof.HARDEST.repeats(rules))
+        longest = 2 * max(hardest.cases * hardest.repeats, scan)
+        return longest + self._trials_aside(proof.HARDEST) + proof.CONFIRMING
+
+    def fewest_trials(self) -> int:
+        return self._trials_aside(Prospect())
+
+    def check_cases(self, spare: Set[str], *, needs_held_out: bool) -> None:
+        super().check_cases(spare, needs_held_out=needs_held_out)
+        if self.rules.only_untested and not self._testable:
+            raise TooFewCases(
+                "every held-out case has been tested; add cases, or unset only_untested"
+            )
+
+    @property
+    def can_recommend(self) -> bool:
+        return not self.rules.only_untested
+
+    @cached_property
+    def held_out(self) -> int:
+        return len(one_of_each_group(self._testable))
+
+    @cached_property
+    def level(self) -> float:
+        keys = [case.key for case in self._testable]
+        return error_budget.remaining(self._store, keys, self.rules.error_budget).level
+
+    def power(self, prospect: Prospect, room: float, cases: int | None = None) -> float:
+        return proof.power(self.rules, cases or self.held_out, self.level, prospect, room)
+
+    def smallest_gain(self, noise: float, room: float) -> float | None:
+        if not self.level:
+            return None
+        planned = proof.design(self.rules, self.held_out, self.level, Prospect(0.01, noise), room)
+        return betting.smallest_gain(planned.cases, noise / planned.repeats, self.level)
+
+    @cached_property
+    def _testable(self) -> list[Case]:
+        return proof.held_out(self._store, self.rules, self._cases)
+
+    @cached_property
+    def _checks(self) -> list[Case]:
+        return proof.checks(self._cases)
+
+    def _trials_aside(self, prospect: Prospect) -> int:
+        aside = proof.trials_aside(self.rules, self._checks, prospect.repeats(self.rules))
+        return self._plan.contract.trials + aside
+
+
+class ThresholdsPolicy(Policy[Thresholds]):
+    """Fixed least gains on every case. Each canary repeats the whole verdict."""
+
+    tries_first = False
+
+    def judge(self, pairing: Pairing, prior: Prior) -> Verdict:
+        self._spend_error_budget(pairing)
+        return self._verdict(pairing, "Judging")
+
+    def canary(self, pairing: Pairing) -> Gate:
+        count = self.rules.canaries
+        for number in range(1, count + 1):
+            again = replace(pairing, purpose=f"{pairing.purpose}.{number}")
+            gates = self._verdict(again, f"Canary {number} of {count}").gates
+            if failed := "; ".join(f"{g.name}: {g.reason}" for g in gates if not g.passed):
+                return Gate(name=CANARY, passed=False, reason=f"canary {number}, {failed}")
+        return Gate(name=CANARY, passed=True, reason=f"every gate held in each canary ({count})")
+
+    def canary_trials(self) -> int:
+        return 2 * self.rules.repeats * len(self._cases) * self.rules.canaries
+
+    def trials_needed(self, prospect: Prospect, room: float) -> int:
+        return 2 * self.rules.repeats * len(self._cases) + super().trials_needed(prospect, room)
+
+    def check_cases(self, spare: Set[str], *, needs_held_out: bool) -> None:
+        super().check_cases(spare, needs_held_out=needs_held_out)
+        if not (gate := thresholds.sample_size(self.rules, self._cases)).passed:
+            setting = "promotionPolicy.minimumCases" if self.is_strict else "policy.minimum_cases"
+            raise TooFewCases(f"there are {gate.reason}; add cases, or lower {setting}")
+
+    @property
+    def is_strict(self) -> bool:
+        return self.rules.strict
+
+    def _verdict(self, pairing: Pairing, title: str) -> Verdict:
+        comparison = self._compare_all(pairing, self.rules.repeats, title)
+        return thresholds.judge(self.rules, comparison, pairing.runner.run.cases)
+
+
+class BenchmarkPolicy(Policy[Benchmark]):
+    """Gates on the result files of another runner."""
+
+    needs_results = True
+
+    def judge(self, pairing: Pairing, prior: Prior) -> Verdict:
+        assert prior.results, "a run without them ends before its verdict"
+        versions = pairing.baseline.id, pairing.candidate.id
+        return judge_files(*prior.results, self.rules, versions=versions)
+
+
+class PluginPolicy(Policy[PluginRules]):
+    """A plug-in's gates on every case. It can earn `measured`, and cannot lose a guard."""
+
+    tries_first = False
+
+    def judge(self, pairing: Pairing, prior: Prior) -> Verdict:
+        self._spend_error_budget(pairing)
+        comparison = self._compare_all(pairing, self.rules.repeats, "Judging")
+        gates = (*self._own_gates(comparison), *integrity(comparison), *harm.guards(comparison))
+        return Verdict(
+            gates=gates,
+            lanes=statistics.lane_scores(comparison),
+            estimate=statistics.estimate(comparison.lane(HELD_OUT)),
+            evidence="measured" if all(gate.passed for gate in gates) else None,
+        )
+
+    def trials_needed(self, prospect: Prospect, room: float) -> int:
+        return 2 * self.rules.repeats * len(self._cases) + super().trials_needed(prospect, room)
+
+    def check_cases(self, spare: Set[str], *, needs_held_out: bool) -> None:
+        self._loaded()
+        super().check_cases(spare, needs_held_out=needs_held_out)
+
+    def _own_gates(self, comparison: Comparison) -> list[Gate]:
+        plugin, made = self._loaded()
+        pairs = [
+            plugins.Pair(
+                lane=str(pair.case.lane),
+                slice=pair.case.slice,
+                baseline=tuple(trial.score for trial in pair.baseline),
+                candidate=tuple(trial.score for trial in pair.candidate),
+            )
+            for pair in comparison.pairs
+        ]
+        with plugin.running(Fault):
+            gates = [
+                Gate(name=_told(gate.name), passed=bool(gate.passed), reason=_told(gate.reason))
+                for gate in made.judge(pairs)
+            ]
+            if not gates:
+                raise ValueError("it gave no gate, which would let any candidate pass")
+        return gates
+
+    def _loaded(self) -> tuple[installed.Plugin, plugins.Policy]:
+        plugin = installed.find("policy", self.rules.name)
+        return installed.exact(
+            "policy", plugin.name, plugin.distribution, plugin.version, self.rules.options
+        )
+
+
+POLICIES: dict[type[PolicySettings], type[Policy[Any]]] = {
+    Proven: ProvenPolicy,
+    Thresholds: ThresholdsPolicy,
+    Benchmark: BenchmarkPolicy,
+    PluginRules: PluginPolicy,
+}
+
+
+def policy_class(plan: Plan) -> type[Policy[Any]]:
+    return POLICIES[type(plan.policy)]
+
+
+def policy_for(store: Store, plan: Plan, cases: Sequence[Case]) -> Policy[Any]:
+    """The plan's policy on these cases. It reads the error budget once, when it first needs it."""
+    return policy_class(plan)(plan.policy, store, plan, cases)
+
+
+def _told(text: object) -> str:
+    return canonical.encodable(canonical.clip(str(text), installed.SAID_CHARACTERS))

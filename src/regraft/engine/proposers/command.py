@@ -1,0 +1,146 @@
+"""An outside coding agent, given as a command, edits a copy of the files.
+
+It runs in the offline sandbox. An agent that needs its own login and network runs on the host
+instead, by a consent that no file in the project can give.
+"""
+
+import io
+import os
+import signal
+import subprocess
+import tarfile
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from regraft.canonical import clip, encodable
+from regraft.engine.edits import form
+from regraft.engine.proposers.feedback import Feedback
+from regraft.engine.proposers.proposal import BadProposal, Proposal, scope_of
+from regraft.engine.proposers.reflect import SKILL, editable_paths
+from regraft.engine.trials.runner import TrialRunner
+from regraft.errors import Fault, InputError
+from regraft.files import File, Tree
+from regraft.sandbox.job import Job, Limits, explain
+from regraft.store import snapshot
+
+PLACEHOLDER = "{task}"
+TASK_FILE = "REGRAFT_TASK.md"
+TASK = """Improve the files in this folder. Make one focused change that fixes the cause of the \
+failures below, so that new cases work too. Never copy cases or their answers into the files. \
+You may change only: {paths}. End by saying in one sentence why.
+
+{feedback}
+"""
+TASK_CHARACTERS = 30_000  # the task may be one argument, which the kernel limits
+ARCHIVE_BYTES = 64 * 2**20
+
+
+class Agent:
+    name = "command"
+
+    def __init__(self, runner: TrialRunner, *, on_host: bool) -> None:
+        self._runner, self._on_host = runner, on_host
+        self._search = runner.run.plan.search
+
+    def propose(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:
+        plan = self._runner.run.plan
+        task = TASK.format(
+            paths=editable_paths(plan), feedback=feedback.told(feedback.longest(24_000))
+        )
+        if plan.protected:
+            task += f"\nThese must not change: {', '.join(plan.protected)}.\n"
+        for path in filter(scope_of(plan, parent).is_editable, parent):
+            if len(task) > TASK_CHARACTERS:
+                break
+            rules = form.rules(path, parent[path], template=path == plan.target.prompt_file)
+            task += "".join(f"\n{rule}\n" for rule in rules)
+        if name := plan.target.skill_name(parent):
+            task += f"\n{SKILL} It is {name}.{'' if parent else ' Write its first SKILL.md.'}\n"
+        task = encodable(task.replace("\0", ""))
+        command = tuple(task if word == PLACEHOLDER else word for word in self._search.command)
+        tree = {**parent, TASK_FILE: File(task.encode())}
+        edited, said = (self._host if self._on_host else self._sandbox)(tree, command)
+        kept = {
+            path: file
+            for path, file in edited.items()
+            if path != TASK_FILE
+            and (path in parent or snapshot.SKIPPED.isdisjoint(path.split("/")))
+        }
+        return Proposal(kept, clip(" ".join(said.split()), 600))
+
+    def _sandbox(self, tree: Tree, command: tuple[str, ...]) -> tuple[Tree, str]:
+        run = self._runner.run
+        limits = Limits(
+            timeout_seconds=self._search.command_timeout_seconds, output_bytes=ARCHIVE_BYTES
+        )
+        # The agent is the job's build step, so stdout is free to carry the files back.
+        job = Job(tree, ("tar", "-cf", "-", "."), b"", limits, command, run.secret)
+        ended = self._runner.env.sandboxed(run.plan.target.isolation, job, local=True)
+        if ended.failure:
+            raise Fault(
+                f"the proposer failed: {explain(ended)}; it has no network here, so an agent that"
+                " calls a hosted model needs --allow-host-proposer"
+            )
+        return _unpack(ended.stdout), ended.stderr.decode(errors="replace")
+
+    def _host(self, tree: Tree, command: tuple[str, ...]) -> tuple[Tree, str]:
+        with (
+            tempfile.TemporaryDirectory(prefix="regraft-") as name,
+            tempfile.TemporaryFile() as log,
+        ):
+            folder = Path(name)
+            for path, file in tree.items():
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                (folder / path).write_bytes(file.data)
+                (folder / path).chmod(0o755 if file.executable else 0o644)
+            code = _run(command, folder, log.fileno(), self._search.command_timeout_seconds)
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
+            said = log.read().decode(errors="replace")
+            if code is None:
+                raise BadProposal("the agent ran out of time")
+            if code:
+                raise Fault(f"the proposer exited with code {code}: {said.strip()}")
+            try:
+                return snapshot.read_tree(folder), said
+            except InputError as error:
+                raise BadProposal(str(error).replace(f"{folder}/", "")) from None
+
+
+def _run(command: tuple[str, ...], folder: Path, log: int, seconds: float) -> int | None:
+    try:
+        process = subprocess.Popen(
+            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+        )
+    except OSError as error:
+        raise InputError(
+            f"cannot start {command[0]} ({error.strerror}); check search.command"
+        ) from None
+    try:
+        return process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _unpack(archive: bytes) -> Tree:
+    """Into memory only, so that no name in it can reach the disk."""
+    tree = {}
+    try:
+        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
+            for member in tar:
+                path = member.name.removeprefix("./")
+                if member.isdir() or not snapshot.SKIPPED.isdisjoint(path.split("/")[:-1]):
+                    continue
+                content = (
+                    tar.extractfile(member) if member.isreg() and not member.issparse() else None
+                )
+                if content is None:
+                    raise BadProposal(f"{path} is not a regular file")
+                tree[path] = File(content.read(), bool(member.mode & 0o100))
+    except tarfile.TarError:
+        raise BadProposal("the agent's files could not be read back") from None
+    return tree

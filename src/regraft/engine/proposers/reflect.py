@@ -1,0 +1,299 @@
+"""A model reads the development failures and edits the files.
+
+Lets a proposing model ask for what did not fit in its request.
+
+Tells a proposer how the files are run, and what earns their score.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from regraft import files, masking
+from regraft.canonical import clip
+from regraft.engine import plan as plans
+from regraft.engine.edits import form, lines, parts, skills
+from regraft.engine.plan import Plan
+from regraft.engine.proposers import replies
+from regraft.engine.proposers.feedback import (
+    CHANGE_CHARACTERS,
+    FIELD_CHARACTERS,
+    USUAL_CHARACTERS,
+    Feedback,
+)
+from regraft.engine.proposers.proposal import (
+    BadProposal,
+    Proposal,
+    form_problem,
+    scope_of,
+    skill_problem,
+)
+from regraft.errors import InputError
+from regraft.files import File, Tree
+from regraft.models.gateway import Call, Gateway
+from regraft.models.messages import Message, Request, TooLong
+
+OFFER = (
+    "Before you answer, you may read more. To do so, reply with nothing but lines of the form"
+    " `READ: name`. These were cut short or left out: {names}."
+)
+MOST_NAMED, MOST_AT_ONCE = 200, 8
+TURN_CHARACTERS = 100_000
+
+_READ = re.compile(r"^[ \t>*`-]*READ:\**[ \t]*(.+?)[ \t`*]*$", re.MULTILINE)
+
+MAX_EDITABLE_BYTES = 400_000
+# Characters of feedback to try, in turn. Files for reference get half as much again.
+SIZES: tuple[int, ...] = (USUAL_CHARACTERS, 12_000, 4000)
+# Up to here a whole file is asked for, which is all that small models manage.
+WHOLE_FILE_BYTES = 6000
+LANGUAGES = {".py": "python", ".js": "javascript", ".cjs": "javascript", ".mjs": "javascript"}
+
+SYSTEM = (
+    "You improve a program or a prompt, given cases that it gets wrong. Fix the cause, so that"
+    " new cases work too. Never copy cases or their answers into it."
+)
+WHOLE = (
+    "{path} is {fault} as it stands. Rewrite it so that it meets the objective."
+    " Reply with the whole new {path} in one fenced block, and no other block."
+    " After the block, say in one sentence why."
+)
+PART = (
+    "That is one part of {path}, and it is {fault} as it stands. Rewrite it so that it meets"
+    " the objective. Reply with only the new text of that part in one fenced block, and no other"
+    " block. After the block, say in one sentence why."
+)
+FIRST = (
+    "The agent has no skill for these tasks yet. Write its first SKILL.md: front matter as above,"
+    " with `name: {name}` and a description in double quotes, then short instructions."
+    " Reply with the whole SKILL.md in one fenced block, and no other block."
+    " After the block, say in one sentence why."
+)
+SKILL = (
+    "This is a skill for an agent. At first the agent sees only the `description` in the front"
+    " matter of SKILL.md, and that decides whether it reads the rest: it must say what the skill"
+    " does and when to use it, in at most 1,024 characters. The `name` must not change."
+)
+OUTLINE = "What the skill does, and when to use it."
+PARTS = "A name with # in it is one part of a file. Treat it as a file that holds only that part."
+EDITS = """Make one focused change, and say in one sentence why. You may change only: {paths}.
+For each file, write a line `FILE: path`, then one fenced block. The block holds the whole new \
+file, or one or more replacements of lines that stand exactly once in it:
+<<<<<<< SEARCH
+the old lines
+=======
+the new lines
+>>>>>>> REPLACE
+A line `DELETE: path` removes a file."""
+REPAIR = "That reply cannot be used: {problem}. Answer again, in the form that was asked for."
+
+
+def unread(feedback: Feedback, each: int, left_out: Tree) -> dict[str, str]:
+    """By name. It offers no other case, since each that is read stops being evidence."""
+    texts = {
+        f"case {feedback.number(one)}": str(one)
+        for one in (*feedback.failures, *feedback.successes)
+        if any(len(text) > each for text in one.fields.values())
+    }
+    for number, attempt in enumerate(feedback.attempts, 1):
+        if len(attempt.change) >= min(each, CHANGE_CHARACTERS):
+            texts[f"change {number}"] = attempt.told(FIELD_CHARACTERS)
+    for path in sorted(left_out):
+        try:
+            texts[path] = files.text(left_out, path)
+        except InputError:
+            continue
+    return texts
+
+
+def offer(texts: dict[str, str]) -> str:
+    more = f", and {len(texts) - MOST_NAMED:,} more files" * (len(texts) > MOST_NAMED)
+    return OFFER.format(names=", ".join(list(texts)[:MOST_NAMED]) + more)
+
+
+def answer(reply: str, texts: dict[str, str], *, last: bool) -> str | None:
+    """What it asked to read, or None if the reply is no such request."""
+    names = list(dict.fromkeys(_READ.findall(reply)))[:MOST_AT_ONCE]
+    if not names or "FILE:" in reply or re.search(r"^(```|~~~)", reply.strip("`\n "), re.MULTILINE):
+        return None
+    lower = {name.lower(): text for name, text in texts.items()}
+    found = {name: texts.get(name) or lower.get(name.lower()) for name in names}
+    each = TURN_CHARACTERS // (sum(map(bool, found.values())) or 1)
+    said = [
+        f"## {name}\n{clip(text, each)}"
+        if text
+        else f"## {name}\nThere is nothing more of that name."
+        for name, text in found.items()
+    ]
+    return "\n\n".join([*said, "Now answer." if last else "Read on, or answer."])
+
+
+def setting(plan: Plan, tree: Tree) -> list[str]:
+    """A section of the request, or none where only the caller's own code knows."""
+    said = " ".join(filter(None, (plan.target.describe(tree), _grading(plan.grader))))
+    # A command may have a key among its arguments.
+    said = masking.masked(File(said.encode(errors="replace"))).data.decode()
+    return [f"## How it is run\n{said}"] if said else []
+
+
+def _grading(grader: plans.Grader | None) -> str:
+    match grader:
+        case plans.ExactGrader(ignore_case=loose):
+            return f"Its whole output must be the expected text{', in any letter case' * loose}."
+        case plans.JsonGrader():
+            return "Its whole output must be the expected JSON value."
+        case plans.RegexGrader():
+            return "Its output must match the expected pattern."
+        case plans.NumberGrader():
+            return "Its whole output must be the expected number."
+        case plans.JudgeGrader(rubric=rubric):
+            return f"Where a case has no check of its own, a judge is asked: {rubric}"
+    return ""
+
+
+class Reflect:
+    name = "reflect"
+
+    def __init__(self, plan: Plan, gateway: Gateway) -> None:
+        assert plan.model, "checked before the run starts"
+        self._plan, self._model, self._gateway = plan, plan.model, gateway
+        self._sizes = () if plan.search.brief else SIZES  # those that may still fit
+
+    def propose(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:
+        while True:
+            try:
+                return self._converse(parent, feedback, seed)
+            except TooLong:
+                if not self._sizes:
+                    raise BadProposal("the files are too long for the model's context") from None
+                self._sizes = self._sizes[1:]
+
+    def _converse(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:
+        editable = editable_texts(self._plan, parent)
+        names = list(editable)
+        whole = len(names) == 1 and len(editable[names[0]]) <= WHOLE_FILE_BYTES
+        question, more = self._question(parent, editable, feedback)
+        question += [self._form(parent, names, whole=whole), *[offer(more)] * bool(more)]
+        prefill = _opening(names[0], editable[names[0]]) if whole and not more else ""
+        messages = [Message("system", SYSTEM), Message("user", "\n\n".join(question))]
+        call = self._ask(messages, prefill, seed)
+        for left in reversed(range(self._plan.search.reading_turns if more else 0)):
+            if not (read := answer(call.reply.text, more, last=not left)):
+                break
+            messages += [Message("assistant", call.reply.text), Message("user", read)]
+            call = self._ask(messages, prefill, seed)
+        try:
+            return self._read(call, parent, names)
+        except BadProposal as problem:
+            if not self._plan.search.repair_replies or call.reply.ending == "refused":
+                raise
+            complaint = REPAIR.format(problem=problem)
+        said = Message("assistant", clip(call.reply.text, 8000) or "(nothing)")
+        again = self._ask([*messages, said, Message("user", complaint)], prefill, seed)
+        return self._read(again, parent, names)
+
+    def _question(
+        self, parent: Tree, editable: dict[str, str], feedback: Feedback
+    ) -> tuple[list[str], dict[str, str]]:
+        """What the model is shown, and by name what it may ask for."""
+        shown = [_listed(f"FILE: {path}", path, text) for path, text in editable.items()]
+        if not self._sizes:
+            return [*shown, feedback.brief()], {}
+        others = {path: file for path, file in parent.items() if path not in editable}
+        context = _context(others, self._sizes[0] // 2)
+        each = feedback.longest(self._sizes[0])
+        left_out = {path: file for path, file in others.items() if path not in context}
+        may_read = self._plan.search.reading_turns and self._sizes == SIZES
+        more = unread(feedback, each, left_out) if may_read else {}
+        return [*context.values(), *shown, *setting(self._plan, parent), feedback.told(each)], more
+
+    def _form(self, parent: Tree, names: Sequence[str], *, whole: bool) -> str:
+        """How to answer. With `whole`, there is one short text to change."""
+        plan, only = self._plan, names[0] if whole else None
+        skill, scope = plan.target.skill_name(parent), scope_of(plan, parent)
+        said = [SKILL] if any(PurePosixPath(p).name == skills.FILE for p in parent) or skill else []
+        for path in sorted(parent.keys() & map(parts.path_of, names)):
+            said += form.rules(path, parent[path], template=path == plan.target.prompt_file)
+        if skill and not parent:
+            said.append(FIRST.format(name=skill))
+        elif only:
+            # A small model that is not told so bluntly gives the file back unchanged.
+            fault = "imperfect" if self._sizes else "wrong"
+            fault = fault if plan.goal == "score" else "wasteful"
+            form_of = WHOLE if only in parent else PART
+            said.append(form_of.format(path=parts.path_of(only), fault=fault))
+        else:
+            said.append(EDITS.format(paths=editable_paths(plan)))
+            said += [PARTS] if scope.parts else []
+        if not only and (kept := [path for path in parent if scope.is_protected(path)]):
+            said.append(f"These must not change: {clip(', '.join(kept), 1000)}.")
+        if kept := [entry for entry in plan.protected if parts.parse(entry)]:
+            said.append(f"These parts must not change: {', '.join(kept)}.")
+        return "\n".join(said)
+
+    def _ask(self, messages: Sequence[Message], prefill: str, seed: int) -> Call:
+        return self._gateway.call(self._model, Request(tuple(messages), prefill, seed), "proposal")
+
+    def _read(self, call: Call, parent: Tree, names: Sequence[str]) -> Proposal:
+        reply = call.reply
+        if reply.ending == "refused":
+            raise BadProposal("the model refused")
+        if reply.ending == "cut_off":
+            raise BadProposal(f"the reply was cut off at {call.limit} tokens")
+        made = replies.read_parts(reply.text, parent, names, scope_of(self._plan, parent).parts)
+        # These are slips, which a second try may mend.
+        change = self._plan, parent, made.files
+        if problem := skill_problem(*change) or form_problem(*change):
+            raise BadProposal(problem)
+        return made
+
+
+def editable_paths(plan: Plan) -> str:
+    return "the files in this folder" if "." in plan.editable else ", ".join(plan.editable)
+
+
+def editable_texts(plan: Plan, tree: Tree) -> dict[str, str]:
+    """The files and parts that the model is asked to change. Examples have their own proposer."""
+    if not tree and (name := plan.target.skill_name(tree)):
+        return {skills.FILE: skills.draft(name, OUTLINE).decode()}
+    scope = scope_of(plan, tree)
+    examples = plan.target.examples_file
+    texts = {
+        path: text
+        for path in tree
+        if scope.is_editable(path) and path != examples
+        if (text := _text(tree, path)) is not None
+    }
+    texts |= {replies.label(part): parts.read(tree, part) for part in scope.parts}
+    if sum(len(text.encode(errors="replace")) for text in texts.values()) > MAX_EDITABLE_BYTES:
+        raise InputError(
+            f"the editable files hold over {MAX_EDITABLE_BYTES:,} bytes, too much to show a model;"
+            " make fewer of them editable"
+        )
+    return texts
+
+
+def _text(tree: Tree, path: str) -> str | None:
+    try:
+        return files.text(tree, path)
+    except InputError:
+        return None
+
+
+def _opening(path: str, text: str) -> str:
+    return f"{replies.fence_for(text)}{LANGUAGES.get(PurePosixPath(path).suffix, '')}\n"
+
+
+def _listed(title: str, path: str, text: str) -> str:
+    text = text.removeprefix(lines.BOM).replace("\r\n", "\n").lstrip("\n")
+    return f"{title}\n{_opening(path, text)}{text.rstrip()}\n{replies.fence_for(text)}"
+
+
+def _context(tree: Tree, room: int) -> dict[str, str]:
+    """As many of the files as fit, the smallest first."""
+    context = {}
+    for path in sorted(tree, key=lambda p: (len(tree[p].data), p)):
+        room -= len(tree[path].data) + len(path)
+        if room >= 0 and (text := _text(tree, path)):
+            context[path] = _listed(f"For reference only, {path}:", path, text)
+    return context

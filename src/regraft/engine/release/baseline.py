@@ -1,0 +1,73 @@
+"""Decides which version a run must beat."""
+
+import shlex
+
+from regraft.engine.project import Project
+from regraft.engine.run import Run
+from regraft.engine.target import Target
+from regraft.engine.verdict import VERDICT
+from regraft.errors import InputError
+from regraft.files import Tree
+from regraft.store import lineage
+from regraft.store.lineage import CANARY
+from regraft.store.releases import Releases
+from regraft.store.store import Store
+from regraft.store.versions import Version, short
+
+
+def pin(store: Store, target: Target, name: str = lineage.MAIN) -> Target:
+    """Fixes the target's sandbox, to the one that the active version was measured on."""
+    active = lineage.active(store.record, name)
+    return target.pinned(store.blobs.get_json(active)["harness"] if active else {})
+
+
+def baseline_for(
+    store: Store, project: Project, target: Target, candidate: Tree | None
+) -> tuple[Version, bool]:
+    """The version, and whether its files come from the source rather than from the store.
+
+    The active version stays the baseline while the source is one that it grew from, or one that
+    was rolled back. A source that is new to that line is a new target, or a person's own change,
+    and must not be answered with an old winner. Files passed in Python are always taken as given.
+    """
+    active = lineage.active(store.record, project.target)
+    # A source that was edited in place and offered as the candidate has yet to earn its place.
+    known = (
+        active is not None
+        and project.source is not None
+        and (candidate == project.files or grew_from(store, project))
+    )
+    current = store.versions.get(active) if active else None
+    files = current.files if current and known else project.files
+    # Compared by meaning, so that a setting added by a later regraft does not make a new version.
+    if current and current.files == files and Target.load(current.harness) == target:
+        return current, False
+    stored = target.model_dump(mode="json")
+    return store.versions.put(files, stored, active, project.target), not known
+
+
+def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
+    """Make the baseline active if it is not. Gives a notice when that displaces another."""
+    version, active = run.baseline, lineage.active(store.record, run.target)
+    if active == version:
+        return None
+    if run.target.startswith(lineage.TOOL):  # it has no source but the store
+        raise InputError(f"{run.target} was changed as its run began; give the command again")
+    Releases(store).adopt(run.target, version, run=run.id, rooted=rooted)
+    if not active or not lineage.is_project(run.target):
+        return None
+    back = shlex.join(["regraft", "rollback", short(version), "--store", str(store.path)])
+    return (
+        f"{'The source' if rooted else 'How the target is run'} has changed, so"
+        f" {short(version)} is the baseline now. `{back}` goes back to {short(active)}."
+    )
+
+
+def grew_from(store: Store, project: Project) -> bool:
+    line = lineage.lineage(store.record, project.target)
+    related = {change.version for change in lineage.graft(line)}
+    for event in store.record.events(VERDICT):
+        promoted = store.record.last(CANARY, subject=event.subject)
+        if event.body["baseline"] in related and promoted and promoted.body["passed"]:
+            related.add(event.body["candidate"])
+    return any(store.versions.get(version).files == project.files for version in related)

@@ -1,0 +1,270 @@
+"""Changes files outside the store so that a failure or a kill can always be undone.
+
+The old and the new bytes are on record before the first file is touched, and each file is
+replaced by one rename. Whoever next holds the lock undoes a change that never finished.
+The old bytes stay in the store for good.
+
+Gives a version's masked file its secrets on the way out, and keeps them out of the journal.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from regraft import canonical, masking
+from regraft.engine.configs import Places
+from regraft.errors import Fault, InputError
+from regraft.files import File
+from regraft.store import lineage, moves, reserve
+from regraft.store.record import Event
+from regraft.store.store import Store
+from regraft.store.versions import Manifest
+
+STARTED, DONE, UNDONE = "install_started", "installed", "install_undone"
+
+
+def unmasked(file: File, path: Path, reals: Sequence[File]) -> File:
+    """As it is to be written to `path`, with the secrets of the first real file that has them."""
+    if any(masking.has_masks(real) and masking.masked(real) == real for real in reals[-1:]):
+        return file  # the source itself only speaks of the mask
+    if (real := masking.restored(file, reals)) is None:
+        raise InputError(
+            f"the version has secrets masked in {path.name}, and neither {path} nor the source's"
+            " file has the same ones to take them from; put them back in one of those"
+        )
+    return real
+
+
+def filled(masked: File, like: File, real: File) -> File | None:
+    """With the secrets that `real` has where `like` has masks."""
+    secrets = masking.secrets(like, real)
+    return None if secrets is None else masking.filled(masked, secrets)
+
+
+def stand_in(found: File, earlier: Iterable[File], like: File, real: File) -> File | None:
+    """The earlier masked file from which `found` can be made again, once `real` has replaced it."""
+    same_mode = (File(one.data, found.executable) for one in earlier if masking.has_masks(one))
+    return next((one for one in same_mode if filled(one, like, real) == found), None)
+
+
+@dataclass(frozen=True)
+class Change:
+    before: File | None
+    after: File | None
+    # What the store keeps in place of a side that has secrets, which must still be on the disk.
+    masked_before: File | None = None
+    masked_after: File | None = None
+
+
+@contextmanager
+def exclusive(store: Store) -> Iterator[None]:
+    with store.lock("install", wait=True):
+        last = store.record.last(STARTED, DONE, UNDONE)
+        if last and last.kind == STARTED:
+            _undo(store, last, "it was interrupted")
+        yield
+
+
+def apply(
+    store: Store,
+    version: str,
+    changes: Mapping[Path, Change],
+    confirm: Callable[[], None] = lambda: None,
+    *,
+    private: bool = False,
+    **about: Any,
+) -> Event:
+    """Make every change and check it, or else leave every file as it was."""
+    made = {str(folder) for path in changes for folder in path.parents if not folder.exists()}
+    about["made"] = sorted(made, reverse=True)
+    config = Places(store).configs.get(about.get("target", ""))
+    about["site"] = moves.present_site(store, config).stored()
+    with store.transaction():
+        sides = {
+            "before": _kept(store, {p: (c.before, c.masked_before) for p, c in changes.items()}),
+            "after": _kept(store, {p: (c.after, c.masked_after) for p, c in changes.items()}),
+        }
+        blobs = {f"{side} {p}": e["blob"] for side in sides for p, e in sides[side].items()}
+        started = store.record.append(STARTED, version, **sides, blobs=blobs, **about)
+    store.flush()
+    try:
+        for path, change in changes.items():
+            write(path, change.after, private=private)
+        if wrong := [path for path, change in changes.items() if read(path) != change.after]:
+            raise Fault(f"{wrong[0]} does not hold what was written to it")
+        confirm()
+    except BaseException as error:
+        _undo(store, started, str(error))
+        if isinstance(error, OSError):
+            raise Fault(
+                f"cannot write {error.filename or 'a file'} ({error.strerror}); no file changed"
+            ) from error
+        raise
+    store.record.append(DONE, version, started=started.seq)
+    store.flush()
+    old = sum(len(change.before.data) for change in changes.values() if change.before)
+    reserve.grow(store.path, reserve.SIZE + old)  # room to put the old files back
+    return started
+
+
+def _kept(store: Store, files: Mapping[Path, tuple[File | None, File | None]]) -> Manifest:
+    manifest: Manifest = {}
+    for path, (real, masked) in files.items():
+        if real:
+            manifest |= store.blobs.put_tree({str(path): masked or real})
+            if masked:
+                manifest[str(path)]["real"] = canonical.sha256(real.data)
+    return manifest
+
+
+def digest(entry: Mapping[str, Any]) -> str:
+    """Of the file as it was on the disk."""
+    return str(entry.get("real", entry["blob"]))
+
+
+def finished(store: Store) -> list[Event]:
+    """The opening event of each change that was carried through, oldest first."""
+    done = {event.body["started"] for event in store.record.events(DONE)}
+    return [event for event in store.record.events(STARTED) if event.seq in done]
+
+
+def installs(store: Store, target: str) -> list[Event]:
+    """A target's installs, and the rollbacks of them, oldest first."""
+    return [e for e in finished(store) if "by" not in e.body and lineage.target_of(e) == target]
+
+
+def standing(store: Store, target: str) -> list[Event]:
+    """The installs that no rollback has taken back, oldest first."""
+    events = installs(store, target)
+    withdrawn = {event.body.get("withdraws") for event in events}
+    return [e for e in events if e.seq not in withdrawn and "withdraws" not in e.body]
+
+
+def reversal(store: Store, event: Event, recorded: str, path: Path) -> Change | None:
+    """What undoes the change to one file, which is now at `path`. None if it has changed since."""
+    old, new = (event.body[side].get(recorded) for side in ("before", "after"))
+    if not holds(path, new):
+        return None
+    found = read(path)
+    before, after = (e and File(store.blobs.get(e["blob"]), e["executable"]) for e in (old, new))
+    masked_after = after if new and "real" in new else None
+    if not (old and "real" in old):
+        return Change(found, before, masked_after)
+    assert found, "a side is masked only if the other has its secrets"
+    real = filled(before, after, found)
+    return Change(found, real, masked_after, before) if real else None
+
+
+def whereabouts(event: Event, places: Places) -> dict[str, Path | None]:
+    """Where each file of a change is now. None for one that is the original project's."""
+    move, after = places.move(event), event.body["after"]
+
+    def follow(path: Path) -> Path | None:
+        if str(path) in after:
+            return move.follow(path)
+        folder = move.follow(path.parent)  # a file that was deleted cannot be looked for
+        return folder and folder / path.name
+
+    return {path: follow(Path(path)) for path in {**event.body["before"], **after}}
+
+
+def holds(path: Path, entry: Mapping[str, Any] | None) -> bool:
+    """Whether the file is as one side of a change has it."""
+    try:
+        found = read(path)
+    except InputError:
+        return False
+    if path.parent.resolve() != path.parent:  # a link in a folder's place may lead anywhere
+        return False
+    if found is None or entry is None:
+        return found is None and entry is None
+    return (canonical.sha256(found.data), found.executable) == (digest(entry), entry["executable"])
+
+
+def read(path: Path) -> File | None:
+    try:
+        mode = path.lstat().st_mode
+        if not stat.S_ISREG(mode):
+            raise InputError(f"{path} is not a regular file; move it away, or write elsewhere")
+        return File(path.read_bytes(), bool(mode & stat.S_IXUSR))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise InputError(f"cannot read {path} ({error.strerror}); check its permissions") from None
+
+
+def remove_folders(started: Event, places: Places) -> None:
+    """Those that the change made, if they are empty again."""
+    move = places.move(started)
+    for folder in filter(None, (move.follow(Path(made)) for made in started.body.get("made", ()))):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _undo(store: Store, started: Event, why: str) -> None:
+    places = Places(store)
+    for recorded, path in whereabouts(started, places).items():
+        if path and _staged(path).exists():
+            _staged(path).unlink()
+        # Anything else there is someone's later edit.
+        if path and (change := reversal(store, started, recorded, path)):
+            write(path, change.after)
+    remove_folders(started, places)
+    store.record.append(UNDONE, started.subject, started=started.seq, reason=why)
+
+
+def _staged(path: Path) -> Path:
+    return path.with_name(f".{path.name[:100]}.regraft-new")
+
+
+def write(path: Path, file: File | None, *, private: bool = False) -> None:
+    """In one step, and with no copy kept. A `private` file is for its owner alone."""
+    if read(path) == file and not private:
+        return
+    if file is None:
+        path.unlink()
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _staged(path).unlink(missing_ok=True)
+        try:
+            _stage(path, file, private)
+            _put_in_place(path, file)
+        finally:
+            _staged(path).unlink(missing_ok=True)
+    with suppress(OSError):  # some file systems cannot sync a folder
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _put_in_place(path: Path, file: File) -> None:
+    try:
+        _staged(path).replace(path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        path.write_bytes(file.data)  # a file that is mounted by itself cannot be renamed over
+
+
+def _stage(path: Path, file: File, private: bool) -> None:
+    opener = partial(os.open, mode=0o600 if private else 0o666)
+    with open(_staged(path), "xb", opener=opener) as handle:
+        old = path.stat() if path.exists() else os.fstat(handle.fileno())
+        mode = 0o600 if private else stat.S_IMODE(old.st_mode)
+        if bool(mode & stat.S_IXUSR) != file.executable:
+            mode = mode | (mode & 0o444) >> 2 if file.executable else mode & ~0o111
+        if os.geteuid() == 0:
+            with suppress(OSError):  # a container's root may not know the owner
+                os.fchown(handle.fileno(), old.st_uid, old.st_gid)
+        os.fchmod(handle.fileno(), mode)
+        handle.write(file.data)
+        handle.flush()
+        os.fsync(handle.fileno())

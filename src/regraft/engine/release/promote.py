@@ -1,0 +1,143 @@
+"""Makes a version active, once its verdict and its canaries have passed.
+
+The last trials before a version goes live.
+"""
+
+from dataclasses import dataclass
+
+from regraft.engine.policies import policy_for
+from regraft.engine.run import Run
+from regraft.engine.trials.pairing import Pairing
+from regraft.engine.trials.runner import SEARCH, TrialRunner, open_runner
+from regraft.engine.verdict import VERDICT, Receipt, receipt_of
+from regraft.errors import Fault, InputError
+from regraft.gates.comparison import Gate
+from regraft.progress import Progress
+from regraft.store import lineage
+from regraft.store.lineage import CANARY
+from regraft.store.releases import Releases
+from regraft.store.store import Store
+from regraft.store.versions import short
+from regraft.wording import counted, priced
+
+
+@dataclass(frozen=True)
+class CanaryForecast:
+    trials: int  # at most
+    model_usd: float | None  # at what the verdict's trials cost
+
+    def __str__(self) -> str:
+        trials, cost = counted(self.trials, "trial"), priced(self.model_usd)
+        return f"Promoting runs canaries first: at most {trials}, and {cost} for models."
+
+
+def canary(pairing: Pairing) -> Gate:
+    runner = pairing.runner
+    if runner.run.plan.target.needs_caller and not runner.has_caller:
+        reason = "not checked: only the Python program that made it can run it"
+        return Gate(name=CANARY, passed=True, reason=reason)
+    return policy_for(runner.store, runner.run.plan, runner.run.cases).canary(pairing)
+
+
+def canary_forecast(store: Store, run: Run, candidate: str) -> CanaryForecast:
+    trials = policy_for(store, run.plan, run.cases).canary_trials()
+    if not run.plan.trying(run.plan.target).models():
+        return CanaryForecast(trials, 0.0)
+    judged = store.trials.finished(run.id, VERDICT, candidate, run.grader_id)
+    judged = judged or store.trials.finished(None, SEARCH, candidate, run.grader_id)
+    costs = [trial.model_usd for own in judged.values() for trial in own]
+    known = [cost for cost in costs if cost is not None]
+    return CanaryForecast(trials, trials * sum(known) / len(known) if known else None)
+
+
+def canary_of(store: Store, run: str) -> Gate | None:
+    """How the run's canaries last went."""
+    done = store.record.last(CANARY, subject=run)
+    return (
+        Gate(name=CANARY, passed=done.body["passed"], reason=done.body["reason"]) if done else None
+    )
+
+
+def approve(store: Store, version: str, progress: Progress, *, likely: bool = False) -> Gate | None:
+    """A person's approval, who with `likely` accepts the lack of a proof.
+
+    Gives the canaries' result, or None if the version is already active.
+    """
+    with store.control(target_of_version(store, version)):
+        return _approve(store, version, progress, likely)
+
+
+def approve_as_controller(store: Store, version: str, progress: Progress) -> Gate | None:
+    """An automatic approval, which leaves a version with warnings to a person."""
+    receipt = receipt_of(store, version)
+    return None if receipt and receipt.cautions else _approve(store, version, progress, False)
+
+
+def _approve(store: Store, version: str, progress: Progress, likely: bool) -> Gate | None:
+    if lineage.active(store.record, target_of_version(store, version)) == version:
+        return None
+    receipt = receipt_of(store, version)
+    if receipt is None:
+        raise InputError(
+            f"{short(version)} has not been judged;"
+            f" judge it with `regraft evolve CONFIG --candidate {short(version)}`"
+        )
+    if objection := objection_to(store, receipt, likely=likely):
+        raise InputError(f"{short(version)} cannot be promoted: {objection}")
+    for caution in receipt.cautions:
+        progress.warn(caution)
+    run = Run.load(store, receipt.run)
+    progress.note(str(canary_forecast(store, run, version)))
+    with open_runner(store, run, progress) as runner:
+        return promote(runner, receipt, likely=likely)
+
+
+def target_of_version(store: Store, version: str) -> str:
+    receipt = receipt_of(store, version)
+    if receipt is None:
+        return store.versions.target(version)
+    return lineage.target_of_run(store.record, receipt.run)
+
+
+def objection_to(store: Store, receipt: Receipt, *, likely: bool = False) -> str | None:
+    verdict = receipt.verdict
+    if verdict.likely and not likely:
+        return "it is likely, and not proven; to take it all the same, add --accept likely"
+    if not verdict.likely and (failed := verdict.objection):
+        return f"it failed {failed.name} ({failed.reason}), and approval never overrides a gate"
+    if (last := store.record.last(CANARY, subject=receipt.run)) and not last.body["passed"]:
+        return f"it failed a canary ({last.body['reason']}), and approval never overrides a gate"
+    target = lineage.target_of_run(store.record, receipt.run)
+    if lineage.active(store.record, target) != receipt.baseline:
+        return (
+            f"it was judged against {short(receipt.baseline)}, which is no longer active; judge it"
+            f" again with `regraft evolve CONFIG --candidate {short(receipt.candidate)}`"
+        )
+    return None
+
+
+def promote(runner: TrialRunner, receipt: Receipt, *, likely: bool = False) -> Gate:
+    store = runner.store
+    baseline, candidate = map(store.versions.get, (receipt.baseline, receipt.candidate))
+    # A version that comes back after a rollback needs canaries of its own.
+    attempt = len(list(store.record.events(CANARY, subject=receipt.run))) + 1
+    gate = canary(Pairing(runner, baseline, candidate, f"{CANARY} {attempt}"))
+    with store.transaction():
+        # A rollback does not wait for the controller, so one may have come during the canaries.
+        if objection := objection_to(store, receipt, likely=likely):
+            raise InputError(f"{short(candidate.id)} cannot be promoted: {objection}")
+        if runner.env.stopped:
+            raise Fault(f"the run was stopped before {short(candidate.id)} was promoted")
+        store.seal()
+        store.record.append(
+            CANARY, receipt.run, version=candidate.id, passed=gate.passed, reason=gate.reason
+        )
+        if gate.passed:
+            Releases(store).activate(
+                runner.run.target,
+                candidate.id,
+                evidence=receipt.verdict.earned,
+                terms=receipt.verdict.terms,
+                run=receipt.run,
+            )
+    return gate

@@ -1,0 +1,30 @@
+"""What an agent did in a run's development trials. Those on other lanes stay sealed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from regraft.cases.case import DEVELOPMENT
+from regraft.cases.split import in_lane
+from regraft.engine.run import Run
+from regraft.errors import InputError
+from regraft.store.store import Store
+from regraft.trial import Output
+
+
+@dataclass(frozen=True)
+class Shown:
+    number: int
+    version: str
+    case: str
+    output: Output
+
+
+def of_run(store: Store, name: str | None) -> Iterator[Shown]:
+    """Of the newest run, if none is named."""
+    started = store.record.last("run_started", subject=name)
+    if started is None:
+        raise InputError(f"this store has no {name or 'run'}; `regraft log` lists its runs")
+    cases = {c.setup: c.id for c in in_lane(Run.load(store, started.subject).cases, DEVELOPMENT)}
+    for number, version, setup, output in store.outputs.of_run(started.subject):
+        if setup in cases and output.replay:
+            yield Shown(number, version, cases[setup], output)

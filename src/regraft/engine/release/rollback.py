@@ -1,0 +1,100 @@
+"""Retires the active version and restores its parent. History stays."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from regraft.engine import configs as targets
+from regraft.engine.release import install
+from regraft.engine.release.install import Left
+from regraft.errors import Fault, InputError
+from regraft.store import lineage
+from regraft.store.lineage import Change
+from regraft.store.releases import Releases
+from regraft.store.store import Store
+from regraft.store.versions import short
+
+AGENT = "agent"  # what --target calls the built-in agent
+
+
+@dataclass(frozen=True)
+class Rollback:
+    target: str
+    retired: str
+    active: str
+    restored: list[str]  # installed files that were put back
+    left: list[Left]
+
+    @property
+    def kept(self) -> list[str]:
+        return list(dict.fromkeys(one.path for one in self.left))
+
+    @property
+    def is_whole(self) -> bool:
+        return not any(one.failed for one in self.left)
+
+
+def rollback(store: Store, version: str | None, reason: str, target: str | None = None) -> Rollback:
+    """Rolls a project's target back, for a person or a watcher, and undoes its installs.
+
+    It takes no controller's lock: going back must work even while a run is going on.
+    """
+    target = target or meant(store, version)
+    releases, files = Releases(store), install.Withdrawn()
+
+    def undo_installs(change: Change) -> bool:
+        try:
+            done = install.withdraw(store, change.target)
+        except Fault as fault:
+            raise Fault(
+                f"{short(change.retired)} is retired, but its files are still installed:"
+                f" {fault.args[0]}. Mend that and run rollback again, which will only finish"
+                " this one"
+            ) from fault
+        files.restored += done.restored
+        files.left += done.left
+        return bool(done.restored or done.left)
+
+    change = releases.finish_rollback(target, undo_installs, version)
+    if change is None:
+        with store.transaction():
+            releases.check_active(target, version)
+            (change,) = releases.roll_back(target, reason, follow_up=undo_installs)
+    return Rollback(target, change.retired, change.version, files.restored, files.left)
+
+
+def meant(store: Store, version: str | None) -> str:
+    """The version's target; with no version, the only one of this folder that has ever changed."""
+    if version:
+        return store.versions.target(version)
+    every = lineage.project_targets(store.record)
+    if len(every) < 2:
+        return next(iter(every), lineage.MAIN)
+    configs = targets.configs(store)
+    near = [one for one in every if one in configs and configs[one].parent == Path.cwd()] or every
+    changed = [t for t in near if len(lineage.changes(store.record, t)) > 1]
+    if len(changed) < 2:
+        return (changed or near)[0]
+    if not (open_ := [one for one in changed if len(lineage.lineage(store.record, one)) > 1]):
+        return changed[0]
+    choices = (
+        shlex.join(["regraft", "rollback", "--target", one, "--store", str(store.path)])
+        + (f"  # {configs[one].name}" if one in configs else "")
+        for one in open_
+    )
+    raise InputError("\n  ".join(["this store has several targets; say which one:", *choices]))
+
+
+def undo_command(target: str, store: Path, version: str) -> tuple[str | Path, ...]:
+    """What a person types after `regraft` to retire a target's active version."""
+    if lineage.is_project(target):
+        return ("rollback", short(version), "--store", store)
+    return ("rollback", "--target", AGENT if goes_by_turn(target) else target, "--store", store)
+
+
+def goes_by_turn(target: str) -> bool:
+    """Whether `undo_command` takes back the agent's last turn, rather than this target alone.
+
+    That works from any folder, while a generation or a note can be named only in its own.
+    """
+    return target == lineage.SELF or target.startswith((lineage.GENERATION, lineage.NOTE))

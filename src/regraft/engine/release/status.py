@@ -1,0 +1,185 @@
+"""Where a store stands. It answers at once, so it imports neither statistics nor settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from regraft.cases.case import HELD_OUT
+from regraft.engine import configs as targets
+from regraft.engine import error_budget, stored_cases
+from regraft.gates.schedule import WHOLE, ErrorBudget
+from regraft.store import budgets, exposure, ledger, lineage
+from regraft.store.database import transaction
+from regraft.store.ledger import CAMPAIGN, DAY, Caps, Spend
+from regraft.store.lineage import CANARY, VERDICT, Change
+from regraft.store.record import Event
+from regraft.store.store import Store
+
+
+@dataclass(frozen=True)
+class Allowance:
+    name: str  # a campaign's, or a date
+    spent: Spend
+    caps: Caps
+
+    def as_json(self) -> dict[str, Any]:
+        return {"id": self.name, "spend": self.spent.shown_whole(), "limits": dict(self.caps)}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    config: Path | None
+    line: list[Change]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"name": self.name, "config": self.config and str(self.config), **_ends(self.line)}
+
+
+def _ends(line: list[Change]) -> dict[str, str | None]:
+    return {
+        "active": line[-1].version if line else None,
+        "evidence": line[-1].evidence if line else None,
+        "parent": line[-2].version if len(line) > 1 else None,
+    }
+
+
+@dataclass(frozen=True)
+class Status:
+    target: str
+    targets: list[Target]
+    line: list[Change]
+    awaiting: list[str]
+    likely: list[str]  # recommended, for a person to accept
+    ended_likely: bool
+    run: str | None
+    outcome: str | None  # None while the run is unfinished
+    trials: int
+    spend: Spend
+    error_budget: ErrorBudget | None  # of the held-out cases that were tested last
+    running: bool
+    today: Allowance
+    campaign: Allowance | None  # that of the last run
+    stop: dict[str, str] | None  # None while that campaign is unfinished
+
+    def as_json(self) -> dict[str, Any]:
+        budget = self.error_budget
+        return {
+            **_ends(self.line),
+            "target": self.target,
+            "targets": [target.as_json() for target in self.targets],
+            "awaiting_approval": self.awaiting,
+            "likely": self.likely,
+            "run": self.run,
+            "outcome": self.outcome,
+            "running": self.running,
+            "campaign": self.campaign and self.campaign.as_json() | {"stop": self.stop},
+            "today": self.today.as_json(),
+            "trials": self.trials,
+            "spend": self.spend.shown(),
+            "error_budget": budget
+            and {"whole": budget.whole, "left": budget.left, "next_test": budget.level},
+        }
+
+
+def status(store: Store, target: str | None = None) -> Status:
+    """With no target, that of the newest run, and what awaits approval in any."""
+    with transaction(store.db, "DEFERRED"):  # one instant, even beside a live run
+        return _status(store, target)
+
+
+def _status(store: Store, only: str | None) -> Status:
+    started = lineage.last_run(store.record, only) if only else store.record.last("run_started")
+    target = only or (lineage.target_of(started) if started else lineage.MAIN)
+    if not (only or lineage.is_project(target)):
+        target = lineage.MAIN
+    configs = targets.configs(store)
+    finished = started and store.record.last("run_finished", subject=started.subject)
+    newest = {event.body["candidate"]: event for event in store.record.events(VERDICT)}
+    waiting = {
+        version: event.body["passed"]
+        for version, event in newest.items()
+        if (event.body["passed"] or event.body["verdict"].get("likely"))
+        and not store.record.last(CANARY, subject=event.subject)
+        and _is_current(store, event)
+        and only in (None, lineage.target_of_run(store.record, event.subject))
+    }
+    verdict = store.record.last(VERDICT, subject=started.subject) if started else None
+    campaign = budgets.of(store.record, started.subject) if started else ""
+    stop = budgets.stopped(store.record, campaign)
+    overtaken = started and lineage.retired_under(store.record, started.subject)
+    return Status(
+        target=target,
+        targets=[
+            Target(name, configs.get(name), lineage.lineage(store.record, name))
+            for name in lineage.project_targets(store.record)
+        ],
+        running=store.is_controlled(only),
+        today=_allowance(store, DAY, ledger.today()),
+        campaign=_allowance(store, CAMPAIGN, campaign) if campaign else None,
+        stop=stop.body if stop else None,
+        line=_line(store, target),
+        awaiting=[version for version, passed in waiting.items() if passed],
+        likely=[version for version, passed in waiting.items() if not passed],
+        run=started.subject if started else None,
+        ended_likely=bool(verdict and verdict.body["verdict"].get("likely")),
+        outcome=finished.body["outcome"] if finished else "rolled_back" if overtaken else None,
+        trials=store.trials.count(),
+        spend=store.spend(),
+        error_budget=_error_budget(store, started) if started or not only else None,
+    )
+
+
+def _line(store: Store, target: str) -> list[Change]:
+    """The target's lineage. A tool's begins after its last empty version."""
+    line = lineage.lineage(store.record, target)
+    if not target.startswith(lineage.ADDITIONS):
+        return line
+    empty = [at for at, change in enumerate(line) if change.version == line[0].version]
+    return line[max(empty, default=0) + 1 :]
+
+
+def _is_current(store: Store, verdict: Event) -> bool:
+    """Whether it was against the active version of a target that a person promotes."""
+    target = lineage.target_of_run(store.record, verdict.subject)
+    is_active = lineage.active(store.record, target) == verdict.body["baseline"]
+    return bool(is_active and not target.startswith(lineage.REPAIR))
+
+
+def origin(store: Store, version: str) -> tuple[str | None, str | None]:
+    """What a version is best compared with, and the evidence that stands behind it."""
+    from regraft.engine.verdict import receipt_of
+
+    receipt = receipt_of(store, version)
+    if receipt is None:
+        promoted = (one for one in lineage.changes(store.record) if one.kind == "promoted")
+        evidence = next((one.evidence for one in promoted if one.version == version), None)
+        return store.versions.made_from(version), evidence
+    canary = store.record.last(CANARY, subject=receipt.run)
+    if canary and not canary.body["passed"]:
+        return receipt.baseline, None
+    return receipt.baseline, receipt.verdict.earned
+
+
+def _allowance(store: Store, scope: str, name: str) -> Allowance:
+    caps = budgets.limits(store, DAY if scope == DAY else name)
+    return Allowance(name, ledger.spent(store.db, scope, name), caps)
+
+
+def _error_budget(store: Store, started: Event | None) -> ErrorBudget | None:
+    target = lineage.target_of(started) if started else lineage.MAIN
+    tests = reversed(list(store.record.events("tested")))
+    own = (e for e in tests if lineage.target_of_run(store.record, e.subject) == target)
+    if test := next(own, None):
+        keys = store.blobs.get_json(test.body["blobs"]["cases"])
+        return error_budget.remaining(store, keys, test.body["budget"]["whole"])
+    if started:
+        policy = store.blobs.get_json(started.body["blobs"]["plan"])["policy"]
+        whole = policy.get("error_budget", WHOLE)
+        if not store.record.last("tested"):
+            return ErrorBudget(whole, whole)
+        # Another target may have tested the same cases.
+        cases = stored_cases.get(store, started.body["blobs"]["cases"])
+        keys = {c.key for c in cases if c.lane == HELD_OUT} - exposure.opened(store)
+        return error_budget.remaining(store, keys, whole)
+    return None

@@ -1,0 +1,156 @@
+"""A run's frozen inputs. Later commands read them from the store, never from the config."""
+
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from regraft import canonical
+from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
+from regraft.engine import stored_cases
+from regraft.engine.configs import Places
+from regraft.engine.plan import DEFAULT_TOKENS, DEFAULT_USD, JudgeGrader, Limit, Plan
+from regraft.engine.project import Source
+from regraft.errors import InputError
+from regraft.files import Tree
+from regraft.models import providers
+from regraft.models.endpoint import NoService
+from regraft.models.gateway import is_priced
+from regraft.models.profile import ModelProfile
+from regraft.store import budgets, exposure
+from regraft.store.ledger import Account
+from regraft.store.lineage import MAIN, target_of
+from regraft.store.store import Store
+
+# As `Plan.grading_rules`, but for what a judge is shown and how it is asked.
+JUDGE_RULES = 2
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    plan: Plan
+    cases: Sequence[Case]  # each with its lane
+    baseline: str
+    grader_files: Tree
+    secret: tuple[Path, ...]
+    source: Source | None
+    target: str = MAIN
+    # The keys of held-out cases that the search may take back, if no proof is within reach.
+    spare: frozenset[str] = frozenset()
+    judge_rules: int = JUDGE_RULES
+
+    @cached_property
+    def is_judged(self) -> bool:
+        return any(map(self.plan.only_judges, self.cases))
+
+    @cached_property
+    def grader_id(self) -> str:
+        """Trials count as one series only under the same grader, with the same files."""
+        files = {path: canonical.sha256(file.data) for path, file in self.grader_files.items()}
+        grader, rules = self.plan.grader, self.plan.grading_rules
+        terms = [grader and grader.model_dump(), files, *[rules] * (rules > 1)]
+        if self.is_judged and self.judge_rules > 1:
+            terms.append({"judge": self.judge_rules})
+        return canonical.digest(terms)
+
+    @property
+    def has_held_out(self) -> bool:
+        return any(case.lane == HELD_OUT for case in self.cases)
+
+    @property
+    def judge(self) -> str | None:
+        """The model whose opinion the scores are."""
+        grader = self.plan.grader
+        model = grader.model if isinstance(grader, JudgeGrader) else None
+        return model.name if model and self.is_judged else None
+
+    @property
+    def terms(self) -> str | None:
+        plan, said = self.plan, []
+        if plan.goal != "score":
+            less = "fewer" if plan.goal == "tokens" else "less"
+            said.append(
+                f"for {less} {plan.goal} at a score within {100 * plan.allowed_loss:g} points"
+            )
+        if self.judge:
+            said.append(f"as graded by the judge {self.judge}")
+        return ", ".join(said) or None
+
+    def opening(self, keys: Set[str]) -> "Run":
+        cases = [case.moved_to(DEVELOPMENT) if case.key in keys else case for case in self.cases]
+        return replace(self, cases=cases, spare=self.spare - keys) if keys else self
+
+    def stored(self, store: Store) -> dict[str, Any]:
+        """Put the inputs in the store, and give the body of the event that starts the run."""
+        grader = store.blobs.put_tree(self.grader_files)
+        return {
+            "target": self.target,
+            "baseline": self.baseline,
+            "judge_rules": self.judge_rules,
+            "secret": [str(path) for path in self.secret],
+            "source": self.source and [str(self.source.root.resolve()), list(self.source.paths)],
+            "blobs": {
+                "plan": store.blobs.put_json(self.plan.model_dump(mode="json")),
+                "cases": stored_cases.put(store, self.cases, self.id),
+                "spare": store.blobs.put_json(sorted(self.spare)),
+                "grader": store.blobs.put_json(grader),
+                **{f"grader/{path}": entry["blob"] for path, entry in grader.items()},
+            },
+        }
+
+    @staticmethod
+    def load(store: Store, run: str) -> "Run":
+        return Run.as_begun(store, run).opening(exposure.opened(store, run))
+
+    @staticmethod
+    def as_begun(store: Store, run: str) -> "Run":
+        event = store.record.last("run_started", subject=run)
+        assert event, "only the record names runs"
+        blobs, source, places = event.body["blobs"], event.body["source"], Places(store)
+        return Run(
+            id=run,
+            plan=Plan.model_validate({"grading_rules": 1} | store.blobs.get_json(blobs["plan"])),
+            cases=stored_cases.get(store, blobs["cases"]),
+            baseline=event.body["baseline"],
+            grader_files=store.blobs.get_tree(store.blobs.get_json(blobs["grader"])),
+            secret=places.secret(event),
+            source=source and Source(places.source_root(event), tuple(source[1])),
+            target=target_of(event),
+            spare=frozenset(store.blobs.get_json(blobs["spare"]) if "spare" in blobs else ()),
+            judge_rules=event.body.get("judge_rules", 1),
+        )
+
+    def account(self, store: Store, name: str | None = None) -> Account:
+        """The run's own account, or one of another name under the same caps."""
+        return budgets.account(store, name or self.id, caps(self.plan))
+
+
+def caps(plan: Plan) -> dict[str, float]:
+    return caps_for(plan.models(), plan.budget)
+
+
+def caps_for(models: Iterable[ModelProfile], budget: Limit) -> dict[str, float]:
+    defaults = {"model_usd": DEFAULT_USD, "compute_usd": DEFAULT_USD}
+    if not all(map(is_priced, models)):
+        defaults["tokens"] = DEFAULT_TOKENS
+    return defaults | budget.caps()
+
+
+def check_models(plan: Plan, *wider: Limit) -> None:
+    """Offline, so that a missing key or price is found before anything is spent."""
+    for model in plan.models():
+        try:
+            providers.check(model)
+        except NoService as error:
+            raise InputError(f"{error} {plan.target.missing_key_advice}") from None
+        check_price(model, plan.budget, *wider)
+
+
+def check_price(model: ModelProfile, *limits: Limit) -> None:
+    if any(limit.model_usd is not None for limit in limits) and not is_priced(model):
+        raise InputError(
+            f"a limit in money is set, but the price of {model.name} is not known; give"
+            " `prices` (input and output, in USD per million tokens), or remove the limit"
+        )

@@ -1,0 +1,205 @@
+"""Starts a run, or finds the unfinished one that the same command began.
+
+Refuses, before anything is spent, a run that could not work.
+
+Candidates made outside regraft, whose makers may have known anything.
+"""
+
+from dataclasses import replace
+
+from regraft import canonical, files
+from regraft.cases import quoted
+from regraft.cases.case import DEVELOPMENT, HELD_OUT
+from regraft.cases.split import in_lane
+from regraft.engine import configs, error_budget, lanes
+from regraft.engine.edits.copied import copied
+from regraft.engine.plan import Limit
+from regraft.engine.policies import policy_for
+from regraft.engine.project import Project
+from regraft.engine.proposers import examples, reflect
+from regraft.engine.proposers.choose import Plugged
+from regraft.engine.proposers.proposal import scope_of
+from regraft.engine.release import baseline
+from regraft.engine.run import Run, check_models
+from regraft.engine.trials import graders
+from regraft.errors import InputError
+from regraft.files import File, Tree
+from regraft.home import expanded
+from regraft.installed import PREFIX
+from regraft.progress import Progress
+from regraft.store import exposure, lineage, moves
+from regraft.store.store import Store
+from regraft.wording import counted
+
+
+def read(store: Store, project: Project, named: str) -> Tree:
+    """An edited copy of the source root, or a version that the store has."""
+    folder = expanded(named)
+    if not (project.source and folder.is_dir()):
+        try:
+            return store.versions.get(store.versions.find(named)).files
+        except InputError:
+            raise InputError(
+                f"--candidate {named} is neither a folder nor a version in the store;"
+                " name an edited copy of the source root"
+            ) from None
+    if folder.resolve() == project.source.root.resolve() and not lineage.active(
+        store.record, project.target
+    ):
+        raise InputError(
+            "the candidate is the source itself, and the store has no earlier version to compare"
+            " it with; restore the source, and put the edit in a copy"
+        )
+    tree = replace(project.source, root=folder).read(project.private)
+    for what, path in project.private:
+        held = path.is_file() and path.read_bytes()
+        if held and (copies := [name for name, file in tree.items() if file.data == held]):
+            raise InputError(f"{folder / copies[0]} is a copy of {what} {path}; remove it")
+    return tree
+
+
+def retire_copied(store: Store, project: Project, baseline: Tree, candidate: Tree) -> None:
+    """Its maker has plainly seen the cases that a candidate quotes."""
+    keys = {case.key for case in copied(baseline, candidate, project.cases)}
+    edits = [
+        (baseline.get(path, File(b"")).data, candidate[path].data)
+        for path in candidate.keys() & files.changed(baseline, candidate)
+    ]
+    held = quoted.held(project.cases, (data for edit in edits for data in edit))
+    half = len(project.cases) / 2
+    keys.update(*(held[after].keys(half) - held[before].keys(half) for before, after in edits))
+    exposure.retire(store, sorted(keys), "an outside candidate quotes it")
+
+
+def disclosure(store: Store, run: Run) -> str:
+    keys = [case.key for case in in_lane(run.cases, HELD_OUT)]
+    verdicts = sum(
+        t.subject != run.id for tests in error_budget.histories(store, keys) for t in tests
+    )
+    audits = len(list(store.record.events("audited")))
+    retired = len(error_budget.used(store) & {c.key for c in in_lane(run.cases, DEVELOPMENT)})
+    return (
+        "You made or chose this candidate outside regraft's search, so its evidence holds only if"
+        " the held-out cases played no part in that. Disclosed so far: totals of"
+        f" {counted(verdicts, 'verdict')} and {counted(audits, 'audit')},"
+        f" and {counted(retired, 'case')} since retired from the lane."
+    )
+
+
+def start(
+    store: Store, project: Project, candidate: Tree | None, caller: str, progress: Progress
+) -> Run:
+    """`caller` tells apart the Python functions that a run may be given."""
+    if project.config and configs.of_config(store, project.config) != project.target:
+        raise InputError(f"another config has just begun in {store.path}; give the command again")
+    key = _key(project, candidate, caller)
+    if run := _unfinished(store, key, project.target):
+        progress.warn(f"Going on with {run.id}, under what is left of its budget.")
+        return run
+    last = lineage.last_run(store.record, project.target)
+    if last and not store.record.last("run_finished", subject=last.subject):
+        progress.warn(f"{last.subject} stays unfinished, since what it was given has changed.")
+    with store.transaction():
+        run, rooted = draft(store, project, candidate, progress)
+        origin = {
+            "site": moves.present_site(store, project.config).stored(),
+            "config_digest": project.config and configs.digest(project.config),
+        }
+        store.record.append("run_started", run.id, key=key, **origin, **run.stored(store))
+        exposure.remember(store, {case.key: str(case.lane) for case in run.cases}, run.id)
+        notice = baseline.adopt(store, run, rooted=rooted)
+    if notice:
+        progress.warn(notice)
+    return run
+
+
+def draft(
+    store: Store, project: Project, candidate: Tree | None, progress: Progress
+) -> tuple[Run, bool]:
+    """The run that would start now, and whether its baseline is new from the source."""
+    target = baseline.pin(store, project.plan.target, project.target)
+    plan = project.plan.model_copy(update={"target": target})
+    version, rooted = baseline.baseline_for(store, project, target, candidate)
+    if candidate is not None:
+        retire_copied(store, project, version.files, candidate)
+    cases = lanes.assign(store, project, progress)
+    # Whoever makes a candidate outside could have read any case that is not held out.
+    outside_maker = candidate is not None or project.proposes_on_host
+    spare = frozenset[str]() if outside_maker else lanes.spare(store, project, cases)
+    policy_for(store, plan, cases).check_cases(spare, needs_held_out=outside_maker)
+    last = store.record.last("run_started")
+    number = int(last.subject.removeprefix("run-")) + 1 if last else 1
+    secret = tuple(path.resolve() for _, path in project.private)
+    places = (secret, project.source, project.target, spare)
+    return Run(f"run-{number}", plan, cases, version.id, project.grader_files, *places), rooted
+
+
+def subject_of(project: Project) -> str:
+    """What a project asks for, whatever its budget and however far its source has come."""
+    cases = "".join(f"{c.digest}{c.lane}{c.guard}{c.slice!r}{c.group!r}" for c in project.cases)
+    plan = project.plan.model_dump(mode="json", exclude={"budget"})
+    return canonical.digest([plan, _marks(project.grader_files), cases])
+
+
+def _key(project: Project, candidate: Tree | None, caller: str) -> str:
+    trees = [_marks(project.files), _marks(candidate or {})]
+    return canonical.digest([subject_of(project), project.plan.budget.model_dump(), trees, caller])
+
+
+def _marks(tree: Tree) -> dict[str, list[object]]:
+    return {path: [canonical.sha256(file.data), file.executable] for path, file in tree.items()}
+
+
+def _unfinished(store: Store, key: str, target: str) -> Run | None:
+    last = lineage.last_run(store.record, target)
+    if (
+        not last
+        or last.body["key"] != key
+        or store.record.last("run_finished", subject=last.subject)
+    ):
+        return None
+    active = lineage.lineage(store.record, target)[-1]
+    if active.version != last.body["baseline"] and active.run != last.subject:
+        return None
+    return Run.as_begun(store, last.subject)
+
+
+def check_project(project: Project) -> None:
+    plan = project.plan
+    graders.check_answers(plan.grader, project.cases)
+    plan.target.check_setup(project.files)
+    scope_of(plan, project.files).check(project.files)
+    if unknown := plan.contract.cases - {case.id for case in project.cases}:
+        raise InputError(f"the contract names the case {min(unknown)}, and no case has that id")
+    if plan.goal in ("tokens", "cost") and not plan.trying(plan.target).models():
+        raise InputError(
+            f"regraft does not see this target's model calls, so it cannot count its {plan.goal};"
+            ' make the goal "length" (of its files) or "time"'
+        )
+    _check_proposers(project)
+    check_models(plan, project.campaign_limit, project.day_limit or Limit())
+
+
+def check_search(project: Project) -> None:
+    if not project.plan.search.proposers:
+        raise InputError("search.proposers is empty; name one, or give --candidate")
+
+
+def _check_proposers(project: Project) -> None:
+    plan, named = project.plan, project.plan.search.proposers
+    if plan.search.reads_source and not project.consent.source_access:
+        raise InputError(
+            "proposing sends the source and some development cases to a model;"
+            " allow that with --allow-source-access"
+        )
+    for name in named:
+        if name.startswith(PREFIX):
+            Plugged(name, plan.search)
+    if "reflect" in named:
+        if plan.model is None:
+            raise InputError("no model is named to propose changes; give --model NAME")
+        reflect.editable_texts(plan, project.files)
+    if "examples" in named:
+        examples.destination(plan, project.files)
+    if "command" in named and not plan.search.command:
+        raise InputError("the command proposer needs search.command; add it")

@@ -1,0 +1,57 @@
+"""A run's cases in the store, each with the files that it was frozen with."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from functools import cache
+from typing import Any
+
+from regraft.cases.case import Bundle, Case, Task
+from regraft.files import File
+from regraft.store.store import Store
+
+FROZEN = "workspaces_frozen"
+
+
+def put(store: Store, cases: Sequence[Case], run: str) -> str:
+    objects: set[str] = set()
+
+    @cache
+    def bundled(bundle: Bundle) -> str:
+        manifest = store.blobs.put_tree(bundle.files)
+        objects.update(entry["blob"] for entry in manifest.values())
+        objects.add(digest := store.blobs.put_json(manifest))
+        return digest
+
+    def row(case: Case) -> list[Any]:
+        plain = [case.id, case.input, case.expected, case.lane, case.guard, case.slice]
+        if not case.task:
+            return [*plain, case.group] if case.group else plain
+        task = {field.name: getattr(case.task, field.name) for field in fields(Task)}
+        task |= {name: bundled(v) for name, v in task.items() if isinstance(v, Bundle)}
+        return [*plain, case.group, task]
+
+    digest = store.blobs.put_json(list(map(row, cases)))
+    # `verify` and `gc` know an object by the event that names it. Once is enough.
+    for event in store.record.events(FROZEN) if objects else ():
+        objects.difference_update(event.body["blobs"].values())
+    if objects:
+        store.record.append(FROZEN, run, blobs=dict(enumerate(sorted(objects))))
+    return digest
+
+
+def get(store: Store, digest: str) -> list[Case]:
+    data = cache(store.blobs.get)
+
+    @cache
+    def bundle(digest: str) -> Bundle:
+        manifest = store.blobs.get_json(digest)
+        return Bundle(
+            {path: File(data(e["blob"]), e["executable"]) for path, e in manifest.items()}
+        )
+
+    def task(stored: dict[str, Any]) -> Task:
+        stored |= {name: tuple(v) for name, v in stored.items() if isinstance(v, list)}
+        stored |= {name: bundle(stored[name]) for name in ("workspace", "recordings")}
+        return Task(**stored)
+
+    return [Case(*(row[:7] + list(map(task, row[7:])))) for row in store.blobs.get_json(digest)]

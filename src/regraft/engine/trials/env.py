@@ -1,0 +1,109 @@
+"""`TrialEnv`: the sandboxes, the gateway and the budget that a target's trials use."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Protocol, TypeVar, cast
+
+from regraft.cases.case import Task
+from regraft.engine.run import Run
+from regraft.engine.target import Target
+from regraft.files import Tree
+from regraft.models.gateway import Gateway
+from regraft.models.profile import ModelProfile
+from regraft.progress import Progress
+from regraft.sandbox.job import Exit, Isolation, Job, Limits
+from regraft.sandbox.workers import Placement, Workers
+from regraft.store.ledger import Account, Spend
+from regraft.store.store import Store
+from regraft.store.versions import Version
+from regraft.trial import Output
+
+CALLS_AT_ONCE = 4
+RESERVES = " (a job reserves all of its time limit)"
+
+
+class Stoppable(Protocol):
+    def stop(self) -> None: ...
+
+
+Resource = TypeVar("Resource", bound=Stoppable)
+
+
+def calls_at_once(model: ModelProfile, asked: int | None) -> int:
+    return 1 if model.takes_every_core else asked or CALLS_AT_ONCE
+
+
+class TrialEnv:
+    """One for each run, shared by its threads."""
+
+    def __init__(
+        self, store: Store, run: Run, account: Account, progress: Progress, placement: Placement
+    ) -> None:
+        self.store, self.run, self.account, self.progress = store, run, account, progress
+        self.requested_workers = placement.workers
+        self.workers = Workers(placement)
+        self.gateway = Gateway(account, progress)
+        self.stopped = False
+        self._resources: dict[object, Stoppable] = {}
+        self._warned: set[str] = set()
+        self._lock = threading.Lock()
+
+    def execute(self, version: Version, value: Any, task: Task | None = None) -> Output:
+        return Target.load(version.harness).run(version, value, task, self)
+
+    def sandboxed(self, isolation: Isolation, job: Job, *, local: bool = False) -> Exit:
+        """Runs a job and charges for its time. A `local` one never goes to a cluster."""
+        rate = self.run.plan.budget.compute_usd_per_second
+        if not rate:
+            return self.workers.run(isolation, job, local=local)
+        longest = job.limits.timeout_seconds * (2 if job.build else 1)
+        with self.account.calling(Spend(compute_usd=rate * longest), "sandbox", RESERVES) as held:
+            started, seconds = time.monotonic(), None
+            try:
+                ended = self.workers.run(isolation, job, local=local)
+                seconds = ended.seconds + ended.build_seconds
+            finally:
+                used = time.monotonic() - started if seconds is None else seconds
+                self.account.settle(held, Spend(compute_usd=rate * min(used, longest)))
+        return ended
+
+    def jobs_at_once(self, limits: Limits) -> int:
+        """How many jobs with these limits fit. Warns if the user asked for more."""
+        room, asked = self.workers.side_by_side(limits), self.requested_workers
+        if asked and room < asked:
+            self.progress.warn(
+                f"There is room for {room} trials at once, not {asked}. For more, lower the"
+                " cpus or the memory that each may take."
+            )
+        return room
+
+    @cached_property
+    def baseline_files(self) -> Tree:
+        with self.store.db.lock:
+            return self.store.versions.get(self.run.baseline).files
+
+    def shared(self, make: Callable[["TrialEnv"], Resource]) -> Resource:
+        """Makes a resource once for all trials. It is stopped when the run is."""
+        with self._lock:
+            if make not in self._resources:
+                self._resources[make] = make(self)
+            return cast(Resource, self._resources[make])
+
+    def warn_once(self, topic: str, text: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            self.progress.warn(text)
+
+    def stop(self) -> None:
+        """Ends what other threads have in flight, as far as it can be ended."""
+        self.stopped = True
+        self.gateway.stop()
+        for resource in list(self._resources.values()):
+            resource.stop()
+        self.workers.stop()
+
+    def close(self) -> None:
+        self.workers.close()
+        self.gateway.close()

@@ -1,0 +1,71 @@
+"""Runs the baseline and a candidate side by side."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from regraft.cases.case import Case
+from regraft.engine.edits import examples
+from regraft.engine.trials.runner import SEARCH, TrialRunner
+from regraft.gates.comparison import Comparison, Pair, varies
+from regraft.store.versions import Version
+
+
+@dataclass(frozen=True)
+class Pairing:
+    runner: TrialRunner
+    baseline: Version
+    candidate: Version
+    purpose: str
+
+    def fair(self, cases: Sequence[Case]) -> list[Case]:
+        """A case that the candidate holds as an example says nothing of it."""
+        shown = examples.demonstrated(self.candidate.files, cases)
+        return [case for case in cases if case.guard or case.key not in shown]
+
+    def measure(self, cases: Sequence[Case], repeats: int, turn: int = 0) -> list[Pair]:
+        """Who goes first alternates, so that a warm cache or a drifting model favours neither.
+
+        Each version takes all the cases in a row, which lets a server reuse a prompt's prefix.
+        """
+        sides = (self.baseline, self.candidate)
+        requests = (
+            (version, case, repeat)
+            for repeat in range(repeats)
+            for version in sides[:: -1 if (repeat + turn) % 2 else 1]
+            for case in cases
+        )
+        for _ in self.runner.trials(requests, self.purpose):
+            pass
+        return self.pairs(cases)
+
+    def pairs(self, cases: Iterable[Case]) -> list[Pair]:
+        before, after = (
+            self.runner.finished(version.id, self.purpose)
+            for version in (self.baseline, self.candidate)
+        )
+        return [Pair(case, before[case.digest][:], after[case.digest][:]) for case in cases]
+
+    def met(self, cases: Iterable[Case]) -> list[Pair]:
+        """Those that both have been run on."""
+        return [pair for pair in self.pairs(cases) if pair.baseline and pair.candidate]
+
+    def comparison(self, cases: Iterable[Case], repeats: int) -> Comparison:
+        return Comparison(
+            baseline=self.baseline.id,
+            candidate=self.candidate.id,
+            grader=self.runner.grader,
+            pairs=self.pairs(cases),
+            repeats=repeats,
+            compute_usd_per_second=self.runner.run.plan.budget.compute_usd_per_second,
+            seen_noise=is_noisy(self.runner, self.baseline.id),
+            lengths=(length(self.baseline), length(self.candidate)),
+        )
+
+
+def length(version: Version) -> int:
+    return sum(len(file.data) for file in version.files.values())
+
+
+def is_noisy(runner: TrialRunner, baseline: str) -> bool:
+    """Whether the baseline has disagreed with itself on a development case."""
+    return any(map(varies, runner.finished(baseline, SEARCH).values()))

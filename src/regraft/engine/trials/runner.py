@@ -1,0 +1,395 @@
+"""Where every trial of a run happens: once, within the budget, and on the record.
+
+Gets one conclusive trial on record, whatever fails on the way.
+
+Reserves each trial in the store before it begins.
+"""
+
+import math
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+
+from regraft.cases.case import DEVELOPMENT, Case
+from regraft.engine.plan import CommandGrader, JudgeGrader
+from regraft.engine.run import Run
+from regraft.engine.target import Target
+from regraft.engine.trials import graders, replay_feedback
+from regraft.engine.trials.env import TrialEnv
+from regraft.engine.trials.judge import Judge
+from regraft.engine.trials.threads import ThreadPool
+from regraft.errors import BudgetExhausted, DayExhausted, Fault, Outage, Unexplained
+from regraft.progress import Progress
+from regraft.sandbox.job import Exit, Job
+from regraft.sandbox.workers import Placement
+from regraft.store import exposure
+from regraft.store.ledger import Account, Reservation, Spend, today
+from regraft.store.lineage import VERDICT
+from regraft.store.store import Store
+from regraft.store.versions import Version
+from regraft.trial import Output, Result, Trial
+
+# A caller's function may be faster than a commit. Such trials are reserved a block at a time,
+# which is the most of them that a kill can cost.
+BLOCK_SECONDS = 0.02
+LARGEST_BLOCK = 64
+
+Evaluate = Callable[[Version, Case], Result]
+
+SEARCH = "search"
+ATTEMPTS = 5
+
+Request = tuple[Version, Case, int]
+"""A version, a case, and which repeat of it."""
+
+# Trials to come may cost more than those so far.
+MARGIN = 1.2
+# How far the pool may get ahead of one slow trial.
+MOST_AHEAD = 1024
+SECONDS_TO_STOP = 2
+
+
+class Meter:
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._lock = threading.Lock()
+        self._block: Reservation | None = None
+        self._ends = 0.0
+        self.ahead = 0  # reserved, and not yet begun
+
+    def begin_trial(self) -> None:
+        with self._lock:
+            quick = time.monotonic() < self._ends
+            if not (self.ahead and quick):
+                size = self._block.most.trials * 2 if self._block and quick else 1
+                self._renew(min(size, LARGEST_BLOCK))
+            self.ahead -= 1
+
+    def refund_trial(self) -> None:
+        """A budget refused its call. Else each retry of a paused run would use up more trials."""
+        self._account.settle(Reservation(Spend(trials=1), "trials", today()), Spend())
+
+    def close(self) -> None:
+        with self._lock:
+            self._give_back()
+
+    def _renew(self, size: int) -> None:
+        self._give_back()
+        try:
+            self._block = self._account.reserve(Spend(trials=size), "trials")
+        except (BudgetExhausted, DayExhausted):
+            if size == 1:
+                raise
+            self._renew(1)
+        else:
+            self.ahead, self._ends = size, time.monotonic() + BLOCK_SECONDS
+
+    def _give_back(self) -> None:
+        if self._block and self.ahead:
+            self._account.settle(self._block, Spend(trials=self._block.most.trials - self.ahead))
+        self._block, self.ahead = None, 0
+
+
+class Attempts:
+    """Threads share it, each on another version or case."""
+
+    def __init__(self, store: Store, run: Run, env: TrialEnv, evaluate: Evaluate | None) -> None:
+        self._store, self._run, self._env, self._evaluate = store, run, env, evaluate
+        self._name = env.account.name
+        self.meter = Meter(env.account)
+        self.grader = run.grader_id
+        self.judge = Judge(store, run, env.gateway)
+        self.used = store.trials.count(self._name)
+        self.wasted = 0  # trials that scored no candidate
+        self.durations: deque[float] = deque(maxlen=64)
+        # Earlier runs that judged the same two versions, whose outputs a verdict may grade anew.
+        self.same_pair: Collection[str] = ()
+        self._crashes: set[tuple[str, str]] = set()
+        self._series: dict[tuple[str, str], int] = {}
+
+    def conclusive(self, version: Version, case: Case, purpose: str) -> Trial:
+        result = self._persist(version, case, purpose)
+        assert result.score is not None
+        return Trial(
+            self._record(version, case, purpose, result),
+            *(version.id, self.grader, result.score, result.crashed),
+            *(result.seconds, result.model_usd, result.tokens),
+        )
+
+    def grade(self, case: Case, output: Output) -> graders.Grade:
+        plan = self._run.plan
+        assert plan.grader, "a plan without a grader has its own `evaluate`"
+        delegate = self.judge.grade if isinstance(plan.grader, JudgeGrader) else plan.target.grade
+        score, said = graders.grade(plan.grader, case, output, self._run_grader, delegate)
+        if output.cut_off and score < 1:
+            said = f"{said}\nthe reply was cut off at {output.cut_off.limit:,} tokens".strip()
+        return score, replay_feedback.feedback(output, said) if output.replay else said
+
+    def _persist(self, version: Version, case: Case, purpose: str) -> Result:
+        """Try until there is a score. A failure that lasts while the baseline runs is a crash."""
+        attempt, baseline_ran = 0, False
+        while True:
+            attempt += 1
+            result, fault = self._attempt(version, case, purpose)
+            if fault is None:
+                return result
+            if self._env.stopped:
+                raise fault
+            crash = (version.id, str(fault))
+            if baseline_ran or (attempt > 1 and crash in self._crashes):
+                self._crashes.add(crash)
+                return Result(0.0, str(fault), crashed=True)
+            self._waste(version, case, purpose, result)
+            if not isinstance(fault, Outage) or attempt == ATTEMPTS:
+                self._disclose(case, fault)
+                raise fault
+            if isinstance(fault, Unexplained) and attempt == ATTEMPTS - 1:
+                baseline_ran = version.id != self._run.baseline and self._baseline_runs(case)
+
+    def _attempt(self, version: Version, case: Case, purpose: str) -> tuple[Result, Fault | None]:
+        result, started = Result(None), time.monotonic()
+        try:
+            if self._evaluate:
+                self.meter.begin_trial()
+                result = self._evaluate(version, case)
+            else:
+                number, output, again = self._output(version, case, purpose)
+                cost = (output.seconds, output.model_usd, output.tokens)
+                result = Result(None, "", output.failure is not None, *cost, number, again)
+                result.score, result.feedback = self.grade(case, output)
+        except Fault as fault:
+            result.feedback = str(fault)
+            return result, fault
+        self.durations.append(time.monotonic() - started)
+        return result, None
+
+    def _output(self, version: Version, case: Case, purpose: str) -> tuple[int, Output, bool]:
+        outputs = self._store.outputs
+        if self._run.plan.only_judges(case):
+            self.judge.check_health()
+        runs = [self._name, *(self.same_pair if purpose == VERDICT else ())]
+        anywhere = purpose == SEARCH
+        known = (case.setup, case.digest)
+        kept = outputs.ungraded(None if anywhere else runs, purpose, version.id, known, self.grader)
+        if kept and (not kept[2] or self._still_stands(version, case, kept[1])):
+            return kept
+        self.meter.begin_trial()
+        try:
+            output = self._env.execute(version, case.input, case.task)
+        except (BudgetExhausted, DayExhausted):
+            self.meter.refund_trial()
+            raise
+        if version.id == self._run.baseline:
+            self._check_room(case, output)
+        return outputs.add(self._name, purpose, version.id, case.setup, output), output, False
+
+    def _still_stands(self, version: Version, case: Case, kept: Output) -> bool:
+        """Earlier releases kept an agent's output without the files that a judge reads."""
+        if kept.replay and self._run.plan.only_judges(case) and "files" not in (kept.detail or {}):
+            return False
+        return Target.load(version.harness).can_reuse(version, case.input, kept)
+
+    def _check_room(self, case: Case, output: Output) -> None:
+        """A 0 that the baseline owes to the limit would pass for a candidate's gain.
+
+        A candidate that needs more room than the baseline keeps its score.
+        """
+        cut = output.cut_off
+        if cut and cut.remedy and graders.is_unfinished(self._run.plan.grader, case, output):
+            raise Outage(
+                f"the baseline's reply was cut off at {cut.limit:,} tokens, before its answer was"
+                f" complete, so it has no score; {cut.remedy}"
+            )
+
+    def _baseline_runs(self, case: Case) -> bool:
+        with self._store.db.lock:
+            baseline = self._store.versions.get(self._run.baseline)
+        result, fault = self._attempt(baseline, case, "control")
+        self._waste(baseline, case, "control", result)
+        return fault is None
+
+    def _waste(self, version: Version, case: Case, purpose: str, result: Result) -> None:
+        with self._store.db.lock:
+            self._record(version, case, purpose, result)
+            self.wasted += not result.regraded
+
+    def _record(self, version: Version, case: Case, purpose: str, result: Result) -> int:
+        key, trials = (version.id, purpose), self._store.trials
+        with self._store.db.lock:
+            if key not in self._series:
+                self._series[key] = trials.start_series(
+                    self._name, purpose, version.id, self.grader
+                )
+            self.used += not result.regraded
+            return trials.add(self._series[key], case.digest, result)
+
+    def _disclose(self, case: Case, fault: Fault) -> None:
+        # The error may quote the case, and a person is about to read it.
+        if isinstance(fault, graders.CaseFault) and case.lane != DEVELOPMENT:
+            exposure.retire(self._store, [case.key], "an error showed it")
+
+    def _run_grader(self, grader: CommandGrader, question: bytes) -> Exit:
+        job = Job(self._run.grader_files, grader.command, question, grader.limits)
+        return self._env.sandboxed(self._run.plan.target.isolation, job, local=True)
+
+
+class TrialRunner:
+    def __init__(
+        self,
+        store: Store,
+        run: Run,
+        env: TrialEnv,
+        progress: Progress,
+        evaluate: Evaluate | None,
+    ) -> None:
+        self.store, self.run, self.env, self.progress = store, run, env, progress
+        self.account = env.account
+        self.attempts = Attempts(store, run, env, evaluate)
+        self.grader = self.attempts.grader
+        self.has_caller = evaluate is not None
+        self._finished: dict[tuple[str, str], defaultdict[str, list[Trial]]] = {}
+        self._pool: ThreadPool[Trial] | None = None
+        self.most_trials = math.inf  # what a forecast has promised
+
+    @property
+    def used(self) -> int:
+        return self.attempts.used
+
+    def finished(self, version: str, purpose: str) -> defaultdict[str, list[Trial]]:
+        """The trials so far, by case digest. Only a search may reuse those of earlier runs."""
+        key = (version, purpose)
+        if key not in self._finished:
+            # Nothing says that a caller's function is the one that an earlier run was given.
+            run = None if purpose == SEARCH and not self.has_caller else self.account.name
+            with self.store.db.lock:
+                self._finished[key] = self.store.trials.finished(run, purpose, version, self.grader)
+        return self._finished[key]
+
+    def trial(self, version: Version, case: Case, purpose: str, repeat: int = 0) -> Trial:
+        """That repeat of the case, run only if it is not on record."""
+        trial = self._fill(version, case, purpose, repeat)
+        self.progress.advance()
+        return trial
+
+    def trials(self, requests: Iterable[Request], purpose: str) -> Iterator[Trial]:
+        """As `trial` gives them one by one, in that order, though they run side by side.
+
+        What is asked for never depends on how many run at once, so neither does a verdict.
+        The caller takes them all, and leaves the store alone meanwhile.
+        """
+        if self._width == 1:
+            yield from (self.trial(version, case, purpose, n) for version, case, n in requests)
+            return
+        pool = self._pool = self._pool or ThreadPool(self._width)
+        pending: deque[tuple[tuple[str, str], Future[Trial]]] = deque()
+        latest: dict[tuple[str, str], Future[Trial]] = {}
+
+        def take() -> Trial:
+            cell, future = pending.popleft()
+            if latest[cell] is future:
+                del latest[cell]
+            trial = future.result()
+            self.progress.advance()
+            return trial
+
+        try:
+            for version, case, repeat in requests:
+                cell = (version.id, case.digest)
+                self.finished(version.id, purpose)  # loaded here, so that threads share one copy
+                task = partial(self._fill, version, case, purpose, repeat, latest.get(cell))
+                latest[cell] = pool.give(task)
+                pending.append((cell, latest[cell]))
+                if len(pending) >= MOST_AHEAD:
+                    yield take()
+            while pending:
+                yield take()
+        except Exception:
+            pool.recover()
+            raise
+
+    def room(self, like: Sequence[str] = ()) -> float:
+        """About how many more trials fit, if each costs what the dearest of these versions do."""
+        left, wasted = self.account.left(), self.attempts.wasted
+        room = left.get("trials", math.inf) + self.attempts.meter.ahead
+        if wasted and room < math.inf:
+            # Retries count too, and there will be more of them.
+            room = max(0, math.floor(room * (1 - MARGIN * wasted / self.used)) - ATTEMPTS)
+        room = min(room, max(0, self.most_trials - self.used))
+        for field, each in self._cost_of_a_trial(like).items():
+            if each and field in left:
+                # The last trial, too, must find room for its whole reservation.
+                rest = max(0, left[field] - getattr(self.account.dearest_call, field))
+                room = min(room, math.floor(rest / each / MARGIN))
+        return room
+
+    def take_in(self, keys: Set[str]) -> None:
+        """These held-out cases are development cases from now on."""
+        self.run = self.attempts.judge.run = self.run.opening(keys)
+
+    def close(self) -> None:
+        if self._pool:
+            if self._pool.busy:
+                self._pool.dismiss(0)
+                self.env.stop()
+            self._pool.dismiss(SECONDS_TO_STOP)
+        self.attempts.meter.close()
+
+    @cached_property
+    def _width(self) -> int:
+        return self.run.plan.target.concurrency(self.env)
+
+    def _fill(
+        self,
+        version: Version,
+        case: Case,
+        purpose: str,
+        repeat: int,
+        after: Future[Trial] | None = None,
+    ) -> Trial:
+        # Repeats go in turn. Else the quicker would count as the first, and crashes are quick.
+        if after:
+            after.result()
+        trials = self.finished(version.id, purpose)[case.digest]
+        while len(trials) <= repeat:
+            trials.append(self.attempts.conclusive(version, case, purpose))
+        return trials[repeat]
+
+    def _cost_of_a_trial(self, versions: Sequence[str]) -> dict[str, float]:
+        rate = self.run.plan.budget.compute_usd_per_second
+        dearest = {"model_usd": 0.0, "compute_usd": 0.0, "tokens": 0.0}
+        for version in versions:
+            trials = [trial for case in self.finished(version, SEARCH).values() for trial in case]
+            sums = {
+                "model_usd": sum(trial.model_usd or 0 for trial in trials),
+                "compute_usd": rate * sum(trial.seconds for trial in trials),
+                "tokens": sum(trial.tokens or 0 for trial in trials),
+            }
+            dearest = {key: max(dearest[key], sums[key] / (len(trials) or 1)) for key in sums}
+        for key, each in self.attempts.judge.cost_of_a_grade().items():
+            dearest[key] += each
+        # The slowest may have had to start a model or a sandbox.
+        usual = sorted(self.attempts.durations)[:-1]
+        return dearest | {"seconds": sum(usual) / len(usual) / self._width if usual else 0}
+
+
+@contextmanager
+def open_runner(
+    store: Store,
+    run: Run,
+    progress: Progress,
+    evaluate: Evaluate | None = None,
+    account: str | None = None,
+    placement: Placement | None = None,
+) -> Iterator[TrialRunner]:
+    """Work that is not part of the run, such as an audit, names an account of its own."""
+    env = TrialEnv(store, run, run.account(store, account), progress, placement or Placement())
+    with ExitStack() as stack:
+        for last_step in (store.seal, env.account.close, env.close):
+            stack.callback(last_step)
+        runner = TrialRunner(store, run, env, progress, evaluate)
+        stack.callback(runner.close)
+        yield runner

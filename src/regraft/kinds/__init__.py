@@ -1,1 +1,0 @@
-"""The kinds of target. Each implements `Target`, which is all that the engine knows of it."""

@@ -1,0 +1,49 @@
+"""Claude Code, in print mode."""
+
+import json
+
+from regraft.targets.agents.settings import GATEWAY, RETRIES, Assignment, Preset, Start, Traits
+
+# It takes lesser models for titles, summaries and sub-agents. The gateway serves one.
+MODELS = (
+    *("ANTHROPIC_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"),
+    *(f"ANTHROPIC_DEFAULT_{family}_MODEL" for family in ("HAIKU", "SONNET", "OPUS")),
+)
+SWITCHES = (
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",  # telemetry, error reports and updates
+    "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY",  # no later conversation would read it
+)
+# These outrank a project's own settings. Before a fetch, it would ask Anthropic about the host.
+SETTINGS = {"sandbox": {"enabled": False}, "skipWebFetchPreflight": True}
+
+
+def _start(assignment: Assignment) -> Start:
+    environment = {
+        **dict.fromkeys(MODELS, assignment.model),
+        **dict.fromkeys(SWITCHES, "1"),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(assignment.max_output_tokens),
+        "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
+    }
+    # A project's settings can name a server too.
+    settings = {**SETTINGS, "env": {"ANTHROPIC_BASE_URL": GATEWAY}}
+    options = ("--print", "--dangerously-skip-permissions", "--settings", json.dumps(settings))
+    return Start((assignment.program, *options, *assignment.arguments), environment)
+
+
+PRESET = Preset(
+    program="claude",
+    install="npm install -g @anthropic-ai/claude-code",
+    traits=Traits(
+        wires=("messages",),
+        skills=".claude/skills",
+        instructions="CLAUDE.md",
+        own_hosts=(
+            "api.anthropic.com",
+            "downloads.claude.ai",
+            "http-intake.logs.us5.datadoghq.com",
+        ),
+        logs="~/.claude/projects",
+    ),
+    start=_start,
+)

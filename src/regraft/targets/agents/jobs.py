@@ -1,0 +1,113 @@
+"""Makes the job in which an agent does one task."""
+
+import json
+import socket
+from collections.abc import Callable
+from pathlib import Path
+
+from regraft.canonical import encodable
+from regraft.files import File, Tree
+from regraft.models.profile import ModelProfile, split_name
+from regraft.sandbox.job import Job, Limits
+from regraft.sandbox.programs import PYTHON
+from regraft.targets.agents import presets
+from regraft.targets.agents.settings import (
+    GATEWAY,
+    HOME,
+    NO_KEY,
+    OWN_FOLDER,
+    Agent,
+    Assignment,
+    inside,
+)
+
+DEFAULT_LIMITS = Limits(
+    timeout_seconds=900, memory_mb=2048, processes=512, disk_mb=1024, output_bytes=16 * 2**20
+)
+# The folder of a command's program leads the job's PATH. Through this one, an agent's own Python
+# does not become its tasks'.
+VIA_SHELL = ("/bin/sh", "-c", 'exec "$@"', "sh")
+CERTIFICATE_VARIABLES = (
+    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"),
+    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT"),
+)
+
+
+def job_for(
+    agent: Agent,
+    *,
+    task: str,
+    files: Tree,
+    model: ModelProfile,
+    limits: Limits,
+    secret: tuple[Path, ...],
+    gateway: Callable[[socket.socket], None],
+    certificate: bytes,
+) -> Job:
+    """Its stdout is the agent's last answer, and its files the workspace as the agent left it."""
+    presets.check(agent)
+    preset = presets.PRESETS[agent.preset]
+    name, *arguments = presets.command_of(agent)
+    program = _path(name)
+    kind, known_as = split_name(model)
+    task = encodable(task)
+    cap = model.max_output_tokens
+    start = preset.start(
+        Assignment(program, tuple(arguments), task, files, known_as, kind == "anthropic", cap)
+    )
+    environment = _environment(known_as, cap)
+    home = {path: File(text.encode()) for path, text in start.home.items()}
+    if certificate:
+        home[f"{OWN_FOLDER}/gateway.crt"] = File(certificate)
+        environment |= dict.fromkeys(CERTIFICATE_VARIABLES, f"{HOME}/{OWN_FOLDER}/gateway.crt")
+    tools = [str(PYTHON), program]
+    prepare: tuple[str, ...] = ()
+    if agent.services:
+        services = [
+            {**each.model_dump(), "command": [_path(each.command[0]), *each.command[1:]]}
+            for each in agent.services
+        ]
+        tools += [_path(each.command[0]) for each in agent.services]
+        home[f"{OWN_FOLDER}/services.py"] = File(inside("services.py").encode())
+        home[f"{OWN_FOLDER}/services.json"] = File(json.dumps(services).encode())
+        prepare = (str(PYTHON), "-I", "-S", f"{HOME}/{OWN_FOLDER}/services.py")
+    return Job(
+        files=files,
+        command=(*VIA_SHELL, *start.command) if preset.program else start.command,
+        stdin=task.encode(),
+        limits=limits,
+        secret=secret,
+        keep_workspace=True,
+        environment={**environment, **start.environment, **agent.environment},
+        home=home,
+        programs=programs_for(agent),
+        tools=tuple(filter(presets.locate, tools)),
+        prepare=prepare,
+        gateway=gateway,
+    )
+
+
+def programs_for(agent: Agent) -> tuple[str, ...]:
+    """`Job.programs`, for any job that has to see what the agent's tasks saw."""
+    return tuple(map(_path, agent.programs))
+
+
+def _path(program: str) -> str:
+    """Where it lies on this machine, unless it is one of the workspace's."""
+    return str(presets.locate(program) or program)
+
+
+def _environment(model: str, max_output_tokens: int) -> dict[str, str]:
+    proxies = {"HTTP_PROXY": GATEWAY, "HTTPS_PROXY": GATEWAY, "NO_PROXY": "127.0.0.1,localhost,::1"}
+    return {
+        **proxies,
+        **{name.lower(): value for name, value in proxies.items()},
+        "NODE_USE_ENV_PROXY": "1",
+        "OPENAI_BASE_URL": f"{GATEWAY}/v1",
+        "OPENAI_API_BASE": f"{GATEWAY}/v1",
+        "OPENAI_API_KEY": NO_KEY,
+        "ANTHROPIC_BASE_URL": GATEWAY,
+        "ANTHROPIC_API_KEY": NO_KEY,
+        "REGRAFT_MODEL": model,
+        "REGRAFT_MAX_OUTPUT_TOKENS": str(max_output_tokens),
+    }

@@ -1,0 +1,77 @@
+"""mini-swe-agent. It loads neither skills nor instructions, so they are put after its task."""
+
+from regraft.files import Tree
+from regraft.sandbox.programs import PYTHON
+from regraft.targets.agents.settings import (
+    HOME,
+    OWN_FOLDER,
+    RETRIES,
+    Assignment,
+    Preset,
+    Start,
+    Traits,
+    inside,
+)
+
+TRAITS = Traits(wires=("chat",), skills=".agents/skills", instructions="AGENTS.md")
+ENVIRONMENT = {
+    "MSWEA_CONFIGURED": "true",
+    "MSWEA_SILENT_STARTUP": "1",
+    "MSWEA_COST_TRACKING": "ignore_errors",  # the gateway keeps count
+    "MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT": "1",  # its client retries, and sooner
+    # It would download both.
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+}
+SKILLS = "These skills are available. Before you start, read the file of each that fits the task."
+
+
+def _start(assignment: Assignment) -> Start:
+    import yaml
+
+    # Only Anthropic's own API caches a prompt for its models.
+    provider = "anthropic" if assignment.is_anthropic else "openai"
+    config = {
+        "run": {"task": "\n\n".join([assignment.task, *_loaded(assignment.files)])},
+        "agent": {"agent_class": "default", "cost_limit": 0},  # the class that asks nothing
+        "model": {
+            "model_name": f"{provider}/{assignment.model}",
+            "model_kwargs": {"max_tokens": assignment.max_output_tokens, "max_retries": RETRIES},
+        },
+    }
+    folder = f"{HOME}/{OWN_FOLDER}"
+    options = ("--config", "mini.yaml", "--config", f"{folder}/config.yaml")
+    return Start(
+        (
+            str(PYTHON),
+            "-I",
+            "-S",
+            f"{folder}/mini.py",
+            assignment.program,
+            *options,
+            *assignment.arguments,
+        ),
+        ENVIRONMENT,
+        {
+            f"{OWN_FOLDER}/config.yaml": yaml.safe_dump(config),
+            f"{OWN_FOLDER}/mini.py": inside("mini.py"),
+        },
+    )
+
+
+def _loaded(files: Tree) -> list[str]:
+    from regraft.engine.edits import skills
+
+    parts, listed = [], []
+    if instructions := files.get(TRAITS.instructions):
+        text = instructions.data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+        parts.append(f"The project's instructions, from {TRAITS.instructions}:\n\n{text}")
+    for path in sorted(files):
+        folder = path.removeprefix(f"{TRAITS.skills}/").removesuffix(f"/{skills.FILE}")
+        if path == f"{TRAITS.skills}/{folder}/{skills.FILE}" and "/" not in folder:
+            skill = skills.read(files[path].data, folder)
+            listed.append(f"- {skill.name} ({path}): {' '.join(skill.description.split())}")
+    return [*parts, "\n".join([SKILLS, *listed])] if listed else parts
+
+
+PRESET = Preset("mini", "uv tool install mini-swe-agent", TRAITS, _start)

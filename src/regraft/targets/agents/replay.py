@@ -1,0 +1,220 @@
+"""Runs an agent on a task: its work in one sandbox, and the check of that work in another."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from regraft import canonical, files
+from regraft.cases.case import Bundle, Task, laid_over
+from regraft.engine.edits import skills
+from regraft.engine.plan import RelativePath
+from regraft.engine.trials.judged_work import made
+from regraft.engine.trials.replay_feedback import CHECKED
+from regraft.errors import Fault
+from regraft.files import Tree
+from regraft.logs import atif
+from regraft.logs.tools import command_of
+from regraft.models.gateway import Gateway
+from regraft.models.profile import ModelProfile
+from regraft.models.relay.session import Report, Terms
+from regraft.redaction import redact
+from regraft.sandbox.job import Exit, Isolation, Job, Limits, explain
+from regraft.settings import Settings
+from regraft.targets import agents
+from regraft.trajectory import ToolCall
+from regraft.trial import Output, Replay
+
+Sandboxed = Callable[[Isolation, Job], Exit]
+
+WATCHED_LINES, SEARCHED_LINES = 16, 256
+OPENING_CHARACTERS = 60
+TOLD_CALLS = 12
+TOLD_CHARACTERS = 200
+CHECK_CHARACTERS = 1000
+MAX_CALLS = 50
+SANDBOX = Isolation("bubblewrap")  # no other backend can reach the gateway
+
+
+class AgentSetup(Settings):
+    """An agent, its model and its limits, and where it finds the version's files."""
+
+    agent: agents.Agent
+    program: str  # its fingerprint, so that an upgrade makes another version
+    model: ModelProfile
+    place: RelativePath  # of the version's files in the workspace
+    is_source: bool = False  # the version is the agent itself, and no skill that it might skip
+    max_calls: int = MAX_CALLS
+    ignored_hosts: tuple[str, ...] = ()
+    limits: Limits = Limits()
+
+
+class Replayer:
+    def __init__(
+        self,
+        setup: AgentSetup,
+        gateway: Gateway,
+        sandboxed: Sandboxed,
+        secret: tuple[Path, ...],
+    ) -> None:
+        self._setup, self._gateway = setup, gateway
+        self._sandboxed, self._secret = sandboxed, secret
+
+    def run(self, version: Tree, asked: str, task: Task, baseline: Tree) -> Output:
+        setup = self._setup
+        if agents.fingerprint(setup.agent) != setup.program:
+            raise Fault(
+                "the agent's program has changed since this run began, so its trials can no longer"
+                " be compared; give `regraft evolve` again, which starts a new run"
+            )
+        own = self._placed(version)
+        tree = laid_over(task.for_agent(), own)
+        watched = telltale_lines(version, asked, {p: f for p, f in tree.items() if p not in own})
+        terms = Terms(
+            max_calls=setup.max_calls,
+            watched=watched,
+            recordings=task.recordings.files,
+            ignored_hosts=(*agents.traits(setup.agent).own_hosts, *setup.ignored_hosts),
+        )
+        ended, report = self._session(tree, asked, terms)
+        if report.stopped_by:
+            raise report.stopped_by
+        failure = self._failure(ended, report)
+        checked = None
+        if task.verify and not failure:
+            checked = self._verify(task, ended.files or {}, own, self._placed(baseline))
+        has_text = any(map(_is_markdown, version)) and not setup.is_source
+        return Output(
+            redact(ended.stdout.decode(errors="replace")),
+            failure=failure and redact(failure),
+            seconds=ended.seconds,
+            model_usd=report.model_usd,
+            tokens=report.tokens,
+            replay=Replay(
+                read=bool(report.seen) if has_text else None,
+                unrecorded=report.unrecorded,
+                verified=not checked.failure if checked else None,
+            ),
+            detail={
+                "story": story(report.trajectory.calls()),
+                "check": said(checked) if checked else "",
+                "trajectory": atif.export(report.trajectory),
+                # Only a judge reads them, and a case with a check never goes to one.
+                "files": {} if task.verify or failure else made(tree, ended.files or {}),
+            },
+        )
+
+    def _verify(self, task: Task, left: Tree, own: Tree, baseline: Tree) -> Exit:
+        """The check finds the baseline's files where the version's `own` were, or else a candidate
+        could pass by editing a script that the check runs, or by holding the words that it seeks.
+        """
+        untouched = {path for path in (*own, *baseline) if left.get(path) == own.get(path)}
+        left = laid_over(
+            {path: file for path, file in baseline.items() if path in untouched},
+            {path: file for path, file in left.items() if path not in untouched},
+        )
+        task = replace(task, workspace=Bundle(laid_over(task.workspace.files, baseline)))
+        job = verification(self._setup, task, left, self._secret)
+        return self._sandboxed(SANDBOX, job)
+
+    def loads(self, version: Tree) -> bool:
+        """Whether the agent's own loader offers the skill to its model. No model is called."""
+        skill = skills.read(version[skills.FILE].data, Path(self._setup.place).name)
+        # A loader may fold or shorten a description, but keeps how it begins.
+        # A few words would not do: the agent's own skills begin with "Use this skill when" too.
+        opening = re.split(r"\s\s|[^\S ]", skill.description)[0][:OPENING_CHARACTERS].strip()
+        if not agents.traits(self._setup.agent).lists_descriptions:
+            opening = f"{Path(self._setup.place).name}/{skills.FILE}"
+        terms = Terms(max_calls=0, watched=(opening or skill.name,))
+        _, report = self._session(self._placed(version), "Hello.", terms)
+        return report.seen == set(terms.watched)
+
+    def _placed(self, version: Tree) -> Tree:
+        place = self._setup.place
+        return {files.relative(f"{place}/{path}"): file for path, file in version.items()}
+
+    def _session(self, tree: Tree, asked: str, terms: Terms) -> tuple[Exit, Report]:
+        setup = self._setup
+        with self._gateway.session(setup.model, terms) as session:
+            job = agents.job_for(
+                setup.agent,
+                task=asked,
+                files=tree,
+                model=setup.model,
+                limits=setup.limits,
+                secret=self._secret,
+                gateway=session.serve,
+                certificate=session.certificate,
+            )
+            ended = self._sandboxed(SANDBOX, job)
+        return ended, session.report
+
+    def _failure(self, ended: Exit, report: Report) -> str | None:
+        if report.out_of_calls:
+            return f"it had not finished after {self._setup.max_calls} calls (agent.max_calls)"
+        said = replace(ended, stderr=ended.stderr.strip() or ended.stdout)
+        return explain(said) if ended.failure else None
+
+
+def verification(setup: AgentSetup, task: Task, left: Tree, secret: tuple[Path, ...]) -> Job:
+    assert task.verify
+    return Job(
+        files=task.for_verifying(left),
+        command=("/bin/sh", "-c", task.verify),
+        stdin=b"",
+        limits=setup.limits,
+        secret=secret,
+        environment=setup.agent.environment,
+        programs=agents.programs_for(setup.agent),
+        loopback=True,
+    )
+
+
+def telltale_lines(version: Tree, asked: str, others: Tree) -> tuple[str, ...]:
+    """Lines that can reach the model only if the agent reads this version's instructions.
+
+    A skill's name and description are no such lines: a loader lists them whether it is used or not.
+    """
+    elsewhere = asked
+    if skills.FILE in version:
+        skill = skills.read(version[skills.FILE].data, "")
+        texts, elsewhere = [skill.body], f"{asked}\n{skill.name}\n{skill.description}"
+    else:
+        texts = [f.data.decode(errors="replace") for p, f in version.items() if _is_markdown(p)]
+    lines = {line.strip() for text in texts for line in text.splitlines()} - {""}
+    longest = sorted((line for line in lines if line not in elsewhere), key=lambda x: (-len(x), x))
+    unique = (
+        line
+        for line in longest[:SEARCHED_LINES]
+        # A short line, such as a heading, may well be in the agent's own prompt.
+        if 3 * len(line) >= min(60, len(longest[0]))
+        and not any(line.encode() in file.data for file in others.values())
+    )
+    return tuple(islice(unique, WATCHED_LINES))
+
+
+def story(calls: Iterable[ToolCall]) -> str:
+    """What the agent did, short enough for a proposer or a judge."""
+    told = [
+        f"$ {_start(command_of(call) or f'{call.name} {canonical.as_text(call.arguments)}')}"
+        + (f"\n  failed: {_start((call.result or '')[-TOLD_CHARACTERS:])}" if call.failed else "")
+        for call in calls
+    ]
+    if len(told) > TOLD_CALLS:
+        half = TOLD_CALLS // 2
+        told[half:-half] = [f"[{len(told) - TOLD_CALLS} more calls]"]
+    return "\n".join(told)
+
+
+def said(checked: Exit) -> str:
+    text = redact((checked.stdout + checked.stderr).decode(errors="replace")).strip()
+    return f"{CHECKED}{checked.failure or 'passed'}.\n{text[-CHECK_CHARACTERS:]}".strip()
+
+
+def _start(text: str) -> str:
+    return " ".join(text.split())[:TOLD_CHARACTERS]
+
+
+def _is_markdown(path: str) -> bool:
+    return path.lower().endswith(".md")

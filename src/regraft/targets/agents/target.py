@@ -1,0 +1,125 @@
+"""A skill or other files that an agent, such as Claude Code, works with on each case's task."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any, ClassVar, Literal
+
+from regraft import canonical
+from regraft.cases.case import Case, Task
+from regraft.engine.edits import skills
+from regraft.engine.release import journal
+from regraft.engine.run import Run
+from regraft.engine.target import Target
+from regraft.engine.trials.env import TrialEnv
+from regraft.engine.trials.pairing import Pairing
+from regraft.engine.trials.runner import open_runner
+from regraft.errors import InputError
+from regraft.files import Tree
+from regraft.gates import replays
+from regraft.gates.comparison import Gate
+from regraft.models import meter, reasoning
+from regraft.models.messages import Usage
+from regraft.models.profile import ModelProfile
+from regraft.models.relay.session import wires
+from regraft.progress import Progress
+from regraft.sandbox import backends
+from regraft.store.store import Store
+from regraft.store.versions import Version
+from regraft.targets import agents
+from regraft.targets.agents.replay import SANDBOX, AgentSetup, Replayer
+from regraft.trial import Output
+
+# A guess: a short task of about eight calls, most of whose input is cached.
+USUAL_TRIAL = Usage(160_000, 2000, cache_read_tokens=140_000)
+
+
+class AgentTarget(AgentSetup, Target):
+    kind: Literal["agent"] = "agent"
+
+    keeps_solved: ClassVar[bool] = False
+    has_replays: ClassVar[bool] = True
+    missing_key_advice: ClassVar[str] = "An agent's own login does not work here."
+
+    def run(self, version: Version, value: Any, task: Task | None, env: TrialEnv) -> Output:
+        asked = canonical.as_text(value)
+        done = self._replayer(env).run(version.files, asked, task or Task(), env.baseline_files)
+        return replace(done, value=reasoning.answer_of(done.value, asked)[0])
+
+    def concurrency(self, env: TrialEnv) -> int:
+        return env.jobs_at_once(self.limits)
+
+    def gates(self, pairing: Pairing) -> list[Gate]:
+        pairs = pairing.met(pairing.runner.run.cases)
+        trials = (trial.id for pair in pairs for trial in (*pair.baseline, *pair.candidate))
+        seen = pairing.runner.store.outputs.replays(trials)
+        return [replays.dependencies(pairs, seen), *replays.skill_use(pairs, seen)]
+
+    def check_setup(self, files: Tree) -> None:
+        agents.check(self.agent)
+        spoken = agents.traits(self.agent).wires
+        if set(spoken).isdisjoint(wires(self.model)):
+            remedy = "an anthropic: model" if "messages" in spoken else "an openai: model"
+            raise InputError(
+                f"{self.agent.preset} speaks the {spoken[0]} API, which {self.model.name} does"
+                f" not serve; name {remedy} under [target.model], or a base_url that serves it"
+            )
+        backends.pin(SANDBOX)
+
+    @property
+    def called_model(self) -> ModelProfile:
+        return self.model
+
+    def trial_usd(self, files: Tree, cases: Sequence[Case]) -> float | None:
+        return meter.cost(self.model, USUAL_TRIAL)
+
+    def describe(self, files: Tree) -> str:
+        return f"An agent on {self.model.name} does each task, with these in {self.place}."
+
+    def skill_name(self, files: Tree) -> str | None:
+        return PurePosixPath(self.place).name if skills.FILE in files or not files else None
+
+    def check_destination(self, run: Run, places: Mapping[str, Path], typed: Path) -> None:
+        """An agent finds a skill only in a folder of the skill's own name."""
+        if not self._is_skill(places):
+            return
+        name, folder = Path(self.place).name, places[skills.FILE].parent
+        own = run.source.root if run.source else Path(self.place).absolute()
+        # A project may have the name of its skill.
+        if folder != own and (name not in (folder.name, typed.name) or folder in own.parents):
+            raise InputError(
+                f"{folder} is not a folder of the skill {name}, so no agent would find it there;"
+                f" install it into {own}, or give --force"
+            )
+
+    def check_installed(
+        self, store: Store, run: Run, places: Mapping[str, Path], progress: Progress
+    ) -> None:
+        """Asks the agent's own loader whether it finds the skill."""
+        preset = self.agent.preset
+        if not self._is_skill(places) or preset == "command":
+            return  # nobody knows where a plain command looks, or what its loader should show
+        folder = places[skills.FILE].parent
+        if not folder.match(self.place):
+            progress.warn(f"{preset} looks for this skill in {self.place}; copy or link it there.")
+        try:
+            agents.check(self.agent)
+        except InputError:
+            progress.warn(f"{preset} is not on this machine, so its loader was not asked.")
+            return
+        found = {name: file for name, path in places.items() if (file := journal.read(path))}
+        progress.stage(f"Asking {preset} whether it finds the skill")
+        with open_runner(store, run, progress, account="loader") as runner:
+            if not self._replayer(runner.env).loads(found):
+                raise InputError(
+                    f"{preset} does not offer the skill in {folder} to its model, so no file was"
+                    " changed; see its front matter, or give --force to install it anyway"
+                )
+        progress.note(f"{preset} finds the skill.")
+
+    def _is_skill(self, places: Mapping[str, Path]) -> bool:
+        return self.place != "." and skills.FILE in places
+
+    def _replayer(self, env: TrialEnv) -> Replayer:
+        return Replayer(self, env.gateway, partial(env.sandboxed, local=True), env.run.secret)

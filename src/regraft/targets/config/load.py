@@ -1,0 +1,82 @@
+"""Opens a config file and hands it to the reader of its form."""
+
+import json
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from regraft.engine import configs
+from regraft.engine.configs import MAX_BYTES
+from regraft.engine.project import Project
+from regraft.errors import InputError
+from regraft.gates.proven import Proven
+from regraft.store.lineage import MAIN
+from regraft.store.store import DATABASE, Store, open_store
+from regraft.targets.config import json_form, setup, toml_form
+from regraft.targets.config.overrides import Overrides
+
+
+def load(path: Path, overrides: Overrides | None = None) -> Project:
+    path, data = parse(path)
+    read = json_form.read if _is_json(path) else toml_form.read
+    overrides = overrides or Overrides()
+    project = read(path, data, overrides)
+    project = replace(project, config=path, target=_target(project.store, path))
+    if not overrides.only_untested:
+        return project
+    if not isinstance(project.plan.policy, Proven):
+        raise InputError("--only-untested is for the proven policy; add --policy proven")
+    policy = project.plan.policy.model_copy(update={"only_untested": True})
+    return replace(project, plan=project.plan.model_copy(update={"policy": policy}))
+
+
+def _target(store: Path, config: Path) -> str:
+    if not (store / DATABASE).is_file():
+        return MAIN
+    with open_store(store) as opened:
+        return configs.of_config(opened, config)
+
+
+def target_in(store: Store, path: Path) -> str:
+    """The target of a config, which is named as for `load`."""
+    return configs.standing_for(store, parse(path)[0])
+
+
+def store_of(path: Path) -> Path:
+    """Only the store, for commands that must work whatever has become of the source."""
+    path, data = parse(path)
+    return (json_form.store_of if _is_json(path) else setup.store_of)(path, data)
+
+
+def setup_of(path: Path, overrides: Overrides | None = None) -> setup.Setup:
+    """For commands that write or review cases, which may not be there yet."""
+    path, data = parse(path)
+    if _is_json(path):
+        raise InputError(f"{path} cannot have mined cases; use a regraft.toml")
+    return setup.read(path, data, overrides or Overrides())
+
+
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def parse(path: Path) -> tuple[Path, dict[str, Any]]:
+    path = path.absolute() / "regraft.toml" if path.is_dir() else path.absolute()
+    if not path.is_file():
+        raise InputError(f"there is no config at {path}; name yours, or `regraft init` writes one")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes; move its cases to a case file")
+    form = "JSON" if _is_json(path) else "TOML"
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        data = json.loads(text) if _is_json(path) else tomllib.loads(text)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path} ({error.strerror}); check its permissions") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid {form}: {error}; correct it") from None
+    if not isinstance(data, dict):
+        raise InputError(f"{path} must hold one JSON object of settings")
+    return path, data

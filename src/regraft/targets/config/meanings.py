@@ -1,0 +1,287 @@
+"""What each key of a config means, as an editor shows it."""
+
+from pydantic import BaseModel
+
+from regraft.cases.reader import CaseFormat
+from regraft.engine import plan
+from regraft.gates.benchmark import Benchmark
+from regraft.gates.measurement import Measurement
+from regraft.gates.proven import Proven
+from regraft.gates.replays import Capability, Contract
+from regraft.gates.thresholds import Thresholds
+from regraft.models.profile import ModelProfile, Prices
+from regraft.sandbox.job import Limits
+from regraft.targets.agents import settings as agents
+from regraft.targets.config import json_form, tables
+from regraft.targets.config.tables import AgentTable
+
+_IGNORE_CASE = "Take capitals and small letters as the same."
+_KEEP_SOLVED = "Refuse a candidate that loses what the baseline solves."
+_CONTROL_LOSS = "How far the score on negative controls may fall, as a fraction."
+_SLICE_LOSS = "How far the score of one slice may fall, as a fraction."
+_COST = "The most that cost per success may be, as a multiple of the baseline's."
+_LATENCY = "The most that the 95th percentile of time may be, as a multiple of the baseline's."
+
+_OWN: dict[type[BaseModel], dict[str, str]] = {
+    tables.TomlForm: {
+        "objective": "What a good version does. The proposer reads it.",
+        "store": "The store's folder.",
+        "mode": "With shadow or online, an agent's hook queues its logs. Shadow never promotes.",
+        "seed": "For the split into lanes, and for the search.",
+        "allow_source_access": "Consent to sending a proposer the source and development cases.",
+        "auto_promote": "Consent to promoting a candidate that passes.",
+        "target": "The files to improve, and how they are run.",
+        "agent": "The agent that does each task, with the target among its files.",
+        "contract": "What an agent's skill must be able to do, whatever else it gains.",
+        "cases": "Where the cases are, and how they are read.",
+        "grader": "What turns an output into a score.",
+        "model": "The model that proposes. It also runs a prompt or an agent that names no other.",
+        "search": "How candidates are found.",
+        "policy": "The gates that a candidate must pass: a policy's name, or a table with it.",
+        "measurement": "A stricter check that the gain was measured fairly.",
+        "budget": "The most that one run may spend, with its canaries.",
+        "limits": "What one trial may use. An agent's defaults are higher.",
+    },
+    tables.TargetTable: {
+        "root": "The source root, from the config's folder.",
+        "paths": "The files and folders that make up a version.",
+        "editable": "The paths, or parts such as FILE#Heading, that a proposal may change.",
+        "protected": "The paths, globs or parts that a proposal may not change.",
+        "as_is": "Paths taken as they are, though ignored or seeming to hold secrets or answers.",
+        "max_bytes": "The size of the largest version.",
+        "skill": "A skill's folder, for an agent. It need not exist yet.",
+        "prompt": "A prompt file. It is the system message, unless it has {{input}} in it.",
+        "examples": "A JSON Lines file of inputs and outputs, sent as earlier turns.",
+        "model": "The model that the prompt or the agent runs on, if not the proposer's.",
+        "command": "The program to run on each case, and its arguments.",
+        "build": "A command that runs first, once for each version.",
+        "io": "json: one line of JSON in, and one JSON value out. text: plain text both ways.",
+        "sandbox": "Where the command runs. docker and podman need an image. Or plugin:NAME.",
+        "image": "A container image to run in, such as python:3.12-slim.",
+        "runtime": "The container's runtime, such as runsc for gVisor.",
+        "plugin": "The plug-in that runs the files, for a kind of target that is not built in.",
+        "options": "The plug-in's own settings.",
+    },
+    CaseFormat: {
+        "input_column": "The column of inputs. Several, with commas, make each input an object.",
+        "expected_column": "The column of answers.",
+        "cells": "json parses a CSV file's cells, and is the default for a JSON program or grader.",
+        "negative_controls": "Answers that make a case with no lane a negative control.",
+    },
+    tables.Cases: {
+        "file": "The case file: CSV, TSV, JSON or JSON Lines.",
+        "mined": "The file that `regraft mine` and `regraft ingest` write cases to.",
+        "held_out_share": "Hold out this share of the cases with no lane, and keep them sealed.",
+        "regression": "Case files of sealed guards, which no candidate may lose.",
+    },
+    ModelProfile: {
+        "name": "Such as anthropic:claude-haiku-4-5, openai:gpt-5-mini or embedded:1.7b.",
+        "base_url": "The model's server, up to and including /v1.",
+        "api_key_env": "The name of the environment variable that holds the key.",
+        "prices": "USD per million tokens, for a model with no known price.",
+        "max_output_tokens": "The cap on each reply, and so on what is reserved for it.",
+        "small": "Give it brief requests, and never a higher limit. True for embedded models.",
+        "temperature": "The server's own if left out. Some hosted models reject it.",
+        "timeout_seconds": "The limit on each attempt at a call.",
+    },
+    Prices: {"input": "USD per million input tokens.", "output": "USD per million output tokens."},
+    Limits: {
+        "timeout_seconds": "The time for the build and the command together.",
+        "memory_mb": "The memory of all its processes.",
+        "processes": "The most processes and threads.",
+        "disk_mb": "The size of all that it writes.",
+        "output_bytes": "The size of each of stdout and stderr.",
+        "cpus": "How many cores it may use.",
+    },
+    plan.JsonGrader: {"kind": "json: the output and the answer are equal JSON values."},
+    plan.ExactGrader: {
+        "kind": "exact: the whole output is the answer, as text, a number or JSON.",
+        "literal": "Compare character by character, where the spelling is the task.",
+        "ignore_case": _IGNORE_CASE,
+    },
+    plan.RegexGrader: {
+        "kind": "regex: the answer, an RE2 pattern, is found in the output.",
+        "ignore_case": _IGNORE_CASE,
+    },
+    plan.NumberGrader: {
+        "kind": "number: the output is a number within either tolerance of the answer.",
+        "tolerance": "How far the output may be from the answer.",
+        "relative_tolerance": "How far it may be, as a fraction of the answer.",
+    },
+    plan.CommandGrader: {
+        "kind": "command: a program in a sandbox of its own prints the score.",
+        "command": "It reads input, expected and output as JSON, and prints a score from 0 to 1.",
+        "files": "The only files that the grader's sandbox holds.",
+        "limits": "What the grader may use.",
+    },
+    plan.JudgeGrader: {
+        "kind": "judge: a model scores it, and is checked for what would fool it.",
+        "model": "The judge's model, if not the proposer's.",
+        "rubric": "What the judge is asked.",
+        "max_characters": "How much of one trial the judge reads.",
+    },
+    plan.NamedGrader: {
+        "kind": "plugin: an installed package scores it.",
+        "name": "The plug-in's name, as `regraft doctor` lists it.",
+        "options": "The plug-in's own settings.",
+    },
+    plan.Search: {
+        "proposers": "Asked in turn: reflect, examples, command or plugin:NAME.",
+        "max_candidates": "The most proposals in a run. If left out, the budget decides.",
+        "max_changed_bytes": "The most that one proposal or merge may change.",
+        "repair_replies": "Give the model one more try after a malformed reply.",
+        "reading_turns": "How often the model may ask for what did not fit in its request.",
+        "brief": "Show the model only the editable files, three failures and the objective.",
+        "examples": "How many examples one proposal of the examples proposer adds.",
+        "archive": "How many good candidates of earlier runs are raced again.",
+        "command": "For the command proposer: a coding agent. An argument {task} becomes its task.",
+        "command_timeout_seconds": "The time that the coding agent has for one proposal.",
+        "options": "Each plug-in proposer's own settings, under its name.",
+    },
+    plan.Limit: {
+        "model_usd": "The most to spend on models. If it is set, each needs a known price.",
+        "compute_usd": "The most to spend on sandbox time.",
+        "tokens": "The most tokens, input and output together.",
+        "trials": "The most trials. Retries count.",
+        "seconds": "The most time, by the clock.",
+    },
+    plan.Budget: {"compute_usd_per_second": "The price of sandbox time."},
+    tables.Budget: {
+        "campaign": "The most that all the runs of a campaign may spend.",
+        "day": "The most that the store's commands may spend in a day, by UTC.",
+    },
+    Proven: {
+        "name": "proven: a sequential paired test on held-out cases must pass.",
+        "error_budget": "The chance of any false promotion, over the life of the held-out cases.",
+        "only_untested": "Test only on held-out cases that no verdict has used.",
+        "repeats": "Trials of each version on each case. If left out, the noise decides.",
+        "keep_solved": _KEEP_SOLVED,
+        "maximum_control_loss": _CONTROL_LOSS,
+        "maximum_slice_loss": _SLICE_LOSS,
+        "maximum_cost_multiplier": _COST,
+        "maximum_latency_multiplier": _LATENCY,
+        "goal": "A higher score; or, at a score that is as good, less of one of the others.",
+        "margin": "Where the goal is to save: how far the score may fall, as a fraction.",
+    },
+    Thresholds: {
+        "name": "thresholds: fixed lifts must be met. The evidence is measured, not proven.",
+        "repeats": "Trials of each version on each case.",
+        "canaries": "How many times the whole verdict is repeated before a promotion.",
+        "strict": "Allow for no noise, and require negative controls.",
+        "keep_solved": _KEEP_SOLVED,
+        "minimum_cases": "The fewest cases that each lane must have.",
+        "minimum_development_lift": "The least gain on development cases, as a fraction.",
+        "minimum_held_out_lift": "The least gain on held-out cases, as a fraction.",
+        "maximum_control_loss": _CONTROL_LOSS,
+        "maximum_cost_multiplier": _COST,
+    },
+    Benchmark: {
+        "name": "benchmark: another runner's results must pass their gates.",
+        "repeats": "The fewest paired repeats that each case must have.",
+        "minimum_gain": "The least gain, as a fraction.",
+        "maximum_slice_loss": _SLICE_LOSS,
+        "smallest_slice": "A slice with fewer cases is not gated.",
+        "maximum_cost_multiplier": _COST,
+        "maximum_latency_multiplier": _LATENCY,
+    },
+    plan.PluginRules: {
+        "name": "plugin:NAME: a plug-in's gates must pass. The evidence is measured, not proven.",
+        "repeats": "Trials of each version on each case.",
+        "options": "The plug-in's own settings.",
+    },
+    Measurement: {
+        "mode": "shadow records the finding, advisory also shows it, required makes it a gate.",
+        "minimum_effect": "What the lower end of the gain's interval must reach, as a fraction.",
+        "minimum_cases": "The fewest held-out cases that must be measured with known usage.",
+    },
+    Contract: {
+        "capabilities": "What the skill must be able to do, each with the cases that show it.",
+        "invariants": "What must stay true. It is told to the proposer, and not checked.",
+        "stable_cycles": "How many times in a row each of those cases must be solved.",
+    },
+    Capability: {"name": "What it must be able to do.", "cases": "The ids of cases that show it."},
+    AgentTable: {
+        "preset": "Which agent it is. With command, it is a program of your own.",
+        "command": "What to run; for a known agent, its program and further arguments.",
+        "programs": "Programs of this machine that tasks need, by name or absolute path.",
+        "environment": "Further variables, which outrank the preset's.",
+        "services": "Local servers that tasks need.",
+        "max_calls": "Model calls in one trial. An agent that asks for more scores 0.",
+        "recordings": "HAR files that answer the agent's HTTP requests.",
+        "ignored_hosts": "Hosts that tasks can do without. Requests to them fail.",
+    },
+    agents.Service: {
+        "name": "What messages call the service.",
+        "command": "Starts it in each trial, with its port in PORT.",
+        "port": "Its port, on the job's own loopback.",
+        "probes": "Exchanges that must pass before the agent starts.",
+        "provides": "The outside dependencies that it stands in for.",
+        "start_seconds": "How long its probes may take to pass.",
+    },
+    agents.Probe: {
+        "kind": "The protocol of the exchange.",
+        "path": "The path to ask for, with http or websocket.",
+        "status": "The status that an http answer must have.",
+        "send": "The text to send, with tcp or websocket.",
+        "contains": "Text that the answer must hold.",
+    },
+    json_form.JsonForm: {
+        "json_schema": "Where an editor finds this schema. regraft ignores it.",
+        "schema_version": "The version of this form.",
+        "cases": "A list of cases, or the path of a case file.",
+        "backend": "Where the command runs. docker and podman need an image. smolvm is refused.",
+        "image_archive": "For the smolvm backend, and refused with it.",
+        "kind": "What the target is. Every kind is treated alike.",
+        "policy": "The gates that a candidate must pass.",
+        "max_model_turns": "A proposal takes at most two turns. 1 turns the repair try off.",
+        "timeout_ms": "The time for a trial's build and command together.",
+        "promotion_policy": "The limits that a candidate must meet.",
+    },
+    json_form.InlineCases: {"cases": "The cases."},
+    json_form.InlineCase: {
+        "id": "The case's name.",
+        "lane": "Proposers see only development cases.",
+        "input": "The JSON value that the command reads.",
+        "expected": "The JSON value that it should print.",
+        "guard": "No candidate may lose this case if the baseline solves it.",
+        "slice": "A group of cases that must not get worse as a whole.",
+    },
+    json_form.PromotionPolicy: {"maximum_negative_control_fp_delta": _CONTROL_LOSS},
+}
+
+# The keys of evolution.json that regraft.toml has too, under these names.
+_SAME: dict[str, tuple[type[BaseModel], str]] = {
+    **{name: (tables.TargetTable, name) for name in ("command", "image", "runtime")},
+    **{name: (tables.TomlForm, name) for name in ("objective", "auto_promote")},
+    **{name: (ModelProfile, name) for name in ("prices", "max_output_tokens")},
+    **{name: (Limits, name) for name in ("memory_mb", "cpus")},
+    **{name: (Thresholds, name) for name in Thresholds.model_fields},
+    "source_root": (tables.TargetTable, "root"),
+    "source_paths": (tables.TargetTable, "paths"),
+    "editable_paths": (tables.TargetTable, "editable"),
+    "protected_paths": (tables.TargetTable, "protected"),
+    "as_is_paths": (tables.TargetTable, "as_is"),
+    "build_command": (tables.TargetTable, "build"),
+    "max_source_bytes": (tables.TargetTable, "max_bytes"),
+    "store_path": (tables.TomlForm, "store"),
+    "allow_model_source_access": (tables.TomlForm, "allow_source_access"),
+    "model": (ModelProfile, "name"),
+    "canary_trials": (Thresholds, "canaries"),
+    "max_iterations": (plan.Search, "max_candidates"),
+    "max_changed_bytes": (plan.Search, "max_changed_bytes"),
+    "max_alternative_parents": (plan.Search, "archive"),
+    "compute_usd_per_second": (plan.Budget, "compute_usd_per_second"),
+    "max_model_cost_usd": (plan.Limit, "model_usd"),
+    "max_evaluation_cost_usd": (plan.Limit, "compute_usd"),
+    "campaign_budget": (tables.Budget, "campaign"),
+    "daily_budget": (tables.Budget, "day"),
+    "max_output_bytes": (Limits, "output_bytes"),
+}
+
+
+def meaning(model: type[BaseModel], name: str) -> str:
+    """Empty for a key that has none yet."""
+    for kind in model.__mro__:
+        if name in _OWN.get(kind, ()):
+            return _OWN[kind][name]
+    return meaning(*_SAME[name]) if issubclass(model, json_form.CamelCase) and name in _SAME else ""

@@ -1,0 +1,35 @@
+"""What the command line may change in a config."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from regraft.engine.validation import validated
+from regraft.errors import InputError
+from regraft.gates.expense import Goal
+from regraft.models.profile import ModelProfile
+
+
+@dataclass(frozen=True)
+class Overrides:
+    model: str | None = None
+    base_url: str | None = None
+    policy: str | None = None
+    seed: int | None = None
+    only_untested: bool = False
+    goal: Goal | None = None
+
+    def profile(self, written: dict[str, Any], where: str) -> ModelProfile | None:
+        fields = dict(written)
+        if self.model and fields.get("name") not in (None, self.model):
+            # These belong to the model that the file names, and a key must not follow another.
+            for name in ("base_url", "api_key_env", "prices"):
+                fields.pop(name, None)
+        fields["name"] = self.model or fields.get("name") or os.environ.get("REGRAFT_MODEL")
+        fields["base_url"] = self.base_url or fields.get("base_url")
+        return validated(ModelProfile, fields, where) if fields["name"] else None
+
+
+def check_goal(policy: object, goal: str | None) -> None:
+    if goal and policy != "proven":
+        raise InputError(f"the {policy} policy has no goal; give --policy proven too")

@@ -1,0 +1,149 @@
+"""Where regraft.toml says that things are, and how its target runs. No case is read for this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from regraft import installed
+from regraft.cases.task_rows import Surroundings
+from regraft.engine import configs, plan
+from regraft.engine.project import CASE_FILE, Source
+from regraft.engine.target import Target
+from regraft.engine.validation import validated
+from regraft.errors import InputError
+from regraft.home import DEFAULT_STORE, expanded
+from regraft.models.profile import ModelProfile
+from regraft.targets.config import tables
+from regraft.targets.config.overrides import Overrides
+from regraft.targets.config.tables import TomlForm, with_policy
+from regraft.targets.plugin import PluginTarget
+from regraft.targets.program import ProgramTarget
+from regraft.targets.prompt import PromptTarget
+
+# The settings under [target] that only some kinds of it have.
+OWN_SETTINGS = {
+    "a prompt": {"prompt", "examples", "model"},
+    "a command": {"command", "build", "io", "sandbox", "image", "runtime"},
+    "an agent": {"skill", "model"},
+    "a plug-in": {"plugin", "options", "model"},
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    path: Path
+    form: TomlForm
+    model: ModelProfile | None
+    target: Target
+    source: Source
+    store: Path
+
+    @property
+    def mined(self) -> Path:
+        return self.path.parent / (self.form.cases.mined or f"{self.path.stem}.mined.jsonl")
+
+    @property
+    def skill(self) -> str | None:
+        return self.form.target.skill and self.source.root.name
+
+    @property
+    def grader_paths(self) -> tuple[str, ...]:
+        return self.form.grader.files if isinstance(self.form.grader, plan.CommandGrader) else ()
+
+    @property
+    def private(self) -> list[tuple[str, Path]]:
+        """What no candidate may read, each with what it is."""
+        folder, cases, agent = self.path.parent, self.form.cases, self.form.agent
+        return [
+            ("the config", self.path),
+            ("the store", self.store),
+            *((CASE_FILE, folder / name) for name in (cases.file, *cases.regression) if name),
+            *[(CASE_FILE, self.mined)] * self.mined.exists(),
+            *(("the grader's file", folder / name) for name in self.grader_paths),
+            *(("the recording", folder / name) for name in (agent.recordings if agent else ())),
+        ]
+
+    @property
+    def secret(self) -> tuple[Path, ...]:
+        return tuple(path.resolve() for _, path in self.private)
+
+    @property
+    def unshared(self) -> tuple[Path, ...]:
+        """What is neither a workspace's file nor a document."""
+        return (*self.secret, *configs.files_in(self.path.parent))
+
+    @cached_property
+    def surroundings(self) -> Surroundings | None:
+        if self.form.agent is None:
+            return None
+        # The version brings these, and a file that it has deleted must not come back.
+        own = [self.source.root / path for path in self.source.paths]
+        hidden = [*self.unshared, self.mined, *own]
+        return tables.surroundings(self.form.agent, self.path.parent, hidden, self.skill)
+
+
+def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Setup:
+    form = validated(TomlForm, with_policy(data, overrides.policy, overrides.goal), str(path))
+    model = overrides.profile(form.model.model_dump(exclude_unset=True), f"{path}: model")
+    _check_kind(path, form)
+    target = form.target
+    root = path.parent / target.root / expanded(target.skill or ".")
+    prompts = tuple(name for name in (target.prompt, target.examples) if name)
+    source = Source(root, target.paths or prompts or (".",), target.max_bytes, target.as_is)
+    return Setup(path, form, model, _target(path, form, model, root), source, store_of(path, data))
+
+
+def store_of(path: Path, data: dict[str, Any]) -> Path:
+    return path.parent / expanded(str(data.get("store", DEFAULT_STORE)))
+
+
+def _check_kind(path: Path, form: TomlForm) -> None:
+    target = form.target
+    given = {
+        "a prompt": target.prompt,
+        "a command": target.command,
+        "an agent": form.agent,
+        "a plug-in": target.plugin,
+    }
+    kinds = [kind for kind, value in given.items() if value]
+    if len(kinds) != 1:
+        raise InputError(
+            f"{path}: give exactly one of target.prompt, target.command, [agent] and target.plugin"
+        )
+    for kind, own in OWN_SETTINGS.items():
+        if misplaced := sorted(own & target.model_fields_set - OWN_SETTINGS[kinds[0]]):
+            raise InputError(f"{path}: target.{misplaced[0]} is only for {kind} target; remove it")
+    if form.agent and not (target.skill or target.paths):
+        raise InputError(f"{path}: say what to improve, with target.skill or target.paths")
+    if form.contract.capabilities and not form.agent:
+        raise InputError(
+            f"{path}: [contract] is only for an agent target; mark guard cases instead"
+        )
+
+
+def _target(path: Path, form: TomlForm, model: ModelProfile | None, root: Path) -> Target:
+    table = form.target
+    if table.command:
+        settings = table.model_dump(include=OWN_SETTINGS["a command"])
+        return ProgramTarget(**settings, limits=form.limits).checked(f"{path}: target")
+    if table.plugin:
+        try:
+            plugin = installed.find("target", table.plugin)
+        except InputError as error:
+            raise InputError(f"{path}: target.plugin: {error}") from None
+        return PluginTarget(
+            name=plugin.name,
+            options=table.options,
+            distribution=plugin.distribution,
+            version=plugin.version,
+            model=table.model,
+            limits=form.limits,
+        )
+    if (runs_on := table.model or model) is None:
+        kind = "an agent" if form.agent else "a prompt"
+        raise InputError(f"{path}: {kind} needs a model; set name under [model], or give --model")
+    if form.agent:
+        return tables.target(form.agent, root if table.skill else None, runs_on, form.limits)
+    assert table.prompt
+    return PromptTarget(prompt=table.prompt, examples=table.examples, model=runs_on)

@@ -1,0 +1,176 @@
+"""The tables and settings that regraft.toml may have.
+
+The part of regraft.toml that is about an agent: its table, its skill, and its surroundings.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from regraft.cases.case import Bundle
+from regraft.cases.reader import CaseFormat
+from regraft.cases.task_rows import Surroundings, Workspaces
+from regraft.engine import plan
+from regraft.engine.edits import skills
+from regraft.engine.plan import Options, PluginName, SandboxName
+from regraft.errors import InputError
+from regraft.gates.benchmark import Benchmark
+from regraft.gates.measurement import Measurement
+from regraft.gates.proven import Proven
+from regraft.gates.replays import Contract
+from regraft.gates.thresholds import Thresholds
+from regraft.home import DEFAULT_STORE
+from regraft.models.profile import ModelProfile
+from regraft.models.relay.recordings import recorded_urls, redacted
+from regraft.sandbox.job import Limits
+from regraft.settings import Settings
+from regraft.store import snapshot
+from regraft.targets import agents
+from regraft.targets.agents.replay import MAX_CALLS
+from regraft.targets.agents.target import AgentTarget
+from regraft.targets.config.overrides import check_goal
+
+# An agent writes whole files in one reply, which the usual cap would cut off.
+OUTPUT_TOKENS = 16_000
+
+DEFAULT_POLICY = "proven"
+POLICIES: dict[str, type[Settings]] = {
+    "proven": Proven,
+    "thresholds": Thresholds,
+    "benchmark": Benchmark,
+}
+
+
+class AgentTable(agents.Agent):
+    max_calls: int = Field(default=MAX_CALLS, ge=1, le=10_000)
+    recordings: tuple[plan.RelativePath, ...] = ()
+    ignored_hosts: tuple[str, ...] = ()
+
+
+def surroundings(
+    table: AgentTable, folder: Path, hidden: Sequence[Path], skill: str | None
+) -> Surroundings:
+    recordings = redacted(snapshot.read_tree(folder, table.recordings))
+    # With another copy of the skill in reach, nobody could say which one the agent read.
+    copies = [f"{place}/{skill}" for place in skills.PLACES] if skill else []
+    provided = {need for service in table.services for need in service.provides}
+    provided.update(table.ignored_hosts, (url.rstrip("/") for url in recorded_urls(recordings)))
+
+    def meets(need: str) -> bool:
+        with suppress(ValueError):
+            address = urlsplit(need)
+            return not provided.isdisjoint((need.rstrip("/"), address.hostname, address.netloc))
+        return False
+
+    return Surroundings(Workspaces(hidden, copies), Bundle(recordings), meets)
+
+
+def target(
+    table: AgentTable, skill: Path | None, model: ModelProfile, limits: Limits
+) -> AgentTarget:
+    agent = agents.Agent(**table.model_dump(include=set(agents.Agent.model_fields)))
+    if "max_output_tokens" not in model.model_fields_set:
+        model = model.model_copy(update={"max_output_tokens": OUTPUT_TOKENS})
+    program = ""
+    # Only a run needs the agent to be there, and says so before it starts.
+    with suppress(InputError):
+        program = agents.fingerprint(agent)
+    return AgentTarget(
+        agent=agent,
+        program=program,
+        model=model,
+        place=_place(agent, skill) if skill else ".",
+        max_calls=table.max_calls,
+        ignored_hosts=table.ignored_hosts,
+        limits=agents.DEFAULT_LIMITS.model_copy(update=limits.model_dump(exclude_unset=True)),
+    )
+
+
+def _place(agent: agents.Agent, skill: Path) -> str:
+    """Where one's own agent loads skills from is best told by where they lie."""
+    own = [
+        place for place in skills.PLACES if agent.preset == "command" and skill.parent.match(place)
+    ]
+    return f"{own[0] if own else agents.traits(agent).skills}/{skill.name}"
+
+
+class TargetTable(Settings):
+    root: str = "."
+    paths: plan.Paths | None = None
+    editable: plan.Editable | None = None
+    protected: plan.Protected = ()
+    as_is: tuple[plan.RelativePath, ...] = ()
+    max_bytes: int = Field(default=snapshot.MAX_BYTES, ge=1, le=2**29)
+    skill: str | None = None
+    prompt: plan.RelativePath | None = None
+    examples: plan.RelativePath | None = None
+    model: ModelProfile | None = None
+    command: plan.Command | None = None
+    build: tuple[plan.Argument, ...] = ()
+    io: Literal["json", "text"] = "json"
+    sandbox: SandboxName = "auto"
+    image: str | None = None
+    runtime: str | None = None
+
+    plugin: PluginName | None = None
+    options: Options = Field(default_factory=dict)
+
+
+class Cases(CaseFormat):
+    file: str | None = None
+    mined: str | None = None
+    held_out_share: float | None = Field(default=None, gt=0, lt=1)
+    regression: tuple[str, ...] = ()
+
+
+class Model(ModelProfile):
+    name: str = ""  # may come from --model
+
+
+class Budget(plan.Budget):
+    campaign: plan.Limit = plan.Limit()
+    day: plan.Limit = plan.Limit()
+
+    def of_a_run(self) -> plan.Budget:
+        return plan.Budget(**self.model_dump(exclude={"campaign", "day"}))
+
+
+class TomlForm(Settings):
+    objective: plan.Objective = ""
+    store: str = DEFAULT_STORE
+    mode: Literal["off", "offline", "shadow", "online"] = "offline"
+    seed: int = 0
+    allow_source_access: bool = False
+    auto_promote: bool = False
+    target: TargetTable
+    agent: AgentTable | None = None
+    contract: Contract = Contract()
+    cases: Cases = Cases()
+    grader: plan.ChosenGrader | None = None
+    model: Model = Model()
+    search: plan.Search = plan.Search()
+    policy: plan.AnyPolicy = Proven()
+    measurement: Measurement = Measurement()
+    budget: Budget = Budget()
+    limits: Limits = Limits()
+
+
+def with_policy(data: dict[str, Any], wanted: str | None, goal: str | None) -> dict[str, Any]:
+    written = data.get("policy", {})
+    if isinstance(written, str):
+        written = {"name": written}
+    if not isinstance(written, dict):
+        return data
+    written = {"name": DEFAULT_POLICY, **written}
+    if wanted and wanted != written["name"]:
+        known = POLICIES.get(wanted, plan.PluginRules).model_fields
+        written = {key: value for key, value in written.items() if key in known} | {"name": wanted}
+        if wanted == "thresholds":
+            # The flag is the way out for those with too few cases for a proof.
+            written["minimum_cases"] = 3
+    check_goal(written["name"], goal)
+    return data | {"policy": written | ({"goal": goal} if goal else {})}

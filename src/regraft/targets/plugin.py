@@ -1,0 +1,153 @@
+"""A kind of target that a plug-in provides, fitted to the engine's `Target`."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any, ClassVar, Literal
+
+from regraft import canonical, installed, plugins
+from regraft.cases.case import Task
+from regraft.engine.plan import Options, PluginName
+from regraft.engine.target import Target
+from regraft.engine.trials.env import TrialEnv
+from regraft.engine.trials.graders import CaseFault
+from regraft.errors import Fault, InputError, RegraftError, Unexplained
+from regraft.files import File, Tree, relative
+from regraft.models.gateway import Call
+from regraft.models.messages import Message, Request, TooLong
+from regraft.models.profile import ModelProfile
+from regraft.sandbox.job import Job, Limits, explain
+from regraft.store.versions import Version
+from regraft.trial import Output
+
+MOST_CHARACTERS = 2000  # of a failure, a refusal or a description
+
+
+class _Raised(CaseFault, Unexplained):
+    """The plug-in raised, which may be its own fault or the candidate's."""
+
+
+class PluginTarget(Target):
+    kind: Literal["plugin"] = "plugin"
+    name: PluginName
+    options: Options
+    # So that an upgrade makes another version, whose trials never meet the old one's.
+    distribution: str
+    version: str
+    model: ModelProfile | None
+    limits: Limits
+
+    keeps_solved: ClassVar[bool] = False
+    checks_files: ClassVar[bool] = True
+
+    def run(self, version: Version, value: Any, task: Task | None, env: TrialEnv) -> Output:
+        plugin, made = self._loaded()
+        services, started = _Services(self, version, env), time.perf_counter()
+        output, failure = "", None
+        try:
+            with plugin.running(_Raised):
+                try:
+                    # A copy, since later trials have the same case.
+                    output = made.run(_texts(version.files), deepcopy(value), services)
+                    output = canonical.loads(canonical.dumps(output))
+                except plugins.Failure as failed:
+                    failure = _clipped(failed) or "it failed"
+        finally:
+            # An outage or a spent budget is no result, even if the plug-in has caught it.
+            if services.error:
+                raise services.error
+        usd, tokens = [c.usd for c in services.calls], [c.tokens for c in services.calls]
+        return Output(
+            output,
+            is_json=not isinstance(output, str),
+            failure=failure,
+            seconds=time.perf_counter() - started,
+            model_usd=None if None in usd else sum(filter(None, usd)),
+            tokens=None if None in tokens else sum(filter(None, tokens)),
+        )
+
+    def check_setup(self, files: Tree) -> None:
+        if problem := self.check(files):
+            raise InputError(f"{self._loaded()[0]} refuses the target's files: {problem}")
+
+    def check(self, files: Tree) -> str | None:
+        return self._optional("check", files) or None
+
+    def describe(self, files: Tree) -> str:
+        return self._optional("describe", files)
+
+    @property
+    def called_model(self) -> ModelProfile | None:
+        return self.model
+
+    def _optional(self, method: str, files: Tree) -> str:
+        plugin, made = self._loaded()
+        with plugin.running(Fault):
+            return _clipped(getattr(made, method)(_texts(files))) if hasattr(made, method) else ""
+
+    def _loaded(self) -> tuple[installed.Plugin, plugins.Target]:
+        return installed.exact("target", self.name, self.distribution, self.version, self.options)
+
+
+class _Services:
+    """The `plugins.Environment` of one trial."""
+
+    def __init__(self, target: PluginTarget, version: Version, env: TrialEnv) -> None:
+        self._target, self._version, self._env = target, version, env
+        self.calls: list[Call] = []
+        self.error: RegraftError | None = None
+
+    def execute(
+        self, command: Sequence[str], stdin: str = "", files: Mapping[str, str] | None = None
+    ) -> str:
+        if isinstance(command, str):
+            raise TypeError("a command is a list of words")
+        extra = {relative(path): File(_bytes(text)) for path, text in (files or {}).items()}
+        tree, secret = {**self._version.files, **extra}, self._env.run.secret
+        job = Job(tree, tuple(command), _bytes(stdin), self._target.limits, secret=secret)
+        with self._noting_errors():
+            ended = self._env.sandboxed(self._target.isolation, job)
+        if ended.failure:
+            raise plugins.Failure(explain(ended))
+        return ended.stdout.decode(errors="replace")
+
+    def ask(self, prompt: str, system: str = "") -> str:
+        messages = [Message("system", system)] if system else []
+        request = Request((*messages, Message("user", prompt)))
+        with self._noting_errors():
+            if self._target.model is None:
+                raise InputError(
+                    f"the target plug-in {self._target.name} calls a model; set name under"
+                    " [target.model]"
+                )
+            try:
+                call = self._env.gateway.call(
+                    self._target.model, request, "trial", writer=self._version.id
+                )
+            except TooLong:
+                raise plugins.Failure("the prompt is too long for the model") from None
+        self.calls.append(call)
+        if call.reply.ending == "cut_off":
+            raise plugins.Failure(f"the reply was cut off at {call.limit:,} tokens")
+        return call.reply.text
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except RegraftError as error:
+            self.error = error
+            raise
+
+
+def _texts(files: Tree) -> dict[str, str]:
+    return {path: file.data.decode(errors="surrogateescape") for path, file in files.items()}
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _clipped(said: object) -> str:
+    return canonical.encodable(canonical.clip(str(said or ""), MOST_CHARACTERS))

@@ -1,0 +1,171 @@
+"""An attempt: one repair at one base commit, with its sandbox, its budget and its result."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from regraft import canonical
+from regraft.engine.evolve import Watcher
+from regraft.engine.run import caps_for
+from regraft.errors import InputError
+from regraft.files import File, Tree
+from regraft.gates.comparison import Gate
+from regraft.models.gateway import Gateway
+from regraft.models.profile import ModelProfile
+from regraft.sandbox import backends
+from regraft.sandbox.workers import Placement, Workers
+from regraft.store import budgets
+from regraft.store.ledger import DAY, Account
+from regraft.store.steps import Steps
+from regraft.store.store import Store
+from regraft.targets.repair.config import Service
+from regraft.targets.repair.repository import Runner
+from regraft.targets.repair.target import RepairTarget
+from regraft.targets.repair.test_runs import Report, checkout, redactor_for, run_tests
+
+BEGAN = "mend.began"
+# All that a shell or Python says of a runner that is not there.
+_ABSENT = re.compile(r"\S*sh: .*(not found|denied|No such file.*)|\S+: No module named \S+")
+
+
+Ending = Literal["repaired", "rejected", "not_reproduced", "budget_exhausted", "conflict"]
+
+
+@dataclass(frozen=True)
+class FailureGroup:
+    """Redacted failures that share a signature."""
+
+    signature: str
+    runs: int
+    examples: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Result:
+    """How an attempt ended. Its fields are stored in the record."""
+
+    outcome: Ending
+    reason: str
+    base: str
+    head: str | None = None
+    branch: str | None = None
+    gates: tuple[Gate, ...] = ()
+    evidence: str = ""  # Markdown, for the commit and the pull request
+
+
+class Ended(Exception):
+    """The repair can go no further."""
+
+    def __init__(self, outcome: Ending, reason: str) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+
+
+@dataclass(frozen=True)
+class Attempt:
+    store: Store
+    service: Service
+    id: str
+    failure: FailureGroup
+    mark: str  # tells its test and its branch from those of another store's repairs
+    target: RepairTarget
+    watcher: Watcher
+    account: Account
+    gateway: Gateway
+    workers: Workers
+
+    @property
+    def base(self) -> str:
+        return self.target.commit
+
+    @property
+    def files(self) -> Tree:
+        return checkout(self.target.root, self.base).files
+
+    @property
+    def public_files(self) -> Tree:
+        return checkout(self.target.root, self.base).public
+
+    @property
+    def test_path(self) -> str:
+        """Of the frozen test. Hidden tests run there too, so code cannot tell them by path."""
+        return self.service.form.new_test.replace("{name}", f"repair_{self.mark}")
+
+    def once(self, kind: str, key: str, step: Callable[[], Any]) -> Any:
+        """Does a step once for this base commit. Its result, which may be long, is a blob."""
+        blobs = self.store.blobs
+        stored = Steps(self.store, self.id).once(
+            f"mend.{kind}",
+            {"base": self.base, "key": key},
+            lambda: {"blobs": {"value": blobs.put_json(step())}},
+        )
+        return blobs.get_json(stored["blobs"]["value"])
+
+    def run(self, test: str | None, commit: str | None = None) -> Report:
+        """Runs a test's text, or else the whole suite, on the base or on another commit."""
+        target = self.target.model_copy(update={"commit": commit or self.base})
+        only, here = self.test_path if test else None, partial(self.workers.run, local=True)
+        files = {self.test_path: File(test.encode())} if test else {}
+
+        def tried() -> dict[str, Any]:
+            report = run_tests(target, files, only, (self.store.path,), here, credentials=not test)
+            # Left off the record, so that the owner can install what is missing and go on.
+            if not (test or commit or report.passed):
+                raise InputError(
+                    f"{self.service.path}: in the sandbox, `test` shows no test passing at"
+                    f" {self.base[:12]}; check the command, its dependencies, `limits` and"
+                    f" `patterns`. It ended with:\n{report.said or '(nothing)'}"
+                )
+            if test and _ABSENT.fullmatch(report.said):
+                raise InputError(
+                    f"{self.service.path}: in the sandbox, `test_file` does not start"
+                    f" ({report.said}); check the command"
+                )
+            return report.model_dump()
+
+        key = canonical.digest([target.model_dump(), only, test])
+        return Report(**self.once("tried", key, tried))
+
+
+def models_of(service: Service) -> tuple[ModelProfile, ModelProfile]:
+    """The one that repairs, and the one that writes hidden tests."""
+    if service.model is None:
+        raise InputError(f"{service.path}: no model is named; set name under [model]")
+    return service.model, service.form.hidden_model or service.model
+
+
+@contextmanager
+def open_attempt(
+    store: Store, service: Service, repair: str, base: str, watcher: Watcher
+) -> Iterator[Attempt]:
+    began, form = store.record.last(BEGAN, subject=repair), service.form
+    assert began, "`make_repair` comes first"
+    told = began.body
+    pinned = backends.pin(form.isolation)
+    settled = {"sandbox": pinned.backend, "image": pinned.image}
+    runner = form.model_dump(include=set(Runner.model_fields)) | settled
+    target = RepairTarget(**runner, root=str(service.root), commit=base)
+    redact = redactor_for(target).text
+    examples = tuple(map(redact, told["examples"]))
+    failure = FailureGroup(redact(told["signature"]), told["runs"], examples)
+    budgets.limit(store, DAY, form.budget.day.caps())
+    account = budgets.account(store, repair, caps_for(models_of(service), form.budget))
+    gateway, workers = Gateway(account, watcher), Workers(Placement())
+    with ExitStack() as stack:
+        for last_step in (store.seal, account.close, gateway.close, workers.close):
+            stack.callback(last_step)
+        yield Attempt(
+            store,
+            service,
+            repair,
+            failure,
+            told["mark"],
+            target,
+            watcher,
+            account,
+            gateway,
+            workers,
+        )

@@ -1,0 +1,150 @@
+"""What every step of the service is given: the store, the settings, the clone and the consent.
+
+Where each repair stands. All of it is read from the record.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from regraft.engine.evolve import Watcher
+from regraft.errors import InputError
+from regraft.home import DEFAULT_STORE, make_private
+from regraft.store import lineage
+from regraft.store.store import Store, open_store
+from regraft.targets.repair import clone
+from regraft.targets.repair.attempt import Ending, Result
+from regraft.targets.repair.clone import Clone
+from regraft.targets.repair.config import Service
+
+STEP = "repair"
+Stage = Literal[
+    Ending,
+    "opened",
+    "proposed",
+    "merged",
+    "releasing",
+    "released",
+    "adopted",
+    "survived",
+    "rolled_back",
+    "closed",
+]
+UNDER_WAY = ("opened", "repaired", "proposed", "merged", "releasing", "released")
+
+
+@dataclass(frozen=True)
+class Repair:
+    """The sum of its events, each of which sets some of these fields."""
+
+    id: str
+    seq: int = 0  # of the event that began its stage
+    stage: Stage = "opened"
+    reason: str = ""  # why it ended, or what it waits for
+    signature: str = ""
+    runs: int = 0
+    examples: tuple[str, ...] = ()
+    base: str = ""
+    head: str = ""  # the tested commit
+    branch: str = ""
+    evidence: str = ""
+    pushed: tuple[str, ...] = ()  # each head, recorded just before it is pushed
+    day: str = ""  # of its pull request, recorded just before that is opened
+    pull_request: str = ""
+    queued: str = ""  # the head that waits in a merge queue
+    merged: str = ""
+    version: str = ""  # once adopted
+    revert: str = ""  # the branch that undoes it
+    settled: Literal["", "retry", "drop"] = ""  # by the owner
+
+
+def repairs(store: Store) -> list[Repair]:
+    """Oldest first."""
+    found: dict[str, Repair] = {}
+    for event in store.record.events(STEP):
+        before = found.get(event.subject) or Repair(event.subject)
+        found[event.subject] = updated(before, event.seq, event.body)
+    return list(found.values())
+
+
+def updated(repair: Repair, seq: int, changes: dict[str, Any]) -> Repair:
+    fields: dict[str, Any] = {"seq": seq, "reason": ""} if "stage" in changes else {}
+    fields |= {name: tuple(v) if isinstance(v, list) else v for name, v in changes.items()}
+    return replace(repair, **fields)
+
+
+@dataclass(frozen=True)
+class Consent:
+    """One field for each --allow flag."""
+
+    source: bool = False
+    push: bool = False
+    merge: bool = False
+    release: bool = False
+    adopt: bool = False
+
+
+class Context:
+    def __init__(self, store: Store, service: Service, watcher: Watcher, consent: Consent) -> None:
+        self.store, self.service, self.watcher = store, service, watcher
+        self.consent, self.form = consent, service.form
+        self.clone = Clone(service.root, self.form.remote, self.form.base)
+
+    def note(self, repair: Repair, **changes: Any) -> Repair:
+        """Records changes to a repair, and flushes: an effect outside the store may follow."""
+        event = self.store.record.append(STEP, repair.id, **changes)
+        self.store.flush()
+        return updated(repair, event.seq, changes)
+
+    def wait(self, repair: Repair, reason: str) -> Repair:
+        """Keeps its stage, and records what it waits for."""
+        return repair if repair.reason == reason else self.note(repair, reason=reason)
+
+    def close(self, repair: Repair, reason: str) -> Repair:
+        return self.note(repair, stage="closed", reason=reason)
+
+    def tested(self, repair: Repair, result: Result, **more: Any) -> Repair:
+        fields = {"base": result.base, "head": result.head, "branch": result.branch}
+        return self.note(repair, **fields, evidence=result.evidence, **more)
+
+    def tip(self) -> str:
+        """What a repair is built on: the remote's base, if that is where it will go."""
+        return self.clone.fetch() if self.consent.push else self.clone.tip()
+
+    def catch_up(self, repair: Repair) -> None:
+        """Fetches the remote's tags and base: releases are often tagged in another clone."""
+        if self.clone.url():
+            self.clone.fetch_tags()
+        if repair.pull_request:
+            self.clone.fetch()
+
+    def rolled_back(self) -> set[str]:
+        """The merged commits of the repairs that were rolled back."""
+        return {one.merged for one in repairs(self.store) if one.stage == "rolled_back"}
+
+    def rolled_back_in(self, commit: str) -> str | None:
+        """An objection, if the commit still has a repair that was rolled back."""
+        for one in repairs(self.store):
+            if self.awaits_revert(one, commit):
+                return f"{one.id}, which was rolled back, is still in {self.form.base}"
+        return None
+
+    def awaits_revert(self, repair: Repair, commit: str | None = None) -> bool:
+        if repair.stage != "rolled_back" or repair.settled == "drop":
+            return False
+        commit = commit or self.clone.tip()
+        return clone.has_change(self.service.root, commit, repair.base, repair.head)
+
+
+@contextmanager
+def open_context(
+    service: Service, watcher: Watcher | None = None, consent: Consent | None = None
+) -> Iterator[Context]:
+    if service.store.parent.name == DEFAULT_STORE:  # where `evolve` may keep its answers one day
+        make_private(service.store.parent)
+    with open_store(service.store, create=True) as store:
+        version = lineage.active(store.record) or lineage.active(store.record, lineage.SELF)
+        if version and store.blobs.get_json(version)["harness"]:
+            raise InputError(f"{store.path} is another project's store; set store to a new folder")
+        yield Context(store, service, watcher or Watcher(), consent or Consent())

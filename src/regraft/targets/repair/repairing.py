@@ -1,0 +1,251 @@
+"""From a recurring failure to a local branch. Killed at any point, the same call goes on.
+
+What a repair's commit and pull request say. It is what was seen, and never a model's word.
+"""
+
+import re
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
+from typing import Any
+
+from regraft import canonical
+from regraft import files as trees
+from regraft.canonical import clip
+from regraft.engine.evolve import Watcher
+from regraft.engine.run import check_price
+from regraft.errors import BudgetExhausted
+from regraft.files import File, Tree
+from regraft.gates.comparison import Gate
+from regraft.models import providers
+from regraft.redaction import redact
+from regraft.store.store import Store
+from regraft.targets.repair import clone, judging, reproducing
+from regraft.targets.repair.attempt import (
+    BEGAN,
+    Attempt,
+    Ended,
+    FailureGroup,
+    Result,
+    models_of,
+    open_attempt,
+)
+from regraft.targets.repair.config import Service
+from regraft.targets.repair.judging import Tests
+from regraft.targets.repair.reproducing import FAILING, FROZEN, PASSING, fenced
+from regraft.targets.repair.sources import BRIEF, USUAL, Sources
+from regraft.targets.repair.test_runs import STATUS
+from regraft.targets.repair.uses import one_line
+from regraft.wording import counted
+
+SHOWN_NAMES, TITLE_CHARACTERS = 10, 70
+# A commit's message has no fences: GitHub acts on a mention, a "fixes #1" or a "[skip ci]" in it.
+_GITHUB_COMMANDS = re.compile(
+    r"[#@](?=\w)|\bgh-(?=\d)|/(?=issues/|pull/)|skip-(?=checks)|\[(?=(?:skip|no|ci|actions) )",
+    re.IGNORECASE,
+)
+
+ENDED = "mend.ended"
+# What a failed gate means for a repair. The first that applies is the reason.
+MEANINGS = {
+    "stability": "the tests do not give the same result twice",
+    "development_lift": "no change both passed the frozen test and kept the suite",
+    "held_out_lift": "the change fails the hidden test of the fault",
+    "precision": "the change breaks a hidden test that the base got right",
+}
+
+
+def title(repair: str, signature: str) -> str:
+    words = _inert(signature)
+    return f"Repair {words[:TITLE_CHARACTERS]}{'...' * (len(words) > TITLE_CHARACTERS)} ({repair})"
+
+
+def evidence(attempt: Attempt, tests: Tests, changed: Iterable[str], run: str) -> str:
+    model, hidden = models_of(attempt.service)
+    suite = attempt.run(None)
+    writer = "The same model, in conversations of its own," if hidden == model else "A second model"
+    digest = canonical.sha256(tests.frozen.encode())
+    seen = f"This failure was seen in {attempt.failure.runs} runs:"
+    parts = [
+        _quoted(seen, [attempt.failure.signature]),
+        _quoted("A model wrote a test that fails by assertion on the base:", [attempt.test_path]),
+        f"It was frozen (SHA-256 {digest}), and the model then changed only:",
+        _quoted("", changed).lstrip(),
+        f"{writer} wrote two hidden tests, seeing neither that test nor the change. One failed on"
+        " the base and one passed. All three pass now, offline in the"
+        f" {attempt.target.sandbox} sandbox, and so does all of the suite that passed on the base"
+        f" ({counted(sum(suite.passed.values()), 'test')}).",
+    ]
+    if suite.failed:
+        names = [name for name in suite.failed if name != STATUS]
+        shown = [_as_written(name, attempt.public_files) for name in names[:SHOWN_NAMES]]
+        heading = f"{len(names) or 1:,} failed on the base already, and were not counted:"
+        parts.append(_quoted(heading, shown or [STATUS]))
+    facts = [f"base: {attempt.base}", f"record: {attempt.id}, {run}", f"model: {model.name}"]
+    facts.append(f"hidden tests: {hidden.name}")
+    caveat = "The evidence is `measured`: these tests pass, which does not prove the change right."
+    return "\n\n".join([*parts, _quoted(caveat, facts)]) + "\n"
+
+
+def _as_written(name: str, files: Tree) -> str:
+    """A test can take its name from a secret, so only words that the source spells are kept."""
+
+    def word(found: re.Match[str]) -> str:
+        spelt = found[0].encode()
+        is_public = any(found[0] in path or spelt in file.data for path, file in files.items())
+        return found[0] if is_public else "..."
+
+    return re.sub(r"[^\s.:/()]+", word, name.partition("[")[0][:300])
+
+
+def _quoted(heading: str, lines: Iterable[str]) -> str:
+    return fenced(heading, "\n".join(map(_inert, lines)))
+
+
+def _inert(text: str) -> str:
+    return _GITHUB_COMMANDS.sub(r"\g<0>·", one_line(clip(redact(text), 300)))
+
+
+def make_repair(
+    store: Store, service: Service, repair: str, failure: FailureGroup, base: str, watcher: Watcher
+) -> Result:
+    """This sends source to models, so the caller must have consent.
+
+    A repair that has begun stays on the first base on which its suite ran, whatever `base` is.
+    """
+    if not store.record.last(BEGAN, subject=repair):
+        store.record.append(BEGAN, repair, mark=uuid.uuid4().hex[:8], **asdict(failure))
+    first = next(store.record.events("mend.tried", ENDED, subject=repair), None)
+    return _recorded(
+        store, service, repair, first.body["base"] if first else base, watcher, _search
+    )
+
+
+def verify_again(
+    store: Store, service: Service, repair: str, base: str, watcher: Watcher
+) -> Result:
+    """The same change and the same tests, on another base. No model is called."""
+    return _recorded(store, service, repair, base, watcher, _carry_over)
+
+
+def _recorded(
+    store: Store,
+    service: Service,
+    repair: str,
+    base: str,
+    watcher: Watcher,
+    work: Callable[[Attempt], Result],
+) -> Result:
+    """Does the work once for each base, records its result, and points the branch at it."""
+    endings = {
+        event.body["base"]: event.body for event in store.record.events(ENDED, subject=repair)
+    }
+    if base not in endings:
+        with open_attempt(store, service, repair, base, watcher) as attempt:
+            try:
+                result = work(attempt)
+            except Ended as ended:
+                result = Result(ended.outcome, str(ended), base)
+            except BudgetExhausted as error:
+                result = Result("budget_exhausted", f"{error}; raise the budget", base)
+        gates = [gate.model_dump() for gate in result.gates]
+        endings[base] = store.record.append(ENDED, repair, **asdict(result) | {"gates": gates}).body
+    told = endings[base]
+    result = replace(Result(**told), gates=tuple(Gate(**gate) for gate in told["gates"]))
+    heads = {ending["head"] for ending in endings.values()}
+    if (
+        result.head
+        and result.branch
+        and not clone.move_branch(service.root, result.branch, result.head, heads)
+    ):
+        watcher.warn(
+            f"{result.branch} was moved or checked out, so it stays. The repair is {result.head}."
+        )
+    return result
+
+
+def _search(attempt: Attempt) -> Result:
+    model, hidden = models_of(attempt.service)
+    budget = attempt.service.form.budget
+    for each in (model, hidden):
+        providers.check(each)
+        check_price(each, budget, budget.day)
+    attempt.watcher.stage("Running the suite on the base")
+    attempt.run(None)  # before anything is spent
+    sources = Sources(attempt.service, attempt.files, BRIEF if judging.is_brief(attempt) else USUAL)
+    failures = reproducing.failures_of(attempt)
+    paths = sources.editable(failures)
+    for path in sources.withheld:
+        attempt.watcher.warn(
+            f"{path} holds what looks like a secret, so no model sees or changes it."
+        )
+    if not paths:
+        raise Ended("not_reproduced", "the failures point to no file that a repair may change")
+    shown = reproducing.briefing(attempt, sources, paths)
+    frozen = reproducing.write(attempt, FROZEN, model, shown)
+    failing = reproducing.write(attempt, FAILING, hidden, shown, frozen)
+    tests = Tests(frozen, failing, reproducing.write(attempt, PASSING, hidden, shown))
+    attempt.gateway.close()  # the search loads an embedded model for itself
+    before = {path: attempt.files[path] for path in sources.editable(f"{frozen}\n{failures}")}
+    return _concluded(attempt, tests, judging.judge(attempt, tests, before))
+
+
+def _carry_over(attempt: Attempt) -> Result:
+    store = attempt.store
+    first = next(store.record.events("mend.kept", subject=attempt.id), None)
+    assert first, "only a repair that passed is verified again"
+    kept = store.blobs.get_json(first.body["blobs"]["value"])
+    old, ours = (store.versions.get(kept[side]).files for side in ("baseline", "candidate"))
+    before, after = dict[str, File](), dict[str, File]()
+    for path in trees.changed(old, ours):
+        theirs, file = attempt.files.get(path), ours.get(path)
+        moved = theirs != old[path]
+        if moved:
+            file = file and theirs and clone.merged(old[path], file, theirs)
+        if theirs is None or (moved and file is None):
+            raise Ended("conflict", f"the base has changed {path} where the repair does")
+        before[path] = theirs
+        after |= {path: file} if file else {}
+    if before == after or attempt.test_path in attempt.files:
+        raise Ended("conflict", "the base has this repair already")
+    attempt.watcher.stage("Running the suite on the base")
+    attempt.run(None)
+    tests = Tests(**kept["tests"])
+    for role, text in zip((FROZEN, FAILING, PASSING), asdict(tests).values(), strict=True):
+        if problem := reproducing.why_unfit(attempt, role, attempt.run(text)):
+            raise Ended("conflict", f"the {role.name} no longer fits: {problem.splitlines()[0]}")
+    return _concluded(attempt, tests, judging.judge(attempt, tests, before, after))
+
+
+def _concluded(attempt: Attempt, tests: Tests, outcome: dict[str, Any]) -> Result:
+    gates = tuple(Gate(**gate) for gate in outcome["gates"])
+    if outcome["outcome"] == "budget_exhausted":
+        raise Ended("budget_exhausted", outcome["reason"])
+    if outcome["outcome"] != "awaiting_approval":
+        failed = {gate.name for gate in gates if not gate.passed}
+        reason = next((MEANINGS[name] for name in MEANINGS if name in failed), outcome["reason"])
+        return Result("rejected", reason, attempt.base, gates=gates)
+    sides = {side: outcome[side] for side in ("baseline", "candidate")}
+    attempt.once("kept", "", lambda: sides | {"tests": asdict(tests)})
+    before, after = (attempt.store.versions.get(version).files for version in sides.values())
+    told = evidence(attempt, tests, trees.changed(before, after), outcome["run"])
+    head = attempt.once("committed", "", lambda: _commit(attempt, tests, before, after, told))
+    # The frozen test has not yet met the others, and a commit must be tested as it stands.
+    attempt.watcher.stage("Running the suite on the commit")
+    problem = judging.suite_check(attempt).problem(attempt.run(None, head))
+    reason = problem or "the suite holds on the commit itself, with the frozen test in it"
+    gates = (*gates, Gate(name="commit", passed=not problem, reason=reason))
+    if problem:
+        return Result(
+            "rejected", f"with the frozen test in the suite, {problem}", attempt.base, gates=gates
+        )
+    branch = f"regraft/{attempt.id}-{attempt.mark}"
+    return Result("repaired", "every gate passed", attempt.base, head, branch, gates, told)
+
+
+def _commit(attempt: Attempt, tests: Tests, before: Tree, after: Tree, told: str) -> str:
+    files = {**after, attempt.test_path: File(tests.frozen.encode())}
+    message = f"{title(attempt.id, attempt.failure.signature)}\n\n{told}"
+    return clone.commit(
+        attempt.service.root, attempt.base, files, before.keys() - after.keys(), message
+    )

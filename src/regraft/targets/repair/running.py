@@ -1,0 +1,96 @@
+"""Runs the owner's command on the adopted commit, and records how it went."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from regraft.errors import InputError
+from regraft.redaction import redact_value
+from regraft.targets.repair import adoption
+from regraft.targets.repair.checkouts import active_checkout
+from regraft.targets.repair.clone import environment
+from regraft.targets.repair.context import Context
+from regraft.targets.repair.test_runs import SRC_PACKAGE, python_path
+from regraft.targets.repair.uses import Line, UseRecorder
+
+KEPT_BYTES = 2**16
+# A run that one of these ends was stopped from outside, which says nothing about the version.
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
+
+
+@dataclass(frozen=True)
+class Ran:
+    commit: str
+    status: int
+
+
+def execute(context: Context, words: list[str], task: str | None, stdout: IO[str]) -> Ran:
+    if not adoption.active(context.store):
+        adoption.adopt_first(context)
+    with active_checkout(context) as (checkout, lease):
+        process = _start(context, words, checkout, stdout, lease)
+        status, error = _finish(process)
+    if status - 128 not in _STOPS:
+        command = shlex.join(redact_value(words))
+        line = Line(
+            run=uuid.uuid4().hex,
+            task=task or shlex.join(words),
+            ok=not status,
+            error=error if error.strip() else f"{Path(words[0]).name} failed and said nothing",
+            version=checkout.name,
+        )
+        UseRecorder(context.store, context.service.root, context.watcher).add(
+            line.run, line, command
+        )
+    return Ran(checkout.name, status)
+
+
+def _start(
+    context: Context, words: list[str], checkout: Path, stdout: IO[str], lease: int
+) -> subprocess.Popen[bytes]:
+    here, root = Path.cwd(), context.service.root
+    folder = checkout / here.relative_to(root) if here.is_relative_to(root) else checkout
+    folder = folder if folder.is_dir() else checkout
+    # Such as .venv/bin/python, which no commit holds.
+    is_outside = "/" in words[0] and not (folder / words[0]).exists()
+    # An editable install would otherwise import the working tree in place of this commit.
+    first = [
+        str(checkout / path)
+        for path in python_path(context.form, (checkout / SRC_PACKAGE).exists())
+    ]
+    imports = os.pathsep.join(filter(None, [*first, os.environ.get("PYTHONPATH")]))
+    told = {"REGRAFT_COMMIT": checkout.name, "PYTHONPATH": imports, "PWD": str(folder)}
+    try:
+        return subprocess.Popen(
+            [here / words[0] if is_outside else words[0], *words[1:]],
+            cwd=folder,
+            env=environment(PYTHONDONTWRITEBYTECODE="1", **told),
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            pass_fds=[lease],
+        )
+    except OSError as error:
+        raise InputError(f"cannot run {words[0]} ({error.strerror}); check its name") from None
+
+
+def _finish(process: subprocess.Popen[bytes]) -> tuple[int, str]:
+    """Passes stderr on as it comes. Gives the status as a shell would, and the end of stderr."""
+    assert process.stderr
+    end = b""
+    with process:
+        try:
+            while chunk := os.read(process.stderr.fileno(), KEPT_BYTES):
+                sys.stderr.buffer.write(chunk)
+                sys.stderr.buffer.flush()
+                end = (end + chunk)[-KEPT_BYTES:]
+            status = process.wait()
+        except KeyboardInterrupt:
+            process.terminate()
+            raise KeyboardInterrupt("interrupted; the run is not recorded") from None
+    return status if status >= 0 else 128 - status, end.decode(errors="replace")

@@ -1,0 +1,124 @@
+"""Tries a version of a repository's files on one check: a test file, or the whole suite."""
+
+import re
+import time
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from regraft.cases.case import Task
+from regraft.engine.target import Target
+from regraft.engine.trials.env import TrialEnv
+from regraft.files import File, Tree
+from regraft.redaction import MASK, Redactor
+from regraft.settings import Settings
+from regraft.store.store import Store
+from regraft.store.versions import Version
+from regraft.targets.repair.repository import Repository
+from regraft.targets.repair.test_runs import (
+    STATUS,
+    Report,
+    Sandboxed,
+    checkout,
+    redactor_for,
+    run_tests,
+)
+from regraft.trial import Output
+
+PASSED = "the tests pass"
+TOLD_CHARACTERS, TOLD_NAMES = 900, 5
+# Code that asks whether it is under test, or patches what tests it, can pass any test.
+_RUNNERS = re.compile(
+    rb"""unittest|pytest|\bjest|vitest|node[:_]test|node:assert|["']assert(?:/strict)?["']"""
+    rb"|regraft-report"
+)
+
+
+class Check(Settings):
+    """A case names one by its digest, so no version can bring another test in its place."""
+
+    file: str | None = None  # None for the whole suite
+    text: str = ""
+    must_pass: dict[str, int]
+    may_fail: tuple[str, ...] = ()
+    must_fail: tuple[str, ...] = ()
+
+    def problem(self, report: Report, *, name_missing: bool = True) -> str | None:
+        broken = sorted(set(report.failed) - set(self.may_fail))
+        missing = Counter(self.must_pass) - Counter(report.passed)
+        if named := [name for name in broken if name != STATUS]:
+            return f"these fail: {_some(named)}"
+        if missing:
+            which = f": {_some(list(missing))}" * name_missing
+            return f"{missing.total()} that must pass did not run or pass{which}"
+        if not set(self.must_fail) <= set(report.failed):
+            return "a test that cannot pass was not reported as failing"
+        return "the test command failed" if broken else None
+
+
+class RepairTarget(Repository, Target):
+    kind: Literal["repository"] = "repository"
+
+    cases_are_code: ClassVar[bool] = True
+    keeps_format: ClassVar[bool] = False  # its own tests say what must stay
+
+    def run(self, version: Version, value: Any, task: Task | None, env: TrialEnv) -> Output:
+        here = partial(env.sandboxed, local=True)  # where its dependencies are installed
+        return _attempt(env.store, self, version.files, value, env.run.secret, here)
+
+
+def _attempt(
+    store: Store,
+    harness: Repository,
+    files: Tree,
+    given: dict[str, Any],
+    secret: tuple[Path, ...],
+    sandboxed: Sandboxed,
+) -> Output:
+    """The output says what went wrong, and is shown to the model that proposes changes."""
+    base = checkout(harness.root, harness.commit)
+    if problem := _names_a_runner(base.files, files) or _adds_a_secret(
+        base.files, files, redactor_for(harness)
+    ):
+        return Output(problem, seconds=0)
+    with store.db.lock:
+        check = Check.model_validate(store.blobs.get_json(given["check"]))
+    test = {check.file: File(check.text.encode())} if check.file else {}
+    started = time.monotonic()
+    run = partial(run_tests, harness, {**files, **test}, check.file, secret, sandboxed)
+    report = run(credentials=not check.file)  # the owner's suite may need them
+    problem = check.problem(report)
+    if problem and check.file:
+        problem = f"{problem}\n{report.said[-max(1, TOLD_CHARACTERS - len(problem)) :]}"
+    elif problem and base.public != base.files:
+        # The candidate can make up a failing test's name, so the names come from a second run.
+        # Those that are missing from it were named with the secrets at hand.
+        told = check.problem(run(credentials=False), name_missing=False) or "it passes"
+        problem = f"the suite fails; without credential files, which some tests may need, {told}"
+    return Output(problem or PASSED, seconds=time.monotonic() - started)
+
+
+def _names_a_runner(base: Tree, files: Tree) -> str | None:
+    for path, file in files.items():
+        was, now = (
+            set(_RUNNERS.findall(f.data.lower())) for f in (base.get(path, File(b"")), file)
+        )
+        if new := now - was:
+            return f"{path} now speaks of {min(new).decode()}; it must not know how it is tested"
+    return None
+
+
+def _adds_a_secret(base: Tree, files: Tree, redactor: Redactor) -> str | None:
+    for path, file in files.items():
+        was, now = (
+            redactor.text(each.data.decode(errors="replace")).count(MASK)
+            for each in (base.get(path, File(b"")), file)
+        )
+        if now > was:
+            return f"{path} now holds what looks like a secret, which must not be published"
+    return None
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:TOLD_NAMES])[: TOLD_CHARACTERS // 2]

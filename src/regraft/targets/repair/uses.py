@@ -1,0 +1,254 @@
+"""Real use of the program, on the record: which version ran which task, and how it failed.
+
+What failures of one cause have in common, with the particulars of each left out.
+"""
+
+import re
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import re2
+from pydantic import BaseModel, ConfigDict, Field
+
+from regraft import canonical, logs
+from regraft.canonical import clip
+from regraft.engine.validation import validated
+from regraft.errors import InputError
+from regraft.logs.lines import Skip, opened, parse_json, record_in
+from regraft.progress import Progress
+from regraft.redaction import Redactor, redact
+from regraft.store.store import Store
+from regraft.targets.repair import checkouts, test_runs
+
+LONGEST = 160
+SILENT = "no message"
+
+_PYTHON_FRAME = re2.compile(r'(?m)^[ |]*File "([^"\n]+)", line \d+, in (\S+)')
+# As Node, Java and .NET print one: `at total (src/cart.js:3:9)`, or with no function.
+_OTHER_FRAME = re2.compile(r"(?m)^\s+at (?:(?:async |new )?([^\s(]+) ?\()?([^\s()]+?):\d+")
+_RAISED = re2.compile(r"(?m)^(?: *\| )?([A-Za-z_][\w.]*)(?::.*)?$")
+_NAMED = re2.compile(r"(?m)^(?:.*Exception in thread \S+ )?([\w.$]*(?:Error|Exception))\b")
+_COMPLAINT = re2.compile(r"(?im)^.*\b(?:error|fatal|panic|panicked)\b.*$")
+_PARTICULARS = re2.compile(r"""\B'[^']*'|"[^"]*"|`[^`]*`|\S*[/\\@\d]\S*""")
+# Python 3.12 gives these no frame, and one fault should have one signature in every version.
+_INLINED = ("<listcomp>", "<dictcomp>", "<setcomp>")
+_COLOURS = re2.compile(r"\x1b\[[\d;]*m")
+
+# Two kinds of event, since most uses go well, and only a watch reads those.
+USES = WENT_WELL, FAILED = "repair_use", "repair_failure"
+READ = "repair_lines"
+LONGEST_LINE = 2**20
+LINES_AT_ONCE = 200  # in one transaction, for which a run that is ending has to wait
+EXAMPLE_CHARACTERS, NAME_CHARACTERS = 4000, 200
+Batch = list[tuple[int, str]]  # lines, with their numbers
+
+
+def uncoloured(text: str) -> str:
+    return str(_COLOURS.sub("", text))
+
+
+def one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def signature(error: str, top: Container[str] = ()) -> str:
+    """The exception and where it was raised, or else the line that complains.
+
+    `top` has the names in the repository's top folder.
+    """
+    found = raised(error, top)
+    if found is None:
+        lines = _COMPLAINT.findall(error) or error.strip().splitlines() or [""]
+        found = _PARTICULARS.sub("_", lines[-1])
+    return clip(one_line(found) or SILENT, LONGEST)
+
+
+def raised(error: str, top: Container[str] = ()) -> str | None:
+    """Such as `KeyError in shop/cart.py:total`, for an error with a stack trace."""
+    if frames := list(_PYTHON_FRAME.finditer(error)):
+        kind = _RAISED.search(error[frames[-1].end() :].partition("\n")[2])
+        places = [(frame[1], frame[2]) for frame in reversed(frames) if frame[2] not in _INLINED]
+    else:
+        kind = _NAMED.search(error)
+        places = [(frame[2], frame[1] or "") for frame in _OTHER_FRAME.finditer(error)]
+    if not (kind and places):
+        return None
+    path, function = next(_own(places), places[0])
+    # An installed copy lies somewhere else on each machine.
+    steps = path.replace("\\", "/").split("/")
+    path = steps[-1] if steps[-1] in top else "/".join(steps[-2:])
+    return f"{kind[1]} in {path}:{function}".removesuffix(":")
+
+
+def _own(places: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Different faults end in one function of a library, so the project's own frames count."""
+    foreign = ("/lib/python", "site-packages/", "node_modules/", "node:", "<")
+    return (
+        (path, function)
+        for path, function in places
+        if not any(part in path for part in foreign) and not function.startswith("java.")
+    )
+
+
+class Line(BaseModel):
+    """What a program appends for each run. It may keep fields of its own beside these."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+    run: str = Field(min_length=1)
+    ok: bool
+    task: str | None = None
+    error: str | None = None
+    version: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """One run of the program, as the record has it."""
+
+    seq: int
+    run: str  # a digest, as the task is
+    task: str
+    version: str | None
+    failure: str | None  # its signature; None if it went well
+    example: str | None  # the blob with the redacted error
+
+
+def recorded(store: Store, kinds: tuple[str, ...] = USES, *, after: int = 0) -> list[Use]:
+    """Oldest first, from the record's events past that number."""
+    return [
+        Use(e.seq, example=e.body.pop("blobs").get("example"), **e.body)
+        for e in store.record.events(*kinds, after=after)
+    ]
+
+
+class UseRecorder:
+    """Puts uses on the record, redacted, and each once however often its file is read."""
+
+    def __init__(self, store: Store, root: Path, progress: Progress) -> None:
+        self._store, self._progress = store, progress
+        # Paths become the repository's own, whichever copy of it ran.
+        copy = rf"{re.escape(str(checkouts.folder_of(store)))}/\w+"
+        self._copies = re.compile(rf"(?:file://)?(?:{copy}|{re.escape(str(root))})/")
+        self._root, self._top = root, {path.name for path in root.iterdir()}
+
+    @cached_property
+    def _redactor(self) -> Redactor:
+        return Redactor(test_runs.beside_commits(self._root))
+
+    def add(self, key: str, line: Line, command: str = "") -> None:
+        blobs, failure, version = {}, None, canonical.encodable(line.version or "")
+        with self._store.transaction():
+            if not line.ok:
+                error = self._clean(line.error or "")
+                failure = signature(error, self._top)
+                asked = f"$ {command}" if command else line.task and f"Task: {line.task}"
+                example = canonical.clip(self._clean(asked or ""), EXAMPLE_CHARACTERS // 4)
+                example += f"\n{error[len(example) + 1 - EXAMPLE_CHARACTERS :]}"
+                blobs["example"] = self._store.blobs.put(example.strip().encode())
+            self._store.record.append(
+                WENT_WELL if line.ok else FAILED,
+                key,
+                run=_digest(line.run),
+                task=_digest(line.task or ""),
+                version=redact(version).strip()[:NAME_CHARACTERS] or None,
+                failure=failure,
+                blobs=blobs,
+            )
+
+    def read_file(self, path: Path) -> None:
+        """A line that cannot be read gets a warning and is skipped: the service must go on."""
+        if not path.exists():
+            globs = " Name each file: a * is no pattern here." * ("*" in str(path))
+            self._progress.note(f"{path} does not exist yet, so it gives no failures.{globs}")
+            return
+        if not path.is_file():
+            raise InputError(f"{path} is not a file; under failures, name files of JSON lines")
+        first, count = "", 0
+        for batch in _batches(_lines(path)):
+            if problems := self._read_batch(batch):
+                first, count = first or problems[0], count + len(problems)
+        if count:
+            self._progress.warn(f"{path}: left out {count:,} of its lines. The first: {first}.")
+
+    def read_logs(self, paths: list[Path]) -> None:
+        """An agent's commands that ended in a stack trace, in the repository or through it."""
+        for trajectory in logs.read(paths, self._progress.note):
+            here = Path(trajectory.folder or "/").is_relative_to(self._root)
+            for call in trajectory.calls():
+                error = call.result or ""
+                if not (call.failed and (here or self._copies.search(error))):
+                    continue
+                key = _digest(f"{trajectory.id} {call.id}")
+                if self._is_new(key) and raised(self._clean(error)):
+                    task = canonical.as_text(call.arguments)
+                    self.add(key, Line(run=trajectory.id, task=task, ok=False, error=error))
+
+    def _read_batch(self, batch: Batch) -> list[str]:
+        """Gives its problems. A full batch's digest is recorded, so later passes skip it whole."""
+        key = _digest("".join(text for _, text in batch))
+        if self._store.record.last(READ, subject=key):
+            return []
+        with self._store.transaction():
+            problems = [problem for line in batch if (problem := self._read_line(*line))]
+            if _is_full(len(batch), sum(len(text) for _, text in batch)):
+                self._store.record.append(READ, key)
+        return problems
+
+    def _read_line(self, number: int, text: str) -> str | None:
+        try:
+            if len(text) > LONGEST_LINE:
+                raise Skip(f"longer than {LONGEST_LINE:,} characters")
+            if self._is_new(key := _digest(text.strip())):
+                self.add(key, validated(Line, _fields(text), f"line {number}"))
+        except Skip as skip:
+            return f"line {number} is {skip}; write one JSON object on each line"
+        except InputError as error:
+            return str(error)
+        return None
+
+    def _is_new(self, key: str) -> bool:
+        return self._store.record.last(*USES, subject=key) is None
+
+    def _clean(self, text: str) -> str:
+        text = uncoloured(canonical.encodable(text).replace("\r\n", "\n"))
+        return self._redactor.text(self._copies.sub("", text))
+
+
+def _batches(lines: Iterator[tuple[int, str]]) -> Iterator[Batch]:
+    batch, size = Batch(), 0
+    for line in lines:
+        batch.append(line)
+        if _is_full(len(batch), size := size + len(line[1])):
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _is_full(lines: int, characters: int) -> bool:
+    return lines >= LINES_AT_ONCE or characters >= LONGEST_LINE
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    with opened(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
+            rest = line
+            while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
+                rest = file.readline(LONGEST_LINE + 1)
+            if not line.isspace():
+                yield number, line
+
+
+def _fields(text: str) -> dict[str, Any]:
+    fields = {name.strip().lower(): value for name, value in record_in(text, parse_json).items()}
+    for name in ("task", "error"):
+        if fields.get(name):  # either may be any JSON value, and half a surrogate pair is no text
+            fields[name] = canonical.encodable(canonical.as_text(fields[name]))
+    return {"ok": False} | fields if fields.get("error") else fields
+
+
+def _digest(text: str) -> str:
+    return canonical.sha256(text.encode(errors="replace"))[:24]

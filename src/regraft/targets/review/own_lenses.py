@@ -1,0 +1,110 @@
+"""The user's own lenses, which add to the bundled ones. Each has a lineage in the store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from regraft import canonical
+from regraft.errors import InputError
+from regraft.files import File, Tree
+from regraft.home import expanded, home
+from regraft.store import lineage
+from regraft.store.database import transaction
+from regraft.store.lineage import LENS
+from regraft.store.releases import Releases
+from regraft.store.store import DATABASE, Store, open_store
+from regraft.targets.review import lens
+
+
+@dataclass(frozen=True)
+class OwnLens:
+    name: str
+    version: str
+    evidence: str | None
+    file: File
+
+
+def store_path(named: Path | None) -> Path:
+    return expanded(named).absolute() if named else home() / "review"
+
+
+@contextmanager
+def existing(folder: Path) -> Iterator[Store | None]:
+    """The store, or None: only looking must not create one."""
+    if not (folder / DATABASE).is_file():
+        yield None
+        return
+    with open_store(folder) as store:
+        yield store
+
+
+@contextmanager
+def opened(folder: Path, *, create: bool = False) -> Iterator[Store]:
+    if not (create or (folder / DATABASE).is_file()):
+        raise InputError("there is no miss and no lens of your own yet; see `regraft lens capture`")
+    with open_store(folder, create=create) as store:
+        yield store
+
+
+def all_active(store: Store) -> list[OwnLens]:
+    with transaction(store.db, "DEFERRED"):  # one instant, even beside a promotion
+        targets = lineage.targets(store.record, LENS)
+        found = [active(store, target.removeprefix(LENS)) for target in targets]
+    return list(filter(None, found))
+
+
+def in_force(store: Store | None) -> dict[str, File]:
+    """Every lens that a review would use now, as the files of a version."""
+    added = {one.name + lens.SUFFIX: one.file for one in all_active(store)} if store else {}
+    return dict(sorted((lens.bundled() | added).items()))
+
+
+def digests(files: Tree) -> dict[str, str]:
+    return {p.removesuffix(lens.SUFFIX): canonical.sha256(file.data) for p, file in files.items()}
+
+
+def check_free(store: Store, name: str) -> None:
+    if lens.check_name(name) + lens.SUFFIX in lens.bundled() or active(store, name):
+        raise InputError(f"there is a lens named {name} already; choose another --name")
+
+
+def add(store: Store, name: str, file: Path) -> str:
+    """A person's own lens. Nothing has tested it, and its evidence says so."""
+    if lens.check_name(name) + lens.SUFFIX in lens.bundled():
+        raise InputError(f"{name} is a bundled lens; choose another --name")
+    if not file.is_file():
+        raise InputError(f"there is no file {file}; name the lens's Markdown file")
+    with file.open("rb") as opened:
+        data = opened.read(lens.MAX_BYTES + 1)
+    if not lens.read(name, data, str(file)).instructions:
+        raise InputError(f"{file} does not say what to look for; write that in it")
+    with store.transaction():
+        version = store.versions.put({name + lens.SUFFIX: File(data)}, {"kind": "lens"}).id
+        if lineage.active(store.record, LENS + name) != version:
+            Releases(store).activate(
+                LENS + name,
+                version,
+                run=f"add {name}",
+                evidence="structural",
+                summary=f"Add the lens {name}",
+            )
+    return version
+
+
+def roll_back(store: Store, name: str, reason: str) -> OwnLens | None:
+    """Gives the version that is then active, if there is one."""
+    with store.transaction():
+        if not active(store, name):
+            names = ", ".join(one.name for one in all_active(store)) or "none"
+            raise InputError(f"{name} is not one of your own lenses; those are: {names}")
+        Releases(store).roll_back(LENS + name, reason)
+        return active(store, name)
+
+
+def active(store: Store, name: str) -> OwnLens | None:
+    for change in lineage.lineage(store.record, LENS + name)[-1:]:
+        if change.evidence:  # the others are where a run began
+            file = store.versions.get(change.version).files[name + lens.SUFFIX]
+            return OwnLens(name, change.version, change.evidence, file)
+    return None

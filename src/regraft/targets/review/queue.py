@@ -1,0 +1,189 @@
+"""Misses on their way to a lens: pending, approved, claimed, processed. All of it is on record."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from regraft.cases.case import Case
+from regraft.engine import stored_cases
+from regraft.errors import InputError
+from regraft.store import lineage
+from regraft.store.store import Store
+from regraft.targets.review import fixtures, history, own_lenses
+from regraft.targets.review.misses import Miss
+
+CAPTURED, APPROVED, CLAIMED = "miss_captured", "miss_approved", "miss_claimed"
+RELEASED, PROCESSED, DISMISSED = "miss_released", "miss_processed", "miss_dismissed"
+STATES = {
+    CAPTURED: "pending",
+    APPROVED: "approved",
+    CLAIMED: "claimed",
+    RELEASED: "approved",
+    PROCESSED: "processed",
+    DISMISSED: "dismissed",
+}
+LEARNER = "learner"
+
+
+@dataclass
+class Entry:
+    id: str
+    miss: Miss
+    state: str = "pending"
+    lens: str | None = None
+    blobs: dict[str, str] = field(default_factory=dict)  # its code, its cases, what those show
+    claim: str | None = None
+    result: dict[str, Any] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        told = self.miss.model_dump(exclude={"excerpt", "content"})
+        standing = {"state": self.state, "lens": self.lens, "claim_token": self.claim}
+        return {"id": self.id, **told, **standing, "result": self.result or None}
+
+
+class Queue:
+    """Built from the record. Each call first reads the events that have been added since."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self._read = store, 0
+        self._entries: dict[str, Entry] = {}
+        self._shown: set[str] = set()  # the fingerprints of code that a lens's writer has seen
+
+    def entries(self) -> list[Entry]:
+        return [self._with_outcome(entry) for entry in self._current().values()]
+
+    def find(self, name: str) -> Entry:
+        """By its id, its number, or the name of its lens."""
+        name, known = name.strip().lower(), self._current()
+        if entry := known.get(name) or known.get(f"miss-{name}") or self.owner_of(name):
+            return self._with_outcome(entry)
+        raise InputError(
+            f"there is no miss or learned lens {name!r}; `regraft status --target lens` lists them"
+        )
+
+    def owner_of(self, lens: str) -> Entry | None:
+        return next((entry for entry in self._current().values() if entry.lens == lens), None)
+
+    def waiting(self) -> Entry | None:
+        known = self._current().values()
+        return next((replace(e) for e in known if e.state in ("approved", "claimed")), None)
+
+    def capture(self, miss: Miss, text: str) -> Entry:
+        """The same fault in the same code is one miss, which keeps its latest description."""
+        with self.store.transaction():
+            known = self._current()
+            same = next((e for e in known.values() if _fault(e.miss) == _fault(miss)), None)
+            if same and miss.description in same.miss.description:
+                return self._with_outcome(same)
+            name = same.id if same else f"miss-{len(known) + 1}"
+            origin = same.miss.origin if same else history.missed_by(self.store, miss)
+            told = miss.model_dump() | {"origin": origin | miss.origin}
+            blobs = {"code": self.store.blobs.put_json(text)}
+            self.store.record.append(CAPTURED, name, miss=told, blobs=blobs)
+        return self.find(name)
+
+    def fixtures_of(self, entry: Entry) -> list[Case]:
+        if "cases" not in entry.blobs:
+            raise InputError(f"{entry.id} has no fixtures yet; give them with --fixtures")
+        return stored_cases.get(self.store, entry.blobs["cases"])
+
+    def approve(self, name: str, cases: Sequence[Case], lens: str | None = None) -> Entry:
+        """A processed miss goes back in the queue."""
+        store, shown = self.store, fixtures.shown(cases)
+        with store.transaction():
+            entry = self._unclaimed(name)
+            fixtures.check_unseen(cases, {entry.miss.content}, "is the code that was missed")
+            fixtures.check_unseen(cases, shown, "is also within a positive")
+            fixtures.check_unseen(cases, self._shown, "has been a positive")
+            number = entry.id.removeprefix("miss-")
+            lens = lens or entry.lens or f"{cases[0].expected['cwe'].lower()}-{number}"
+            if entry.lens and own_lenses.active(store, entry.lens):
+                raise InputError(
+                    f"{entry.id} has become the lens {entry.lens}; to try again, first run"
+                    f" `regraft rollback --target lens:{entry.lens}`"
+                )
+            own_lenses.check_free(store, lens)
+            if lens != entry.lens:
+                self.check_free(lens)
+            blobs = {"cases": stored_cases.put(store, cases, entry.id)}
+            blobs["shown"] = store.blobs.put_json(sorted(shown))
+            store.record.append(APPROVED, entry.id, lens=lens, blobs=blobs)
+        return self.find(entry.id)
+
+    def check_free(self, lens: str) -> None:
+        if owner := self.owner_of(lens):
+            raise InputError(f"the name {lens} is kept for {owner.id}; choose another --name")
+
+    def dismiss(self, name: str) -> Entry:
+        with self.store.transaction():
+            entry = self._unclaimed(name)
+            if entry.lens and own_lenses.active(self.store, entry.lens):
+                raise InputError(
+                    f"{entry.id} has become the lens {entry.lens}; roll that back with"
+                    f" `regraft rollback --target lens:{entry.lens}`"
+                )
+            self.store.record.append(DISMISSED, entry.id)
+        return self.find(entry.id)
+
+    @contextmanager
+    def claim(self) -> Iterator[Entry | None]:
+        """The oldest that waits. Unless it is `processed` meanwhile, it goes back in the queue.
+
+        The lock dies with its holder, so whoever has it knows that any other claim is a dead one's.
+        """
+        with self.store.lock(LEARNER, wait=True):
+            with self.store.transaction():
+                if entry := self.waiting():
+                    self.store.record.append(CLAIMED, entry.id, token=secrets.token_hex(8))
+            try:
+                yield entry
+            finally:
+                if entry and self.find(entry.id).state == "claimed":
+                    self.store.record.append(RELEASED, entry.id)
+
+    def processed(self, entry: Entry, **result: Any) -> None:
+        self.store.record.append(PROCESSED, entry.id, **result)
+
+    def _current(self) -> dict[str, Entry]:
+        for event in self.store.record.events(*STATES, after=self._read):
+            self._read = event.seq
+            if event.kind == CAPTURED:
+                miss = Miss.model_validate(event.body["miss"])
+                entry = self._entries.setdefault(event.subject, Entry(event.subject, miss))
+                entry.miss, entry.blobs = miss, entry.blobs | event.body["blobs"]
+                continue
+            entry = self._entries[event.subject]
+            entry.state, entry.claim = STATES[event.kind], event.body.get("token")
+            entry.result = event.body if event.kind == PROCESSED else {}
+            if event.kind == APPROVED:
+                entry.lens, entry.blobs = event.body["lens"], entry.blobs | event.body["blobs"]
+            elif event.kind == CLAIMED:
+                self._shown.update(self.store.blobs.get_json(entry.blobs["shown"]))
+        return self._entries
+
+    def _with_outcome(self, entry: Entry) -> Entry:
+        """A copy, whose result includes any later promotion or rollback of its lens."""
+        record, result = self.store.record, entry.result
+        if not result:
+            return replace(entry)
+        change = lineage.last_change(record, f"{lineage.LENS}{entry.lens}")
+        if change and change.kind == "rolled_back" and change.retired == result.get("candidate"):
+            result = result | {"outcome": "rolled_back", "reason": change.reason}
+        elif canary := record.last(lineage.CANARY, subject=result.get("run", "")):
+            outcome = "promoted" if canary.body["passed"] else "rejected"
+            result = result | {"outcome": outcome, "reason": canary.body["reason"]}
+        return replace(entry, result=result)
+
+    def _unclaimed(self, name: str) -> Entry:
+        entry = self.find(name)
+        if entry.state == "claimed" and self.store.is_locked(LEARNER):
+            raise InputError(
+                f"a live `lens learn` is working on {entry.id}; wait for it, or stop it"
+            )
+        return entry
+
+
+def _fault(miss: Miss) -> tuple[str, int, int, str | None]:
+    return miss.content, miss.line, miss.last_line, miss.cwe

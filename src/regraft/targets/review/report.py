@@ -1,0 +1,176 @@
+"""What a review found, and what it could not look at.
+
+A report as SARIF 2.1.0, which code hosts and editors show beside the code.
+"""
+
+import json
+import os
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from regraft import canonical
+from regraft.store.ledger import Spend
+from regraft.targets.review.leads import Lead
+
+NO_LENS = "no lens is for it (none is for prose, data or minified code, unless it says so)"
+
+
+SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+ROOT = "SRCROOT"
+LEVELS = {"critical": "error", "high": "error", "medium": "warning", "low": "note", "info": "note"}
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    path: str
+    reason: str
+    lens: str | None = None  # None if no lens got through it
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    path: str
+    line: int
+    title: str
+    lens: str
+    reason: str
+
+
+@dataclass
+class Findings:
+    leads: list[Lead] = field(default_factory=list)
+    refused: list[Refusal] = field(default_factory=list)
+    not_covered: list[Gap] = field(default_factory=list)
+    contents: dict[str, str] = field(default_factory=dict)  # fingerprints of files with leads
+    looks: int = 0  # of one lens at one file, that gave an answer
+    failures: int = 0  # that gave none
+    exhausted: str | None = None
+
+    def add(self, other: "Findings") -> None:
+        self.leads += other.leads
+        self.refused += other.refused
+        self.not_covered += other.not_covered
+        self.contents |= other.contents
+        self.looks += other.looks
+        self.failures += other.failures
+        self.exhausted = self.exhausted or other.exhausted
+
+
+@dataclass(frozen=True)
+class Report:
+    review: str
+    version: str
+    root: Path
+    lenses: dict[str, str]  # the digest of each, by name
+    files: int
+    found: Findings
+    verifier: str | None
+    spend: Spend
+    rolled_back: str | None = None  # the reason, if the finder was rolled back
+
+    @property
+    def covered(self) -> int:
+        return self.files - len({gap.path for gap in self.found.not_covered})
+
+    @property
+    def failed(self) -> bool:
+        """The finder never answered, so that no leads means nothing."""
+        return bool((self.found.failures or self.found.exhausted) and not self.found.looks)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "review": self.review,
+            "version": self.version,
+            "lenses": self.lenses,
+            "verifier": self.verifier,
+            "files": self.files,
+            "covered": self.covered,
+            "leads": [lead.model_dump(mode="json") for lead in self.found.leads],
+            "refused": list(map(asdict, self.found.refused)),
+            "not_covered": list(map(asdict, self.found.not_covered)),
+            "budget_exhausted": self.found.exhausted,
+            "rolled_back": self.rolled_back,
+            "spend": self.spend.shown(),
+        }
+
+
+def document(report: Report) -> dict[str, Any]:
+    found = report.found
+    rules = {_rule_id(lead): _rule(lead) for lead in found.leads}
+    seen: Counter[str] = Counter()
+    gaps = [
+        {
+            "level": "note" if gap.reason == NO_LENS else "warning",
+            "message": _message(
+                f"Not covered{f' by {gap.lens}' if gap.lens else ''}: {gap.reason}"
+            ),
+            "locations": [_location(gap.path)],
+        }
+        for gap in found.not_covered
+    ]
+    driver = {"name": "regraft", "version": version("regraft"), "rules": list(rules.values())}
+    whole = not (report.failed or found.exhausted)
+    run = {
+        "tool": {"driver": driver},
+        "originalUriBaseIds": {ROOT: {"uri": f"{report.root.as_uri().removesuffix('/')}/"}},
+        "invocations": [{"executionSuccessful": whole, "toolExecutionNotifications": gaps}],
+        "results": [_result(lead, seen) for lead in found.leads],
+        "properties": {"version": report.version, "lenses": report.lenses},
+    }
+    return {"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def is_own(data: bytes) -> bool:
+    return [run["tool"]["driver"]["name"] for run in json.loads(data)["runs"]] == ["regraft"]
+
+
+def _rule_id(lead: Lead) -> str:
+    return lead.cwe or lead.lenses[0]
+
+
+def _rule(lead: Lead) -> dict[str, Any]:
+    if not lead.cwe:
+        return {"id": _rule_id(lead), "shortDescription": {"text": f"The {lead.lenses[0]} lens"}}
+    return {
+        "id": lead.cwe,
+        "shortDescription": {"text": lead.cwe},
+        "helpUri": f"https://cwe.mitre.org/data/definitions/{lead.cwe.removeprefix('CWE-')}.html",
+        "properties": {"tags": ["security", f"external/cwe/{lead.cwe.lower()}"]},
+    }
+
+
+def _result(lead: Lead, seen: Counter[str]) -> dict[str, Any]:
+    # By the line's text, so that a lead stays the same one when code above it moves.
+    mark = canonical.digest([lead.path, _rule_id(lead), lead.code])[:32]
+    seen[mark] += 1
+    said = [f"{lead.title} ({lead.status}).", lead.analysis]
+    said += [f"Verifier: {lead.verification}"] if lead.verification else []
+    result = {
+        "ruleId": _rule_id(lead),
+        "level": LEVELS[lead.severity],
+        "message": _message(" ".join(filter(None, said))),
+        "locations": [_location(lead.path, region={"startLine": lead.line})],
+        "partialFingerprints": {"regraftLead/v1": f"{mark}:{seen[mark]}"},
+        "properties": {"status": lead.status, "severity": lead.severity, "lenses": lead.lenses},
+        "suppressions": [],
+    }
+    if lead.status == "refuted":
+        why = {"kind": "external", "justification": "The verifier refuted it."}
+        result |= {"level": "note", "suppressions": [why]}
+    return result
+
+
+def _location(path: str, **more: Any) -> dict[str, Any]:
+    artifact = {"uri": quote(os.fsencode(path)), "uriBaseId": ROOT}
+    return {"physicalLocation": {"artifactLocation": artifact, **more}}
+
+
+def _message(text: str) -> dict[str, str]:
+    """In a message, braces are placeholders and `[text](target)` is a link."""
+    return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}

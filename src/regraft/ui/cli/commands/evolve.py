@@ -1,0 +1,185 @@
+"""Commands that run trials to find or measure a gain."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from regraft.errors import InputError
+from regraft.ui.cli.options import (
+    DEFAULT_CONFIG,
+    BaseUrl,
+    Cluster,
+    Config,
+    Flag,
+    Json,
+    Model,
+    OnlyUntested,
+    Workers,
+)
+
+MAX_PASSES = 10
+
+
+def evolve(
+    config: Config = DEFAULT_CONFIG,
+    *,
+    allow_source_access: Annotated[
+        Flag, Parameter(help="Let the source and some development cases go to a model.")
+    ] = False,
+    auto_promote: Annotated[
+        bool | None, Parameter(help="Promote a passing candidate without asking.")
+    ] = None,
+    candidate: Annotated[
+        str | None,
+        Parameter(help="Judge an edited copy of the source root, or a version, and do not search."),
+    ] = None,
+    watch: Annotated[
+        Flag, Parameter(help="A campaign: run again while there is progress, under one budget.")
+    ] = False,
+    max_passes: Annotated[
+        int | None, Parameter(help=f"The most runs of a campaign; {MAX_PASSES} if left out.")
+    ] = None,
+    patience: Annotated[
+        float, Parameter(help="For how many seconds a campaign waits for an outage to end.")
+    ] = 60,
+    new_campaign: Annotated[
+        Flag, Parameter(help="Leave the last campaign, and start one with a new budget.")
+    ] = False,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    policy: Annotated[
+        Literal["proven", "thresholds", "benchmark"] | None,
+        Parameter(help="In place of the config's."),
+    ] = None,
+    results: Annotated[
+        tuple[Path, Path] | None,
+        Parameter(
+            help="For the benchmark policy: the baseline's and the candidate's result files."
+        ),
+    ] = None,
+    only_untested: OnlyUntested = False,
+    goal: Annotated[
+        Literal["score", "tokens", "cost", "time", "length"] | None,
+        Parameter(help="A higher score, or less of one of the others at a score that is as good."),
+    ] = None,
+    seed: Annotated[int | None, Parameter(help="In place of the config's.")] = None,
+    allow_host_proposer: Annotated[
+        Flag, Parameter(help="Run search.command outside the sandbox, with all your rights.")
+    ] = False,
+    dry_run: Annotated[
+        Flag, Parameter(help="Say what the run would cost and could show, and stop.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Search for a better version, and judge it."""
+    from dataclasses import asdict, replace
+
+    from regraft.engine import campaign
+    from regraft.engine import evolve as runs
+    from regraft.engine.project import Consent
+    from regraft.sandbox.workers import Placement
+    from regraft.targets.config.load import load
+    from regraft.targets.config.overrides import Overrides
+    from regraft.ui.cli import output
+    from regraft.ui.cli.display import display, forecast_lines
+    from regraft.ui.cli.views import ending
+
+    watch = watch or new_campaign or max_passes is not None
+    most = MAX_PASSES if max_passes is None else max_passes
+    if watch and (candidate is not None or results):
+        raise InputError("a campaign searches, so --watch cannot go with --candidate or --results")
+    project = load(config, Overrides(model, base_url, policy, seed, only_untested, goal))
+    consent = Consent(
+        source_access=allow_source_access or project.consent.source_access,
+        auto_promote=project.consent.auto_promote if auto_promote is None else auto_promote,
+        host_proposer=allow_host_proposer,
+    )
+    project = replace(project, consent=consent)
+    placement = Placement(workers, cluster)
+    flags = output.flags(
+        allow_source_access=allow_source_access,
+        allow_host_proposer=allow_host_proposer,
+        model=model,
+        base_url=base_url,
+        goal=goal,
+        seed=seed,
+        workers=workers,
+        cluster=cluster,
+    )
+    with display() as watcher:
+        for notice in project.notices:
+            watcher.note(notice)
+        if dry_run:
+            if watch:
+                project = replace(project, plan=project.plan.keeping_the_seal())
+            expected = runs.preview(project, watcher, candidate)
+            lines = [*forecast_lines(expected)]
+            lines += [f"These figures are for each run, and a campaign makes up to {most}."] * watch
+            value = asdict(expected) | ({"max_passes": most} if watch else {})
+            show = partial(output.say, "\n".join(lines))
+        elif watch:
+            terms = campaign.Terms(most, patience, new_campaign)
+            report = campaign.watch(project, watcher, placement, terms)
+            value, show = report.as_json(), partial(ending.show_report, report, project)
+        else:
+            outcome = runs.evolve(
+                project, watcher, candidate=candidate, results=results, placement=placement
+            )
+            value = outcome.as_json()
+            show = partial(ending.show_outcome, outcome, project, ("evolve", config, *flags))
+    if json:
+        output.emit_json(value)
+    else:
+        show()
+
+
+def audit(
+    config: Config = DEFAULT_CONFIG,
+    *,
+    cases: Annotated[
+        Path | None, Parameter(help="Other cases, in the form of the config's own.")
+    ] = None,
+    version: Annotated[str | None, Parameter(help="The active one, if left out.")] = None,
+    axis: Annotated[
+        Literal["artifact", "model", "proposer"],
+        Parameter(
+            help="What differs between the two sides. artifact: the version's files against its"
+            " baseline's. model: the same files on --model. proposer: its run's finalist against"
+            " that of the run of --against."
+        ),
+    ] = "artifact",
+    against: Annotated[str | None, Parameter(help="The version to compare with.")] = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    repeats: Annotated[int, Parameter(help="Trials of each version on each case.")] = 1,
+    json: Json = False,
+) -> None:
+    """Measure a version on other cases or another model. Nothing is promoted."""
+    from regraft.engine.release.audit import Question, audit
+    from regraft.gates.statistics import gain
+    from regraft.store.store import open_store
+    from regraft.store.versions import short
+    from regraft.targets.config.load import load
+    from regraft.ui.cli import output
+    from regraft.ui.cli.display import display
+    from regraft.ui.cli.views import ending
+
+    project = load(config)
+    question = Question(version, against, axis, cases, model, base_url, repeats)
+    with open_store(project.store) as store, display() as watcher:
+        result = audit(store, project, question, watcher)
+    if json:
+        output.emit_json(result.model_dump(mode="json"))
+        return
+    output.heading(f"From {short(result.baseline)} to {short(result.candidate)}")
+    ending.show_lanes(result.lanes)
+    output.say(f"  {gain(result.estimate)}")
+    ending.show_gates([result.measurement])
+    if result.familiar:
+        output.say(
+            f"{result.familiar} of these cases have been used by runs of this store.", "yellow"
+        )

@@ -1,0 +1,165 @@
+"""Commands that turn logs and documents into cases."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from regraft.errors import InputError
+from regraft.ui.cli.options import (
+    DEFAULT_CONFIG,
+    AgentName,
+    BaseUrl,
+    Flag,
+    Json,
+    Model,
+    Skill,
+    TomlConfig,
+)
+
+SourceAccess = Annotated[Flag, Parameter(help="Let the source and some cases go to a model.")]
+
+
+def mine(
+    *logs: Annotated[
+        Path, Parameter(help="Files or folders; if none, where the agent keeps them.")
+    ],
+    config: Annotated[Path, Parameter(help="A regraft.toml; written if absent.")] = DEFAULT_CONFIG,
+    skill: Skill = None,
+    agent: AgentName = None,
+    workspace: Annotated[
+        Path | None, Parameter(help="For tasks whose log names no folder of this machine.")
+    ] = None,
+    any_folder: Annotated[
+        Flag, Parameter(help="Also take tasks done outside this project.")
+    ] = False,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    json: Json = False,
+) -> None:
+    """Find what keeps going wrong in an agent's logs, and draw cases from it."""
+    from regraft.targets import agents
+    from regraft.targets.config.overrides import Overrides
+    from regraft.targets.mining.mining import Miner
+    from regraft.targets.mining.survey import survey, usual_logs
+    from regraft.ui.cli import output
+    from regraft.ui.cli.display import display
+    from regraft.ui.cli.views import mining
+
+    config = (config / DEFAULT_CONFIG if config.is_dir() else config).absolute()
+    if not (paths := list(logs) or usual_logs(list(agents.PRESETS))):
+        raise InputError("no agent keeps logs in its usual place; name the files or folders")
+    if workspace and not workspace.is_dir():
+        raise InputError(f"--workspace {workspace} is not a folder; name the project's")
+    with display() as watcher:
+        watcher.stage("Reading logs")
+        found = survey(paths, config.parent, watcher, anywhere=any_folder)
+        setup = mining.setup_for(config, found, agent, skill, Overrides(model, base_url), watcher)
+        mined = Miner(setup, workspace, watcher).mine(found.about(setup)) if setup else None
+    if json:
+        mining.emit(found, setup, mined)
+    else:
+        flags = output.flags(workspace=str(workspace) if workspace else None, any_folder=any_folder)
+        mining.show(found, setup, mined, flags)
+
+
+def ingest(
+    folder: Annotated[Path, Parameter(help="Notes, manuals, tables or logs, in any form.")],
+    *,
+    config: TomlConfig = DEFAULT_CONFIG,
+    allow_source_access: Annotated[
+        Flag, Parameter(help="Let the documents go to a model.")
+    ] = False,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    json: Json = False,
+) -> None:
+    """Have a model draw cited cases from a folder of documents."""
+    from regraft.targets.config.load import setup_of
+    from regraft.targets.config.overrides import Overrides
+    from regraft.targets.mining.documents import ingest
+    from regraft.ui.cli.display import display
+    from regraft.ui.cli.views import documents
+
+    setup = setup_of(config, Overrides(model, base_url))
+    if not (allow_source_access or setup.form.allow_source_access):
+        raise InputError(
+            "this sends the documents to a model; allow that with --allow-source-access"
+        )
+    with display() as watcher:
+        done = ingest(setup, folder, watcher)
+    (documents.emit if json else documents.show)(setup, done)
+
+
+def approve(
+    *ids: Annotated[str, Parameter(help="The cases to approve.")],
+    config: TomlConfig = DEFAULT_CONFIG,
+    all: Annotated[Flag, Parameter(help="Approve every case that waits.")] = False,
+    decline: Annotated[Flag, Parameter(help="Decline them instead.")] = False,
+    json: Json = False,
+) -> None:
+    """Review mined cases. Only those that you approve count."""
+    import sys
+
+    from regraft.targets.config.load import setup_of
+    from regraft.targets.mining import mined_file
+    from regraft.ui.cli import output
+    from regraft.ui.cli.views import mining
+
+    if decline and not (ids or all):
+        raise InputError("--decline needs the ids of cases, or --all")
+    setup = setup_of(config)
+    rows = mined_file.named(setup, ids) if ids else mined_file.waiting(setup)
+    if ids or all:
+        approved, declined = ([], rows) if decline else (rows, [])
+        mined_file.decide(setup, approved, declined, "a person")
+        counts = len(approved), len(declined)
+    else:
+        counts = (0, 0) if json else mining.go_through(setup, rows, ask=sys.stdin.isatty())
+    left = mined_file.waiting(setup)
+    if json:
+        waiting = [row.cells for row in left]
+        output.emit_json({"approved": counts[0], "declined": counts[1], "waiting": waiting})
+    else:
+        mining.show_end(setup, *counts, len(left))
+
+
+def hook(
+    config: TomlConfig = DEFAULT_CONFIG,
+    event: Annotated[
+        str, Parameter(show_default=False, help="The agent's JSON event, if it is not on stdin.")
+    ] = "",
+) -> None:
+    """Queue a finished conversation for drain. For an agent's hook: quick, silent, never fails."""
+    from regraft import hook
+
+    hook.main([str(config), *filter(None, [event])])
+
+
+def drain(
+    config: TomlConfig = DEFAULT_CONFIG,
+    *,
+    allow_source_access: SourceAccess = False,
+    auto_promote: Annotated[Flag, Parameter(help="Let mode online promote and install.")] = False,
+    approve: Annotated[Flag, Parameter(help="Approve new cases that have a check.")] = False,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    json: Json = False,
+) -> None:
+    """Mine what the hook has queued, and search when there are new approved cases."""
+    from regraft.engine.project import Consent
+    from regraft.targets.config.load import setup_of
+    from regraft.targets.config.overrides import Overrides
+    from regraft.targets.mining.drain import drain
+    from regraft.ui.cli.display import display
+    from regraft.ui.cli.views import mining
+
+    overrides = Overrides(model, base_url)
+    setup = setup_of(config, overrides)
+    consent = Consent(
+        allow_source_access or setup.form.allow_source_access,
+        auto_promote or setup.form.auto_promote,
+    )
+    with display() as watcher:
+        done = drain(setup, overrides, consent, watcher, approve=approve)
+    mining.tell_drained(setup, done, as_json=json)

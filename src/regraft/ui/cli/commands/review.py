@@ -1,0 +1,99 @@
+"""The command that reviews a repository."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from regraft.errors import InputError
+from regraft.ui.cli.options import BaseUrl, Flag, Force, Json, LensStore, MaxTokens, MaxUsd, Model
+
+ModelTimeout = Annotated[float | None, Parameter(help="Seconds for one answer of a model.")]
+
+
+def review(
+    *paths: Annotated[Path, Parameter(help="Folders or files; this folder if left out.")],
+    model: Model = None,
+    base_url: BaseUrl = None,
+    config: Annotated[
+        Path | None, Parameter(help="Use its active version as the finder, and no model.")
+    ] = None,
+    verifier: Annotated[
+        str | None, Parameter(help="The model that checks each lead; --model if left out.")
+    ] = None,
+    no_verify: Annotated[Flag, Parameter(help="Leave every lead unconfirmed.")] = False,
+    lens: Annotated[
+        tuple[str, ...],
+        Parameter(negative="", show_default=False, help="Only this lens. Repeat for more."),
+    ] = (),
+    exclude: Annotated[
+        tuple[str, ...],
+        Parameter(negative="", show_default=False, help="A glob to leave out. Repeat for more."),
+    ] = (),
+    dry_run: Annotated[Flag, Parameter(help="Only say what it would cost.")] = False,
+    sarif: Annotated[Path | None, Parameter(help="Also write SARIF 2.1.0 here.")] = None,
+    force: Force = False,
+    reuse: Annotated[
+        Flag, Parameter(help="Keep earlier reviews' answers for files that have not changed.")
+    ] = False,
+    max_usd: MaxUsd = None,
+    max_tokens: MaxTokens = None,
+    timeout: ModelTimeout = None,
+    workers: Annotated[int | None, Parameter(help="The most files to read at once.")] = None,
+    allow_source_access: Annotated[
+        Flag, Parameter(help="Let the code go to REGRAFT_MODEL. Naming a model is enough.")
+    ] = False,
+    store: LensStore = None,
+    json: Json = False,
+) -> int:
+    """Look for faults in code, through the bundled lenses and your own. It runs none of it."""
+    from dataclasses import asdict
+    from json import dumps
+
+    from regraft.targets.config.overrides import Overrides
+    from regraft.targets.review import own_lenses, reviewing
+    from regraft.targets.review.config import read
+    from regraft.targets.review.report import document, is_own
+    from regraft.targets.review.workload import Options, Workload
+    from regraft.ui.cli import output
+    from regraft.ui.cli.display import display
+    from regraft.ui.cli.views import copies, leads
+
+    writer = partial(copies.writer, "review", is_own, force=force, json=json)
+    if sarif:
+        with writer() as files:
+            files.check(sarif)
+    if config and dry_run:
+        raise InputError("--dry-run prices a model's review; leave it or --config out")
+    if config:
+        model, verifier = verifier or model, verifier or model
+    limits = {"model_usd": max_usd, "tokens": max_tokens}
+    terms = read(Overrides(model, base_url), verifier, timeout, **limits)
+    if config:
+        terms = terms.model_copy(update={"model": None})
+    elif not terms.model:
+        raise InputError("no model is named; give --model NAME, or --config for an evolved finder")
+    elif not (terms.source_access or allow_source_access or dry_run):
+        raise InputError(
+            f"a review sends the code to {terms.model.name}; allow that with --allow-source-access"
+        )
+    if no_verify or (config and not verifier):
+        terms = terms.model_copy(update={"verifier": None})
+    options = Options(
+        paths or [Path()], own_lenses.store_path(store), config, lens, exclude, reuse, workers
+    )
+    if dry_run and terms.model:
+        estimate = Workload.of(options).estimate(terms.model, terms.budget)
+        output.emit_json(asdict(estimate)) if json else output.say(str(estimate))
+        return 0
+    with display() as progress:
+        report = reviewing.review(options, terms, progress)
+    if json:
+        output.emit_json(report.as_json())
+    else:
+        leads.show_report(report)
+    if sarif:
+        with writer() as files:
+            files.write(sarif, f"{dumps(document(report), indent=2)}\n".encode())
+    return 2 if report.failed else 0

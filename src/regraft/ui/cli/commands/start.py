@@ -1,0 +1,177 @@
+"""Commands for the first minutes."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from regraft.errors import InputError
+from regraft.ui.cli.options import (
+    AgentName,
+    BaseUrl,
+    ExpectedColumn,
+    InputColumn,
+    Json,
+    Model,
+    Skill,
+)
+
+
+def demo(
+    name: Annotated[
+        Literal["routing", "repair"],
+        Parameter(help="routing improves a prompt; repair mends a program in the sandbox."),
+    ] = "routing",
+    *,
+    seed: Annotated[int, Parameter(help="Draws the cases and the proposals.")] = 0,
+    folder: Annotated[Path | None, Parameter(help="A new folder for the demo's project.")] = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    json: Json = False,
+) -> None:
+    """Improve a small real project with a model that runs on this machine."""
+    from regraft.targets.config.overrides import Overrides
+    from regraft.ui.cli.views.demo import run_demo
+    from regraft.ui.demos.projects import unused_folder
+
+    if folder and folder.exists():
+        raise InputError(f"{folder} exists already; name a new folder")
+    run_demo(name, folder or unused_folder(name), Overrides(model, base_url, seed=seed), json)
+
+
+def init(
+    folder: Annotated[
+        Path, Parameter(help="Where the config goes; other paths start from it.")
+    ] = Path(),
+    *,
+    prompt: Annotated[str | None, Parameter(help="The prompt file to improve.")] = None,
+    command: Annotated[str | None, Parameter(help="Or a program, as 'python3 main.py'.")] = None,
+    agent: AgentName = None,
+    skill: Skill = None,
+    cases: Annotated[str | None, Parameter(help="The case file.")] = None,
+    input_column: InputColumn = None,
+    expected_column: ExpectedColumn = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    json: Json = False,
+) -> None:
+    """Write a starting regraft.toml."""
+    from regraft.cases.reader import CaseFormat
+    from regraft.ui.cli import output
+    from regraft.ui.demos import starter
+
+    if (agent or skill) and (prompt or command):
+        raise InputError("--agent and --skill cannot go with --prompt or --command; choose one")
+    columns = CaseFormat(input_column=input_column, expected_column=expected_column)
+    if agent or skill or (not prompt and not command and starter.is_for_an_agent(folder)):
+        from regraft.ui.cli.views import mining
+
+        config = starter.new_config(folder)
+        tasks = starter.task_file(folder, cases, columns)
+        own = (tasks, columns) if tasks else None
+        mining.start(config, agent, skill, own, model, base_url, json)
+        return
+    config, *samples = starter.write(
+        folder,
+        prompt=prompt,
+        command=command,
+        cases=cases,
+        columns=columns,
+        model=model,
+        base_url=base_url,
+        warn=lambda text: output.say(text, "yellow", console=output.err),
+    )
+    if json:
+        output.emit_json({"config": str(config), "samples": list(map(str, samples))})
+        return
+    output.say(f"Wrote {config}. Say in its objective what a good version does.")
+    for sample in samples:
+        output.say(f"Wrote {sample}, a made-up sample. Replace it with your own.")
+    output.show_next(
+        [
+            (
+                "See what a run would cost and could show:",
+                output.command("evolve", config, "--dry-run"),
+            ),
+            ("Run it:", output.command("evolve", config, "--allow-source-access")),
+        ]
+    )
+
+
+def doctor(*, json: Json = False) -> None:
+    """Say what works on this machine, and what it lacks."""
+    from dataclasses import asdict
+
+    from rich.text import Text
+
+    from regraft.ui.cli import output
+    from regraft.ui.cli.views.checkup import checkup
+
+    findings = checkup()
+    if json:
+        output.emit_json({"checks": [asdict(finding) for finding in findings]})
+        return
+    output.table(
+        ("", "", ""),
+        (
+            (
+                Text("ok", "green") if one.works else Text("no", "yellow"),
+                one.name,
+                "\n".join([one.detail, *(f"- not stopped: {gap}" for gap in one.gaps)]),
+            )
+            for one in findings
+        ),
+    )
+
+
+def cases(
+    file: Annotated[Path, Parameter(help="CSV, TSV, .xlsx, JSON or JSON Lines.")],
+    *,
+    input_column: InputColumn = None,
+    expected_column: ExpectedColumn = None,
+    cells: Annotated[
+        Literal["text", "json"], Parameter(help="json parses CSV cells, as for a program.")
+    ] = "text",
+    seed: Annotated[int, Parameter(help="Splits the cases that have no lane.")] = 0,
+    json: Json = False,
+) -> None:
+    """Show how a case file is read."""
+    from collections import Counter
+
+    from regraft import canonical
+    from regraft.cases.reader import CaseFormat, read_cases, table_of
+    from regraft.cases.split import split
+    from regraft.cases.task_rows import SIGNS, Surroundings
+    from regraft.ui.cli import output
+    from regraft.wording import counted
+
+    form = CaseFormat(input_column=input_column, expected_column=expected_column, cells=cells)
+    tasks = not SIGNS.isdisjoint(table_of(file, form).columns)
+    # What a fingerprint leaves out depends on the config, which is not read here.
+    around = Surroundings(fingerprints=False) if tasks else None
+    read = read_cases(file, form, need_expected=not tasks, around=around)
+    found = split(read.cases, seed)
+    for notice in read.notices:
+        output.say(notice, "yellow", console=output.err)
+    if json:
+        fields = ("id", "lane", "input", "expected", "guard", "slice", "group", "verify")
+        rows = [{name: getattr(case, name) for name in fields} for case in found]
+        output.emit_json({"cases": rows, "notices": read.notices})
+        return
+    output.table(
+        ("id", "lane", "input", "expected"),
+        (
+            (
+                c.id,
+                str(c.lane),
+                canonical.as_text(c.input)[:200],
+                (c.verify or ("" if c.expected is None else canonical.as_text(c.expected)))[:80],
+            )
+            for c in found[:20]
+        ),
+    )
+    lanes = ", ".join(
+        f"{n:,} {lane}" for lane, n in sorted(Counter(str(c.lane) for c in found).items())
+    )
+    more = " --json shows them all." * (len(found) > 20)
+    output.say(f"{counted(len(found), 'case')}: {lanes}.{more}")

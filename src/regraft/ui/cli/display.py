@@ -1,0 +1,130 @@
+"""Live progress on stderr: a bar on a terminal, and a line for each stage anywhere else."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.markup import escape
+
+from regraft.engine.evolve import Watcher
+from regraft.engine.forecast import Forecast
+from regraft.engine.outcome import Outcome
+from regraft.gates.statistics import points
+from regraft.ui.cli import output
+from regraft.wording import counted, priced
+
+SECONDS_BETWEEN_LINES = 20
+
+
+class Display(Watcher):
+    def __init__(self, bar: progress.Progress) -> None:
+        self._bar = bar
+        self._task = bar.add_task("Starting", total=None, count="")
+        self._title, self._done, self._said_at = "", 0, 0.0
+        self._total: int | None = None
+
+    def stage(self, title: str, total: int | None = None) -> None:
+        self._title, self._done, self._total = title, 0, total
+        self._bar.remove_task(self._task)
+        self._task = self._bar.add_task(escape(output.safe(title)), total=total, count="")
+        if self._bar.disable:
+            self._line(title)
+
+    def advance(self, steps: int = 1) -> None:
+        self._done += steps
+        total = self._total and max(self._total, self._done)
+        count = f"{self._done:,} of {total:,}" if total else f"{self._done:,}"
+        self._bar.update(self._task, completed=self._done, total=total, count=count)
+        if self._bar.disable and time.monotonic() - self._said_at > SECONDS_BETWEEN_LINES:
+            self._line(f"{self._title}: {count}")
+
+    def note(self, text: str) -> None:
+        output.say(" ".join(text.split()), console=output.err)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        title, total, done = self._title, self._total, self._done
+        yield
+        if title and title != self._title:
+            self.stage(title, total)
+            self.advance(done)
+
+    def planned(self, forecast: Forecast) -> None:
+        for line in forecast_lines(forecast):
+            self.note(line)
+
+    def ended(self, outcome: Outcome) -> None:
+        self.note(f"{outcome.run}, {outcome.name.replace('_', ' ')}: {outcome.reason}.")
+
+    def _line(self, text: str) -> None:
+        self._said_at = time.monotonic()
+        output.say(f"{text}...", "dim", console=output.err)
+
+
+@contextmanager
+def display() -> Iterator[Display]:
+    with progress.Progress(
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TextColumn("{task.fields[count]}"),
+        progress.TimeElapsedColumn(),
+        console=output.err,
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+        disable=not output.err.is_terminal,
+    ) as bar:
+        yield Display(bar)
+
+
+def forecast_lines(forecast: Forecast) -> Iterator[str]:
+    yield (
+        f"Cases: {forecast.development} development, {forecast.held_out} held-out,"
+        f" {forecast.negative_controls} negative controls."
+    )
+    usd, fewest = forecast.expected_model_usd, forecast.fewest_trials
+    usual = f"Expect about {forecast.expected_trials:,}, and {priced(usd)} for models."
+    usual += " A target that is not noisy takes far fewer." * (forecast.expected_trials > 100)
+    if fewest < forecast.expected_trials:
+        usual += f" A clear result may take as few as {fewest:,} trials."
+    yield f"The run takes at most {forecast.trials:,} trials. {usual}"
+    if usd and usd <= forecast.model_usd_limit:
+        yield f"It never spends over ${forecast.model_usd_limit:.2f} on models."
+    if usd and usd > forecast.model_usd_limit:
+        yield (
+            f"That is over the run's limit of ${forecast.model_usd_limit:.2f}, so it may stop"
+            " without a verdict. To raise the limit, set model_usd under [budget]"
+            " (maxModelCostUsd in a JSON config)."
+        )
+    if forecast.level is not None:
+        yield from _aim(forecast)
+
+
+def _aim(forecast: Forecast) -> Iterator[str]:
+    steady, noisy = forecast.smallest_gain, forecast.smallest_noisy_gain
+    reach = f"The smallest gain that they would likely prove is {points(steady or 1)}"
+    if noisy != steady:
+        reach += f", or {points(noisy) if noisy else 'none'} if the target is noisy"
+    spare = counted(forecast.spare, "held-out case")
+    if forecast.goal != "score":
+        yield (
+            f"Plan: find the version that takes the least {forecast.goal} at a score that is as"
+            " good, and say how likely that is; or, with enough held-out cases, prove it."
+        )
+    elif forecast.aim == "prove" and steady:
+        yield f"Plan: test one finalist on the held-out cases. {reach}."
+    elif forecast.aim == "see":
+        yield (
+            "Plan: find the best version, and say how likely it is a gain; or, if it gains enough,"
+            f" prove that on the held-out cases.{f' {reach}.' * bool(steady)}"
+        )
+    else:
+        yield "Plan: find the best version, and say how likely it is a gain. No proof is in reach."
+    if forecast.aim != "prove" and forecast.spare:
+        how = "takes in" if forecast.aim == "choose" else "may take in"
+        yield (
+            f"The search {how} {spare} for good, and a later proof then needs new ones. To keep"
+            " them sealed, set held_out_share = 0.6 under [cases]."
+        )

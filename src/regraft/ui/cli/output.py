@@ -1,0 +1,112 @@
+"""Everything printed passes here, so that users' and models' text stays text in a terminal."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from shutil import which
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from regraft.ui.tui.text import diff_lines, plain
+from regraft.wording import safe as safe
+
+out = Console(highlight=False, markup=False, emoji=False)
+err = Console(highlight=False, markup=False, emoji=False, stderr=True)
+_collected: ContextVar[list[RenderableType] | None] = ContextVar("collected", default=None)
+
+
+def collect(work: Callable[[], object]) -> list[RenderableType]:
+    """What it would have printed, for a chat to show in its own way."""
+    shown: list[RenderableType] = []
+    before = _collected.set(shown)
+    try:
+        work()
+    finally:
+        _collected.reset(before)
+    return shown
+
+
+def show(what: RenderableType, *, console: Console = out) -> None:
+    """The terminal wraps a line, so that a command in it can be copied whole."""
+    if (shown := _collected.get()) is not None:
+        shown.append(what)
+    else:
+        console.print(what, soft_wrap=isinstance(what, Text))
+
+
+def say(text: str = "", style: str = "", *, console: Console = out) -> None:
+    show(plain(text, style), console=console)
+
+
+def heading(text: str) -> None:
+    say(f"\n{text}", "bold")
+
+
+def emit_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def emit_text(text: str) -> None:
+    """For a file or a program, which has its own way to keep text as text."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"{text}\n".encode())
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    grid = Table(box=None, show_header=any(columns), header_style="dim", padding=(0, 0, 0, 2))
+    for column in columns:
+        grid.add_column(Text(column), overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else Text(safe(cell)) for cell in row))
+    show(grid)
+
+
+def mark(passed: bool) -> Text:
+    return Text("pass", "green") if passed else Text("FAIL", "bold red")
+
+
+def show_diff(diff: str) -> None:
+    for line in diff_lines(diff):
+        show(line)
+
+
+def show_next(steps: Iterable[tuple[str, str]]) -> None:
+    for why, typed in steps:
+        say(f"\n{why}")
+        if typed:
+            say(f"  {typed}", "cyan")
+
+
+def command(*words: str | Path) -> str:
+    """A command to type next, as this regraft was started, with paths as short as they go."""
+    if words[0] == "redo" and _collected.get() is not None:  # in a chat, which has it too
+        return f"/{shlex.join(map(str, words))}"
+    return shlex.join([_program(), *(near(w) if isinstance(w, Path) else w for w in words)])
+
+
+def near(path: Path) -> str:
+    here = Path.cwd()
+    text = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    return f"./{text}" if text.startswith("-") else text
+
+
+def _program() -> str:
+    started = Path(sys.argv[0]).absolute()
+    if started.name != "regraft" or which("regraft") == str(started):
+        return "regraft"
+    return near(started) if started.parent != Path.cwd() else "./regraft"
+
+
+def flags(**values: str | int | bool | None) -> list[str]:
+    """Options as they would be typed."""
+    words = []
+    for name, value in values.items():
+        if value is not None and value is not False:
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return words

@@ -1,0 +1,153 @@
+"""A store's status and record, in words."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from regraft.engine.release.status import Allowance, Status, Target
+from regraft.store.lineage import CHANGES, MAIN, SELF, Change, is_project, target_of
+from regraft.store.record import Event
+from regraft.store.versions import short
+from regraft.ui.cli import output
+from regraft.ui.cli.output import command, say, table
+from regraft.wording import counted, gist
+
+
+def _proposed(event: Event) -> str:
+    body = event.body
+    if body["refused"]:
+        return f"{body['proposer']}'s was not tried: {body['refused']}"
+    return f"{short(body['version'])} by {body['proposer']}. {body['rationale'][:200]}"
+
+
+def _started(event: Event) -> str:
+    target = target_of(event)
+    return (
+        f"{event.subject}{f' of {target}' * (target != MAIN)}, from {short(event.body['baseline'])}"
+    )
+
+
+def _changed(event: Event) -> str:
+    change = Change.of(event)
+    target = "" if change.target in (MAIN, SELF) else f"{change.target} "
+    version = short(change.version)
+    match change.kind:
+        case "adopted":
+            return f"{target}{version}, as it stood"
+        case "promoted":  # a removal needs no evidence
+            return f"{target}{version}, {change.evidence or change.summary}"
+        case "rolled_back":
+            return f"{target}{short(change.retired)} to {version}: {gist(change.reason, 1000)}"
+
+
+def _verdict(event: Event) -> str:
+    verdict = event.body["verdict"]
+    failed = [gate["name"] for gate in verdict["gates"] if not gate["passed"]]
+    result = f"failed {', '.join(failed)}" if failed else f"passed, {verdict['evidence']}"
+    result = "not proven, but likely" if verdict.get("likely") else result
+    return f"{short(event.body['candidate'])} {result}"
+
+
+TOLD: dict[str, Callable[[Event], str]] = {
+    "run_started": _started,
+    "campaign_started": lambda e: e.subject,
+    "campaign_stopped": lambda e: f"{e.subject}, {e.body['name']}: {e.body['reason']}",
+    "trimmed": lambda e: (
+        f"the texts of {counted(len(e.body['runs']), 'run')},"
+        f" {counted(len(e.body['versions']), 'version')}"
+    ),
+    **dict.fromkeys(CHANGES, _changed),
+    "proposed": _proposed,
+    "verdict": _verdict,
+    "canary": lambda e: f"{'passed' if e.body['passed'] else 'failed'}: {e.body['reason']}",
+    "run_finished": lambda e: f"{e.subject}, {e.body['outcome']}: {e.body['reason']}",
+    "install_started": lambda e: (
+        f"{'taking back ' * ('withdraws' in e.body)}{e.body.get('by') or short(e.subject)}:"
+        f" {', '.join(list({**e.body['after'], **e.body['before']})[:3]) or 'no file'}"
+    ),
+    "install_undone": lambda e: f"{short(e.subject)}: {e.body['reason']}",
+    "executed": lambda e: f"{e.subject} on {short(e.body['version'])}",
+    "cases_approved": lambda e: f"{e.body['cases']}, by {e.subject}",
+    "cases_declined": lambda e: f"{e.body['cases']}, by {e.subject}",
+    "drained": lambda e: str(e.body["run"]),
+    "refused": lambda e: f"{short(e.subject)} at {e.body['gate']}: {gist(e.body['reason'])}",
+    "mishap": lambda e: f"{short(e.subject)}, {e.body['kind']}: {gist(e.body['detail'])}",
+    "survived": lambda e: ", ".join(map(short, e.body["versions"])),
+    "level": lambda e: f"{e.body['level']}: {e.body['reason']}",
+    "repair": lambda e: " ".join(
+        [e.subject, *(e.body.get(key, "") for key in ("stage", "reason"))]
+    ),
+    "ordered": lambda e: e.subject,
+    "review_started": lambda e: f"{e.subject} with {short(e.body['version'])}: {e.body['place']}",
+    "review_finished": lambda e: f"{e.subject}, {counted(e.body['leads'], 'lead')}",
+    "miss_captured": lambda e: "{} at {path}:{line}".format(e.subject, **e.body["miss"]),
+    "miss_approved": lambda e: f"{e.subject}, for the lens {e.body['lens']}",
+    "miss_dismissed": lambda e: e.subject,
+    "unsealed": lambda e: f"{e.subject}: {e.body['cases']} sealed cases, in {e.body['output']}",
+    "audited": lambda e: f"{short(e.subject)} against {short(e.body['baseline'])}",
+}
+
+
+def show_log(events: Iterable[Event]) -> None:
+    for event in events:
+        told = TOLD[event.kind](event) if event.kind in TOLD else event.subject
+        say(f"{event.seq:>5}  {event.at[:19]}Z  {event.kind:<16}  {' '.join(told.split())}")
+
+
+def _used(allowance: Allowance) -> str:
+    spent = allowance.spent._asdict()
+    return "; ".join(
+        f"{name} {round(spent[name], 4) + 0:,.10g} of {cap:,.10g}"
+        for name, cap in allowance.caps.items()
+    )
+
+
+def _target_row(target: Target) -> tuple[str, ...]:
+    config, active = output.near(target.config) if target.config else "none", target.line[-1]
+    return target.name, config, short(active.version), active.evidence or "none"
+
+
+def show_status(status: Status, store: Path) -> None:
+    if not (status.line or status.run):
+        say("No run has been made in this store. For the built-in agent, see `regraft self`.")
+        return
+    rows = []
+    if len(status.targets) > 1 or not is_project(status.target):
+        rows.append(("target", status.target))
+    for active in status.line[-1:]:
+        evidence = ", ".join(filter(None, [active.evidence or "none", active.terms]))
+        rows.append(("active", f"{short(active.version)}, evidence: {evidence}"))
+    if len(status.line) > 1:
+        rows.append(("goes back to", short(status.line[-2].version)))
+    unfinished = "running now" if status.running else "unfinished; the same command goes on with it"
+    ended = f"which ended as {status.outcome}" if status.outcome else unfinished
+    ended = (
+        "which recommended a likely version" if status.ended_likely and status.outcome else ended
+    )
+    if status.run:
+        rows.append(("last run", f"{status.run}, {ended}"))
+    rows.append(("spend", f"{status.trials:,} trials; {status.spend.told()}"))
+    if campaign := status.campaign:
+        state = f"stopped ({status.stop['name']})" if status.stop else unfinished
+        rows += [(campaign.name, state), ("its spend", _used(campaign))]
+    if status.today.caps:
+        rows.append(("today, UTC", _used(status.today)))
+    if budget := status.error_budget:
+        left = f"{100 * budget.left:.3g}% left of {100 * budget.whole:g}%"
+        rows.append(("error budget", f"{left}; the next test takes {100 * budget.level:.3g}%"))
+    table(("", ""), rows)
+    if len(status.targets) > 1:
+        output.heading("Targets")
+        table(("name", "config", "active", "evidence"), map(_target_row, status.targets))
+    if status.stop:
+        say(f"\nWhy it stopped: {status.stop['reason']}.\n{status.stop['next_step']}.")
+    output.show_next(
+        (f"{short(version)} awaits approval:", command("promote", short(version), "--store", store))
+        for version in status.awaiting
+    )
+    output.show_next(
+        (
+            f"{short(version)} is recommended, as likely; to accept it:",
+            command("promote", short(version), "--accept", "likely", "--store", store),
+        )
+        for version in status.likely
+    )

@@ -1,0 +1,81 @@
+"""The built-in agent's versions, in words."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from regraft.agent.supervisor.history import History
+from regraft.home import agent_store
+from regraft.store.lineage import Change
+from regraft.store.versions import short
+from regraft.ui.cli import output
+from regraft.ui.cli.output import command, heading, say, table
+from regraft.wording import counted, gist
+
+MOST_ROWS = 10
+
+
+def show(agent: dict[str, Any]) -> None:
+    needs, today = ", ".join(agent["next_level_needs"]), agent["today"]
+    cost = "unknown cost" if today["model_usd"] is None else f"${today['model_usd']:.2f}"
+    say(f"Version {short(agent['active'])}, level {agent['level']}.", "bold")
+    if needs:
+        say(f"The next level needs {needs}.")
+    say(f"Today: {counted(today['tokens'], 'token')}, {cost}.")
+    lists = {
+        "Changes": [
+            (
+                short(c["version"]),
+                f"{c['evidence'] or ''}{', watched' * c['watched']}",
+                c["summary"],
+            )
+            for c in agent["changes"]
+        ],
+        "Tools, generations and notes": [
+            (short(c["version"]), c["evidence"] or "", c["summary"]) for c in agent["additions"]
+        ],
+        "Rolled back": [
+            (short(c["version"]), c["summary"], gist(c["reason"])) for c in agent["rolled_back"]
+        ],
+        "Refused": [
+            (short(c["version"]), c["summary"], f"{c['gate']}: {gist(c['reason'])}")
+            for c in agent["refused"]
+        ],
+        "Capabilities": [(name, state, "") for name, state in agent["capabilities"].items()],
+        "Conversations": [
+            (c["id"], "running" if c["running"] else f"{c['at'][:16]}Z", c["folder"])
+            for c in agent["conversations"]
+        ],
+    }
+    for title, rows in lists.items():
+        if rows:
+            heading(title if len(rows) <= MOST_ROWS else f"{title}, the last {MOST_ROWS}")
+            table(("", "", ""), rows[-MOST_ROWS:])
+    store = ("--store", Path(agent["store"]))
+    steps = [
+        ("To read a change:", command("diff", "VERSION", *store)),
+        ("To read them all in a browser:", command("report", *store)),
+    ]
+    steps += [("To bring one back:", command("redo", "VERSION"))] * bool(agent["rolled_back"])
+    output.show_next(steps)
+
+
+def show_rollback(
+    history: History | None, taken: Sequence[Change], stopped: list[str] | None, *, json: bool
+) -> None:
+    active = history.active_id() if history else None
+    level = history.level() if history else 0
+    if json:
+        retired = [change.version for change in taken]
+        fields = {} if stopped is None else {"stopped": stopped}
+        output.emit_json({"active": active, "retired": retired, "level": level, **fields})
+        return
+    if stopped is not None:
+        say(f"Ended {', '.join(stopped)}." if stopped else "No conversation is running.")
+    for change in reversed(taken):
+        say(f"Rolled back {short(change.version)}: {change.description}")
+    if active:
+        say(f"{short(active)} is active, at level {level}.", "bold")
+    # `redo` knows only the agent's own store, and `rollback` may have been given a copy.
+    if taken and history and history.store.path.resolve() == agent_store().resolve():
+        output.show_next([("To bring that back:", command("redo"))])

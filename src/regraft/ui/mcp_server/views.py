@@ -1,0 +1,200 @@
+"""All that a client may read of a store. Each field is listed, so a new one stays sealed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from regraft.canonical import as_text, clip, encodable
+from regraft.cases.case import Case
+from regraft.engine.outcome import Name, Recommendation
+from regraft.engine.run import Run
+from regraft.engine.search.briefing import SealedChecks
+from regraft.engine.trials.replay_feedback import without_check_output
+from regraft.gates.comparison import Estimate, Gate, LaneScore, Verdict
+from regraft.store.lineage import CANARY, CHANGES, VERDICT, Change, last_run, target_of
+from regraft.store.store import Store
+from regraft.ui.mcp_server.grant import Grant, Refusal, opened
+
+ROWS, FIELD_CHARACTERS, TEXT_CHARACTERS = 10, 2000, 40_000
+# Their reasons hold totals, and at most the ids of development cases. Not so `dependencies`, which
+# names hosts that sealed trials asked for, nor `slices`, which quotes the case file.
+PLAIN_GATES = frozenset(
+    {"identity", "artifact", "execution", "evaluator", "evidence", "sample_size"}
+    | {"development_lift", "held_out_lift", "held_out_gain", "cost", "latency", "saving"}
+    | {"precision", "retention", "stability", "guards", "skill_use", "coverage", "judge"}
+)
+EVENTS = ("run_started", "proposed", VERDICT, CANARY, "run_finished", *CHANGES)
+NAMES_A_CASE = "the id of a case"
+
+Spend = dict[str, int | float | None]
+
+
+class Standing(BaseModel):
+    active: str | None
+    evidence: str | None
+    awaiting_approval: list[str]
+    run: str | None
+    outcome: str | None
+    running: bool
+    trials: int
+    spend: Spend
+    error_budget: dict[str, float] | None
+
+
+class Outcome(BaseModel):
+    run: str
+    outcome: Name
+    reason: str
+    policy: str
+    baseline: str
+    candidate: str | None
+    evidence: str | None
+    recommended: Recommendation | None = Field(
+        default=None, description="Only the person can accept a likely one."
+    )
+    gates: list[Gate]
+    lanes: list[LaneScore]
+    estimate: Estimate | None
+    cases_needed: int | None
+    warnings: list[str] = Field(description="The person sees these before promoting.")
+    trials: int
+    spend: Spend
+
+
+class Text(BaseModel):
+    text: str
+    next_offset: int | None = Field(description="Where the rest starts, if there is more.")
+
+
+class Example(BaseModel):
+    id: str
+    input: str
+    expected: str | None
+
+
+class Failure(Example):
+    output: str
+    score: float
+    feedback: str
+
+
+class Examples(BaseModel):
+    total: int
+    cases: list[Example]
+
+
+class Failures(BaseModel):
+    version: str
+    tried: int = Field(description="The development cases that this version has met.")
+    total: int = Field(description="Those of them that it failed.")
+    failures: list[Failure]
+
+
+class Entry(BaseModel):
+    seq: int
+    at: str
+    kind: str
+    run: str | None
+    version: str | None
+    passed: bool | None
+    outcome: str | None
+
+
+class Log(BaseModel):
+    events: list[Entry]
+
+
+def text(whole: str, offset: int) -> Text:
+    end = offset + TEXT_CHARACTERS
+    return Text(text=whole[offset:end], next_offset=end if end < len(whole) else None)
+
+
+def outcome(grant: Grant, store: Store, run: str | None) -> Outcome:
+    """Of the target's newest run, if none is named. Another config's runs are not the client's."""
+    target = grant.target(store)
+    started = (
+        store.record.last("run_started", subject=run) if run else last_run(store.record, target)
+    )
+    if started is None or target_of(started) != target:
+        raise Refusal("there is no such run; `log` lists them, and `judge` or `search` starts one")
+    finished = store.record.last("run_finished", subject=started.subject)
+    if finished is None:
+        raise Refusal(
+            f"{started.subject} has not finished; `follow` it if it is running, or else start it"
+            " again, unless it used up the day's budget"
+        )
+    found = Outcome.model_validate(store.blobs.get_json(finished.body["blobs"]["outcome"]))
+    found.gates = [
+        gate
+        if gate.name in PLAIN_GATES
+        else Gate(name=gate.name, passed=gate.passed, reason="only the person may read why")
+        for gate in found.gates
+    ]
+    if not grant.project.consent.source_access:  # they may quote development cases
+        found.warnings = ["only the person may read this warning" for _ in found.warnings]
+    if failed := Verdict(gates=tuple(found.gates)).objection:
+        found.reason = f"{failed.name}: {failed.reason}"
+    elif NAMES_A_CASE in found.reason:
+        found.reason = f"a candidate was not tried, since it adds {NAMES_A_CASE}"
+    return found
+
+
+def examples(cases: Sequence[Case], total: int) -> Examples:
+    return Examples(total=total, cases=[Example(**_example(case)) for case in cases])
+
+
+def failures(grant: Grant, store: Store, run: str, version: str, offset: int) -> Failures:
+    """By each case's newest trial. Only cases that were open when the server started, and are."""
+    rows = store.db.execute(
+        "SELECT case_digest, max(trials.id), score"
+        " FROM series JOIN trials ON trials.series = series.id"
+        " WHERE version = ? AND score IS NOT NULL AND text IS NOT NULL GROUP BY case_digest",
+        (version,),
+    )
+    newest = {digest: (trial, score) for digest, trial, score in rows}
+    # The person may have run another split of the cases since.
+    known = opened(store)
+    cases = [case for case in grant.development if case.key in known]
+    tried = [(case, *newest[case.digest]) for case in cases if case.digest in newest]
+    failed = [row for row in tried if row[2] < 1]
+    checks = SealedChecks(Run.load(store, run).cases)
+    shown = []
+    for case, trial, score in failed[offset : offset + ROWS]:
+        output, note = store.trials.texts(trial)
+        note = without_check_output(note) if checks.in_reach_of(case) else note
+        shown.append(
+            Failure(**_example(case), output=_field(output), score=score, feedback=_field(note))
+        )
+    return Failures(version=version, tried=len(tried), total=len(failed), failures=shown)
+
+
+def log(store: Store, target: str, last: int) -> Log:
+    """Without the events' own words."""
+    entries = []
+    runs = (event for event in store.record.events("run_started") if target_of(event) == target)
+    own = {target, *(event.subject for event in runs)}
+    for event in [event for event in store.record.events(*EVENTS) if event.subject in own][-last:]:
+        body, change = event.body, Change.of(event) if event.kind in CHANGES else None
+        named = next(filter(None, map(body.get, ("candidate", "version", "baseline"))), None)
+        entries.append(
+            Entry(
+                seq=event.seq,
+                at=event.at,
+                kind=event.kind,
+                run=(change.run or None) if change else event.subject,
+                version=change.version if change else named,
+                passed=body.get("passed"),
+                outcome=body.get("outcome"),
+            )
+        )
+    return Log(events=entries)
+
+
+def _example(case: Case) -> dict[str, Any]:
+    expected = None if case.expected is None else _field(case.expected)
+    return {"id": _field(case.id), "input": _field(case.input), "expected": expected}
+
+
+def _field(value: Any) -> str:
+    return encodable(clip(as_text(value), FIELD_CHARACTERS))

@@ -1,0 +1,89 @@
+"""One run, in a process of its own, by the controller of `regraft evolve`.
+
+That command would read the config again, which a client could have swapped meanwhile. So the
+server sends what it read at its start. The run is interrupted when stdin closes, which also
+happens when the server dies.
+"""
+
+import json
+import os
+import pickle
+import signal
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from regraft.engine import evolve, start
+from regraft.errors import RegraftError
+from regraft.files import Tree
+from regraft.sandbox.workers import Placement
+from regraft.store import lineage
+from regraft.ui.mcp_server.grant import Grant, Refusal
+
+
+@dataclass(frozen=True)
+class Order:
+    grant: Grant
+    candidate: Tree | None  # None for a search
+    placement: Placement
+
+
+class Reporter(evolve.Watcher):
+    """Tells the server of stages. Notes may quote a case, so they go to the person's log."""
+
+    def __init__(self) -> None:
+        self._server = os.dup(1)
+        os.dup2(2, 1)
+
+    def tell(self, **news: str) -> None:
+        with suppress(BrokenPipeError):
+            os.write(self._server, f"{json.dumps(news)}\n".encode())
+
+    def stage(self, title: str, total: int | None = None) -> None:
+        self.tell(stage=title)
+
+    def note(self, text: str) -> None:
+        print(ascii(text), file=sys.stderr)
+
+
+def conduct(order: Order, reporter: Reporter) -> None:
+    grant, given = order.grant, order.candidate
+    with evolve.control(grant.project, reporter, order.placement) as controller:
+        store = controller.store
+        baseline = grant.baseline(store)
+        controller.project = replace(grant.project, files=baseline)
+        if given is not None:
+            start.retire_copied(store, grant.project, baseline, given)
+        grant.check_unchanged(store)
+        with store.transaction():
+            active = lineage.active(store.record, grant.project.target)
+            run = controller.begin(given)
+            if active not in (None, run.baseline):
+                raise Refusal(
+                    "the config runs the target otherwise than the active version does, so a run"
+                    " would replace that version; the person must run `regraft evolve` once"
+                )
+        reporter.tell(run=run.id)
+        controller.finish(run, given)
+
+
+def _stop_with_stdin() -> None:
+    os.read(0, 1)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def main() -> None:
+    reporter = Reporter()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        order = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=_stop_with_stdin, daemon=True).start()
+        conduct(order, reporter)
+        reporter.tell(state="finished")
+    except KeyboardInterrupt:
+        reporter.tell(state="cancelled")
+    except Refusal as refusal:
+        reporter.tell(state="failed", error=str(refusal))
+    except RegraftError as error:
+        reporter.note(str(error))

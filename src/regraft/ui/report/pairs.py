@@ -1,0 +1,244 @@
+"""The two versions' recorded trials, case by case, as a run saw them.
+
+What became of each case. A sealed lane gives only its totals, unless someone asks.
+
+The held-out evidence as it grew, played again from the recorded trials.
+
+What a run spent as it went, and what its candidate would cost in use.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from statistics import fmean
+
+from regraft import canonical
+from regraft.cases.case import DEVELOPMENT, HELD_OUT, LANES, Case, Lane
+from regraft.engine import proof
+from regraft.engine.edits.examples import demonstrated
+from regraft.engine.run import Run
+from regraft.engine.trials.runner import SEARCH
+from regraft.gates import betting, statistics
+from regraft.gates.betting import Design
+from regraft.gates.comparison import Estimate, Pair, mean_score
+from regraft.gates.proven import Proven
+from regraft.gates.statistics import ROUNDING
+from regraft.store import ledger
+from regraft.store.lineage import VERDICT
+from regraft.store.record import Event
+from regraft.store.store import Store
+from regraft.trial import Trial
+from regraft.ui.report.runs import Summary
+
+# In the order shown: what needs reading comes first.
+CHANGES = ("worse", "failing", "better", "passing")
+MOST_CASES = 400  # of a lane
+FIELD_CHARACTERS = 2000
+
+MOST_POINTS = 16
+
+POINTS = 200
+PER_TRIAL = {"model_usd": "model cost, USD", "tokens": "tokens", "seconds": "seconds"}
+
+
+@dataclass(frozen=True)
+class Measured:
+    pairs: list[Pair]  # one for every case; a side that never met it has no trials
+    has_candidate: bool
+    has_verdict: bool
+    test: Event | None  # what began the held-out test
+
+
+def measured(store: Store, run: Run, summary: Summary) -> Measured:
+    test = _test(store, summary)
+    # A search reuses earlier runs' trials, unless a Python caller's own function scores them.
+    starts = store.record.events("run_started")
+    earlier = [e.subject for e in starts if e.seq < summary.started.seq and run.plan.grader]
+    judged_in = [test.subject if test else run.id]
+
+    def trials(version: str | None, purpose: str, runs: list[str]) -> dict[str, list[Trial]]:
+        if version is None:
+            return defaultdict(list)
+        return store.trials.scored(runs, purpose, version, run.grader_id)
+
+    sides = (summary.baseline, summary.candidate)
+    judged = [trials(version, VERDICT, judged_in) for version in sides]
+    searched = [trials(version, SEARCH, [*earlier, run.id]) for version in sides]
+    # A case that the candidate holds as an example says nothing of it.
+    files = store.versions.get(summary.candidate).files if summary.candidate else {}
+    examples = demonstrated(files, run.cases)
+    pairs = []
+    for case in run.cases:
+        use_search = case.lane == DEVELOPMENT and not all(side[case.digest] for side in judged)
+        before, after = (side[case.digest] for side in (searched if use_search else judged))
+        pairs.append(Pair(case, before, [] if use_search and case.key in examples else after))
+    return Measured(pairs, summary.candidate is not None, summary.verdict is not None, test)
+
+
+def _test(store: Store, summary: Summary) -> Event | None:
+    """A run whose finalist had passed already repeats that verdict, and tests nothing itself."""
+    own = store.record.last(VERDICT, subject=summary.id)
+    if own is None:
+        return None
+    same = ("baseline", "candidate", "verdict")
+    for event in reversed(list(store.record.events(VERDICT))):
+        is_same = event.seq <= own.seq and all(event.body[key] == own.body[key] for key in same)
+        if is_same and (test := store.record.last("tested", subject=event.subject)):
+            return test
+    return None
+
+
+@dataclass(frozen=True)
+class Side:
+    score: float
+    trials: int
+    output: str
+    feedback: str
+
+
+@dataclass(frozen=True)
+class Opened:
+    case: Case
+    change: str
+    input: str
+    expected: str
+    baseline: Side | None
+    candidate: Side | None
+
+
+@dataclass(frozen=True)
+class Grid:
+    lane: Lane
+    counts: dict[str, int]  # by change
+    untried: int
+    squares: list[str]  # each a change
+    opened: list[Opened]  # the case of each square; none if the lane is sealed
+    # Keys. Showing the worst tells of the rest too, which would be no fair sample any more.
+    exposed: list[str]
+
+
+def grids(store: Store, measured: Measured, *, unseal: bool) -> list[Grid]:
+    lanes = {lane: [pair for pair in measured.pairs if pair.case.lane == lane] for lane in LANES}
+    return [
+        _grid(store, lane, pairs, measured.has_candidate, is_open=unseal or lane == DEVELOPMENT)
+        for lane, pairs in lanes.items()
+        # The totals of a test that is under way would move by one case at a time.
+        if pairs and (unseal or lane == DEVELOPMENT or measured.has_verdict)
+    ]
+
+
+def _grid(
+    store: Store, lane: Lane, pairs: list[Pair], has_candidate: bool, *, is_open: bool
+) -> Grid:
+    tried = [(_change(p), p) for p in pairs if (p.candidate if has_candidate else p.baseline)]
+    tried.sort(key=lambda one: CHANGES.index(one[0]))
+    shown = tried[:MOST_CASES]
+    return Grid(
+        lane=lane,
+        counts=Counter(change for change, _ in tried),
+        untried=len(pairs) - len(tried),
+        squares=[change for change, _ in shown],
+        opened=[_opened(store, change, pair) for change, pair in shown] if is_open else [],
+        exposed=[pair.case.key for _, pair in tried] if is_open and lane != DEVELOPMENT else [],
+    )
+
+
+def _change(pair: Pair) -> str:
+    if pair.baseline and pair.candidate and abs(pair.difference) > ROUNDING:
+        return "better" if pair.difference > 0 else "worse"
+    return "passing" if mean_score(pair.candidate or pair.baseline) == 1 else "failing"
+
+
+def _opened(store: Store, change: str, pair: Pair) -> Opened:
+    def side(trials: Sequence[Trial]) -> Side | None:
+        if not trials:
+            return None
+        worst = min(trials, key=lambda trial: trial.score)
+        return Side(mean_score(trials), len(trials), *map(_clipped, store.trials.texts(worst.id)))
+
+    case = pair.case
+    expected = "" if case.expected is None else _clipped(case.expected)
+    sides = (side(trials) for trials in (pair.baseline, pair.candidate))
+    return Opened(case, change, _clipped(case.input), expected, *sides)
+
+
+def _clipped(value: object) -> str:
+    return canonical.clip(canonical.as_text(value), FIELD_CHARACTERS)
+
+
+@dataclass(frozen=True)
+class Growth:
+    estimates: list[Estimate]
+    odds: list[float]  # against chance, beside each estimate; none without a sequential test
+    level: float | None
+    whole: float  # the error budget of these cases
+
+
+def growth(store: Store, measured: Measured, estimate: Estimate) -> Growth | None:
+    test = measured.test
+    if test is None:
+        return None
+    keys = set(store.blobs.get_json(test.body["blobs"]["cases"]))
+    lane = {p.case.key: p for p in measured.pairs if p.case.lane == HELD_OUT and p.case.key in keys}
+    plan = Run.load(store, test.subject).plan  # a run that repeats a verdict may have another seed
+    order = proof.in_order([pair.case for pair in lane.values()], plan.seed, test.subject)
+    pairs = [p for case in order if (p := lane[case.key]).baseline and p.candidate]
+    stops, whole = _stops(estimate.cases), test.body["budget"]["whole"]
+    if not test.body["design"]:
+        return Growth([statistics.estimate(pairs[:stop]) for stop in stops], [], None, whole)
+    design = Design(**test.body["design"])
+    differences = [pair.first(design.repeats).difference for pair in pairs]
+    seen = [differences[:stop] for stop in stops]
+    estimates = [
+        Estimate(
+            effect=sum(part) / len(part), interval=betting.interval(design, part), cases=len(part)
+        )
+        for part in seen
+    ]
+    # Every digit of the odds would spell out the results behind them.
+    assert isinstance(plan.policy, Proven)
+    bets = (betting.play(design, list(map(plan.policy.advantage, part))) for part in seen)
+    odds = [float(f"{bet.wealth:.2g}") for bet in bets if design.level]
+    return Growth(estimates, odds, design.level or None, whole)
+
+
+def _stops(cases: int) -> list[int]:
+    """Far enough apart that the step between two tells no case's own result."""
+    step = proof.BATCH * math.ceil(cases / proof.BATCH / MOST_POINTS)
+    return [*range(step, cases - proof.BATCH // 2 + 1, step), cases]
+
+
+@dataclass(frozen=True)
+class Curve:
+    unit: str
+    seconds: list[float]
+    spent: list[float]
+
+
+def over_time(store: Store, run: Summary) -> Curve | None:
+    """In money where that is known and not nothing, else in tokens, else in trials."""
+    total = run.spend
+    if total.model_usd > 1e-9 and not total.unpriced_calls:
+        field, unit = "model_usd", "USD for models"
+    else:
+        field = unit = "tokens" if total.tokens else "trials"
+    if not getattr(total, field):
+        return None
+    steps = ledger.steps(store.db, run.id, POINTS)
+    held = list(accumulate((getattr(step, field) for step in steps), initial=0))
+    # A reservation counts until it is settled, but only what was never given back was spent.
+    spent = list(accumulate(reversed(held), min))[::-1]
+    return Curve(unit, list(accumulate((step.seconds for step in steps), initial=0)), spent)
+
+
+def per_trial(pairs: list[Pair]) -> list[tuple[str, float, float]]:
+    """The baseline's mean and the candidate's, over the cases that both met. None is unknown."""
+    both = [two for pair in pairs for two in zip(pair.baseline, pair.candidate, strict=False)]
+    rows = []
+    for field, name in PER_TRIAL.items():
+        before, after = ([getattr(two[side], field) for two in both] for side in (0, 1))
+        if None not in before + after and any(before + after):
+            rows.append((name, fmean(before), fmean(after)))
+    return rows

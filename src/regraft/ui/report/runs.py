@@ -1,0 +1,160 @@
+"""Each run of a store in a few facts, and which of them a report is about."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from regraft.engine.release.promote import canary_of
+from regraft.errors import InputError
+from regraft.gates.comparison import Estimate, Gate, Verdict
+from regraft.store import budgets, ledger, lineage
+from regraft.store.ledger import Spend
+from regraft.store.lineage import MAIN, REPAIR, SELF, VERDICT, Change
+from regraft.store.record import Event
+from regraft.store.store import Store
+from regraft.store.versions import short
+
+State = Literal[
+    "unfinished",
+    "unjudged",  # it ended with no verdict
+    "undecided",
+    "likely",  # it waits for a person to accept it
+    "rejected",
+    "awaiting",
+    "outdated",  # it passed, against a baseline that is no longer active
+    "overtaken",  # it passed, and a later verdict on its candidate is the one that counts
+    "handed_on",  # a repair that passed, which goes out by git
+    "vouched",  # it passed, on a stand-in for the built-in agent
+    "active",
+    "replaced",  # promoted, with later versions on top of it
+    "rolled_back",
+]
+
+
+@dataclass(frozen=True)
+class Summary:
+    id: str
+    started: Event
+    target: str
+    baseline: str
+    candidate: str | None
+    verdict: Verdict | None
+    canary: Gate | None
+    state: State
+    reason: str
+    spend: Spend
+    disclosed: str | None  # for a candidate that was made outside regraft
+
+    @property
+    def evidence(self) -> str | None:
+        return (
+            self.verdict.earned
+            if self.verdict and self.state not in ("rejected", "undecided")
+            else None
+        )
+
+    @property
+    def estimate(self) -> Estimate | None:
+        return self.verdict.estimate if self.verdict else None
+
+
+def summaries(store: Store) -> list[Summary]:
+    """Oldest first."""
+    starts = list(store.record.events("run_started"))
+    lines = {
+        target: lineage.lineage(store.record, target)
+        for target in set(map(lineage.target_of, starts))
+    }
+    judges = {event.body["candidate"]: event.subject for event in store.record.events(VERDICT)}
+    return [_summary(store, start, lines[lineage.target_of(start)], judges) for start in starts]
+
+
+def run_of(change: Change) -> str | None:
+    """The run that earned a promotion."""
+    return change.first_run if change.kind == "promoted" else None
+
+
+def is_stand_in(store: Store, target: str) -> bool:
+    """The built-in agent proves its changes on targets whose own promotions release nothing."""
+    is_its = target == MAIN and lineage.active(store.record, SELF) is not None
+    return is_its or target.startswith(lineage.TRIAL)
+
+
+def audits(store: Store, run: Summary) -> list[tuple[Event, Estimate]]:
+    """Those of the run's own two versions."""
+    return [
+        (event, Estimate.model_validate(event.body["estimate"]))
+        for event in store.record.events("audited")
+        if (event.body["baseline"], event.body["candidate"]) == (run.baseline, run.candidate)
+    ]
+
+
+def choose(store: Store, runs: list[Summary], named: str | None) -> Summary | None:
+    """The newest run, unless one is named. Of a campaign, the last that passed, if any did."""
+    if named is not None:
+        return _named(store, runs, named)
+    if not runs:
+        return None
+    campaign = budgets.of(store.record, runs[-1].id)
+    members = {event.subject for event in budgets.members(store.record, campaign)}
+    return next((run for run in runs[::-1] if run.id in members and run.evidence), runs[-1])
+
+
+def without_case_id(refusal: str) -> str:
+    """The case that a refused candidate named may be a sealed one."""
+    return re.sub(r"(adds the id of a case to .*?) \(.*", r"\1", refusal, flags=re.DOTALL)
+
+
+def _named(store: Store, runs: list[Summary], named: str) -> Summary:
+    name = named.strip().lower()
+    if name.startswith("run"):
+        found, lacking = [run for run in runs if run.id == name], f"this store has no {named}"
+    else:
+        version = store.versions.find(name)
+        found = [run for run in runs if run.candidate == version]
+        lacking = f"no run had {short(version)} as its candidate"
+    if not found:
+        raise InputError(f"{lacking}; `regraft log` lists the runs, such as run-1")
+    return found[-1]
+
+
+def _summary(store: Store, started: Event, line: list[Change], judges: dict[str, str]) -> Summary:
+    """`judges` has the run of the newest verdict on each candidate."""
+    run, target, baseline = started.subject, lineage.target_of(started), started.body["baseline"]
+    chosen, judged, finished = (
+        store.record.last(kind, subject=run) for kind in ("chosen", VERDICT, "run_finished")
+    )
+    candidate = chosen.body["finalist"] if chosen else None
+    verdict = Verdict.model_validate(judged.body["verdict"]) if judged else None
+    canary = canary_of(store, run)
+    is_likely = bool(verdict and verdict.likely)
+    failed = verdict.objection if verdict and not is_likely else None
+    failed = failed or (canary if canary and not canary.passed else None)
+    state: State
+    if verdict is None:
+        state = "unjudged" if finished else "unfinished"
+    elif failed:
+        state = "undecided" if verdict.undecided and not is_likely else "rejected"
+    elif is_likely and is_stand_in(store, target):
+        state = "undecided"
+    elif target.startswith(REPAIR):
+        state = "handed_on"
+    elif is_stand_in(store, target):
+        state = "vouched"
+    elif run in map(run_of, line):
+        state = "active" if run == run_of(line[-1]) else "replaced"
+    elif canary:
+        state = "rolled_back"
+    elif judges[candidate or ""] != run:
+        state = "overtaken"
+    elif line[-1].version != baseline:
+        state = "outdated"
+    else:
+        state = "likely" if is_likely else "awaiting"
+    reason = without_case_id(finished.body["reason"]) if finished else ""
+    if failed:
+        reason = f"{failed.name}: {failed.reason}"
+    spend = ledger.spent(store.db, ledger.RUN, run)
+    disclosed = judged.body["disclosed"] if judged else None
+    judgement = (verdict, canary, state, reason)
+    return Summary(run, started, target, baseline, candidate, *judgement, spend, disclosed)

@@ -1,0 +1,108 @@
+"""The lines around the prompt, which are the root's own."""
+
+import time
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+from textual.widgets import Static
+
+from regraft.store.versions import short
+from regraft.ui.tui.drawing import drawn
+from regraft.ui.tui.inbox import Consent
+from regraft.ui.tui.session import Session
+from regraft.ui.tui.text import one_line, plain
+
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+MENU_ROWS, QUEUE_ROWS = 6, 2
+FULL = 0.8  # of the context
+KEYS = {
+    "Enter, Ctrl-J": "Send; start a new line",
+    "↑ ↓, Tab": "Earlier messages; complete a command",
+    "Esc, Ctrl-C": "Stop the turn",
+    "Ctrl-O, a click": "Unfold calls and diffs",
+    "PgUp PgDn": "Scroll",
+    "Ctrl-G, Ctrl-D": "/harness; /exit",
+}
+
+
+class Bar(Static):
+    _shown: object = None
+
+    def show(self, lines: list[Text]) -> None:
+        width = self.app.size.width - self.styles.gutter.width - self.styles.margin.width
+        if self._shown != (lines, width):
+            self._shown = (lines, width)
+            self.update(drawn(Group(*lines), width))
+
+
+def consent(asked: Consent) -> list[Text]:
+    key = "bold reverse" if asked.is_read else "dim"
+    return [
+        Text.assemble("Let the agent reach ", plain(asked.host, "bold"), "?"),
+        Text.assemble((" Ctrl-Y ", key), " Allow for this chat   ", (" Ctrl-N ", key), " Refuse"),
+    ]
+
+
+def status(session: Session, width: int) -> Text:
+    reading = session.reading
+    parts = [
+        Text(f"version {short(reading.version)}"),
+        Text(f"level {reading.level}"),
+        Text(reading.spent.brief()),
+        Text(f"context {reading.context:.0%}", "not dim yellow" * (reading.context >= FULL)),
+        *[Text("host trusted", "not dim yellow")] * session.seen.trusted,
+    ]
+    while len(parts) > 1 and Text(" · ").join(parts).cell_len > width:
+        del parts[0]  # the warnings are last
+    line = one_line("", "dim").append_text(Text(" · ").join(parts))
+    if (room := width - line.cell_len - 2) >= 8:
+        model = one_line(reading.model)
+        model.truncate(room, overflow="ellipsis")
+        line.append(" " * (room + 2 - model.cell_len)).append_text(model)
+    return line
+
+
+def activity(session: Session, hint: str) -> list[Text]:
+    now, doing = time.monotonic(), [order.name for order in session.orders][:3]
+    if session.seen.pending:
+        doing.append("preparing a generation")
+    if session.began is not None:
+        doing.insert(0, f"Working, {now - session.began:.0f} s")
+    if doing and session.inbox.doing:
+        doing.append(session.inbox.doing)
+    hint = hint or "Esc stops" * session.stoppable
+    line = one_line("")
+    if doing:
+        line.append(f"{SPINNER[int(now * 8) % len(SPINNER)]} ", "cyan")
+    line.append_text(one_line(" · ".join(filter(None, (*doing, hint))), "dim"))
+    queued = [one_line(f"queued: {text}", "dim") for text in list(session.queue)[:QUEUE_ROWS]]
+    if (more := len(session.queue) - QUEUE_ROWS) > 0:
+        queued.append(one_line(f"and {more} more", "dim"))
+    return [line, *queued]
+
+
+def menu(found: dict[str, str], chosen: str) -> list[Text]:
+    names = list(found)
+    first = max(0, names.index(chosen) - MENU_ROWS + 1)
+    width = max(map(len, names[first : first + MENU_ROWS]))
+    return [
+        one_line("")
+        .append(f" {name:{width}} ", "reverse" if name == chosen else "cyan")
+        .append(" ")
+        .append_text(one_line(found[name], "dim"))
+        for name in names[first : first + MENU_ROWS]
+    ]
+
+
+def keys() -> RenderableType:
+    rows = Table.grid(padding=(0, 2))
+    for key, does in KEYS.items():
+        rows.add_row(Text(key, "cyan"), does)
+    return rows
+
+
+def welcome(name: str, folder: str) -> RenderableType:
+    title = Text.assemble(("regraft", "bold"), (f"  conversation {name}", "dim"))
+    hint = "Ask for work in this folder, or for an ability that the agent lacks. /undo takes back"
+    return Group(title, one_line(folder, "dim"), Text(f"{hint} its last change to itself.", "dim"))

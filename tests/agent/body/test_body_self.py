@@ -1,0 +1,115 @@
+import json
+import os
+import re
+import subprocess
+import sys
+
+from regraft.targets.agents.inside import stand_in_root
+from tests.support.scripted import Answer, Use, tool_results
+
+
+def own_tests(bench):
+    command = [sys.executable, "-B", "-S", "-m", "unittest", "body.tests"]
+    return subprocess.run(command, cwd=bench.folder, capture_output=True, text=True)
+
+
+def test_the_map_has_one_row_for_each_file(bench):
+    rows = re.findall(r"^\| `(.+?)` \| .+ \|$", bench.draft["body/SELF.md"], re.M)
+    assert sorted(rows) == sorted(bench.draft)
+
+
+def test_its_own_tests_pass_on_the_standard_library_alone(bench):
+    ran = own_tests(bench)
+    assert ran.returncode == 0, ran.stderr
+    assert "Ran 5 tests" in ran.stderr
+
+
+def test_the_example_in_the_map_is_proposed_and_works_as_a_new_tool(bench):
+    bench.model["context_tokens"] = 8192
+    (shown,) = bench.use(("read", {"path": "$SELF/body/SELF.md"}))
+    assert shown == bench.draft["body/SELF.md"]
+    example, name = re.search(r"```python\n(.*?)```", shown, re.S)[1], "body/tools/count_words.py"
+    bench.model["context_tokens"] = 100_000
+    results = bench.use(
+        ("write", {"path": f"$SELF/{name}", "content": example}),
+        ("shell", {"command": f"{sys.executable} -m compileall -q $SELF"}),
+        ("change_self", {"summary": "Count words"}),
+    )
+    assert "version v2" in results[2]
+    assert bench.sent("propose") == [{"op": "propose", "summary": "Count words", "wait": True}]
+    assert len(bench.sent("draft")) == 1
+
+    (bench.folder / name).write_text(bench.draft[name])
+    bench.put("a.txt", "one two one")
+    offered = bench.requests[-1]["tools"]
+    assert bench.use(("count_words", {"path": "a.txt", "unique": True})) == ["2"]
+    assert bench.requests[-1]["tools"][:-1] == offered
+    assert bench.requests[-1]["tools"][-1]["function"] == {
+        "name": "count_words",
+        "description": "Count the words in a file.",
+        "parameters": {
+            "type": "object",
+            "properties": {"path": {"type": "string"}, "unique": {"type": "boolean"}},
+            "required": ["path"],
+        },
+    }
+    assert own_tests(bench).returncode == 0
+
+
+def test_a_draft_outlives_its_body(bench):
+    bench.use(("shell", {"command": "echo new > $SELF/body/note.md; rm $SELF/body/mcp.py"}))
+    note, gone = bench.use(*[("read", {"path": f"$SELF/body/{n}"}) for n in ("note.md", "mcp.py")])
+    assert note == "new\n"
+    assert "there is no file" in gone
+
+
+def test_a_draft_that_is_not_text_is_not_proposed(bench):
+    spoilt, proposed = bench.use(
+        ("shell", {"command": r"printf '\377' > $SELF/body/blob"}),
+        ("change_self", {"summary": "Add a blob"}),
+    )
+    assert "$SELF/body/blob is not UTF-8" in spoilt
+    assert proposed.startswith("Error")
+    assert not bench.sent("propose")
+
+
+def test_a_veto_and_a_choice_of_model_reach_the_root(bench):
+    bench.use(("veto", {"reason": "slow"}), ("choose_model", {"name": "big"}))
+    assert bench.sent("veto")[0]["reason"] == "slow"
+    assert bench.sent("choose_model")[0]["name"] == "big"
+
+
+def trial(bench, script):
+    bench.server.script = script
+    settings = {"REGRAFT_BODY_MODEL": json.dumps(bench.model), "OPENAI_BASE_URL": bench.gateway}
+    return subprocess.run(
+        [sys.executable, "-S", stand_in_root.__file__, bench.folder],
+        input="Write é",
+        cwd=bench.workspace,
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_a_trial_prints_the_answer_and_cannot_change_the_body(bench):
+    calls = [Use("write", {"path": "a", "content": "é"}), Use("change_self", {"summary": "x"})]
+    ran = trial(bench, [Answer(calls=calls), "Written"])
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "Written\n", "")
+    assert (bench.workspace / "a").read_text() == "é"
+    assert "not available in a trial" in tool_results(bench.requests[-1])[1]
+    assert not list((bench.workspace.parent / "tmp").iterdir())
+
+
+def test_a_trial_fails_with_the_models_error(bench):
+    ran = trial(bench, [Answer("no credit", status=402)])
+    assert (ran.returncode, ran.stdout) == (1, "")
+    assert "no credit" in ran.stderr
+
+
+def test_a_trial_fails_when_the_body_does(bench):
+    (bench.folder / "body/tools/broken.py").write_text("import nowhere")
+    ran = trial(bench, ["unused"])
+    assert ran.returncode == 1
+    assert "nowhere" in ran.stderr
+    assert "stopped before it had answered" in ran.stderr

@@ -1,0 +1,1 @@
+from tests.agent.supervisor.conftest import agent, bubblewrap  # noqa: F401

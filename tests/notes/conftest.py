@@ -1,1 +1,0 @@
-from tests.root.conftest import agent, bubblewrap  # noqa: F401
