@@ -54,5 +54,5 @@ def test_conversations_of_one_turn_can_be_compared():
 
 
 def test_the_sentinel_imports_no_numerical_library():
-    code = "import sys, regraft.gates.use.sentinel; print({'numpy', 'scipy'} & set(sys.modules))"
+    code = "import sys, regraft.gates.sentinel; print({'numpy', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -297,7 +297,7 @@ def test_loopback_bypasses_proxies(name, unused_url, monkeypatch):
 def test_checking_a_profile_imports_no_client():
     program = """
 import sys
-from regraft.models import prices, profile, providers
+from regraft.models import meter, profile, providers
 providers.check(profile.ModelProfile(name="x", base_url="http://localhost/v1"))
 print(*{"openai", "anthropic", "genai_prices", "numpy", "httpx2"} & set(sys.modules), end="")
 """

@@ -103,8 +103,7 @@ def test_an_error_that_a_target_swallows_is_still_no_result(tmp_path, site, here
 @pytest.mark.parametrize("gives", ["1 / 0", "object()"])
 def test_a_target_that_fails_on_the_baseline_is_a_fault(tmp_path, site, here, gives):
     odd_target(tmp_path, site, f"def run(self, files, input, env): return {gives}")
-    done = regraft(*JUDGE, **here)
-    assert done.returncode == 2
+    done = regraft(*JUDGE, code=2, **here)
     assert "the target plug-in odd (odd 1.0) failed with" in done.stderr
 
 
@@ -118,15 +117,15 @@ def test_a_policy_decides_and_earns_no_more_than_measured(tmp_path, here, at_lea
     assert found["evidence"] == ("measured" if outcome == "promoted" else None)
     budget = answer("status", **here)["error_budget"]
     assert budget["left"] < budget["whole"]
-    assert regraft("report", **here).returncode == 0
+    regraft("report", **here)
 
 
 def test_a_policy_without_gates_passes_nothing(tmp_path, site, here):
     site.odd("policies", "def judge(self, pairs): return []")
     doubling_toml(tmp_path, top='policy = "plugin:odd"')
     edited_copy(tmp_path, FIXED)
-    done = regraft(*JUDGE, "--auto-promote", **here)
-    assert (done.returncode, "it gave no gate" in done.stderr) == (2, True)
+    done = regraft(*JUDGE, "--auto-promote", code=2, **here)
+    assert "it gave no gate" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -88,8 +88,8 @@ class RunSteps:
             return self._nothing_to_judge()
         if self.policy.needs_results and self.results is None:
             return "inconclusive", (
-                f"the benchmark policy needs results for {short(runner.run.baseline)} (the baseline)"
-                f" and {short(self.choice.finalist)} (the candidate)"
+                f"the benchmark policy needs results for {short(runner.run.baseline)}"
+                f" (the baseline) and {short(self.choice.finalist)} (the candidate)"
             )
         self._check_baseline()
         self.receipt = receipt = self._receipt(self.choice.finalist)

@@ -63,7 +63,7 @@ class Bench(Root):
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
-    source = Path(regraft.__file__).with_name("builtin") / "body"
+    source = Path(regraft.__file__).with_name("agent") / "body"
     shutil.copytree(source, tmp_path / "version/body", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("workspace", "tmp"):
         (tmp_path / name).mkdir()

@@ -240,7 +240,7 @@ def test_the_next_command_keeps_the_policy_and_the_objective(agent, tmp_path):
 
 
 def test_a_component_is_a_tool_under_the_same_broker(agent):
-    wat = (Path(__file__).parents[2] / "broker/component.wat").read_text()
+    wat = (Path(__file__).parents[1] / "tools/component.wat").read_text()
     # Now it passes an object on to the broker, and gives the reply.
     (agent.workspace / "relay.wat").write_text(wat.replace("(i32.const 65)", "(i32.const 123)"))
     about = {"runtime": "wasm", "path": "relay.wat", "description": "Relays."}

@@ -264,7 +264,7 @@ def test_pytest_in_a_virtualenv_tests_the_commit_and_not_an_installed_copy(tmp_p
     venv.create(tmp_path / ".venv", symlinks=True)
     [site] = (tmp_path / ".venv").glob("lib/*/site-packages")
     names = ("pytest", "_pytest", "py.py", "pluggy*", "iniconfig", "packaging", "pygments")
-    needed = [path for name in names for path in Path(pytest.__file__).parents[2].glob(name)]
+    needed = [path for name in names for path in Path(pytest.__file__).parents[1].glob(name)]
     subprocess.run(["cp", "-a", *needed, site], check=True)
     (site / "shop.py").write_text(FIXED)
     (site / "editable.pth").write_text(f"{tmp_path / 'src'}\n")
