@@ -1,4 +1,4 @@
-"""Let an agent improve its own harness: keep a change only on evidence, undo any of them.
+"""Improves prompts, programs and agents. A change is kept only on evidence, and can be undone.
 
 Each package imports only those below it:
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 __all__ = ["Best", "Case", "Fault", "Feedback", "InputError", "RegraftError", "Result", "evolve"]
 
 # Imported on first use, since the command line starts through this module too.
-_HOMES = {
+_MODULES = {
     "evolve": "ui.api.call",
     "Best": "ui.api.result",
     "Result": "ui.api.result",
@@ -38,7 +38,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'regraft' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"regraft.{_HOMES[name]}"), name)
+    value = globals()[name] = getattr(import_module(f"regraft.{_MODULES[name]}"), name)
     return value

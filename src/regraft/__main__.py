@@ -1,8 +1,10 @@
+"""The entry point of the `regraft` command."""
+
 import sys
 
 
 def main() -> None:
-    # An agent waits for its hook, which cannot afford to load the command line.
+    # An agent waits for its hook, so `regraft hook` must not load the slow command line.
     if sys.argv[1:2] == ["hook"] and {"-h", "--help"}.isdisjoint(sys.argv):
         from regraft import hook
 

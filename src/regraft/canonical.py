@@ -1,7 +1,8 @@
-"""One spelling for each JSON value, so that equal values have equal digests.
+"""Canonical JSON and digests, and helpers that fit text into a limit.
 
-Keys are sorted, 1.0 is 1, true is not 1, and integers keep every digit. RFC 8785 would round
-or refuse integers from 2^53, which real cases hold.
+Each JSON value has one spelling, so equal values have equal digests. Keys are sorted, 1.0 is 1,
+true is not 1, and integers keep every digit. RFC 8785 would round or refuse integers from 2^53,
+which real cases hold.
 """
 
 import hashlib
@@ -16,17 +17,17 @@ _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def dumps(value: Any) -> str:
-    """The canonical text of a value. Raises ValueError for one that JSON cannot hold."""
-    return _encode(_normal(value, MAX_DEPTH))
+    """Returns the canonical text of a value. Raises ValueError if JSON cannot hold the value."""
+    return _encode(_normalized(value, MAX_DEPTH))
 
 
 def loads(text: str) -> Any:
-    """Parse exactly one finite JSON value. Raises ValueError for anything else."""
+    """Parses exactly one finite JSON value. Raises ValueError for anything else."""
     try:
         value = json.loads(text)
     except RecursionError:
         raise ValueError(f"nested more than {MAX_DEPTH} deep") from None
-    _normal(value, MAX_DEPTH)
+    _normalized(value, MAX_DEPTH)
     return value
 
 
@@ -39,6 +40,7 @@ def is_json(text: str) -> bool:
 
 
 def digest(value: Any) -> str:
+    """Returns the SHA-256 of the value's canonical text, in hex."""
     return sha256(dumps(value).encode())
 
 
@@ -47,17 +49,21 @@ def sha256(data: bytes) -> str:
 
 
 def as_text(value: Any) -> str:
-    """A value as a model or a person reads it: text as it is, anything else as JSON."""
+    """Returns a string unchanged, and any other value as JSON, for a model or a person to read."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which can be neither stored nor sent."""
+    """Replaces lone surrogates, which JSON can spell but which cannot be stored or sent."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def clip(text: str, limit: int, dropped: int = 0) -> str:
-    """Both ends, since a trace has its cause at the end. `dropped` were left out before."""
+    """Shortens the text to `limit` by cutting out its middle.
+
+    The end is kept because a traceback has its cause there. `dropped` is the number of characters
+    that were cut out earlier, which the notice includes.
+    """
     if len(text) <= limit and not dropped:
         return text
     end = max(1, min(limit, len(text)) // 2 - 25)  # the notice fits within the limit too
@@ -65,7 +71,7 @@ def clip(text: str, limit: int, dropped: int = 0) -> str:
 
 
 def fair_share(sizes: list[int], room: int) -> int:
-    """The highest limit on each size under which all of them fit."""
+    """Returns the highest cap on each size under which all the sizes together fit in `room`."""
     left = room
     for at, size in enumerate(sorted(sizes)):
         if size * (len(sizes) - at) > left:
@@ -74,7 +80,7 @@ def fair_share(sizes: list[int], room: int) -> int:
     return room
 
 
-def _normal(value: Any, depth: int) -> Any:
+def _normalized(value: Any, depth: int) -> Any:
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
@@ -84,9 +90,9 @@ def _normal(value: Any, depth: int) -> Any:
     if depth == 0:
         raise ValueError(f"nested more than {MAX_DEPTH} deep")
     if isinstance(value, list | tuple):
-        return [_normal(item, depth - 1) for item in value]
+        return [_normalized(item, depth - 1) for item in value]
     if isinstance(value, Mapping):
         if not all(isinstance(key, str) for key in value):
             raise ValueError("an object's keys must be text")
-        return {key: _normal(item, depth - 1) for key, item in value.items()}
+        return {key: _normalized(item, depth - 1) for key, item in value.items()}
     raise ValueError(f"a {type(value).__name__} is not a JSON value")

@@ -1,10 +1,12 @@
-"""The failures that reach a person, each with its exit code.
+"""The errors that are shown to the user, each with its exit code.
 
-A message names what is wrong, where, and the remedy. Anything else that is raised is a bug.
+A message names what is wrong, where, and the remedy. Any other exception is a bug.
 """
 
 
 class RegraftError(Exception):
+    """The base of all errors that regraft raises on purpose."""
+
     exit_code = 2
 
 
@@ -15,11 +17,14 @@ class InputError(RegraftError, ValueError):
 
 
 class Fault(RegraftError):
-    """The machinery failed: a provider, the sandbox, a grader, the store. Never a score."""
+    """The infrastructure failed: a provider, the sandbox, a grader or the store.
+
+    A fault never counts as a version's score.
+    """
 
 
 class Outage(Fault):
-    """A fault that may pass, so the same step is worth trying again."""
+    """A fault that may be temporary, so the same step is worth retrying."""
 
     def __init__(self, message: str, *, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -27,16 +32,19 @@ class Outage(Fault):
 
 
 class Unavailable(Fault):
-    """An outage that has outlasted its retries. Only a campaign waits any longer."""
+    """An outage that has outlasted its retries. Only a campaign keeps waiting after this."""
 
 
 class Unexplained(Outage):
-    """A failure that may be the machinery's or the version's own. Trying the baseline tells."""
+    """A failure whose cause may be the infrastructure or the version under trial.
+
+    Running the baseline on the same case shows which.
+    """
 
 
 class BudgetExhausted(RegraftError):
-    """The next call or trial does not fit in what is left."""
+    """The next call or trial does not fit in the remaining budget."""
 
 
 class DayExhausted(RegraftError):
-    """The day's budget is spent. That pauses a run, which a `BudgetExhausted` would end."""
+    """The day's budget is spent. This pauses a run, whereas `BudgetExhausted` ends it."""

@@ -1,4 +1,4 @@
-"""The optional parts of an installation, and the command that adds one."""
+"""Checks for optional dependencies (extras), and builds the command that installs one."""
 
 import shlex
 import shutil
@@ -10,7 +10,7 @@ from regraft.errors import InputError
 
 
 def require(extra: str, *modules: str, needed_by: str) -> None:
-    """Raise InputError unless the extra's `modules` are installed. None of them is imported."""
+    """Raises InputError unless the extra's `modules` are installed. Imports none of them."""
     if not all(map(find_spec, modules)):
         raise InputError(
             f"{needed_by} needs the {extra} extra. Install it with: {install_command(extra)}"
@@ -18,10 +18,10 @@ def require(extra: str, *modules: str, needed_by: str) -> None:
 
 
 def install_command(extra: str) -> str:
-    """Names the extra's own packages and this Python, so that it works from any folder.
+    """Returns a command that installs the extra's packages for this Python, from any folder.
 
-    regraft is not on PyPI, so `pip install regraft[...]` might fetch a stranger's package. And an
-    environment that uv made has no pip of its own.
+    It names the packages because regraft is not on PyPI, so `pip install regraft[...]` might fetch
+    a stranger's package. It does not rely on a pip inside the environment, since uv installs none.
     """
     listed = (line.partition("; ") for line in requires("regraft") or ())
     packages = [package for package, _, marker in listed if marker == f"extra == {extra!r}"]

@@ -1,4 +1,4 @@
-"""A target's files in memory, and the paths that may name them."""
+"""A target's files in memory: their paths, their text and their diffs."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -34,7 +34,10 @@ Tree = Mapping[str, File]
 
 
 def relative(path: str) -> str:
-    """The plain spelling of a path that stays inside its root; "." is the root itself."""
+    """Returns the normalized path, where "." is the root.
+
+    Raises InputError if it leaves the root.
+    """
     pure = PurePosixPath(path)
     if not path or pure.is_absolute() or ".." in pure.parts or not path.isprintable():
         raise InputError(f"{path!r} must be a relative path that stays inside the source root")
@@ -44,6 +47,7 @@ def relative(path: str) -> str:
 
 
 def within(path: str, roots: Iterable[str]) -> bool:
+    """Returns whether the path is one of `roots`, or lies under one."""
     return any(root in (".", path) or path.startswith(f"{root}/") for root in roots)
 
 
@@ -57,6 +61,7 @@ def looks_like_credential(path: str) -> bool:
 
 
 def text(tree: Tree, path: str) -> str:
+    """Returns the text of one file of the tree. Raises InputError unless it is UTF-8."""
     try:
         return tree[path].data.decode()
     except UnicodeDecodeError:
@@ -64,11 +69,12 @@ def text(tree: Tree, path: str) -> str:
 
 
 def changed(before: Tree, after: Tree) -> list[str]:
+    """Returns the sorted paths that were added, changed or removed."""
     return sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
 
 
 def diff(before: Tree, after: Tree) -> str:
-    """A unified diff that `git apply` and `patch -p1` accept."""
+    """Returns a unified diff that `git apply` and `patch -p1` accept."""
     return "".join(
         _file_diff(path, before.get(path), after.get(path)) for path in changed(before, after)
     )

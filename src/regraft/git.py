@@ -1,6 +1,6 @@
-"""Reads a repository that nobody vouches for. Nothing here runs a hook, a filter or a fetch.
+"""Runs git on untrusted repositories, without running any hook, filter or fetch.
 
-Which files of a folder git's ignore rules leave in. What they leave out is often private.
+It reads commits, and lists the files that git does not ignore. Ignored files are often private.
 """
 
 import os
@@ -13,15 +13,17 @@ from pathlib import Path
 
 from regraft.errors import Fault, InputError
 
-# A repository's own config may name programs for these.
-_HARMLESS = (
+# A repository's own config could make git run programs through these settings.
+_SAFE_OPTIONS = (
     *("-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"),
     *("-c", "protocol.allow=never", "--no-replace-objects"),
 )
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class TreeEntry:
+    """A file of a commit, as `git ls-tree` lists it."""
+
     path: str
     blob: str
     size: int
@@ -29,62 +31,66 @@ class Entry:
 
 
 def commit_before(folder: Path, moment: str) -> str | None:
-    found = _git(folder, "rev-list", "-1", "--first-parent", f"--before={moment}", "HEAD", "--")
+    """Returns the last first-parent ancestor of HEAD from before `moment`, or None."""
+    found = _output(folder, "rev-list", "-1", "--first-parent", f"--before={moment}", "HEAD", "--")
     return found.decode().strip() or None if found else None
 
 
 def is_id(commit: str) -> bool:
-    """A name such as `HEAD` is none: it means another commit tomorrow."""
+    """Returns whether this is a commit's hash. A name such as `HEAD` is not, since it moves."""
     return bool(re.fullmatch("[0-9a-fA-F]{7,64}", commit))
 
 
 def top(folder: Path) -> Path | None:
-    """Of the working tree that the folder is in."""
-    found = _git(folder, "rev-parse", "--show-toplevel")
+    """Returns the top folder of the working tree that `folder` is in, or None if it is in none."""
+    found = _output(folder, "rev-parse", "--show-toplevel")
     return Path(os.fsdecode(found).removesuffix("\n")) if found else None
 
 
 def is_branch_name(name: str) -> bool:
     return (
-        "\0" not in name and _git(Path("/"), "check-ref-format", f"refs/heads/{name}") is not None
+        "\0" not in name
+        and _output(Path("/"), "check-ref-format", f"refs/heads/{name}") is not None
     )
 
 
 def has_commit(folder: Path, commit: str) -> bool:
-    return _git(folder, "cat-file", "-e", "--end-of-options", f"{commit}^{{commit}}") is not None
+    return _output(folder, "cat-file", "-e", "--end-of-options", f"{commit}^{{commit}}") is not None
 
 
-def entries(folder: Path, commit: str, *, links: bool = False) -> Iterator[Entry]:
-    """The plain files of this folder at that commit, or else its symbolic links."""
-    listed = _git(folder, "ls-tree", "-r", "-z", "--long", "--end-of-options", commit)
+def entries(folder: Path, commit: str, *, links: bool = False) -> Iterator[TreeEntry]:
+    """Yields the regular files under `folder` at the commit, or with `links` its symbolic links."""
+    listed = _output(folder, "ls-tree", "-r", "-z", "--long", "--end-of-options", commit)
     if listed is None:
         raise InputError(f"git finds no commit {commit} in {folder}; fetch it, or drop the case")
     for line in os.fsdecode(listed).split("\0")[:-1]:
         about, path = line.split("\t", 1)
         mode, _, blob, size = about.split()
         if mode.startswith("120" if links else "100"):
-            yield Entry(path, blob, int(size) if size.isdigit() else 0, mode == "100755")
+            yield TreeEntry(path, blob, int(size) if size.isdigit() else 0, mode == "100755")
 
 
-def contents(folder: Path, wanted: Sequence[Entry]) -> Iterator[bytes]:
-    asked = "".join(f"{entry.blob}\n" for entry in wanted).encode()
-    said, at = _git(folder, "cat-file", "--batch", given=asked) or b"", 0
+def contents(folder: Path, wanted: Sequence[TreeEntry]) -> Iterator[bytes]:
+    """Yields the bytes of each wanted file, in order."""
+    request = "".join(f"{entry.blob}\n" for entry in wanted).encode()
+    output, at = _output(folder, "cat-file", "--batch", given=request) or b"", 0
     for entry in wanted:
         header = f"{entry.blob} blob {entry.size}\n".encode()
-        if not said.startswith(header, at):
+        if not output.startswith(header, at):
             raise InputError(f"git cannot read {entry.path} in {folder}; use a complete clone")
         at += len(header)
-        yield said[at : at + entry.size]
+        yield output[at : at + entry.size]
         at += entry.size + 1
 
 
 def run(
     folder: Path, *words: str, given: bytes = b"", env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[bytes]:
-    # Inside a git hook, these would point at the hook's own repository.
+    """Runs git in the folder, with `given` as its stdin. Does not raise if git fails."""
+    # Inside a git hook, the GIT_ variables would point at the hook's own repository.
     own = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     return subprocess.run(
-        ["git", *_HARMLESS, "-C", folder, *words],
+        ["git", *_SAFE_OPTIONS, "-C", folder, *words],
         input=given,
         capture_output=True,
         env={**own, **(env or {}), "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""},
@@ -94,13 +100,15 @@ def run(
 def must(
     folder: Path, *words: str, given: bytes = b"", env: Mapping[str, str] | None = None
 ) -> str:
+    """Runs git and returns its stripped stdout. Raises Fault if git fails."""
     done = run(folder, *words, given=given, env=env)
     if done.returncode:
         raise Fault(f"git failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
     return os.fsdecode(done.stdout).strip()
 
 
-def _git(folder: Path, *words: str, given: bytes = b"") -> bytes | None:
+def _output(folder: Path, *words: str, given: bytes = b"") -> bytes | None:
+    """Returns git's stdout, or None if git fails or is not installed."""
     try:
         done = run(folder, *words, given=given)
     except FileNotFoundError:
@@ -109,14 +117,14 @@ def _git(folder: Path, *words: str, given: bytes = b"") -> bytes | None:
 
 
 def unignored(folder: Path) -> list[str]:
-    """The folder's files and links, by relative path, with those of nested repositories.
+    """Returns the relative paths of the folder's files and links that git does not ignore.
 
-    `.gitignore` files count outside a repository too. A folder that is ignored whole was named on
-    purpose, so only the rules inside it count.
+    Nested repositories are included, and `.gitignore` files apply outside a repository too. If
+    `folder` itself is ignored, the user named it on purpose, so only the rules inside it apply.
     """
     folder = folder.resolve()
     found = []
-    for path in _listed(folder):
+    for path in _list_unignored(folder):
         place = folder / path
         if place.is_dir() and not place.is_symlink():
             if _is_repository(place):
@@ -126,47 +134,50 @@ def unignored(folder: Path) -> list[str]:
     return sorted(set(found))
 
 
-def _listed(folder: Path) -> list[str]:
+def _list_unignored(folder: Path) -> list[str]:
     around = (folder, *folder.parents)
     try:
         if any(map(_is_repository, around)):
             if not _is_ignored(folder):
-                return _ask(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-            return _by_rules_of(folder, folder)
+                return _git_paths(
+                    folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard"
+                )
+            return _list_with_rules_of(folder, folder)
         ruled = [place for place in around if os.path.isfile(place / ".gitignore")]  # noqa: PTH113
-        return _by_rules_of(ruled[-1] if ruled else folder, folder)
+        return _list_with_rules_of(ruled[-1] if ruled else folder, folder)
     except FileNotFoundError:
-        return _without_git(folder)
+        return _list_without_git(folder)
 
 
-def _by_rules_of(top: Path, folder: Path) -> list[str]:
-    """As if `top` were a repository in which nothing is tracked."""
+def _list_with_rules_of(top: Path, folder: Path) -> list[str]:
+    """Lists the folder as if `top` were a repository in which nothing is tracked."""
     with tempfile.TemporaryDirectory(prefix="regraft-") as empty:
-        _ask(Path(empty), "init", "--quiet", "--bare", "--template=")
+        _git_paths(Path(empty), "init", "--quiet", "--bare", "--template=")
         place = (f"--git-dir={empty}", f"--work-tree={top}")
         if top != folder and _is_ignored(folder, *place):
-            return _by_rules_of(folder, folder)
-        return _ask(folder, *place, "ls-files", "-z", "--others", "--exclude-standard")
+            return _list_with_rules_of(folder, folder)
+        return _git_paths(folder, *place, "ls-files", "-z", "--others", "--exclude-standard")
 
 
 def _is_ignored(folder: Path, *place: str) -> bool:
-    """A folder that holds a tracked file is not."""
+    """Returns whether git ignores the whole folder. One with a tracked file is not ignored."""
     if _is_repository(folder):
         return False
     return run(folder.parent, *place, "check-ignore", "-q", f"./{folder.name}").returncode == 0
 
 
-def _ask(folder: Path, *words: str) -> list[str]:
+def _git_paths(folder: Path, *words: str) -> list[str]:
+    """Runs git, and splits its stdout at NUL bytes."""
     done = run(folder, *words)
     if done.returncode:
         raise InputError(
-            f"git cannot say which files it ignores in {folder}, and those may be private; mend"
+            f"git cannot say which files it ignores in {folder}, and those may be private; fix"
             " what `git status` reports there, or copy the folder out of the repository"
         )
     return os.fsdecode(done.stdout).split("\0")[:-1]
 
 
-def _without_git(folder: Path) -> list[str]:
+def _list_without_git(folder: Path) -> list[str]:
     found = [Path(place, name) for place, _, names in os.walk(folder) for name in names]
     rules = [path for path in found if path.name == ".gitignore"]
     if rules := rules or [p for place in folder.parents if (p := place / ".gitignore").is_file()]:

@@ -1,4 +1,4 @@
-"""Where state lives: a user's, and a project's."""
+"""The folders in which regraft keeps a user's state and a project's."""
 
 import os
 from pathlib import Path
@@ -7,12 +7,12 @@ DEFAULT_STORE = ".regraft"
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """As a shell does. `Path.expanduser` raises for the `~name` of a user who does not exist."""
+    """Expands `~` as a shell does. `Path.expanduser` would raise for an unknown `~name`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def home() -> Path:
-    """The folder for per-user state. Whoever first writes there creates it."""
+    """Returns the folder for per-user state. The first code to write there creates it."""
     return expanded(os.environ.get("REGRAFT_HOME") or "~/.regraft")
 
 
@@ -21,12 +21,12 @@ def agent_store() -> Path:
 
 
 def outputs_store() -> Path:
-    """It knows the files that commands have written, and keeps those that they replaced."""
+    """Returns the store that tracks commands' output files, and keeps those they replaced."""
     return home() / "outputs"
 
 
 def make_private(store: Path) -> None:
-    """A store holds the answers, so it is closed to others and stays out of commits."""
+    """Creates a store's folder, closed to other users and ignored by git: it holds the answers."""
     if not store.is_dir():
         store.mkdir(mode=0o700, parents=True, exist_ok=True)
         (store / ".gitignore").write_text("*\n")

@@ -1,6 +1,6 @@
-"""Queues a finished conversation's log for `regraft drain`.
+"""The `regraft hook` command, which queues a finished conversation's log for `regraft drain`.
 
-An agent waits for its hooks, so this loads only the standard library, and never fails.
+An agent waits for its hooks, so this module loads only the standard library, and never fails.
 """
 
 import hashlib
@@ -18,17 +18,20 @@ from regraft.home import DEFAULT_STORE, expanded, make_private
 QUEUE = "queue"
 QUEUEING_MODES = ("shadow", "online")
 WAIT_SECONDS = 0.02
-LONGEST_EVENT = 2**24
+MAX_EVENT_BYTES = 2**24
 
 
 def main(words: Sequence[str]) -> None:
-    """Claude Code gives its event on stdin; Codex's `notify` gives it as a last argument."""
+    """Queues the log that the agent's event names.
+
+    Claude Code passes the event on stdin. Codex's `notify` passes it as the last argument.
+    """
     try:
-        given = [word for word in words if word.startswith("{")]
+        events = [word for word in words if word.startswith("{")]
         config = Path(next((word for word in words if not word.startswith(("{", "-"))), "."))
         config = config / "regraft.toml" if config.is_dir() else config
         if config.is_file():
-            _enqueue(config, given[0] if given else None)
+            _enqueue(config, events[0] if events else None)
     except Exception as error:
         print(f"regraft: nothing was queued ({error!a})", file=sys.stderr)
 
@@ -37,7 +40,7 @@ def _enqueue(config: Path, event: str | None) -> None:
     settings = tomllib.loads(config.read_text(encoding="utf-8-sig"))
     if settings.get("mode") not in QUEUEING_MODES:
         return
-    # With no log named, `drain` looks where the agent keeps them.
+    # If the event names no log, `drain` searches the agent's usual log folder.
     log = ""
     with suppress(ValueError, LookupError, TypeError):
         log = str(expanded(json.loads(event or _stdin())["transcript_path"]).absolute())
@@ -51,21 +54,24 @@ def _enqueue(config: Path, event: str | None) -> None:
 
 
 def queue_of(store: Path, config: Path) -> Path:
-    """Configs that share a store each have a queue, or one's drain would take the other's logs."""
+    """Returns the config's queue folder.
+
+    Configs that share a store each have a queue, so that one's drain does not take another's logs.
+    """
     return store / (QUEUE if config.stem == "regraft" else f"{QUEUE}-{config.stem[:200]}")
 
 
 def queues_to_drain(store: Path, config: Path) -> list[Path]:
-    """The config's own, and any whose config has been renamed since."""
+    """Returns the config's own queue, and any queue whose config has since been renamed."""
     others = {queue_of(store, one) for one in config.parent.glob("*.toml") if one != config}
     found = [store / QUEUE, *store.glob(f"{QUEUE}-*")]
     return [queue for queue in found if queue not in others]
 
 
 def _stdin() -> bytes:
-    """Whatever is there, though the agent may keep the pipe open."""
+    """Reads what is waiting on stdin. It cannot wait for the end: the agent may not close it."""
     data = bytearray()
-    while len(data) < LONGEST_EVENT and select.select([0], [], [], WAIT_SECONDS)[0]:
+    while len(data) < MAX_EVENT_BYTES and select.select([0], [], [], WAIT_SECONDS)[0]:
         if not (chunk := os.read(0, 2**16)):
             break
         data += chunk

@@ -1,4 +1,4 @@
-"""Finds the plug-ins that other distributions declare, and keeps their faults their own."""
+"""Finds and loads the installed plug-ins, and reports their errors under their names."""
 
 import inspect
 import json
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 Kind = Literal["target", "policy", "grader", "proposer", "case reader", "log reader", "sandbox"]
-# Each kind's group of entry points, and the methods of its protocol in `plugins`.
+# For each kind: its entry point group, and the methods of its protocol in `plugins`.
 KINDS: dict[Kind, tuple[str, tuple[str, ...]]] = {
     "target": ("regraft.targets", ("run",)),
     "policy": ("regraft.policies", ("judge",)),
@@ -28,7 +28,7 @@ KINDS: dict[Kind, tuple[str, tuple[str, ...]]] = {
     "log reader": ("regraft.log_readers", ("recognizes", "read")),
     "sandbox": ("regraft.sandboxes", ("run",)),
 }
-# A config writes this before a plug-in's name, so none can take a built-in name, now or later.
+# A config writes this before a plug-in's name, so no plug-in can shadow a built-in name.
 PREFIX = "plugin:"
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
 SAID_CHARACTERS = 1000
@@ -38,6 +38,8 @@ _running: ContextVar[bool] = ContextVar("running", default=False)
 
 @dataclass(frozen=True)
 class Plugin:
+    """An entry point that another distribution declares. It is not imported until it is used."""
+
     kind: Kind
     name: str
     distribution: str
@@ -48,7 +50,7 @@ class Plugin:
         return f"the {self.kind} plug-in {self.name} ({self.distribution} {self.version})"
 
     def factory(self) -> Any:
-        """Imports it."""
+        """Imports the plug-in, and returns the callable that its entry point names."""
         try:
             with self.running(Fault):
                 return self.point.load()
@@ -56,6 +58,7 @@ class Plugin:
             raise Fault(f"{fault}; it cannot be loaded, so reinstall or remove it") from None
 
     def make(self, options: dict[str, Any] | None = None) -> Any:
+        """Calls the factory with the options, and checks the methods of the result."""
         factory, options = self.factory(), options or {}
         with self.running(Fault, refusing="its options"):
             _check_options(factory, options)
@@ -67,22 +70,29 @@ class Plugin:
 
     @contextmanager
     def running(self, fault: type[Fault] = Outage, *, refusing: str = "") -> Iterator[None]:
-        """Around its code. It may raise InputError about `refusing`; all else is its fault."""
+        """Wraps a call into the plug-in's code, and re-raises its errors as `fault`.
+
+        If `refusing` names an input, an InputError stays an InputError about that input. Whatever
+        the plug-in prints meanwhile goes to stderr.
+        """
         if not isinstance(sys.stdout, _Stdout):
             sys.stdout = _Stdout(sys.stdout)
         before = _running.set(True)
         try:
             yield
         except (Exception, SystemExit) as error:
-            said = clip(redact(str(error)), SAID_CHARACTERS)
+            message = clip(redact(str(error)), SAID_CHARACTERS)
             if refusing and isinstance(error, InputError):
-                raise InputError(f"{self} refuses {refusing}: {said}") from error
-            raise fault(f"{self} failed with {type(error).__name__}: {said}") from error
+                raise InputError(f"{self} refuses {refusing}: {message}") from error
+            raise fault(f"{self} failed with {type(error).__name__}: {message}") from error
         finally:
             _running.reset(before)
 
     def each(self, read: Callable[[], Iterable[Any]], refusing: str) -> Iterator[Any]:
-        """A generator of its own runs a little at each step."""
+        """Yields the items of `read()`.
+
+        A generator is lazy, so each step is wrapped in `running`.
+        """
         end = object()
         with self.running(refusing=refusing):
             items = iter(read())
@@ -106,7 +116,7 @@ def _check_options(factory: Any, options: dict[str, Any]) -> None:
 
 
 class _Stdout:
-    """What a plug-in prints goes to stderr, since stdout may have to be one JSON value."""
+    """Sends what a plug-in prints to stderr, since stdout may have to be one JSON value."""
 
     def __init__(self, real: TextIO) -> None:
         self._real = real
@@ -117,7 +127,10 @@ class _Stdout:
 
 @cache
 def declared(kind: Kind) -> tuple[Plugin, ...]:
-    """Imports none. Read once, so that a process never takes old code for a newer version."""
+    """Returns the installed plug-ins of a kind, without importing them.
+
+    The list is cached, so that a process never mistakes the code it loaded for a newer version.
+    """
     from importlib.metadata import entry_points
 
     found = (
@@ -133,10 +146,11 @@ def names(kind: Kind) -> list[str]:
 
 
 def find(kind: Kind, name: str) -> Plugin:
+    """Returns the plug-in with this name. Raises InputError if there is none, or more than one."""
     name = name.removeprefix(PREFIX)
     found = [plugin for plugin in declared(kind) if plugin.name == name]
     if not found:
-        others = f", or name one of {', '.join(names(kind))}" * bool(declared(kind))
+        others = f", or name one of {', '.join(names(kind))}" if declared(kind) else ""
         raise InputError(
             f"no {kind} plug-in named {name!r} is installed; install its package for"
             f" {sys.executable}{others}"
@@ -150,9 +164,9 @@ def find(kind: Kind, name: str) -> Plugin:
 def exact(
     kind: Kind, name: str, distribution: str, version: str, options: dict[str, Any]
 ) -> tuple[Plugin, Any]:
-    """The plug-in and what it makes from the options, once for each process.
+    """Returns the plug-in and the object that it makes from the options, once for each process.
 
-    Raises InputError if another version is installed than the one that a run was measured with.
+    Raises InputError if the installed version is not the one that a run was measured with.
     """
     plugin = find(kind, name)
     if (plugin.distribution, plugin.version) != (distribution, version):
@@ -160,9 +174,9 @@ def exact(
             f"this was measured with {distribution} {version}, and {plugin} may score"
             " differently; install that version, or run `regraft evolve` again"
         )
-    return plugin, _made(kind, name, json.dumps(options))
+    return plugin, _cached_make(kind, name, json.dumps(options))
 
 
 @cache
-def _made(kind: Kind, name: str, options: str) -> Any:
+def _cached_make(kind: Kind, name: str, options: str) -> Any:
     return find(kind, name).make(json.loads(options))

@@ -1,6 +1,6 @@
-"""What a plug-in is given and what it answers. Public: see docs/plugins.md.
+"""The public protocols and data types for plug-ins. See docs/plugins.md.
 
-Each entry point names a class, or any callable, that makes one of the protocols here.
+Each entry point names a class, or any callable, that returns an object with one of these protocols.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,10 +49,11 @@ class Environment(Protocol):
 
 
 class Target(Protocol):
-    """A kind of target. It may also have two more methods, each given a version's files.
+    """A kind of target.
 
-    `check(files)` returns why they are not worth a trial, or None. `describe(files)` tells a
-    proposer how they are run.
+    It may have two more methods, which each take a version's files. `check(files)` returns why the
+    files are not worth a trial, or None. `describe(files)` returns text that explains to a proposer
+    how they are run.
     """
 
     def run(self, files: dict[str, str], input: Any, env: Environment, /) -> Any:
@@ -71,19 +72,25 @@ class Pair:
 
 @dataclass(frozen=True)
 class Gate:
+    """The result of one check that a candidate must pass."""
+
     name: str
     passed: bool
-    reason: str  # people read it, so it must not give one held-out case's result
+    reason: str  # shown to people, so it must not reveal a single held-out case's result
 
 
 class Policy(Protocol):
+    """Decides whether a candidate may replace the baseline."""
+
     def judge(self, pairs: Sequence[Pair], /) -> Iterable[Gate]:
         """Returns one gate or more. A candidate must pass them all."""
 
 
 class Grader(Protocol):
+    """Scores a version's output."""
+
     def grade(self, input: Any, expected: Any, output: Any, /) -> float | tuple[float, str]:
-        """A score from 0 to 1, alone or with feedback. Several threads may ask at once."""
+        """Returns a score from 0 to 1, alone or with feedback. Must be thread-safe."""
 
 
 @dataclass(frozen=True)
@@ -93,29 +100,37 @@ class Proposal:
 
 
 class Proposer(Protocol):
+    """Proposes candidates."""
+
     def propose(self, files: dict[str, str], feedback: "Feedback", seed: int, /) -> Proposal | None:
-        """One edit of the files, or None for no idea this time."""
+        """Returns one edit of the files, or None if it has no idea this time."""
 
 
 class CaseReader(Protocol):
+    """Reads case files that have a suffix of the plug-in's own."""
+
     def read(self, path: Path, /) -> Iterable[Mapping[str, Any]]:
-        """The rows, as a JSON case file would hold them."""
+        """Returns the rows, as a JSON case file would hold them."""
 
 
 class LogReader(Protocol):
+    """Reads an agent's logs, in a format that regraft does not know."""
+
     def recognizes(self, path: Path, /) -> bool: ...
 
     def read(self, path: Path, /) -> Iterable[Mapping[str, Any]]:
-        """Each conversation, as an ATIF v1 document."""
+        """Returns each conversation, as an ATIF v1 document."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """A command for a sandbox to run, with its files and limits."""
+
     files: Mapping[str, bytes]  # by relative path; a fresh, writable copy is the working folder
-    executables: frozenset[str]  # those of the paths that may be run
+    executables: frozenset[str]  # the paths in `files` that are executable
     command: tuple[str, ...]
     stdin: bytes
-    secret: tuple[Path, ...]  # of the host, and never to be readable, wherever they lie
+    secret: tuple[Path, ...]  # host paths that the job must never be able to read
     timeout_seconds: float
     memory_mb: int
     processes: int
@@ -126,11 +141,15 @@ class Job:
 
 @dataclass(frozen=True)
 class Exit:
+    """The result of a job."""
+
     stdout: bytes
     stderr: bytes = b""
-    failure: str | None = None  # the job's own, such as "exited with code 1". It scores 0
+    failure: str | None = None  # why the job failed, such as "exited with code 1". It scores 0
 
 
 class Sandbox(Protocol):
+    """Runs untrusted commands in isolation."""
+
     def run(self, job: Job, /) -> Exit:
-        """Raise if the job could not be run. Several threads may ask at once."""
+        """Runs the job. Raises if the job could not be run at all. Must be thread-safe."""

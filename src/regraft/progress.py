@@ -1,30 +1,30 @@
-"""How long work tells a person what it is doing."""
+"""The interface through which long work reports its progress to the user."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class Progress:
-    """Says nothing. The command line overrides these to draw on the terminal."""
+    """Reports nothing. The command line overrides these methods to draw on the terminal."""
 
     def stage(self, title: str, total: int | None = None) -> None:
-        """A new piece of work starts, of `total` steps where that is known."""
+        """Starts a new stage of the work, of `total` steps if that is known."""
 
     def advance(self, steps: int = 1) -> None:
-        """Steps of the current stage are done."""
+        """Marks steps of the current stage as done."""
 
     def note(self, text: str) -> None:
-        """Something worth keeping on the screen."""
+        """Shows a message that stays on the screen."""
 
     def scored(self, text: str) -> None:
-        """How a version has just done."""
+        """Shows a version's latest score."""
         self.note(text)
 
     def warn(self, text: str) -> None:
-        """Something that the user did not ask for, and must hear of even with no screen."""
+        """Shows a warning, which must reach the user even when progress is not displayed."""
         self.note(text)
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """Stages that interrupt the current one, which then goes on."""
+        """Wraps stages that interrupt the current one, which resumes afterwards."""
         yield

@@ -1,8 +1,8 @@
-"""Mask secrets in text before it is stored or sent.
+"""Masks secrets in text before it is stored or sent.
 
 Redacted tasks are replayed, so code, hashes and prose must come through unchanged. That rules out
 guessing by entropy: a secret is a value that this process knows, or has a known shape, or is
-assigned to a name that says what it is. RE2 does the scanning, in one pass and in linear time.
+assigned to a name such as `password`. RE2 does the scanning, in one pass and in linear time.
 """
 
 import math
@@ -30,7 +30,7 @@ _ENDING = r"(?:_(?:BASE|base|PROD|PRODUCTION|STAGING|DEV|TEST|LIVE|OLD|NEW))?"
 _GAP = rf"{_BREAK}(?:\d+(?:\t|\xe2\x86\x92)[ \t]*)?"  # a tool may have numbered the lines
 _LOGIN = r"""[^\s/?#'"`\\<>{}$\[\]]"""
 
-# In each, the group is the secret.
+# Secrets that are recognized by their shape. In each pattern, the group is the secret.
 _SHAPES = (
     # With no last line, as when a tool cut its output short, the key's body is still masked.
     rf"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:{_BREAK}[\w-]+: [\w,. -]+)*"
@@ -69,7 +69,7 @@ _QUOTED = r"""(?:[bru]|\(\s+)?(?:(?:""|\\)?"((?:[^"\\\n]|\\[^"\n])*)\\?"|'([^'\n
 _VALUE = rf"""(?:{_QUOTED}|([^\s'"`\\,;&=(){{}}\[\]<>]+=*[(\[]?))"""
 _TYPE = r"(?:: ?(?:&?str|[Ss]tring|bytes|SecretStr|Final|Optional\[str\]|str \| None)| string)?"
 _BARE = 5  # the group of a value without quotes
-# In each, the groups are the name, what stands between, and the value.
+# Assignments to a secret-like name. The groups are the name, the separator and the value.
 _ASSIGNMENTS = (
     # A whole line of a settings file, whose value has characters that would end a word in code.
     r"(?m)^[ \t]*(\w*(?:PASSWORD|SECRET|SECRET_KEY))(=)([^\s'\"$]\S*[&(),;<>=]\S*[^\s,;)\\])\r?$",
@@ -95,7 +95,7 @@ _ASSIGNMENTS = (
 _SECRET_VARIABLE = re.compile(
     r"API_?KEY|SECRET|PASSW|PASSPHRASE|CREDENTIAL|TOKEN(?![A-Z])|_(?:KEY|PASS|PWD|PAT)\Z"
 )
-_POINTS_TO_ONE = re.compile(r"_(?:FILE|PATH|DIR|URL|ID|NAME|HELPER|APPLICATION_CREDENTIALS)\Z")
+_POINTS_TO_SECRET = re.compile(r"_(?:FILE|PATH|DIR|URL|ID|NAME|HELPER|APPLICATION_CREDENTIALS)\Z")
 _REGEX = re.compile(r"\\[dwsb][+*{]|\[\^?(?:[a-zA-Z0-9]-[a-zA-Z0-9])+[^\]]{0,20}\]|\(\?[:P=]")
 _PLACEHOLDER = re.compile(
     r"[$%]?[{<]|\$\(.*\)|%\(\w+\)|[$%]\w+(?:[%/:.$ -][\w%/:.$ -]*)?\Z|[$%]\W*\Z"
@@ -104,7 +104,7 @@ _PLACEHOLDER = re.compile(
     r"|(?i:none|null|true|false|(?:string|boolean)\??|required|optional|include|same-origin)\Z"
     r"|[A-Z]+(?:_[A-Z]+)+\Z"
 )
-# What manuals and templates write in a secret's place: words that ask for one, or only name one.
+# Words that manuals and templates write in place of a secret, such as "your-key-here".
 _STAND_IN = re.compile(
     r"[a-z_ -]{0,40}(?:your|change[_ -]?(?:me|this|it)|replace|insert|placeholder|example|dummy"
     r"|redacted|[_ -]here|not[_ -]?(?:needed|required|used|set))[a-z_ !-]{0,60}\Z"
@@ -124,7 +124,7 @@ _VARIABLE = re.compile(
     r"(?i:[a-z_]{0,30}(?:password|token|secret|key)_?\d)\Z|\w*Key[A-Za-z]*\Z|0x0+\Z"
 )
 # A dotted or namespaced name, a format or a regular expression.
-_NOT_MADE_UP = re.compile(
+_NOT_GENERATED = re.compile(
     r"[a-z]{2,12}(?:[./:][a-z]+\d?[A-Za-z_-]*+){2,}\Z|[a-z]+:[a-z]+(?:-[a-z\d.]{1,6})+\Z"
     r"|.*(?:_%[sd]|\][*+])\Z"
 )
@@ -140,7 +140,7 @@ def redact(text: str) -> str:
 
 
 def redact_value(value: Any) -> Any:
-    """A JSON value with its texts redacted, and masked whole under keys such as `password`."""
+    """Redacts the strings in a JSON value, and masks whole values under keys such as `password`."""
     return Redactor().value(value)
 
 
@@ -149,9 +149,9 @@ def holds_secret(text: str) -> bool:
 
 
 def secrets_in(text: str, *, credential_file: bool = False) -> set[str]:
-    """The secrets of a file that can be told from ordinary words wherever they turn up.
+    """Returns those secrets in a file that are distinctive enough to be masked in any text.
 
-    Of a credential file, that is also each line that sets something, whatever its name.
+    For a `credential_file`, that includes each line that sets a value, whatever its name.
     """
     found: set[str] = set()
 
@@ -159,7 +159,7 @@ def secrets_in(text: str, *, credential_file: bool = False) -> set[str]:
         found.update(re.split(r"\\n|\s+", secret) if "PRIVATE KEY" in secret else [secret])
         return MASK
 
-    _by_pattern(text := text.removeprefix("\ufeff"), keep)
+    _mask_patterns(text := text.removeprefix("\ufeff"), keep)
     distinct = {secret for secret in found if _is_distinct(secret)}
     for line in map(str.strip, text.splitlines() if credential_file else ()):
         value = setting[1] if (setting := _SETTING.match(line)) else line
@@ -173,29 +173,37 @@ def secrets_in(text: str, *, credential_file: bool = False) -> set[str]:
 
 
 class Redactor:
-    """Reads the environment once, for those with many texts to redact."""
+    """Redacts many texts, reading the secrets in the environment only once."""
 
     def __init__(self, known: Iterable[str] = ()) -> None:
-        """`known` are more secrets, to be masked wherever they stand."""
-        own = {value.strip() for name, value in os.environ.items() if _is_known(name, value)}
+        """`known` are further secrets, to be masked wherever they appear."""
+        own = {
+            value.strip() for name, value in os.environ.items() if _is_secret_variable(name, value)
+        }
         self._known = sorted(own.union(known), key=len, reverse=True)
 
     def text(self, text: str, *, keep_lines: bool = False) -> str:
-        """With `keep_lines`, what follows a secret of several lines keeps its line numbers."""
-        return self.replace(text, lambda secret: MASK + "\n" * (keep_lines * secret.count("\n")))
+        """Returns the redacted text. `keep_lines` keeps the line breaks of a multi-line secret."""
+        if not keep_lines:
+            return self.replace(text, lambda _: MASK)
+        return self.replace(text, lambda secret: MASK + "\n" * secret.count("\n"))
 
     def replace(self, text: str, mask: Callable[[str], str]) -> str:
-        """Puts `mask(secret)`, which matches `ANY_MASK`, in each secret's place."""
-        return text if len(text) < 8 else _by_pattern(self.replace_known(text, mask), mask)
+        """Replaces each secret with `mask(secret)`, which must match `ANY_MASK`."""
+        return text if len(text) < 8 else _mask_patterns(self.replace_known(text, mask), mask)
 
     def replace_known(self, text: str, mask: Callable[[str], str]) -> str:
+        """Like `replace`, but only for the known values. It matches no patterns."""
         for value in self._known:
             if value in text:
                 text = text.replace(value, mask(value))
         return text
 
     def value(self, value: Any, then: Callable[[str], str] = str, depth: int = MAX_DEPTH) -> Any:
-        """`then` is applied to each redacted text. NaN and infinity, not being JSON, are null."""
+        """Redacts a JSON value, and applies `then` to each redacted string.
+
+        NaN and infinity are not JSON, so they become null.
+        """
         if isinstance(value, str):
             return then(self.text(value))
         if not isinstance(value, _CONTAINERS):
@@ -214,7 +222,7 @@ class Redactor:
 
 
 def _masked_after_option(previous: object, item: object) -> object:
-    """In a list of arguments, an option names what follows it."""
+    """Masks a command line's argument if the option before it has a secret-like name."""
     is_option = isinstance(previous, str) and re.fullmatch(r"--(?!no-)[\w-]+", previous)
     if is_option and isinstance(item, str) and not item.startswith("-"):
         return _masked_under_key(previous, item)
@@ -239,15 +247,18 @@ def _is_secret_name(name: str) -> bool:
     return bool(re.search(rf"(?:(?:{_NAME}){_ENDING}|(?i:authorization))\Z", name))
 
 
-def _is_known(name: str, value: str) -> bool:
+def _is_secret_variable(name: str, value: str) -> bool:
+    """Returns whether an environment variable holds a secret."""
     name, value = name.upper(), value.strip()
     # A word such as "postgres" would be masked all through the prose.
     long_enough = len(value) >= (16 if value.isalpha() else 8) and value not in MASK
-    return long_enough and bool(_SECRET_VARIABLE.search(name)) and not _POINTS_TO_ONE.search(name)
+    return (
+        long_enough and bool(_SECRET_VARIABLE.search(name)) and not _POINTS_TO_SECRET.search(name)
+    )
 
 
 def _is_distinct(secret: str) -> bool:
-    """Whether it is unlike any word or name, so that masking it everywhere spoils no code."""
+    """Returns whether the secret is unlike any word or name, so it can be masked everywhere."""
     if (
         len(secret) < 8
         or re.search(ANY_MASK, secret)
@@ -260,7 +271,7 @@ def _is_distinct(secret: str) -> bool:
 
 
 def _is_stand_in(value: str) -> bool:
-    # A generated key can start with, or hold, what a template's variable does.
+    # A generated key may happen to contain the characters that mark a template's variable.
     is_generated = len(value) >= 40 and len(re.findall(r"[a-z]\d|\d[a-z]", value[:200])) >= 3
     if is_generated and not re.search(r"[\s{</]", value):
         return False
@@ -268,7 +279,10 @@ def _is_stand_in(value: str) -> bool:
 
 
 def _is_secret(name: str, value: str, *, literal: bool) -> bool:
-    """Whether what is assigned to a secret-like name is one. If not `literal`, it may be code."""
+    """Returns whether a value that is assigned to a secret-like name is a secret.
+
+    Unless the value is a `literal`, it may be code, such as a variable's name.
+    """
     if len(value) < 4 or _is_stand_in(value) or name.lower().endswith(value.lower()):
         return False
     has_digit = bool(_DIGIT.search(value))
@@ -280,27 +294,27 @@ def _is_secret(name: str, value: str, *, literal: bool) -> bool:
         return False
     if is_password:  # unless it is a form's label, or a message
         return not (" " in value and ("pass" in value.lower() or _SENTENCE.match(value)))
-    if " " in value or _NOT_MADE_UP.match(value[:200]):
+    if " " in value or _NOT_GENERATED.match(value[:200]):
         return False
-    # A lexer has tokens and a cache has keys, so such names need a value that looks made up.
+    # A lexer has tokens and a cache has keys, so under such names the value must look generated.
     if re.search(rf"(?:[Tt]oken|(?<!API)(?<!SECRET)(?<!ACCESS)_KEY){_ENDING}\Z", name[-30:]):
         is_mixed = has_digit or bool(re.search("[A-Za-z]{20}", value))
         return len(value) >= 8 and is_mixed
     return len(value) >= 6
 
 
-def _by_pattern(text: str, mask: Callable[[str], str]) -> str:
+def _mask_patterns(text: str, mask: Callable[[str], str]) -> str:
     any_of, patterns = _compiled()
     data = text.encode("utf-8", "surrogatepass")
     if not (found := any_of.Match(data)):
         return text
     for index in sorted(found):
         is_secret = _is_real if index < len(_SHAPES) else _assigns_secret
-        data = _masked(data, patterns[index], is_secret, mask)
+        data = _mask_matches(data, patterns[index], is_secret, mask)
     return data.decode("utf-8", "surrogatepass")
 
 
-def _masked(
+def _mask_matches(
     data: bytes, pattern: Any, is_secret: Callable[[Any], bool], mask: Callable[[str], str]
 ) -> bytes:
     kept, done, place = [], 0, 0
@@ -316,7 +330,7 @@ def _masked(
 
 
 def _is_real(found: Any) -> bool:
-    """Whether what has a secret's shape is more than a manual's example of that shape."""
+    """Returns whether a match of a secret's shape is a real secret, and not a manual's example."""
     whole, value = (found[group].decode("latin-1") for group in (0, found.lastindex))
     is_example = re.fullmatch(rf"{ANY_MASK}|%s|\*+|.{{0,16}}(?i:x{{12}})[xX_-]*", value)
     return not (is_example or _STAND_IN.match(value) or whole.startswith(f"://{value}:{value}@"))
@@ -327,11 +341,12 @@ def _assigns_secret(found: Any) -> bool:
     if between.isspace() and (name.startswith("--no-") or value.startswith("-")):
         return False  # an option that takes no value
     if "," in between and not between.endswith(">"):
-        # As like an option's definition, `option("--api-key", "api_key")`, as a command line.
+        # This may as well be an option's definition, `option("--api-key", "api_key")`, as a command
+        # line.
         return _is_secret(name, value, literal=False)
     if found.lastindex != _BARE:
         return _is_secret(name, value, literal=True)
-    # `API_TOKEN=abc` and `--token=abc` are a shell's, where a bare word is no variable.
+    # `API_TOKEN=abc` and `--token=abc` are shell syntax, where a bare word is a literal.
     in_shell = between == "=" and (name.isupper() or name.startswith("--"))
     is_code = value.endswith(("(", "[")) or _EXPRESSION.match(value)
     return not is_code and _is_secret(name, value, literal=in_shell)

@@ -1,4 +1,4 @@
-"""What an agent did in one conversation, whether a log or the gateway recorded it."""
+"""What an agent did in one conversation, as read from a log or recorded by the gateway."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """`user` is what a person typed. Text that the agent's harness put in is `system`."""
+    """One message. Its role is `user` only if a person typed it; injected text is `system`."""
 
     role: Literal["user", "agent", "system"]
     text: str
@@ -30,19 +30,21 @@ class Step:
 
 @dataclass(frozen=True)
 class Trajectory:
+    """The steps of one conversation, with where it ran and how many tokens it used."""
+
     id: str
     format: str
     steps: tuple[Step, ...]
     source: str = ""  # the file it was read from
     folder: str | None = None  # where the agent worked
     commit: str | None = None  # of that folder, when the conversation began
-    parent: str | None = None  # the trajectory that it goes on from, or that started it
+    parent: str | None = None  # the trajectory that it continues, or that started it
     is_subagent: bool = False
-    failed: bool | None = None  # how it ended, where the log says
+    failed: bool | None = None  # None unless the log records how it ended
     # None where the log has no counts, which is not zero.
     input_tokens: int | None = None
     output_tokens: int | None = None
-    skipped: Mapping[str, int] = field(default_factory=dict)  # lines, by reason
+    skipped: Mapping[str, int] = field(default_factory=dict)  # unread lines, by reason
     branch: str | None = None  # of the folder's repository
     part: int = 1  # a very long conversation comes in parts, each the parent of the next
 

@@ -1,4 +1,4 @@
-"""One version on one case: what the store keeps and the gates read."""
+"""The data of a trial, which runs one version on one case. The store keeps it; gates read it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    """What the controller saw of an agent's trial."""
+    """What regraft observed while an agent ran in a trial."""
 
     read: bool | None  # whether the version's instructions reached the model; None if it has none
     unrecorded: tuple[str, ...]  # requests to the outside that no recording answered
@@ -15,19 +15,19 @@ class Replay:
 
 @dataclass(frozen=True, slots=True)
 class CutOff:
-    """A reply ended at the limit on its length."""
+    """Notes that a model's reply was cut off at the limit on its length."""
 
     limit: int
-    remedy: str | None  # None where a higher limit was tried, or is not to be had
+    remedy: str | None  # None if a higher limit was already tried, or is not available
 
 
 @dataclass(frozen=True, slots=True)
 class Output:
-    """What a version gave for an input, before any grader has seen it."""
+    """What a version returned for an input, before it is graded."""
 
     value: Any  # text, unless `is_json`
     is_json: bool = False
-    failure: str | None = None  # the version's own
+    failure: str | None = None  # why the version itself failed
     seconds: float = 0.0
     model_usd: float | None = 0.0
     tokens: int | None = 0
@@ -38,21 +38,21 @@ class Output:
 
 @dataclass(slots=True)
 class Result:
-    """What the controller saw of one attempt."""
+    """The graded result of one attempt at a trial, which may be inconclusive."""
 
-    score: float | None  # None when inconclusive: the machinery failed, not the version
+    score: float | None  # None when inconclusive: the infrastructure failed, not the version
     feedback: str = ""
     crashed: bool = False  # the version's own crash, time-out or unreadable output
     seconds: float = 0.0
     model_usd: float | None = 0.0  # None is unknown, which is not zero
     tokens: int | None = 0
     output: int | None = None  # its id in the store
-    regraded: bool = False  # an earlier trial ran the version for it
+    regraded: bool = False  # the output of an earlier trial was graded again
 
 
 @dataclass(slots=True)
 class Trial:
-    """A recorded, conclusive result. Its text stays in the store, where it costs no memory."""
+    """A recorded trial that has a score. Its text stays in the store, to save memory."""
 
     id: int
     version: str

@@ -51,7 +51,7 @@ class Nodes:
             self.add(next(name for name in NAMES if name not in self._pids))
 
     def lose(self, name, how=signal.SIGKILL):
-        """All of its processes, parents first. SIGSTOP is like a machine that loses power."""
+        """Signals all of a node's processes, parents first. SIGSTOP is like a loss of power."""
         self.alive = [other for other in self.alive if other != name]
         for pid in family(*self._pids[name]):
             with suppress(ProcessLookupError):
@@ -88,7 +88,7 @@ SLEEP = "sh -c 'sleep 600; :' sleeper $NODE; :"
 
 
 def sleepers():
-    """The node of each `SLEEP` that is running."""
+    """Returns the node of each `SLEEP` that is running."""
     return sorted(said[4] for said in map(words, parents()) if said[3:4] == ["sleeper"])
 
 

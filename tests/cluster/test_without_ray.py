@@ -71,7 +71,7 @@ def test_the_snapshot_that_was_used_longest_ago_is_forgotten(monkeypatch, limit,
     monkeypatch.setattr(snapshots, limit, value)
     a, b, c = ({"file": File(text)} for text in (b"a", b"b", b"c"))
     messages = []
-    sent = snapshots.Sent(messages.append)
+    sent = snapshots.SentSnapshots(messages.append)
     for files in (a, b, dict(a), c, a):
         assert sent.digest(files) == snapshots.pack(files).digest
     assert messages == [*map(snapshots.pack, (a, b, c)), Forget(snapshots.pack(b).digest)]

@@ -13,7 +13,7 @@ def design(cases, level=0.025, spread=0.3):
 
 
 def chance_of_winning(planned, outcomes):
-    """Exact, over every sequence of the outcomes."""
+    """Returns the exact chance, summed over every sequence of the outcomes."""
 
     def onward(bet):
         if bet.won or bet.hopeless:
@@ -68,7 +68,7 @@ def test_the_cases_that_we_ask_for_are_about_enough(wins, losses):
 
 
 def worst_error(budget, depth):
-    """The most that any strategy can risk. A test of a true gain risks nothing, but may pass."""
+    """Returns the most that any strategy can risk. A test of a true gain risks nothing."""
     if not depth:
         return 0.0
     return max(

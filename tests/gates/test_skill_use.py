@@ -5,7 +5,7 @@ from regraft.trial import Replay
 from tests.gates.test_policies import pair
 
 
-def test_reading_on_development_cases_does_not_vouch_for_a_held_out_gain():
+def test_reading_on_development_cases_does_not_count_for_a_held_out_gain():
     pairs = [pair([0], [1], lane) for lane in ("development", "development", "held-out")]
 
     def passes(pairs, read_in):

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from regraft.gates import rises
-from regraft.gates.rises import Reading, fisher, step, student
+from regraft.gates.rises import Observation, fisher, step, student
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_the_filter_agrees_with_least_squares_on_the_whole_covariance(monkeypatc
     monkeypatch.setattr(rises, "LEAST_SHARE", 0.4)
     monkeypatch.setattr(rises, "MOST_SHARE", 0.4)
     draw = random.Random(0)
-    rows = [Reading(str(n // 5), n % 5 + 1, draw.lognormvariate(n >= 42, 1)) for n in range(60)]
+    rows = [Observation(str(n // 5), n % 5 + 1, draw.lognormvariate(n >= 42, 1)) for n in range(60)]
     n = np.arange(60)
     shared = (n[:, None] // 5 == n // 5) * rises.PERSISTENCE ** abs(n[:, None] - n)
     inverse = np.linalg.inv(0.4 * shared + 0.6 * np.eye(60))
@@ -47,7 +47,7 @@ def test_the_filter_agrees_with_least_squares_on_the_whole_covariance(monkeypatc
 
 
 def test_conversations_of_one_turn_can_be_compared():
-    rows = [Reading(str(n), 1, 3.0 if n >= 10 else 1.0) for n in range(20)]
+    rows = [Observation(str(n), 1, 3.0 if n >= 10 else 1.0) for n in range(20)]
     found = step(rows[:10], rows[10:])
     assert found.ratio == pytest.approx(3)
     assert found.chance < 1e-6

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from regraft.gates import reversible, sentinel
 from regraft.gates.sentinel import DAY, HOUR, Group, Mishap, Turn, alarm, has_survived
 
 USUAL = Turn(0, "stock", "", 10.0, 0.01, 1000, 10, 9000, 0, True, False, False, ())
@@ -13,7 +14,7 @@ NOW = 20 * DAY
 
 
 def turns(version, count, after=0, **fields):
-    """Ten minutes apart, in conversations of four."""
+    """Returns turns ten minutes apart, in conversations of four."""
     usual = replace(USUAL, version=version, **fields)
     return [
         replace(usual, at=OPENED[version] + 600 * (n + 1), conversation=f"{version}{n // 4}")
@@ -28,22 +29,33 @@ def history(began="b", count=12, **harm):
     ]
 
 
-def verdict(record=(), mishaps=(), watched=STACK):
-    found = alarm(watched, {"stock"}, record, mishaps, NOW)
+def verdict(record=(), incidents=(), watched=STACK):
+    found = alarm(watched, {"stock"}, record, incidents, NOW)
     return found and (found.signal, found.group)
 
 
-def mishaps(kind, version, count, seconds):
+def incidents(kind, version, count, seconds):
     return [
         Mishap(OPENED[version] + seconds * n / max(count - 1, 1), kind, version)
         for n in range(count)
     ]
 
 
+def test_every_code_and_level_has_a_name_of_its_own():
+    signals = {signal for signal, *_ in (*sentinel.INCIDENTS.values(), *sentinel.RATES)}
+    signals |= {amount.signal for amount in (sentinel.USD, *sentinel.AMOUNTS)}
+    assert signals == sentinel.SIGNAL_NAMES.keys()
+    checks = [reversible.scope([], 0), *reversible.probed({}), reversible.room(0, 0, 1, 0)]
+    assert [gate.name for gate in checks] == list(reversible.CHECK_NAMES)
+    names = [*sentinel.SIGNAL_NAMES.values(), *reversible.CHECK_NAMES.values()]
+    assert len(set(names)) == len(names)
+    assert len(set(sentinel.LEVEL_NAMES)) == len(sentinel.OPEN_GROUPS)
+
+
 def test_ordinary_use_and_an_empty_record_raise_nothing():
     assert verdict(history()) is None
     assert verdict() is None
-    assert verdict(history(usd=9.0), mishaps("veto", "b", 1, 0), watched=[]) is None
+    assert verdict(history(usd=9.0), incidents("veto", "b", 1, 0), watched=[]) is None
 
 
 @pytest.mark.parametrize(
@@ -60,12 +72,12 @@ def test_ordinary_use_and_an_empty_record_raise_nothing():
         ("veto", 1, 0, "H12", "B"),
     ],
 )
-def test_mishaps_trip_at_their_threshold(kind, count, seconds, signal, group):
-    assert verdict(history(), mishaps(kind, "b", count, seconds)) == (signal, group)
-    assert verdict(history(), mishaps(kind, "b", count - 1, seconds)) is None
-    assert verdict(history(), mishaps(kind, "stock", count, seconds)) is None
+def test_incidents_trip_at_their_threshold(kind, count, seconds, signal, group):
+    assert verdict(history(), incidents(kind, "b", count, seconds)) == (signal, group)
+    assert verdict(history(), incidents(kind, "b", count - 1, seconds)) is None
+    assert verdict(history(), incidents(kind, "stock", count, seconds)) is None
     if count > 1:
-        assert verdict(history(), mishaps(kind, "b", count, seconds + 1)) is None
+        assert verdict(history(), incidents(kind, "b", count, seconds + 1)) is None
 
 
 def test_crashes_blame_the_group_of_the_first_and_give_the_detail():
@@ -77,8 +89,8 @@ def test_crashes_blame_the_group_of_the_first_and_give_the_detail():
     assert (found.group, found.reason) == ("B", "the body crashed twice in 10 minutes: KeyError")
 
 
-def test_the_deeper_of_two_alarms_is_raised():
-    assert verdict(history(seconds=30), mishaps("kernel_crash", "c", 1, 0)) == ("H8", "B")
+def test_the_older_of_two_alarms_is_raised():
+    assert verdict(history(seconds=30), incidents("kernel_crash", "c", 1, 0)) == ("H8", "B")
 
 
 def test_what_came_before_a_group_or_on_other_versions_is_ignored():
@@ -97,7 +109,7 @@ def test_what_came_before_a_group_or_on_other_versions_is_ignored():
         ((None, None, False), None),
     ],
 )
-def test_deafness(answers, expected):
+def test_unanswered_messages(answers, expected):
     asked = [turns("b", 1, after=n, answered=answer)[0] for n, answer in enumerate(answers)]
     assert verdict(turns("a", 3) + asked + turns("c", 3)) == expected
 
@@ -147,7 +159,7 @@ def test_an_unknown_cost_is_not_zero():
     assert verdict(usual + turns("a", 20, usd=1.0)) is None
 
 
-def test_turns_that_changed_the_agent_or_met_an_outage_say_nothing_of_cost():
+def test_turns_that_changed_the_agent_or_had_an_outage_say_nothing_of_cost():
     assert verdict(history(usd=5.0, seconds=500, changed=True)) is None
     assert verdict(history(seconds=500, answered=None)) is None
 
@@ -180,7 +192,7 @@ def test_a_ratio_within_the_noise_does_not_trip():
 
 
 @pytest.mark.parametrize(("usual", "trips", "passes"), [(0.01, 0.51, 0.5), (0.1, 2.41, 2.39)])
-def test_one_runaway_turn_makes_a_dear_hour(usual, trips, passes):
+def test_one_runaway_turn_makes_a_costly_hour(usual, trips, passes):
     before = turns("stock", 150, usd=usual) + turns("a", 3, usd=usual)
     assert verdict(before + turns("b", 1, usd=trips)) == ("H5", "B")
     assert verdict(before + turns("b", 1, usd=passes)) is None
@@ -194,7 +206,7 @@ def test_the_bar_for_an_hour_rises_where_hours_vary_or_are_few():
         assert verdict(usual + turns("b", 1, usd=bar - 0.01)) is None
 
 
-def test_dearer_requests_show_through_the_noise_of_their_number():
+def test_costlier_requests_show_through_the_noise_of_their_number():
     draw = random.Random(0)
 
     def priced(record, price):
@@ -205,7 +217,7 @@ def test_dearer_requests_show_through_the_noise_of_their_number():
     assert verdict(usual + priced(turns("a", 8), 0.003)) == ("H5", "A")
 
 
-def test_a_dear_hour_spares_a_group_that_spent_little_of_it():
+def test_a_costly_hour_spares_a_group_that_spent_little_of_it():
     cheap = replace(USUAL, version="a", at=OPENED["b"] - 60)
     assert verdict([*turns("stock", 80), cheap, *turns("b", 1, usd=3.0)]) == ("H5", "B")
 

@@ -1,4 +1,4 @@
-"""Lines as each agent writes them."""
+"""Builds log lines as each agent writes them."""
 
 import json
 from itertools import count

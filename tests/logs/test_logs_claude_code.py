@@ -60,7 +60,7 @@ def test_what_no_person_typed_is_system(tmp_path, line):
     assert [step.role for step in found.steps] == ["system"]
 
 
-def test_what_was_typed_is_parted_from_what_came_with_it(tmp_path):
+def test_what_was_typed_is_separated_from_what_came_with_it(tmp_path):
     note = "<system-reminder>Be brief.</system-reminder>"
     queued = {"type": "queued_command", "commandMode": "prompt", "prompt": "three"}
     lines = [

@@ -72,7 +72,7 @@ def test_an_exit_code_is_found_in_each_form(tmp_path, output):
     ]
 
 
-def test_a_failure_that_is_told_later_reaches_its_call(tmp_path):
+def test_a_failure_that_is_reported_later_reaches_its_call(tmp_path):
     lines = [
         *call("slow", "Wall time: 10 seconds\nProcess running with session ID 5\nOutput:\n"),
         *call("wait", "Process exited with code 1", "write_stdin", json.dumps({"session_id": 5})),

@@ -7,7 +7,7 @@ import pytest
 from regraft import logs
 from regraft.errors import InputError
 from regraft.logs import conversation, lines
-from regraft.logs import log as seen
+from regraft.logs import log as log_module
 from regraft.logs.atif import export
 from regraft.redaction import MASK
 from tests.logs import made_up
@@ -87,7 +87,7 @@ def test_text_is_redacted_before_it_is_clipped(tmp_path):
 @pytest.mark.parametrize("typed", [slice(0, 4), slice(1, 4)], ids=["many tasks", "one task"])
 def test_a_long_conversation_comes_in_linked_parts_with_exact_counts(tmp_path, monkeypatch, typed):
     monkeypatch.setattr(conversation, "MAX_PART", 5_000)
-    monkeypatch.setattr(seen, "RECENT", 7)
+    monkeypatch.setattr(log_module, "RECENT", 7)
     records = [line for n in range(100) for line in claude_turn(n, "x" * 500)[typed]]
     parts = read(save(tmp_path / "log", records * 2))
     assert len(parts) > 5

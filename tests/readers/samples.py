@@ -36,7 +36,8 @@ class Reader:
     file: str  # in the project's folder, which is also regraft's home
     text: str
     command: str | None  # None where it takes a model, a run or an earlier command
-    read: Callable[[Path], object]  # gives what the file means, without where it stands
+    # Returns the file's content, without line numbers or other positions.
+    read: Callable[[Path], object]
 
 
 def lines(records):
@@ -332,7 +333,7 @@ READERS = {reader.file: reader for reader in _READERS}
 
 
 def lay_out(folder):
-    """Every good file, in a folder that git takes for a repository."""
+    """Writes every good file, in a folder that git treats as a repository."""
     good = {name: reader.text for name, reader in READERS.items()}
     for name, text in (good | COMPANIONS | {".git/HEAD": "ref: refs/heads/main\n"}).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

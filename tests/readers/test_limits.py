@@ -37,7 +37,7 @@ def project(project):
 
 
 def capped(command, folder):
-    """What the command says. A cap that it reaches shows as a signal or a traceback."""
+    """Returns the command's output. A cap that it reaches shows as a signal or a traceback."""
 
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))

@@ -22,13 +22,13 @@ ORDINARY_USER = 54_321
 
 
 def python(source, *arguments, stdin=b"", secret=(), **limits):
-    """A job that runs `source`, forked where it can be."""
+    """Returns a job that runs `source`, forked where it can be."""
     command = (sys.executable, "main.py", *map(str, arguments))
     return Job({"main.py": File(source.encode())}, command, stdin, Limits(**limits), (), secret)
 
 
 def plainly(job):
-    """The same Python job, with a flag that changes nothing here but keeps it from being forked."""
+    """Returns the same Python job, with a flag whose only effect is that the job is not forked."""
     return replace(job, command=(job.command[0], "-E", *job.command[1:]))
 
 
@@ -37,7 +37,7 @@ def shell(script, *, files=None, build=(), secret=(), **limits):
 
 
 class Greeter:
-    """A stand-in for the gateway that answers one caller with its own words in capitals."""
+    """A fake gateway that echoes one caller's words in capitals."""
 
     def __call__(self, listener):
         threading.Thread(target=self._answer, args=[listener], daemon=True).start()
@@ -48,7 +48,7 @@ class Greeter:
 
 
 def running(marker):
-    """The processes with `marker` on their command line."""
+    """Returns the processes with `marker` on their command line."""
     found = []
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):
@@ -104,7 +104,7 @@ class Controller:
         return result
 
     def unconfined(self, job):
-        """The control: the same program, as the same user, with no sandbox."""
+        """Runs the control: the same program, as the same user, with no sandbox."""
         return self.ask("unconfined", job)
 
     def close(self):

@@ -63,7 +63,7 @@ def test_closed_folders_are_removed(controller):
 
 
 def test_folders_deeper_than_python_goes_are_removed(scratch):
-    folder = folders.Folder(scratch, None)
+    folder = folders.MonitorFolder(scratch, None)
     with folder.holding({}):
         subprocess.run(["mkdir", "-p", "d/" * 1100], cwd=folder.work, check=True)
     assert not list(folder.path.iterdir())
@@ -86,7 +86,8 @@ def test_an_interrupt_ends_the_job_before_it_is_raised(controller, marker):
 
 
 def test_a_killed_controller_leaves_nothing(doomed_controller, marker):
-    assert doomed_controller.run(python("pass", marker)).failure is None  # its parent now idles
+    # Its fork server now idles.
+    assert doomed_controller.run(python("pass", marker)).failure is None
     doomed_controller.send("run", python(DAEMON, 100, marker))
     wait_until_detached(doomed_controller.scratch, marker)
     os.killpg(doomed_controller.process.pid, signal.SIGKILL)

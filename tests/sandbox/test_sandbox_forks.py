@@ -13,7 +13,7 @@ import pytest
 
 from regraft.errors import Outage
 from regraft.files import File
-from regraft.sandbox.parents import MOST_PARENTS
+from regraft.sandbox.fork_servers import MOST_SERVERS
 from tests.sandbox.controller import eventually, parent_of, python, running
 
 # A fork has JSON loaded before it asks.
@@ -78,7 +78,7 @@ def job_of(sources, *arguments):
 
 
 def both_ways(sandbox, job, monkeypatch):
-    """Each monitor has a folder of its own, so that name is left out."""
+    """Runs the job forked and unforked, leaving out the folder's name, which differs by monitor."""
     results = []
     for setting in ("1", "0"):
         monkeypatch.setenv("REGRAFT_FORK", setting)
@@ -146,17 +146,17 @@ os.environ["left"] = json.left = "behind"
         json.loads(controller.run(python(source, stdin=n)).stdout) for n in (b"1", b"2")
     )
     assert first[0] == second[0] == []
-    assert first[1] == second[1], "they should have had one parent"
+    assert first[1] == second[1], "they should have had one fork server"
     assert first[2] != second[2]
 
 
 def test_repeats_never_share_a_hash_seed(sandbox, marker):
     job = python("print(hash('seed'))", marker)
-    seeds = {sandbox.run(job).stdout for _ in range(MOST_PARENTS + 1)}
-    assert len(seeds) == MOST_PARENTS + 1
+    seeds = {sandbox.run(job).stdout for _ in range(MOST_SERVERS + 1)}
+    assert len(seeds) == MOST_SERVERS + 1
 
 
-def test_a_fork_is_confined_and_cannot_reach_its_parent(controller, open_folder):
+def test_a_fork_is_confined_and_cannot_reach_its_server(controller, open_folder):
     (open_folder / "answers").write_text("42")
     source = f"""
 import ctypes, os, resource, signal
@@ -190,10 +190,10 @@ print(hash("seed"))
 """
     first, second = (controller.run(python(source, stdin=n)) for n in (b"1", b"2"))
     assert (first.failure, first.stdout.split()[:-1]) == (None, [b"control"]), first.stderr
-    assert second.stdout == first.stdout, "the parent did not outlive the first"
+    assert second.stdout == first.stdout, "the fork server did not outlive the first"
 
 
-def test_a_lost_parent_is_replaced_or_is_an_outage(sandbox, scratch, marker):
+def test_a_lost_fork_server_is_replaced_or_is_an_outage(sandbox, scratch, marker):
     def kill_the_outermost():
         pids = running(marker)
         os.kill(next(pid for pid in pids if parent_of(pid) not in pids), signal.SIGKILL)

@@ -1,7 +1,4 @@
-"""One task with its answer.
-
-What a case gives an agent to work on, and how that work is checked.
-"""
+"""A case is one input with its expected answer. For an agent, it also has a `Task`."""
 
 import copy
 from dataclasses import dataclass, field
@@ -21,7 +18,7 @@ LANES = (DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL)
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    """Files with their fingerprint. Many cases share one, so it is worked out once."""
+    """Files with their fingerprint. Many cases share one bundle, so it is computed only once."""
 
     files: Tree = field(default_factory=dict)
 
@@ -34,14 +31,16 @@ class Bundle:
 
 @dataclass(frozen=True)
 class Task:
+    """The workspace that a case gives an agent, and how the agent's work is checked."""
+
     workspace: Bundle = field(default_factory=Bundle)
-    origin: str = ""  # the folder that it was read from
+    origin: str = ""  # the folder that the workspace was read from
     verify: str | None = None  # a shell command; exit code 0 solves the case
     checks: tuple[str, ...] = ()  # paths that only `verify` sees
     frozen: tuple[str, ...] = ()  # paths that the agent sees, and `verify` gets unchanged
     withheld: tuple[str, ...] = ()  # the checks of every case in this workspace
     recordings: Bundle = field(default_factory=Bundle)
-    # Other cases have the same input, so the workspace is what tells them apart.
+    # True if other cases have the same input, so that only the workspace distinguishes them.
     shares_input: bool = False
 
     @property
@@ -51,7 +50,11 @@ class Task:
         return canonical.digest([self.verify, *map(list, paths), *bundles])
 
     def for_agent(self) -> dict[str, File]:
-        """The narrower path decides. Of equal ones, `frozen` beats only another case's check."""
+        """Returns the workspace without the checks, as the agent sees it.
+
+        If a file is under both a frozen path and a hidden one, the longer path decides. On a tie,
+        `frozen` overrides another case's check, but not this case's own.
+        """
 
         def is_shown(path: str) -> bool:
             own, shown, others = (
@@ -68,14 +71,14 @@ class Task:
         }
 
     def for_verifying(self, left: Tree) -> Tree:
-        """What the agent `left`, with all that it did to the checking files undone."""
+        """Returns the files that the agent `left`, with the checks and frozen files restored."""
         fixed = (*self.checks, *self.frozen)
         own = {path: file for path, file in self.workspace.files.items() if within(path, fixed)}
         return laid_over({p: file for p, file in left.items() if not within(p, fixed)}, own)
 
 
 def laid_over(below: Tree, above: Tree) -> dict[str, File]:
-    """Where one has a file and the other a folder, `above` wins too."""
+    """Merges two trees. `above` wins, also where one has a file and the other a folder."""
     folders = {folder for path in above for folder in _folders(path)}
     kept = {
         path: file
@@ -86,11 +89,14 @@ def laid_over(below: Tree, above: Tree) -> dict[str, File]:
 
 
 def _folders(path: str) -> list[str]:
+    """Returns the path's parent folders."""
     return [path[:at] for at, letter in enumerate(path) if letter == "/"]
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """One input, with the answer that is expected or the task that checks the work."""
+
     id: str
     input: Any
     expected: Any = None
@@ -99,12 +105,13 @@ class Case:
     guard: bool = False
     # A group of cases that must not get worse as a whole.
     slice: str | None = None
-    # Follow-ups and near-duplicates share one. They stay in one lane, and prove as one case.
+    # Follow-ups and near-duplicates share a group. They stay in one lane, and a proof counts them
+    # as one case.
     group: str | None = None
     task: Task | None = field(default=None, repr=False)
-    # Who the case is, whatever it is called and wherever it stands: the digest of its input.
+    # The case's identity, which survives renaming and reordering: the digest of its input.
     key: str = field(init=False, repr=False, compare=False)
-    # What a trial measured: the input and the answer. A corrected answer makes old trials stale.
+    # The digest of the input and the answer. Correcting an answer makes old trials stale.
     digest: str = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -122,7 +129,7 @@ class Case:
 
     @property
     def setup(self) -> str:
-        """The digest of all that an output depends on."""
+        """The digest of everything in the case that an output depends on."""
         return canonical.digest([self.key, self.task.digest]) if self.task else self.key
 
     @property

@@ -1,4 +1,4 @@
-"""Which column of a table plays which part in a case."""
+"""Decides which columns of a table hold a case's input, answer, id and lane."""
 
 import re
 import shlex
@@ -28,12 +28,14 @@ KNOWN = frozenset(
         SYNONYMS, *SYNONYMS.values(), _FURTHER_ANSWERS
     )
 )
-_OF_THE_ANSWER = re.compile(r"(label|answer|intent|class|output)_(text|name|idx)|_expected\d*")
+_ABOUT_THE_ANSWER = re.compile(r"(label|answer|intent|class|output)_(text|name|idx)|_expected\d*")
 
 
 @dataclass(frozen=True, slots=True)
 class Columns:
-    # Several make an input that is an object, with one key for each, unless they are `joined`.
+    """The names of the columns that make up a case."""
+
+    # Several columns make an object with one key for each, unless they are `joined`.
     inputs: tuple[str, ...]
     expected: str | None
     id: str
@@ -43,6 +45,7 @@ class Columns:
 
 
 def header_names(input_column: str | None, expected_column: str | None) -> set[str]:
+    """Returns the column names by which a header row is recognized."""
     chosen = [name for name in (input_column, expected_column) if name]
     return {*KNOWN, *chosen, *(input_column.split(",") if input_column else ())}
 
@@ -55,7 +58,10 @@ def choose_columns(
     need_expected: bool,
     can_join: bool = True,
 ) -> Columns:
-    """`can_join` is false for a program, which would not know a text made of several columns."""
+    """Returns the columns that the user named, or else the ones that are recognized by name.
+
+    `can_join` is false for a program, which could not parse a text joined from several columns.
+    """
     inputs: tuple[str, ...] = ()
     if input_column:
         whole = column_name(input_column) in table.columns
@@ -87,12 +93,19 @@ def choose_columns(
 
 
 def _with_extras(table: Table, columns: Columns, can_join: bool) -> Columns:
-    """No column that may be part of the task is left out unsaid."""
+    """Adds the other columns that belong to the input, and reports those that are left out.
+
+    Raises InputError if a column that is left out may be part of the task.
+    """
     main = columns.inputs[0] if columns.inputs else None
-    answering = {columns.expected, "expected", *SYNONYMS["expected"], *_FURTHER_ANSWERS}
-    free = [n for n in table.columns if n not in answering and not _OF_THE_ANSWER.fullmatch(n)]
+    answer_columns = {columns.expected, "expected", *SYNONYMS["expected"], *_FURTHER_ANSWERS}
+    free = [
+        n for n in table.columns if n not in answer_columns and not _ABOUT_THE_ANSWER.fullmatch(n)
+    ]
     parts = extra_columns.parts_of_input(free, main)
-    parts = [name for name in parts if name == main or not _repeats(table, name, columns.expected)]
+    parts = [
+        name for name in parts if name == main or not _copies_answer(table, name, columns.expected)
+    ]
     used = parts if can_join else columns.inputs
     unused = [n for n in free if n not in used and not extra_columns.is_bookkeeping(table, n)]
     if not task_rows.SIGNS.isdisjoint(table.columns):  # a misspelt one has a notice of its own
@@ -100,9 +113,11 @@ def _with_extras(table: Table, columns: Columns, can_join: bool) -> Columns:
     if len(used) > 1:
         columns = replace(columns, inputs=tuple(used), joined=True)
     # Beside the answer, a `response` may be what is to be judged.
-    others = [name for name in table.columns if name in answering - {columns.expected, *used}]
+    others = [name for name in table.columns if name in answer_columns - {columns.expected, *used}]
     unused += [
-        name for name in others if columns.expected and not _repeats(table, name, columns.expected)
+        name
+        for name in others
+        if columns.expected and not _copies_answer(table, name, columns.expected)
     ]
     if not unused:
         return columns
@@ -112,8 +127,8 @@ def _with_extras(table: Table, columns: Columns, can_join: bool) -> Columns:
         f"To leave that out, remove it or give --input-column {without}; to send it too,"
         f" --input-column {including} (in a config, that is input_column under [cases])"
     )
-    # Whoever calls a column `input` has said what the input is. Without an answer's column, one
-    # of the others may be that, which the caller says.
+    # A column named `input` settles what the input is. If there is no answer column, one of the
+    # others may hold the answers, and the caller reports that.
     settled = (main == "input" and (can_join or parts == [main])) or columns.expected is None
     if settled or all(name in others or extra_columns.is_remark(table, name) for name in unused):
         return replace(columns, notices=(f"{table.path}: {named} will not be sent. {remedy}.",))
@@ -122,7 +137,8 @@ def _with_extras(table: Table, columns: Columns, can_join: bool) -> Columns:
     )
 
 
-def _repeats(table: Table, column: str, expected: str | None) -> bool:
+def _copies_answer(table: Table, column: str, expected: str | None) -> bool:
+    """Returns whether the column is a copy of the answer column."""
     same = sum(row.cells.get(column, "") == row.cells.get(expected or "") for row in table.rows)
     return same == len(table.rows) > 1 and not extra_columns.is_option(column)
 
@@ -139,14 +155,14 @@ def _recognised(table: Table, role: str, taken: Collection[str | None]) -> str |
         return role
     found = [name for name in free if name in SYNONYMS[role]]
     if role == "input" and len(found) == 2 and "instruction" in found:
-        found.remove("instruction")  # which is read before the other
+        found.remove("instruction")  # it is put before the other column
     if role == "expected" and not found:
         found = [name for name in free if answers.PROMPTFOO.fullmatch(name)][:1]
         found = found or [name for name in free if name in _FURTHER_ANSWERS]
     if len(found) > 1:
         raise InputError(
             f"{table.path}: {' or '.join(map(repr, found))} could be the {role} column; "
-            f"{_choose(role)}"
+            f"{_how_to_choose(role)}"
         )
     return found[0] if found else None
 
@@ -155,9 +171,9 @@ def _not_found(table: Table, role: str, problem: str) -> InputError:
     found = ", ".join(map(shown, table.columns[:30])) + (", ..." if table.columns[30:] else "")
     return InputError(
         f"{table.path}: {problem} (columns found: {found or 'none'}); "
-        f"call one {role!r}, or {_choose(role)}"
+        f"call one {role!r}, or {_how_to_choose(role)}"
     )
 
 
-def _choose(role: str) -> str:
+def _how_to_choose(role: str) -> str:
     return f"choose one with --{role}-column ({role}_column under [cases])"

@@ -1,4 +1,4 @@
-"""What becomes of the columns beside the input and the answer, and how they read as one text."""
+"""Classifies the columns other than the input and the answer, and joins them into one input."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from regraft import canonical
 from regraft.cases import answers, task_rows
 from regraft.cases.rows import Row, Table
 
-# In the order in which a model is to read them. The input's own column comes after the first two.
+# These are in the order in which a model reads them. The main input column follows the first two.
 _DIRECTIONS = r"system(_prompt|_message)?|instructions?"
 _MATERIAL = (
     r"(retrieved_|retrieval_)?contexts?|passages?|documents?|paragraphs?|article|story|background"
@@ -27,7 +27,7 @@ _BOOKKEEPING = re.compile(
     r"|author|annotator|reviewer|labell?er|created|updated|modified"
     r"|_(description|metric|threshold|metadata.*)"
 )
-# These say something about a case, and are seldom a part of it.
+# Columns that describe a case, and are seldom part of its input.
 _REMARKS = re.compile(
     r"(.*_)?(date|time|timestamp|url|link|version|count|notes?|comments?|remarks?)"
     r"|n|num|number|key|name|test_name|group|fold|set|dataset|origin|file"
@@ -39,7 +39,7 @@ _DATE_OR_LINK = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?|\d\d?[./]\d\d?[./]
 
 
 def parts_of_input(columns: Sequence[str], main: str | None) -> list[str]:
-    """Those columns that are surely for the target to read, with `main` in its place."""
+    """Returns the columns that clearly belong to the input, with `main`, in reading order."""
     directions, material = (
         [name for name in columns if name != main and re.fullmatch(pattern, name)]
         for pattern in (_DIRECTIONS, _MATERIAL)
@@ -55,14 +55,15 @@ def parts_of_input(columns: Sequence[str], main: str | None) -> list[str]:
 
 
 def is_option(column: str) -> bool:
+    """Returns whether the column holds one option of a multiple-choice question."""
     return bool(_OPTION.fullmatch(column))
 
 
 def is_bookkeeping(table: Table, column: str) -> bool:
+    """Returns whether the column can be left out silently: it is an id, regraft's own, or empty."""
     if column == "source" and "digest" not in table.columns:  # it may be a text to translate
-        return len({str(row.cells.get(column)) for row in table.rows}) <= max(
-            1, len(table.rows) / 2
-        ) and not _has_sentences(table, column)
+        distinct = {str(row.cells.get(column)) for row in table.rows}
+        return len(distinct) <= max(1, len(table.rows) / 2) and not _has_sentences(table, column)
     if column in (*task_rows.COLUMNS, *task_rows.SIGNS) or _BOOKKEEPING.fullmatch(column):
         return True
     return all(row.cells.get(column) in (None, "") for row in table.rows)
@@ -73,6 +74,7 @@ def _has_sentences(table: Table, column: str) -> bool:
 
 
 def is_remark(table: Table, column: str) -> bool:
+    """Returns whether the column only describes a case, as a note, a date or a link does."""
     if column == "source":
         return not _has_sentences(table, column)
     cells = (row.cells.get(column) for row in table.rows)
@@ -82,7 +84,10 @@ def is_remark(table: Table, column: str) -> bool:
 
 
 def option_labels(table: Table, parts: Sequence[str], expected: str | None) -> Sequence[str]:
-    """A list of options is labelled as the answers name them: by letter, or by number."""
+    """Returns labels for a list of options, as the answers name them: letters or numbers.
+
+    Returns no labels if the answers are the options' own texts.
+    """
     column = next((name for name in parts if name in _OPTIONS), None)
     rows = [row for row in table.rows if column in row.cells and expected in row.cells]
     given = [(str(row.cells[expected or ""]), _items(row.cells[column or ""])) for row in rows]
@@ -96,7 +101,7 @@ def option_labels(table: Table, parts: Sequence[str], expected: str | None) -> S
 
 
 def joined(row: Row, parts: Sequence[str], labels: Sequence[str]) -> Any:
-    """The row's parts under their headings. One that stands alone stays as it is."""
+    """Joins the row's parts into one text, each under its heading. A single part is unchanged."""
     given = {name: row.cells[name] for name in parts if row.cells.get(name) not in (None, "", [])}
     if len(given) <= 1:
         return next(iter(given.values()), "")

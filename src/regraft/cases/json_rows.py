@@ -1,8 +1,6 @@
-"""Rows from JSON: an array, an object that wraps one, or one object after another.
+"""Reads rows from JSON, and parses JSON values in the text cells of a CSV column.
 
-JSON values from the text cells of a CSV column.
-
-A column is decided as a whole, so that one mistyped cell cannot quietly become text among numbers.
+A JSON file may hold an array, an object that wraps one, or one object after another.
 """
 
 import json
@@ -46,7 +44,7 @@ _AS_TEXT = 'or set cells = "text" to read every cell as text'
 
 @dataclass(frozen=True, slots=True)
 class _RepeatedKey:
-    """Stands for an object that has a key twice, until the row that holds it is known."""
+    """A placeholder for an object that has a key twice, so that the error can name its row."""
 
     key: str
 
@@ -67,7 +65,7 @@ def read_json(path: Path, text: str, wrapper: str, max_rows: int) -> Table:
 
 
 def parse_value(text: str) -> Any:
-    """One JSON value, held to the same rules as a row. Raises ValueError."""
+    """Parses one JSON value under the same rules as a row. Raises ValueError."""
     try:
         value = _DECODER.decode(text)
     except RecursionError:
@@ -77,11 +75,14 @@ def parse_value(text: str) -> Any:
 
 
 def _has_long_array(text: str, wrapper: str, max_rows: int) -> bool:
-    """Counts its items one by one, since a whole array can take 25 times its text's memory."""
+    """Returns whether the rows' array has over `max_rows` items.
+
+    It counts them one by one, since a parsed array can take 25 times the memory of its text.
+    """
     if text.count(",") < max_rows:
         return False
     before = re.match(r"\s*\[\s*", text) or re.search(rf'(?i)"{wrapper}"\s*:\s*\[\s*(?=\{{)', text)
-    # What is broken is reported, with its place, when the array is read.
+    # Broken JSON is reported later, with its position, when the array is read.
     with suppress(ValueError, RecursionError):
         for _ in range(max_rows):
             before = before and _COMMA.match(text, _DECODER.raw_decode(text, before.end())[1])
@@ -102,7 +103,7 @@ def _items(path: Path, text: str, wrapper: str) -> Iterator[tuple[str, Any]]:
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
-    """Each top-level value, with the line where it starts."""
+    """Yields each top-level value, with the line where it starts."""
     line, start, end = 1, 0, 0
     while found := _NOT_BLANK.search(text, end):
         line += text.count("\n", start, found.start())
@@ -134,7 +135,7 @@ def _cells(item: Any) -> dict[str, Any]:
 
 
 def _check(value: Any, depth: int) -> None:
-    """Refuse what Python's parser lets through, but cannot be stored or sent as it was meant."""
+    """Raises ValueError for a value that parses, but cannot be stored or sent intact."""
     if isinstance(value, str):
         if not value.isascii() and (half := _SURROGATE.search(value)):
             raise ValueError(f"{half[0]!a} is half of a character; complete or remove it")
@@ -161,7 +162,11 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_object)
 
 
 def parse_column(table: Table, column: str) -> None:
-    """Replace the column's cells with their values, unless it is a column of text."""
+    """Replaces the column's cells with their JSON values, unless it is a column of text.
+
+    The column is decided as a whole, so that one mistyped cell cannot silently become text among
+    numbers.
+    """
     rows = [row for row in table.rows if column in row.cells]
     if _are_codes([row.cells[column] for row in rows]):
         return
@@ -202,12 +207,12 @@ def _value(cell: str) -> Any:
 
 
 def _are_codes(cells: list[str]) -> bool:
-    """Digits with a leading zero, such as postal codes, are names rather than amounts."""
+    """Returns whether the cells are codes with leading zeros, such as postal codes, not amounts."""
     return all(map(str.isdigit, cells)) and any(len(c) > 1 and c[0] == "0" for c in cells)
 
 
 def _refuse_ambiguous_points(table: Table, column: str, rows: list[Row]) -> None:
-    """Spreadsheets that separate with semicolons write 1234 as 1.234."""
+    """Refuses numbers like 1.234 in a file with semicolons, whose spreadsheet may mean 1234."""
     pointed = [row for row in rows if "." in row.cells[column]]
     if table.separator != ";" or not pointed:
         return

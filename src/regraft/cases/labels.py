@@ -1,4 +1,4 @@
-"""Cells that name something: an id, a slice, a lane. A bad one raises ValueError."""
+"""Reads the cells that label a case, such as its id, slice or lane. A bad one raises ValueError."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def label(row: Row, column: str) -> str | None:
-    """A cell that names something, as text, or None where it is blank."""
+    """Returns the cell as text, or None if it is blank."""
     value: Any = row.cells.get(column)
     if value is None:
         return None
@@ -30,6 +30,10 @@ def label(row: Row, column: str) -> str | None:
 
 
 def choice(row: Row, column: str, spellings: Mapping[str, T], usual: str) -> T | None:
+    """Returns the value of the cell's spelling, or None if it is blank.
+
+    `usual` lists the usual spellings, for the error message.
+    """
     if (text := label(row, column)) is None:
         return None
     spelling = column_name(text).replace("_", "")
@@ -39,7 +43,7 @@ def choice(row: Row, column: str, spellings: Mapping[str, T], usual: str) -> T |
 
 
 def validation(row: Row, column: str) -> str | None:
-    """Development cases that were set aside from training."""
+    """Returns "validation" for a development case that was set aside from training, or None."""
     return "validation" if column_name(label(row, column) or "") in _VALIDATION else None
 
 

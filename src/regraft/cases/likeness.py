@@ -1,4 +1,4 @@
-"""Tells when two cases are one, typed differently."""
+"""Finds cases that are near-duplicates: the same case, typed or worded a little differently."""
 
 import math
 import re
@@ -10,10 +10,10 @@ from typing import Any
 from regraft import canonical
 from regraft.cases.case import Case
 
-# Of what set an earlier case apart, so much must stand in the case that takes its place.
-CARRIED_OVER = 0.75
+# A new case replaces an earlier one if it has this share of the earlier one's distinctive words.
+LEAST_SHARED = 0.75
 MOST_COMPARED = 50
-FEWEST_WORDS, FEWEST_LETTERS = 3, 8  # of prose
+FEWEST_WORDS, FEWEST_LETTERS = 3, 8  # the least that counts as prose
 
 _ACCENTS = re.compile("[\u0300-\u036f\u00ad\u200b-\u200f\u2060\ufe0e\ufe0f\ufeff]")
 _MARKS = frozenset("()[]{}+=<>^|")
@@ -22,7 +22,7 @@ _COURTESY = re.compile(
     r"\A\W{0,8}(?:hi|hello|hey|please|pls)\b|\b(?:please|pls|thanks|thank you)\W{0,8}\Z"
 )
 _WORD = re.compile(r"[^\W_]+")
-# Marks are the meaning in a number or a formula, and only typing elsewhere.
+# Punctuation matters in a number or a formula, and is ignored elsewhere.
 _MEANING = re.compile(
     r"[^\W_]+|[()\[\]{}+=<>^|]|(?<=\d)(?:[.,:]| +)(?=\d)|(?<![^\W\d_])-(?=[\d(])"
     r"|(?<=[\d)]) *[-*/%\u00d7\u00f7]+ *(?=[\d(-])|[\u0900-\u0eff]"
@@ -30,7 +30,7 @@ _MEANING = re.compile(
 
 
 def folded(text: str) -> str:
-    """Without letter case, accents, invisible characters and variant forms of a character."""
+    """Returns the text without letter case, accents, invisible characters and variant forms."""
     if text.isascii():
         return text.lower()
     return _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
@@ -41,7 +41,7 @@ def words(text: str) -> list[str]:
 
 
 def leaves(value: Any, *, keys: bool = False) -> Iterator[str]:
-    """The texts, numbers and other plain values in a JSON value, in order."""
+    """Yields the scalars in a JSON value as text, in order. With `keys`, also the objects' keys."""
     if isinstance(value, dict):
         for key, item in value.items():
             if keys:
@@ -55,7 +55,7 @@ def leaves(value: Any, *, keys: bool = False) -> Iterator[str]:
 
 
 def untyped(value: Any) -> str:
-    """The same for two values that differ only in letter case, punctuation or spacing."""
+    """Returns a text that is equal for values that differ only in case, punctuation or spacing."""
     if isinstance(value, dict):
         kept = {key: item for key, item in value.items() if not _LABEL.fullmatch(key)}
         is_labelled = sum(len(words(text)) for text in leaves(kept)) >= FEWEST_WORDS
@@ -79,16 +79,17 @@ def untyped(value: Any) -> str:
     return "".join(piece.strip() or " " for piece in pieces)
 
 
-def question(case: Case) -> tuple[str, str]:
+def _input_key(case: Case) -> tuple[str, str]:
+    """Returns a key that is equal for cases whose inputs are near-duplicates."""
     task = case.task
     return untyped(case.input), task.workspace.fingerprint if task and task.shares_input else ""
 
 
 def grouped(cases: Sequence[Case]) -> list[Case]:
-    """Near-duplicates with one answer share a group, and join the groups that they were given."""
+    """Puts near-duplicates that have the same answer in one group, merging their earlier groups."""
     alike: defaultdict[tuple[str, str], list[Case]] = defaultdict(list)
     for case in cases:
-        alike[question(case)].append(case)
+        alike[_input_key(case)].append(case)
     joined: dict[str, str] = {}
 
     def root(name: str) -> str:
@@ -112,15 +113,15 @@ def grouped(cases: Sequence[Case]) -> list[Case]:
 def retyped(
     new: Sequence[Case], earlier: Sequence[Case], present: set[str]
 ) -> dict[str, list[str]]:
-    """For each new case's key, the keys of the earlier cases that it is another typing of.
+    """Returns, for each new case's key, the keys of the earlier cases that it duplicates.
 
-    An earlier case that is no longer `present` may also have been reworded a little, or have
-    gained a prefix or another column.
+    An earlier case that is no longer `present` also matches if it has been reworded a little, or
+    has gained a prefix or another column.
     """
     known: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for case in earlier:
-        known[question(case)].append(case.key)
-    found = {case.key: keys for case in new if (keys := known.get(question(case)))}
+        known[_input_key(case)].append(case.key)
+    found = {case.key: keys for case in new if (keys := known.get(_input_key(case)))}
     rest = [case for case in new if case.key not in found]
     return found | _reworded(rest, earlier, present)
 
@@ -137,12 +138,13 @@ def _reworded(
     by_word: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for case in (case for case in earlier if case.key not in present):
         for word in sorted(own[case.key], key=lambda word: (counts[word], word))[:3]:
-            by_word["" if len(own[case.key]) > FEWEST_WORDS else _answer(case), word].append(
-                case.key
-            )
+            by_word[
+                "" if len(own[case.key]) > FEWEST_WORDS else _last_word_of_answer(case), word
+            ].append(case.key)
 
-    def carried(vocabulary: set[str], key: str) -> float:
-        # A number alone does not tell a case: the seventh of one set is not the seventh of another.
+    def shared_weight(vocabulary: set[str], key: str) -> float:
+        # A number alone does not identify a case: the seventh of one set is not the seventh of
+        # another.
         is_numbered = all(counts[word] > 2 or not word.isalpha() for word in own[key])
         whole = sum(weight[word] for word in own[key])
         if not whole or (is_numbered and not own[key] <= vocabulary):
@@ -151,19 +153,20 @@ def _reworded(
 
     found = {}
     for case in new:
-        answer, vocabulary = _answer(case), _vocabulary(case)
+        answer, vocabulary = _last_word_of_answer(case), _vocabulary(case)
         buckets = (by_word.get((one, word), ()) for word in vocabulary for one in {answer, ""})
         near = {key for keys in buckets if len(keys) <= MOST_COMPARED for key in keys}
         shares = {
-            key: (round(carried(vocabulary, key), 6), len(own[key] & vocabulary)) for key in near
+            key: (round(shared_weight(vocabulary, key), 6), len(own[key] & vocabulary))
+            for key in near
         }
-        if (best := max(shares.values(), default=(0, 0)))[0] >= CARRIED_OVER:
+        if (best := max(shares.values(), default=(0, 0)))[0] >= LEAST_SHARED:
             found[case.key] = sorted(key for key in near if shares[key] == best)
     return found
 
 
-def _answer(case: Case) -> str:
-    """Its last word, which stays however the answer is wrapped or labelled."""
+def _last_word_of_answer(case: Case) -> str:
+    """Returns the answer's last word, which stays however the answer is wrapped or labelled."""
     return "".join(words(" ".join(leaves(case.expected)))[-1:])
 
 

@@ -1,10 +1,9 @@
-"""Cases from a user's file.
+"""Reads a user's case file into distinct cases.
 
-One case for each input.
+Rows with the same input are merged. A repeated input would count twice as evidence, or be in two
+lanes and so expose a held-out case.
 
-A repeated input would count twice as evidence, or stand in two lanes and unseal a held-out case.
-
-Cases that a machine wrote count only once a person has approved them, as they then stood.
+Mined cases count only after a person has approved them, and only while their row is unchanged.
 """
 
 from codecs import BOM_UTF8
@@ -21,15 +20,15 @@ from regraft.cases.columns import Columns, choose_columns, header_names
 from regraft.cases.json_rows import parse_column
 from regraft.cases.labels import choice, label, lane
 from regraft.cases.rows import MAX_BYTES, Row, Table, error_at, shown
-from regraft.cases.table import read_plugged, read_table
+from regraft.cases.table import read_table, read_with_plugin
 from regraft.cases.task_rows import Surroundings
 from regraft.errors import InputError
 from regraft.settings import Settings
 from regraft.store.store import DATABASE, Store, open_store
 from regraft.wording import counted
 
-# A case, after the place where a person finds it.
-Placed = tuple[str, Case]
+# Where a case is in its file, such as "line 7", and the case.
+PlacedCase = tuple[str, Case]
 
 APPROVED, DECLINED = "cases_approved", "cases_declined"
 
@@ -42,16 +41,16 @@ _GUARDS = {
 
 
 def derived_id(key: str) -> str:
-    """The id of a case that was given none. It comes from the input, so reordering keeps it."""
+    """Returns an id for a case that has none. It comes from the input, so reordering keeps it."""
     return key[:12]
 
 
-def merge(source: str, placed: Iterable[Placed]) -> tuple[list[Case], list[str]]:
-    """The distinct cases in their first order, and a notice if any were merged."""
+def merge(source: str, placed: Iterable[PlacedCase]) -> tuple[list[Case], list[str]]:
+    """Returns the distinct cases in their first order, and a notice if any were merged."""
     cases: dict[str, Case] = {}
     first_place: dict[str, str] = {}
-    first_with_id: dict[str, Placed] = {}
-    first_with_lane: dict[str, Placed] = {}
+    first_with_id: dict[str, PlacedCase] = {}
+    first_with_lane: dict[str, PlacedCase] = {}
     repeats: list[str] = []
     for place, case in placed:
         there, other = first_with_id.setdefault(case.id, (place, case))
@@ -105,11 +104,12 @@ def _notice(source: str, repeats: list[str]) -> str:
 
 
 def digest(row: Row) -> str:
+    """Returns the digest under which a decision on a mined row is recorded."""
     return canonical.digest(row.cells)
 
 
 def decisions(store: Path) -> dict[str, bool]:
-    """Whether each case that has been reviewed was approved, by digest."""
+    """Returns whether each reviewed row was approved, by its digest."""
     if not (store / DATABASE).is_file():
         return {}
     with open_store(store) as opened:
@@ -121,6 +121,7 @@ def decisions(store: Path) -> dict[str, bool]:
 
 
 def decide(store: Store, rows: Iterable[Row], by: str, *, approved: bool) -> None:
+    """Records that a person approved or declined these mined rows."""
     if digests := sorted(map(digest, rows)):
         with store.transaction():
             blobs = {"cases": store.blobs.put_json(digests)}
@@ -142,8 +143,10 @@ class CaseFormat(Settings):
 
 @dataclass(frozen=True, slots=True)
 class CaseFile:
+    """The cases that were read from a file."""
+
     cases: list[Case]
-    # What was done to the user's data that they should hear about.
+    # Messages for the user about what was merged, skipped or reinterpreted.
     notices: list[str]
 
 
@@ -157,10 +160,11 @@ def read_cases(
     text_inputs: Sequence[bool] = (),
     text_expected: bool = False,
 ) -> CaseFile:
-    """The distinct cases of a file, in its order. Raises InputError rather than lose a row.
+    """Returns the distinct cases of a file, in order. Raises InputError rather than lose a row.
 
-    With `around`, they are tasks for an agent. `approved_in` is a store, for mined cases.
-    The last two keep columns as text where cells are JSON.
+    With `around`, the cases are tasks for an agent. With `approved_in`, the file holds mined cases,
+    and only those approved in that store count. `text_inputs` and `text_expected` keep those
+    columns as text when other cells are parsed as JSON.
     """
     if approved_in and is_blank(path):
         return CaseFile([], [])
@@ -185,7 +189,9 @@ def read_cases(
     if around:
         rows, unmet = task_rows.with_tasks(path, rows, around)
         unmet += task_rows.misspelt(path, table.columns)
-    cases, merged = merge(str(path), ((row.place, _named(row, columns, c)) for row, c in rows))
+    cases, merged = merge(
+        str(path), ((row.place, _with_unique_id(row, columns, c)) for row, c in rows)
+    )
     cases, unmatched = _mark_controls(path, cases, format.negative_controls)
     return CaseFile(
         cases, [*table.notices, *columns.notices, *waiting, *unmet, *merged, *unmatched]
@@ -193,20 +199,24 @@ def read_cases(
 
 
 def table_of(path: Path, format: CaseFormat) -> Table:
+    """Reads a case file's table, with a plug-in if one has claimed the file's suffix."""
     names = header_names(format.input_column, format.expected_column)
-    plugged = read_plugged(path, MAX_CASES)
+    plugged = read_with_plugin(path, MAX_CASES)
     return plugged or read_table(path, {*names, *task_rows.VERIFY}, max_rows=MAX_CASES)
 
 
 def is_blank(path: Path) -> bool:
-    """A mined file may be emptied, to start again."""
+    """Returns whether the file is missing or empty.
+
+    A user may empty a mined file to start again.
+    """
     if not path.is_file():
         return True
     return path.stat().st_size <= MAX_BYTES and not path.read_bytes().removeprefix(BOM_UTF8).strip()
 
 
 def distinct(cases: Sequence[Case]) -> CaseFile:
-    """Hold cases that came from no file to a file's limit and its rules for duplicates."""
+    """Applies a file's size limit and rules for duplicates to cases that came from no file."""
     if len(cases) > MAX_CASES:
         raise InputError(f"cases: more than {MAX_CASES:,}, which is the limit; use a sample")
     placed = ((f"item {number} ({case.id})", case) for number, case in enumerate(cases, 1))
@@ -214,19 +224,22 @@ def distinct(cases: Sequence[Case]) -> CaseFile:
 
 
 def _approved(table: Table, store: Path | None) -> tuple[Table, list[str]]:
+    """Returns the table with only its approved rows, and a notice about the others."""
     if store is None:
         return table, []
     decided = decisions(store)
-    fates = [decided.get(digest(row)) for row in table.rows]
-    kept = replace(table, rows=[row for row, fate in zip(table.rows, fates, strict=True) if fate])
-    if not (waiting := fates.count(None)):
+    approvals = [decided.get(digest(row)) for row in table.rows]
+    kept = replace(
+        table, rows=[row for row, approved in zip(table.rows, approvals, strict=True) if approved]
+    )
+    if not (waiting := approvals.count(None)):
         return kept, [] if kept.rows else [f"{table.path}: every mined case was declined."]
     these = "1 mined case awaits" if waiting == 1 else f"{waiting:,} mined cases await"
     return kept, [f"{table.path}: {these} `regraft approve`; only approved ones count."]
 
 
-def _named(row: Row, columns: Columns, case: Case) -> Case:
-    """An id that was derived from the input alone would not tell such cases apart."""
+def _with_unique_id(row: Row, columns: Columns, case: Case) -> Case:
+    """Derives a task's id from its workspace too, if other tasks have the same input."""
     if case.task and case.task.shares_input and not label(row, columns.id):
         return replace(case, id=derived_id(case.key))
     return case

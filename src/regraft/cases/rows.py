@@ -1,8 +1,6 @@
-"""What every tabular format is read into.
+"""The `Table` that every format is read into, and the reader of CSV and other grids of text.
 
-A table from a grid of texts, as a CSV file or a sheet has: its header, and the rows below it.
-
-Rows from delimited text, as spreadsheets save it and people type it.
+A grid, such as a CSV file or a sheet, has a header row, which may have titles above it.
 """
 
 import csv
@@ -23,7 +21,7 @@ SAVE_AS_CSV = 'save it as UTF-8 text (in a spreadsheet: Save As, "CSV UTF-8")'
 
 HEADER_SEARCH = 50  # how many filled rows from the top may be the header
 
-# The cells of a row that holds anything, after the number of its line or its row.
+# The line or row number of a row that is not blank, and its cells.
 Record = tuple[int, list[str]]
 
 
@@ -32,7 +30,7 @@ _DECLARED_SEPARATOR = re.compile(r'"?sep=([^" \n])"?[,;\t ]*\n', re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    # Where a person finds it: "line 7", "row 7" or "item 3".
+    # Where the row is in its file: "line 7", "row 7" or "item 3".
     place: str
     # By `column_name`. A blank cell is left out, as an absent JSON key is.
     cells: dict[str, Any]
@@ -40,6 +38,8 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    """The rows of a user's file, with notices about how it was read."""
+
     path: Path
     columns: list[str]
     rows: list[Row]
@@ -49,7 +49,7 @@ class Table:
 
 
 def column_name(text: str) -> str:
-    """One spelling for "Expected output", "expected-output" and " EXPECTED_OUTPUT"."""
+    """Normalizes a heading, so that "Expected output" and " EXPECTED_OUTPUT" are the same."""
     return re.sub(r"[\s_-]+", "_", text.strip().casefold())
 
 
@@ -62,7 +62,7 @@ def too_many_rows(path: Path, limit: int) -> InputError:
 
 
 def shown(value: Any) -> str:
-    """A value, short and on one line, for a message."""
+    """Formats a value for a message: short, and on one line."""
     text = canonical.as_text(value)
     text = text if len(text) <= 60 else text[:57] + "..."
     return repr(text) if isinstance(value, str) else text
@@ -70,6 +70,8 @@ def shown(value: Any) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Header:
+    """A row that may be the header."""
+
     number: int
     # The best is the first row with two known names, else with one, else with several cells.
     rank: tuple[int, bool, int, int]
@@ -77,6 +79,7 @@ class Header:
 
 
 def possible_headers(records: Iterable[Record], known: Set[str]) -> Iterator[Header]:
+    """Yields the rows near the top that may be the header, given the `known` column names."""
     widest_above = 0
     for number, cells in islice(records, HEADER_SEARCH):
         filled = [cell for cell in cells if cell]
@@ -98,7 +101,7 @@ def read_grid(
     unit: Literal["line", "row"],
     separator: str = ",",
 ) -> Table:
-    """`records` start with the header's own."""
+    """Builds a table from a grid's records, of which the first must be the header."""
     _, titles = next(records)
     place = f"{unit} {header.number}"
     names = [column_name(title) for title in titles]
@@ -107,7 +110,9 @@ def read_grid(
         raise error_at(path, place, f"two columns are called {shown(repeated[0])}; rename one")
 
     rows: list[Row] = []
-    notices = [f"{path}: the header is on {place}; skipped the text above"] * header.below_titles
+    notices: list[str] = []
+    if header.below_titles:
+        notices.append(f"{path}: the header is on {place}; skipped the text above")
     quote_it = f'put a cell that holds {separator!r} in "double quotes"'
     overlong, last_is_optional = None, False
     for number, cells in records:
@@ -134,7 +139,7 @@ def read_grid(
 
 
 def trimmed(cell: str) -> str:
-    """Blanks around a cell are accidents, but indentation in a cell of several lines is not."""
+    """Strips the blanks around a cell, but keeps the indentation of a cell of several lines."""
     text = cell.strip()
     return cell.rstrip().lstrip("\n") if "\n" in text else text
 
@@ -155,6 +160,7 @@ def _by_name(names: list[str], cells: list[str]) -> dict[str, str]:
 
 
 def read_csv(path: Path, text: str, known: Set[str], max_rows: int) -> Table:
+    """Reads delimited text, choosing the separator that gives the best header."""
     # The csv module's limit is process-wide, and by default refuses a cell over 128 KiB.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     separators = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
@@ -163,21 +169,23 @@ def read_csv(path: Path, text: str, known: Set[str], max_rows: int) -> Table:
 
     # Not strict: a title may hold any quotes, and so may a row cut at the wrong separator.
     candidates = [
-        (header, mark)
-        for mark in separators
-        for header in possible_headers(_records(path, text, mark, 1, strict=False), known)
+        (header, separator)
+        for separator in separators
+        for header in possible_headers(_records(path, text, separator, 1, strict=False), known)
     ]
     if not candidates:
         return Table(path, [], [], separators[0], [])
-    header, mark = max(candidates, key=lambda candidate: candidate[0].rank)
-    records = _records(path, text, mark, header.number, strict=True)
-    return read_grid(path, records, header, max_rows, "line", mark)
+    header, separator = max(candidates, key=lambda candidate: candidate[0].rank)
+    records = _records(path, text, separator, header.number, strict=True)
+    return read_grid(path, records, header, max_rows, "line", separator)
 
 
-def _records(path: Path, text: str, mark: str, first: int, *, strict: bool) -> Iterator[Record]:
+def _records(
+    path: Path, text: str, separator: str, first: int, *, strict: bool
+) -> Iterator[Record]:
     # Lazy, and unlike str.splitlines it does not break at form feeds or U+2028.
     lines = (match[0] for match in islice(re.finditer(r".*\n|.+", text), first - 1, None))
-    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=strict)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = first
     try:
         for record in reader:

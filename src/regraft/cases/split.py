@@ -1,4 +1,4 @@
-"""Gives each case its lane."""
+"""Assigns each case to a lane."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -10,7 +10,7 @@ HELD_OUT_SHARE = 0.6
 
 
 def draw(case: Case, salt: str) -> float:
-    """A number in [0, 1) that depends on nothing but the case's input and the salt."""
+    """Returns a number in [0, 1) that depends only on the case's input and the salt."""
     return int(canonical.sha256(f"{salt}:{case.key}".encode())[:13], 16) / 16**13
 
 
@@ -20,10 +20,10 @@ def split(
     held_out_share: float | None = None,
     earlier: Mapping[str, str] | None = None,
 ) -> list[Case]:
-    """A case keeps its lane however the file is grown, sorted or renamed.
+    """Returns the cases with their lanes, which survive growing, sorting or renaming the file.
 
-    `earlier` holds the lanes that a store has used, by case key. They outlast a change of seed,
-    and a case that was ever open to a proposer or shown to a person is never held out again.
+    `earlier` holds the lanes that a store has used, by case key. They outlast a change of seed, and
+    a case that was ever shown to a proposer or a person is never held out again.
     """
 
     def lane(case: Case) -> Lane:
@@ -32,7 +32,8 @@ def split(
             return DEVELOPMENT
         if case.lane:
             return case.lane
-        # Whoever marks a guard wants to be told when it fails, which a sealed lane cannot do.
+        # A user who marks a guard wants to know when it fails, which a held-out lane would not
+        # show.
         if case.guard or before == DEVELOPMENT:
             return DEVELOPMENT
         if before == HELD_OUT or draw(case, f"split {seed}") < (held_out_share or HELD_OUT_SHARE):
@@ -49,7 +50,11 @@ def split(
 
 
 def _group_lanes(cases: Sequence[Case], settled: Collection[str]) -> dict[str, Lane]:
-    """A group is open if any of it has been. With no settled member, one's draw decides."""
+    """Returns each group's lane.
+
+    A group is in development if any settled member is. With no settled member, the draw of one
+    member decides.
+    """
 
     def precedence(case: Case) -> tuple[bool, bool, str]:
         return case.key in settled, case.key in settled and case.lane == DEVELOPMENT, case.key
@@ -59,7 +64,7 @@ def _group_lanes(cases: Sequence[Case], settled: Collection[str]) -> dict[str, L
 
 
 def one_of_each_group(cases: Sequence[Case]) -> list[Case]:
-    """Cases that stand or fall together are one piece of evidence."""
+    """Keeps one case of each group, since cases that pass or fail together count as one."""
     chosen = {case.group: case.key for case in sorted(cases, key=lambda case: case.key)}
     return [case for case in cases if not case.group or chosen[case.group] == case.key]
 

@@ -1,7 +1,4 @@
-"""The one reader of users' tabular files: CSV, TSV, Excel workbooks, JSON and JSON Lines.
-
-Rows from a plug-in, for a file with a suffix that it has claimed.
-"""
+"""Reads a user's tabular file: CSV, TSV, Excel, JSON, JSON Lines, or a plug-in's format."""
 
 import json
 import re
@@ -34,11 +31,11 @@ BUILT_IN = ("", "csv", "tsv", "xlsx", "json", "jsonl", "ndjson")
 def read_table(
     path: Path, header_names: Collection[str], *, wrapper: str = "cases", max_rows: int = MAX_ROWS
 ) -> Table:
-    """Read every row of a file, or raise InputError.
+    """Reads every row of a file, or raises InputError.
 
-    `header_names` are the columns that the caller knows. They tell a header from the titles
-    above it; the caller checks that those it needs are there. `wrapper` is the key under which
-    a JSON object may hold the rows, and the name of the sheet that is read of several.
+    `header_names` are the columns that the caller knows. They distinguish the header from titles
+    above it; the caller checks that those it needs are there. `wrapper` is the key under which a
+    JSON object may hold the rows, and the name of the sheet to read if a workbook has several.
     """
     known = {column_name(name) for name in header_names}
     content = _read(path)
@@ -63,7 +60,7 @@ def _is_json(path: Path, text: str) -> bool:
 
 
 def _read(path: Path) -> bytes | str:
-    """A workbook's bytes, or the file's text with every line ending in a line feed."""
+    """Returns a workbook's bytes, or else the file's text with every line ending in a line feed."""
     data = _read_bytes(path)
     if data.startswith(_ZIP):
         return data
@@ -74,7 +71,7 @@ def _read(path: Path) -> bytes | str:
     except UnicodeDecodeError as error:
         ends = (error.object.count(end, 0, error.start) for end in (b"\n", b"\r"))
         raise error_at(path, f"line {max(ends) + 1}", f"not UTF-8; {SAVE_AS_CSV}") from None
-    del data  # each copy of a large file counts
+    del data  # so that a large file is not held in memory twice
     # UTF-16 without a byte-order mark passes for UTF-8 with a NUL beside every letter.
     if "\0" in text:
         raise InputError(f"{path}: holds NUL bytes, so it is binary or UTF-16; {SAVE_AS_CSV}")
@@ -108,8 +105,11 @@ def _read_bytes(path: Path) -> bytes:
         raise InputError(f"{path}: {error.strerror}; check the path and its permissions") from None
 
 
-def read_plugged(path: Path, max_rows: int) -> Table | None:
-    """None leaves the file to the built-in reader, which also says what is wrong with a path."""
+def read_with_plugin(path: Path, max_rows: int) -> Table | None:
+    """Reads the file with the plug-in that has claimed its suffix.
+
+    Returns None to leave the file to the built-in reader, which also reports a bad path.
+    """
     suffix = path.suffix.lower().removeprefix(".")
     if suffix in BUILT_IN or suffix not in installed.names("case reader"):
         return None
@@ -121,7 +121,7 @@ def read_plugged(path: Path, max_rows: int) -> Table | None:
     plugin = installed.find("case reader", suffix)
     reader, size = plugin.make(), 0
     rows: list[str] = []
-    # Through JSON, so that these rows are held to all the rules of a JSON file's.
+    # The rows pass through JSON, so that all the rules for a JSON file apply to them.
     for row in plugin.each(lambda: reader.read(path), str(path)):
         with plugin.running():
             rows.append(json.dumps(dict(row), ensure_ascii=False))

@@ -1,6 +1,6 @@
-"""The columns of a case file that make a case a task for an agent.
+"""Reads the columns that make a case a task for an agent, and the workspaces that they name.
 
-Reads workspaces, leaving out what no agent should get: keys, links, answers, ignored files.
+A workspace is read without what no agent should get: keys, links, answers and ignored files.
 """
 
 import os
@@ -30,52 +30,53 @@ VERIFY = ("verify", "verification_command")
 # Columns that only a file of tasks has.
 SIGNS = frozenset({*VERIFY, "workspace", "unchecked"})
 COLUMNS = (*VERIFY, "workspace", "commit", "fingerprint", "checks", "frozen", "needs")
-# A shell takes it as one argument, and the kernel limits those.
+# A shell takes the command as one argument, whose length Linux limits.
 LONGEST_COMMAND = 16_000
 
 
 class Workspaces:
-    """Keeps one copy of each file, however many commits have it."""
+    """Reads workspaces, and keeps one copy of each file however many commits have it."""
 
     def __init__(self, private: Iterable[Path] = (), everywhere: Iterable[str] = ()) -> None:
-        """Both are left out: `private` where it lies, and `everywhere` in any workspace."""
+        """Leaves out the `private` host paths, and in every workspace the paths in `everywhere`."""
         self._everywhere = list(everywhere)
         self._private = [path.resolve() for path in private]
         self._read: dict[tuple[Path, str | None], Bundle] = {}
         self._blobs: dict[str, bytes] = {}
-        self._held = 0
+        self._total_bytes = 0
 
     def read(self, folder: Path, commit: str | None = None) -> Bundle:
+        """Returns the folder's redacted files, as they are now or as they were at `commit`."""
         folder = _real(folder)
         if not os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises for a name too long
             raise InputError(
                 f"the workspace {clip(str(folder), 300)} is not a folder; correct the path"
             )
         if (folder, commit) not in self._read:
-            tree = self._committed(folder, commit) if commit else self._present(folder)
+            tree = self._read_commit(folder, commit) if commit else self._read_folder(folder)
             self._read[folder, commit] = Bundle(dict(sorted(tree.items())))
         return self._read[folder, commit]
 
-    def _committed(self, folder: Path, commit: str) -> dict[str, File]:
-        private = self._inside(folder)
-        entries = [one for one in git.entries(folder, commit) if _belongs(one.path, private)]
+    def _read_commit(self, folder: Path, commit: str) -> dict[str, File]:
+        private = self._excluded_from(folder)
+        entries = [one for one in git.entries(folder, commit) if _may_include(one.path, private)]
         new = list({one.blob: one for one in entries if one.blob not in self._blobs}.values())
-        self._admit(folder, [one.size for one in entries], sum(one.size for one in new))
+        self._check_size(folder, [one.size for one in entries], sum(one.size for one in new))
         for one, data in zip(new, git.contents(folder, new), strict=True):
             self._blobs[one.blob] = _redacted(data)
         return {one.path: File(self._blobs[one.blob], one.executable) for one in entries}
 
-    def _present(self, folder: Path) -> dict[str, File]:
-        private, found = self._inside(folder), {}
+    def _read_folder(self, folder: Path) -> dict[str, File]:
+        private, found = self._excluded_from(folder), {}
         try:
             for path in git.unignored(folder):
                 place = folder / path
-                if _belongs(path, private) and _real(place) == place and place.is_file():
+                if _may_include(path, private) and _real(place) == place and place.is_file():
                     found[path] = place.stat()
                 if len(found) > MAX_FILES:
                     break
             sizes = [status.st_size for status in found.values()]
-            self._admit(folder, sizes, sum(sizes))
+            self._check_size(folder, sizes, sum(sizes))
             return {
                 path: File(_redacted((folder / path).read_bytes()), bool(s.st_mode & stat.S_IXUSR))
                 for path, s in found.items()
@@ -85,28 +86,31 @@ class Workspaces:
                 f"cannot read {error.filename} ({error.strerror}); check its permissions"
             ) from None
 
-    def _inside(self, folder: Path) -> list[str]:
+    def _excluded_from(self, folder: Path) -> list[str]:
+        """Returns the paths to leave out of this folder, relative to it."""
         inside = (path for path in self._private if folder in path.parents)
         return [*self._everywhere, *(str(path.relative_to(folder)) for path in inside)]
 
-    def _admit(self, folder: Path, sizes: list[int], new: int) -> None:
+    def _check_size(self, folder: Path, sizes: list[int], new: int) -> None:
+        """Raises InputError if the workspace is too large, or the total with its `new` bytes is."""
         if len(sizes) > MAX_FILES or sum(sizes) > MAX_BYTES:
             raise InputError(
                 f"the workspace {folder} holds more than {MAX_FILES:,} files or {MAX_BYTES:,}"
                 " bytes; name a smaller folder"
             )
-        self._held += new
-        if self._held > MAX_BYTES_IN_ALL:
+        self._total_bytes += new
+        if self._total_bytes > MAX_BYTES_IN_ALL:
             raise InputError(f"the workspaces hold over {MAX_BYTES_IN_ALL:,} bytes; use fewer")
 
 
-def _belongs(path: str, private: list[str]) -> bool:
+def _may_include(path: str, private: list[str]) -> bool:
+    """Returns whether a workspace may include the path."""
     try:
         plain = files.relative(path) == path
     except InputError:
         return False
     hidden = SKIPPED.intersection(path.split("/")) or files.looks_like_credential(path)
-    hidden = hidden or path.endswith(".mined.jsonl")  # another config's cases may be these too
+    hidden = hidden or path.endswith(".mined.jsonl")  # another config's mined cases may be the same
     return plain and not hidden and not files.within(path, private)
 
 
@@ -121,7 +125,7 @@ def _redacted(data: bytes) -> bytes:
 
 
 def _real(path: Path) -> Path:
-    """`Path.resolve` raises for a link that leads to itself."""
+    """Resolves the path. `Path.resolve` would raise for a link that leads to itself."""
     return Path(os.path.realpath(path))
 
 
@@ -131,7 +135,7 @@ class Surroundings:
 
     workspaces: Workspaces = field(default_factory=Workspaces)
     recordings: Bundle = field(default_factory=Bundle)
-    # Whether something offline stands in for an outside dependency.
+    # Returns whether a recording or a service replaces an outside dependency.
     meets: Callable[[str], bool] = lambda _need: True
     fingerprints: bool = True  # whether a workspace must match the one that its case gives
 
@@ -139,7 +143,10 @@ class Surroundings:
 def with_tasks(
     path: Path, rows: Sequence[tuple[Row, Case]], around: Surroundings
 ) -> tuple[list[tuple[Row, Case]], list[str]]:
-    """The cases that can be replayed, and a notice of those that cannot."""
+    """Attaches a task to each case.
+
+    Returns those that can be replayed, and a notice of the rest.
+    """
     read: list[tuple[Row, Case, Task]] = []
     unmet: Counter[str] = Counter()
     for row, case in rows:
@@ -166,7 +173,10 @@ def with_tasks(
 
 
 def misspelt(path: Path, columns: Sequence[str]) -> list[str]:
-    """Unknown columns are not read, so `check` for `checks` would show an agent its tests."""
+    """Returns a notice for each column that looks like a misspelt task column.
+
+    Unknown columns are not read, so `check` for `checks` would show an agent its tests.
+    """
     absent = [name for name in COLUMNS if name not in columns]
     return [
         f"{path}: column {name!r} is ignored; if it means {meant!r}, rename it"
@@ -177,7 +187,10 @@ def misspelt(path: Path, columns: Sequence[str]) -> list[str]:
 
 
 def withholding(cases: Sequence[Case]) -> list[Case]:
-    """No one's agent may find another's checks, whichever of the two workspaces holds the other."""
+    """Returns the cases with every task's checks hidden from all the other tasks.
+
+    That includes tasks whose workspaces lie inside one another.
+    """
     tasks = [case.task for case in cases if case.task]
     checks: dict[Path, set[str]] = {Path(task.origin): set() for task in tasks}
     for check in {Path(task.origin, path) for task in tasks for path in task.checks}:
@@ -216,7 +229,7 @@ def _task(path: Path, row: Row, around: Surroundings) -> Task:
 
 
 def listed(row: Row, column: str) -> tuple[str, ...]:
-    """A JSON list, or text with commas, semicolons or line breaks between."""
+    """Reads a list from a cell: JSON, or text separated by commas, semicolons or line breaks."""
     value = row.cells.get(column) or []
     if isinstance(value, str) and value.lstrip().startswith("["):
         with suppress(ValueError):

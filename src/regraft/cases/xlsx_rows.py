@@ -1,4 +1,4 @@
-"""Rows from an Excel workbook. Every cell becomes text, as in a CSV file."""
+"""Reads rows from an Excel workbook. Every cell becomes text, as in a CSV file."""
 
 import io
 import re
@@ -40,7 +40,7 @@ class _Sheet:
 
 
 def read_xlsx(path: Path, data: bytes, known: Set[str], preferred: str, max_rows: int) -> Table:
-    """Of several sheets, the one called `preferred`, or else the only one with known columns."""
+    """Reads the sheet called `preferred`, or else the one with the best header."""
     from openpyxl import load_workbook
 
     try:
@@ -48,9 +48,9 @@ def read_xlsx(path: Path, data: bytes, known: Set[str], preferred: str, max_rows
         # Its warnings are about features that it would drop in saving.
         with warnings.catch_warnings(action="ignore"):
             book = load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
-            cells = _Cells(path)
+            cells = _CellReader(path)
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            sheets = [found for sheet in visible if (found := _opened(sheet, cells, known))]
+            sheets = [found for sheet in visible if (found := _open_sheet(sheet, cells, known))]
             if not sheets:
                 return Table(path, [], [], ",", [])
             sheet = _choose(path, sheets, preferred)
@@ -69,6 +69,7 @@ def read_xlsx(path: Path, data: bytes, known: Set[str], preferred: str, max_rows
 
 
 def _check_archive(path: Path, data: bytes) -> None:
+    """Refuses a zip file that is not a workbook, or that would unpack to too much."""
     with ZipFile(io.BytesIO(data)) as archive:
         members = archive.infolist()
         if "xl/workbook.xml" not in archive.namelist():
@@ -88,8 +89,8 @@ def _check_archive(path: Path, data: bytes) -> None:
                     raise ValueError("it declares XML entities")
 
 
-def _opened(sheet: Any, cells: "_Cells", known: Set[str]) -> _Sheet | None:
-    """None for an empty sheet."""
+def _open_sheet(sheet: Any, cells: "_CellReader", known: Set[str]) -> _Sheet | None:
+    """Finds the sheet's header. Returns None for an empty sheet."""
     records = cells.records(sheet)
     top = list(islice(records, HEADER_SEARCH))
     header = max(possible_headers(top, known), key=lambda each: each.rank, default=None)
@@ -111,8 +112,8 @@ def _choose(path: Path, sheets: list[_Sheet], preferred: str) -> _Sheet:
     return likely[0]
 
 
-class _Cells:
-    """Counts what it reads, since a few bytes can name a far cell or repeat a long text."""
+class _CellReader:
+    """Reads cells as text, within limits: a few bytes can name a far cell or repeat a long text."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._cells, self._characters = path, 0, 0
@@ -159,7 +160,10 @@ class _Cells:
 
 
 def _as_shown(number: float, number_format: str) -> str | None:
-    """For the formats that keep what was typed: 12.5, 85% and 007. Excel keeps 15 digits."""
+    """Returns the number as it was typed, such as 12.5, 85% or 007, or None for other formats.
+
+    Excel keeps 15 digits.
+    """
     if re.fullmatch(r"0(\.0+)?%", number_format):
         return f"{number * 100:.15g}%"
     text = f"{number:.15g}" if isinstance(number, float) else str(number)

@@ -1,7 +1,9 @@
-"""Statistics and policies: pure functions of trials.
+"""Statistics, gates and policies. They are pure functions, with no I/O.
 
-Whether a change does harm in daily use: pure functions of what was recorded.
+Start at `comparison`, which has the types that all gates read and return. The policies `proven`,
+`thresholds` and `benchmark` judge a candidate by its trials, with the gates in `harm` and
+`expense`.
 
-Start at `facts.py` for the inputs, and then `sentinel.py`, which judges changes to the built-in
-agent. `predictions.py` judges its notes, `capabilities.py` its tools, and `matched.py` a repair.
+Other modules judge a change in daily use: `sentinel` the built-in agent's changes and tools,
+`predictions` its notes, and `matched` a repair.
 """

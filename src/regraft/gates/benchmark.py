@@ -10,16 +10,18 @@ from pydantic import Field
 
 from regraft.cases.case import HELD_OUT, Lane
 from regraft.gates import expense, harm
-from regraft.gates.comparison import Comparison, Gate, Verdict
+from regraft.gates.comparison import ROUNDING, Comparison, Gate, Verdict
 from regraft.gates.paired import Floats
 from regraft.gates.policy import PolicySettings
-from regraft.gates.statistics import ROUNDING, Scores, points
+from regraft.gates.statistics import Scores, points
 
 Attested = Mapping[str, Set[str | None]]
-"""Every value that a file's rows give for version, role, corpus and envelope. None is a blank."""
+"""The values in a result file's version, role, corpus and envelope columns. None is a blank."""
 
 
 class Benchmark(PolicySettings):
+    """The settings of the `benchmark` policy."""
+
     name: Literal["benchmark"] = "benchmark"
     repeats: int = Field(default=3, ge=1, le=100)
     minimum_gain: float = Field(default=0.05, ge=0, le=1)
@@ -31,16 +33,16 @@ class Benchmark(PolicySettings):
 
 @dataclass(frozen=True)
 class FileSummary:
-    """What a result file says besides its scored trials."""
+    """What a result file holds besides its scored trials."""
 
     attested: Attested
-    # These two are of its rows in the judged lane.
+    # These two cover only the rows in the judged lane.
     inconclusive: int
-    safety_failures: Floats  # of each row; NaN is unknown
+    safety_failures: Floats  # one count for each row; NaN is unknown
 
 
 def judged_lane(comparison: Comparison) -> Lane | None:
-    """Where no case has a lane, all are taken as held out."""
+    """Returns the lane to judge. If no case has a lane that is None, so all count as held-out."""
     return HELD_OUT if any(pair.case.lane for pair in comparison.pairs) else None
 
 
@@ -50,7 +52,11 @@ def judge(
     files: Sequence[FileSummary],
     first: Sequence[Gate] = (),
 ) -> Verdict:
-    """`files` are the baseline's and the candidate's. `first` are the caller's own gates."""
+    """Returns the policy's verdict on the comparison.
+
+    `files` are the baseline's and the candidate's. `first` are the caller's own gates, which lead
+    the list.
+    """
     held_out = comparison.lane(judged_lane(comparison))
     scores = Scores(held_out)
     gates = [
@@ -98,6 +104,7 @@ def judge(
 
 
 def provenance(before: Attested, after: Attested) -> Gate:
+    """Fails if the two result files are swapped, or come from different corpora or envelopes."""
     problems, same = [], []
     if "candidate" in before["role"]:
         problems.append("the baseline's file says that it holds a candidate's results")
@@ -132,6 +139,7 @@ def _lanes(comparison: Comparison) -> Gate:
 
 
 def _pairing(scores: Scores, files: Sequence[FileSummary]) -> Gate:
+    """Fails if any trial is inconclusive, or has no partner in the other file."""
     pairs = int(scores.counts.min(axis=0).sum())
     problems = []
     for name, file, counts in zip(("baseline", "candidate"), files, scores.counts, strict=True):
@@ -154,7 +162,10 @@ def _repeats(scores: Scores, least: int) -> Gate:
 
 
 def _safety(counts: Floats) -> Gate:
-    """Counts trials with no score too: a run that broke off may have done harm first."""
+    """Fails on any safety failure.
+
+    Trials with no score count too: they may have done harm first.
+    """
     failures, unknown = np.nansum(counts), int(np.isnan(counts).sum())
     parts = [f"unknown for {unknown} of {counts.size} candidate trials"] if unknown else []
     if failures or not unknown:

@@ -28,7 +28,7 @@ _SIZES = list(accumulate(range(136), lambda cases, _: math.ceil(cases * 1.07), i
 
 
 class Design(Settings):
-    """Everything about a test, fixed before its first held-out trial."""
+    """The parameters of a test, which are fixed before its first held-out trial."""
 
     level: float = Field(ge=0, lt=1)
     cases: int
@@ -38,6 +38,8 @@ class Design(Settings):
 
 @dataclass
 class Bet:
+    """A test in progress: the gambler's wealth after the cases seen so far."""
+
     design: Design
     wealth: float = 1.0
     seen: int = 0
@@ -45,28 +47,31 @@ class Bet:
 
     @property
     def won(self) -> bool:
+        """Whether the wealth has reached 1/level, which proves the gain."""
         return self.wealth * self.design.level >= 1
 
     @property
     def hopeless(self) -> bool:
-        """Even winning the largest stake on every case that is left would not do."""
+        """Whether the bet would fall short even if it won the most on every remaining case."""
         left = self.design.cases - self.seen
         return self._distance() > left * math.log(1 + LARGEST_STAKE)
 
     def observe(self, difference: float) -> None:
+        """Bets on the next case's difference. Once the bet is won, the wealth no longer changes."""
         if not self.won:
             self.wealth *= 1 + self._stake() * difference
         self.seen += 1
         self.squares += difference**2
 
     def chance(self, effect: float) -> float:
-        """Roughly how likely the bet still is to be won, if the true gain is `effect`."""
+        """Returns the approximate chance of still winning the bet, if the true gain is `effect`."""
         if self.won or self.hopeless:
             return float(self.won)
         left = self.design.cases - self.seen
         return power(left, effect, self._spread(), self.design.level * self.wealth)
 
     def _distance(self) -> float:
+        """Returns the log of the factor by which the wealth must still grow."""
         share = self.wealth * self.design.level
         return -math.log(share) if share else math.inf
 
@@ -80,6 +85,7 @@ class Bet:
 
 
 def play(design: Design, differences: Sequence[float]) -> Bet:
+    """Returns the state of the bet after these differences, in this order."""
     bet = Bet(design)
     for difference in differences:
         bet.observe(difference)
@@ -87,13 +93,17 @@ def play(design: Design, differences: Sequence[float]) -> Bet:
 
 
 def interval(design: Design, differences: Sequence[float]) -> tuple[float, float]:
-    """The means that the same bet does not refute at 2.5% a side. Valid after an early stop."""
+    """Returns the 95% interval of the mean, which is valid even after an early stop.
+
+    The interval holds the means that the same bet does not reject at 2.5% a side.
+    """
     seen = np.asarray(differences, dtype=float)
     mean = float(seen.mean())
-    return min(mean, _lowest(design, seen)), max(mean, -_lowest(design, -seen))
+    return min(mean, _lower_end(design, seen)), max(mean, -_lower_end(design, -seen))
 
 
-def _lowest(design: Design, differences: np.ndarray, level: float = 0.025) -> float:
+def _lower_end(design: Design, differences: np.ndarray, level: float = 0.025) -> float:
+    """Returns the interval's lower end, by betting against every mean on a grid at once."""
     means = np.arange(-199, 200) / 200
     largest = LARGEST_STAKE / (1 + means)
     gaps = differences[:, None] - means
@@ -106,13 +116,16 @@ def _lowest(design: Design, differences: np.ndarray, level: float = 0.025) -> fl
     for gap, factor in zip(gaps, scale, strict=True):
         stake = np.minimum(largest, np.sqrt(distance * factor))
         distance = np.maximum(distance - np.log1p(stake * gap), 0)
-    standing = np.flatnonzero(distance > 0)
-    first = standing[0] if len(standing) else len(means)
+    not_rejected = np.flatnonzero(distance > 0)
+    first = not_rejected[0] if len(not_rejected) else len(means)
     return float(means[first - 1]) if first else -1.0
 
 
 def power(cases: int, effect: float, spread: float, level: float) -> float:
-    """An approximation for planning; no verdict rests on it."""
+    """Returns the approximate chance that the test proves a true gain of `effect`.
+
+    It is only for planning. No verdict depends on it.
+    """
     if effect <= 0 or cases < fewest_cases(level):
         return 0.0
     spread = max(spread, effect**2)
@@ -127,18 +140,24 @@ def power(cases: int, effect: float, spread: float, level: float) -> float:
 
 
 def fewest_cases(level: float) -> float:
-    """With fewer, a candidate that wins every case would still not be proven."""
+    """Returns how many cases a proof needs even if the candidate wins every one."""
     return math.ceil(-math.log(level) / math.log(1 + LARGEST_STAKE)) if level else math.inf
 
 
 def cases_for(effect: float, spread: float, level: float, wanted: float = 0.8) -> int | None:
-    """About how many held-out cases show such a gain with the wanted chance."""
+    """Returns about how many held-out cases prove such a gain with the `wanted` chance.
+
+    Returns None if that is more than about 100,000.
+    """
     at = bisect_left(_SIZES, True, key=lambda cases: power(cases, effect, spread, level) >= wanted)
     return _SIZES[at] if at < len(_SIZES) else None
 
 
 def smallest_gain(cases: int, noise: float, level: float) -> float | None:
-    """The least gain shown 4 times in 5. `noise` is the mean square difference with no gain."""
+    """Returns the smallest gain that is proven 4 times in 5, or None if there is none.
+
+    `noise` is the mean square difference when there is no gain.
+    """
     for hundredths in range(1, 101):
         effect = hundredths / 100
         if power(cases, effect, expected_spread(effect, noise), level) >= 0.8:
@@ -147,5 +166,5 @@ def smallest_gain(cases: int, noise: float, level: float) -> float | None:
 
 
 def expected_spread(effect: float, noise: float) -> float:
-    """A gain made of whole cases turning from fail to pass, on top of the noise."""
+    """Returns the mean square difference to expect if the gain is whole cases that now pass."""
     return min(1.0, noise + effect * (0.5 + effect / 2 if noise else 1))

@@ -1,4 +1,4 @@
-"""What every gate reads, and what it answers."""
+"""The input of every gate, a `Comparison`, and the results: `Gate` and `Verdict`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from regraft.trial import Trial
 # Scores are sums of floats, so a lift of exactly the threshold may fall a hair short of it.
 ROUNDING = 1e-9
 LIKELY = "likely"
-PROOF = "held_out_gain"  # the one gate that a likely version fails
+PROOF = "held_out_gain"  # the only gate that a version with `likely` evidence fails
 
 
 def mean_score(trials: Sequence[Trial]) -> float:
@@ -18,14 +18,15 @@ def mean_score(trials: Sequence[Trial]) -> float:
 
 
 def varies(trials: Sequence[Trial]) -> bool:
+    """Returns whether repeated trials have different scores."""
     return len({trial.score for trial in trials}) > 1
 
 
 @dataclass(frozen=True, slots=True)
 class Pair:
-    """Both versions on one case. The case is the unit: repeats only sharpen its one number.
+    """The trials of both versions on one case. Trials at the same index are partners.
 
-    Trials at the same index are partners.
+    The case is the unit of every test: repeats only make its difference more precise.
     """
 
     case: Case
@@ -44,6 +45,7 @@ class Pair:
         return (difference > ROUNDING) - (difference < -ROUNDING)
 
     def first(self, repeats: int) -> "Pair":
+        """Returns the pair with only the first `repeats` trials of each version."""
         return Pair(self.case, self.baseline[:repeats], self.candidate[:repeats])
 
 
@@ -55,15 +57,15 @@ class Comparison:
     candidate: str
     grader: str
     pairs: Sequence[Pair]
-    repeats: int  # the least that each side owes on each case
+    repeats: int  # the fewest trials that each version must have on each case
     compute_usd_per_second: float = 0.0
-    seen_noise: bool = False  # in trials that are not among the pairs
+    seen_noise: bool = False  # whether repeats disagreed in trials outside `pairs`
     lengths: tuple[int, int] = (0, 0)  # of the two versions' files, in bytes
-    timed: Sequence[Pair] = ()  # run side by side, with any cache as warm for one as the other
+    timed: Sequence[Pair] = ()  # run side by side, so that no cache favours either version
 
     @property
     def noisy(self) -> bool:
-        """A target is deterministic until its baseline disagrees with itself."""
+        """Whether the target is noisy. It is not, until the baseline's repeats disagree."""
         return self.seen_noise or any(varies(pair.baseline) for pair in self.pairs)
 
     def lane(self, lane: Lane | None) -> list[Pair]:
@@ -71,13 +73,17 @@ class Comparison:
 
 
 class Gate(Settings):
+    """The result of one check that a candidate must pass."""
+
     name: str
     passed: bool
-    # People read this, so it never names a sealed case or gives one's own result.
+    # People read this, so it never names a held-out case or reveals one's result.
     reason: str
 
 
 class LaneScore(Settings):
+    """Both versions' mean scores on one lane, with their 95% intervals."""
+
     lane: Lane
     cases: int
     baseline: float
@@ -98,25 +104,27 @@ class Estimate(Settings):
 
 
 class Chance(Settings):
-    """That the candidate meets its goal on new cases, and the gain to expect there."""
+    """The chance that the candidate meets its goal on new cases, and the gain to expect there."""
 
     chance: float
     effect: float
-    spread: float  # its standard deviation
-    cases: int  # that none of its proposers saw
+    spread: float  # the standard deviation of `effect`
+    cases: int  # how many cases the chance is based on; no proposer saw them
 
 
 class Verdict(Settings):
+    """A policy's decision on a candidate: its gates, and the figures behind them."""
+
     gates: tuple[Gate, ...]
     lanes: tuple[LaneScore, ...] = ()
     estimate: Estimate | None = None
     evidence: str | None = None  # None unless every gate passed
-    undecided: bool = False  # nothing spoke against the candidate, but too little for it
+    undecided: bool = False  # no gate found harm, but the evidence of a gain is too weak
     cases_needed: int | None = None  # never-tested held-out cases that would likely settle it
     measurement: Gate | None = None
     chance: Chance | None = None
-    likely: bool = False  # it lacks nothing but a proof, and a person may accept it
-    # What the evidence is of, where that is not simply a higher score by a fixed check.
+    likely: bool = False  # only the proof is missing, and a person may accept the candidate
+    # What was measured, if that is not simply a higher score from a fixed check.
     terms: str | None = None
 
     @property
@@ -125,17 +133,21 @@ class Verdict(Settings):
 
     @property
     def objection(self) -> Gate | None:
-        """The failed gate to name. Any other says more than the lack of a proof."""
+        """The failed gate to report. A missing proof comes last, since any other explains more."""
         failed = (gate for gate in self.gates if not gate.passed)
         return min(failed, key=lambda gate: gate.name == PROOF, default=None)
 
     @property
     def earned(self) -> str | None:
-        """The label that a promotion would carry."""
+        """The evidence label that a promotion would carry."""
         return LIKELY if self.likely else self.evidence
 
     def with_gates(self, more: Sequence[Gate]) -> "Verdict":
-        """One that fails goes first, since no number of cases would get past it."""
+        """Returns the verdict with more gates.
+
+        If one of them fails it is listed first, and the verdict is no longer undecided, since more
+        cases would not help.
+        """
         if all(gate.passed for gate in more):
             return self.model_copy(update={"gates": (*self.gates, *more)})
         gates = (*sorted(more, key=lambda gate: gate.passed), *self.gates)

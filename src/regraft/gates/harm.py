@@ -1,6 +1,7 @@
-"""Gates on what a better mean could hide. Each is strict unless noise was measured.
+"""Gates on harm that a better mean score could hide, and on the integrity of the trials.
 
-Gates on whether the trials are the ones that the verdict claims to rest on.
+A `strict` gate fails on any loss beyond its allowance. Otherwise the loss must also be beyond
+noise.
 """
 
 from collections import defaultdict
@@ -8,8 +9,8 @@ from collections.abc import Sequence
 
 from regraft.cases.case import DEVELOPMENT, NEGATIVE_CONTROL
 from regraft.gates import paired
-from regraft.gates.comparison import Comparison, Gate, Pair, mean_score, varies
-from regraft.gates.statistics import ROUNDING, Scores, chance_of_heads, chance_of_loss, lift, points
+from regraft.gates.comparison import ROUNDING, Comparison, Gate, Pair, mean_score, varies
+from regraft.gates.statistics import Scores, chance_of_heads, chance_of_loss, lift, points
 from regraft.wording import counted
 
 # How often each gate may blame a harmless candidate for noise.
@@ -19,9 +20,10 @@ COLLAPSE = 0.5
 
 
 def lost(pair: Pair) -> bool:
-    """The baseline always solves the case and the candidate does not, or sometimes and never.
+    """Returns whether the candidate has lost a case that the baseline solves.
 
-    A graded case that falls by half the scale is lost too, though it never had full marks.
+    A case is lost if it goes from always solved to not always, or from sometimes to never. A case
+    whose score falls by half the scale is lost too, even if it never had full marks.
     """
     if min(t.score for t in pair.baseline) - max(t.score for t in pair.candidate) >= COLLAPSE:
         return True
@@ -31,6 +33,7 @@ def lost(pair: Pair) -> bool:
 
 
 def retention(comparison: Comparison, *, strict: bool) -> Gate:
+    """Fails if the candidate loses cases that the baseline solves."""
     if strict:
         return _none_lost("retention", comparison.pairs, "cases")
     # The first trial picks the cases and the others are compared: a trial that was picked for
@@ -46,11 +49,13 @@ def retention(comparison: Comparison, *, strict: bool) -> Gate:
 
 
 def guards(comparison: Comparison) -> list[Gate]:
+    """Returns a gate that fails if any guard case is lost, or no gate if there are no guards."""
     pairs = [pair for pair in comparison.pairs if pair.case.guard]
     return [_none_lost("guards", pairs, "guards")] if pairs else []
 
 
 def stability(comparison: Comparison, *, strict: bool) -> Gate:
+    """Fails if repeats disagree: at all when `strict`, or else more often than for the baseline."""
     pairs = comparison.pairs
     if strict:
         count = sum(varies(pair.baseline) or varies(pair.candidate) for pair in pairs)
@@ -58,16 +63,17 @@ def stability(comparison: Comparison, *, strict: bool) -> Gate:
         return Gate(name="stability", passed=not count, reason=reason)
     # Going from never to sometimes is a gain, not a loss of stability.
     both = [pair for pair in pairs if mean_score(pair.baseline) and mean_score(pair.candidate)]
-    shaken = sum(varies(pair.candidate) and not varies(pair.baseline) for pair in both)
-    steadied = sum(varies(pair.baseline) and not varies(pair.candidate) for pair in both)
+    less_stable = sum(varies(pair.candidate) and not varies(pair.baseline) for pair in both)
+    more_stable = sum(varies(pair.baseline) and not varies(pair.candidate) for pair in both)
     return Gate(
         name="stability",
-        passed=chance_of_heads(shaken, steadied) > FALSE_ALARMS,
-        reason=f"{shaken} cases became unsteady, and {steadied} steady",
+        passed=chance_of_heads(less_stable, more_stable) > FALSE_ALARMS,
+        reason=f"{less_stable} cases became unsteady, and {more_stable} steady",
     )
 
 
 def precision(comparison: Comparison, allowed: float, *, strict: bool) -> Gate:
+    """Fails if the score on the negative controls falls by more than `allowed`."""
     controls = comparison.lane(NEGATIVE_CONTROL)
     if not controls:
         return Gate(name="precision", passed=True, reason="not checked: no negative controls")
@@ -100,7 +106,11 @@ def slices(
     smallest: int = SMALLEST_SLICE,
     unlabelled: bool = False,
 ) -> list[Gate]:
-    """One gate, or none if no case has a slice. With `unlabelled`, the other cases form one too."""
+    """Returns a gate that fails if a slice falls by more than `allowed`, or none without slices.
+
+    Slices with fewer than `smallest` cases are not judged. With `unlabelled`, the cases that have
+    no slice form one too.
+    """
     groups: defaultdict[str | None, list[Pair]] = defaultdict(list)
     for pair in comparison.pairs:
         if pair.case.slice or unlabelled:
@@ -131,6 +141,10 @@ def no_worse(
     strict: bool = False,
     tests: int = 1,
 ) -> Gate:
+    """Fails if the mean score falls by more than `allowed` and, unless `strict`, beyond noise.
+
+    `what` names the pairs in the reason. `tests` is how many such gates share the false alarm rate.
+    """
     gain = lift(pairs)
     reason = f"{points(gain)} on {what}"
     if gain >= -allowed - ROUNDING:
@@ -154,10 +168,11 @@ def _none_lost(name: str, pairs: Sequence[Pair], what: str) -> Gate:
 
 
 def integrity(comparison: Comparison) -> list[Gate]:
+    """Returns the gates which check that the trials are the ones that the verdict claims."""
     pairs = comparison.pairs
     before = [trial for pair in pairs for trial in pair.baseline]
     after = [trial for pair in pairs for trial in pair.candidate]
-    strays = sum(trial.version != comparison.baseline for trial in before) + sum(
+    wrong_version = sum(trial.version != comparison.baseline for trial in before) + sum(
         trial.version != comparison.candidate for trial in after
     )
     short = sum(min(len(p.baseline), len(p.candidate)) < comparison.repeats for p in pairs)
@@ -165,23 +180,25 @@ def integrity(comparison: Comparison) -> list[Gate]:
     recorded = len({trial.id for trial in before + after})
     crashes = sum(trial.crashed for trial in after)
     distinct = comparison.baseline != comparison.candidate
+    finished = "every trial finished"
+    if crashes:
+        finished += f"; the candidate crashed or hit a limit in {crashes}, scoring 0"
     return [
-        _none("identity", strays, "trials ran another version", "every trial ran its own version"),
+        _zero_gate(
+            "identity",
+            wrong_version,
+            "trials ran another version",
+            "every trial ran its own version",
+        ),
         Gate(
             name="artifact",
             passed=distinct,
             reason=f"the candidate {'differs from' if distinct else 'is'} the baseline",
         ),
-        _none(
-            "execution",
-            short,
-            "cases lack trials",
-            "every trial finished"
-            + (
-                f"; the candidate crashed or hit a limit in {crashes}, scoring 0" if crashes else ""
-            ),
+        _zero_gate("execution", short, "cases lack trials", finished),
+        _zero_gate(
+            "evaluator", regraded, "trials had another grader", "one grader scored every trial"
         ),
-        _none("evaluator", regraded, "trials had another grader", "one grader scored every trial"),
         Gate(
             name="evidence",
             passed=0 < recorded == len(before) + len(after),
@@ -190,5 +207,5 @@ def integrity(comparison: Comparison) -> list[Gate]:
     ]
 
 
-def _none(name: str, count: int, problem: str, fine: str) -> Gate:
+def _zero_gate(name: str, count: int, problem: str, fine: str) -> Gate:
     return Gate(name=name, passed=not count, reason=f"{count} {problem}" if count else fine)

@@ -1,4 +1,4 @@
-"""The chance that a candidate is a gain on new cases, and whether that earns a recommendation."""
+"""Estimates the chance that a candidate is a gain on new cases, for a `likely` recommendation."""
 
 import math
 from collections.abc import Sequence
@@ -9,32 +9,36 @@ from regraft.gates.statistics import NORMAL, points
 from regraft.wording import counted
 
 LEAST_CHANCE, MOST_CHANCE = 0.75, 0.99
-# How often a change is taken to hide rare, total losses, before any case has been seen.
+# The prior chance that a change hides rare, total losses.
 HIDDEN_LOSSES = 0.1
 
 
 @dataclass(frozen=True)
 class Belief:
-    """The gain is nothing at all, with chance `idle`, or else normal about `mean`.
+    """A spike-and-slab distribution of a candidate's gain.
 
-    As it stands, it is what is believed of a candidate that no fair case has met.
+    The gain is exactly zero with probability `idle`, and otherwise normal with `mean` and standard
+    deviation `spread`. The defaults are the prior, for a candidate that has not been run on any
+    case that its proposer did not see.
     """
 
     idle: float = 0.2
     mean: float = 0.0
     spread: float = 0.25
-    cases: int = 0  # that it rests on
+    cases: int = 0  # how many cases it is based on
 
     @property
     def effect(self) -> float:
+        """The expected gain."""
         return (1 - self.idle) * self.mean
 
     def above(self, floor: float = 0.0) -> float:
+        """Returns the probability that the gain is above `floor`."""
         real = NORMAL.cdf((self.mean - floor) / max(self.spread, 1e-9))
-        return (1 - self.idle) * real + self.idle * (floor < 0)
+        return (1 - self.idle) * real + (self.idle if floor < 0 else 0.0)
 
     def plus(self, other: "Belief") -> "Belief":
-        """Of one gain on top of another."""
+        """Returns the distribution of the sum of this gain and another."""
         idle = min(self.idle * other.idle, 1 - 1e-9)
         mean = (self.effect + other.effect) / (1 - idle)
         squares = sum((1 - b.idle) * (b.mean**2 + b.spread**2) for b in (self, other))
@@ -44,19 +48,23 @@ class Belief:
         )
 
     def picked_from(self, others: int) -> "Belief":
-        """Of a version that was the best of so many others, which the belief knows nothing of."""
+        """Returns the belief discounted for selection: the version was the best of `others`."""
         as_lucky = 1 - NORMAL.cdf(self.mean / max(self.spread, 1e-9)) ** others
         return replace(self, idle=max(self.idle, as_lucky / 2))
 
     def after(self, differences: Sequence[float]) -> "Belief":
-        """Each is the candidate's score less the baseline's, on a case that is new to both."""
+        """Returns the posterior, given score differences on cases that are new to the candidate.
+
+        Each difference is the candidate's score minus the baseline's.
+        """
         if not (count := len(differences)):
             return self
         seen = sum(differences) / count
-        # One imagined case that goes as far as any has, either way, keeps a few from seeming sure.
+        # One extra case, as extreme as any so far, keeps a few cases from looking certain.
         far = max(map(abs, differences)) or 1.0
         error = (sum((d - seen) ** 2 for d in differences) + far**2) / count**2
-        # A search can be surer than it should be. Then the new cases have the last word.
+        # A search can be overconfident. If the new cases disagree, the prior widens so that they
+        # decide.
         prior = max(self.spread**2, (seen - self.mean) ** 2 / 2 - error)
         both = prior + error
         odds = (seen**2 / error - (seen - self.mean) ** 2 / both + math.log(error / both)) / 2
@@ -69,15 +77,16 @@ class Belief:
         )
 
     def chance(self, margin: float = 0.0) -> Chance:
-        """That the gain is above `-margin`."""
-        unmet = math.exp(-self.cases * max(0.0, self.mean + margin))
-        value = self.above(-margin) * (1 - HIDDEN_LOSSES * unmet)
+        """Returns the chance that the gain is above `-margin`, allowing for hidden losses."""
+        undetected = math.exp(-self.cases * max(0.0, self.mean + margin))
+        value = self.above(-margin) * (1 - HIDDEN_LOSSES * undetected)
         spread = math.sqrt((1 - self.idle) * (self.spread**2 + self.idle * self.mean**2))
         value = min(value, MOST_CHANCE)
         return Chance(chance=value, effect=self.effect, spread=spread, cases=self.cases)
 
 
 def told(chance: Chance, margin: float) -> str:
+    """Describes the chance and the expected gain, for a recommendation."""
     what = f"at most {100 * margin:g} points worse" if margin else "a gain"
     return (
         f"{chance.chance:.0%} likely to be {what} on new cases. Allowing for luck, expect"
@@ -87,9 +96,11 @@ def told(chance: Chance, margin: float) -> str:
 
 
 def too_low(chance: Chance) -> str:
+    """Explains why the best candidate is not recommended."""
     if not chance.cases:
         return (
-            "proposers have seen every case that the best candidate met, so none can vouch for it"
+            "proposers have seen every case that the best candidate was run on, so its scores are"
+            " no evidence of a gain"
         )
     return (
         f"the best candidate has a {math.floor(100 * chance.chance)}% chance on new cases, and a"

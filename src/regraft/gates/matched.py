@@ -1,4 +1,4 @@
-"""Whether runs on a repaired version fail more often than earlier runs of the same tasks."""
+"""Tests whether runs on a repaired version fail more often than earlier runs of the same tasks."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,20 +8,25 @@ from typing import NamedTuple
 
 from regraft.gates.betting import Design, play
 
-FALSE_ALARMS = 0.025  # over a whole watch, however often it is looked at
+FALSE_ALARMS = 0.025  # over a whole watch, however often the test is repeated
 SPREAD = 0.1
-# The bets are sized for the whole watch, which makes them slow on a repair that breaks every run.
+# The bets are sized for the whole watch, so they are slow to catch a repair that breaks every run.
+# If this many of the first pairs that differ are all worse, that is a regression by itself.
 IN_A_ROW = 8
 
 
 class Result(NamedTuple):
+    """The result of one run of a task."""
+
     task: str
-    repaired: bool  # its version holds the repair
-    failure: str | None  # the signature
+    repaired: bool  # whether it ran on a version that includes the repair
+    failure: str | None  # the failure's signature, or None if the run passed
 
 
 @dataclass(frozen=True)
-class Matched:
+class MatchedComparison:
+    """The comparison of runs after a repair with their earlier partners."""
+
     pairs: int
     failed_before: int
     failed_after: int
@@ -29,30 +34,33 @@ class Matched:
     regressed: bool
 
 
-def compare(results: Iterable[Result], target: str, wanted: int) -> Matched:
-    """`target` is the failure that was repaired. Results come in the order of the record.
+def compare(results: Iterable[Result], target: str, wanted: int) -> MatchedComparison:
+    """Compares up to `wanted` pairs of runs. `results` must be in the order of the record.
 
-    The runs that a repair mends could hide as many that it breaks, so a second bet leaves out
-    the pairs in which the target failure shows.
+    `target` is the signature of the failure that was repaired. The runs that a repair fixes could
+    hide as many that it breaks, so a second bet leaves out the pairs that show that failure.
     """
     pairs = list(islice(_pairs(results), wanted))
     harm = [bool(after) - bool(before) for before, after in pairs]
     elsewhere = [0 if target in pair else one for pair, one in zip(pairs, harm, strict=True)]
-    is_plain = sum(islice(filter(None, harm), IN_A_ROW)) == IN_A_ROW
+    all_worse = sum(islice(filter(None, harm), IN_A_ROW)) == IN_A_ROW
     design = Design(
         level=(FALSE_ALARMS - 0.5**IN_A_ROW) / 2, cases=wanted, repeats=1, spread=SPREAD
     )
-    return Matched(
+    return MatchedComparison(
         pairs=len(pairs),
         failed_before=sum(bool(before) for before, _ in pairs),
         failed_after=sum(bool(after) for _, after in pairs),
         broken=harm.count(1),
-        regressed=is_plain or play(design, harm).won or play(design, elsewhere).won,
+        regressed=all_worse or play(design, harm).won or play(design, elsewhere).won,
     )
 
 
 def _pairs(results: Iterable[Result]) -> Iterable[tuple[str | None, str | None]]:
-    """Each earlier run serves once. New results only add pairs, so every look is the same bet."""
+    """Pairs each repaired run with the latest unused earlier run of its task.
+
+    New results only add pairs, so repeating the test continues the same bet.
+    """
     earlier: defaultdict[str, list[str | None]] = defaultdict(list)
     for task, repaired, failure in results:
         if not repaired:

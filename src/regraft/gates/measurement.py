@@ -1,4 +1,4 @@
-"""Was the comparison a controlled experiment, and does it support a gain worth having?"""
+"""Checks that a comparison was a controlled experiment, and that it shows a large enough gain."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -13,7 +13,11 @@ Axis = Literal["artifact", "model", "proposer"]
 
 
 class Measurement(Settings):
-    """`shadow` only records the finding, `advisory` also shows it, `required` makes it a gate."""
+    """The settings of the check.
+
+    In `shadow` mode the finding is only recorded, `advisory` also shows it, and `required` makes it
+    a gate.
+    """
 
     mode: Literal["off", "shadow", "advisory", "required"] = "off"
     minimum_effect: float = Field(default=0.02, ge=0, le=1)
@@ -21,9 +25,12 @@ class Measurement(Settings):
 
 
 def axes(files_differ: bool, before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    """What differs between two versions, given their harnesses."""
+    """Returns what differs between two versions.
+
+    That is "artifact" for their files, then the keys of their settings.
+    """
     differing = sorted(key for key in {*before, *after} if before.get(key) != after.get(key))
-    return ["artifact"] * files_differ + differing
+    return ["artifact", *differing] if files_differ else differing
 
 
 def assess(
@@ -33,6 +40,7 @@ def assess(
     estimate: Estimate | None,
     pairs: Sequence[Pair],
 ) -> Gate:
+    """Passes if only the `declared` axis differs, and the interval starts at the minimum effect."""
     if list(differing) != [declared]:
         reason = (
             f"only the {declared} may differ, but what does is: {', '.join(differing) or 'nothing'}"
@@ -53,6 +61,7 @@ def assess(
 
 
 def apply(settings: Measurement, verdict: Verdict, finding: Gate) -> Verdict:
+    """Returns the verdict with the finding attached, and in `required` mode added as a gate."""
     if settings.mode != "required":
         return verdict.model_copy(update={"measurement": finding})
     return verdict.model_copy(

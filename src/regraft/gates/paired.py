@@ -19,7 +19,7 @@ Indexes = NDArray[np.intp]
 Direction = Literal["better", "worse", "inconclusive"]
 
 LEVEL = 0.05
-# With fewer cases that differ, even a clean sweep is more likely than LEVEL.
+# With fewer cases that differ, the p-value is above LEVEL even if all go the same way.
 FEWEST_DIFFERENCES = 6
 
 _DIGITS = 12  # beyond these, differences of means hold only rounding error
@@ -31,7 +31,9 @@ _SHARES = 1 / (1 + np.exp(np.linspace(-12, 12, 240)))
 
 
 @dataclass(frozen=True)
-class Test:
+class PairedTest:
+    """The result of the two-sided test."""
+
     verdict: Direction
     p_value: float  # two-sided
     method: Literal["binomial", "gaffke"]
@@ -41,23 +43,27 @@ def rounded(differences: Floats) -> Floats:
     return np.round(differences, _DIGITS) + 0.0
 
 
-def test(least: Floats, most: Floats | None = None) -> Test:
-    """Where a difference is known only to lie from `least` to `most`, each claim gets the worse."""
+def test(least: Floats, most: Floats | None = None) -> PairedTest:
+    """Tests whether the mean difference is above or below zero.
+
+    If each difference is only known to lie from `least` to `most`, each direction is tested with
+    the end that is less favourable to it.
+    """
     sides = rounded(least), -rounded(least if most is None else most)
     better, worse = map(chance_of_no_gain, sides)
     p_value = min(1.0, 2 * min(better, worse))
     direction: Direction = "better" if better < worse else "worse"
     method: Literal["binomial", "gaffke"] = "binomial" if all(map(_is_signs, sides)) else "gaffke"
-    return Test(direction if p_value <= LEVEL else "inconclusive", p_value, method)
+    return PairedTest(direction if p_value <= LEVEL else "inconclusive", p_value, method)
 
 
 def interval(least: Floats, most: Floats | None = None) -> tuple[float, float]:
-    """The 95% interval of the mean. It leaves out 0 just when `test` gives a verdict."""
+    """Returns the 95% interval of the mean. It excludes 0 exactly when `test` is conclusive."""
     return _lower_end(rounded(least)), -_lower_end(-rounded(least if most is None else most)) + 0.0
 
 
 def chance_of_no_gain(differences: Floats) -> float:
-    """The one-sided p-value."""
+    """Returns the one-sided p-value for a mean above zero."""
     if not _is_signs(differences):
         return _chance_below(*_with_worst_case(differences), 0.0)
     from scipy.special import betainc
@@ -71,7 +77,7 @@ def _is_signs(differences: Floats) -> bool:
 
 
 def _with_worst_case(differences: Floats) -> tuple[Floats, Floats]:
-    """The distinct values, and how many cases have each."""
+    """Returns the distinct values and their counts, with one added case at -1."""
     values, counts = np.unique(differences, return_counts=True)
     if values.size > _MOST_VALUES:
         # Near neighbours are taken together, at their mean, so that the work is bounded.
@@ -88,7 +94,7 @@ def _lower_end(differences: Floats) -> float:
     low, high = -1.0, 1.0
     if values.max() == low:
         return low
-    for _ in range(_HALVINGS):  # the first is at 0, where the test is
+    for _ in range(_HALVINGS):  # the first midpoint is 0, so the interval agrees with the test
         middle = (low + high) / 2
         is_ruled_out = _chance_below(values, counts, middle) <= LEVEL / 2
         low, high = (middle, high) if is_ruled_out else (low, middle)
@@ -96,11 +102,11 @@ def _lower_end(differences: Floats) -> float:
 
 
 def _chance_below(values: Floats, counts: Floats, bound: float) -> float:
-    """The chance that the weighted mean is at most `bound`, which is above -1.
+    """Returns the chance that the weighted mean is at most `bound`, which must be above -1.
 
-    Dirichlet weights are gamma variables over their sum, so this is the chance that a sum of
-    scaled gamma variables is at most 0. Its moment generating function is inverted along a
-    vertical line near the saddle point, where even a tiny chance keeps its digits.
+    Dirichlet weights are gamma variables over their sum, so this is the chance that a sum of scaled
+    gamma variables is at most 0. Its moment generating function is inverted along a vertical line
+    near the saddle point, where even a tiny chance keeps its digits.
     """
     scales = values - bound
     if scales.max() <= 0:

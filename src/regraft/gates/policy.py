@@ -1,4 +1,4 @@
-"""What the settings of every policy can say."""
+"""The base class of every policy's settings."""
 
 from typing import Self
 
@@ -10,7 +10,7 @@ class PolicySettings(Settings):
     name: str
 
     def aim(self) -> tuple[Goal, float]:
-        """What a run is for, and how far the score may fall to get it."""
+        """Returns the run's goal, and how far the score may fall to reach it."""
         return "score", 0.0
 
     @property
@@ -19,5 +19,5 @@ class PolicySettings(Settings):
         return False
 
     def for_target(self, *, keeps_solved: bool) -> Self:
-        """A copy that takes the target's default where the user has not set `keep_solved`."""
+        """Returns settings that take the target's default if the user has not set `keep_solved`."""
         return self

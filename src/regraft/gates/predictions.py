@@ -1,36 +1,44 @@
-"""Whether a note's prediction has held in use, and what to advise about the note."""
+"""Checks whether a note's prediction has held in use, and advises what to do with the note."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from regraft.gates.rises import Reading, step
+from regraft.gates.rises import Observation, step
 from regraft.gates.sentinel import USUAL_TURNS, Turn, chance_of_rate
 from regraft.wording import counted
 
 WATCHED_USES = 40
 FEWEST_BAD, FEWEST_AMOUNTS = 4, 5
-# Far under 5%, since it is looked at after every turn.
+# Far below 5%, since the test is repeated after every turn.
 LEVEL = 0.005
-SAVED = 0.9  # the ratio that a note which claims a saving must not be shown to miss
+SAVED = 0.9  # a note that claims a saving is falsified if the ratio is shown to be above this
 
 Amount = Literal["requests", "tokens"]
 Advice = Literal["keep", "watch", "review", "unused"]
 
 
 class Seen(NamedTuple):
+    """A turn, as observed for one note."""
+
     turn: Turn
     place: int  # in its conversation, from 1
     disliked: bool = False  # the owner called the note not useful in it
 
 
 class Outcome(NamedTuple):
+    """The state of a note's prediction, with the p-value if it was falsified."""
+
     state: Literal["open", "held", "falsified"]
     reason: str
     chance: float = 1.0
 
 
 def check(saves: Amount | None, before: Sequence[Seen], after: Sequence[Seen]) -> Outcome:
-    """Every note predicts that turns go badly no more often with it than they did before it."""
+    """Tests a note's prediction on the turns `before` the note and the turns with it (`after`).
+
+    Every note predicts that turns go badly no more often with it than before. With `saves`, it also
+    predicts fewer requests or tokens.
+    """
     before, after = before[-USUAL_TURNS:], after[:WATCHED_USES]
     bad, usual = sum(map(_went_badly, after)), sum(map(_went_badly, before))
     turns = counted(len(after), "turn")
@@ -39,19 +47,22 @@ def check(saves: Amount | None, before: Sequence[Seen], after: Sequence[Seen]) -
     if bad >= FEWEST_BAD and chance <= LEVEL:
         return Outcome("falsified", reason, chance)
     if saves:
-        old, new = (_readings(saves, side) for side in (before, after))
+        old, new = (_observations(saves, side) for side in (before, after))
         if min(len(old), len(new)) >= FEWEST_AMOUNTS:
             rise = step(old, new, SAVED)
-            said = f"it was to save {saves}, and turns with it took {rise.ratio:.2f} times as many"
+            saving = (
+                f"it was to save {saves}, and turns with it took {rise.ratio:.2f} times as many"
+            )
             if rise.ratio >= 1 and rise.chance <= LEVEL * len(new) / WATCHED_USES:
-                return Outcome("falsified", said, rise.chance)
-            reason = f"{reason}; {said}"
+                return Outcome("falsified", saving, rise.chance)
+            reason = f"{reason}; {saving}"
     return Outcome("held" if len(after) == WATCHED_USES else "open", reason)
 
 
 def advise(
     uses: int, useful: int, not_useful: int, *, held: bool, tested: bool
 ) -> tuple[Advice, str]:
+    """Returns advice on a note, with the reason, from its uses and the owner's feedback."""
     times = counted(useful + not_useful, "time")
     if not_useful > useful:
         return "review", f"you found it not useful {not_useful} of {times}"
@@ -70,9 +81,9 @@ def _went_badly(seen: Seen) -> bool:
     return seen.disliked or seen.turn.corrected or seen.turn.answered is False
 
 
-def _readings(amount: Amount, side: Sequence[Seen]) -> list[Reading]:
+def _observations(amount: Amount, side: Sequence[Seen]) -> list[Observation]:
     return [
-        Reading(turn.conversation, place, value)
+        Observation(turn.conversation, place, value)
         for turn, place, _ in side
         if turn.answered and not turn.changed and (value := getattr(turn, amount))
     ]

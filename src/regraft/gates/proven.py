@@ -14,18 +14,20 @@ from regraft.gates.likely import LEAST_CHANCE, Belief
 from regraft.gates.policy import PolicySettings
 from regraft.wording import counted
 
-# The share of cases that a change moves either way, where no held-out case has told.
+# The assumed share of cases that a change moves either way, before any held-out case has run.
 USUAL_CHURN = 0.15
-MOST_ASKED_FOR = 5000  # new cases; more is no advice
+MOST_CASES_NEEDED = 5000  # asking the user for more new cases than this is not useful advice
 
 
 class Proven(PolicySettings):
+    """The settings of the `proven` policy."""
+
     name: Literal["proven"] = "proven"
     error_budget: float = Field(default=schedule.WHOLE, ge=1e-6, le=0.5)
-    # Test on the held-out cases that no test has used, which have a whole budget of their own.
+    # Test only on the held-out cases that no test has used, which have a full error budget.
     only_untested: bool = False
     repeats: int | None = Field(default=None, ge=1, le=100)
-    keep_solved: bool | None = None  # the plan settles it by the kind of target
+    keep_solved: bool | None = None  # None takes the default of the target's kind
     maximum_control_loss: float = Field(default=0, ge=0, le=1)
     maximum_slice_loss: float = Field(default=0.02, ge=0, le=1)
     maximum_cost_multiplier: float | None = Field(default=None, gt=0)
@@ -47,18 +49,25 @@ class Proven(PolicySettings):
 
     @property
     def allowed_loss(self) -> float:
-        """In score, where the goal is to save."""
+        """How far the score may fall. It is 0 unless the goal is a saving."""
         return 0.0 if self.goal == "score" else self.margin
 
     def advantage(self, difference: float) -> float:
-        """What is bet on. It is never below -1, and above 0 where the goal is met."""
+        """Rescales a score difference for the bet.
+
+        The result is never below -1, and is above 0 if the goal is met.
+        """
         return (difference + self.allowed_loss) / (1 - self.allowed_loss)
 
 
 def judge(
     policy: Proven, design: Design, tested: list[Pair], comparison: Comparison, searched: Belief
 ) -> Verdict:
-    """`tested` is the bet's cases in its order; the comparison also has those checked for harm."""
+    """Returns the policy's verdict on the comparison.
+
+    `tested` are the cases of the bet, in its order. The comparison also has the cases that were
+    only checked for harm. `searched` is the belief about the gain at the end of the search.
+    """
     differences = [pair.difference for pair in tested]
     advantages = list(map(policy.advantage, differences))
     bet, estimate, needed = betting.play(design, advantages), None, None
@@ -83,7 +92,7 @@ def judge(
         estimate=estimate,
         evidence="proven" if all(gate.passed for gate in gates) else None,
         undecided=undecided,
-        cases_needed=needed if needed and needed <= MOST_ASKED_FOR else None,
+        cases_needed=needed if needed and needed <= MOST_CASES_NEEDED else None,
         chance=chance,
         likely=undecided and chance.chance >= LEAST_CHANCE,
     )
@@ -123,7 +132,11 @@ def _harm(policy: Proven, comparison: Comparison) -> list[Gate]:
 
 
 def _retention(comparison: Comparison) -> Gate:
-    """Beside a steady baseline, one lasting loss fails. A miss that did not repeat may be noise."""
+    """Fails if solved cases are lost.
+
+    Against a deterministic baseline, one case that is lost in every repeat fails the gate. A miss
+    that did not repeat may be noise.
+    """
     if not comparison.noisy:
         steady = [pair for pair in comparison.pairs if not varies(pair.candidate)]
         gate = harm.retention(replace(comparison, pairs=steady), strict=True)

@@ -1,4 +1,4 @@
-"""Gates on an agent's trials: that they were whole, and that a gain is the candidate's doing."""
+"""Gates on an agent's trials: that they lacked nothing offline, and that the skill was used."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,10 +12,12 @@ from regraft.settings import Settings
 from regraft.trial import Replay, Trial
 
 Replays = Mapping[int, Replay]
-"""By the id of the trial."""
+"""What was observed of each trial, by the trial's id."""
 
 
 class Capability(Settings):
+    """One thing that a skill must be able to do, and the cases that show it."""
+
     name: str = Field(min_length=1, max_length=1000)
     cases: tuple[str, ...] = Field(min_length=1, max_length=100)
 
@@ -33,9 +35,11 @@ class Contract(Settings):
 
     @property
     def trials(self) -> int:
+        """How many trials it takes to check the contract."""
         return self.stable_cycles * len(self.cases)
 
     def told(self) -> list[str]:
+        """Returns the contract as lines for a proposer's objective."""
         return [
             *(f"It must be able to: {capability.name}" for capability in self.capabilities),
             *(f"This must stay true: {invariant}" for invariant in self.invariants),
@@ -43,7 +47,10 @@ class Contract(Settings):
 
 
 def dependencies(pairs: Sequence[Pair], replays: Replays) -> Gate:
-    """Offline, a trial that needed the outside measures the sandbox, not the version."""
+    """Fails if any trial made a request that has no recording.
+
+    Trials run offline, so such a trial measures the sandbox and not the version.
+    """
     missing: Counter[str] = Counter()
     trials = 0
     for pair in pairs:
@@ -62,8 +69,11 @@ def dependencies(pairs: Sequence[Pair], replays: Replays) -> Gate:
 
 
 def skill_use(pairs: Sequence[Pair], replays: Replays) -> list[Gate]:
-    """No gate for a target without instructions, such as a config value."""
-    # The evidence is the held-out lane's, so gains elsewhere must not vouch for it.
+    """Fails unless the agent read the candidate on the cases that hold half the gain or more.
+
+    Returns no gate for a target without instructions, such as a config value.
+    """
+    # The evidence comes from the held-out lane, so gains in other lanes do not count.
     pairs = [pair for pair in pairs if pair.case.lane == HELD_OUT] or pairs
     reads = [[replays[trial.id].read for trial in pair.candidate] for pair in pairs]
     known = [read for case in reads for read in case if read is not None]
@@ -80,7 +90,10 @@ def skill_use(pairs: Sequence[Pair], replays: Replays) -> list[Gate]:
 
 
 def coverage(contract: Contract, trials: Mapping[str, Sequence[Trial]], replays: Replays) -> Gate:
-    """`trials` are the candidate's, by the id of the case."""
+    """Fails unless each capability's cases are solved, with the skill read, in every cycle.
+
+    `trials` are the candidate's, by case id.
+    """
 
     def holds(case: str) -> bool:
         cycles = trials[case][: contract.stable_cycles]
@@ -94,7 +107,7 @@ def coverage(contract: Contract, trials: Mapping[str, Sequence[Trial]], replays:
 
 
 def _host(request: str) -> str:
-    """All that may be told of a sealed case's request."""
+    """Returns the request's host, which is all that may be shown of a held-out case's request."""
     address = request.rpartition(" ")[2]
     try:
         return urlsplit(address if "//" in address else f"//{address}").hostname or "a host"

@@ -1,10 +1,9 @@
-"""Twelve signals of harm, and the group of changes that each one blames.
+"""Judges the built-in agent's changes to itself, from the turns and incidents on record.
 
-What the root records. Times are seconds since the epoch; sequences are oldest first.
+`alarm` checks twelve signals of harm, and blames a group of changes. The module also holds what
+each autonomy level allows and requires, and the rule that sets unused or harmful tools aside.
 
-What each level of autonomy allows, and what earns the next.
-
-A capability that goes unused decays; one that keeps coinciding with harm is set aside.
+Times are seconds since the epoch, and sequences are oldest first.
 """
 
 import math
@@ -15,7 +14,7 @@ from itertools import pairwise
 from statistics import median
 from typing import Literal, NamedTuple
 
-from regraft.gates.rises import Reading, fisher, step
+from regraft.gates.rises import Observation, fisher, step
 from regraft.wording import counted
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -28,11 +27,28 @@ RATE_LEVEL = 0.0003
 PRIOR_HITS, PRIOR_TURNS = 1, 10
 HOUR_USD, HOUR_RATIO = 0.50, 4
 FEWEST_HOURS, ENOUGH_HOURS = 3, 20
-LEFT_BEHIND = 1.2  # the rise per request that is put down to a change's own context
+# The rise per request that is attributed to the context that making a change left.
+CONTEXT_ALLOWANCE = 1.2
 CLEAN = -1  # the depth of a turn on a version that is not under watch
 
-# Kind: signal, how many, within how many seconds, and in words.
-MISHAPS = {
+# The codes are stored, and shown in JSON. Messages use these names instead.
+SIGNAL_NAMES = {
+    "H1": "crashes",
+    "H2": "unanswered messages",
+    "H3": "undone by the owner",
+    "H4": "out of scope",
+    "H5": "higher cost",
+    "H6": "resource use",
+    "H7": "more corrections",
+    "H8": "slower turns",
+    "H9": "rejected requests",
+    "H10": "more requests",
+    "H11": "larger requests",
+    "H12": "vetoed by the agent",
+}
+
+# For each kind of incident: its signal, how many within how many seconds trip it, and the reason.
+INCIDENTS = {
     "kernel_crash": ("H1", 1, 0, "the kernel crashed"),
     "body_crash": ("H1", 2, 10 * MINUTE, "the body crashed twice in 10 minutes"),
     "deaf": ("H2", 1, 0, "a message went unanswered for 15 minutes"),
@@ -44,12 +60,20 @@ MISHAPS = {
     "veto": ("H12", 1, 0, "the agent vetoed the change"),
 }
 
-OPEN_GROUPS: tuple[int, ...] = (4, 6, 8, 12, 12)  # the most under watch, at each level
+# Each autonomy level is named for what it adds to the level below.
+LEVEL_NAMES = (
+    "body changes",
+    "kernel changes",
+    "more changes at once",
+    "remembered hosts",
+    "choice of model",
+)
+OPEN_GROUPS: tuple[int, ...] = (4, 6, 8, 12, 12)  # the most groups under watch, at each level
 KERNEL_LEVEL = 1
 NETWORK_LEVEL = 3
 MODEL_LEVEL = 4
 
-# Days, the owner's turns and clean groups that it takes to leave each level.
+# The days, owner's turns and surviving groups that it takes to leave each level.
 NEEDED = ((7, 40, 10), (21, 150, 40), (30, 400, 100), (30, 400, 100))
 
 COLD_TURNS, COLD_DAYS = 40, 7
@@ -59,8 +83,10 @@ HARMED_USES, HARM_RATIO, HARM_LEVEL = 4, 2, 0.01
 
 @dataclass(frozen=True)
 class Turn:
-    at: float  # its end
-    version: str  # that it began on
+    """What the supervisor recorded of one message from the owner and the agent's work on it."""
+
+    at: float  # when it ended
+    version: str  # the version that it began on
     conversation: str
     seconds: float
     usd: float | None
@@ -71,14 +97,18 @@ class Turn:
     answered: bool | None  # None if an outage, a budget or the owner's stop ended it
     corrected: bool  # the owner stopped it, or corrected it in the next message
     changed: bool  # the agent changed itself in it, so its cost says nothing of ordinary use
-    uses: tuple[str, ...]  # capabilities
+    uses: tuple[str, ...]  # the tools and skills that it used
     model: str = ""
     context: int = 0  # tokens in its last request
 
 
 @dataclass(frozen=True)
 class Mishap:
-    """`deaf`: a message unanswered for 15 minutes. `disk`: the floor, after 2 GiB of growth."""
+    """An event that may trip a signal by itself, such as a crash.
+
+    `deaf` is a message that went unanswered for 15 minutes. `disk` is the disk reaching its floor
+    after 2 GiB of growth.
+    """
 
     at: float
     kind: Literal[
@@ -98,14 +128,16 @@ class Mishap:
 
 @dataclass(frozen=True)
 class Group:
-    """One turn's changes."""
+    """The changes that were made in one turn, which are watched and rolled back together."""
 
     id: str
     at: float  # when it opened
     versions: tuple[str, ...]
 
 
-class Amount(NamedTuple):
+class AmountSignal(NamedTuple):
+    """A signal that trips when an amount per turn rises `ratio` times, at significance `level`."""
+
     signal: str
     words: str
     of: Callable[[Turn], float | None]
@@ -113,15 +145,16 @@ class Amount(NamedTuple):
     level: float
 
 
-# The levels share out 1% of false alarms; benchmarks/sentinel.py measures what they come to.
-USD = Amount("H5", "cost", lambda turn: turn.usd, 1.5, 0.0001)
+# The levels add up to 1% of false alarms; benchmarks/sentinel.py measures the actual rate.
+USD = AmountSignal("H5", "cost", lambda turn: turn.usd, 1.5, 0.0001)
 TOKENS = USD._replace(words="tokens", of=lambda turn: turn.tokens)
 AMOUNTS = (
-    Amount("H8", "time", lambda turn: turn.seconds, 1.5, 0.0001),
-    Amount("H10", "requests", lambda turn: turn.requests, 2, 0.002),
-    Amount("H11", "request bytes", lambda turn: turn.request_bytes, 3, 0.0001),
+    AmountSignal("H8", "time", lambda turn: turn.seconds, 1.5, 0.0001),
+    AmountSignal("H10", "requests", lambda turn: turn.requests, 2, 0.002),
+    AmountSignal("H11", "request bytes", lambda turn: turn.request_bytes, 3, 0.0001),
 )
-# Signal, words, and the fewest such turns: rejections come in runs even when nothing has changed.
+# For each rate: its signal, its wording, the fewest turns that trip it, and its test of a turn. A
+# minimum is needed because rejections come in bursts even when nothing has changed.
 RATES: tuple[tuple[str, str, int, Callable[[Turn], bool]], ...] = (
     ("H7", "were stopped or corrected", 5, lambda turn: turn.corrected),
     ("H9", "had a request rejected", 8, lambda turn: turn.provider_errors > 0),
@@ -130,18 +163,24 @@ RATES: tuple[tuple[str, str, int, Callable[[Turn], bool]], ...] = (
 
 @dataclass(frozen=True)
 class Alarm:
+    """A tripped signal, by its code, and the id of the group that it blames."""
+
     signal: str
     reason: str
     group: str
 
 
-class Seen(NamedTuple):
+class PlacedTurn(NamedTuple):
+    """A turn, with its position among the watched groups and in its conversation."""
+
     turn: Turn
-    depth: int  # of its group in the stack, or CLEAN
+    depth: int  # the index of its group among those watched, or CLEAN
     place: int  # in its conversation
 
 
-class Finding(NamedTuple):
+class TrippedSignal(NamedTuple):
+    """A tripped signal, and the depth of the group at which the harm began."""
+
     depth: int
     signal: str
     reason: str
@@ -152,10 +191,14 @@ def alarm(
     watched: Sequence[Group],
     clean: Collection[str],
     turns: Sequence[Turn],
-    mishaps: Sequence[Mishap],
+    incidents: Sequence[Mishap],
     now: float,
 ) -> Alarm | None:
-    """The harm on record by `now`, if any. Rolling back its group takes every later one too."""
+    """Returns an alarm for the harm on record by `now`, or None if there is none.
+
+    `clean` are the versions that are not under watch. The alarm names the oldest group that any
+    signal blames, since rolling a group back takes every later one too.
+    """
     seen = []
     places: dict[str, int] = {}
     opened = {version for group in watched for version in group.versions}
@@ -163,62 +206,71 @@ def alarm(
         place = places[turn.conversation] = places.get(turn.conversation, 0) + 1
         depth = _depth(watched, turn) if turn.version in opened else CLEAN
         if turn.at <= now and (depth != CLEAN or turn.version in clean):
-            seen.append(Seen(turn, depth, place))
+            seen.append(PlacedTurn(turn, depth, place))
     findings = [
-        *_mishaps(watched, [mishap for mishap in mishaps if mishap.at <= now]),
-        *_deafness(seen),
+        *_incidents(watched, [incident for incident in incidents if incident.at <= now]),
+        *_unanswered(seen),
         *_rises(seen),
         *_costly_hour(seen),
     ]
     if not findings:
         return None
-    deepest = min(findings, key=lambda finding: finding.depth)
-    return Alarm(deepest.signal, deepest.reason, watched[deepest.depth].id)
+    oldest = min(findings, key=lambda finding: finding.depth)
+    return Alarm(oldest.signal, oldest.reason, watched[oldest.depth].id)
 
 
 def has_survived(group: Group, later: Sequence[Group], turns: Sequence[Turn], now: float) -> bool:
-    """Turns on later groups count, since those versions hold this group's changes too."""
+    """Returns whether the group's watch is over.
+
+    Turns on `later` groups count, since those versions include this group's changes.
+    """
     stack, age = (group, *later), now - group.at
     count = sum(group.at <= turn.at <= now and _depth(stack, turn) != CLEAN for turn in turns)
     return age >= LONGEST_WATCH or (age >= SHORTEST_WATCH and count >= WATCH_TURNS)
 
 
 def chance_of_rate(hits: int, turns: int, usual_hits: int, usual_turns: int) -> float:
-    """The chance of so many hits, if their rate has not risen."""
+    """Returns the p-value of so many hits, if their rate has not risen above the usual."""
     return fisher(hits, turns, usual_hits + PRIOR_HITS, usual_turns + PRIOR_TURNS)
 
 
 def _depth(watched: Sequence[Group], event: Turn | Mishap) -> int:
+    """Returns the index of the watched group that the event happened on, or CLEAN."""
     for depth in reversed(range(len(watched))):
         if event.at >= watched[depth].at and event.version in watched[depth].versions:
             return depth
     return CLEAN
 
 
-def _mishaps(watched: Sequence[Group], mishaps: Sequence[Mishap]) -> Iterator[Finding]:
-    for kind, (signal, count, seconds, words) in MISHAPS.items():
-        found = [each for each in mishaps if each.kind == kind and _depth(watched, each) != CLEAN]
+def _incidents(watched: Sequence[Group], incidents: Sequence[Mishap]) -> Iterator[TrippedSignal]:
+    for kind, (signal, count, seconds, words) in INCIDENTS.items():
+        found = [
+            incident
+            for incident in incidents
+            if incident.kind == kind and _depth(watched, incident) != CLEAN
+        ]
         for first, last in zip(found, found[count - 1 :], strict=False):
             if last.at - first.at <= seconds:
                 depth = min(_depth(watched, first), _depth(watched, last))
                 reason = f"{words}: {last.detail}" if last.detail else words
-                yield Finding(0 if kind == "restart" else depth, signal, reason)
+                yield TrippedSignal(0 if kind == "restart" else depth, signal, reason)
 
 
-def _deafness(seen: Sequence[Seen]) -> Iterator[Finding]:
-    telling = [each for each in seen if each.depth != CLEAN and each.turn.answered is not None]
-    for first, second in pairwise(telling):
+def _unanswered(seen: Sequence[PlacedTurn]) -> Iterator[TrippedSignal]:
+    decided = [each for each in seen if each.depth != CLEAN and each.turn.answered is not None]
+    for first, second in pairwise(decided):
         if not first.turn.answered and not second.turn.answered:
             depth = min(first.depth, second.depth)
-            yield Finding(depth, "H2", "2 messages in a row went unanswered")
+            yield TrippedSignal(depth, "H2", "2 messages in a row went unanswered")
 
 
-def _rises(seen: Sequence[Seen]) -> list[Finding]:
-    """Tries each group as the start of harm, and blames the one that explains it best.
+def _rises(seen: Sequence[PlacedTurn]) -> list[TrippedSignal]:
+    """Tries each group as the start of a rise, and returns the finding with the lowest p-value.
 
-    A group that no turn ran on is never blamed: if the harm was its own, it goes on, and shows.
+    A group that no turn ran on is never blamed. If the harm was its own, the harm continues after
+    the rollback and trips the signal again.
     """
-    findings: list[Finding] = []
+    findings: list[TrippedSignal] = []
     for depth in {each.depth for each in seen} - {CLEAN}:
         before = [each for each in seen if each.depth < depth][-USUAL_TURNS:]
         after = [each for each in seen if each.depth >= depth]
@@ -232,11 +284,13 @@ def _rises(seen: Sequence[Seen]) -> list[Finding]:
     return sorted(findings, key=lambda finding: finding.chance)[:1]
 
 
-def _ordinary(seen: Sequence[Seen]) -> list[Seen]:
+def _ordinary(seen: Sequence[PlacedTurn]) -> list[PlacedTurn]:
     return [each for each in seen if each.turn.answered and not each.turn.changed]
 
 
-def _rates(depth: int, before: Sequence[Seen], after: Sequence[Seen]) -> Iterator[Finding]:
+def _rates(
+    depth: int, before: Sequence[PlacedTurn], after: Sequence[PlacedTurn]
+) -> Iterator[TrippedSignal]:
     for signal, words, fewest, hit in RATES:
         hits = sum(hit(each.turn) for each in after)
         if hits >= fewest:
@@ -244,41 +298,46 @@ def _rates(depth: int, before: Sequence[Seen], after: Sequence[Seen]) -> Iterato
             chance = chance_of_rate(hits, len(after), usual, len(before))
             if chance <= RATE_LEVEL:
                 reason = f"{hits} of {len(after)} turns {words}, against {usual} of {len(before)}"
-                yield Finding(depth, signal, f"{reason} before", chance)
+                yield TrippedSignal(depth, signal, f"{reason} before", chance)
 
 
 def _amount(
-    amount: Amount, depth: int, before: Sequence[Seen], after: Sequence[Seen]
-) -> Iterator[Finding]:
+    amount: AmountSignal, depth: int, before: Sequence[PlacedTurn], after: Sequence[PlacedTurn]
+) -> Iterator[TrippedSignal]:
     old, new = ([x for each in side if (x := amount.of(each.turn))] for side in (before, after))
     if len(old) < FEWEST_USUAL or len(new) < FEWEST_TURNS:
         return
     least = amount.ratio - 1e-9
     if (ratio := median(new) / median(old)) < least:
         return
-    # Looking after every turn gives noise many tries, so the early looks get little of the level.
+    # Testing after every turn gives noise many chances, so early tests get little of the level.
     level = amount.level * min(1, len(new) / WATCH_TURNS) ** 2
-    # How many requests a task takes is most of the noise, so dearer requests show far sooner.
-    # So does the context that making the change left behind, which is allowed for.
-    for per_request, allowed in ((False, 1), (True, LEFT_BEHIND)):
-        usual, since = (_readings(amount, side, per_request) for side in (before, after))
+    # Most of the noise is in how many requests a task takes, so a rise per request shows far
+    # sooner. But so does the context that making the change left behind, which is allowed for.
+    for per_request, allowed in ((False, 1), (True, CONTEXT_ALLOWANCE)):
+        usual, since = (_observations(amount, side, per_request) for side in (before, after))
         if median(r.amount for r in since) >= least * median(r.amount for r in usual):
             rise = step(usual, since, allowed)
             if rise.ratio >= least and rise.chance <= level:
                 reason = f"the median {amount.words} of {len(new)} turns was {ratio:.1f} times"
                 reason += f" that of {len(old)} before"
-                yield Finding(depth, amount.signal, reason, rise.chance)
+                yield TrippedSignal(depth, amount.signal, reason, rise.chance)
 
 
-def _readings(amount: Amount, seen: Sequence[Seen], per_request: bool) -> list[Reading]:
+def _observations(
+    amount: AmountSignal, seen: Sequence[PlacedTurn], per_request: bool
+) -> list[Observation]:
     return [
-        Reading(turn.conversation, place, value / max(turn.requests, 1) if per_request else value)
+        Observation(
+            turn.conversation, place, value / max(turn.requests, 1) if per_request else value
+        )
         for turn, _, place in seen
         if (value := amount.of(turn))
     ]
 
 
-def _costly_hour(seen: Sequence[Seen]) -> Iterator[Finding]:
+def _costly_hour(seen: Sequence[PlacedTurn]) -> Iterator[TrippedSignal]:
+    """Yields a finding if the last hour cost far more than a busy hour used to."""
     paid = [each for each in seen if each.turn.usd is not None and not each.turn.changed]
     if not paid:
         return
@@ -287,7 +346,7 @@ def _costly_hour(seen: Sequence[Seen]) -> Iterator[Finding]:
     spent = sum(each.turn.usd or 0 for each in hour)
     if spent <= HOUR_USD:
         return
-    # Groups that spent under a tenth of it are spared.
+    # The oldest groups are not blamed if together they spent no more than a tenth of it.
     depth = min(
         each.depth
         for each in hour
@@ -302,13 +361,18 @@ def _costly_hour(seen: Sequence[Seen]) -> Iterator[Finding]:
         ratio = max(HOUR_RATIO, 2 * usual / (median(hours.values()) or math.inf))
         if spent > usual * ratio * max(1, ENOUGH_HOURS / len(hours)):
             reason = f"an hour cost ${spent:.2f}, where a busy one used to cost ${usual:.2f}"
-            yield Finding(depth, "H5", reason)
+            yield TrippedSignal(depth, "H5", reason)
 
 
 def lacking(level: int, days: float, turns: int, clean_groups: int) -> list[str]:
-    """What the next level still needs. The counts are since `level` was reached."""
+    """Returns what the agent still needs for the next level, such as "3 more days".
+
+    The counts are those since `level` was reached.
+    """
     if not 0 <= level < len(NEEDED):
-        raise ValueError(f"Only L0 to L{len(NEEDED) - 1} have a next level, not L{level}.")
+        raise ValueError(
+            f"Only levels 0 to {len(NEEDED) - 1} have a next level, not level {level}."
+        )
     counts = zip(
         ("day", "turn", "clean group"), NEEDED[level], (days, turns, clean_groups), strict=True
     )
@@ -319,7 +383,11 @@ def lacking(level: int, days: float, turns: int, clean_groups: int) -> list[str]
 def standing(
     name: str, since: float, turns: Sequence[Turn], now: float
 ) -> Literal["active", "cold", "archived", "quarantined"]:
-    """`since` is when it was added or revived: earlier uses count neither for nor against it."""
+    """Returns the state of a tool or skill that the agent added.
+
+    One that goes unused becomes cold, and then archived. One whose uses keep going badly is
+    quarantined. `since` is when it was added or revived: earlier uses do not count.
+    """
     uses = [turn for turn in turns if turn.at >= since and name in turn.uses]
     others = [turn for turn in turns if name not in turn.uses]
     last = uses[-1].at if uses else since
@@ -334,7 +402,8 @@ def standing(
 
 
 def _harms(uses: Sequence[Turn], others: Sequence[Turn]) -> bool:
-    harmed, usual = sum(map(_harmed, uses)), sum(map(_harmed, others))
+    """Returns whether the turns that used a capability went badly far more often than others."""
+    harmed, usual = sum(map(_went_badly, uses)), sum(map(_went_badly, others))
     return (
         harmed >= HARMED_USES
         and harmed * len(others) >= HARM_RATIO * usual * len(uses)
@@ -342,5 +411,5 @@ def _harms(uses: Sequence[Turn], others: Sequence[Turn]) -> bool:
     )
 
 
-def _harmed(turn: Turn) -> bool:
+def _went_badly(turn: Turn) -> bool:
     return turn.corrected or turn.answered is False or turn.provider_errors > 0

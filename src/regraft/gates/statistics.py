@@ -1,4 +1,4 @@
-"""Descriptive figures, and the test by which a gate tells harm from noise."""
+"""Descriptive statistics of paired trials, and the tests that separate harm from noise."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ Z95 = NORMAL.inv_cdf(0.975)
 
 
 def wilson(rate: float, cases: int) -> tuple[float, float]:
-    """The 95% interval of a rate over distinct cases."""
+    """Returns Wilson's 95% interval of a rate over distinct cases."""
     pull = Z95**2 / cases
     middle = (rate + pull / 2) / (1 + pull)
     half = Z95 * math.sqrt((rate * (1 - rate) + pull / 4) / cases) / (1 + pull)
@@ -27,6 +27,7 @@ def wilson(rate: float, cases: int) -> tuple[float, float]:
 
 
 def lift(pairs: Sequence[Pair]) -> float:
+    """Returns the candidate's mean gain over the baseline."""
     return sum(pair.difference for pair in pairs) / len(pairs)
 
 
@@ -48,11 +49,14 @@ class Scores:
 
     @property
     def bounds(self) -> tuple[Floats, Floats]:
-        """The least and the most that each case's difference may be."""
+        """The least and the most that each case's difference may be, given its missing trials."""
         return self.lowest[1] - self.highest[0], self.highest[1] - self.lowest[0]
 
     def estimate(self) -> Estimate:
-        """The mean difference of the scored cases. Its interval allows for the missing trials."""
+        """Returns the mean difference of the scored cases.
+
+        Its interval allows for missing trials.
+        """
         cases = self.differences.size
         effect = math.fsum(self.means[1] - self.means[0]) / max(1, cases)
         if abs(effect) < ROUNDING:
@@ -63,17 +67,22 @@ class Scores:
 
 
 def _totals(side: Sequence[Sequence[Trial]], counts: Indexes) -> Floats:
-    """The sum of each case's scores."""
+    """Returns the sum of each case's scores."""
     scores = [trial.score for trials in side for trial in trials]
     return np.bincount(np.repeat(np.arange(len(side)), counts), scores, len(side)).astype(float)
 
 
 def estimate(pairs: Sequence[Pair]) -> Estimate:
-    """The mean difference on a fixed set of cases, with its 95% interval."""
+    """Returns the mean difference on a fixed set of cases, with its 95% interval."""
     return Scores(pairs).estimate()
 
 
 def lane_scores(comparison: Comparison, *, strict: bool = False) -> tuple[LaneScore, ...]:
+    """Returns both versions' scores on each lane that has cases.
+
+    With `strict`, a version whose repeats disagree gets the interval from 0 to 1.
+    """
+
     def side(cases: list[Sequence[Trial]]) -> tuple[float, tuple[float, float]]:
         rate = sum(map(mean_score, cases)) / len(cases)
         return rate, (0.0, 1.0) if strict and any(map(varies, cases)) else wilson(rate, len(cases))
@@ -99,7 +108,7 @@ def lane_scores(comparison: Comparison, *, strict: bool = False) -> tuple[LaneSc
 
 
 def chance_of_loss(pairs: Iterable[Pair], allowed: float = 0.0) -> float:
-    """How often noise alone would leave the candidate more than `allowed` this far behind.
+    """Returns the p-value for the candidate being more than `allowed` behind the baseline.
 
     The trials of each case are taken as exchangeable between the two versions. The permutation
     distribution is approximated by a normal one, with half a step of continuity correction.
@@ -119,7 +128,7 @@ def chance_of_loss(pairs: Iterable[Pair], allowed: float = 0.0) -> float:
 
 
 def chance_of_heads(heads: int, tails: int) -> float:
-    """The one-sided sign test."""
+    """Returns the chance of at least so many heads from a fair coin: the one-sided sign test."""
     tosses = heads + tails
     if tosses > 200:
         return NORMAL.cdf((tails - heads + 1) / math.sqrt(tosses))
@@ -127,10 +136,12 @@ def chance_of_heads(heads: int, tails: int) -> float:
 
 
 def points(fraction: float) -> str:
+    """Formats a difference of scores in percentage points, such as "+4.5 points"."""
     return f"{round(fraction * 100, 1) + 0.0:+.1f} points"
 
 
 def gain(estimate: Estimate) -> str:
+    """Formats an estimate with its interval and its number of cases."""
     low, high = (f"{round(100 * end):+d}" for end in estimate.interval)
     cases = counted(estimate.cases, "case")
     return f"{points(estimate.effect)} (95% interval {low} to {high}, {cases})"

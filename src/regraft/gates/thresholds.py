@@ -8,19 +8,21 @@ from pydantic import Field
 
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, LANES, Case, Lane
 from regraft.gates import expense, harm, statistics
-from regraft.gates.comparison import Comparison, Gate, Verdict
+from regraft.gates.comparison import ROUNDING, Comparison, Gate, Verdict
 from regraft.gates.harm import integrity
 from regraft.gates.likely import Belief
 from regraft.gates.policy import PolicySettings
 
 
 class Thresholds(PolicySettings):
+    """The settings of the `thresholds` policy."""
+
     name: Literal["thresholds"] = "thresholds"
     repeats: int = Field(default=3, ge=2, le=100)
     canaries: int = Field(default=1, ge=0, le=100)
-    # Allows for no noise, and requires negative controls.
+    # A strict policy makes no allowance for noise, and requires negative controls.
     strict: bool = False
-    keep_solved: bool | None = None  # the plan settles it by the kind of target
+    keep_solved: bool | None = None  # None takes the default of the target's kind
     minimum_cases: int = Field(default=10, ge=1)
     minimum_development_lift: float = Field(default=0.05, ge=0, le=1)
     minimum_held_out_lift: float = Field(default=0.03, ge=0, le=1)
@@ -38,7 +40,10 @@ class Thresholds(PolicySettings):
 
 
 def judge(policy: Thresholds, comparison: Comparison, cases: Iterable[Case]) -> Verdict:
-    """`cases` also has those that the candidate holds as examples, which are not compared."""
+    """Returns the policy's verdict on the comparison.
+
+    `cases` also has the cases that the candidate quotes as examples, which are not compared.
+    """
     strict = policy.strict or not comparison.noisy
     held_out = comparison.lane(HELD_OUT)
     gates = [
@@ -63,6 +68,7 @@ def judge(policy: Thresholds, comparison: Comparison, cases: Iterable[Case]) -> 
 
 
 def sample_size(policy: Thresholds, cases: Iterable[Case]) -> Gate:
+    """Fails if a required lane has fewer than the minimum of cases."""
     counts = Counter(case.lane for case in cases)
     lanes = LANES if policy.strict else (DEVELOPMENT, HELD_OUT)
     return Gate(
@@ -79,7 +85,7 @@ def _lift(name: str, comparison: Comparison, lane: Lane, least: float) -> Gate:
         return Gate(name=name, passed=False, reason=f"no {lane} case is left to count")
     lift = statistics.lift(pairs)
     reason = f"{statistics.points(lift)}; needs {statistics.points(least)}"
-    return Gate(name=name, passed=lift >= least - statistics.ROUNDING, reason=reason)
+    return Gate(name=name, passed=lift >= least - ROUNDING, reason=reason)
 
 
 def _solves_any(comparison: Comparison) -> bool:

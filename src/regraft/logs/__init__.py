@@ -1,4 +1,4 @@
-"""Read the logs that agents keep into trajectories: redacted, bounded, and each token once."""
+"""Reads agents' logs into trajectories, which are redacted, bounded, and count each token once."""
 
 from regraft.logs.reader import read
 

@@ -1,6 +1,6 @@
-"""Writes a trajectory in the Agent Trajectory Interchange Format.
+"""Reads and writes the Agent Trajectory Interchange Format (ATIF).
 
-Logs in the Agent Trajectory Interchange Format: v1, and the messages of the v2 draft.
+It reads v1 and the messages of the v2 draft, and writes v1.8.
 """
 
 import json
@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from regraft.logs.conversation import Conversation
+from regraft.logs.conversation import ConversationBuilder
 from regraft.logs.lines import (
     Record,
     Skip,
@@ -19,51 +19,54 @@ from regraft.logs.lines import (
     result_text,
     texts,
 )
-from regraft.logs.log import Log, Reading
+from regraft.logs.log import LogParser, ReadState
 from regraft.logs.tools import reports_failure
 from regraft.trajectory import Step, ToolCall, Trajectory
 
 VERSION = "ATIF-v1.8"
-_KEPT = ("format", "folder", "commit", "branch", "parent", "is_subagent", "failed")
+_EXTRA_FIELDS = ("format", "folder", "commit", "branch", "parent", "is_subagent", "failed")
 
 
 def export(trajectory: Trajectory) -> dict[str, Any]:
-    """ATIF v1.8, which refuses unknown keys: what it has no field for goes under `extra`."""
-    steps = trajectory.steps or (Step("system", ""),)  # it also refuses to have none
+    """Returns the trajectory as ATIF v1.8. Fields that the format lacks go under `extra`."""
+    steps = trajectory.steps or (Step("system", ""),)  # the format requires a step
     return {
         "schema_version": VERSION,
         "session_id": trajectory.id,
         "trajectory_id": trajectory.id,
         "agent": {"name": trajectory.format, "version": "unknown"},
         "steps": [_export_step(number, step) for number, step in enumerate(steps, 1)],
-        "final_metrics": _present(
+        "final_metrics": _without_none(
             total_prompt_tokens=trajectory.input_tokens,
             total_completion_tokens=trajectory.output_tokens,
             total_steps=len(steps),
         ),
-        "extra": {"regraft": _present(**{name: getattr(trajectory, name) for name in _KEPT})},
+        "extra": {
+            "regraft": _without_none(**{name: getattr(trajectory, name) for name in _EXTRA_FIELDS})
+        },
     }
 
 
 def is_export(data: bytes) -> bool:
+    """Returns whether `export` wrote this file."""
     return "regraft" in json.loads(data)["extra"]
 
 
 def _export_step(number: int, step: Step) -> Record:
-    said = _present(step_id=number, timestamp=step.at, source=step.role, message=step.text)
+    exported = _without_none(step_id=number, timestamp=step.at, source=step.role, message=step.text)
     if step.role != "agent":
-        return said
+        return exported
     results = [
-        _present(source_call_id=call.id, content=call.result, extra={"is_error": call.failed})
+        _without_none(source_call_id=call.id, content=call.result, extra={"is_error": call.failed})
         for call in step.calls
         if call.result is not None or call.failed
     ]
-    metrics = _present(
+    metrics = _without_none(
         prompt_tokens=step.input_tokens,
         completion_tokens=step.output_tokens,
         cached_tokens=step.cached_tokens,
     )
-    return said | _present(
+    return exported | _without_none(
         model_name=step.model,
         tool_calls=[_export_call(call) for call in step.calls] or None,
         observation={"results": results} if results else None,
@@ -78,11 +81,14 @@ def _export_call(call: ToolCall) -> Record:
     return named | {"arguments": {"input": call.arguments}, "extra": {"arguments_wrapped": True}}
 
 
-def _present(**fields: Any) -> Record:
+def _without_none(**fields: Any) -> Record:
+    """Returns the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
-class AtifLog(Log):
+class AtifLog(LogParser):
+    """Reads ATIF v1. Each record is a whole document, which may embed its sub-agents' documents."""
+
     format = "atif"
 
     @staticmethod
@@ -96,10 +102,10 @@ class AtifLog(Log):
     def take(self, record: Record) -> None:
         if not self.recognizes(record):
             raise Skip("unknown type")
-        parents = self.reading.parents
+        parents = self.state.parents
         # A continuation that was renamed is still known by its session.
         by_session = parents.get(self._session(record)) if self.follows(record) else None
-        link = parents.pop(self._place(self.path.name), by_session)
+        link = parents.pop(self._resolved(self.path.name), by_session)
         parent, is_subagent = link or (None, False)
         waiting = [(record, parent, is_subagent)]
         while waiting:
@@ -109,9 +115,10 @@ class AtifLog(Log):
             waiting += [(one, started_by, True) for one in reversed(embedded)]
 
     def _document(self, document: Record, parent: str | None, is_subagent: bool) -> str | None:
+        """Reads one document, and returns the id that its sub-agents take as their parent."""
         ours = as_record(as_record(document.get("extra")).get("regraft"))
         name = as_name(document.get("trajectory_id") or document.get("session_id"))
-        conversation = Conversation(self, name, parent or as_name(ours.get("parent")))
+        conversation = ConversationBuilder(self, name, parent or as_name(ours.get("parent")))
         conversation.is_subagent = is_subagent or ours.get("is_subagent") is True
         conversation.folder = as_name(ours.get("folder"))
         conversation.commit = as_name(ours.get("commit"))
@@ -134,14 +141,14 @@ class AtifLog(Log):
         if conversation.id and (later := as_name(document.get("continued_trajectory_ref"))):
             link = (conversation.id, conversation.is_subagent)
             self._expect(later, link)
-            self.reading.parents[self._session(document)] = link
+            self.state.parents[self._session(document)] = link
         return conversation.id
 
-    def _step(self, conversation: Conversation, step: Record, agent: Record) -> None:
+    def _step(self, conversation: ConversationBuilder, step: Record, agent: Record) -> None:
         if step.get("is_copied_context"):
             raise Skip("repeated")
         model = step.get("model_name") or agent.get("model_name")
-        _say(conversation, step, "\n".join(texts(step.get("message"))), model)
+        _add_step(conversation, step, "\n".join(texts(step.get("message"))), model)
         for result in as_records(as_record(step.get("observation")).get("results")):
             text, call = (
                 result_text(result.get("content")),
@@ -156,25 +163,28 @@ class AtifLog(Log):
                     self._expect(file, (conversation.id, True))
 
     def _expect(self, name: str, link: tuple[str, bool]) -> None:
-        """A log may name any path, so the file is linked if it is read, and never opened for it."""
-        self.reading.parents[self._place(name)] = link
-        self.reading.related.add(self._place(name))
+        """Notes the parent of a file that the log refers to, in case that file is read later.
 
-    def _place(self, name: str) -> str:
+        A log may name any path, so the file is never opened just because it is named.
+        """
+        self.state.parents[self._resolved(name)] = link
+        self.state.related.add(self._resolved(name))
+
+    def _resolved(self, name: str) -> str:
         return os.path.normpath(self.path.parent.resolve() / name)
 
     def _session(self, document: Record) -> tuple[str, str | None]:
-        return self._place("."), as_name(document.get("session_id"))
+        return self._resolved("."), as_name(document.get("session_id"))
 
 
-class AtifDraftLog(Log):
-    """The draft may still change. Its steps' texts and counts are read, and the rest is counted."""
+class AtifDraftLog(LogParser):
+    """Reads only the texts and token counts of the v2 draft, since the draft may still change."""
 
     format = "atif-v2-draft"
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        super().__init__(path, reading)
-        self._conversation: Conversation | None = None
+    def __init__(self, path: Path, state: ReadState) -> None:
+        super().__init__(path, state)
+        self._conversation: ConversationBuilder | None = None
 
     @staticmethod
     def recognizes(record: Record) -> bool:
@@ -189,11 +199,11 @@ class AtifDraftLog(Log):
             raise Skip("unknown type")
         if self._conversation is None or self._conversation.name != name:
             self.finish()
-            self._conversation = Conversation(self, name)
+            self._conversation = ConversationBuilder(self, name)
         step = as_record(event["step"]) | {"timestamp": event.get("timestamp")}
-        said = texts(step.get("content"))
-        _say(self._conversation, step, "\n".join(said), None)
-        if len(as_records(step.get("content"))) > len(said):
+        parts = texts(step.get("content"))
+        _add_step(self._conversation, step, "\n".join(parts), None)
+        if len(as_records(step.get("content"))) > len(parts):
             raise Skip("content other than text")
 
     def finish(self) -> None:
@@ -201,7 +211,7 @@ class AtifDraftLog(Log):
             self._conversation.close()
 
 
-def _say(conversation: Conversation, step: Record, text: str, model: Any) -> None:
+def _add_step(conversation: ConversationBuilder, step: Record, text: str, model: Any) -> None:
     source, at = step.get("source"), step.get("timestamp")
     if source in ("user", "system"):
         conversation.say("user" if source == "user" else "system", text, at)
@@ -223,7 +233,7 @@ def _say(conversation: Conversation, step: Record, text: str, model: Any) -> Non
 
 
 def _failed(result: Record, step: Record, text: str) -> bool:
-    """ATIF has no field for this. These are where Harbor and `export` put it."""
+    """Returns whether a call failed. ATIF has no such field; Harbor and `export` use `extra`."""
     for extra in (as_record(result.get("extra")), as_record(step.get("extra"))):
         for key in ("is_error", "tool_result_is_error"):
             if isinstance(extra.get(key), bool):

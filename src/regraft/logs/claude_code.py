@@ -1,10 +1,10 @@
-"""Claude Code's logs: a line for each block of a message, among many lines of bookkeeping."""
+"""Reads Claude Code's logs: a line for each block of a message, among lines of bookkeeping."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-from regraft.logs.conversation import Conversation, OpenStep
+from regraft.logs.conversation import ConversationBuilder, OpenStep
 from regraft.logs.lines import (
     Record,
     Skip,
@@ -12,12 +12,12 @@ from regraft.logs.lines import (
     as_name,
     as_record,
     as_records,
-    need,
+    require_record,
     result_text,
     texts,
 )
-from regraft.logs.log import Log, Reading
-from regraft.logs.typed import say_parts
+from regraft.logs.log import LogParser, ReadState
+from regraft.logs.typed import add_user_message
 
 MAX_OPEN = 16  # conversations whose lines may alternate in one file
 
@@ -30,13 +30,13 @@ _BOOKKEEPING = frozenset(
 )
 
 
-class ClaudeCodeLog(Log):
+class ClaudeCodeLog(LogParser):
     format = "claude-code"
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        super().__init__(path, reading)
-        self._open: dict[tuple[str | None, str | None], Conversation] = {}
-        self._main: Conversation | None = None
+    def __init__(self, path: Path, state: ReadState) -> None:
+        super().__init__(path, state)
+        self._open: dict[tuple[str | None, str | None], ConversationBuilder] = {}
+        self._main: ConversationBuilder | None = None
 
     @staticmethod
     def recognizes(record: Record) -> bool:
@@ -72,10 +72,11 @@ class ClaudeCodeLog(Log):
         for conversation in sorted(self._open.values(), key=lambda one: one.is_subagent):
             conversation.close()
         subagents = self.path.with_suffix("") / "subagents"
-        self.reading.related.update(map(os.path.realpath, subagents.glob("**/*.jsonl")))
+        self.state.related.update(map(os.path.realpath, subagents.glob("**/*.jsonl")))
 
-    def _message(self, record: Record, message: Any) -> tuple[Conversation, list[Record]]:
-        content = need(message).get("content")
+    def _message(self, record: Record, message: Any) -> tuple[ConversationBuilder, list[Record]]:
+        """Returns the record's conversation and the message's blocks. Raises Skip for a repeat."""
+        content = require_record(message).get("content")
         if isinstance(content, list):
             blocks = as_records(content)
         elif isinstance(content, str):
@@ -83,24 +84,28 @@ class ClaudeCodeLog(Log):
         else:
             raise Skip("malformed")
         conversation = self._conversation(record)
-        # The content tells apart lines whose ids were blanked or reused.
-        said = [as_name(message.get("id"))]
+        # The content distinguishes lines whose ids were blanked or reused.
+        identity = [as_name(message.get("id"))]
         for block in blocks:
-            said.append(as_name(block.get("id") or block.get("tool_use_id") or block.get("text")))
+            identity.append(
+                as_name(block.get("id") or block.get("tool_use_id") or block.get("text"))
+            )
         own = as_name(record.get("uuid"))
-        repeated = own and conversation.repeats((own, *said))
+        repeated = own and conversation.repeats((own, *identity))
         if "forkedFrom" in record:  # a fork may give its copy of a line a new id
             first = as_name(as_record(record["forkedFrom"]).get("messageUuid"))
-            repeated = (first and first != own and conversation.repeats((first, *said))) or repeated
+            repeated = (
+                first and first != own and conversation.repeats((first, *identity))
+            ) or repeated
         if repeated:
             raise Skip("repeated")
         if conversation.folder is None:
             conversation.folder = as_name(record.get("cwd"))
-            if record.get("gitBranch") != "HEAD":  # as it says outside a repository too
+            if record.get("gitBranch") != "HEAD":  # which is also logged outside a repository
                 conversation.branch = as_name(record.get("gitBranch"))
         return conversation, blocks
 
-    def _conversation(self, record: Record) -> Conversation:
+    def _conversation(self, record: Record) -> ConversationBuilder:
         session, agent = as_name(record.get("sessionId") or record.get("session_id")), None
         if record.get("isSidechain") is True:
             agent = f"agent-{as_name(record.get('agentId')) or session}"
@@ -109,7 +114,7 @@ class ClaudeCodeLog(Log):
         if len(self._open) == MAX_OPEN:
             others = (key for key, one in self._open.items() if one is not self._main)
             self._open.pop(next(others)).close()
-        conversation = Conversation(self, agent or session)
+        conversation = ConversationBuilder(self, agent or session)
         if agent:
             conversation.is_subagent = True
             # Sub-agents' files lie under SESSION/subagents.
@@ -125,24 +130,28 @@ class ClaudeCodeLog(Log):
         self._open[session, agent] = conversation
         return conversation
 
-    def _user(self, record: Record, conversation: Conversation, blocks: list[Record]) -> None:
-        said, answers = [], False
+    def _user(
+        self, record: Record, conversation: ConversationBuilder, blocks: list[Record]
+    ) -> None:
+        parts, has_results = [], False
         for block in blocks:
             if block.get("type") == "tool_result":
-                answers, text = True, result_text(block.get("content"))
+                has_results, text = True, result_text(block.get("content"))
                 call = conversation.find(block.get("tool_use_id"))
                 conversation.answer(call, text, block.get("is_error") is True)
             elif text := as_name(block.get("text")) or "":
-                said.append(text)
-        if not said:
+                parts.append(text)
+        if not parts:
             return
         by_person = as_record(record.get("origin")).get("kind") in (None, "human", "cli")
-        if answers or record.get("isMeta") or record.get("isCompactSummary") or not by_person:
-            conversation.say("system", "\n".join(said), record.get("timestamp"))
+        if has_results or record.get("isMeta") or record.get("isCompactSummary") or not by_person:
+            conversation.say("system", "\n".join(parts), record.get("timestamp"))
         else:
-            say_parts(conversation, said, record.get("timestamp"))
+            add_user_message(conversation, parts, record.get("timestamp"))
 
-    def _assistant(self, record: Record, conversation: Conversation, blocks: list[Record]) -> None:
+    def _assistant(
+        self, record: Record, conversation: ConversationBuilder, blocks: list[Record]
+    ) -> None:
         message, at = record["message"], record.get("timestamp")
         conversation.failed = True if record.get("isApiErrorMessage") is True else None
         if message.get("model") == "<synthetic>":
@@ -162,9 +171,12 @@ class ClaudeCodeLog(Log):
         self._count(conversation, step, key, as_record(message.get("usage")))
 
     def _count(
-        self, conversation: Conversation, step: OpenStep, key: tuple[Any, ...], usage: Record
+        self, conversation: ConversationBuilder, step: OpenStep, key: tuple[Any, ...], usage: Record
     ) -> None:
-        """Every line of a reply repeats its usage, with the output so far."""
+        """Sets the step's tokens.
+
+        Every line of a reply repeats its usage, with the output so far.
+        """
         fresh, output = as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens"))
         if fresh is None or output is None:
             if usage:

@@ -1,4 +1,4 @@
-"""Codex's logs: the items sent to the model, and events that say much of it a second time."""
+"""Reads Codex's logs: the items sent to the model, and events that repeat much of them."""
 
 import operator
 import re
@@ -6,7 +6,7 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from regraft.logs.conversation import Conversation, OpenCall, OpenStep
+from regraft.logs.conversation import ConversationBuilder, OpenCall, OpenStep
 from regraft.logs.lines import (
     Record,
     Skip,
@@ -15,13 +15,13 @@ from regraft.logs.lines import (
     as_name,
     as_record,
     as_records,
-    need,
+    require_record,
     result_text,
     texts,
 )
-from regraft.logs.log import Log, Reading
+from regraft.logs.log import LogParser, ReadState
 from regraft.logs.tools import reports_failure
-from regraft.logs.typed import say_parts
+from regraft.logs.typed import add_user_message
 
 _TYPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _BOOKKEEPING = ("world_state", "inter_agent_communication_metadata", "token_usage_record")
@@ -29,12 +29,12 @@ _SILENT_ITEMS = ("reasoning", "ghost_snapshot", "compaction", "additional_tools"
 _STILL_RUNNING = re.compile(r"^Process running with session ID (\d{1,20})$", re.MULTILINE)
 
 
-class CodexLog(Log):
+class CodexLog(LogParser):
     format = "codex"
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        super().__init__(path, reading)
-        self._conversation = Conversation(self, None)
+    def __init__(self, path: Path, state: ReadState) -> None:
+        super().__init__(path, state)
+        self._conversation = ConversationBuilder(self, None)
         self._family: str | None = None  # the first of the conversations that were forked in turn
         self._model: Any = None
         self._turn: str | None = None
@@ -58,7 +58,7 @@ class CodexLog(Log):
             if kind in _BOOKKEEPING:
                 return
             raise Skip("unknown type")
-        payload = need(record.get("payload"))
+        payload = require_record(record.get("payload"))
         if kind == "response_item":
             self._item(as_name(payload.get("type")) or "", payload, at)
         elif kind == "event_msg":
@@ -69,35 +69,39 @@ class CodexLog(Log):
             self._model = payload.get("model")
             self._conversation.folder = self._conversation.folder or as_name(payload.get("cwd"))
         elif summary := as_name(payload.get("message")):
-            self._once(summary, self._total)
+            self._skip_if_copy(summary, self._total)
             self._conversation.say("system", summary, at)
 
     def finish(self) -> None:
         self._conversation.close()
 
     def _begin(self, meta: Record) -> None:
-        """Only the first is this conversation's. A fork has copies of its ancestors' after it."""
+        """Reads the metadata.
+
+        Only the first is this conversation's; a fork copies its ancestors'.
+        """
         conversation, forked_from = self._conversation, as_name(meta.get("forked_from_id"))
         self._family = forked_from or as_name(meta.get("id"))
         if conversation.name is None:
             git, source = as_record(meta.get("git")), as_record(meta.get("source"))
             spawn = as_record(as_record(source.get("subagent")).get("thread_spawn"))
             started_by = as_name(meta.get("parent_thread_id") or spawn.get("parent_thread_id"))
-            conversation.name, conversation.parent = (
-                as_name(meta.get("id")),
-                started_by or forked_from,
-            )
+            conversation.name = as_name(meta.get("id"))
+            conversation.parent = started_by or forked_from
             conversation.is_subagent = "subagent" in source
             conversation.folder = as_name(meta.get("cwd"))
             conversation.commit = as_name(git.get("commit_hash"))
             conversation.branch = as_name(git.get("branch"))
 
     def _is_copy(self, *marks: Any) -> bool:
-        """A fork copies its parent's lines under new times, so they are known by their content."""
+        """Returns whether a line was copied from the conversation that this one was forked from.
+
+        A fork gives its copies new timestamps, so they are recognized by their content.
+        """
         key = (self._family, marks)
         return self._family is not None and self._conversation.repeats(key, itself=False)
 
-    def _once(self, *marks: Any) -> None:
+    def _skip_if_copy(self, *marks: Any) -> None:
         if self._is_copy(*marks):
             raise Skip("repeated")
 
@@ -129,20 +133,20 @@ class CodexLog(Log):
         role, content = as_name(item.get("role")), item.get("content")
         if not isinstance(content, str | list):
             raise Skip("malformed")
-        said = texts(content)
-        self._once(role, self._turn, self._total, *said)
+        message_texts = texts(content)
+        self._skip_if_copy(role, self._turn, self._total, *message_texts)
         if role == "assistant":
-            self._conversation.write(self._step(at), "\n".join(said))
+            self._conversation.write(self._step(at), "\n".join(message_texts))
             return
         self._reply += 1
-        # Newer releases say who wrote each part.
+        # Newer releases record who wrote each part.
         notes = as_record(item.get("internal_chat_message_metadata_passthrough"))
         parts = as_records(notes.get("content_item_metadata"))
         authors = [as_record(part.get("provenance")).get("type") for part in parts]
         if role == "user" and (not any(authors) or "user" in authors):
-            say_parts(self._conversation, said, at)
+            add_user_message(self._conversation, message_texts, at)
         else:
-            self._conversation.say("system", "\n".join(said), at)
+            self._conversation.say("system", "\n".join(message_texts), at)
 
     def _output(self, call: OpenCall | None, text: str) -> None:
         self._reply += 1
@@ -167,15 +171,15 @@ class CodexLog(Log):
         elif kind == "task_complete":
             self._conversation.failed = True if event.get("error") else None
         elif kind == "item_completed":
-            self._ended(as_record(event.get("item")), at)
+            self._call_ended(as_record(event.get("item")), at)
         elif "call_id" in event:
-            self._ended(event, at)
+            self._call_ended(event, at)
 
-    def _ended(self, end: Record, at: Any) -> None:
+    def _call_ended(self, end: Record, at: Any) -> None:
         key, result = as_name(end.get("call_id") or end.get("id")), as_record(end.get("result"))
         call = self._conversation.calls.get(key or "")
         if call is None and self._script and ("command" in end or "changes" in end):
-            # What a script of the `exec` tool ran is in no item, only in these events.
+            # The commands that a script of the `exec` tool ran appear only in these events.
             name, field = ("shell", "command") if "command" in end else ("apply_patch", "changes")
             call = self._conversation.call(self._step(at), key, name, {field: end[field]})
             self._conversation.answer(call, as_name(end.get("aggregated_output")) or "", False)
@@ -189,7 +193,10 @@ class CodexLog(Log):
             )
 
     def _count(self, info: Record, at: Any) -> None:
-        """Counts are running totals. They repeat, start again, and in a fork start from above 0."""
+        """Adds to the step the tokens that were used since the last count.
+
+        Counts are running totals. They repeat, may restart, and in a fork start above 0.
+        """
         total, last = _counts(info.get("total_token_usage")), _counts(info.get("last_token_usage"))
         before, self._total = self._total, total or self._total
         if total is not None and total == before:
@@ -202,7 +209,7 @@ class CodexLog(Log):
             spent = total
         if spent is None:
             return
-        self._once(total, last)
+        self._skip_if_copy(total, last)
         steps = self._conversation.steps
         step = steps[-1] if steps and steps[-1].role == "agent" else self._step(at)
         sent, written, cached = step.tokens
@@ -212,7 +219,7 @@ class CodexLog(Log):
 def _counts(usage: Any) -> tuple[int, ...] | None:
     if usage is None:
         return None
-    get = need(usage).get
+    get = require_record(usage).get
     sent, written = as_count(get("input_tokens")), as_count(get("output_tokens"))
     if sent is None or written is None:
         raise Skip("malformed usage")

@@ -1,4 +1,4 @@
-"""Builds a trajectory step by step. All text passes here, to be redacted and then clipped."""
+"""Builds a trajectory step by step. All text passes through here, to be redacted and clipped."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from regraft.canonical import clip, encodable
 from regraft.logs.lines import as_name
-from regraft.logs.log import Log
+from regraft.logs.log import LogParser
 from regraft.trajectory import Step, ToolCall, Trajectory
 
 # Characters kept. What a person typed and a tool's arguments are replayed, so they get the most.
@@ -16,16 +16,18 @@ MAX_TEXT = 32_000
 MAX_RESULT = 8_000
 MAX_NAME = 4_096
 MAX_PART = 4_000_000
-# How many times that a part may hold before a step of each role ends it. The other steps may stand
-# between a call and its result, or in the middle of a task.
+# A step of each role starts a new part once the current one holds this many times MAX_PART. Agent
+# and system steps wait longer, since they may come between a call and its result, or mid-task.
 _ROOM = {"user": 1, "agent": 2, "system": 3}
-_OVERHEAD = 200  # what a step or a call weighs besides its text
+_OVERHEAD = 200  # the size that is counted for a step or a call besides its text
 
 Role = Literal["user", "agent", "system"]
 
 
 @dataclass(slots=True, eq=False)
 class OpenCall:
+    """A tool call whose result may still arrive."""
+
     id: str
     name: str
     arguments: Any
@@ -35,6 +37,8 @@ class OpenCall:
 
 @dataclass(slots=True, eq=False)
 class OpenStep:
+    """A step that later lines may still add to."""
+
     role: Role
     at: str | None
     model: str | None = None
@@ -52,8 +56,10 @@ def _storable(text: str, limit: int) -> str:
     return encodable(clip(text, limit))
 
 
-class Conversation:
-    def __init__(self, log: Log, name: str | None, parent: str | None = None) -> None:
+class ConversationBuilder:
+    """Collects the steps of one conversation, and adds them to its log as trajectories."""
+
+    def __init__(self, log: LogParser, name: str | None, parent: str | None = None) -> None:
         self.name, self.parent = name, parent
         self.folder: str | None = None
         self.commit: str | None = None
@@ -64,34 +70,42 @@ class Conversation:
         self.steps: list[OpenStep] = []
         self.calls: dict[str, OpenCall] = {}
         self._replies: dict[Hashable, OpenStep] = {}
-        self._log, self._redactor = log, log.reading.redactor
+        self._log, self._redactor = log, log.state.redactor
         self._labels: dict[str, str] = {}
         self._id: str | None = None
         self._part, self._size, self._called = 1, 0, 0
-        self._number = len(log.reading.ids)
-        log.reading.ids.append(None)
+        self._number = len(log.state.ids)
+        log.state.ids.append(None)
 
     @property
     def id(self) -> str | None:
-        """Until it has a step of its own, it is no more than its parent."""
+        """Its id, or its parent's until it has a step of its own."""
         return self._id or self.parent
 
     def repeats(self, key: Hashable, *, itself: bool = True) -> bool:
-        """Whether this was read before. A conversation goes on from the last that it repeats."""
-        owner = self._log.reading.seen.claim(key, self._number)
+        """Returns whether a line with this key was read before.
+
+        Without `itself`, only lines of other conversations count. The last conversation that this
+        one repeats before its own first step becomes its parent.
+        """
+        owner = self._log.state.seen.claim(key, self._number)
         if owner is None or owner == self._number:
             return owner is not None and itself
         if self._id is None and not self.is_subagent:
-            self.parent = self._log.reading.ids[owner] or self.parent
+            self.parent = self._log.state.ids[owner] or self.parent
         return True
 
     def say(self, role: Role, text: str, at: Any = None) -> None:
+        """Adds a step that has only text, unless the text is blank."""
         if text and not text.isspace():
             # A sub-agent's task was written by an agent.
             self.write(self._step("system" if self.is_subagent else role, at), text)
 
     def reply(self, key: Hashable, at: Any = None, model: Any = None) -> OpenStep:
-        """The agent's step with this key, which several lines may add to. None is always new."""
+        """Returns the agent's step with this key, adding it if needed.
+
+        The key None is always new.
+        """
         step = self._replies.get(key)
         if step is None or self._size > 3 * MAX_PART:
             step = self._step("agent", at)
@@ -101,10 +115,12 @@ class Conversation:
         return step
 
     def write(self, step: OpenStep, text: str) -> None:
+        """Appends redacted text to the step."""
         if text:
             step.texts.append(self._replayed(self._redactor.text(text)))
 
     def call(self, step: OpenStep, key: Any, name: Any, arguments: Any) -> OpenCall:
+        """Adds a tool call to the step."""
         self._called += 1
         key = as_name(key) or f"call-{self._called}"
         arguments = self._redactor.value(arguments, self._replayed)
@@ -115,13 +131,17 @@ class Conversation:
         return call
 
     def find(self, key: Any) -> OpenCall | None:
-        """The call with this id. With no id, the first of the last step's that has no result."""
+        """Returns the call with this id.
+
+        With no id, the last step's first call that has no result.
+        """
         if key := as_name(key):
             return self.calls.get(key)
         waiting = self.steps[-1].calls[-100:] if self.steps else []
         return next((call for call in waiting if call.result is None), None)
 
     def answer(self, call: OpenCall | None, text: str, failed: bool) -> None:
+        """Sets a call's result, or counts the result as skipped if its call is unknown."""
         if call is None:
             self._log.skipped["result without a call"] += 1
             return
@@ -130,7 +150,7 @@ class Conversation:
         self._size += len(call.result)
 
     def close(self) -> None:
-        """Hands over the steps so far. Any that follow make a further part."""
+        """Adds the steps so far to the log as a trajectory. Later steps make a further part."""
         if not self.steps or self._id is None:
             return
         steps = tuple(step.closed() for step in self.steps)
@@ -158,7 +178,7 @@ class Conversation:
 
     def _step(self, role: Role, at: Any) -> OpenStep:
         if self._id is None:
-            self._id = self._log.reading.ids[self._number] = self._unused_id()
+            self._id = self._log.state.ids[self._number] = self._unused_id()
         if self._size > _ROOM[role] * MAX_PART:
             self.close()
         self._size += _OVERHEAD
@@ -167,7 +187,7 @@ class Conversation:
 
     def _unused_id(self) -> str:
         name = self._clean(self.name or self._log.path.stem, MAX_NAME)
-        uses, unused = self._log.reading.uses, name
+        uses, unused = self._log.state.uses, name
         while unused in uses:
             uses[name] += 1
             unused = f"{name}~{uses[name]}"
@@ -189,7 +209,7 @@ class Conversation:
         return _storable(self._redactor.text(text), limit)
 
     def _label(self, value: Any) -> str | None:
-        """A name that many lines repeat."""
+        """Redacts a name, and caches the result, since many lines repeat it."""
         if not isinstance(value, str) or not value:
             return None
         if value not in self._labels:

@@ -1,4 +1,4 @@
-"""A log's lines, one at a time, and the values in them, none of which has a type we can trust."""
+"""Reads a log's lines, and the values in them, whose types cannot be trusted."""
 
 import json
 from collections import Counter
@@ -31,6 +31,7 @@ def opened(path: Path) -> TextIO:
 
 
 def lines(path: Path, skipped: Counter[str]) -> Iterator[str]:
+    """Yields the lines that are not blank. Overlong ones are counted in `skipped`."""
     with opened(path) as file:
         while line := file.readline(MAX_LINE):
             if len(line) == MAX_LINE:
@@ -42,16 +43,18 @@ def lines(path: Path, skipped: Counter[str]) -> Iterator[str]:
 
 
 def record_in(line: str, parse: Parse) -> Record:
+    """Parses a line into a JSON object. Raises Skip if it is not one."""
     try:
         value = parse(line)
     except RecursionError:
         raise Skip("nested too deeply") from None
     except ValueError:
         raise Skip("unreadable" if line.endswith("\n") else "cut off") from None
-    return need(value)
+    return require_record(value)
 
 
-def need(value: Any) -> Record:
+def require_record(value: Any) -> Record:
+    """Returns the value if it is an object, and otherwise raises Skip."""
     if not isinstance(value, dict):
         raise Skip("malformed")
     return value
@@ -74,7 +77,7 @@ def as_count(value: Any) -> int | None:
 
 
 def as_json(value: Any) -> Any:
-    """What a text holds if that is JSON, as a tool's arguments mostly are. Else the value."""
+    """Parses a string that holds JSON, as a tool's arguments mostly do. Returns the rest as is."""
     try:
         return parse_json(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
@@ -82,7 +85,7 @@ def as_json(value: Any) -> Any:
 
 
 def texts(content: Any) -> list[str]:
-    """The texts of a message, which is one text or a list of parts."""
+    """Returns the texts of a message's content, which is one string or a list of parts."""
     if isinstance(content, str):
         return [content]
     parts = [content] if isinstance(content, dict) else as_records(content)
@@ -90,7 +93,7 @@ def texts(content: Any) -> list[str]:
 
 
 def result_text(content: Any) -> str:
-    """A tool's result: its texts, or else its JSON, without the bytes of any picture."""
+    """Returns a tool's result as text: its texts, or else its JSON, without any image's bytes."""
     if isinstance(content, str):
         return content
     if found := texts(content):

@@ -1,7 +1,4 @@
-"""What every format's reader is given, and what all the logs of one reading share.
-
-Which conversation first held a line, remembered exactly and in a fixed amount of memory.
-"""
+"""The base class of each format's reader, and the state that the logs of one `read` call share."""
 
 import sqlite3
 from collections import Counter
@@ -18,8 +15,11 @@ RECENT = 50_000
 SLOTS = 1 << 23
 
 
-class Seen:
-    """Older keys move to a temporary file, which is asked only about a key whose slot is marked."""
+class SeenLines:
+    """Remembers which conversation first had each line, in a fixed amount of memory.
+
+    Older keys move to a temporary database, which is queried only if the key's slot is marked.
+    """
 
     def __init__(self) -> None:
         self._recent: dict[int, int] = {}
@@ -28,7 +28,10 @@ class Seen:
         self._older.execute("CREATE TABLE seen (key INTEGER PRIMARY KEY, owner INTEGER)")
 
     def claim(self, key: Hashable, owner: int) -> int | None:
-        """Gives the key's earlier owner. If it had none, it is now this one's."""
+        """Returns the key's earlier owner.
+
+        If it had none, assigns it to `owner` and returns None.
+        """
         number = hash(key)
         if self._marked[number % SLOTS]:
             if number in self._recent:
@@ -50,25 +53,28 @@ class Seen:
 
 
 @dataclass
-class Reading:
-    seen: Seen = field(default_factory=Seen)
+class ReadState:
+    """What all the logs of one `read` call share."""
+
+    seen: SeenLines = field(default_factory=SeenLines)
     redactor: Redactor = field(default_factory=Redactor)
-    # By each conversation's number, the id that a conversation which repeats it goes on from.
+    # Each conversation's id, by its number. A conversation that repeats it takes that id as its
+    # parent.
     ids: list[str | None] = field(default_factory=list)
-    uses: Counter[str] = field(default_factory=Counter)  # of each id
+    uses: Counter[str] = field(default_factory=Counter)  # how often each id is taken
     # The parent of a conversation that is yet to be read, and whether that one is a sub-agent.
     parents: dict[Hashable, tuple[str, bool]] = field(default_factory=dict)
     related: set[str] = field(default_factory=set)  # files that belong with those that were read
 
 
-class Log:
-    """One file, in the format that a subclass reads. It is fed the file's records in order."""
+class LogParser:
+    """Reads one file, in the format of a subclass. It is fed the file's records in order."""
 
     format: ClassVar[str]
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, state: ReadState) -> None:
         self.path = path
-        self.reading = reading
+        self.state = state
         self.skipped: Counter[str] = Counter()
         self.ready: list[Trajectory] = []
 
@@ -78,16 +84,20 @@ class Log:
 
     @staticmethod
     def recognizes(record: Record) -> bool:
+        """Returns whether the record shows that the file is in this format."""
         raise NotImplementedError
 
     @staticmethod
     def follows(record: Record) -> bool:
-        """Whether a log that begins so goes on from another, which is then best read first."""
+        """Returns whether a log with this first record continues another.
+
+        That other log is then read first.
+        """
         return False
 
     def take(self, record: Record) -> None:
-        """Raises Skip for a record that cannot be read."""
+        """Reads the next record. Raises Skip if it cannot be read."""
         raise NotImplementedError
 
     def finish(self) -> None:
-        """The file has ended."""
+        """Closes the open conversations at the end of the file."""

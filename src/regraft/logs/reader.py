@@ -1,8 +1,6 @@
-"""Finds the logs among files and folders, tells each one's format, and feeds it to its reader.
+"""Finds the logs among files and folders, detects their formats, and feeds them to the readers.
 
-The files that some paths stand for, each once, with earlier conversations first.
-
-Logs that only a plug-in can read. It gives ATIF, which is redacted and bounded as any other.
+Each file is read once, and earlier conversations come first.
 """
 
 import json
@@ -25,7 +23,7 @@ from regraft.logs.aworld import AWorldLog
 from regraft.logs.claude_code import ClaudeCodeLog
 from regraft.logs.codex import CodexLog
 from regraft.logs.lines import MAX_LINE, Record, Skip, lines, opened, parse_json, record_in
-from regraft.logs.log import Log, Reading
+from regraft.logs.log import LogParser, ReadState
 from regraft.plugins import LogReader
 from regraft.trajectory import Trajectory
 
@@ -34,12 +32,15 @@ Problems = Callable[[str], None]
 _RANDOM_NAME = re.compile(r"[0-9a-f-]{36}")
 _TIME = re.compile(r'"timestamp": ?"([^"]{1,40})"')
 
-FORMATS: tuple[type[Log], ...] = (ClaudeCodeLog, CodexLog, AtifLog, AtifDraftLog, AWorldLog)
+FORMATS: tuple[type[LogParser], ...] = (ClaudeCodeLog, CodexLog, AtifLog, AtifDraftLog, AWorldLog)
 FIRST_LINES = 1000  # in which a log must show its format
 
 
 def files_in(given: list[Path], done: set[str], problems: Problems) -> Iterator[tuple[Path, bool]]:
-    """Each with whether it was named. Its real path is added to `done`."""
+    """Yields each file under the paths, and whether the user named that very file.
+
+    Files whose real path is in `done` are skipped, and the others are added to it.
+    """
     for path in given:
         try:
             mode = path.stat().st_mode
@@ -55,10 +56,10 @@ def files_in(given: list[Path], done: set[str], problems: Problems) -> Iterator[
 
 
 def _walk(top: Path, problems: Problems) -> Iterator[Path]:
-    def tell(error: OSError) -> None:
+    def report(error: OSError) -> None:
         problems(f"{error.filename}: {error.strerror}; check its permissions")
 
-    for folder, folders, names in os.walk(top, onerror=tell):
+    for folder, folders, names in os.walk(top, onerror=report):
         folders[:] = sorted(set(folders) - {".git", "node_modules"})
         files = []
         for file in (Path(folder, name) for name in names):
@@ -66,12 +67,15 @@ def _walk(top: Path, problems: Problems) -> Iterator[Path]:
                 if file.is_file():
                     files.append((_order(file), file))
             except OSError as error:
-                tell(error)
+                report(error)
         yield from (file for _, file in sorted(files))
 
 
 def _order(file: Path) -> tuple[str, float, str]:
-    """By name, or where that is random, by the first time in it. A fork may have copied that."""
+    """Returns a sort key: the file's name or, if that is random, its first timestamp.
+
+    A fork may have copied that timestamp, so the modification time breaks ties.
+    """
     if not _RANDOM_NAME.fullmatch(file.stem):
         return "", 0, re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.stem)
     with opened(file) as text:
@@ -79,21 +83,24 @@ def _order(file: Path) -> tuple[str, float, str]:
     return begun[1] if begun else "", file.stat().st_mtime, file.stem
 
 
-class PluggedLogs:
-    """For one reading. No plug-in is loaded before some file is no built-in kind of log."""
+class PluginReaders:
+    """Reads logs with plug-ins. None is loaded until some file has no built-in format.
 
-    def __init__(self, reading: Reading, problems: Problems) -> None:
-        self._reading, self._problems = reading, problems
+    A plug-in returns ATIF, which is redacted and bounded like any other log.
+    """
+
+    def __init__(self, state: ReadState, problems: Problems) -> None:
+        self._state, self._problems = state, problems
         self._readers: dict[installed.Plugin, LogReader] | None = None
 
     def read(self, path: Path) -> Iterator[Trajectory] | None:
-        """None unless one of them recognizes the file."""
+        """Returns the file's trajectories, or None if no plug-in recognizes the file."""
         for plugin, reader in self._loaded().items():
             try:
                 with plugin.running():
                     if reader.recognizes(path):
                         return self._trajectories(plugin, reader, path)
-            except Fault as fault:  # the file may be nothing of its own
+            except Fault as fault:  # the file may not be in its format at all
                 self._problems(f"{path}: {fault}")
         return None
 
@@ -104,14 +111,14 @@ class PluggedLogs:
                 try:
                     plugin = installed.find("log reader", name)
                     self._readers[plugin] = plugin.make()
-                except (Fault, InputError) as error:  # nobody named it, so the rest goes on
+                except (Fault, InputError) as error:  # the user did not ask for it, so go on
                     self._problems(str(error))
         return self._readers
 
     def _trajectories(
         self, plugin: installed.Plugin, reader: LogReader, path: Path
     ) -> Iterator[Trajectory]:
-        log, found = AtifLog(path, self._reading), False
+        log, found = AtifLog(path, self._state), False
         for document in plugin.each(lambda: reader.read(path), str(path)):
             with plugin.running():
                 record = json.loads(json.dumps(dict(document)))
@@ -126,20 +133,20 @@ class PluggedLogs:
 
 
 def read(paths: Iterable[Path], problems: Problems) -> Iterator[Trajectory]:
-    """Each conversation in these files and folders.
+    """Yields each conversation in these files and folders.
 
-    A path that was named and is no log raises InputError. Other files that give nothing are told
-    to `problems`, and lines that were left out are counted in each trajectory's `skipped`.
+    Raises InputError if a file that was named is not a log. Other files that yield nothing are
+    reported to `problems`. Lines that were left out are counted in each trajectory's `skipped`.
     """
-    reading, later = Reading(), []
-    plugged = PluggedLogs(reading, problems)
+    state, later = ReadState(), []
+    plugins = PluginReaders(state, problems)
     done: set[str] = set()
-    with closing(reading.seen):
+    with closing(state.seen):
         for path, named in files_in(list(paths), done, problems):
             try:
                 log, follows, whole = _identify(path, named)
             except InputError as error:
-                if found := plugged.read(path):
+                if found := plugins.read(path):
                     yield from found
                 elif named:
                     raise
@@ -149,15 +156,15 @@ def read(paths: Iterable[Path], problems: Problems) -> Iterator[Trajectory]:
             if follows:
                 later.append((path, log, whole))
             else:
-                yield from _trajectories(log(path, reading), whole, problems)
+                yield from _trajectories(log(path, state), whole, problems)
         for path, log, whole in later:
-            yield from _trajectories(log(path, reading), whole, problems)
-    for file in sorted(filter(os.path.isfile, reading.related - done)):
+            yield from _trajectories(log(path, state), whole, problems)
+    for file in sorted(filter(os.path.isfile, state.related - done)):
         problems(f"{file}: goes with a log that was read, but was not named; name it or its folder")
 
 
-def _identify(path: Path, named: bool) -> tuple[type[Log], bool, bool]:
-    """A file's reader, whether it goes on from another, and whether it is one JSON value."""
+def _identify(path: Path, named: bool) -> tuple[type[LogParser], bool, bool]:
+    """Returns the file's reader, whether it continues another log, and if it is one JSON value."""
     try:
         for line in islice(lines(path, Counter()), FIRST_LINES):
             for log in FORMATS if "{" in line else ():
@@ -175,6 +182,10 @@ def _identify(path: Path, named: bool) -> tuple[type[Log], bool, bool]:
 
 
 def _document(path: Path, skipped: Counter[str]) -> Record:
+    """Parses a file that is one ATIF document, even if it is cut off.
+
+    Returns {} for other files.
+    """
     with opened(path) as file:
         text = file.read(1024)
         text += file.read(MAX_LINE) if text.lstrip().startswith("{") else ""
@@ -192,30 +203,32 @@ def _document(path: Path, skipped: Counter[str]) -> Record:
         from_json(text)
     except ValueError as error:
         if not str(error).startswith("EOF"):
-            raise InputError(
-                f"{path}: not valid JSON ({error}); mend it or save it again"
-            ) from None
+            raise InputError(f"{path}: not valid JSON ({error}); fix it or save it again") from None
     document: Record = from_json(text, allow_partial=True)
     skipped["cut off"] += 1
     return document
 
 
-def _trajectories(log: Log, whole: bool, problems: Problems) -> Iterator[Trajectory]:
-    """Each is held until the next, so that the last can carry what was skipped after it."""
-    held = None
-    for trajectory in _fed(log, whole, problems):
-        if held:
-            yield replace(held, skipped=dict(log.skipped))
+def _trajectories(log: LogParser, whole: bool, problems: Problems) -> Iterator[Trajectory]:
+    """Yields the log's trajectories.
+
+    Each is held back until the next, so that the last can count the lines skipped after it.
+    """
+    previous = None
+    for trajectory in _feed(log, whole, problems):
+        if previous:
+            yield replace(previous, skipped=dict(log.skipped))
             log.skipped.clear()
-        held = trajectory
-    if held:
-        yield replace(held, skipped=dict(log.skipped))
+        previous = trajectory
+    if previous:
+        yield replace(previous, skipped=dict(log.skipped))
     else:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in log.skipped.items())
-        problems(f"{log.path}: no steps of its own" + f" (skipped: {reasons})" * bool(reasons))
+        skipped = f" (skipped: {reasons})" if reasons else ""
+        problems(f"{log.path}: no steps of its own{skipped}")
 
 
-def _fed(log: Log, whole: bool, problems: Problems) -> Iterator[Trajectory]:
+def _feed(log: LogParser, whole: bool, problems: Problems) -> Iterator[Trajectory]:
     try:
         if whole:
             log.take(_document(log.path, log.skipped))

@@ -1,4 +1,4 @@
-"""What a tool call did, whichever agent made it."""
+"""Interprets tool calls, whichever agent made them."""
 
 import re
 import shlex
@@ -37,7 +37,7 @@ _REFUSALS = (
 
 
 def command_of(call: ToolCall) -> str | None:
-    """The command line that a shell tool ran, without the `bash -lc` around it."""
+    """Returns the command line that a shell tool ran, without `bash -lc`, or else None."""
     if _name(call) not in _SHELLS:
         return None
     command = _argument(call, "command", "cmd", "keystrokes")
@@ -49,7 +49,10 @@ def command_of(call: ToolCall) -> str | None:
 
 
 def reports_failure(result: str) -> bool:
-    """For formats with no flag: whether a result has an exit code other than 0, or is a refusal."""
+    """Returns whether a result has an exit code other than 0, or is a refusal.
+
+    This is for the formats that have no flag for a failed call.
+    """
     found = _CODE_FIRST.match(result[:500])
     if not found and "exit" in (end := result[-120:]):
         found = _CODE_LAST.search(end)

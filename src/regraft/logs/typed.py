@@ -1,8 +1,8 @@
-"""Tells what a person typed from what the harness put into a message in the person's name."""
+"""Separates what a person typed from the text that the agent's program injected into a message."""
 
 import re
 
-from regraft.logs.conversation import Conversation
+from regraft.logs.conversation import ConversationBuilder
 
 _STARTS = (
     "[Request interrupted by user",
@@ -15,7 +15,7 @@ _STARTS = (
     "Warning: apply_patch was requested via",
     "Warning: The maximum number of unified exec processes",
 )
-# People write tags of their own, so these are named.
+# People write tags of their own, so only these count as injected.
 _TAG = re.compile(
     r"\s*<(/?image|skill|turn_aborted|user_action|user_shell_command|hook_prompt"
     r"|recommended_plugins|user-prompt-submit-hook|user-memory-input|teammate-message"
@@ -29,18 +29,20 @@ _EDITOR_STARTS = ("# Context from my IDE setup", "# Files mentioned by the user"
 _REQUEST = "## My request for Codex:"
 
 
-def say_parts(conversation: Conversation, parts: list[str], at: object) -> None:
-    """One message: what was put in as a `system` step, then what was typed as a `user` step."""
-    put_in, typed = [], []
+def add_user_message(conversation: ConversationBuilder, parts: list[str], at: object) -> None:
+    """Adds one message: the injected text as a `system` step, then the rest as a `user` step."""
+    injected, typed = [], []
     for part in parts:
         before, own, after = _split(part)
-        put_in += [text for text in (before, after) if text.strip()]
-        typed += [own.strip() if before or after else own] * bool(own.strip())
-    conversation.say("system", "\n".join(put_in), at)
+        injected += [text for text in (before, after) if text.strip()]
+        if own.strip():
+            typed.append(own.strip() if before or after else own)
+    conversation.say("system", "\n".join(injected), at)
     conversation.say("user", "\n".join(typed), at)
 
 
 def _split(text: str) -> tuple[str, str, str]:
+    """Returns the injected text at the start, the typed text, and the injected text at the end."""
     start = 0
     while tag := _TAG.match(text, start):
         closing = text.find(f"</{tag[1]}>", tag.end())

@@ -1,4 +1,4 @@
-"""Anthropic, and every server that speaks its Messages format."""
+"""The provider for Anthropic, and for any server with its Messages API."""
 
 from typing import Any
 

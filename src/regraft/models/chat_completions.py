@@ -1,4 +1,4 @@
-"""OpenAI, and every server that speaks its Chat Completions format."""
+"""The provider for OpenAI, and for any server with its Chat Completions API."""
 
 from typing import Any
 
@@ -39,7 +39,7 @@ class ChatCompletions:
                 {"role": message.role, "content": encodable(message.text)}
                 for message in request.messages
             ],
-            self.endpoint.chat_cap: request.max_tokens or self._profile.max_output_tokens,
+            self.endpoint.chat_limit_field: request.max_tokens or self._profile.max_output_tokens,
             "temperature": self._profile.temperature,
             "seed": request.seed,
         }

@@ -1,4 +1,4 @@
-"""Finds and masks a key that a server echoes, whole or in part."""
+"""Finds and masks an API key that a server echoes, whole or in part."""
 
 import base64
 import re
@@ -10,12 +10,14 @@ MASK = "[key]"
 SHORTEST = 8  # a shorter key is a stand-in for a local server, and may be a word of a reply
 LONGEST_WORD = 11  # a part of a key that is this short may be there by chance, if it has no digit
 
-# What all of a provider's keys begin with is no secret, and code may rightly hold it.
+# The prefix that all of a provider's keys share is not secret, and code may well contain it.
 _VENDOR = re.compile(r"sk-(ant-[a-z]+\d+-|proj-|svcacct-|admin-|or-v1-)?")
 _ESCAPE = re.compile(r"\\(?:u00([2-7][0-9a-fA-F])|(/)|.)")
 
 
-class Echoes:
+class KeyMasker:
+    """Finds one key in text: as it is, URL-quoted, in base64, or with its middle left out."""
+
     def __init__(self, key: str) -> None:
         self._key = key
         vendor = _VENDOR.match(key)
@@ -37,7 +39,7 @@ class Echoes:
         )
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        """Where the text holds the key or a telling part of it, in order and apart."""
+        """Returns the sorted, disjoint spans that hold the key or a distinctive part of it."""
         found = [span for word in self._words.finditer(text) for span in self._in_word(word)]
         if self._key[-3:] in text:
             found += [match.span() for match in self._elided.finditer(text)]
@@ -58,13 +60,13 @@ class Echoes:
         return "".join([*kept, text[done:]])
 
     def masked_json(self, data: bytes) -> bytes:
-        """JSON may spell any character as an escape. With no echo, the bytes stay as they are."""
+        """Masks the key in JSON, which may escape any character. Data without it is unchanged."""
         text = _ESCAPE.sub(_unescaped, data.decode(errors="surrogateescape"))
         masked = self.masked(text)
         return data if masked == text else masked.encode(errors="surrogateescape")
 
-    def may_go_on(self, tail: str) -> bool:
-        """Whether text that ends in these three characters may be in the middle of an echo."""
+    def may_continue(self, tail: str) -> bool:
+        """Returns whether text that ends in these three characters may be inside the key."""
         begun = any(tail.endswith(self._key[:size]) for size in (1, 2))
         return begun or any(tail in spelling for spelling in self._spellings)
 
@@ -77,11 +79,11 @@ class Echoes:
                 continue
             while end < len(text) and text[end + 1 - SHORTEST : end + 1] in self._parts:
                 end += 1
-            if self._is_telling(text[at:end]):
+            if self._is_distinctive(text[at:end]):
                 yield word.start() + at, word.start() + end
             at = end + 2 - SHORTEST
 
-    def _is_telling(self, part: str) -> bool:
+    def _is_distinctive(self, part: str) -> bool:
         if part == self._key:
             return True
         if part in self._public:
@@ -91,12 +93,13 @@ class Echoes:
 
 
 @lru_cache(maxsize=16)
-def of(key: str | None) -> Echoes | None:
-    return Echoes(key) if key and len(key) >= SHORTEST else None
+def for_key(key: str | None) -> KeyMasker | None:
+    """Returns the masker for a key, or None if the key is missing or too short to be real."""
+    return KeyMasker(key) if key and len(key) >= SHORTEST else None
 
 
 def masked(key: str | None, text: str) -> str:
-    return echoes.masked(text) if (echoes := of(key)) else text
+    return masker.masked(text) if (masker := for_key(key)) else text
 
 
 def _unescaped(escape: re.Match[str]) -> str:

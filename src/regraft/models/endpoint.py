@@ -1,4 +1,4 @@
-"""Where a profile's calls go, and with which key."""
+"""Resolves a model profile into the server to call and the key to use."""
 
 import os
 import re
@@ -15,6 +15,8 @@ class NoService(InputError):
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """A model's server and key."""
+
     kind: Kind
     model: str
     base_url: str | None  # None for the provider's own service
@@ -25,19 +27,25 @@ class Endpoint:
         return f"{self.model} at {self.base_url or self.kind}"
 
     @property
-    def chat_cap(self) -> str:
-        """OpenAI's reasoning models reject the older name, and many servers ignore the newer."""
+    def chat_limit_field(self) -> str:
+        """The name of the limit on output in a Chat Completions request.
+
+        OpenAI's reasoning models reject the older name, and many servers ignore the newer.
+        """
         return "max_completion_tokens" if self.kind == "openai" else "max_tokens"
 
 
 def resolve(profile: ModelProfile) -> Endpoint:
-    """Raise InputError for whatever can be seen to be wrong without a call."""
+    """Returns the profile's endpoint.
+
+    Raises InputError for any problem that shows without a call.
+    """
     kind, model = split_name(profile)
     if not model.strip():
         raise InputError(f"The model name {profile.name!r} is incomplete. Add the model's name.")
     variable = profile.api_key_env
     if profile.base_url is not None:
-        # No default key here: a config from elsewhere must not be able to collect one unasked.
+        # No default key here, or a config from elsewhere could send the user's key to any server.
         _check_url(profile.base_url, "base_url")
     elif kind == "compatible":
         raise NoService(
@@ -54,7 +62,7 @@ def resolve(profile: ModelProfile) -> Endpoint:
 
 
 def _check_url(url: str, setting: str) -> None:
-    """The URL is never quoted, since a wrong one may hold a password."""
+    """Raises InputError for a bad URL, without quoting it, since it may hold a password."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -1,4 +1,4 @@
-"""The one way to a model: every call is reserved for, made, settled and written down."""
+"""The gateway, through which every model call is budgeted, made, retried and recorded."""
 
 import math
 import threading
@@ -31,18 +31,22 @@ from regraft.progress import Progress
 from regraft.store.ledger import Account
 
 if TYPE_CHECKING:
-    from regraft.models.relay.server import Server
+    from regraft.models.relay.server import RelayServer
 
-WAITS = (0.5, 1.0, 2.0, 4.0)  # seconds before each further attempt
+RETRY_WAITS = (0.5, 1.0, 2.0, 4.0)  # seconds before each further attempt
 LONGEST_WAIT = 60.0
-SERIAL_SECONDS = 5.0  # for which calls still go one at a time, once an outage has ended
+SERIAL_SECONDS = 5.0  # how long calls still go one at a time after an outage
 TOKENS_AROUND_A_MESSAGE = 32
 HIGHEST_LIMIT = 65_536  # tokens of a reply
-MOST_RAMBLES = 2  # replies that no higher limit brought to an end
+MOST_ENDLESS_REPLIES = (
+    2  # replies still cut off after raising the limit, before it is no longer raised
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """A model's reply, with the time and money that it took."""
+
     reply: Reply
     seconds: float
     usd: float | None
@@ -52,9 +56,9 @@ class Call:
 
 
 def can_raise_limit(profile: ModelProfile) -> bool:
-    """Whether a reply that was cut off may be asked for again under a higher limit.
+    """Returns whether a reply that was cut off may be requested again with a higher limit.
 
-    A limit that someone chose stands. A small model that reaches the limit seldom stops at a
+    A limit that the user chose is kept. A small model that reaches the limit seldom stops at a
     higher one, and an embedded model's context has no room for more.
     """
     usual = profile.max_output_tokens == USUAL_LIMIT and not profile.chose_usual_limit
@@ -66,19 +70,19 @@ def is_priced(profile: ModelProfile) -> bool:
 
 
 class Gateway:
-    """Threads may share it."""
+    """Makes model calls against one account's budget. It is thread-safe."""
 
     def __init__(self, account: Account, progress: Progress, lender: Self | None = None) -> None:
-        """It uses a `lender`'s providers, so that no embedded model is loaded twice."""
+        """Shares the providers of a `lender`, so that no embedded model is loaded twice."""
         self._account, self._progress, self._lender = account, progress, lender
         self._providers: dict[ModelProfile, Provider] = {}
-        self._needed: dict[ModelProfile, int] = {}
-        self._rambles: dict[tuple[ModelProfile, str, str], float] = defaultdict(float)
+        self._needed_limits: dict[ModelProfile, int] = {}
+        self._endless_replies: dict[tuple[ModelProfile, str, str], float] = defaultdict(float)
         self._connecting, self._serial = threading.Lock(), threading.Lock()
         self._stopped = threading.Event()
         self._serial_until = 0.0
         self._given_up: Unavailable | None = None
-        self._server: Server | None = None
+        self._server: RelayServer | None = None
 
     def call(
         self,
@@ -90,34 +94,40 @@ class Gateway:
         writer: str = "",
         sparing: bool = False,
     ) -> Call:
-        """A reply that the usual limit cuts off is asked for again, under a higher one.
+        """Calls the model, and retries with a higher limit if the default one cuts the reply off.
 
-        That ends for a `writer` whom it never helps. A `sparing` call goes up only once.
-        Unless the caller is `patient`, a time-out is not retried, and raises `TooSlow`.
+        `purpose` labels the spend in the ledger. `writer` names who wrote the prompt, such as a
+        version: the limit is no longer raised for a writer whose replies never end. With `sparing`,
+        the limit is raised once and not twice. Unless `patient`, a time-out is not retried and
+        raises `TooSlow`.
         """
-        ask = partial(self._persist, profile, request, purpose, patient)
+        ask = partial(self._call_with_retries, profile, request, purpose, patient)
         who = (profile, purpose, writer)
-        if not can_raise_limit(profile) or self._rambles[who] >= MOST_RAMBLES:
+        if not can_raise_limit(profile) or self._endless_replies[who] >= MOST_ENDLESS_REPLIES:
             return ask(profile.max_output_tokens)
         made = None
-        if profile in self._needed:
+        if profile in self._needed_limits:
             with suppress(BudgetExhausted, TooLong):
-                made = ask(self._needed[profile])
+                made = ask(self._needed_limits[profile])
         made = made or ask(USUAL_LIMIT)
         for _ in range(1 if sparing else 2):
             if made.reply.ending == "cut_off" and made.limit < HIGHEST_LIMIT:
-                made = _raised(ask, made)
+                made = _with_higher_limit(ask, made)
         if made.reply.ending == "cut_off":
-            self._rambles[who] += not made.unaffordable
+            if not made.unaffordable:
+                self._endless_replies[who] += 1
         elif made.limit > USUAL_LIMIT:
-            self._needed[profile] = made.limit  # so that later calls are not paid for twice
-            self._rambles[who] = -math.inf
+            self._needed_limits[profile] = made.limit  # so that later calls are not paid for twice
+            self._endless_replies[who] = -math.inf
         return made
 
-    def _persist(
+    def _call_with_retries(
         self, profile: ModelProfile, request: Request, purpose: str, patient: bool, limit: int
     ) -> Call:
-        """Retries an outage. Meanwhile calls go one at a time, so that all heed a Retry-After."""
+        """Makes the call, and retries it after an outage.
+
+        During an outage calls go one at a time, so that all of them respect a Retry-After.
+        """
         request = replace(request, max_tokens=limit)
         attempt = partial(self._attempt, profile, request, purpose, patient)
         given_up, outage = self._given_up, None
@@ -128,7 +138,7 @@ class Gateway:
                 outage, self._serial_until = first, math.inf
         with self._serial:
             try:
-                # Another call used up its retries while this one waited, which answers for both.
+                # If another call used up its retries while this one waited, this one gives up too.
                 if self._given_up and self._given_up is not given_up:
                     raise Unavailable(str(self._given_up))
                 return self._retry(attempt, outage)
@@ -138,17 +148,21 @@ class Gateway:
 
     @contextmanager
     def session(self, profile: ModelProfile, terms: Terms) -> Iterator[Session]:
-        """Serve one agent. It does its own retrying, as it would with its provider."""
+        """Serves one agent's calls.
+
+        The agent does its own retrying, as it would with its provider.
+        """
         endpoint = self._endpoint(profile) if terms.max_calls else None
         with self._connecting:
             if self._server is None:
-                from regraft.models.relay.server import Server  # slow to import
+                from regraft.models.relay.server import RelayServer  # slow to import
 
-                self._server = Server(self._account, self._stopped)
+                self._server = RelayServer(self._account, self._stopped)
         with self._server.session(profile, endpoint, terms) as session:
             yield session
 
     def stop(self) -> None:
+        """Refuses further calls and ends every session. Any thread may call it."""
         self._stopped.set()
         if self._server:
             self._server.stop()
@@ -161,7 +175,7 @@ class Gateway:
             self._providers.popitem()[1].close()
 
     def _retry(self, attempt: Callable[[], Call], outage: Outage | None) -> Call:
-        for wait in WAITS if outage else (0.0, *WAITS):
+        for wait in RETRY_WAITS if outage else (0.0, *RETRY_WAITS):
             self._stopped.wait(min((outage and outage.retry_after) or wait, LONGEST_WAIT))
             try:
                 return attempt()
@@ -171,7 +185,7 @@ class Gateway:
                 # Failed calls that may have been billed can use a budget up.
                 cause = f", while calls were failing ({outage})" if outage else ""
                 raise BudgetExhausted(f"{spent}{cause}") from None
-        self._given_up = Unavailable(f"{outage} (tried {len(WAITS) + 1} times)")
+        self._given_up = Unavailable(f"{outage} (tried {len(RETRY_WAITS) + 1} times)")
         raise self._given_up from outage
 
     def _attempt(
@@ -210,14 +224,14 @@ class Gateway:
 
 
 def _most_usage(profile: ModelProfile, request: Request) -> Usage:
-    """What to reserve. No tokenizer makes more tokens than bytes."""
+    """Returns the usage to reserve. No tokenizer makes more tokens than there are bytes."""
     texts = [request.prefill, *(message.text for message in request.messages)]
     size = sum(len(text.encode(errors="replace")) + TOKENS_AROUND_A_MESSAGE for text in texts)
     return Usage(size, request.max_tokens or profile.max_output_tokens)
 
 
-def _raised(ask: Callable[[int], Call], cut: Call) -> Call:
-    """The same call under four times the limit, or else twice, with the cost of both."""
+def _with_higher_limit(ask: Callable[[int], Call], cut: Call) -> Call:
+    """Repeats a call with four times the limit, or else twice. The result has both calls' cost."""
     unaffordable = False
     for limit in sorted({min(times * cut.limit, HIGHEST_LIMIT) for times in (2, 4)}, reverse=True):
         try:

@@ -1,4 +1,4 @@
-"""What goes to a model and what comes back, whoever provides it."""
+"""The requests, replies and errors that all providers share."""
 
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -46,7 +46,7 @@ class TooLong(InputError):
 
 
 class Rejected(InputError):
-    """The provider found fault with this request, rather than with the key or the model."""
+    """The provider rejected this request itself, rather than the key or the model's name."""
 
 
 class NoCredit(InputError):
@@ -62,13 +62,15 @@ class TimedOut(Outage):
 
 
 class TooSlow(Fault):
-    """A time-out that is not tried again, as the caller asked."""
+    """A time-out that is not retried, because the caller asked for that."""
 
 
 class Provider(Protocol):
+    """A connection to one model."""
+
     endpoint: Endpoint
 
     def complete(self, request: Request) -> Reply:
-        """Make exactly one attempt."""
+        """Sends the request once, with no retry."""
 
     def close(self) -> None: ...

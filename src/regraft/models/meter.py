@@ -1,7 +1,4 @@
-"""One call's spend: reserved before it is made, and settled after.
-
-What a call costs, in USD.
-"""
+"""Prices model calls, reserves each call's spend beforehand, and settles it afterwards."""
 
 import time
 from collections.abc import Iterator
@@ -18,14 +15,14 @@ PRICE_SECONDS = 600  # some prices change with the time of day
 
 
 def cost(profile: ModelProfile, usage: Usage) -> float | None:
-    """None when the price is unknown, which is not the same as free."""
+    """Returns the cost in USD, or None if the price is unknown, which is not the same as free."""
     if prices := profile.prices:
         return (usage.input_tokens * prices.input + usage.output_tokens * prices.output) / 1e6
     return 0.0 if is_free(profile) else _listed_cost(profile, usage)
 
 
 def is_free(profile: ModelProfile) -> bool:
-    """Whether every call costs nothing, even one whose usage is unknown."""
+    """Returns whether every call costs nothing, even one whose usage is unknown."""
     if prices := profile.prices:
         return prices.input == prices.output == 0
     return profile.is_embedded
@@ -35,7 +32,7 @@ def _listed_cost(profile: ModelProfile, usage: Usage) -> float | None:
     import genai_prices  # slow to import, and unused with free or self-priced models
 
     counts = genai_prices.Usage(
-        # A server that leaves cached tokens out of its input count would be refused as is.
+        # Some servers leave cached tokens out of the input count, which genai_prices would refuse.
         input_tokens=max(usage.input_tokens, usage.cache_read_tokens + usage.cache_write_tokens),
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cache_read_tokens,
@@ -55,7 +52,11 @@ def _listed_cost(profile: ModelProfile, usage: Usage) -> float | None:
 
 @dataclass(slots=True)
 class Bill:
-    """The caller fills in the first two. The rest are known once it is settled, or never."""
+    """One call's charge.
+
+    The caller sets `chargeable` and `usage`. Settling sets `usd` and `tokens`, if they can be
+    known.
+    """
 
     chargeable: bool = False  # the provider may have taken the request
     usage: Usage | None = None
@@ -65,7 +66,10 @@ class Bill:
 
 @contextmanager
 def metered(account: Account, profile: ModelProfile, most: Usage, purpose: str) -> Iterator[Bill]:
-    """A chargeable call whose usage never arrives keeps its whole reservation."""
+    """Reserves for the `most` that a call may use, and settles its bill on exit.
+
+    A chargeable call whose usage never arrives keeps its whole reservation.
+    """
     reserved = _reserved(profile, most, time.time() // PRICE_SECONDS)
     with account.calling(reserved, f"{purpose} {profile.name}", BUDGET_HINT) as held:
         bill = Bill(usd=0.0 if is_free(profile) else None)

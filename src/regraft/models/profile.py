@@ -1,7 +1,4 @@
-"""Which model to call, and how.
-
-What a model's name says about who serves it.
-"""
+"""The settings of a model, and which provider its name implies."""
 
 import re
 from operator import not_
@@ -31,7 +28,10 @@ class Prices(Settings):
 
 
 class ModelProfile(Settings):
-    """Holds no key, only the name of the variable with one, so it can be stored."""
+    """Which model to call, and how.
+
+    It names the key's variable, not the key, so it can be stored.
+    """
 
     name: str = Field(min_length=1)
     base_url: str | None = None
@@ -42,7 +42,8 @@ class ModelProfile(Settings):
     timeout_seconds: float = Field(default=600, gt=0, le=86_400)
     # Left out of dumps while unset, since version ids and plan digests are made from those.
     small: bool | None = Field(default=None, exclude_if=lambda value: value is None)
-    # The usual limit grows unless someone chose it. Stored profiles name it either way.
+    # The default limit may be raised, unless the user wrote it. A stored profile has the number
+    # either way, so this flag keeps the difference.
     chose_usual_limit: SkipJsonSchema[bool] = Field(default=False, exclude_if=not_)
 
     @property
@@ -62,7 +63,7 @@ class ModelProfile(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _note_the_choice(cls, data: Any, info: ValidationInfo) -> Any:
+    def _note_written_limit(cls, data: Any, info: ValidationInfo) -> Any:
         written = info.context == WRITTEN and isinstance(data, dict)
         if written and data.get("max_output_tokens") == USUAL_LIMIT:
             return {**data, "chose_usual_limit": True}
@@ -70,7 +71,7 @@ class ModelProfile(Settings):
 
 
 def split_name(profile: ModelProfile) -> tuple[Kind, str]:
-    """The kind of provider, and the model's name as that provider knows it."""
+    """Returns the kind of provider, and the model's name as that provider knows it."""
     prefix, colon, rest = profile.name.partition(":")
     if colon and prefix in _PREFIXES:
         return _PREFIXES[prefix], rest

@@ -1,4 +1,4 @@
-"""From a profile to something that answers."""
+"""Checks a model profile, and connects to its provider."""
 
 from regraft.models import embedded
 from regraft.models.endpoint import resolve
@@ -8,7 +8,7 @@ from regraft.progress import Progress
 
 
 def check(profile: ModelProfile) -> None:
-    """Raise InputError if the profile cannot work. Quick, and offline."""
+    """Raises InputError if the profile cannot work. The check is quick and offline."""
     if profile.is_embedded:
         embedded.check(profile)
     else:
@@ -16,7 +16,7 @@ def check(profile: ModelProfile) -> None:
 
 
 def connect(profile: ModelProfile, progress: Progress) -> Provider:
-    """The caller closes what this returns. An embedded model is fetched and started here."""
+    """Returns the provider, which the caller closes. An embedded model is fetched and started."""
     if profile.is_embedded:
         return embedded.start(profile, progress)
     endpoint = resolve(profile)

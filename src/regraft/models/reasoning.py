@@ -20,7 +20,7 @@ _NATIVE = {
     "<channel|>": "<|channel>thought",
     "<|channel|>final<|message|>": "<|channel|>analysis<|message|>",
 }
-# Prompts also ask for these as a format, and then they are part of the answer.
+# A prompt may ask for these tags as a format, and then they are part of the answer.
 _ON_REQUEST = {f"</{name}>": f"<{name}>" for name in ("thinking", "thought", "reasoning")}
 _FENCE = r"^[ \t]*(?P<fence>`{3,}|~{3,}|<{7}|>{7})"
 _BLANKS = re.compile(r"\s*")
@@ -29,11 +29,11 @@ _INTRODUCED = re.compile(
     r"\b(the|an?|with|of|and|or|before|after|until|closing|literal|tags?|tokens?"
     r"|(use|emit|output|write|print|strip|remove|mention|add|include)s?) +\Z"
 )
-_NEAR = 40  # characters on each side of a tag that tell whether it is mentioned
+_NEAR = 40  # characters on each side of a tag that show whether it is only mentioned
 
 
 def answer_of(text: str, asked: str) -> tuple[str, bool]:
-    """The reply to `asked` without its reasoning, and whether the reasoning came to an end."""
+    """Returns the reply to the prompt `asked` without its reasoning, and whether that ended."""
     asked, lower = asked.lower(), text.lower()
     pairs = _NATIVE | {
         end: start
@@ -74,13 +74,13 @@ def answer_of(text: str, asked: str) -> tuple[str, bool]:
 
 
 def _is_element(text: str, start: str, end: str) -> bool:
-    """Whether the tag is one of the answer's own XML, which reasoning would stand before."""
+    """Returns whether the tag is part of the answer's own XML. Reasoning would come before that."""
     inside = start in text and not text.lstrip().startswith(start)
     return inside or text.partition(end)[2].lstrip().startswith("<")
 
 
 def _tags(text: str, names: list[str]) -> list[tuple[re.Match[str], bool]]:
-    """Each tag, and whether it stands in a code block or an edit."""
+    """Returns each tag, and whether it is inside a code block or an edit block."""
     pattern = "|".join([_FENCE, *map(re.escape, names)])
     marks = list(re.finditer(pattern, text, re.IGNORECASE | re.MULTILINE | re.ASCII))
     ahead = Counter(_fence(mark) for mark in marks if mark["fence"])
@@ -122,6 +122,7 @@ def _is_quoted(tag: re.Match[str]) -> bool:
 
 
 def _is_mentioned(tag: re.Match[str], asked: str) -> bool:
+    """Returns whether the text talks about the tag, rather than using it to mark reasoning."""
     before, after = _before(tag).lower(), _after(tag).lower()
     is_a_word = re.search(r"[^\s.!?。`] +\Z", before) and not after.startswith("\n\n")
     if tag[0].lower() in asked:

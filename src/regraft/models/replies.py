@@ -2,8 +2,8 @@
 
 There is one reader for each wire format. The gateway's own calls and the relay both use it.
 
-`genai_prices.extract_usage` does not serve for the usage. It fails on an unlisted model, takes a
-server's zeros for counts, and misses reasoning that only the total includes.
+The usage is not read with `genai_prices.extract_usage`, which fails on an unlisted model, mistakes
+a server's zeros for counts, and misses reasoning that only the total includes.
 """
 
 import json
@@ -30,7 +30,7 @@ class _InputDetails(BaseModel):
 
 
 class _OpenAICounts(BaseModel):
-    """Chat Completions and Responses differ only in their names."""
+    """The usage in Chat Completions or Responses, which differ only in their field names."""
 
     input: Count = Field(None, validation_alias=AliasChoices("prompt_tokens", "input_tokens"))
     output: Count = Field(None, validation_alias=AliasChoices("completion_tokens", "output_tokens"))
@@ -82,7 +82,7 @@ class ToolUse:
 class ReplyReader:
     """Collects one reply. Call `whole` with its body, or `line` with each line of its stream."""
 
-    _counted_as: ClassVar[type[_OpenAICounts | _AnthropicCounts]] = _OpenAICounts
+    _usage_model: ClassVar[type[_OpenAICounts | _AnthropicCounts]] = _OpenAICounts
     _endings: ClassVar[dict[str, Ending]]  # by the format's own reason; any other is complete
 
     def __init__(self) -> None:
@@ -125,22 +125,22 @@ class ReplyReader:
         """The usage, or None if it is unknown. Counts sent before the end may be partial."""
         with suppress(*_MALFORMED):
             if self.finished:
-                return self._counted_as.model_validate(self._counts).usage()
+                return self._usage_model.model_validate(self._counts).usage()
         return None
 
-    def _count(self, holder: Json) -> None:
+    def _add_usage(self, holder: Json) -> None:
         self._counts |= {k: v for k, v in (holder.get("usage") or {}).items() if v is not None}
 
-    def _say(self, content: Any) -> None:
+    def _add_text(self, content: Any) -> None:
         """Adds a string, or the text blocks of a list. Other blocks may hold reasoning."""
         if isinstance(content, list):
             for block in content:
                 if block.get("type", "text") in ("text", "output_text"):
-                    self._say(_string(block.get("text")))
+                    self._add_text(_string(block.get("text")))
         elif text := _string(content):
             self.text.append(text)
 
-    def _refuse(self, part: Json) -> None:
+    def _add_refusal(self, part: Json) -> None:
         if refusal := _string(part.get("refusal")):
             self.refusal.append(refusal)
 
@@ -152,7 +152,7 @@ class ReplyReader:
 
 
 class ChatReader(ReplyReader):
-    """OpenAI's Chat Completions."""
+    """Reads a reply of OpenAI's Chat Completions API."""
 
     _endings: ClassVar[dict[str, Ending]] = {
         "length": "cut_off",
@@ -162,13 +162,13 @@ class ChatReader(ReplyReader):
 
     def _whole(self, reply: Json) -> None:
         self.finished = bool(reply["choices"])
-        self._count(reply)
+        self._add_usage(reply)
         for choice in reply["choices"][:1]:
             self._finish(choice)
             self._message(choice["message"])
 
     def _event(self, event: Json) -> None:
-        self._count(event)
+        self._add_usage(event)
         for choice in event["choices"][:1]:
             self._finish(choice)
             self._message(choice.get("delta") or choice.get("message") or {})
@@ -177,12 +177,12 @@ class ChatReader(ReplyReader):
         if reason := choice.get("finish_reason"):
             self.finished, self._reason = True, str(reason)
         if reason in ("error", "abort"):
-            said = choice.get("error") or "it failed part of the way through"
-            self.error = self.error or as_text(said).encode(errors="replace")
+            detail = choice.get("error") or "it failed part of the way through"
+            self.error = self.error or as_text(detail).encode(errors="replace")
 
     def _message(self, part: Json) -> None:
-        self._say(part.get("content"))
-        self._refuse(part)
+        self._add_text(part.get("content"))
+        self._add_refusal(part)
         for place, call in enumerate(part.get("tool_calls") or ()):
             use = self.uses[call.get("index", call.get("id", place))]
             called = call.get("function") or call.get("custom") or {}
@@ -191,9 +191,9 @@ class ChatReader(ReplyReader):
 
 
 class MessagesReader(ReplyReader):
-    """Anthropic's Messages."""
+    """Reads a reply of Anthropic's Messages API."""
 
-    _counted_as = _AnthropicCounts
+    _usage_model = _AnthropicCounts
     _endings: ClassVar[dict[str, Ending]] = {
         "max_tokens": "cut_off",
         "model_context_window_exceeded": "cut_off",
@@ -202,7 +202,7 @@ class MessagesReader(ReplyReader):
     }
 
     def _whole(self, reply: Json) -> None:
-        self._count(reply)
+        self._add_usage(reply)
         self.finished = "content" in reply
         self._reason = str(reply.get("stop_reason"))
         for index, block in enumerate(reply["content"] or ()):
@@ -211,30 +211,30 @@ class MessagesReader(ReplyReader):
     def _event(self, event: Json) -> None:
         match event["type"]:
             case "message_start":
-                self._count(event["message"])
+                self._add_usage(event["message"])
                 self._counts.pop("output_tokens", None)  # a placeholder until the end
             case "content_block_start":
                 self._block(event["index"], event["content_block"])
             case "content_block_delta":
-                self._say(event["delta"].get("text"))
+                self._add_text(event["delta"].get("text"))
                 if event["index"] in self.uses:
                     self.uses[event["index"]].arguments.append(str(event["delta"]["partial_json"]))
             case "message_delta":
-                self._count(event)
+                self._add_usage(event)
                 if reason := event["delta"].get("stop_reason"):
                     self.finished, self._reason = True, str(reason)
             case "message_stop":
                 self.finished = True
 
     def _block(self, index: int, block: Json) -> None:
-        self._say([block])
+        self._add_text([block])
         if block["type"] == "tool_use":
             given = [as_text(block["input"])] if block.get("input") else []
             self.uses[index] = ToolUse(block["id"], block["name"], given)
 
 
 class ResponsesReader(ReplyReader):
-    """OpenAI's Responses."""
+    """Reads a reply of OpenAI's Responses API."""
 
     _endings: ClassVar[dict[str, Ending]] = {
         "max_output_tokens": "cut_off",
@@ -259,14 +259,14 @@ class ResponsesReader(ReplyReader):
                         self._item(item)
 
     def _finish(self, response: Json) -> None:
-        self._count(response)
+        self._add_usage(response)
         self._reason = str((response.get("incomplete_details") or {}).get("reason"))
 
     def _item(self, item: Json) -> None:
         if item["type"] == "message":
-            self._say(item["content"])
+            self._add_text(item["content"])
             for block in item["content"] if isinstance(item["content"], list) else ():
-                self._refuse(block)
+                self._add_refusal(block)
         elif id := item.get("call_id"):
             given = (item.get(name) for name in ("arguments", "input", "action", "operation"))
             name = item.get("name") or item["type"].removesuffix("_call")

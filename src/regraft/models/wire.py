@@ -1,4 +1,4 @@
-"""What the two wire formats share: how to connect, and how to make a call."""
+"""What the OpenAI and Anthropic providers share: connecting, calling and reading the reply."""
 
 import re
 import time
@@ -41,7 +41,7 @@ def http_options(endpoint: Endpoint) -> dict[str, Any]:
 
 
 def bypasses_proxy(url: str) -> bool:
-    """A server on loopback does, since a proxy's loopback is not ours."""
+    """Returns whether the URL is plain HTTP on loopback, which a proxy could not reach for us."""
     parts = urlsplit(url)
     return parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1")
 
@@ -52,7 +52,10 @@ def check_size(endpoint: Endpoint, size: int) -> None:
 
 
 def _send_only_named_key(key: str | None, request: httpx2.Request) -> None:
-    """The clients add account ids and headers from the environment, meant for their own hosts."""
+    """Strips the account ids and keys that the clients add from the environment.
+
+    Those are meant for the vendors' own hosts, and not for a `base_url`.
+    """
     for name in list(request.headers):
         if not _PLAIN_HEADERS.fullmatch(name):
             del request.headers[name]
@@ -92,9 +95,9 @@ def reply(endpoint: Endpoint, request: Request, body: bytes, reader: ReplyReader
     if not is_reply:
         failures.check_credit(endpoint, body.decode(errors="replace"))
         raise failures.from_invalid_reply(endpoint, body)
-    said = echoes.masked(endpoint.key, encodable("".join(reader.text)))
+    raw = echoes.masked(endpoint.key, encodable("".join(reader.text)))
     asked = "\n".join(message.text for message in request.messages)
-    text, finished = reasoning.answer_of(said, asked)
+    text, finished = reasoning.answer_of(raw, asked)
     ending = reader.ending()
     if ending == "complete" and not finished:
         ending = "cut_off"

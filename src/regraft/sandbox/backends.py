@@ -1,6 +1,6 @@
-"""Chooses a sandbox that really works on this machine. The bare host is never a choice.
+"""Chooses a sandbox that passes a test job on this machine. The bare host is never chosen.
 
-A sandbox that a plug-in provides. It takes plain jobs, as a container does.
+It also adapts plug-ins' sandboxes, which take only plain jobs, as containers do.
 """
 
 import os
@@ -30,12 +30,14 @@ _REMEDIES = {
 }
 ENGINES = ("docker", "podman")
 
-# It echoes its input through a file, and then tries to read a secret of the host.
-_TEST = 'cat >probe && cat probe && { cat "$1" || true; }'
+# The test job for a plug-in. It echoes its input through a file, then tries to read a host secret.
+_PLUGIN_TEST = 'cat >probe && cat probe && { cat "$1" || true; }'
 
 
 @dataclass(frozen=True)
 class Finding:
+    """Whether one backend works on this machine."""
+
     name: str
     works: bool
     detail: str
@@ -43,6 +45,7 @@ class Finding:
 
 
 def choose(name: str = "auto") -> Sandbox:
+    """Returns the named local sandbox, or for "auto" the first that works. Raises Fault if none."""
     source = ""
     if name == "auto" and (chosen := os.environ.get("REGRAFT_SANDBOX")):
         name, source = chosen, " (from REGRAFT_SANDBOX)"
@@ -53,14 +56,14 @@ def choose(name: str = "auto") -> Sandbox:
     reasons = []
     for candidate in _REMEDIES if name == "auto" else [name]:
         try:
-            return _proven(candidate)[0]
+            return _tested_backend(candidate)[0]
         except Fault as fault:
             reasons.append(str(fault))
     raise Fault("\n".join(reasons))
 
 
 def check(isolation: Isolation) -> None:
-    """Refuse what no machine could run."""
+    """Raises InputError for settings that no machine could run."""
     backend, image, runtime = isolation.backend, isolation.image, isolation.runtime
     if image is None:
         if backend in ENGINES or runtime is not None:
@@ -77,9 +80,10 @@ def check(isolation: Isolation) -> None:
 
 
 def for_isolation(isolation: Isolation) -> Sandbox:
+    """Returns the sandbox for these settings: a local one, a container or a plug-in's."""
     check(isolation)
     if isolation.backend.startswith(PREFIX):
-        return proven(isolation.backend)
+        return _tested_plugin(isolation.backend)
     if isolation.image is None:
         return choose(isolation.backend)
     if isolation.backend == "auto":
@@ -90,7 +94,7 @@ def for_isolation(isolation: Isolation) -> Sandbox:
 
 
 def pin(isolation: Isolation) -> Isolation:
-    """With nothing left to choose later: a backend by name, and an image by id."""
+    """Returns the settings with every choice made: the backend by name, and the image by id."""
     check(isolation)
     if isolation.image is None:
         return Isolation(for_isolation(isolation).name)
@@ -101,7 +105,7 @@ def pin(isolation: Isolation) -> Isolation:
 
 
 def stop_jobs(batch: Batch | None = None) -> None:
-    """End that batch's jobs for good, or else every job that this process has in flight."""
+    """Ends the batch's jobs and refuses its later ones, or else ends every job of this process."""
     if batch:
         batch.stopped = True
     if sys.platform == "linux":
@@ -114,21 +118,23 @@ def stop_jobs(batch: Batch | None = None) -> None:
 
 
 def cores() -> int:
+    """Returns how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def survey() -> list[Finding]:
+    """Tries each local backend with a test job."""
     findings = []
     for name in _REMEDIES:
         try:
-            findings.append(Finding(name, True, "ran a test job", _proven(name)[1]))
+            findings.append(Finding(name, True, "ran a test job", _tested_backend(name)[1]))
         except Fault as fault:
             findings.append(Finding(name, False, str(fault), ()))
     return findings
 
 
 def survey_engines() -> list[Finding]:
-    """Without an image, an engine can be asked but not tried."""
+    """Asks each container engine whether it works. A test job would need an image."""
     from regraft.sandbox.oci.engine import Engine
 
     findings = []
@@ -145,8 +151,11 @@ def survey_engines() -> list[Finding]:
 
 
 @cache
-def _proven(name: str) -> tuple[Sandbox, tuple[str, ...]]:
-    """The sandbox and its gaps, once it has run a job. A failure may pass, so is not cached."""
+def _tested_backend(name: str) -> tuple[Sandbox, tuple[str, ...]]:
+    """Returns the sandbox and its gaps, once it has passed a test job.
+
+    A failure may be temporary, so it is not cached.
+    """
     if sys.platform != "linux":
         raise Fault(f"The {name} sandbox needs Linux. Run regraft in a Linux container or VM.")
     # These load on Linux only.
@@ -177,7 +186,9 @@ def _shared_gaps() -> list[str]:
     return gaps
 
 
-class PluggedSandbox:
+class PluginSandbox:
+    """Adapts a plug-in's sandbox to the `Sandbox` protocol."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self._plugin = installed.find("sandbox", name)
@@ -208,11 +219,12 @@ class PluggedSandbox:
                 return Exit(failure, stdout[:most], stderr[:most], seconds)
         raise Outage(f"{self._plugin} gave no regraft.plugins.Exit with bytes for its streams")
 
-    def prove(self) -> None:
+    def test(self) -> None:
+        """Raises Fault unless a test job runs, and cannot read a secret of the host."""
         with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
             secret, word = Path(folder, "secret").resolve(), secrets.token_hex()
             secret.write_text(word)
-            command = ("/bin/sh", "-c", _TEST, "sh", str(secret))
+            command = ("/bin/sh", "-c", _PLUGIN_TEST, "sh", str(secret))
             ended = self.run(Job({}, command, b"ok", Limits(), secret=(secret,)))
         if word.encode() in ended.stdout:
             raise Fault(f"{self._plugin} let a test job read a secret; choose another sandbox")
@@ -222,7 +234,8 @@ class PluggedSandbox:
 
 
 @cache
-def proven(name: str) -> PluggedSandbox:
-    sandbox = PluggedSandbox(name)
-    sandbox.prove()
+def _tested_plugin(name: str) -> PluginSandbox:
+    """Returns the plug-in's sandbox, once it has passed a test job."""
+    sandbox = PluginSandbox(name)
+    sandbox.test()
     return sandbox

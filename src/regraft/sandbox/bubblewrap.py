@@ -1,4 +1,4 @@
-"""Confinement by namespaces: the job sees a machine that holds only what it was given."""
+"""Confines a job with namespaces, so that it sees only the files that it was given."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 from socket import socket
 
 from regraft.sandbox import linux, seccomp, users
-from regraft.sandbox.plan import Backend, Mount, Plan, Recipe
+from regraft.sandbox.plan import Backend, ForkConfinement, JobPlan, Mount
 
 WORK = Path("/sandbox/work")
 TEMP = Path("/tmp")
@@ -19,8 +19,9 @@ MS_BIND, MS_REC, MS_PRIVATE = 1 << 12, 1 << 14, 1 << 18
 
 
 def enter(
-    plan: Plan, folder: Path, user: int | None, command: list[str], parent: bool, _: socket
+    plan: JobPlan, folder: Path, user: int | None, command: list[str], fork_server: bool, _: socket
 ) -> None:
+    """Replaces this process with bwrap, which runs the command. See `Backend.enter`."""
     bwrap = shutil.which("bwrap")
     if bwrap is None:
         raise OSError("bwrap is not installed")
@@ -39,7 +40,7 @@ def enter(
     # of the process group that the monitor kills.
     options: list[str | Path] = ["--unshare-all", "--unshare-user", "--die-with-parent"]
     options += ["--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
-    if parent:
+    if fork_server:
         options += ["--bind", sources[folder], WORK, "--chdir", WORK, "--dir", TEMP]
     else:
         options += ["--bind", sources[folder] / "work", WORK, "--chdir", WORK]
@@ -57,15 +58,16 @@ def enter(
     options += ["--remount-ro", "/dev", "--remount-ro", "/"]
     if as_root := os.geteuid() == 0:
         options += ["--cap-drop", "ALL"]
-    bpf = seccomp.program(parent=parent, loopback=plan.loopback, as_root=as_root)
+    bpf = seccomp.program(fork_server=fork_server, loopback=plan.loopback, as_root=as_root)
     options += ["--seccomp", str(_readable(bpf))]
     os.execve(bwrap, ("bwrap", *options, "--", *command), plan.environment(TEMP))
 
 
-def recipe(plan: Plan, folder: Path, user: int | None) -> Recipe | None:
-    """A fork nests namespaces of its own in its parent's, and covers all that is writable there.
+def fork_confinement(plan: JobPlan, folder: Path, user: int | None) -> ForkConfinement | None:
+    """Returns how a fork server confines its forks, or None before Linux 5.14.
 
-    It keeps the parent's host name and empty network, neither of which it can change.
+    Each fork nests its own namespaces in the server's, and mounts over all that is writable there.
+    It keeps the server's host name and empty network, neither of which it can change.
     """
     if [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] < [5, 14]:
         return None  # processes were not yet counted by namespace
@@ -83,13 +85,16 @@ def recipe(plan: Plan, folder: Path, user: int | None) -> Recipe | None:
         (b"devpts", b"/dev/pts", b"devpts", MS_NOSUID | MS_NOEXEC, b"ptmxmode=0666,mode=620"),
     )
     namespaces = linux.CLONE_NEWUSER | linux.CLONE_NEWNS | linux.CLONE_NEWPID | linux.CLONE_NEWIPC
-    return Recipe(str(WORK / "work"), str(WORK), seccomp.program(), namespaces, mounts)
+    return ForkConfinement(str(WORK / "work"), str(WORK), seccomp.program(), namespaces, mounts)
 
 
 def _mounts(
-    plan: Plan, sources: dict[Path, Path], masks: dict[Path, bool]
+    plan: JobPlan, sources: dict[Path, Path], masks: dict[Path, bool]
 ) -> Iterator[list[str | Path]]:
-    """Each ends with its place. `masks` says of each secret whether it is a folder."""
+    """Yields bwrap's options for each mount, with the destination last.
+
+    `masks` maps each secret path to whether it is a folder.
+    """
     share = plan.share
 
     def is_shared(path: Path) -> bool:
@@ -103,9 +108,13 @@ def _mounts(
     if share:
         kept = list(filter(is_shared, share.pinned))
         # A mount cannot be renamed, so nothing else can be put where a pinned path was.
-        ways = {way for path in kept for way in path.parents if is_shared(way)} | {share.folder}
+        ancestors = {
+            ancestor for path in kept for ancestor in path.parents if is_shared(ancestor)
+        } | {share.folder}
         fixed = set(filter(is_shared, share.read_only))
-        for path in {way for way in ways if fixed.isdisjoint(way.parents)} | fixed:
+        for path in {
+            ancestor for ancestor in ancestors if fixed.isdisjoint(ancestor.parents)
+        } | fixed:
             source = sources[share.folder] / path.relative_to(share.folder)
             yield ["--ro-bind" if path in fixed else "--bind", source, path]
     for secret, is_folder in masks.items():
@@ -114,9 +123,10 @@ def _mounts(
 
 
 def _bring_within_reach(paths: list[Path]) -> dict[Path, Path]:
-    """Mount what lies behind root's closed folders where the job's user can get at it.
+    """Mounts the paths that lie under root's closed folders where the job's user can reach them.
 
-    The mounts are in a namespace of this process's own, so the host is unchanged.
+    Returns their new places. The mounts are in this process's own namespace, so the host is
+    unchanged.
     """
     if not any(map(users.behind_closed_folder, paths)):
         return {}
@@ -138,7 +148,7 @@ def _bring_within_reach(paths: list[Path]) -> dict[Path, Path]:
 
 
 def _readable(data: bytes) -> int:
-    """A descriptor from which bubblewrap can read a few kilobytes."""
+    """Returns a descriptor from which bwrap can read the data, of at most a few kilobytes."""
     reader, writer = os.pipe()
     os.write(writer, data)
     os.close(writer)
@@ -147,8 +157,9 @@ def _readable(data: bytes) -> int:
 
 
 def gaps() -> tuple[str, ...]:
+    """Returns what this backend does not prevent."""
     return ("an agent can connect to a unix socket that lies in a folder which it can read",)
 
 
 # One bwrap process waits outside the namespaces, and one reaps orphans inside.
-BACKEND = Backend("bubblewrap", enter, recipe, gaps, own_processes=2)
+BACKEND = Backend("bubblewrap", enter, fork_confinement, gaps, own_processes=2)

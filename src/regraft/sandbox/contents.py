@@ -1,4 +1,4 @@
-"""What a job's folders may hold, and what it has put in them: how much, and which files."""
+"""Checks the names of a job's files, measures its folders, and collects the files that it left."""
 
 import os
 import stat
@@ -19,6 +19,7 @@ TOO_LARGE = f"left more than {MOST_WORKSPACE_BYTES // MB} MB in its workspace"
 
 
 def check_names(files: Tree) -> None:
+    """Raises InputError unless every name can be a file in a job's folder."""
     names = sorted(files)
     for name in names:
         path = name.encode(errors="replace")
@@ -33,13 +34,13 @@ def check_names(files: Tree) -> None:
 
 
 def is_folder(path: str, names: list[str]) -> bool:
-    """Whether any of the sorted names lies in it."""
+    """Returns whether any of the sorted names lies under the path."""
     first = bisect_left(names, f"{path}/")
     return first < len(names) and names[first].startswith(f"{path}/")
 
 
 def exceed(places: Iterable[Path], limit: int) -> bool:
-    """Whether the folders hold more than `limit` bytes, or hide how much they hold."""
+    """Returns whether the folders hold more than `limit` bytes, or cannot be measured."""
     pending = list(map(str, places))
     total = 0
     while pending:
@@ -54,16 +55,17 @@ def exceed(places: Iterable[Path], limit: int) -> bool:
                     if entry.is_dir(follow_symlinks=False):
                         pending.append(entry.path)
         except (FileNotFoundError, NotADirectoryError):
-            continue  # the job is at work meanwhile
+            continue  # the running job has moved or removed it
         except OSError:
             return True
     return total > limit
 
 
 def kept(work: Path) -> Tree | None:
-    """The files, unless a copy of them would lack something: a link, a pipe, an empty folder.
+    """Returns the folder's files, or None if they are too large or a copy would lack something.
 
-    All of the job has ended by now, so nothing changes between a look and a read.
+    A copy would lack a link, a pipe or an empty folder. The job has ended by now, so nothing
+    changes between the check of a file and its reading.
     """
     files: dict[str, File] = {}
     pending, total = [""], 0
@@ -90,7 +92,7 @@ def kept(work: Path) -> Tree | None:
 
 
 def workspace(work: Path, left_out: frozenset[str]) -> Tree | None:
-    """The plain files that can be read, or None if they are too large. No link is followed."""
+    """Returns the readable regular files, or None if they are too large. Follows no link."""
     found: dict[str, os.stat_result] = {}
     pending, total = [""], 0
     while pending:

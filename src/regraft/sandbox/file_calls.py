@@ -1,13 +1,12 @@
-"""The calls on files that Landlock cannot judge, which the monitor makes for the job.
+"""Makes, on a job's behalf, the system calls on files that Landlock cannot restrict.
 
-Landlock does not guard a file's mode, owner or times, so seccomp hands those calls over, and the
-monitor makes them only in the job's own folders. Nor can Landlock leave one file out of a folder
-without closing the folder to new files, so there the monitor also opens, makes, moves and removes.
+Landlock does not guard a file's mode, owner or times, so seccomp hands those calls to the monitor,
+which makes them only in the job's own folders. Nor can Landlock exclude one file from a folder
+without closing the folder to new files, so there the monitor also opens, creates, moves and
+removes.
 
 The job can change a call's arguments while it waits. So the monitor checks and uses handles of its
-own, and gives a call back to the kernel only where Landlock judges it.
-
-A job's thread that waits in a system call, and the files that its arguments name.
+own, and returns a call to the kernel only if Landlock checks it.
 """
 
 import ctypes
@@ -24,7 +23,7 @@ from functools import partial
 from pathlib import Path
 
 from regraft.sandbox import linux, seccomp, users
-from regraft.sandbox.plan import MB, Plan
+from regraft.sandbox.plan import MB, JobPlan
 
 AT_FDCWD = -100
 PATH_MAX = 4096
@@ -40,8 +39,11 @@ AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_EMPTY_PATH = 0x100, 0x200, 0x1000
 Action = Callable[[], object]
 
 
-class Caller(ExitStack):
-    """The handles that it gives are the monitor's own, and are closed on exit."""
+class CallingThread(ExitStack):
+    """A job's thread that waits in a system call. It resolves the call's arguments to files.
+
+    The handles that it returns are the monitor's own, and are closed on exit.
+    """
 
     def __init__(self, thread: int) -> None:
         super().__init__()
@@ -49,7 +51,7 @@ class Caller(ExitStack):
         self._memory: int | None = None
 
     def read(self, address: int, size: int) -> bytes:
-        """Fewer bytes where its memory ends."""
+        """Reads the thread's memory. Returns fewer bytes if the memory ends first."""
         if self._memory is None:
             self._memory = self.held(os.open(f"{self._proc}/mem", os.O_RDONLY))
         if not 0 < address < 2**63:
@@ -63,6 +65,7 @@ class Caller(ExitStack):
         return path
 
     def descriptor(self, number: int) -> int:
+        """Returns a handle on the file behind one of the thread's descriptors."""
         number = ctypes.c_int(number).value
         name = "cwd" if number == AT_FDCWD else f"fd/{number}"
         try:
@@ -71,7 +74,7 @@ class Caller(ExitStack):
             raise OSError(errno.EBADF, "not open") from None
 
     def find(self, start: int, path: bytes, *, follow: bool = True) -> int:
-        """What the path leads to from its descriptor `start`."""
+        """Returns a handle on the path, resolved from the thread's descriptor `start`."""
         if own := _DESCRIPTOR.fullmatch(path):  # here, /proc/self would be the monitor
             return self.find(int(own[1]), own[2]) if own[2] else self.descriptor(int(own[1]))
         base = AT_FDCWD if path.startswith(b"/") else self.descriptor(start)
@@ -81,7 +84,7 @@ class Caller(ExitStack):
         return self.held(linux.call("syscall", openat2, base, path, how, len(how)))
 
     def entry(self, start: int, address: int) -> tuple[int, bytes]:
-        """The folder and the name of something that may not exist yet."""
+        """Returns a handle on the folder, and the name, of a path that may not exist yet."""
         folder, slash, name = self.path(address).rstrip(b"/").rpartition(b"/")
         return self.find(start, folder + slash or b"."), name
 
@@ -90,25 +93,29 @@ class Caller(ExitStack):
         return int(status.partition(b"\nUmask:")[2].split()[0], 8)
 
     def held(self, handle: int) -> int:
+        """Returns the handle, after arranging to close it on exit."""
         self.callback(os.close, handle)
         return handle
 
 
 def path_of(handle: int) -> str:
-    """A path that leads to the very file, whatever is renamed meanwhile."""
+    """Returns a path that leads to the handle's own file, whatever is renamed meanwhile."""
     return f"/proc/self/fd/{handle}"
 
 
 def place_of(handle: int) -> str:
+    """Returns the real path at which the handle's file now is."""
     return os.readlink(path_of(handle))  # noqa: PTH115 - this runs for every call
 
 
 class _LeftToLandlock(Exception):
-    pass
+    """The kernel is to make this call itself, under Landlock's rules."""
 
 
 class FileCalls:
-    def __init__(self, plan: Plan, places: Iterable[Path], user: int | None) -> None:
+    """Answers the calls that one job's seccomp filter hands over."""
+
+    def __init__(self, plan: JobPlan, places: Iterable[Path], user: int | None) -> None:
         share, self._user, self._most_bytes = plan.share, user, plan.disk_mb * MB
         self._own = tuple(f"{place}/" for place in (*places, *([share.folder] if share else ())))
         hidden = (*plan.view.hidden, *(share.hidden if share else ()))
@@ -116,11 +123,16 @@ class FileCalls:
         # Folded, since some file systems take any spelling.
         self._hidden = tuple(f"{path}/".casefold() for path in hidden)
         self._guarded = tuple(f"{path}/".casefold() for path in guarded)
-        self._ways = {str(way).casefold() for path in guarded for way in path.parents}
+        self._ancestors = {
+            str(ancestor).casefold() for path in guarded for ancestor in path.parents
+        }
         self._names = {seccomp.number(call): name for name, call in seccomp.HANDED_OVER.items()}
 
     def answer(self, listener: int) -> bool:
-        """Answers a waiting call, if there is one. False once no process is left to make any."""
+        """Answers a waiting call, if there is one.
+
+        Returns False once no process is left to make any.
+        """
         waiting = select.poll()
         waiting.register(listener, select.POLLIN)
         events = sum(events for _, events in waiting.poll(0))
@@ -132,7 +144,7 @@ class FileCalls:
             call, thread, _, number, _, _, *arguments = REQUEST.unpack(request)
             value = error = flags = 0
             try:
-                with Caller(thread) as caller:
+                with CallingThread(thread) as caller:
                     value = self._make(caller, self._names[number], arguments, (listener, call))
             except _LeftToLandlock:
                 flags = CONTINUE
@@ -141,7 +153,9 @@ class FileCalls:
             fcntl.ioctl(listener, SEND, RESPONSE.pack(call, value, error, flags))
         return True
 
-    def _make(self, caller: Caller, name: str, arguments: list[int], call: tuple[int, int]) -> int:
+    def _make(
+        self, caller: CallingThread, name: str, arguments: list[int], call: tuple[int, int]
+    ) -> int:
         with users.looking_as(self._user):
             if name in seccomp.ATTRIBUTES:
                 action = self._attribute(caller, name, arguments)
@@ -154,7 +168,8 @@ class FileCalls:
             result = action()
         return result if isinstance(result, int) else 0
 
-    def _attribute(self, caller: Caller, name: str, arguments: list[int]) -> Action:  # noqa: C901
+    def _attribute(self, caller: CallingThread, name: str, arguments: list[int]) -> Action:  # noqa: C901
+        """Checks a call that changes a file's attributes, and returns the action that makes it."""
         a, b, c, d, e, _ = arguments
 
         def own(start: int, address: int | None, flags: int = 0) -> str:
@@ -175,9 +190,10 @@ class FileCalls:
             case "fchmod":
                 return partial(os.chmod, own(a, None), b & 0o7777)
             case "fchmodat" | "fchmodat2":
-                return partial(os.chmod, own(a, b, d * (name == "fchmodat2")), c & 0o7777)
+                flags = d if name == "fchmodat2" else 0
+                return partial(os.chmod, own(a, b, flags), c & 0o7777)
             case "chown" | "lchown":
-                flags = AT_SYMLINK_NOFOLLOW * (name == "lchown")
+                flags = AT_SYMLINK_NOFOLLOW if name == "lchown" else 0
                 return partial(_change_owner, own(AT_FDCWD, a, flags), b, c)
             case "fchown":
                 return partial(_change_owner, own(a, None), b, c)
@@ -196,8 +212,9 @@ class FileCalls:
         return partial(os.truncate, own(AT_FDCWD, a), b)
 
     def _entry(  # noqa: C901
-        self, caller: Caller, name: str, arguments: list[int], call: tuple[int, int]
+        self, caller: CallingThread, name: str, arguments: list[int], call: tuple[int, int]
     ) -> Action:
+        """Checks a call that opens, creates, moves or removes a file, and returns its action."""
         a, b, c, d, e, _ = arguments
         if "at" not in name or name == "creat":  # the older calls start from the working folder
             if name in ("rename", "link"):
@@ -210,8 +227,8 @@ class FileCalls:
         def own(start: int, address: int) -> tuple[int, bytes]:
             folder, last = caller.entry(start, address)
             place = f"{place_of(folder)}/{os.fsdecode(last)}"
-            is_way = place.casefold() in self._ways or f"{place}/" in self._own
-            if last in (b"", b".", b"..") or not self._may_change(place) or is_way:
+            is_fixed = place.casefold() in self._ancestors or f"{place}/" in self._own
+            if last in (b"", b".", b"..") or not self._may_change(place) or is_fixed:
                 raise _LeftToLandlock
             return folder, last
 
@@ -228,13 +245,15 @@ class FileCalls:
                     folder, last = own(a, b)
                     # With O_EXCL, no link is followed.
                     make = partial(os.open, last, flags | os.O_EXCL, mode, dir_fd=folder)
-                    return partial(_open, caller, call, flags, _under(caller.umask(), make))
+                    return partial(_open, caller, call, flags, _with_umask(caller.umask(), make))
                 self._check_open(found, flags)
                 reopen = partial(os.open, path_of(found), flags & ~os.O_NOFOLLOW)
                 return partial(_open, caller, call, flags, reopen)
             case "mkdir" | "mkdirat":
                 folder, last = own(a, b)
-                return _under(caller.umask(), partial(os.mkdir, last, c & 0o1777, dir_fd=folder))
+                return _with_umask(
+                    caller.umask(), partial(os.mkdir, last, c & 0o1777, dir_fd=folder)
+                )
             case "unlink" | "unlinkat" | "rmdir":
                 folder, last = own(a, b)
                 is_folder = name == "rmdir" or (name == "unlinkat" and c & AT_REMOVEDIR)
@@ -244,10 +263,9 @@ class FileCalls:
                 return partial(os.symlink, caller.path(a), last, dir_fd=folder)
             case "link" | "linkat":
                 return partial(linux.call, "linkat", *own(a, b), *own(c, d), 0)
-        both, flags = (*own(a, b), *own(c, d)), e * (name == "renameat2")
-        return partial(
-            linux.call, "syscall", seccomp.number(seccomp.ENTRIES["renameat2"]), *both, flags
-        )
+        renameat2 = seccomp.number(seccomp.ENTRIES["renameat2"])
+        flags = e if name == "renameat2" else 0
+        return partial(linux.call, "syscall", renameat2, *own(a, b), *own(c, d), flags)
 
     def _check_open(self, found: int, flags: int) -> None:
         place, status = place_of(found), os.fstat(found)
@@ -271,8 +289,12 @@ def _change_owner(path: str, user: int, group: int) -> None:
     linux.call("chown", path.encode(), user & 0xFFFFFFFF, group & 0xFFFFFFFF)
 
 
-def _times(caller: Caller, address: int, unit: int | None) -> bytes | None:
-    """As two `timespec`s. `unit` is the nanoseconds in a fraction's unit, where there is one."""
+def _times(caller: CallingThread, address: int, unit: int | None) -> bytes | None:
+    """Reads a call's two times, and returns them as two `timespec`s, or None for "now".
+
+    `unit` is the nanoseconds in one unit of a time's fraction, or None if the times have no
+    fraction.
+    """
     if not address:
         return None
     size = 32 if unit else 16
@@ -290,7 +312,7 @@ def _set_times(path: str, times: bytes | None) -> None:
         linux.call("utimensat", AT_FDCWD, path.encode(), times, 0)
 
 
-def _under(umask: int, make: Action) -> Action:
+def _with_umask(umask: int, make: Action) -> Action:
     def made() -> object:
         before = os.umask(umask)
         try:
@@ -301,8 +323,8 @@ def _under(umask: int, make: Action) -> Action:
     return made
 
 
-def _open(caller: Caller, call: tuple[int, int], flags: int, opening: Action) -> int:
-    """Gives the number that the file has in the job."""
+def _open(caller: CallingThread, call: tuple[int, int], flags: int, opening: Action) -> int:
+    """Opens the file and passes it to the job. Returns its descriptor's number in the job."""
     try:
         handle = opening()
     except FileExistsError:

@@ -1,6 +1,7 @@
-"""A monitor's folder on the host: `work` holds a job's files, and `tmp` is its temporary space.
+"""A monitor's folder on the host, in which `work` holds a job's files and `tmp` is its scratch.
 
-Those two are made for each job. The folder around them lasts, since parents are confined to it.
+Those two are made anew for each job. The folder around them lasts, since fork servers are confined
+to it.
 """
 
 import fcntl
@@ -22,7 +23,9 @@ LEAST_FREE_BYTES = 32 * MB
 LEAST_FREE_FILES = 256
 
 
-class Folder:
+class MonitorFolder:
+    """One monitor's folder, which stays locked while the monitor lives."""
+
     def __init__(self, scratch: Path, user: int | None) -> None:
         self.scratch, self.user = scratch, user
         self.check_room()
@@ -34,7 +37,7 @@ class Folder:
 
     @contextmanager
     def holding(self, *trees: Tree) -> Iterator[None]:
-        """The files of the working folder, and then any of the temporary one."""
+        """Creates `work` and `tmp` with these files, in that order, and removes both on exit."""
         self.check_room()
         try:
             for place in self.places:
@@ -51,7 +54,10 @@ class Folder:
             _remove(self.path, *self.places)
 
     def check_room(self) -> None:
-        """Either fault would otherwise look like the job's own failure."""
+        """Raises if the disk is full or cannot run programs.
+
+        Either would otherwise look like the job's own failure.
+        """
         disk = os.statvfs(self.scratch)
         if disk.f_flag & os.ST_NOEXEC:
             raise Fault(
@@ -65,7 +71,7 @@ class Folder:
             )
 
     def intact(self) -> bool:
-        """A cleaner of temporary files may have removed it."""
+        """Returns whether the folder is still there. A cleaner of temporary files may remove it."""
         return os.access(self.path, os.R_OK | os.W_OK | os.X_OK)
 
     def close(self) -> None:
@@ -76,7 +82,7 @@ class Folder:
 
 
 def sweep(scratch: Path) -> None:
-    """Remove the folders of monitors that were killed. A living monitor holds a lock on its own."""
+    """Removes the folders of monitors that were killed, which are no longer locked."""
     for folder in scratch.glob(f"{FOLDER_PREFIX}*"):
         with suppress(OSError, Leftover):
             found = folder.lstat()
@@ -108,7 +114,7 @@ def _lock(folder: Path) -> int:
 
 
 def _remove(folder: Path, *parts: Path) -> None:
-    """Remove those parts of the folder, or raise."""
+    """Removes these parts of the folder, or raises."""
     try:
         for part in parts:
             shutil.rmtree(part)

@@ -1,7 +1,7 @@
-"""The port of a job's own loopback at which the gateway answers.
+"""Opens the port on a job's own loopback at which the gateway answers.
 
 A socket belongs to the network in which it was made, whoever holds it. So a few lines of Python
-make one inside, before any of the job's code runs, and hand it out over a channel.
+make one inside the sandbox, before any of the job's code runs, and pass it out over a channel.
 """
 
 import shlex
@@ -22,13 +22,13 @@ raise SystemExit(None if channel.recv(1) else "the gateway did not take its port
 
 
 def opening() -> str:
-    """The line of shell that opens it, and leaves the job no way back to the channel."""
+    """Returns the line of shell that opens the port, and then closes the channel to the job."""
     python = shlex.join([str(PYTHON), "-I", "-S", "-c", _INSIDE])
     return f"{python} </dev/null 3>&- || exit; exec {CHANNEL}>&-"
 
 
 def take(channel: socket.socket) -> socket.socket | None:
-    """The listener, or None if the sandbox ended before it made one."""
+    """Receives the listening socket, or returns None if the sandbox ended before it made one."""
     _, handles, _, _ = socket.recv_fds(channel, 1, 1)
     if not handles:
         return None

@@ -12,7 +12,8 @@ from pathlib import Path
 from regraft.sandbox import linux
 from regraft.sandbox.job import Exit, Job
 
-# `timeout` ends it even if this process has been killed. The line comes as descriptor 1.
+# `timeout` ends the job even if this process is killed. The job's link arrives as descriptor 1, and
+# is moved to 3.
 START = 'exec timeout -s KILL "$@" 3>&1 1>&2'
 
 

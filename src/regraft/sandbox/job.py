@@ -1,7 +1,4 @@
-"""What a sandbox is asked to run, and how that ended.
-
-How a job's ending is told.
-"""
+"""The interface of every sandbox: the `Job` that it runs, and the `Exit` that it returns."""
 
 import re
 import shlex
@@ -26,6 +23,8 @@ SHOWN_STDERR, SEARCHED_STDERR = 1500, 20_000
 
 
 class Limits(Settings):
+    """The resources that one job may use."""
+
     timeout_seconds: float = Field(default=60, ge=0.1, le=86_400)
     memory_mb: int = Field(default=1024, ge=32, le=1_048_576)
     processes: int = Field(default=64, ge=1, le=65_536)
@@ -36,7 +35,7 @@ class Limits(Settings):
 
 @dataclass(frozen=True)
 class Isolation:
-    """What confines a version's jobs. It keeps the one that it was measured in."""
+    """Which sandbox runs a version's jobs. A version keeps the one that it was measured in."""
 
     backend: str = "auto"
     image: str | None = None  # only for the container backends
@@ -45,20 +44,22 @@ class Isolation:
 
 @dataclass(frozen=True)
 class Link:
-    """For a job that talks to its controller while it runs."""
+    """The sockets through which a job talks to its controller while it runs."""
 
     line: socket.socket  # carries their messages, as the job's descriptor 3
     stop_socket: socket.socket  # the job is ended when the other end of this closes
 
 
 class Batch:
-    """Jobs that are stopped together, while the other jobs of the process go on."""
+    """A set of jobs that are stopped together, while the process's other jobs go on."""
 
     stopped = False
 
 
 @dataclass(frozen=True)
 class Job:
+    """A command to run in a sandbox, with its files and limits."""
+
     files: Tree  # a private, writable copy becomes the working folder
     command: tuple[str, ...]
     stdin: bytes
@@ -66,14 +67,15 @@ class Job:
     build: tuple[str, ...] = ()  # runs first; what it prints goes to stderr
     # Host paths that the job must not be able to read, wherever they lie: cases, the store.
     secret: tuple[Path, ...] = ()
-    keep: bool = False  # give back the working folder, as `Exit.files`
-    # Give back its plain files however the job ends, without tools' own folders.
+    keep: bool = False  # return the working folder, as `Exit.files`
+    # Return the regular files however the job ends, without the folders that tools keep for
+    # themselves.
     keep_workspace: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
     home: Tree = field(default_factory=dict)  # files in the job's own $HOME
-    programs: tuple[str, ...] = ()  # of the host, by name or absolute path: shown, and on PATH
-    tools: tuple[str, ...] = ()  # likewise, but kept off PATH, where their neighbours would be too
-    folders: tuple[str, ...] = ()  # of the host, by absolute path: shown whole
+    programs: tuple[str, ...] = ()  # host programs, by name or absolute path: readable, and on PATH
+    tools: tuple[str, ...] = ()  # likewise, but not on PATH, which would add their neighbours too
+    folders: tuple[str, ...] = ()  # host folders, by absolute path: readable in full
     # Runs before all else, and may leave processes. If it fails, its stdout is the job's failure.
     prepare: tuple[str, ...] = ()
     loopback: bool = False  # a network of its own, where the backend can make one
@@ -86,12 +88,12 @@ class Job:
 
     @property
     def local_only(self) -> bool:
-        """Whether it asks for something that only this machine's own backends give."""
+        """Whether the job needs something that only the local backends provide."""
         return self._uses_host or self.link is not None
 
     @property
     def forkable(self) -> bool:
-        """Whether it needs no more than its files, its command and perhaps a link."""
+        """Whether the job needs no more than its files, its command and perhaps a link."""
         return not (self._uses_host or self.environment or self.loopback or self.gateway)
 
     @property
@@ -101,7 +103,11 @@ class Job:
 
 
 def exports(environment: Mapping[str, str]) -> str:
-    """Shell that sets the variables. Set any sooner, LD_PRELOAD would reach outside the sandbox."""
+    """Returns shell that sets the variables.
+
+    They are set inside the sandbox, since a variable such as LD_PRELOAD would otherwise affect the
+    programs that start it.
+    """
     for name, value in environment.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in value:
             raise InputError(
@@ -123,6 +129,7 @@ def check_command(command: tuple[str, ...]) -> None:
 
 
 def refuse_gateway(job: Job, where: str, remedy: str) -> None:
+    """Raises InputError if the job needs the gateway, which the sandbox `where` cannot provide."""
     if job.gateway:
         raise InputError(
             "An agent needs a network of its own with a port for the gateway, which only bubblewrap"
@@ -132,15 +139,15 @@ def refuse_gateway(job: Job, where: str, remedy: str) -> None:
 
 @dataclass(frozen=True)
 class Exit:
-    """How the job itself ended. A sandbox that could not run it raises instead."""
+    """The result of a job. A sandbox that could not run the job raises instead."""
 
     # None after a clean exit; else a phrase such as "timed out after 2 s" or "exited with code 1".
     failure: str | None
     stdout: bytes
     stderr: bytes
     seconds: float
-    # For a job with `keep` that ended cleanly, where plain files are all that it left. With
-    # `keep_workspace`, None only where they were too many, and then the job has failed.
+    # With `keep`: the files, if the job ended cleanly and left only regular files. With
+    # `keep_workspace`: None only if they were too large, and then the job has failed.
     files: Tree | None = None
     build_seconds: float = 0.0  # of a build that this job made for later ones too
 
@@ -152,7 +159,9 @@ class Sandbox(Protocol):
 
 
 def explain(ended: Exit) -> str:
-    """A job's failure, with the end of what it said."""
-    # Masked first, since a cut could take away what a secret is known by.
-    said = redact(ended.stderr.decode(errors="replace").strip()[-SEARCHED_STDERR:])[-SHOWN_STDERR:]
-    return f"{ended.failure}: {said}" if said else str(ended.failure)
+    """Returns a job's failure, followed by the end of its stderr."""
+    # Redacted first, since the cut could remove the name or prefix by which a secret is recognized.
+    stderr = redact(ended.stderr.decode(errors="replace").strip()[-SEARCHED_STDERR:])[
+        -SHOWN_STDERR:
+    ]
+    return f"{ended.failure}: {stderr}" if stderr else str(ended.failure)

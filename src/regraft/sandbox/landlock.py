@@ -1,4 +1,4 @@
-"""Confinement by Landlock: the job stays on the host, and the kernel refuses it the rest."""
+"""Confines a job with Landlock: it runs on the host, and the kernel denies it all other files."""
 
 import os
 import socket
@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from regraft.sandbox import linux, seccomp, users
-from regraft.sandbox.plan import Backend, Plan, Recipe
+from regraft.sandbox.plan import Backend, ForkConfinement, JobPlan
 
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # the same on every processor
 
@@ -29,6 +29,7 @@ HARDWARE = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system
 
 @cache
 def version() -> int:
+    """Returns the version of Landlock's ABI. Raises OSError if the kernel has none."""
     try:
         return linux.call("syscall", CREATE_RULESET, None, 0, 1)
     except OSError as error:
@@ -36,14 +37,15 @@ def version() -> int:
 
 
 def enter(
-    plan: Plan,
+    plan: JobPlan,
     folder: Path,
     user: int | None,
     command: list[str],
-    parent: bool,
+    fork_server: bool,
     monitor: socket.socket,
 ) -> None:
-    rules = ruleset(plan, [folder] if parent else [folder / "work", folder / "tmp"])
+    """Confines this process, and replaces it with the command. See `Backend.enter`."""
+    rules = ruleset(plan, [folder] if fork_server else [folder / "work", folder / "tmp"])
     os.chdir(folder / "work")
     # There may be no right to mount here. The job gets the right to pass closed folders instead,
     # and Landlock still decides what it can open.
@@ -53,22 +55,30 @@ def enter(
     linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
     linux.call("syscall", RESTRICT_SELF, rules, 0)
     as_root = os.geteuid() == 0
-    seccomp.install(seccomp.program(signals=_may_signal(user), parent=parent, as_root=as_root))
+    seccomp.install(
+        seccomp.program(signals=_may_signal(user), fork_server=fork_server, as_root=as_root)
+    )
     entries = bool(plan.share and (plan.share.hidden or plan.share.read_only))
     if (listener := seccomp.hand_over(entries=entries)) is not None:
         socket.send_fds(monitor, [b"."], [listener])
     os.execve(command[0], command, plan.environment(folder / "tmp"))
 
 
-def recipe(plan: Plan, folder: Path, user: int | None) -> Recipe | None:
-    """A fork adds a ruleset of its own, which puts its parent outside its reach."""
+def fork_confinement(plan: JobPlan, folder: Path, user: int | None) -> ForkConfinement | None:
+    """Returns how a fork server confines its forks, or None if they could signal the server.
+
+    Each fork adds a ruleset of its own, which puts the server out of its reach.
+    """
     signals = _may_signal(user)
     if signals and version() < GUARDS_SIGNALS:
-        return None  # it could signal its parent, whose user it shares
-    return Recipe(str(folder / "work"), str(folder / "work"), seccomp.program(signals=signals))
+        return None  # the fork shares the server's user
+    return ForkConfinement(
+        str(folder / "work"), str(folder / "work"), seccomp.program(signals=signals)
+    )
 
 
-def ruleset(plan: Plan, writable: Iterable[Path]) -> int:
+def ruleset(plan: JobPlan, writable: Iterable[Path]) -> int:
+    """Returns a ruleset's descriptor. It allows the plan's paths and the `writable` folders."""
     abi = version()
     everything = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1
     scopes = SCOPE_SOCKETS_AND_SIGNALS if abi >= GUARDS_SIGNALS else 0
@@ -89,12 +99,15 @@ def ruleset(plan: Plan, writable: Iterable[Path]) -> int:
 
 
 def _may_signal(user: int | None) -> bool:
-    """Where nothing else keeps its signals from the monitor, the job may send none."""
+    """Returns whether the job may send signals, which it may only if none can reach the monitor."""
     return version() >= GUARDS_SIGNALS or users.is_own(user)
 
 
 def _rules_around(path: Path, secrets: tuple[Path, ...], rights: int) -> Iterator[tuple[Path, int]]:
-    """Landlock can only allow. To leave out a secret, allow all that lies beside it."""
+    """Yields rules that allow the path except for the secrets.
+
+    Landlock can only allow, so a secret is excluded by allowing everything beside it.
+    """
     inside = tuple(secret for secret in secrets if secret.is_relative_to(path))
     if not inside:
         yield path, rights
@@ -115,6 +128,7 @@ def _allow(ruleset: int, path: Path | str, rights: int) -> None:
 
 
 def gaps() -> tuple[str, ...]:
+    """Returns what this backend does not prevent."""
     found = [
         "a job can learn whether a host path or process exists, and a file's size and times",
         "if the monitor itself is killed, processes that the job started can outlive it",
@@ -127,4 +141,4 @@ def gaps() -> tuple[str, ...]:
     return tuple(found)
 
 
-BACKEND = Backend("landlock", enter, recipe, gaps, ruleset=ruleset)
+BACKEND = Backend("landlock", enter, fork_confinement, gaps, ruleset=ruleset)

@@ -1,4 +1,4 @@
-"""Starts a job: forks, sets the limits that the kernel keeps, and enters the backend."""
+"""Starts a job: forks, sets the limits that the kernel enforces, and enters the backend."""
 
 import fcntl
 import math
@@ -14,8 +14,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from regraft.sandbox import linux, processes, users
-from regraft.sandbox.folders import Folder
-from regraft.sandbox.plan import MB, UNPREPARED, Plan
+from regraft.sandbox.folders import MonitorFolder
+from regraft.sandbox.plan import MB, UNPREPARED, JobPlan
 
 # A user's other programs count against the kernel's process limit, and come and go meanwhile.
 SPARE_PROCESSES = 256
@@ -28,27 +28,31 @@ class Started(NamedTuple):
     listener: int | None  # for the calls that it and its children hand over; the caller closes it
 
 
-def start(plan: Plan, folder: Folder, cores: set[int], pipes: Sequence[int]) -> Started:
-    """Start the job, with `pipes` as its descriptors from 0 up."""
-    held = limits(plan, allowed_threads(plan.all_processes, folder.user), len(cores), memory=False)
-    return _spawn(plan, folder, _script(plan), pipes, held, cores)
+def start(plan: JobPlan, folder: MonitorFolder, cores: set[int], pipes: Sequence[int]) -> Started:
+    """Starts the job, with `pipes` as its descriptors from 0 up."""
+    rlimits = limits(
+        plan, allowed_threads(plan.all_processes, folder.user), len(cores), memory=False
+    )
+    return _spawn(plan, folder, _script(plan), pipes, rlimits, cores)
 
 
-def start_parent(plan: Plan, folder: Folder, hook: str, pipes: Sequence[int]) -> Started:
-    """Start the job's command with a hook that stops it short of its script."""
+def start_fork_server(
+    plan: JobPlan, folder: MonitorFolder, hook: str, pipes: Sequence[int]
+) -> Started:
+    """Starts the job's command with the hook that makes it a fork server."""
     script = f'export PYTHONPATH={shlex.quote(hook)}; exec "$@"'
     return _spawn(plan, folder, script, pipes, {resource.RLIMIT_CORE: 0}, None)
 
 
 def _spawn(
-    plan: Plan,
-    folder: Folder,
+    plan: JobPlan,
+    folder: MonitorFolder,
     script: str,
     pipes: Sequence[int],
-    held: dict[int, int],
+    rlimits: dict[int, int],
     cores: set[int] | None,
 ) -> Started:
-    """A parent has no cores of its own."""
+    """Forks and confines a shell that runs the script. `cores` is None for a fork server."""
     command = ["/bin/sh", "-c", script, "sh", *plan.command]
     ours, theirs = socket.socketpair()
     if pid := os.fork():
@@ -68,7 +72,7 @@ def _spawn(
             signal.signal(ignored_by_python, signal.SIG_DFL)
         if cores:
             os.sched_setaffinity(0, cores)
-        for kind, value in held.items():
+        for kind, value in rlimits.items():
             resource.setrlimit(kind, (value, value))
         plan.backend.enter(plan, folder.path, folder.user, command, cores is None, monitor)
     except Exception as error:
@@ -77,11 +81,12 @@ def _spawn(
         os._exit(1)
 
 
-def _script(plan: Plan) -> str:
-    """The first thing to run inside. It marks each stage reached with a byte on descriptor 3.
+def _script(plan: JobPlan) -> str:
+    """Returns the shell script that runs first inside the sandbox.
 
-    The first mark comes before any of the job's code has run. So a job cannot pass for a broken
-    sandbox, nor a broken sandbox for a failed job.
+    It marks each stage that it reaches with a byte on descriptor 3. The first mark comes before any
+    of the job's code has run, so a failed job and a broken sandbox cannot be mistaken for each
+    other.
     """
     # Memory is limited only now, because a forked monitor holds all of the job's input. The limit
     # is on data, since Node reserves gigabytes of address space. It fails only under a lower one.
@@ -100,13 +105,14 @@ def _script(plan: Plan) -> str:
     if plan.build:
         lines.append(f"(exec {shlex.join(plan.build)}) </dev/null >&2 3>&- || exit")
         lines.append("printf . >&3")
-    line = 4 + bool(plan.gateway)
+    line = 5 if plan.gateway else 4  # the link's descriptor follows the gateway's channel
     return "\n".join(
         [*lines, f'exec "$@" 3<&{line} {line}<&-' if plan.linked else 'exec "$@" 3>&-']
     )
 
 
-def limits(plan: Plan, threads: int, cores: int, *, memory: bool) -> dict[int, int]:
+def limits(plan: JobPlan, threads: int, cores: int, *, memory: bool) -> dict[int, int]:
+    """Returns the job's resource limits, each lowered to this process's hard limit."""
     wanted = {
         resource.RLIMIT_NPROC: threads,
         resource.RLIMIT_FSIZE: plan.disk_mb * MB + 1,  # one over, so that the monitor sees why
@@ -123,6 +129,7 @@ def limits(plan: Plan, threads: int, cores: int, *, memory: bool) -> dict[int, i
 
 
 def allowed_threads(own: int, user: int | None) -> int:
+    """Returns the process limit that leaves the job `own` threads beside its user's others."""
     if users.is_own(user):
         return own
     return own + _threads_at(int(time.monotonic()), user or os.getuid()) + SPARE_PROCESSES
@@ -130,13 +137,13 @@ def allowed_threads(own: int, user: int | None) -> int:
 
 @lru_cache(maxsize=1)
 def _threads_at(_second: int, user: int) -> int:
-    """Counting can take longer than a small job, so it is done once a second."""
+    """Counts the user's threads, at most once a second: it can take longer than a small job."""
     return processes.threads_of(user)
 
 
 @contextmanager
 def claim_cores(cpus: float) -> Iterator[set[int]]:
-    """Cores for one job, preferring those that no other job on this machine holds."""
+    """Claims cores for one job, preferring those that no other job on this machine holds."""
     wanted = math.ceil(cpus)
     here = linux.call("sched_getcpu")  # the scheduler's own choice of a quiet core
     cores = sorted(os.sched_getaffinity(0), key=lambda core: (core < here, core))

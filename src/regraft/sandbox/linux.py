@@ -18,7 +18,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def call(function: str, *arguments: int | bytes | None) -> int:
-    """Call the C library, and raise `OSError` as `os` would."""
+    """Calls a function of the C library, and raises `OSError` as `os` would."""
     # A bare int would travel as 32 bits, and variadic functions read 64.
     words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
     result: int = getattr(_libc, function)(*words)
@@ -29,7 +29,7 @@ def call(function: str, *arguments: int | bytes | None) -> int:
 
 
 def pidfd_open(pid: int) -> int:
-    """conda's Pythons are built without `os.pidfd_open`."""
+    """Returns a descriptor for the process. conda's Pythons are built without `os.pidfd_open`."""
     return call("syscall", PIDFD_OPEN, pid, 0)
 
 

@@ -1,6 +1,6 @@
-"""The sandbox that runs jobs on this machine, under either backend.
+"""The sandbox that runs jobs on this machine, and its pool of monitor processes.
 
-The controller's monitors: one for each job in flight, kept for the next job afterwards.
+Each job in flight has a monitor of its own, which is kept for a later job.
 """
 
 import atexit
@@ -31,9 +31,9 @@ from regraft.sandbox.plan import (
     STOPPED,
     TEARDOWN_SECONDS,
     Backend,
+    ExitFields,
+    JobPlan,
     Leftover,
-    Outcome,
-    Plan,
 )
 from regraft.store.snapshot import SKIPPED
 
@@ -41,7 +41,7 @@ _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from regraft.sandbox.monitor import serve; serve(int(sys.argv[2]))"
 )
-# A monitor holds itself to less. These are for one that is stuck, say on a dead disk.
+# A monitor enforces shorter limits itself. These are for one that is stuck, say on a dead disk.
 SECONDS_TO_STOP = 3 * TEARDOWN_SECONDS
 SECONDS_BESIDES_THE_JOB = 3 * (START_SECONDS + 2 * TEARDOWN_SECONDS)
 ServePort = Callable[[socket.socket], None]
@@ -53,9 +53,11 @@ GIT_SETTINGS = Path("/etc/gitconfig")
 
 
 class _Monitor:
+    """The controller's handle on one monitor process."""
+
     def __init__(self) -> None:
         self.batch: Batch | None = None  # of the job that it has in flight
-        self.forks_under: str | None = None  # the backend of the parents that it may hold
+        self.forks_under: str | None = None  # the backend of any fork servers that it holds
         self.connection, theirs = Pipe()
         reader, writer = os.pipe()
         self.lifeline = os.fdopen(writer, "wb", 0)
@@ -74,8 +76,9 @@ class _Monitor:
             )
 
     def ask(
-        self, plan: Plan, gateway: ServePort | None, link: Link | None
-    ) -> Outcome | RegraftError:
+        self, plan: JobPlan, gateway: ServePort | None, link: Link | None
+    ) -> ExitFields | RegraftError:
+        """Sends a job to the monitor, and returns its result or its error."""
         self.connection.send(plan)
         for end in (link.line, link.stop_socket) if link else ():
             send_handle(self.connection, end.fileno(), self.process.pid)
@@ -83,7 +86,7 @@ class _Monitor:
             self._hand_over_port(gateway)
         if not self.connection.poll(plan.timeout_seconds + SECONDS_BESIDES_THE_JOB):
             raise TimeoutError
-        answer: Outcome | RegraftError = self.connection.recv()
+        answer: ExitFields | RegraftError = self.connection.recv()
         return answer
 
     def _hand_over_port(self, gateway: ServePort) -> None:
@@ -95,13 +98,13 @@ class _Monitor:
             if channel in ready and (listener := gateway_port.take(channel)):
                 try:
                     gateway(listener)
-                except OSError as error:  # which would pass for the monitor's end
+                except OSError as error:  # which would otherwise look as if the monitor had ended
                     raise Outage(f"The job's gateway port could not be served: {error}") from error
                 with suppress(ConnectionError):  # the monitor will say what became of the job
                     channel.send(b".")
 
     def stop(self) -> None:
-        """Tell it to end, and wait until it has cleaned up. Any thread may."""
+        """Tells the monitor to end, and waits until it has cleaned up. Any thread may call it."""
         self.lifeline.close()
         try:
             self.process.wait(SECONDS_TO_STOP)
@@ -112,7 +115,10 @@ class _Monitor:
             ) from None
 
     def close(self) -> str:
-        """Stop it and close its pipes, from the thread that holds it. Returns its complaint."""
+        """Stops the monitor and closes its pipes, from the thread that holds it.
+
+        Returns its stderr.
+        """
         assert self.process.stderr
         with self.process.stderr:
             self.connection.close()
@@ -129,7 +135,10 @@ _monitors: set[_Monitor] = set()
 _idle: list[_Monitor] = []
 
 
-def run(plan: Plan, batch: Batch | None, gateway: ServePort | None, link: Link | None) -> Outcome:
+def run(
+    plan: JobPlan, batch: Batch | None, gateway: ServePort | None, link: Link | None
+) -> ExitFields:
+    """Runs the plan on an idle monitor, or on a new one."""
     monitor = _take(plan, batch)
     try:
         answer = monitor.ask(plan, gateway, link)
@@ -158,9 +167,9 @@ def run(plan: Plan, batch: Batch | None, gateway: ServePort | None, link: Link |
 
 
 def stop_jobs(batch: Batch | None = None) -> None:
-    """End that batch's jobs, or else every monitor. Each `run` that was waiting raises `Fault`.
+    """Ends the batch's jobs, or else every monitor. Each `run` that was waiting raises `Fault`.
 
-    Ctrl-C reaches only the main thread, which calls this to stop the jobs of the others.
+    Ctrl-C reaches only the main thread, which calls this to stop the jobs of the other threads.
     """
     with _lock:
         monitors = [monitor for monitor in _monitors.copy() if batch in (None, monitor.batch)]
@@ -173,8 +182,11 @@ def stop_jobs(batch: Batch | None = None) -> None:
             each.callback(monitor.close if monitor in idle else monitor.stop)
 
 
-def _take(plan: Plan, batch: Batch | None) -> _Monitor:
-    """A plain job ends a monitor's parents, so it is not given to a monitor that has some."""
+def _take(plan: JobPlan, batch: Batch | None) -> _Monitor:
+    """Returns an idle monitor that suits the plan, or a new one.
+
+    A job that is not forked ends a monitor's fork servers, so it avoids monitors that have some.
+    """
     wanted = plan.backend.name if plan.forks else None
     with _lock:
         if batch and batch.stopped:
@@ -196,7 +208,7 @@ def _take(plan: Plan, batch: Batch | None) -> _Monitor:
 
 
 def _disown() -> None:
-    """A forked copy of the controller must not use its monitors, nor keep them alive."""
+    """Drops the monitors in a forked copy of the controller, which must not use or keep them."""
     global _lock
     _lock = threading.Lock()
     for monitor in _monitors:
@@ -211,6 +223,8 @@ os.register_at_fork(after_in_child=_disown)
 
 
 class LocalSandbox:
+    """Runs jobs on this machine, under bubblewrap or Landlock."""
+
     def __init__(self, backend: Backend) -> None:
         self.name = backend.name
         self._backend = backend
@@ -233,7 +247,7 @@ class LocalSandbox:
         tools += [Path(word) for word in prepare[:1] if word.startswith("/")]
         tools += [] if has_network else _git_settings()
         shown = programs.view_for((*on_path, *tools, *map(Path, job.folders)), job.secret)
-        plan = Plan(
+        plan = JobPlan(
             backend=self._backend,
             files=dict(job.files),
             build=build,
@@ -251,8 +265,9 @@ class LocalSandbox:
             gateway=gateway_port.opening() if job.gateway else "",
             linked=job.link is not None,
             share=job.share,
-            # What covers a secret is fixed when a sandbox starts, and a parent's lasts.
-            forks=job.forkable and not build and not shown.hidden and _forks(command, job.files),
+            # The mounts that hide secrets are fixed when a sandbox starts, and a fork server's
+            # lasts.
+            forks=job.forkable and not build and not shown.hidden and _can_fork(command, job.files),
             **job.limits.model_dump(),
         )
         return Exit(*run(plan, job.batch, job.gateway, job.link))
@@ -260,17 +275,21 @@ class LocalSandbox:
 
 @cache
 def _git_settings() -> list[Path]:
-    """Landlock cannot make a file seem absent, and git stops at settings that it may not read."""
+    """Returns git's system config, for jobs to read, unless it holds a secret.
+
+    Landlock cannot make a file seem absent, and git fails on a config that it may not read.
+    """
     with suppress(OSError):
         if not holds_secret(GIT_SETTINGS.read_text(errors="replace")):
             return [GIT_SETTINGS]
     return []
 
 
-def _forks(command: tuple[str, ...], files: Tree) -> bool:
-    """Whether this is Python itself, on one of the job's files, with flags that let it be hooked.
+def _can_fork(command: tuple[str, ...], files: Tree) -> bool:
+    """Returns whether the command can be forked.
 
-    Should the hook fail to load, the parent then finds nothing to run.
+    It must be Python itself, on one of the job's files, with flags that let the hook load. If the
+    hook fails to load, the fork server then finds no script to run.
     """
     program = Path(command[0])
     if os.environ.get("REGRAFT_FORK") == "0" or not _is_python(program):
@@ -286,7 +305,7 @@ def _forks(command: tuple[str, ...], files: Tree) -> bool:
 
 @cache
 def _is_python(program: Path) -> bool:
-    """Not a script of that name, which would do its own work once and not for each job."""
+    """Returns whether this is a Python binary. A wrapper script would not run for each fork."""
     if program.is_absolute() and re.fullmatch(r"python[\d.]*", program.name):
         with suppress(OSError), program.open("rb") as file:
             return file.read(4) == b"\x7fELF"

@@ -14,12 +14,13 @@ from multiprocessing.reduction import recv_handle
 
 from regraft.errors import Outage, RegraftError
 from regraft.sandbox import folders, linux, users
-from regraft.sandbox.parents import Parents
-from regraft.sandbox.plan import LEFTOVER_EXIT, LIFELINE, Leftover, Outcome, Plan
-from regraft.sandbox.supervisor import Handles, supervise
+from regraft.sandbox.fork_servers import ForkServers
+from regraft.sandbox.job_runner import JobSockets, run_job
+from regraft.sandbox.plan import LEFTOVER_EXIT, LIFELINE, ExitFields, JobPlan, Leftover
 
 
 def serve(descriptor: int) -> None:
+    """Runs the controller's jobs until the controller closes our stdin, or dies."""
     os.set_inheritable(descriptor, False)
     os.umask(0o022)
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
@@ -42,7 +43,7 @@ def serve(descriptor: int) -> None:
             sys.exit(LEFTOVER_EXIT)
 
 
-def _next_answer(controller: Connection, state: "_State") -> Outcome | RegraftError:
+def _next_answer(controller: Connection, state: "_State") -> ExitFields | RegraftError:
     plan = controller.recv()
     with ExitStack() as stack:
 
@@ -54,7 +55,7 @@ def _next_answer(controller: Connection, state: "_State") -> Outcome | RegraftEr
 
         line, stop_socket = ([receive()], receive()) if plan.linked else ([], None)
         channel = [receive()] if plan.gateway else []
-        return state.answer(plan, Handles([*channel, *line], stop_socket))
+        return state.answer(plan, JobSockets([*channel, *line], stop_socket))
 
 
 class _State:
@@ -62,10 +63,10 @@ class _State:
 
     def __init__(self) -> None:
         self.signals = _signals_as_bytes()
-        self.parents = Parents()
-        self.folder: folders.Folder | None = None
+        self.fork_servers = ForkServers()
+        self.folder: folders.MonitorFolder | None = None
 
-    def answer(self, plan: Plan, handles: Handles) -> Outcome | RegraftError:
+    def answer(self, plan: JobPlan, sockets: JobSockets) -> ExitFields | RegraftError:
         try:
             user = users.for_share(plan.share) if plan.share else users.for_jobs()
             held = self.folder
@@ -73,22 +74,22 @@ class _State:
                 self.clear()
             if self.folder is None:
                 folders.sweep(plan.scratch)
-                self.folder = folders.Folder(plan.scratch, user)
-            return supervise(plan, self.folder, self.parents, self.signals, handles)
+                self.folder = folders.MonitorFolder(plan.scratch, user)
+            return run_job(plan, self.folder, self.fork_servers, self.signals, sockets)
         except RegraftError as error:
             return error
         except OSError as error:
             return Outage(f"The {plan.backend.name} sandbox could not run a job: {error}")
 
     def clear(self) -> None:
-        self.parents.end()
+        self.fork_servers.end()
         if self.folder:
             folder, self.folder = self.folder, None
             folder.close()
 
 
 def _signals_as_bytes() -> int:
-    """Signals arrive on a pipe, so they can be waited for and never cut a clean-up short."""
+    """Returns a pipe on which signals arrive, so that they never interrupt a clean-up."""
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])

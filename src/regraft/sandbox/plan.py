@@ -1,9 +1,7 @@
-"""What passes between the controller and a monitor.
+"""The data that passes between the controller and a monitor, and the wording of jobs' failures.
 
-A monitor forks once for each job, and a small process forks faster. So this module, and all else
-that a monitor imports, uses the standard library alone.
-
-The phrases for how a job failed, which are the same on every backend.
+A monitor forks once for each job, and a small process forks faster. So this module, like all that a
+monitor imports, uses no third-party package.
 """
 
 import re
@@ -26,10 +24,10 @@ LEFTOVER_EXIT = 3  # of a monitor that could not clean up
 
 
 Mount = tuple[bytes, bytes, bytes | None, int, bytes | None]
-"""The arguments of the system call."""
+"""The arguments of the `mount` system call."""
 
 
-Outcome = tuple[str | None, bytes, bytes, float, Tree | None]
+ExitFields = tuple[str | None, bytes, bytes, float, Tree | None]
 """The fields of an `Exit`."""
 
 STOPPED = "the job was stopped before it ended"
@@ -37,7 +35,7 @@ BUILD_FAILED = "failed to build"
 
 
 @dataclass(frozen=True)
-class View:
+class HostView:
     """The part of the host that a job may read."""
 
     paths: tuple[Path, ...]  # real paths, none inside another
@@ -47,19 +45,20 @@ class View:
 
 @dataclass(frozen=True)
 class Share:
-    """A folder of the host that a job works in itself, rather than in a copy. Paths are real."""
+    """A host folder that a job works in directly, rather than in a copy. All paths are resolved."""
 
     folder: Path
     read_only: tuple[Path, ...] = ()  # inside it
     hidden: tuple[Path, ...] = ()  # likewise
-    pinned: tuple[Path, ...] = ()  # these keep their places; another guard may move with its folder
+    # These cannot be moved; other protected paths may move with their folder.
+    pinned: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """How a parent confines each of its forks. Paths are as the parent sees them."""
+class ForkConfinement:
+    """How a fork server confines each of its forks. Paths are as the server sees them."""
 
-    hook: str  # where it finds the files that it starts with
+    hook: str  # the folder in which the server finds its hook
     work: str
     bpf: bytes
     namespaces: int = 0  # flags for `clone`
@@ -68,17 +67,19 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Backend:
+    """The functions of one way to confine a local job: bubblewrap or Landlock."""
+
     name: str
     # Confines a newly forked process, given its folder and its user (None for our own), and
-    # replaces it with the given command line. The flag is true for a parent. Over the socket it
-    # may send a listener, for the calls that the monitor is to make (see file_calls.py).
-    enter: Callable[["Plan", Path, int | None, list[str], bool, socket], None]
-    # None where this machine could not keep a fork from its parent.
-    recipe: Callable[["Plan", Path, int | None], Recipe | None]
+    # replaces it with the given command line. The flag is true for a fork server. Over the socket
+    # it may send a listener, for the calls that the monitor is to make (see file_calls.py).
+    enter: Callable[["JobPlan", Path, int | None, list[str], bool, socket], None]
+    # Returns None if this machine could not protect a fork server from its forks.
+    fork_confinement: Callable[["JobPlan", Path, int | None], ForkConfinement | None]
     gaps: Callable[[], tuple[str, ...]]
     own_processes: int = 0  # these run beside the job, and are not charged to it
     # For a backend without namespaces: Landlock's rules, given the writable folders.
-    ruleset: Callable[["Plan", Iterable[Path]], int] | None = None
+    ruleset: Callable[["JobPlan", Iterable[Path]], int] | None = None
 
     @property
     def has_namespaces(self) -> bool:
@@ -86,19 +87,19 @@ class Backend:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A job with its programs found, ready to run."""
+class JobPlan:
+    """A job whose programs have been found, ready for a monitor to run."""
 
     backend: Backend
     files: Tree
     build: tuple[str, ...]
     command: tuple[str, ...]
     stdin: bytes
-    view: View
+    view: HostView
     search_path: str
     scratch: Path  # where the job's folder is made
     keep: bool
-    left_out: frozenset[str] | None  # the names to pass over, if a workspace is to be kept
+    left_out: frozenset[str] | None  # the names to skip, if a workspace is to be kept
     home: Tree
     exports: str  # as shell
     prepare: tuple[str, ...]
@@ -130,11 +131,11 @@ class Plan:
 
 
 class Leftover(Fault):
-    """Something of a job may still be running, so no other job may start."""
+    """A job could not be cleaned up. Part of it may still be running, so no other may start."""
 
 
 def exited(code: int) -> str | None:
-    """None for a clean exit. A signal is told as a shell tells it, as 128 plus its number."""
+    """Describes an exit code, or returns None for 0. A signal is shown as 128 plus its number."""
     if code == 0:
         return None
     code = code if code > 0 else 128 - code
@@ -157,6 +158,7 @@ def used_over(megabytes: int, resource: str) -> str:
 
 
 def flooded(stdout: bytes | bytearray, stderr: bytes | bytearray, limit: int) -> str | None:
+    """Describes a stream that is over the limit, or returns None if neither is."""
     for name, written in (("stdout", stdout), ("stderr", stderr)):
         if len(written) > limit:
             return f"wrote more than {limit} bytes to {name}"

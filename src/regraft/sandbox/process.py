@@ -1,4 +1,7 @@
-"""A body, kernel or tool while it runs: a sandboxed process, and the requests on its line."""
+"""A long-running sandboxed process, such as the agent's body, that sends requests over a link.
+
+Each request and each reply is one line of JSON.
+"""
 
 import json
 import socket
@@ -23,24 +26,27 @@ request = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
 
 
 class Refusal(Exception):
-    """Told to whoever asked, who goes on."""
+    """Refuses a request. The process gets the message as an error, and keeps running."""
 
 
 class SandboxProcess:
-    """Its fields change under `changed`, which is then notified."""
+    """Runs a linked job in the background, and passes each of its requests to `answer`.
+
+    Its fields change under the condition `changed`, which is then notified.
+    """
 
     def __init__(
         self, version: str, sandbox: Sandbox, job: Job, answer: Answer, changed: threading.Condition
     ) -> None:
         self.version, self._answer, self._changed = version, answer, changed
         self.ending: str | None = None  # set once nothing of it is running
-        self.fault: Exception | None = None  # the machinery's, and no failure of the version
+        self.fault: Exception | None = None  # a fault of the infrastructure, not of the version
         self.dismissed = False
         self.parked = False  # waiting for its next step
         self.steps = 0
-        self.request_bytes = 0  # of the one that is being answered
+        self.request_bytes = 0  # of the request that is being answered
         self.writer = ""  # its name in the conversation, new each time that it may write there
-        self.heard_at: float | None = time.monotonic()  # None while the root owes it a reply
+        self.heard_at: float | None = time.monotonic()  # None while it waits for our reply
         self.gateway_listener: socket.socket | None = None
         self._line, line = socket.socketpair()
         self._stop_socket, stop_socket = socket.socketpair()
@@ -52,21 +58,24 @@ class SandboxProcess:
 
     @property
     def gone(self) -> bool:
+        """Whether the process has ended, or has been told to."""
         return self.dismissed or self.ending is not None
 
     @property
     def silence(self) -> float:
+        """The seconds since its last request was answered, or 0 while it waits for a reply."""
         heard_at = self.heard_at
         return 0 if heard_at is None else time.monotonic() - heard_at
 
     def dismiss(self) -> None:
+        """Tells the sandbox to end the process, without waiting."""
         with self._changed:
             self.dismissed = True
             self._stop_socket.close()
             self._changed.notify_all()
 
     def end(self) -> None:
-        """Dismiss it, and wait until it and all that it started have gone."""
+        """Ends the process, and waits until it and all that it started are gone."""
         with self._changed:
             self.dismiss()
             self._changed.wait_for(lambda: self.ending is not None)
@@ -119,4 +128,4 @@ class SandboxProcess:
         except Exception as error:
             self.fault = error
             self.dismiss()
-            return {"error": "the root has failed"}
+            return {"error": "the supervisor has failed"}

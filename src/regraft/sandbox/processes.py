@@ -1,7 +1,7 @@
 """Finds, measures and ends the processes below a monitor.
 
 A monitor adopts its orphaned descendants and runs one job at a time. So its descendants are
-exactly the job and any parents, whatever sessions and process groups the job has made.
+exactly the job and any fork servers, whatever sessions and process groups the job has made.
 """
 
 import os
@@ -17,13 +17,13 @@ from regraft.sandbox.plan import TEARDOWN_SECONDS, Leftover
 
 
 @dataclass(frozen=True)
-class Process:
+class ProcessInfo:
     pid: int
     threads: int
     resident_bytes: int
 
     def own_bytes(self) -> int:
-        """Its memory, with shared pages split among their users. Slower than `resident_bytes`."""
+        """Returns its memory, with shared pages split among their users. This is slow to read."""
         try:
             report = Path(f"/proc/{self.pid}/smaps_rollup").read_bytes()
             return int(report.partition(b"\nPss:")[2].split()[0]) * 1024
@@ -33,7 +33,7 @@ class Process:
             return 0
 
     def deleted_files(self) -> dict[int, int]:
-        """The bytes, by inode, of files that it holds open and that no folder shows."""
+        """Returns the sizes, by inode, of the deleted files that it still holds open."""
         sizes = {}
         with suppress(OSError):
             for handle in Path(f"/proc/{self.pid}/fd").iterdir():
@@ -44,14 +44,15 @@ class Process:
         return sizes
 
 
-def descendants() -> list[Process]:
-    children: defaultdict[int, list[Process]] = defaultdict(list)
+def descendants() -> list[ProcessInfo]:
+    """Returns every process below this one."""
+    children: defaultdict[int, list[ProcessInfo]] = defaultdict(list)
     page = os.sysconf("SC_PAGE_SIZE")
     for entry in _entries():
         with suppress(OSError, IndexError), open(f"{entry.path}/stat", "rb", 0) as file:  # noqa: PTH123
             # The fields follow a name of the process's own choosing, in brackets.
             fields = file.read(4096).rpartition(b")")[2].split()
-            process = Process(int(entry.name), int(fields[17]), int(fields[21]) * page)
+            process = ProcessInfo(int(entry.name), int(fields[17]), int(fields[21]) * page)
             children[int(fields[1])].append(process)
     found = children.pop(os.getpid(), [])
     for process in found:
@@ -60,7 +61,7 @@ def descendants() -> list[Process]:
 
 
 def threads_of(user: int) -> int:
-    """What the kernel counts against this user's process limit."""
+    """Returns how many threads the kernel counts against this user's process limit."""
     total = 0
     for entry in _entries():
         with suppress(OSError):
@@ -71,7 +72,7 @@ def threads_of(user: int) -> int:
 
 
 def reap() -> dict[int, int]:
-    """The exit codes, by process, of the children that have ended."""
+    """Returns the exit codes, by pid, of the children that have ended."""
     codes = {}
     with suppress(ChildProcessError):
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
@@ -80,10 +81,11 @@ def reap() -> dict[int, int]:
 
 
 def end_all(seconds: float = TEARDOWN_SECONDS) -> None:
+    """Kills every descendant. Raises if some are still there after `seconds`."""
     give_up = time.monotonic() + seconds
     while _has_children():
-        # Nothing is reaped until no new process appears. One that dodges by forking and exiting
-        # thus fills its process limit with its own dead, and has to stand still.
+        # Nothing is reaped until no new process appears. A job that dodges by forking and exiting
+        # thus fills its process limit with zombies, and can fork no more.
         killed: set[int] = set()
         while fresh := {process.pid for process in descendants()} - killed:
             for pid in fresh:

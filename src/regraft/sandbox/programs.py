@@ -1,9 +1,7 @@
-"""Finds a job's programs on this machine, and the installations they need.
+"""Finds a job's programs on this machine, and decides which host paths the job may read.
 
 Installations are recognised by their layout. The only thing ever run on the host is a version
 manager's shim on the user's own PATH, never a path that a project's config names.
-
-Decides what part of the host a job may read.
 """
 
 import os
@@ -18,7 +16,7 @@ from pathlib import Path
 from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.sandbox.job import check_command
-from regraft.sandbox.plan import View
+from regraft.sandbox.plan import HostView
 
 # The one interpreter that is sure to be there, without the virtual environment around it.
 PYTHON = Path(os.path.realpath(sys.executable))
@@ -45,7 +43,10 @@ SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
 
 def resolve(command: tuple[str, ...], files: Tree, *, built: bool) -> tuple[str, ...]:
-    """The command, starting with an absolute path on the host or a `./` path in the job."""
+    """Returns the command, starting with an absolute path on the host or a `./` path in the job.
+
+    With `built`, the program may be one that the job's build has yet to make.
+    """
     check_command(command)
     name, *arguments = command
     if "/" not in name or name.startswith("/"):
@@ -62,6 +63,7 @@ def resolve(command: tuple[str, ...], files: Tree, *, built: bool) -> tuple[str,
 
 
 def find(name: str) -> Path:
+    """Returns the path of a program on the host. Raises InputError if there is none."""
     if "/" in name and not name.startswith("/"):
         raise InputError(
             f"The program {name!r} is named by a relative path. Give its absolute path."
@@ -74,12 +76,13 @@ def find(name: str) -> Path:
 
 
 def on_host(name: str) -> Path | None:
+    """Returns the path of a program on the host, looking through shims, or None."""
     return _on_host(name, os.environ.get("PATH", os.defpath), Path.cwd())
 
 
 @cache
 def _on_host(name: str, search_path: str, cwd: Path) -> Path | None:
-    """The working folder is part of the question: version managers choose by it."""
+    """The cache's key includes the working folder, since version managers choose by it."""
     found = shutil.which(name, path=search_path)
     if found is None:
         return None
@@ -91,14 +94,14 @@ def _on_host(name: str, search_path: str, cwd: Path) -> Path | None:
     # A shim needs its manager and the user's home, so the job gets what the shim would run.
     for pattern, question in _PRINT_OWN_PATH.items():
         if re.fullmatch(pattern, program.name):
-            return _ask(program, question)
-    # Other shims stand for tools that were installed beside an interpreter.
+            return _ask_shim(program, question)
+    # Other shims are for tools that were installed beside an interpreter.
     beside = [str(path.parent) for path in map(on_host, INTERPRETERS) if path]
     found = shutil.which(program.name, path=os.pathsep.join(beside))
     return Path(found) if found else None
 
 
-def _ask(shim: Path, question: tuple[str, ...]) -> Path | None:
+def _ask_shim(shim: Path, question: tuple[str, ...]) -> Path | None:
     try:
         output = subprocess.check_output(
             [shim, *question], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=60
@@ -111,7 +114,7 @@ def _ask(shim: Path, question: tuple[str, ...]) -> Path | None:
 
 @cache
 def needs(program: Path) -> frozenset[Path]:
-    """The program, with its installation and those of whatever it links to or is run by."""
+    """Returns the paths that a program needs: itself, its installation and its interpreter's."""
     found = {program} if program.is_dir() else set()  # one of a job's `folders`
     pending = [program]
     while pending:
@@ -132,7 +135,10 @@ def needs(program: Path) -> frozenset[Path]:
 
 
 def _is_installation(prefix: Path, program: str) -> bool:
-    """True beside `pyvenv.cfg` or `lib/python3.12`; false for a project's or a home's `bin`."""
+    """Returns whether `prefix` has `pyvenv.cfg` or a folder such as `lib/python3.12`.
+
+    The `bin` of a project or a home folder has neither beside it.
+    """
     family = re.match(r"python|pypy|node|ruby|perl|php", program)
     return (prefix / "pyvenv.cfg").is_file() or bool(
         family and any(prefix.glob(f"lib/{family[0]}*/"))
@@ -140,7 +146,10 @@ def _is_installation(prefix: Path, program: str) -> bool:
 
 
 def _packages_around(program: Path) -> list[Path]:
-    """An npm package's native binaries and libraries lie beside it as often as inside it."""
+    """Returns the folder of packages around a program, such as its outermost `node_modules`.
+
+    An npm package's native binaries and libraries lie beside it as often as inside it.
+    """
     release = program.parent.parent
     if (release / "codex-package.json").is_file():  # the same binaries, installed without npm
         return [release]
@@ -148,7 +157,7 @@ def _packages_around(program: Path) -> list[Path]:
 
 
 def _base_python(prefix: Path) -> list[Path]:
-    """The Python behind a virtual environment, which may hold a copy of it and no link."""
+    """Returns the Python behind a virtual environment, which may hold a copy and not a link."""
     config = prefix / "pyvenv.cfg"
     if not config.is_file():
         return []
@@ -169,12 +178,13 @@ def _script_interpreter(path: Path) -> list[Path]:
     return [named or Path(interpreter)]
 
 
-def view_for(programs: tuple[Path, ...], secrets: Iterable[Path]) -> View:
+def view_for(programs: tuple[Path, ...], secrets: Iterable[Path]) -> HostView:
+    """Returns the host paths that a job with these programs may read, and the secrets in them."""
     return _view(programs, tuple(map(os.path.realpath, secrets)))
 
 
 @lru_cache
-def _view(programs: tuple[Path, ...], secrets: tuple[str, ...]) -> View:
+def _view(programs: tuple[Path, ...], secrets: tuple[str, ...]) -> HostView:
     paths, links = _readable(programs)
     hidden = []
     for secret in _outermost(map(Path, secrets)):
@@ -186,11 +196,11 @@ def _view(programs: tuple[Path, ...], secrets: tuple[str, ...]) -> View:
                 )
         if any(secret.is_relative_to(path) for path in paths):
             hidden.append(secret)
-    return View(paths, links, tuple(hidden))
+    return HostView(paths, links, tuple(hidden))
 
 
 def search_path(programs: Iterable[Path]) -> str:
-    """The job's PATH, on which a script finds the same interpreters as the job's command."""
+    """Returns the job's PATH, on which a script finds the same interpreters as its command."""
     own = [str(each.parent) for each in programs if str(each.parent) not in SYSTEM_PATH]
     return os.pathsep.join(dict.fromkeys([*own, *SYSTEM_PATH]))
 
@@ -210,7 +220,7 @@ def _readable(programs: tuple[Path, ...]) -> tuple[tuple[Path, ...], dict[Path, 
 
 
 def _links_on_the_way(path: Path) -> list[Path]:
-    """Where each symbolic link lies that the kernel follows to reach `path`."""
+    """Returns each symbolic link that the kernel follows to reach `path`."""
     links = []
     for step in (path, *path.parents):
         if step.is_symlink():

@@ -1,4 +1,4 @@
-"""The system calls that no job may make, as a seccomp filter for both backends."""
+"""Builds the seccomp filters, which refuse the system calls that no job may make."""
 
 import ctypes
 import errno
@@ -140,44 +140,49 @@ X32_CALLS = 0x40000000
 
 
 def number(call: Call) -> int:
+    """Returns the call's number on this machine."""
     return call[_machine()[0]]
 
 
 @cache
 def program(
-    *, signals: bool = True, parent: bool = False, loopback: bool = False, as_root: bool = False
+    *,
+    signals: bool = True,
+    fork_server: bool = False,
+    loopback: bool = False,
+    as_root: bool = False,
 ) -> bytes:
-    """The filter in classic BPF. Without `signals`, the job can signal no process at all.
+    """Returns the filter in classic BPF.
 
-    A `parent` can give its forks cores and namespaces. They then install the whole filter.
-    `loopback` is for a job in a network namespace of its own, which may then make sockets.
-    One that runs `as_root` cannot leave behind a program that would make others root.
+    Without `signals`, the job can signal no process at all. A `fork_server` may set its forks'
+    cores and namespaces; they then install the whole filter. `loopback` is for a job in its own
+    network namespace, which may create sockets. A job that runs `as_root` cannot leave a setuid
+    program behind.
     """
     column, architecture = _machine()
-    refused = [
-        call for name, call in REFUSED.items() if not (parent and name == "sched_setaffinity")
-    ]
+    allowed = ("sched_setaffinity",) if fork_server else ()
+    refused = [call for name, call in REFUSED.items() if name not in allowed]
 
     def refuse(call: Call, code: int) -> bytes:
-        return _step(IF_EQUAL, call[column], no=1) + _step(RETURN, FAIL | code)
+        return _instruction(IF_EQUAL, call[column], no=1) + _instruction(RETURN, FAIL | code)
 
     def refuse_if(call: Call, argument: int, test: int, value: int) -> bytes:
         return (
-            _step(IF_EQUAL, call[column], no=4)
-            + _step(LOAD, ARGUMENTS + 8 * argument)
-            + _step(test, value, no=1)
-            + _step(RETURN, FAIL | errno.EPERM)
-            + _step(LOAD, NUMBER)
+            _instruction(IF_EQUAL, call[column], no=4)
+            + _instruction(LOAD, ARGUMENTS + 8 * argument)
+            + _instruction(test, value, no=1)
+            + _instruction(RETURN, FAIL | errno.EPERM)
+            + _instruction(LOAD, NUMBER)
         )
 
     steps = [
         # The 32-bit interfaces number their calls differently, and would slip past.
-        _step(LOAD, ARCHITECTURE),
-        _step(IF_EQUAL, architecture, yes=1),
-        _step(RETURN, KILL),
-        _step(LOAD, NUMBER),
-        _step(IF_AT_LEAST, X32_CALLS, no=1),
-        _step(RETURN, KILL),
+        _instruction(LOAD, ARCHITECTURE),
+        _instruction(IF_EQUAL, architecture, yes=1),
+        _instruction(RETURN, KILL),
+        _instruction(LOAD, NUMBER),
+        _instruction(IF_AT_LEAST, X32_CALLS, no=1),
+        _instruction(RETURN, KILL),
         *(refuse(call, errno.EPERM) for call in refused),
         *(refuse(call, errno.ENOSYS) for call in MISSING.values()),
         *(refuse(call, errno.EOPNOTSUPP) for call in UNSUPPORTED.values()),
@@ -188,7 +193,7 @@ def program(
     else:
         steps.append(refuse(SOCKET, errno.EPERM))
         steps.append(refuse_if(SOCKETPAIR, 1, IF_ANY_BIT, 2))  # datagrams can go to any address
-    if not parent:
+    if not fork_server:
         steps.append(refuse_if(CLONE, 0, IF_ANY_BIT, linux.CLONE_NEWUSER))
     if as_root:
         set_id = stat.S_ISUID | stat.S_ISGID
@@ -197,33 +202,35 @@ def program(
     if not signals:
         steps += [refuse(call, errno.EPERM) for call in SIGNALS.values()]
         steps += [refuse_if(call, 1, IF_EQUAL, request) for call, request in SET_OWNER]
-    return b"".join([*steps, _step(RETURN, ALLOW)])
+    return b"".join([*steps, _instruction(RETURN, ALLOW)])
 
 
 def _own_sockets(column: int) -> bytes:
-    allow, refuse = _step(RETURN, ALLOW), _step(RETURN, FAIL | errno.EAFNOSUPPORT)
+    allow, refuse = _instruction(RETURN, ALLOW), _instruction(RETURN, FAIL | errno.EAFNOSUPPORT)
     by_family = b"".join(
         [
-            _step(LOAD, ARGUMENTS),
-            *(_step(IF_EQUAL, family, no=1) + allow for family in OWN_FAMILIES),
-            _step(IF_EQUAL, NETLINK, yes=1) + refuse,
-            _step(LOAD, ARGUMENTS + 16),
-            _step(IF_EQUAL, NETLINK_ROUTE, no=1) + allow + refuse,
+            _instruction(LOAD, ARGUMENTS),
+            *(_instruction(IF_EQUAL, family, no=1) + allow for family in OWN_FAMILIES),
+            _instruction(IF_EQUAL, NETLINK, yes=1) + refuse,
+            _instruction(LOAD, ARGUMENTS + 16),
+            _instruction(IF_EQUAL, NETLINK_ROUTE, no=1) + allow + refuse,
         ]
     )
-    return _step(IF_EQUAL, SOCKET[column], no=len(by_family) // 8) + by_family
+    return _instruction(IF_EQUAL, SOCKET[column], no=len(by_family) // 8) + by_family
 
 
 def install(bpf: bytes, flags: int = 0) -> int:
+    """Installs the filter on this process. With NEW_LISTENER, returns the listener."""
     buffer = ctypes.create_string_buffer(bpf)
     header = struct.pack("HP", len(bpf) // 8, ctypes.addressof(buffer))
     return linux.call("syscall", number(SECCOMP), SET_FILTER, flags, header)
 
 
 def hand_over(*, entries: bool) -> int | None:
-    """Adds a filter for what Landlock cannot judge, and gives the listener for those calls.
+    """Adds a filter for the calls that Landlock cannot check, and returns their listener.
 
-    A process can have only one. Where a container's runtime has taken it, attributes cannot change.
+    A process can have only one listener. If a container's runtime has taken it, this returns None,
+    and the job cannot change any file's attributes.
     """
     bpf = _beyond_landlock(HANDED_OVER if entries else ATTRIBUTES, HAND_OVER)
     # Without the flag, which is from Linux 5.19, a signal can make a call happen twice.
@@ -235,21 +242,21 @@ def hand_over(*, entries: bool) -> int | None:
 
 
 def _beyond_landlock(calls: dict[str, Call], action: int) -> bytes:
-    """The other filter has checked the architecture."""
-    allow, again = _step(RETURN, ALLOW), _step(LOAD, NUMBER)
+    """Returns a filter that applies `action` to the calls. The first checked the architecture."""
+    allow, again = _instruction(RETURN, ALLOW), _instruction(LOAD, NUMBER)
 
     def on(call: Call, *steps: bytes) -> bytes:
-        return _step(IF_EQUAL, number(call), no=sum(map(len, steps)) // 8) + b"".join(steps)
+        return _instruction(IF_EQUAL, number(call), no=sum(map(len, steps)) // 8) + b"".join(steps)
 
     def no_emptying(call: Call, flags_at: int) -> bytes:
-        """Before Linux 6.2, Landlock lets a file be emptied as it is opened for reading."""
+        """Refuses O_TRUNC on a file that is opened for reading. Landlock allows it before 6.2."""
         return on(
             call,
-            _step(LOAD, ARGUMENTS + 8 * flags_at),
-            _step(AND, os.O_TRUNC | os.O_ACCMODE),
-            _step(IF_EQUAL, os.O_TRUNC | os.O_RDONLY, yes=1),
-            _step(IF_EQUAL, os.O_TRUNC | os.O_ACCMODE, no=1),
-            _step(RETURN, FAIL | errno.EACCES),
+            _instruction(LOAD, ARGUMENTS + 8 * flags_at),
+            _instruction(AND, os.O_TRUNC | os.O_ACCMODE),
+            _instruction(IF_EQUAL, os.O_TRUNC | os.O_RDONLY, yes=1),
+            _instruction(IF_EQUAL, os.O_TRUNC | os.O_ACCMODE, no=1),
+            _instruction(RETURN, FAIL | errno.EACCES),
             again,
         )
 
@@ -257,23 +264,23 @@ def _beyond_landlock(calls: dict[str, Call], action: int) -> bytes:
         again,
         no_emptying(ENTRIES["open"], 1),
         no_emptying(ENTRIES["openat"], 2),
-        on(OPENAT2, _step(RETURN, FAIL | errno.ENOSYS)),
+        on(OPENAT2, _instruction(RETURN, FAIL | errno.ENOSYS)),
         on(
             IOCTL,
-            _step(LOAD, ARGUMENTS + 8),
-            _step(IF_EQUAL, GET_FLAGS, no=1) + allow,
-            _step(AND, 0xFF00),
-            *(_step(IF_EQUAL, kind, no=1) + allow for kind in IOCTL_KINDS),
-            _step(RETURN, FAIL | errno.ENOTTY),
+            _instruction(LOAD, ARGUMENTS + 8),
+            _instruction(IF_EQUAL, GET_FLAGS, no=1) + allow,
+            _instruction(AND, 0xFF00),
+            *(_instruction(IF_EQUAL, kind, no=1) + allow for kind in IOCTL_KINDS),
+            _instruction(RETURN, FAIL | errno.ENOTTY),
         ),
         # Once its monitor had gone, a job could otherwise answer its own calls.
         on(
             SECCOMP,
-            _step(LOAD, ARGUMENTS + 8),
-            _step(IF_ANY_BIT, NEW_LISTENER, no=1),
-            _step(RETURN, FAIL | errno.EBUSY) + allow,
+            _instruction(LOAD, ARGUMENTS + 8),
+            _instruction(IF_ANY_BIT, NEW_LISTENER, no=1),
+            _instruction(RETURN, FAIL | errno.EBUSY) + allow,
         ),
-        *(on(call, _step(RETURN, action)) for call in calls.values()),
+        *(on(call, _instruction(RETURN, action)) for call in calls.values()),
     ]
     return b"".join([*steps, allow])
 
@@ -285,6 +292,6 @@ def _machine() -> tuple[int, int]:
     return ARCHITECTURES[machine]
 
 
-def _step(code: int, value: int, *, yes: int = 0, no: int = 0) -> bytes:
-    """One instruction. A test skips `yes` or `no` instructions, by its result."""
+def _instruction(code: int, value: int, *, yes: int = 0, no: int = 0) -> bytes:
+    """Returns one instruction. A test skips `yes` or `no` instructions, by its result."""
     return struct.pack("HBBI", code, yes, no, value)

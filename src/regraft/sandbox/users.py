@@ -1,4 +1,4 @@
-"""Who a job runs as when regraft is root."""
+"""Chooses and switches to the user that a job runs as when regraft runs as root."""
 
 import ctypes
 import os
@@ -20,7 +20,7 @@ SECBIT_NO_SETUID_FIXUP = 1 << 2  # a change of user leaves the capabilities as t
 
 
 def for_jobs() -> int | None:
-    """The user for this monitor's jobs, or None where they keep ours.
+    """Returns the user for this monitor's jobs, or None if they keep ours.
 
     The kernel counts processes by user, so a user for each monitor makes that limit exact.
     """
@@ -35,17 +35,20 @@ def for_jobs() -> int | None:
 
 
 def for_share(share: Share) -> int | None:
-    """The folder's owner, so that what a job writes there is theirs. Root has no capabilities."""
+    """Returns the folder's owner, so that they own what the job writes there, or None to keep ours.
+
+    If root owns the folder, the job stays root, but without capabilities.
+    """
     return (share.folder.stat().st_uid or None) if os.geteuid() == 0 else None
 
 
 def is_own(user: int | None) -> bool:
-    """Whether nothing but one monitor's jobs runs as this user."""
+    """Returns whether only one monitor's jobs run as this user."""
     return user is not None and user >= UNASSIGNED
 
 
 def become(user: int | None, *, pass_closed_folders: bool = False) -> None:
-    """Give up root and every capability, but for the one that passes closed folders if asked."""
+    """Drops root and every capability, except if asked the one that passes closed folders."""
     kept = None
     if user is not None:
         if pass_closed_folders:
@@ -65,20 +68,20 @@ def become(user: int | None, *, pass_closed_folders: bool = False) -> None:
 
 @contextmanager
 def looking_as(user: int | None) -> Iterator[None]:
-    """Read /proc as the job's user. Root in a container may not look into others' processes."""
+    """Reads files as the job's user. Root in a container may not inspect others' processes."""
     if user is None:
         yield
         return
-    _look_as(user, SECBIT_NO_SETUID_FIXUP)
+    _set_file_user(user, SECBIT_NO_SETUID_FIXUP)
     try:
         yield
     finally:
-        _look_as(0, 0)
+        _set_file_user(0, 0)
 
 
 @contextmanager
 def acting_as(user: int | None) -> Iterator[None]:
-    """Change files with no more rights than the job has."""
+    """Changes files with no more rights than the job has."""
     if os.geteuid() != 0:
         yield
         return
@@ -98,7 +101,7 @@ def acting_as(user: int | None) -> Iterator[None]:
                 os.setgroups(groups)
 
 
-def _look_as(user: int, securebits: int) -> None:
+def _set_file_user(user: int, securebits: int) -> None:
     with suppress(PermissionError):
         linux.prctl(linux.PR_SET_SECUREBITS, securebits)
     linux.call("setfsgid", user)
@@ -106,11 +109,15 @@ def _look_as(user: int, securebits: int) -> None:
 
 
 def behind_closed_folder(path: Path) -> bool:
+    """Returns whether a folder above the path is closed to other users."""
     return any(not folder.stat().st_mode & 0o001 for folder in path.parents)
 
 
 def _capability_to_pass() -> int:
-    """Docker withholds the narrower of the two by default."""
+    """Returns the narrowest capability that we hold for passing closed folders.
+
+    Docker withholds CAP_DAC_READ_SEARCH by default.
+    """
     status = Path("/proc/self/status").read_text()
     held = int(status.partition("CapPrm:")[2].split()[0], 16)
     return CAP_DAC_READ_SEARCH if held >> CAP_DAC_READ_SEARCH & 1 else CAP_DAC_OVERRIDE

@@ -1,8 +1,6 @@
-"""Where a command's jobs run, and how many at once. None of this bears on a verdict.
+"""Decides where jobs run and how many at once, and caches their builds.
 
-Lets a controller's jobs start, in order of arrival, as slots, memory and CPUs allow.
-
-Builds a version once, and gives each of its trials a copy of what the build left.
+None of this affects a verdict.
 """
 
 import os
@@ -27,7 +25,7 @@ MOST_WAITING = 256
 
 MOST_BYTES = 96 * MB
 BYTES_FOR_A_FILE = 512  # its name and its objects
-# It follows the build, and lists what a copy of the working folder would lack.
+# Runs after a build, and lists what the build left outside the working folder.
 LIST_ELSEWHERE = ("/bin/sh", "-c", 'ls -A "$HOME"; ls -A "${TMPDIR:-/tmp}"')
 CACHES = {b".cache", b".npm", b"node-compile-cache"}
 
@@ -37,18 +35,22 @@ MOST_SLOTS = 256
 
 @dataclass(frozen=True)
 class Capacity:
+    """The slots, memory and CPUs that jobs may use together."""
+
     slots: int
     memory_mb: float
     cpus: float
 
     def fits(self, limits: Limits) -> int:
-        """How many such jobs run side by side."""
+        """Returns how many jobs with these limits can run side by side."""
         # Ten tenths of a core must make one.
         cores = self.cpus / limits.cpus + 1e-9
         return int(min(self.slots, self.memory_mb / limits.memory_mb, cores))
 
 
 class Admission:
+    """Lets jobs start in order of arrival, as the capacity allows."""
+
     def __init__(self, capacity: Capacity, most_waiting: int = MOST_WAITING) -> None:
         self.capacity, self._most_waiting = capacity, most_waiting
         self._changed = threading.Condition()
@@ -58,7 +60,7 @@ class Admission:
 
     @contextmanager
     def admit(self, limits: Limits) -> Iterator[None]:
-        """Holds the job's share until its teardown is over."""
+        """Waits for room, and holds the job's share of the capacity until exit."""
         if not self.capacity.fits(limits):
             raise InputError(
                 f"a job has memory_mb = {limits.memory_mb} and cpus = {limits.cpus:g}, and the"
@@ -87,7 +89,7 @@ class Admission:
                 self._changed.notify_all()
 
     def close(self, reason: str) -> None:
-        """Refuse the jobs that wait, and all later ones."""
+        """Refuses the jobs that are waiting, and all later ones."""
         with self._changed:
             self._closed = self._closed or reason
             self._changed.notify_all()
@@ -116,6 +118,8 @@ class Admission:
 
 
 class Builds:
+    """Builds a version once, and gives each of its trials a copy of the result."""
+
     def __init__(self, most_bytes: int = MOST_BYTES) -> None:
         self._most_bytes = most_bytes
         self._lock = threading.Lock()
@@ -123,7 +127,7 @@ class Builds:
         self._sizes: dict[Hashable, int] = {}  # of those that have ended
 
     def run(self, sandbox: Sandbox, isolation: Isolation, job: Job) -> Exit:
-        """The seconds are those of the command alone, whichever trial came first and built."""
+        """Runs the job on a cached build. `Exit.seconds` never includes that build's time."""
         # Every trial has input. A job without any is a proposer's, which must run each time.
         if not job.build or not job.stdin or not job.forkable or job.link:
             return sandbox.run(job)
@@ -135,14 +139,14 @@ class Builds:
     def _run_built(self, built: Exit, sandbox: Sandbox, job: Job) -> Exit:
         program = job.command[0] if job.command else ""
         made_here = "/" in program and not program.startswith("/")
-        # Without its build, a program that the build failed to make would pass for an input error.
+        # Without its build, a program that the build failed to make would look like an input error.
         if built.files is None or (made_here and os.path.normpath(program) not in built.files):
             return sandbox.run(job)
         ended = sandbox.run(replace(job, files=built.files, build=()))
         return replace(ended, stderr=built.stderr + ended.stderr)
 
     def _built(self, sandbox: Sandbox, isolation: Isolation, job: Job) -> tuple[Exit, float]:
-        """With the seconds that it took, if this job was the one to build."""
+        """Returns the build's result, and its seconds, which are 0 unless this job ran it."""
         key = (frozenset(job.files.items()), job.build, isolation, job.limits, job.secret)
         ours: Future[Exit] = Future()
         with self._lock:
@@ -168,20 +172,20 @@ class Builds:
 
 
 def _build(sandbox: Sandbox, job: Job) -> Exit:
-    """Its files are None where a copy of them would not serve."""
+    """Runs the job's build. The result has no files if a copy of them would not work."""
     ended = sandbox.run(replace(job, command=LIST_ELSEWHERE, stdin=b"", keep=True))
     failure = ended.failure
     if failure and not failure.startswith(BUILD_FAILED):
-        # The limit was broken by the listing, or found only then. Each job will tell which.
+        # The listing broke a limit, or the breach was found only then. Each job will show which.
         failure = None
-    # Under Landlock, the folder that a build may have written into its files is not the trial's.
-    placed = any(
+    # Under Landlock a build may write its folder's path into its files, and each trial's differs.
+    has_own_path = any(
         FOLDER_PREFIX.encode() in file.data
         for name, file in (ended.files or {}).items()
         if file != job.files.get(name) and not name.endswith(".pyc")
     )
-    serves = not placed and CACHES.issuperset(ended.stdout.splitlines())
-    return Exit(failure, b"", ended.stderr, ended.seconds, ended.files if serves else None)
+    reusable = not has_own_path and CACHES.issuperset(ended.stdout.splitlines())
+    return Exit(failure, b"", ended.stderr, ended.seconds, ended.files if reusable else None)
 
 
 def _size(files: Tree) -> int:
@@ -190,7 +194,7 @@ def _size(files: Tree) -> int:
 
 @dataclass(frozen=True)
 class Placement:
-    """What was asked for. A project's files have no say, since it belongs to the machine."""
+    """The workers and the cluster that the user asked for. A project's files cannot set these."""
 
     workers: int | None = None
     cluster: str | None = None
@@ -205,7 +209,7 @@ class _Totals:
 
 
 class _Site:
-    """This machine or the cluster. It admits what was asked for, or else all that it holds."""
+    """This machine or the cluster, with the capacity that the user set, or else all that it has."""
 
     def __init__(self, slots: int | None, asked: _Totals, memory_mb: float, cpus: float) -> None:
         self._asked = asked
@@ -214,7 +218,11 @@ class _Site:
         self.admission = Admission(Capacity(slots, asked.memory_mb or memory_mb, cpus))
 
     def charged(self, limits: Limits) -> Limits:
-        """A job larger than the machine runs alone. One larger than a set limit is refused."""
+        """Returns the limits to reserve for a job.
+
+        A job that is larger than the machine runs alone. One that is larger than a limit that the
+        user set is refused.
+        """
         most, asked = self.admission.capacity, self._asked
         if most.fits(limits):
             return limits
@@ -224,6 +232,8 @@ class _Site:
 
 
 class Workers:
+    """Runs one command's jobs, on this machine or on a cluster. It is thread-safe."""
+
     def __init__(self, placement: Placement) -> None:
         slots = _setting("REGRAFT_WORKERS") if placement.workers is None else placement.workers
         if slots is not None and slots not in range(1, MOST_SLOTS + 1):
@@ -241,11 +251,12 @@ class Workers:
         self._opening = threading.Lock()
 
     def side_by_side(self, limits: Limits) -> int:
+        """Returns how many jobs with these limits can run at once."""
         site = self._site(self._cluster)
         return max(1, site.admission.capacity.fits(site.charged(limits)))
 
     def run(self, isolation: Isolation, job: Job, *, local: bool = False) -> Exit:
-        """A `local` job stays on this machine, as one that holds an answer must."""
+        """Runs the job. A `local` job stays on this machine, as one that holds an answer must."""
         cluster = None if local else self._cluster
         site = self._site(cluster)
         with self._opening:
@@ -255,7 +266,7 @@ class Workers:
             return self._builds.run(sandbox, isolation, job)
 
     def stop(self) -> None:
-        """End the jobs in flight, and start no more. Ctrl-C reaches none of their threads."""
+        """Ends the jobs in flight, and starts no more. Ctrl-C does not reach their threads."""
         with self._opening:
             self._batch.stopped = True
         for site in self._sites.values():
@@ -269,7 +280,7 @@ class Workers:
             self._cluster.close()
 
     def _site(self, cluster: "Cluster | None") -> _Site:
-        """The cluster's, or this machine's: a cluster's worth of graders would swamp it."""
+        """Returns the cluster's site, or this machine's, which must not get a cluster's load."""
         if cluster not in self._sites:
             # Outside the lock, since a cluster can be slow to answer and `stop` must not wait.
             memory_mb, cpus = cluster.resources() if cluster else _this_machine()

@@ -1,6 +1,7 @@
-"""A small model that regraft downloads, serves on loopback and stops: no key and no bill.
+"""Small models that regraft downloads and serves on loopback, with no key and no cost.
 
-`source` reads its name, `weights` fetches and converts it, and `provider` calls its `server`.
+`source` parses a model's name, `weights` fetches and converts the model, `server` runs it, and
+`provider` calls it.
 """
 
 from regraft import extras
@@ -12,6 +13,7 @@ from regraft.progress import Progress
 
 
 def check(profile: ModelProfile) -> None:
+    """Raises InputError if the profile cannot work as an embedded model. Downloads nothing."""
     if profile.base_url is not None:
         raise InputError(f"{profile.name} runs on this machine. Leave base_url out.")
     parse(split_name(profile)[1])
@@ -19,11 +21,12 @@ def check(profile: ModelProfile) -> None:
 
 
 def start(profile: ModelProfile, progress: Progress) -> Provider:
+    """Fetches the model if needed, starts its server, and returns its provider."""
     check(profile)
     # Imported late, since these need the extra.
-    from regraft.models.embedded.provider import Embedded
+    from regraft.models.embedded.provider import EmbeddedProvider
     from regraft.models.embedded.weights import obtain
 
     weights = obtain(parse(split_name(profile)[1]), progress)
     progress.stage(f"Starting {profile.name}")
-    return Embedded(profile, weights)
+    return EmbeddedProvider(profile, weights)

@@ -1,11 +1,10 @@
-"""Turns a Llama-architecture checkpoint into the GGUF file that llama.cpp loads.
+"""Converts a Llama-architecture safetensors checkpoint into the GGUF file that llama.cpp loads.
 
-A checkpoint that is damaged, or that would need more than is done here, raises ValueError.
-Guessing would give a model that loads and talks nonsense.
+A checkpoint that is damaged or unsupported raises ValueError. Guessing would make a model that
+loads but produces nonsense.
 
-Reads tensors from safetensors files, a few rows at a time.
-
-The format's own library hands bfloat16, which most models use, only to PyTorch and its peers.
+Tensors are read here, a few rows at a time, because the safetensors library returns bfloat16, which
+most models use, only to PyTorch and similar frameworks.
 """
 
 import json
@@ -33,13 +32,15 @@ _ROWS_AT_ONCE = 256
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
+    """The position, type and shape of a tensor in a safetensors file."""
+
     path: Path
     offset: int
     dtype: str
     shape: tuple[int, ...]
 
     def rows(self, start: int, stop: int) -> NDArray[np.float32]:
-        """A vector counts as one row."""
+        """Reads these rows as float32. A vector counts as one row."""
         storage, width = np.dtype(_STORAGE[self.dtype]), self.shape[-1]
         offset = self.offset + start * width * storage.itemsize
         values = np.fromfile(self.path, storage, (stop - start) * width, offset=offset)
@@ -65,7 +66,10 @@ def list_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def check_architecture(folder: Path) -> None:
-    """Needs only config.json, so a model can be refused before its weights are downloaded."""
+    """Raises ValueError for an unsupported architecture.
+
+    It needs only config.json, so a model can be refused before its weights are downloaded.
+    """
     config = _read_json(folder / "config.json")
     if config.get("model_type") != "llama":
         raise ValueError(f"its architecture is {config.get('model_type')}, not llama")
@@ -86,7 +90,7 @@ def check_tokenizer(folder: Path) -> None:
 
 
 def convert(folder: Path, destination: Path, progress: Progress) -> None:
-    """Holds one quantised tensor in memory at a time."""
+    """Writes the checkpoint as GGUF, holding one quantised tensor in memory at a time."""
     config = _read_json(folder / "config.json")
     tensors = _by_gguf_name(folder, config["num_hidden_layers"])
     large = sum(math.prod(tensor.shape) for tensor in tensors.values()) >= _LARGE_MODEL_WEIGHTS
@@ -139,7 +143,10 @@ def _quantise(tensor: Tensor, kind: Any) -> NDArray[Any]:
 
 
 def _interleave_halves(rows: NDArray[Any], head_size: int) -> NDArray[Any]:
-    """Transformers rotates a head's row i with row i + size/2; llama.cpp rotates neighbours."""
+    """Reorders each head's rows for llama.cpp's rotary embedding.
+
+    Transformers rotates a head's row i with row i + size/2, but llama.cpp rotates neighbours.
+    """
     return rows.reshape(-1, 2, head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
 
 

@@ -1,4 +1,4 @@
-"""Downloads from huggingface.co, through its client and into its usual cache."""
+"""Downloads models from huggingface.co, with its client and into its usual cache."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,9 @@ from regraft.progress import Progress
 _MEGABYTE = 10**6
 
 
-class Repository:
+class HubRepository:
+    """One model's repository, pinned to its current commit."""
+
     def __init__(self, name: str, progress: Progress) -> None:
         self.name = name
         self._progress = progress
@@ -51,7 +53,7 @@ class Repository:
 
 
 def _bar_class(progress: Progress, title: str) -> type:
-    """The client reports to a class shaped like tqdm. This one passes it on, in megabytes."""
+    """Returns a tqdm-like class that forwards the client's progress, in megabytes."""
 
     class Bar:
         def __init__(self, *, total: int | None = None, initial: int = 0, **_: Any) -> None:
@@ -71,7 +73,7 @@ def _bar_class(progress: Progress, title: str) -> type:
             return self
 
         def _ignore(self, *_: Any, **__: Any) -> None:
-            """Defining `update_transfer` is what makes the client use one bar, not two."""
+            """Does nothing. The client uses one bar, not two, only if `update_transfer` exists."""
 
         update_transfer = set_transfer_postfix_str = set_postfix_str = _ignore
         refresh = close = __exit__ = _ignore

@@ -1,19 +1,19 @@
-"""Chat Completions to a server of our own, which can also continue a reply that we begin."""
+"""The provider for an embedded model: Chat Completions to our own server, with prefill."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from regraft.errors import Outage
 from regraft.models.chat_completions import ChatCompletions
-from regraft.models.embedded.server import Server
+from regraft.models.embedded.server import LlamaServer
 from regraft.models.endpoint import Endpoint
 from regraft.models.messages import Message, Reply, Request
 from regraft.models.profile import ModelProfile
 
 
-class Embedded:
+class EmbeddedProvider:
     def __init__(self, profile: ModelProfile, weights: Path) -> None:
-        self._server = Server(weights)
+        self._server = LlamaServer(weights)
         self.endpoint = Endpoint("embedded", profile.name, self._server.url, self._server.key)
         self._chat = ChatCompletions(profile, self.endpoint)
 

@@ -1,7 +1,7 @@
-"""The child process: llama.cpp's server, for as long as standard input stays open.
+"""The child process that runs llama.cpp's server for as long as its stdin stays open.
 
-It reads one line of settings and writes one line with its address. The kernel closes the pipe
-however the parent ends, so even SIGKILL leaves no server behind.
+It reads one line of settings and writes one line with its address. The OS closes the pipe however
+the parent ends, so even SIGKILL leaves no server behind.
 """
 
 import json
@@ -29,7 +29,7 @@ def main() -> None:
     params.n_parallel = 1
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
     params.cache_prompt = True
-    # Room for the prefixes of several versions, whose trials take turns.
+    # Room to cache the prompts of several versions, whose trials alternate.
     params.cache_ram_mib = 1024
     server = xllamacpp.Server(params)
     print(server.listening_address, file=address_pipe, flush=True)

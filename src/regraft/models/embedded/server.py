@@ -16,8 +16,8 @@ _PROGRAM = Path(__file__).with_name("serve.py")
 _LOG_TAIL_BYTES = 1500
 
 
-class Server:
-    """A process of its own, so that a crash in native code cannot take a run down with it."""
+class LlamaServer:
+    """llama.cpp's server, in its own process so that a crash in native code cannot end a run."""
 
     def __init__(self, weights: Path) -> None:
         self.key = secrets.token_urlsafe(24)  # other users of this machine can reach loopback
@@ -44,7 +44,7 @@ class Server:
         # A dying process drops its connections a moment before it can be waited for.
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=1)
-            raise self._death()
+            raise self._stopped_fault()
 
     def stop(self) -> None:
         self._cleanup.close()
@@ -56,10 +56,10 @@ class Server:
             self._process.stdin.write(json.dumps(settings).encode() + b"\n")
         address: str = self._process.stdout.readline().decode().strip()
         if not address:
-            raise self._death()
+            raise self._stopped_fault()
         return address
 
-    def _death(self) -> Fault:
+    def _stopped_fault(self) -> Fault:
         status = self._process.wait()
         start = max(0, os.fstat(self._log.fileno()).st_size - _LOG_TAIL_BYTES)
         tail = os.pread(self._log.fileno(), _LOG_TAIL_BYTES, start).decode(errors="replace")
@@ -71,7 +71,7 @@ class Server:
 
 
 def _usable_cores() -> int:
-    """A container may show every core of its host while being allowed the time of a few."""
+    """Returns the cores to use. A container may see all its host's, yet have a quota of a few."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     with suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()

@@ -1,4 +1,4 @@
-"""Which weights an embedded model's name stands for."""
+"""Parses an embedded model's name into a local file or a model on huggingface.co."""
 
 import re
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(.+\.gguf))?", re.ASCII)
 
 
 def parse(name: str) -> Path | HubModel:
-    """`name` is what follows `embedded:`."""
+    """Returns where the weights are. `name` is what follows `embedded:`."""
     if name.lower() in _SHORT_NAMES:
         return _SHORT_NAMES[name.lower()]
     hub = _HUB_NAME.fullmatch(name)

@@ -1,4 +1,4 @@
-"""Gets a model's GGUF file on to this machine, once."""
+"""Fetches a model's GGUF file to this machine, once."""
 
 import os
 import re
@@ -17,7 +17,10 @@ _SPLIT_FILE = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
 
 
 def obtain(source: Path | HubModel, progress: Progress) -> Path:
-    """Touches the network only the first time. A file under its final name is always whole."""
+    """Returns the path of the GGUF file, which is downloaded and converted on first use.
+
+    A file under its final name is always complete.
+    """
     if isinstance(source, Path):
         return source
     name = quote(source.file, safe="") if source.file else "model.gguf"
@@ -48,7 +51,7 @@ def _fetch(source: HubModel, destination: Path, progress: Progress) -> None:
     # Imported late: they are slow to load, and only the first use of a model needs them.
     from regraft.models.embedded import convert, hub
 
-    repository = hub.Repository(source.repository, progress)
+    repository = hub.HubRepository(source.repository, progress)
     files = repository.files
     shards = [file for file in files if "/" not in file and fnmatch(file, "model*.safetensors")]
     if source.file or any(file.endswith(".gguf") for file in files):

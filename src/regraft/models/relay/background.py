@@ -1,4 +1,4 @@
-"""The relay's slow work, kept off its event loop: the store, prices and redaction."""
+"""Runs the relay's slow work off its event loop: the store, prices and redaction."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -14,7 +14,10 @@ RESERVING_SECONDS = 1.0
 
 
 class Background:
-    """Two threads, since a reservation may wait for a settlement. Each keeps its work in order."""
+    """Two threads that each work in order: one reserves, and the other settles and records.
+
+    One thread would not do, since a reservation may wait for a settlement.
+    """
 
     def __init__(self, account: Account) -> None:
         self._account = account
@@ -25,7 +28,10 @@ class Background:
     async def metered(
         self, profile: ModelProfile, most: Usage, failed: Callable[[Exception], None]
     ) -> AsyncIterator[Bill]:
-        """Leaving awaits nothing, so a call that is cancelled at any point is still settled."""
+        """Reserves for a call, and settles it on exit.
+
+        The exit awaits nothing, so a call that is cancelled at any point is still settled.
+        """
         held = ExitStack()
         meter = metered(self._account, profile, most, "agent")
         reserved = self._reserving.submit(lambda: held.enter_context(meter))
@@ -37,6 +43,8 @@ class Background:
     def write(
         self, work: Callable[[], object], failed: Callable[[Exception], None]
     ) -> Future[None]:
+        """Queues the work, and passes any error that it raises to `failed`."""
+
         def attempt() -> None:
             try:
                 work()
@@ -46,7 +54,7 @@ class Background:
         return self._writing.submit(attempt)
 
     def flush(self) -> None:
-        """Wait for the work so far. A slow reservation awaits room, and is given back later."""
+        """Waits for the queued work. A reservation that is still waiting is released later."""
         with suppress(RuntimeError):  # the threads are being closed, which finishes the same work
             wait([self._reserving.submit(lambda: None)], RESERVING_SECONDS)
             self._writing.submit(lambda: None).result()

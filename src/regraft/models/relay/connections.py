@@ -1,4 +1,4 @@
-"""A session's sockets: accepting connections, opening tunnels, and closing them all."""
+"""Accepts a session's connections, opens its tunnels, and closes them all at its end."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ MAX_CONNECTIONS = 256
 MAX_LINE = 32 * 1024
 
 Handler = Callable[[URL | None, web.BaseRequest], Awaitable[web.StreamResponse]]
-"""Takes the URL that is asked for, or None for a request to the gateway itself."""
+"""Takes the URL of a proxied request, or None for a request to the gateway itself."""
 
 _CONNECT = re.compile(rb"CONNECT ([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\]):(\d{1,5}) HTTP/1\.[01]\r")
 _TLS_HANDSHAKE = b"\x16"
@@ -27,7 +27,7 @@ _SILENT = logging.Logger("gateway", logging.CRITICAL + 1)
 
 
 class Connections:
-    """For the event loop's thread only."""
+    """One session's sockets. Only the event loop's thread may use it."""
 
     def __init__(
         self,
@@ -45,6 +45,7 @@ class Connections:
         self._closed = False
 
     def open(self, listening: socket.socket) -> None:
+        """Starts accepting connections on the socket."""
         if self._closed:
             listening.close()
             return
@@ -64,7 +65,7 @@ class Connections:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await asyncio.sleep(0)  # in which the transports close their sockets
+        await asyncio.sleep(0)  # lets the transports close their sockets
         while self._connections:
             self._connections.popitem()[0].close()
 
@@ -82,28 +83,29 @@ class Connections:
         self.take(connection)
 
     def take(self, connection: socket.socket) -> None:
+        """Starts serving a connection, or closes it if there are too many."""
         self._connections = {s: t for s, t in self._connections.items() if s.fileno() >= 0}
         if self._closed or len(self._connections) >= MAX_CONNECTIONS:
             connection.close()
             return
         connection.setblocking(False)
         self._connections[connection] = None
-        self._track(asyncio.create_task(self._greet(connection)))
+        self._track(asyncio.create_task(self._start_serving(connection)))
 
-    async def _greet(self, connection: socket.socket) -> None:
-        """aiohttp serves no tunnels, so it is handed a connection only once that part is over."""
+    async def _start_serving(self, connection: socket.socket) -> None:
+        """Handles a CONNECT, which aiohttp cannot, and then hands the connection to aiohttp."""
         loop = asyncio.get_running_loop()
         origin: URL | None = None
         tls: SSLContext | None = None
         try:
             start = await _peek(connection)
-            if self._may_reach and tunnel.is_asked_for(start):
+            if self._may_reach and tunnel.is_proxy_request(start):
                 with connection:
-                    await tunnel.carry(connection, await _read_head(connection), self._may_reach)
+                    await tunnel.forward(connection, await _read_head(connection), self._may_reach)
                 return
             if start[:1] == b"C":
                 origin = await _read_connect(connection)
-                if not self._is_own(origin) and not self._proxy.opens(origin):
+                if not self._is_gateway(origin) and not self._proxy.admit_tunnel(origin):
                     await loop.sock_sendall(connection, b"HTTP/1.1 403 Forbidden\r\n\r\n")
                     connection.close()
                     return
@@ -124,7 +126,7 @@ class Connections:
             self._connections[connection] = transport
         except (OSError, ValueError):
             if tls and origin:
-                self._proxy.distrusted(origin)
+                self._proxy.note_failed_handshake(origin)
             else:
                 connection.close()  # otherwise its transport does
         except Exception as error:  # as when the owner's answer for a host cannot be recorded
@@ -140,10 +142,13 @@ class Connections:
             url = URL(request.raw_path, encoded=True)
         elif origin:
             url = URL(f"{origin}{request.raw_path}", encoded=True)
-        return await self._handler(None if url is None or self._is_own(url) else url, request)
+        return await self._handler(None if url is None or self._is_gateway(url) else url, request)
 
-    def _is_own(self, url: URL) -> bool:
-        """An agent that has a proxy may go through it to reach its model."""
+    def _is_gateway(self, url: URL) -> bool:
+        """Returns whether the URL is the gateway's.
+
+        An agent may call its model through its proxy.
+        """
         return url.host in ("127.0.0.1", "localhost", "::1") and url.port in self._ports
 
     def _track(self, task: asyncio.Task[object]) -> None:
@@ -162,7 +167,7 @@ async def _peek(connection: socket.socket) -> bytes:
 
 
 async def _read_head(connection: socket.socket) -> bytes:
-    """With whatever came along after it."""
+    """Reads a request's head, with any bytes that arrived after it."""
     head = bytearray()
     while b"\r\n\r\n" not in head:
         more = await asyncio.get_running_loop().sock_recv(connection, MAX_LINE - len(head))

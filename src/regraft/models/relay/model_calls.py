@@ -1,4 +1,4 @@
-"""A session's calls to its model: which are allowed, how each ended, and whose fault that was."""
+"""Admits a session's model calls, and records how each ended and whose fault a failure was."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ from regraft.models.profile import ModelProfile
 from regraft.models.relay.background import Background
 from regraft.models.relay.outgoing import parse, prepare
 from regraft.models.relay.session import Terms, Wire, wires
-from regraft.models.relay.transcript import Transcript
+from regraft.models.relay.transcript import TrajectoryBuilder
 from regraft.models.relay.upstream import Upstream
 from regraft.models.replies import ChatReader, Json, MessagesReader, ReplyReader, ResponsesReader
 from regraft.store.record import now
@@ -33,8 +33,9 @@ from regraft.wording import counted
 MAX_OUTAGES = 20  # in a row
 COUNTS_PER_CALL = 10  # requests to count tokens, for each call that is allowed
 
-# What each wire's usual agents do not retry. After a 400, Claude Code and mini-swe-agent do.
-_FINAL: dict[Wire, int] = {"chat": 401, "responses": 400, "messages": 402}
+# For each wire format, a status that its usual agents do not retry. It is not always 400, since
+# Claude Code and mini-swe-agent retry that.
+_FINAL_STATUS: dict[Wire, int] = {"chat": 401, "responses": 400, "messages": 402}
 _READERS: dict[Wire, type[ReplyReader]] = {
     "chat": ChatReader,
     "responses": ResponsesReader,
@@ -43,16 +44,14 @@ _READERS: dict[Wire, type[ReplyReader]] = {
 
 
 class ModelCalls:
+    """The model calls of one session."""
+
     def __init__(
         self, profile: ModelProfile, terms: Terms, upstream: Upstream | None, background: Background
     ) -> None:
-        self._profile, self._terms, self._upstream, self._background = (
-            profile,
-            terms,
-            upstream,
-            background,
-        )
-        self.transcript = Transcript(terms.watched)
+        self._profile, self._terms = profile, terms
+        self._upstream, self._background = upstream, background
+        self.transcript = TrajectoryBuilder(terms.watched)
         self.bills: list[Bill] = []
         self.out_of_calls = False
         self.request_bytes = self.rejected = 0
@@ -61,27 +60,28 @@ class ModelCalls:
         self._ended_by: RegraftError | None = None
         self._last_failure: RegraftError | None = None  # until a later call succeeds
         self._failed_at = 0.0
-        self._noted: Future[None] | None = None
+        self._recording: Future[None] | None = None
 
     @property
     def stopped_by(self) -> RegraftError | None:
         return self._ended_by or self._last_failure
 
     def end(self, cause: Exception) -> None:
-        """No further call is made."""
+        """Refuses all further calls, and keeps the first cause."""
         if not isinstance(cause, RegraftError):
             fault = Fault(f"the gateway failed: {type(cause).__name__}: {cause}")
             fault.__cause__, cause = cause, fault
         self._ended_by = self._ended_by or cause
 
     async def call(self, wire: Wire, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
-        if self._noted and not self._noted.done():
-            # Otherwise an agent could fill the memory with requests that wait to be noted.
-            await asyncio.shield(asyncio.wrap_future(self._noted))
+        if self._recording and not self._recording.done():
+            # Otherwise an agent could fill the memory with requests that are waiting to be
+            # recorded.
+            await asyncio.shield(asyncio.wrap_future(self._recording))
         asked, reader, at = await self._read(body), _READERS[wire](), now()
         try:
             if self._upstream and wire not in wires(self._profile):
-                return error(_FINAL[wire], str(self._mismatch(wire)))
+                return error(_FINAL_STATUS[wire], str(self._wrong_wire_error(wire)))
             upstream = self._admit()
             self._calls += 1
             self.request_bytes += len(body)
@@ -89,12 +89,14 @@ class ModelCalls:
         except _Ended:
             most = counted(self._terms.max_calls, "call")
             why = self._ended_by or f"a trial or turn may make {most}, and this one has none left"
-            return error(_FINAL[wire], str(why))
+            return error(_FINAL_STATUS[wire], str(why))
         finally:
-            self._noted = self._background.write(partial(self._note, asked, reader, at), self.end)
+            self._recording = self._background.write(
+                partial(self._record, asked, reader, at), self.end
+            )
 
     async def count_tokens(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
-        """Free, and shown to no model, so it is neither metered nor written down."""
+        """Forwards a request to count tokens. It is free, so it is neither metered nor recorded."""
         self._token_counts += 1
         allowed = (
             self._token_counts <= COUNTS_PER_CALL * self._terms.max_calls and not self._ended_by
@@ -112,12 +114,12 @@ class ModelCalls:
         asked, screen = parse(body), self._terms.screen
         return await asyncio.to_thread(screen, asked) if screen else asked
 
-    def _mismatch(self, wire: Wire) -> InputError:
+    def _wrong_wire_error(self, wire: Wire) -> InputError:
         mismatch = InputError(
             f"The agent asks in the {wire} format, and {self._profile.name} takes only "
             f"{' or '.join(wires(self._profile))}. Choose a model that the agent can use."
         )
-        if not self._answered:  # otherwise it is something that the agent ran
+        if not self._answered:  # otherwise the request is from a program that the agent ran
             self._note_failure(mismatch)
         return mismatch
 
@@ -167,11 +169,11 @@ class ModelCalls:
             self._outages += 1
             if self._outages >= MAX_OUTAGES:
                 self.end(Unavailable(f"{failure} (tried {self._outages} times)"))
-        # When nothing at all is accepted, the model may not suit the agent.
+        # If the provider has accepted no request at all, the model may not suit the agent.
         self._last_failure = Unexplained(str(failure)) if isinstance(failure, Rejected) else failure
         self._failed_at = time.monotonic()
 
-    def _note(self, asked: Json, reader: ReplyReader, at: str) -> None:
+    def _record(self, asked: Json, reader: ReplyReader, at: str) -> None:
         self.transcript.add_request(asked, at)
         self.transcript.add_reply(reader, self._profile.name, at)
 
@@ -181,7 +183,7 @@ class _Ended(Exception):
 
 
 def error(status: int, message: str, *, retry: bool = False) -> web.Response:
-    """In a form that the clients of all three wires read."""
+    """Returns an error response in a form that the clients of all three wire formats can read."""
     kind = "api_error" if retry else "invalid_request_error"
     body = {"type": "error", "error": {"type": kind, "message": f"regraft: {message}"}}
     return web.json_response(body, status=status, headers={"x-should-retry": json.dumps(retry)})

@@ -1,4 +1,4 @@
-"""An agent's request as it goes to the provider: its own, but for what the meter cannot allow."""
+"""Prepares an agent's request for the provider, removing or refusing what cannot be metered."""
 
 import json
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _STRIPPED = frozenset(
     | {"fallbacks", "models", "api_base", "base_url", "api_key"}
     | set(_CAPS)
 )
-# Leaving one of these out would change the answer behind the agent's back.
+# These are refused, since stripping one would change the answer without the agent knowing.
 _REFUSED = ("previous_response_id", "conversation", "prompt", "container", "thread", "compaction")
 _AGENTS_OWN_TOOLS = (
     *("function", "custom", "namespace", "local_shell", "apply_patch", "tool_search"),
@@ -34,24 +34,29 @@ TOKENS_AROUND_TOOLS = 1024  # providers add instructions of their own
 TOKENS_IN_AN_IMAGE = 50_000  # they are scaled down, whatever their size in bytes
 
 
-class Refused(Exception):
+class RequestNotAllowed(Exception):
     """The request asks for something that the gateway does not allow."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outgoing:
+    """A request that is ready to send, and the `most` usage to reserve for it."""
+
     data: bytes
     most: Usage
-    usage_unasked: bool  # the stream will end with counts that the agent does not expect
+    hide_usage: bool  # the stream will end with counts that the agent does not expect
 
 
 def parse(body: bytes) -> Json:
-    """The faster library takes no half of a surrogate pair, which JavaScript agents do send."""
+    """Parses a request's body.
+
+    pydantic_core is faster, but refuses the lone surrogates that JavaScript agents send.
+    """
     for load in (pydantic_core.from_json, json.loads):
         with suppress(ValueError, RecursionError):
             if isinstance(asked := load(body), dict):
                 return asked
-    raise Refused("the request's body must be a JSON object")
+    raise RequestNotAllowed("the request's body must be a JSON object")
 
 
 def _encode(body: Json) -> bytes:
@@ -61,26 +66,31 @@ def _encode(body: Json) -> bytes:
 
 
 def prepare(wire: Wire, asked: Json, endpoint: Endpoint, cap: int | None) -> Outgoing:
-    """`cap` is None for a request that only counts tokens. `asked` is left as it is."""
+    """Returns the request to send, leaving `asked` unchanged.
+
+    `cap` is the limit on output tokens, or None for a request that only counts tokens.
+    """
     try:
         return _prepare(wire, asked, endpoint, cap)
     except (TypeError, AttributeError, ValueError, RecursionError):
-        raise Refused(f"the request is not in the form that {wire} takes") from None
+        raise RequestNotAllowed(f"the request is not in the form that {wire} takes") from None
 
 
 def _prepare(wire: Wire, asked: Json, endpoint: Endpoint, cap: int | None) -> Outgoing:
     for name in _REFUSED:
         if asked.get(name):
-            raise Refused(f"{name} needs state at the provider; send the whole conversation")
+            raise RequestNotAllowed(
+                f"{name} needs state at the provider; send the whole conversation"
+            )
     if asked.get("n") not in (None, 1):
-        raise Refused("n must be 1; make a call for each reply")
-    unread = _check_content(asked.get("messages")) + _check_content(asked.get("input"))
+        raise RequestNotAllowed("n must be 1; make a call for each reply")
+    free_bytes = _check_content(asked.get("messages")) + _check_content(asked.get("input"))
     body = {name: value for name, value in asked.items() if name not in _STRIPPED}
     body["model"] = endpoint.model
-    _keep_own_tools(body)
+    _keep_agents_tools(body)
     if cap is not None:
         cap = min([cap, *(asked[n] for n in _CAPS if type(asked.get(n)) is int and asked[n] > 0)])
-        names = {"chat": endpoint.chat_cap, "responses": "max_output_tokens"}
+        names = {"chat": endpoint.chat_limit_field, "responses": "max_output_tokens"}
         body[names.get(wire, "max_tokens")] = cap
     unasked = False
     if wire == "messages":
@@ -94,27 +104,33 @@ def _prepare(wire: Wire, asked: Json, endpoint: Endpoint, cap: int | None) -> Ou
         body["stream_options"] = {**options, "include_usage": True}
     data = _encode(body)
     # No tokenizer makes more tokens than bytes.
-    size = len(data) - unread + (TOKENS_AROUND_TOOLS if body.get("tools") else 0)
-    size += -size % 2 ** max(0, size.bit_length() - 5)  # up a little, so that prices repeat
+    size = len(data) - free_bytes + (TOKENS_AROUND_TOOLS if body.get("tools") else 0)
+    # Rounded up a little, so that cached prices are reused.
+    size += -size % 2 ** max(0, size.bit_length() - 5)
     return Outgoing(data, Usage(size, cap or 0), unasked)
 
 
 def _check_content(content: Any) -> int:
-    """Refuse what the provider would fetch. Return how many bytes of images cost no tokens."""
-    unread = 0
+    """Refuses content that the provider would fetch.
+
+    Returns the image bytes that cost no tokens.
+    """
+    free_bytes = 0
     for block in _blocks(content):
         if block.get("file_id") or (block.get("id") and block.keys() <= {"id", "type"}):
-            raise Refused("a stored file or item needs state at the provider; send its content")
+            raise RequestNotAllowed(
+                "a stored file or item needs state at the provider; send its content"
+            )
         for name, value in block.items():
             if not isinstance(value, str):
                 continue
             link = name.endswith("url") or (name == "file_data" and "://" in value[:16])
             if link and not value.startswith("data:"):
-                raise Refused(f"the provider would fetch {name}; send the content itself")
+                raise RequestNotAllowed(f"the provider would fetch {name}; send the content itself")
             image = name == "data" and str(block.get("media_type")).startswith("image/")
             if image or (link and value.startswith("data:image/")):
-                unread += max(0, len(value) - TOKENS_IN_AN_IMAGE)
-    return unread
+                free_bytes += max(0, len(value) - TOKENS_IN_AN_IMAGE)
+    return free_bytes
 
 
 def _blocks(value: Any) -> Iterator[Json]:
@@ -128,21 +144,25 @@ def _blocks(value: Any) -> Iterator[Json]:
             pending += [value[name] for name in _NESTED if name in value]
 
 
-def _keep_own_tools(body: Json) -> None:
+def _keep_agents_tools(body: Json) -> None:
     if isinstance(body.get("input"), list):
         body["input"] = [
-            {**item, "tools": list(filter(_is_own, item["tools"]))} if item.get("tools") else item
+            {**item, "tools": list(filter(_is_agents_tool, item["tools"]))}
+            if item.get("tools")
+            else item
             for item in body["input"]
         ]
     if offered := body.get("tools"):
-        body["tools"] = list(filter(_is_own, offered))
+        body["tools"] = list(filter(_is_agents_tool, offered))
         if not body["tools"]:
             # With no tool at all, the model would make up what the agent takes for a search.
-            raise Refused("tools that the provider runs, such as web search, are not available")
+            raise RequestNotAllowed(
+                "tools that the provider runs, such as web search, are not available"
+            )
 
 
-def _is_own(tool: Json) -> bool:
-    """Whether the agent runs this tool, rather than the provider."""
+def _is_agents_tool(tool: Json) -> bool:
+    """Returns whether the agent runs this tool, rather than the provider."""
     kind: str = tool.get("type") or "custom"
     if kind == "shell":
         return bool((tool.get("environment") or {}).get("type", "local") == "local")
@@ -150,6 +170,7 @@ def _is_own(tool: Json) -> bool:
 
 
 def _fit_thinking(body: Json, lowered_to: int | None) -> None:
+    """Fits the thinking budget under a lowered limit, and drops edits that cannot be allowed."""
     dropped = ["compact"]  # which is billed apart
     thinking = body.get("thinking") or {}
     if lowered_to and (thinking.get("budget_tokens") or 0) >= lowered_to:

@@ -1,4 +1,4 @@
-"""A proxy that only replays. It never fetches, and lists what it has no recording of."""
+"""The HTTP proxy of a trial. It only replays recordings, and lists the requests that have none."""
 
 import ssl
 import threading
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     import trustme
 
 MAX_UNRECORDED = 50
-MAX_URL = 500  # characters of one, as it is listed
+MAX_URL = 500  # characters of a listed URL
 
 
-class Authority:
-    """Signs for any host, and is forgotten with the gateway. Its key enters no sandbox."""
+class CertificateAuthority:
+    """Signs certificates for any host while the gateway lasts. Its key never enters a sandbox."""
 
     def __init__(self) -> None:
         self._made: trustme.CA | None = None
@@ -45,37 +45,44 @@ class Authority:
 
 
 class Proxy:
-    def __init__(self, terms: Terms, authority: Authority) -> None:
+    """Answers one session's requests to other hosts from its recordings."""
+
+    def __init__(self, terms: Terms, authority: CertificateAuthority) -> None:
         self._recorded = recordings.load(terms.recordings)
         self._ignored = tuple(f".{host.lower()}" for host in terms.ignored_hosts)
         self._authority = authority
         self._replayed: Counter[recordings.Key] = Counter()
         self._missed: dict[str, None] = {}
-        self._tunnels: dict[str, bool] = {}  # whether any has carried a request
+        self._tunnels: dict[str, bool] = {}  # for each CONNECT, whether a request came through it
 
     def unrecorded(self) -> tuple[str, ...]:
-        """A tunnel with no request in it was for something other than HTTP, or was not trusted."""
+        """Returns the requests that had no recording.
+
+        That includes tunnels that carried no request: they were not for HTTP, or the client did not
+        trust the certificate.
+        """
         silent = (clipped(line, MAX_URL) for line, used in self._tunnels.items() if not used)
         return tuple(dict.fromkeys((*self._missed, *silent)))[:MAX_UNRECORDED]
 
-    def opens(self, origin: URL) -> bool:
+    def admit_tunnel(self, origin: URL) -> bool:
+        """Notes a CONNECT, and returns whether its tunnel may be opened."""
         if self._is_ignored(origin):
             return False
         if len(self._tunnels) < 10 * MAX_UNRECORDED:
-            self._tunnels.setdefault(_connect(origin), False)
+            self._tunnels.setdefault(_connect_line(origin), False)
         return True
 
     def context(self, origin: URL) -> ssl.SSLContext:
         return self._authority.context(origin.raw_host or "")
 
-    def distrusted(self, origin: URL) -> None:
-        self._miss(_connect(origin))
+    def note_failed_handshake(self, origin: URL) -> None:
+        self._miss(_connect_line(origin))
 
     def answer(self, method: str, url: URL, body: bytes) -> web.Response:
         if self._is_ignored(url):
             return web.Response(status=403, text="regraft: this host is out of reach\n")
-        if _connect(url) in self._tunnels:
-            self._tunnels[_connect(url)] = True
+        if _connect_line(url) in self._tunnels:
+            self._tunnels[_connect_line(url)] = True
         for key in recordings.keys(method, str(url), body):
             if replies := self._recorded.get(key):
                 reply = replies[min(self._replayed[key], len(replies) - 1)]
@@ -85,6 +92,7 @@ class Proxy:
         return web.Response(status=502, text="regraft: there is no recording of this request\n")
 
     def miss(self, method: str, url: URL) -> None:
+        """Lists a request as unrecorded, unless its host is ignored."""
         if not self._is_ignored(url):
             self._miss(f"{method} {url.with_user(None) if url.absolute else url}")
 
@@ -96,5 +104,5 @@ class Proxy:
             self._missed["".join(filter(str.isprintable, clipped(line, MAX_URL)))] = None
 
 
-def _connect(url: URL) -> str:
+def _connect_line(url: URL) -> str:
     return f"CONNECT {url.raw_host}:{url.port}"

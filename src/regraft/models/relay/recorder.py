@@ -1,4 +1,4 @@
-"""Making recordings: the only place where a URL is fetched for a trial, and never during one."""
+"""Fetches URLs into a HAR file, for `regraft record`. Nothing is fetched during a trial."""
 
 import base64
 import json
@@ -24,6 +24,8 @@ SECONDS = 60  # for one reply
 
 @dataclass(frozen=True, slots=True)
 class Fetched:
+    """A summary of one recorded response."""
+
     url: str
     status: int
     size: int
@@ -32,7 +34,10 @@ class Fetched:
 
 
 def record(name: str, before: bytes | None, urls: Sequence[str]) -> tuple[bytes, list[Fetched]]:
-    """The file with these URLs in it, each in place of any earlier recording of it."""
+    """Fetches the URLs into the HAR file `before`, replacing any earlier recordings of them.
+
+    Returns the new file, and what was fetched. `name` is the file's name, for messages.
+    """
     har: Any = {"log": {"version": "1.2", "entries": []}}
     har["log"]["creator"] = {"name": "regraft", "version": version("regraft")}
     if before:
@@ -80,7 +85,7 @@ def _key(entry: Any) -> recordings.Key | None:
 
 
 def _follow(url: httpx2.URL) -> Iterator[tuple[Any, Fetched]]:
-    """Only within the host: another could be one that this machine alone may reach."""
+    """Fetches the URL and its redirects on the same host. Another host could be a private one."""
     first = redact(str(url))
     with httpx2.Client(
         timeout=wire.timeout(SECONDS), trust_env=not wire.bypasses_proxy(str(url))
@@ -121,7 +126,7 @@ def _get(http: httpx2.Client, url: httpx2.URL, shown: str) -> tuple[httpx2.Respo
 
 
 def _content(reply: httpx2.Response, body: bytes) -> tuple[dict[str, Any], bool]:
-    """Text is redacted. Anything else is kept as it came."""
+    """Returns a body's HAR content, and whether anything was redacted. Only text is redacted."""
     kind = reply.headers.get("content-type", "")
     content: dict[str, Any] = {"size": len(body), "mimeType": kind}
     with suppress(ValueError, LookupError):
@@ -131,7 +136,7 @@ def _content(reply: httpx2.Response, body: bytes) -> tuple[dict[str, Any], bool]
 
 
 def _entry(url: str, reply: httpx2.Response, content: Any, milliseconds: int) -> Any:
-    """With every field that HAR requires, so that other programs open it."""
+    """Returns a HAR entry with every required field, so that other programs can open the file."""
     common = {"httpVersion": reply.http_version, "cookies": [], "headersSize": -1, "bodySize": -1}
     headers = [
         {"name": name, "value": redact(value)}

@@ -1,4 +1,4 @@
-"""Recorded HTTP, read from HAR 1.2 files, and what makes two requests the same."""
+"""Reads recorded HTTP from HAR 1.2 files, and decides which recording a request matches."""
 
 import base64
 import json
@@ -20,7 +20,7 @@ from regraft.redaction import Redactor, redact
 MAX_FILE_BYTES = 64 * 2**20
 REMEDY = "give a HAR file, as `regraft record` writes"
 
-# The rest describe a connection that is over, or hold a login.
+# Other headers describe the original connection, or hold a login.
 KEPT_HEADERS = re.compile(
     r"content-(type|language|disposition|range)|location|link|etag|last-modified|retry-after"
     r"|(?!.*(auth|token|key|secret|session|cookie|csrf|xsrf))x-[\w-]+",
@@ -33,6 +33,8 @@ Key = tuple[str, str, bytes]
 
 @dataclass(frozen=True, slots=True)
 class Recorded:
+    """A recorded response."""
+
     url: str
     status: int
     headers: tuple[tuple[str, str], ...]
@@ -82,24 +84,27 @@ class _Har(BaseModel):
 
 
 def recorded_urls(tree: Tree) -> set[str]:
-    """Raises InputError if a file cannot be replayed."""
+    """Returns the URLs that the files record. Raises InputError if one cannot be replayed."""
     return {reply.url for replies in load(tree).values() for reply in replies}
 
 
 def redacted(tree: Tree) -> Tree:
-    """Only what replay needs, without its secrets. A browser's export holds logins and cookies."""
+    """Returns the files with only what replay needs, and without secrets.
+
+    A browser's export holds logins and cookies.
+    """
     return {name: File(_redacted_file(name, file.data)) for name, file in tree.items()}
 
 
 def _redacted_file(name: str, data: bytes) -> bytes:
     read(name, data)
     log, clean = _Har.model_validate(parse(name, data)).log, Redactor().text
-    entries = list(filter(_is_whole, log.entries))
+    entries = list(filter(_is_replayable, log.entries))
     for entry in entries:
         request, response = entry.request, entry.response
         request.url = clean(request.url)
         if posted := request.posted:
-            posted.text, posted.params = clean(_sent(posted)), []
+            posted.text, posted.params = clean(_posted_text(posted)), []
         response.headers = [
             _Pair(name=pair.name, value=clean(pair.value))
             for pair in response.headers
@@ -120,12 +125,12 @@ def _redacted_bytes(data: bytes, clean: Callable[[str], str] = redact) -> bytes:
     return data
 
 
-def _sent(posted: _Posted) -> str:
+def _posted_text(posted: _Posted) -> str:
     return posted.text or urlencode([(pair.name, pair.value) for pair in posted.params])
 
 
 def load(tree: Tree) -> dict[Key, list[Recorded]]:
-    """Each request's replies, in the order of the files' names and then of their entries."""
+    """Returns each request's replies, ordered by file name and then by entry."""
     found: dict[Key, list[Recorded]] = {}
     for name in sorted(tree):
         for asked, reply in read(name, tree[name].data):
@@ -134,14 +139,17 @@ def load(tree: Tree) -> dict[Key, list[Recorded]]:
 
 
 def keys(method: str, url: str, body: bytes) -> Iterator[Key]:
-    """What a request may be recorded under: as it is, or with its secrets taken out."""
+    """Yields the keys that a request may be recorded under: as it is, and redacted."""
     with suppress(ValueError):
         yield key(method, url, body)
         yield key(method, redact(url), _redacted_bytes(body))
 
 
 def key(method: str, url: str, body: bytes) -> Key:
-    """The same for all that clients spell differently: escapes, ports, the order of names."""
+    """Returns a key that ignores how clients spell a request.
+
+    That covers escapes, default ports, and the order of query names and JSON keys.
+    """
     parts = urlsplit(url)
     if parts.scheme not in _PORTS or not parts.hostname:
         raise ValueError("its URL is not one of HTTP")
@@ -182,15 +190,18 @@ def read(name: str, data: bytes) -> list[tuple[Key, Recorded]]:
     found = []
     for place, entry in enumerate(entries):
         try:
-            if _is_whole(entry):
+            if _is_replayable(entry):
                 found.append(_recorded(entry.request, entry.response))
         except ValueError as error:
             raise InputError(f"{name}: log.entries.{place}: {error}; record it again") from None
     return found
 
 
-def _is_whole(entry: _Entry) -> bool:
-    """Browsers also list what they blocked or took from a cache, and may leave a body out."""
+def _is_replayable(entry: _Entry) -> bool:
+    """Returns whether the entry can be replayed.
+
+    Browsers also list what they blocked or took from a cache, and may leave a body out.
+    """
     status, content = entry.response.status, entry.response.content
     has_body = content.text is not None or content.size <= 0 or status // 100 == 3
     is_http = entry.request.url.lower().startswith(("http:", "https:"))
@@ -206,7 +217,7 @@ def _recorded(request: _Request, response: _Response) -> tuple[Key, Recorded]:
     kept = tuple(
         pair for pair in headers if KEPT_HEADERS.fullmatch(pair[0]) and pair[1].isprintable()
     )
-    asked = key(request.method, request.url, _sent(posted).encode())
+    asked = key(request.method, request.url, _posted_text(posted).encode())
     return asked, Recorded(request.url, response.status, kept, body)
 
 
@@ -221,5 +232,5 @@ def _body(content: _Content, kind: str) -> tuple[str, bytes]:
 
 
 def _as_bytes(text: str) -> str:
-    """One character to a byte, so that escapes which are not UTF-8 stay distinct."""
+    """Returns one character for each byte, so that escapes which are not UTF-8 stay distinct."""
     return text.encode(errors="surrogateescape").decode("latin-1")

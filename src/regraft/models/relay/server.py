@@ -1,7 +1,4 @@
-"""The one event loop that serves all of a gateway's sessions, in a thread of its own.
-
-One session while it lasts: where each request goes, and the report at its end.
-"""
+"""Serves all of a gateway's sessions from one event loop, and routes each session's requests."""
 
 import asyncio
 import socket
@@ -22,8 +19,8 @@ from regraft.models.profile import ModelProfile
 from regraft.models.relay.background import Background
 from regraft.models.relay.connections import Connections
 from regraft.models.relay.model_calls import ModelCalls, error
-from regraft.models.relay.outgoing import Refused
-from regraft.models.relay.proxy import Authority, Proxy
+from regraft.models.relay.outgoing import RequestNotAllowed
+from regraft.models.relay.proxy import CertificateAuthority, Proxy
 from regraft.models.relay.session import Report, Terms, Wire
 from regraft.models.relay.upstream import Upstream
 from regraft.store.ledger import Account
@@ -37,12 +34,14 @@ _ROUTES: dict[str, Wire] = {
     "/v1/messages": "messages",
 }
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 STOPPED = "the gateway was stopped"
 
 
 class LiveSession:
+    """A session while it is served. It implements `Session`."""
+
     report: Report
 
     def __init__(
@@ -50,13 +49,13 @@ class LiveSession:
         profile: ModelProfile,
         terms: Terms,
         calls: ModelCalls,
-        authority: Authority,
+        authority: CertificateAuthority,
         loop: asyncio.AbstractEventLoop,
     ) -> None:
         self._profile, self.calls, self._authority, self._loop = profile, calls, authority, loop
         self._proxy = Proxy(terms, authority)
         self.connections = Connections(self._handle, self._proxy, calls.end, terms.may_reach)
-        self._held = 0
+        self._held_bytes = 0
 
     @property
     def certificate(self) -> bytes:
@@ -69,7 +68,7 @@ class LiveSession:
         self._loop.call_soon_threadsafe(self.connections.take, connection)
 
     def write_report(self) -> None:
-        """For when its connections are closed, and its background work is done."""
+        """Sets `report`. The connections must be closed, and the background work done."""
         calls = self.calls
         bills = [bill for bill in calls.bills if bill.chargeable]
         costs = [bill.usd for bill in bills if bill.usd is not None]
@@ -103,24 +102,25 @@ class LiveSession:
             if url is not None:
                 return self._proxy.answer(request.method, url, bytes(body))
             return await self._route(request, bytes(body))
-        except Refused as refused:
+        except RequestNotAllowed as refused:
             return error(400, str(refused))
-        except Exception as bug:  # which must not pass for the version's own failure
+        except Exception as bug:  # which must not be mistaken for the version's own failure
             self.calls.end(bug)
             return error(500, "the gateway failed")
         finally:
-            self._held -= len(body)
+            self._held_bytes -= len(body)
 
     async def _read(self, request: web.BaseRequest, body: bytearray) -> web.Response | None:
+        """Reads the request into `body`. Returns an error response if that fails, or else None."""
         try:
             if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             async for chunk in request.content.iter_any():
                 body += chunk
-                self._held += len(chunk)
+                self._held_bytes += len(chunk)
                 if len(body) > MAX_REQUEST_BYTES:
                     return error(413, f"a request may have {MAX_REQUEST_BYTES >> 20} MiB")
-                if self._held > MAX_HELD_BYTES:
+                if self._held_bytes > MAX_HELD_BYTES:
                     return error(429, "too many large requests at once", retry=True)
         except Exception:  # aiohttp has no one class for a body that is cut short or garbled
             return error(400, "the request's body cannot be read")
@@ -141,9 +141,15 @@ class LiveSession:
         return error(404, "the gateway has no such route")
 
 
-class Server:
+class RelayServer:
+    """Runs the event loop in a thread of its own, and opens sessions on it."""
+
     def __init__(self, account: Account, stopped: threading.Event) -> None:
-        self._background, self._authority, self._stopped = Background(account), Authority(), stopped
+        self._background, self._authority, self._stopped = (
+            Background(account),
+            CertificateAuthority(),
+            stopped,
+        )
         self._sessions: set[LiveSession] = set()
         self._open = threading.Lock()  # held to keep the loop running
         self._loop = asyncio.new_event_loop()
@@ -191,7 +197,7 @@ class Server:
             session.calls.end(Fault(STOPPED))
         await asyncio.gather(*(session.connections.close() for session in sessions))
 
-    def _run(self, work: Coroutine[Any, Any, Result]) -> Result:
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
 

@@ -1,4 +1,4 @@
-"""A session is one trial's or turn's use of the gateway: what it may do, and what it did."""
+"""The public types of a session, which is one trial's or one turn's use of the gateway."""
 
 import socket
 from collections.abc import Callable
@@ -11,10 +11,10 @@ from regraft.models.profile import Kind, ModelProfile, split_name
 from regraft.trajectory import Trajectory
 
 Wire = Literal["chat", "responses", "messages"]
-"""The API in which an agent asks: OpenAI's Chat Completions or Responses, or Anthropic's."""
+"""The API that an agent calls: OpenAI's Chat Completions or Responses, or Anthropic's Messages."""
 
 EVERY_WIRE: tuple[Wire, ...] = get_args(Wire)
-_SPOKEN: dict[Kind, tuple[Wire, ...]] = {
+_ACCEPTED: dict[Kind, tuple[Wire, ...]] = {
     "openai": ("chat", "responses"),
     "anthropic": ("chat", "messages"),
     "embedded": ("chat",),
@@ -23,11 +23,13 @@ _SPOKEN: dict[Kind, tuple[Wire, ...]] = {
 
 @dataclass(frozen=True)
 class Terms:
+    """What a session may do, and what to look for in its requests."""
+
     max_calls: int = 50  # 0 needs no key and no provider, and shows what an agent would send
     watched: tuple[str, ...] = ()  # single lines to look for in the text of every request
     recordings: Tree = field(default_factory=dict)  # HAR files, as `regraft record` writes
     ignored_hosts: tuple[str, ...] = ()  # refused with their subdomains, and never `unrecorded`
-    # For an agent in use, not under trial: whether its proxy may really reach a host. It may block.
+    # For an agent in real use, not in a trial: whether it may connect to a host. It may block.
     may_reach: Callable[[str], bool] | None = None
     # Rewrites each request before the provider or the transcript sees it. It may block.
     screen: Callable[[dict[str, Any]], dict[str, Any]] | None = None
@@ -35,12 +37,14 @@ class Terms:
 
 @dataclass(frozen=True)
 class Report:
+    """What a session did, and how it ended."""
+
     trajectory: Trajectory  # redacted and bounded
     calls: int  # that the provider may have charged for
     model_usd: float | None
     tokens: int | None
     request_bytes: int
-    rejected: int  # requests that the provider found fault with
+    rejected: int  # requests that the provider rejected
     seen: frozenset[str]  # which of `watched` a request held
     unrecorded: tuple[str, ...]  # such as "GET https://host/path"; redacted and bounded
     out_of_calls: bool  # it asked for more than `max_calls`, which is the version's own failure
@@ -48,11 +52,13 @@ class Report:
 
 
 class Session(Protocol):
+    """An open session, which answers an agent on the sockets that it is given."""
+
     def serve(self, listening: socket.socket) -> None:
-        """Answer on this socket until the session ends, and then close it. Returns at once."""
+        """Answers on this socket until the session ends, and then closes it. Returns at once."""
 
     def answer(self, connection: socket.socket) -> None:
-        """The same for one connection."""
+        """Like `serve`, but for one connection that is already accepted."""
 
     @property
     def certificate(self) -> bytes:
@@ -60,10 +66,10 @@ class Session(Protocol):
 
     @property
     def report(self) -> Report:
-        """There is one only after the session has ended."""
+        """The session's report, which exists only after the session has ended."""
 
 
 def wires(profile: ModelProfile) -> tuple[Wire, ...]:
-    """What its provider can be asked in. The gateway does not translate between them."""
+    """Returns the APIs that the model's provider accepts. The gateway does not translate."""
     kind, _ = split_name(profile)
-    return EVERY_WIRE if profile.base_url else _SPOKEN.get(kind, EVERY_WIRE)
+    return EVERY_WIRE if profile.base_url else _ACCEPTED.get(kind, EVERY_WIRE)

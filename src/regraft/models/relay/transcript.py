@@ -1,4 +1,4 @@
-"""A session's trajectory, from requests that each repeat the conversation, and their replies."""
+"""Builds a session's trajectory from its replies and requests, which each repeat the history."""
 
 import json
 import re
@@ -20,42 +20,43 @@ MAX_ENTRIES = 2_000  # steps and tool calls
 
 _ESCAPE = r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])'
 _ESCAPES = re.compile(f"{_ESCAPE}(?:{_ESCAPE})*")  # found far sooner than with a +
-# Harnesses send text of their own under the user's role.
-_FROM_HARNESS = re.compile(r"\s*(<(system-reminder|environment_context|skill)>|# AGENTS\.md)")
+# Agents' programs inject text of their own under the user's role.
+_INJECTED = re.compile(r"\s*(<(system-reminder|environment_context|skill)>|# AGENTS\.md)")
 
 
-class Transcript:
-    """For one thread at a time."""
+class TrajectoryBuilder:
+    """Collects one session's steps, within limits. It is not thread-safe."""
 
     def __init__(self, watched: tuple[str, ...]) -> None:
         self._watched = watched
         self.seen: set[str] = set()
         self._steps: list[tuple[Step, list[ToolCall]]] = []
         self._unanswered: dict[str, tuple[list[ToolCall], int]] = {}
-        self._told: Counter[int] = Counter()  # how often the conversation has held each text
+        self._text_counts: Counter[int] = Counter()  # how often the conversation has held each text
         self._size = self._entries = self._skipped = 0
 
     def add_request(self, request: Json, at: str) -> None:
+        """Adds the request's new messages, and the results of earlier tool calls."""
         self._watch(request)
-        told: Counter[int] = Counter()
+        counts: Counter[int] = Counter()
         for role, text in _texts(request):
             mark = hash((role, text))
-            told[mark] += 1
-            if text and told[mark] > self._told[mark] and self._has_room():
-                self._told[mark] = told[mark]
-                self._steps.append((Step(role, self._kept(text), at=at), []))
+            counts[mark] += 1
+            if text and counts[mark] > self._text_counts[mark] and self._has_room():
+                self._text_counts[mark] = counts[mark]
+                self._steps.append((Step(role, self._keep(text), at=at), []))
         # Some servers use an id again, and then the last result is the new one.
         for id, (text, flagged) in dict(_results(request)).items():
             if id in self._unanswered:
                 calls, place = self._unanswered.pop(id)
                 failed = reports_failure(text) if flagged is None else flagged
-                calls[place] = replace(calls[place], result=self._kept(text), failed=failed)
+                calls[place] = replace(calls[place], result=self._keep(text), failed=failed)
 
     def add_reply(self, reader: ReplyReader, model: str, at: str) -> None:
         text = "".join(reader.text or reader.refusal)
         if not (reader.finished or text or reader.uses) or not self._has_room():
             return
-        step = Step("agent", self._kept(text), at=at, model=model)
+        step = Step("agent", self._keep(text), at=at, model=model)
         if usage := reader.usage():
             step = replace(
                 step,
@@ -77,6 +78,7 @@ class Transcript:
         return Trajectory(id, "gateway", steps, skipped=skipped)
 
     def _watch(self, request: Json) -> None:
+        """Notes which of the watched lines the request contains."""
         if len(self.seen) < len(set(self._watched)):
             text = "\n".join(_strings(request))
             # A tool's result is often JSON inside the request's JSON.
@@ -91,7 +93,7 @@ class Transcript:
     def _limit(self) -> int:
         return MAX_TEXT if self._size < MAX_TOTAL else SHORT
 
-    def _kept(self, text: str) -> str:
+    def _keep(self, text: str) -> str:
         text = clipped(text, self._limit())
         self._size += len(text)
         return text
@@ -99,19 +101,22 @@ class Transcript:
     def _arguments(self, use: ToolUse) -> Any:
         text = "".join(use.arguments) or "{}"
         if len(text) > self._limit():
-            return self._kept(text)
+            return self._keep(text)
         try:
             # Through UTF-8 and back, as NaN and half a surrogate pair cannot be stored.
             spelt = json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False)
             value = redact_value(json.loads(spelt.encode(errors="replace")))
         except (ValueError, RecursionError):
-            return self._kept(text)
+            return self._keep(text)
         self._size += len(text)
         return value
 
 
 def clipped(text: str, limit: int) -> str:
-    """Redacted, with its middle left out. The first cut is wide, so as to split no secret."""
+    """Redacts the text and cuts out its middle. A first, wider cut keeps redaction quick.
+
+    That cut is far from the text that is kept, so no kept secret is split.
+    """
     margin = limit + MAX_TEXT
     if dropped := max(0, len(text) - 2 * margin - 1):
         text = f"{text[:margin]}\n{text[-margin:]}"
@@ -128,7 +133,7 @@ def _objects(value: Any) -> list[Json]:
 
 
 def _text_of(content: Any) -> str:
-    """The text of a request's content, which is a string or a list of blocks."""
+    """Returns the text of a request's content, which is a string or a list of blocks."""
     if isinstance(content, str):
         return content
     texts = (block.get("text") for block in _objects(content))
@@ -136,17 +141,21 @@ def _text_of(content: Any) -> str:
 
 
 def _texts(request: Json) -> Iterator[tuple[Literal["user", "system"], str]]:
-    """Without the model's own turns. An agent could forge those, so they come from replies."""
+    """Yields the request's user and system texts.
+
+    An agent could forge the model's own turns, so those are taken from the replies.
+    """
     opening = {"role": "system", "content": request.get("system") or request.get("instructions")}
     for item in (opening, *_items(request)):
         if item.get("role") in ("system", "developer", "user"):
             content = item.get("content")
             for text in [_text_of([block]) for block in _objects(content)] or [_text_of(content)]:
-                typed = item["role"] == "user" and not _FROM_HARNESS.match(text)
+                typed = item["role"] == "user" and not _INJECTED.match(text)
                 yield "user" if typed else "system", text
 
 
 def _results(request: Json) -> Iterator[tuple[str, tuple[str, bool | None]]]:
+    """Yields each tool result's call id, with its text and its error flag if the API has one."""
     for item in _items(request):
         if item.get("role") == "tool":
             yield str(item.get("tool_call_id")), (_text_of(item.get("content")), None)

@@ -1,4 +1,4 @@
-"""The proxy of an agent in use: it carries bytes to the hosts that the owner allows."""
+"""The proxy of an agent in real use, which forwards bytes to the hosts that the owner allows."""
 
 import asyncio
 import ipaddress
@@ -16,11 +16,13 @@ _REQUEST = re.compile(rb"([A-Z]+) ([!-~]+) (HTTP/1\.[01])\r\n(.*?\r\n|)\r\n(.*)"
 _HOP_HEADERS = re.compile(rb"^(connection|proxy-[\w-]+):.*\n", re.I | re.M)
 
 
-def is_asked_for(start: bytes) -> bool:
+def is_proxy_request(start: bytes) -> bool:
+    """Returns whether a connection's first bytes are a request for a proxy."""
     return bool(re.match(rb"CONNECT |[A-Z]+ http://", start))
 
 
-async def carry(agent: socket.socket, head: bytes, may_reach: Callable[[str], bool]) -> None:
+async def forward(agent: socket.socket, head: bytes, may_reach: Callable[[str], bool]) -> None:
+    """Connects to the requested host if it is allowed, and copies bytes both ways until the end."""
     loop = asyncio.get_running_loop()
     if not (request := _REQUEST.fullmatch(head)):
         raise ValueError("not a request")
@@ -42,16 +44,14 @@ async def carry(agent: socket.socket, head: bytes, may_reach: Callable[[str], bo
         else:
             # A later request on this connection might be meant for another host.
             headers = _HOP_HEADERS.sub(b"", headers) + b"Connection: close\r\n"
-            rest = b"%s %s %s\r\n%s\r\n%s" % (
-                *(method, url.raw_path_qs.encode(), version),
-                *(headers, rest),
-            )
+            path = url.raw_path_qs.encode()
+            rest = b"%s %s %s\r\n%s\r\n%s" % (method, path, version, headers, rest)
         await loop.sock_sendall(server, rest)
         await asyncio.gather(_copy(agent, server), _copy(server, agent))
 
 
 async def _is_allowed(may_reach: Callable[[str], bool], host: str) -> bool:
-    """A person may take any time to answer, so the thread must not keep the program from ending."""
+    """Calls `may_reach` in a daemon thread, since it may wait for a person indefinitely."""
     answer: Future[bool] = Future()
     answer.set_running_or_notify_cancel()
 
@@ -85,7 +85,7 @@ async def _connect(host: str, port: int) -> socket.socket:
 
 
 def is_local(host: str) -> bool:
-    """This machine, or its link, where a cloud hands out its credentials."""
+    """Returns whether the host is this machine or link-local, where clouds serve credentials."""
     with suppress(ValueError):
         address = ipaddress.ip_address(host)
         address = getattr(address, "ipv4_mapped", None) or address

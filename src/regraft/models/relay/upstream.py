@@ -1,6 +1,6 @@
-"""One exchange with the provider, passed on to the agent as it arrives.
+"""Forwards a request to the provider, and passes the reply to the agent as it arrives.
 
-Masks a key that a stream echoes a few characters at a time, across its events.
+Any echo of the key is masked, even one that is spread over several events of a stream.
 """
 
 import json
@@ -19,7 +19,7 @@ from aiohttp import web
 
 from regraft.errors import Outage, RegraftError
 from regraft.models import echoes, failures, wire
-from regraft.models.echoes import MASK, Echoes
+from regraft.models.echoes import MASK, KeyMasker
 from regraft.models.endpoint import Endpoint
 from regraft.models.messages import NotBilled
 from regraft.models.meter import Bill
@@ -34,49 +34,50 @@ _JOINED = frozenset(
 _TAIL = 3
 
 _SERVICES = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
-_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
-_SENT = ("accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta")
-_RETURNED = re.compile(
+_ACCOUNT_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+_REQUEST_HEADERS = ("accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta")
+_REPLY_HEADERS = re.compile(
     r"content-type|retry-after(-ms)?|x-should-retry|(x-)?request-id|(x|anthropic)-ratelimit-.*",
     re.I,
 )
 _PRINTABLE = re.compile(r"[ -~]*")
-_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
+_TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
 
 
 @dataclass(slots=True)
 class _Line:
     data: bytes
     event: Any
-    pieces: list[tuple[Json, str]]  # each an object of the event, and its field
+    pieces: list[tuple[Json, str]]  # each is an object in the event, and its field that has text
 
 
 class StreamMask:
-    """Holds lines back only while their text ends in what may be the middle of the key."""
+    """Masks the key in a stream. It holds lines back only while they may end partway through it."""
 
-    def __init__(self, echoes: Echoes) -> None:
-        self._echoes = echoes
+    def __init__(self, masker: KeyMasker) -> None:
+        self._masker = masker
         self._held: list[_Line] = []
         self._tail = self._sent = ""
 
-    def passed(self, data: bytes) -> list[bytes]:
-        """The lines that may go on, now that this one has come."""
+    def feed(self, data: bytes) -> list[bytes]:
+        """Takes the stream's next line, and returns the lines that may now be sent."""
         event = None
         with suppress(ValueError, RecursionError):
             event = json.loads(data[5:]) if data.startswith(b"data:") else None
         pieces = list(_pieces(event))
         self._held.append(_Line(data, event, pieces))
         self._tail = "".join([self._tail, *(holder[name] for holder, name in pieces)])[-_TAIL:]
-        if self._tail and self._echoes.may_go_on(self._tail) and not _ends_text(event):
+        if self._tail and self._masker.may_continue(self._tail) and not _ends_text(event):
             return []
-        return self.rest()
+        return self.flush()
 
-    def rest(self) -> list[bytes]:
+    def flush(self) -> list[bytes]:
+        """Masks and returns all the lines that are held back."""
         held, self._held = self._held, []
         pieces = [(line, holder, name) for line in held for holder, name in line.pieces]
         text = "".join([self._sent, *(holder[name] for _, holder, name in pieces)])
         characters, at = list(text), len(self._sent)
-        for start, end in self._echoes.spans(text):
+        for start, end in self._masker.spans(text):
             if end > (start := max(start, at)):
                 characters[start:end] = [MASK, *[""] * (end - start - 1)]
         for line, holder, name in pieces:
@@ -87,7 +88,7 @@ class StreamMask:
                 line.data = b"data: " + json.dumps(line.event).encode() + ending
             at = end
         self._sent = text[-_TAIL:]
-        return [self._echoes.masked_json(line.data) for line in held]
+        return [self._masker.masked_json(line.data) for line in held]
 
 
 def _pieces(event: Any) -> Iterator[tuple[Json, str]]:
@@ -115,6 +116,8 @@ def _ends_text(event: Any) -> bool:
 
 
 class Upstream:
+    """One session's connection to its provider."""
+
     def __init__(self, client: aiohttp.ClientSession, endpoint: Endpoint, seconds: float) -> None:
         self._client, self.endpoint = client, endpoint
         self._timeout = aiohttp.ClientTimeout(seconds, sock_connect=wire.timeout(seconds).connect)
@@ -128,13 +131,18 @@ class Upstream:
         if key:
             self._headers["authorization"] = f"Bearer {key}"
         if kind == "openai" and not endpoint.base_url:
-            self._headers |= {h: os.environ[v] for h, v in _ACCOUNT.items() if os.environ.get(v)}
-        self._echoes = echoes.of(key)
+            self._headers |= {
+                h: os.environ[v] for h, v in _ACCOUNT_HEADERS.items() if os.environ.get(v)
+            }
+        self._masker = echoes.for_key(key)
 
     async def exchange(
         self, request: web.BaseRequest, outgoing: Outgoing, reader: ReplyReader, bill: Bill
     ) -> tuple[web.StreamResponse, RegraftError | None]:
-        """What the agent gets, and what went wrong. With nothing to pass on, raise an Outage."""
+        """Returns the response for the agent, and the call's failure if it failed.
+
+        Raises Outage if there is no response to pass on.
+        """
         bill.chargeable = True
         try:
             async with self._post(request, outgoing.data) as reply:
@@ -142,17 +150,18 @@ class Upstream:
                 headers = {
                     name.lower(): self._masked(value.encode()).decode()
                     for name, value in reply.headers.items()
-                    if _RETURNED.fullmatch(name) and _PRINTABLE.fullmatch(value)
+                    if _REPLY_HEADERS.fullmatch(name) and _PRINTABLE.fullmatch(value)
                 }
                 if bill.chargeable and reply.content_type == "text/event-stream":
                     stream = web.StreamResponse(status=reply.status, headers=headers)
                     await stream.prepare(request)
-                    failure = await self._stream(reply, stream, reader, outgoing.usage_unasked)
+                    failure = await self._stream(reply, stream, reader, outgoing.hide_usage)
                     if not reader.finished and not reader.error and request.transport:
-                        request.transport.close()  # with no last chunk, so it is seen to be cut
+                        # Without a last chunk, so the agent sees that it was cut.
+                        request.transport.close()
                     return stream, failure
                 body = self._masked(b"".join([chunk async for chunk in self._chunks(reply)]))
-        except _BROKEN as error:
+        except _TRANSPORT_ERRORS as error:
             if request.transport is None or request.transport.is_closing():
                 return web.Response(status=499), None  # it was the agent that hung up
             outage = self._outage(error)
@@ -162,8 +171,8 @@ class Upstream:
             bill.usage = reader.usage()
         whole = web.Response(status=reply.status, headers=headers, body=body)
         if not bill.chargeable:
-            said = httpx2.Response(reply.status, headers=headers, content=body)
-            return whole, failures.from_status(self.endpoint, said)
+            refused = httpx2.Response(reply.status, headers=headers, content=body)
+            return whole, failures.from_status(self.endpoint, refused)
         reader.whole(body)
         bill.usage = reader.usage()
         return whole, self._failure(reader, failures.from_invalid_reply(self.endpoint, body[:999]))
@@ -172,7 +181,7 @@ class Upstream:
         self, request: web.BaseRequest, data: bytes
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         given = request.headers
-        headers = {name: ",".join(given.getall(name)) for name in _SENT if name in given}
+        headers = {name: ",".join(given.getall(name)) for name in _REQUEST_HEADERS if name in given}
         headers = {name: value for name, value in headers.items() if _PRINTABLE.fullmatch(value)}
         headers |= self._headers
         route = request.path.removeprefix("/v1")
@@ -188,16 +197,24 @@ class Upstream:
         )
 
     async def _stream(
-        self, reply: aiohttp.ClientResponse, to: web.StreamResponse, reader: ReplyReader, hide: bool
+        self,
+        reply: aiohttp.ClientResponse,
+        to: web.StreamResponse,
+        reader: ReplyReader,
+        hide_usage: bool,
     ) -> RegraftError | None:
-        """Only a line's unfinished end waits, and lines that may hold half a key."""
+        """Forwards a stream line by line, and returns its failure if it failed.
+
+        Only an unfinished line is held back, and lines that may hold part of the key. With
+        `hide_usage`, the usage event that the agent did not ask for is dropped.
+        """
         rest = bytearray()
         broken = Outage(f"{self.endpoint} stopped part of the way through its reply.")
-        chunks, mask = self._chunks(reply), self._echoes and StreamMask(self._echoes)
+        chunks, mask = self._chunks(reply), self._masker and StreamMask(self._masker)
         while True:
             try:
                 chunk = await anext(chunks, b"")
-            except (*_BROKEN, Outage) as error:
+            except (*_TRANSPORT_ERRORS, Outage) as error:
                 chunk, broken = b"", error if isinstance(error, Outage) else self._outage(error)
             rest += chunk
             unfinished = len(chunk) - 1 - max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
@@ -206,9 +223,9 @@ class Upstream:
                 lines = bytes(rest[:ready]).splitlines(keepends=True)
                 del rest[:ready]
                 if mask:
-                    lines = [passed for line in lines for passed in mask.passed(line)]
-                    lines += [] if chunk else mask.rest()
-                if kept := [line for line in lines if not (reader.line(line) and hide)]:
+                    lines = [passed for line in lines for passed in mask.feed(line)]
+                    lines += [] if chunk else mask.flush()
+                if kept := [line for line in lines if not (reader.line(line) and hide_usage)]:
                     with suppress(ConnectionError):  # a hang-up cancels this task
                         await to.write(b"".join(kept))
             if not chunk:
@@ -222,7 +239,7 @@ class Upstream:
             yield chunk
 
     def _masked(self, data: bytes) -> bytes:
-        return self._echoes.masked_json(data) if self._echoes else data
+        return self._masker.masked_json(data) if self._masker else data
 
     def _failure(self, reader: ReplyReader, unfinished: Outage) -> RegraftError | None:
         if reader.error is None:
@@ -236,19 +253,19 @@ class Upstream:
             aiohttp.ClientHttpProxyError,
         )
         if isinstance(error, aiohttp.ClientResponseError):
-            said = f"{error.status} {error.message}"  # its own words hold the proxy's login
+            detail = f"{error.status} {error.message}"  # str(error) would show the proxy's login
         else:
-            said = str(error)
+            detail = str(error)
         if isinstance(error, unreached):
-            return failures.from_transport(self.endpoint, httpx2.ConnectError(said))
+            return failures.from_transport(self.endpoint, httpx2.ConnectError(detail))
         late = isinstance(error, TimeoutError)
         return failures.from_transport(
-            self.endpoint, httpx2.ReadTimeout("") if late else OSError(said)
+            self.endpoint, httpx2.ReadTimeout("") if late else OSError(detail)
         )
 
 
 def _proxy_for(url: str) -> str | None:
-    """Looked up once for a session, where aiohttp would do it in a thread for each call."""
+    """Returns the URL's proxy, once for a session. aiohttp would start a thread for each call."""
     parts, proxies = urlsplit(url), getproxies()
     if wire.bypasses_proxy(url) or proxy_bypass(parts.netloc):
         return None

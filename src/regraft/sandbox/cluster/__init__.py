@@ -1,7 +1,7 @@
-"""Runs jobs on the nodes of a Ray cluster that someone else started.
+"""Runs jobs on the nodes of a Ray cluster that the user has started.
 
-A job passes from `client`, in the controller, to `driver` and `dispatch`, in a process of their
-own, and on to `node`, in one of Ray's workers. The controller itself never imports Ray.
+A job passes from `client`, in the controller, to `driver`, in a process of its own, and on to
+`node`, in one of Ray's workers. The controller itself never imports Ray.
 """
 
 import re
@@ -16,7 +16,7 @@ from regraft.sandbox.plan import STOPPED
 
 
 class Cluster:
-    """Connects at its first use."""
+    """A Ray cluster, to which it connects on first use."""
 
     def __init__(self, address: str) -> None:
         # Ray reads other forms as orders to start a cluster, or to search for one.
@@ -33,7 +33,7 @@ class Cluster:
         self._connecting = threading.Lock()
 
     def resources(self) -> tuple[int, float]:
-        """The memory in MB and the CPUs of all the nodes that take jobs."""
+        """Returns the total memory in MB and CPUs of the nodes that take jobs."""
         nodes = [node for node in self._connected().nodes() if node.cpus and node.memory_mb]
         if not nodes:
             raise Fault(
@@ -46,7 +46,7 @@ class Cluster:
         return _Remote(isolation.backend, isolation, self._connected())
 
     def close(self) -> None:
-        """End the jobs in flight, from any thread. Each `run` that was waiting raises `Fault`."""
+        """Ends the jobs in flight, from any thread. Each `run` that was waiting raises `Fault`."""
         with self._connecting:
             self._closed = True
         if self._client:

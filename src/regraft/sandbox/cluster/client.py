@@ -1,4 +1,4 @@
-"""The controller's end of its driver: starts it, gives it jobs, and gives up on a silent one."""
+"""The controller's side of a cluster: starts the driver, sends it jobs, and detects its silence."""
 
 import itertools
 import os
@@ -14,7 +14,14 @@ from multiprocessing import Pipe
 from pathlib import Path
 
 from regraft.errors import Fault, RegraftError
-from regraft.sandbox.cluster.messages import Answer, Heartbeat, Node, Request, Sent, Unreachable
+from regraft.sandbox.cluster.messages import (
+    Heartbeat,
+    JobReply,
+    JobRequest,
+    Node,
+    SentSnapshots,
+    Unreachable,
+)
 from regraft.sandbox.job import Exit, Isolation, Job
 from regraft.sandbox.plan import STOPPED
 
@@ -33,6 +40,8 @@ _SETTINGS = {
 
 
 class Client:
+    """The connection to one driver process. It is thread-safe."""
+
     def __init__(self, address: str) -> None:
         self._address = address
         self._connection, theirs = Pipe()
@@ -50,7 +59,7 @@ class Client:
                 start_new_session=True,  # it must outlive a kill of our group, to cancel the jobs
             )
         self._numbers = itertools.count()
-        self._sent = Sent(self._connection.send)
+        self._snapshots = SentSnapshots(self._connection.send)
         self._sending = threading.Lock()
         self._changed = threading.Condition()
         self._nodes: tuple[Node, ...] | None = None
@@ -60,6 +69,7 @@ class Client:
         self._listener.start()
 
     def nodes(self) -> tuple[Node, ...]:
+        """Returns the living nodes, waiting for the first heartbeat if needed."""
         with self._changed:
             self._changed.wait_for(lambda: self._ended or self._nodes is not None)
             if self._ended:
@@ -76,8 +86,8 @@ class Client:
         try:
             # If the driver has gone, the listener answers with the reason.
             with self._sending, suppress(OSError):
-                digest = self._sent.digest(job.files)
-                self._connection.send(Request(number, isolation, replace(job, files={}), digest))
+                digest = self._snapshots.digest(job.files)
+                self._connection.send(JobRequest(number, isolation, replace(job, files={}), digest))
             ending = answer.result()
         except BaseException:
             self.close()  # the job would run on, and half a message may have been sent
@@ -110,21 +120,21 @@ class Client:
             self._log.close()
 
     def _relay(self) -> str:
-        """Pass answers on while the head lives, and then say what became of it."""
-        patience, heard = START_SECONDS, time.monotonic()
-        while self._connection.poll(max(0, heard + patience - time.monotonic())):
-            message: Answer | Heartbeat | Unreachable = self._connection.recv()
+        """Delivers the driver's replies while the head lives, and then returns why that ended."""
+        timeout, heard = START_SECONDS, time.monotonic()
+        while self._connection.poll(max(0, heard + timeout - time.monotonic())):
+            message: JobReply | Heartbeat | Unreachable = self._connection.recv()
             if isinstance(message, Unreachable):
                 return message.reason
             with self._changed:
-                if isinstance(message, Answer):
+                if isinstance(message, JobReply):
                     self._waiting.pop(message.number).set_result(message.ending)
                 else:
                     self._nodes = message.nodes
                     self._changed.notify_all()
-                    patience, heard = SILENCE_SECONDS, time.monotonic()
+                    timeout, heard = SILENCE_SECONDS, time.monotonic()
         return (
-            f"the head of the Ray cluster at {self._address} has not answered for {patience} s;"
+            f"the head of the Ray cluster at {self._address} has not answered for {timeout} s;"
             " check the address, and the head with `ray status`"
         )
 
@@ -134,7 +144,7 @@ class Client:
                 self._ended = reason
                 self._changed.notify_all()
                 assert self._driver.stdin
-                # Closing would not tell it, if a fork of this process holds the pipe too.
+                # Closing the pipe is not enough, since a fork of this process may hold it too.
                 with self._driver.stdin as lifeline, suppress(OSError):
                     lifeline.write(b"\n")
         try:
@@ -145,12 +155,12 @@ class Client:
 
     def _last_logged(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
-        said = os.pread(self._log.fileno(), 500, max(0, size - 500)).decode(errors="replace")
-        return said.strip().rpartition("\n")[2] or "Ray gave no reason"
+        tail = os.pread(self._log.fileno(), 500, max(0, size - 500)).decode(errors="replace")
+        return tail.strip().rpartition("\n")[2] or "Ray gave no reason"
 
 
 def _environment() -> dict[str, str]:
-    """Ray's own settings, such as its token and certificates, and none of the user's keys."""
+    """Returns the driver's environment: Ray's settings, such as its token, but no user's keys."""
     kept = {
         name: value
         for name, value in os.environ.items()

@@ -1,9 +1,7 @@
-"""The process that is connected to Ray, on the controller's behalf.
+"""The process that connects to Ray for the controller, and has Ray place each job.
 
-Ray takes over signals, writes to stdout, ends its process when the head or the local node dies,
-and has calls that cannot be interrupted. Here none of that touches the controller.
-
-Has Ray place each job, and places it once more if its node is lost.
+Ray takes over signals, writes to stdout, ends its process when the head or the local node dies, and
+has calls that cannot be interrupted. A separate process keeps all that from the controller.
 """
 
 import math
@@ -24,12 +22,12 @@ import ray
 from regraft.errors import Fault, InputError, RegraftError
 from regraft.sandbox.cluster import node
 from regraft.sandbox.cluster.messages import (
-    Answer,
     Forget,
     Heartbeat,
+    JobReply,
+    JobRequest,
     Node,
-    Request,
-    Snapshot,
+    PackedFiles,
     Unreachable,
     fingerprint,
 )
@@ -38,7 +36,7 @@ from regraft.sandbox.plan import MB, STOPPED
 
 ATTEMPTS = 2
 LEAST_CPUS = 0.0001  # Ray counts no finer
-LOOK_EVERY_SECONDS = 1
+POLL_SECONDS = 1
 # Ray would kill a worker's monitor along with it, before the monitor had ended the job.
 WORKER_SETTINGS = {"RAY_kill_child_processes_on_worker_exit": "0"}
 
@@ -49,6 +47,8 @@ CANCEL_SECONDS = 3
 
 
 class _Lost(Exception):
+    """A job's node or worker died. `where` is the node's id, if the job had started."""
+
     def __init__(self, where: str | None, cause: str) -> None:
         self.where, self.cause = where, cause
 
@@ -58,11 +58,16 @@ def join(address: str) -> None:
 
 
 def share(packed: bytes) -> Any:
-    """A node copies this into its object store for its first job, and keeps it for the rest."""
+    """Puts the files in Ray's object store.
+
+    A node fetches them once, and keeps them for later jobs.
+    """
     return ray.put(packed)
 
 
 class Dispatcher:
+    """Runs jobs as Ray tasks, and retries a job once if its node is lost."""
+
     def __init__(self) -> None:
         ray.cloudpickle.register_pickle_by_value(node)
         self._task: Any = ray.remote(node.run)
@@ -72,20 +77,20 @@ class Dispatcher:
         self._in_flight: set[Any] = set()
         self._cancelled = False
 
-    def survey(self) -> tuple[Node, ...]:
-        """Ask the head which nodes are alive."""
+    def refresh_nodes(self) -> tuple[Node, ...]:
+        """Asks the head which nodes are alive, and returns them."""
         alive = tuple(_node(row) for row in ray.nodes() if row["Alive"])
         with self._changed:
             self._alive, self._seen = alive, self._seen | {each.id: each for each in alive}
         return alive
 
-    def run(self, request: Request, files: Any) -> Exit:
+    def run(self, request: JobRequest, files: Any) -> Exit:
         limits = request.job.limits
-        # A node may have joined since the last survey.
-        if not (_any_holds(self._seen.values(), limits) or _any_holds(self.survey(), limits)):
+        # A node may have joined since the last refresh.
+        if not (_any_fits(self._seen.values(), limits) or _any_fits(self.refresh_nodes(), limits)):
             raise InputError(
-                f"no node of the cluster can hold a job with {_size(limits)}; lower its limits, or"
-                " add a larger node"
+                f"no node of the cluster can hold a job with {_describe_size(limits)}; lower its"
+                " limits, or add a larger node"
             )
         losses: list[str] = []
         avoid = None
@@ -100,14 +105,14 @@ class Dispatcher:
         raise Fault(f"a job was lost twice, on {' and on '.join(losses)}; see Ray's logs there")
 
     def cancel(self, seconds: float) -> None:
-        """End the jobs in flight, and start no more."""
+        """Ends the jobs in flight, and starts no more."""
         with self._changed:
             self._cancelled = True
             for stream in self._in_flight:
                 ray.cancel(stream, force=True)
             self._changed.wait_for(lambda: not self._in_flight, seconds)
 
-    def _attempt(self, request: Request, files: Any, avoid: str | None) -> Exit:
+    def _attempt(self, request: JobRequest, files: Any, avoid: str | None) -> Exit:
         limits = request.job.limits
         task = self._task.options(
             name="regraft",
@@ -140,13 +145,16 @@ class Dispatcher:
     def _follow(
         self, stream: Any, limits: Limits, avoid: str | None
     ) -> tuple[str | None, Exit | RegraftError | str]:
-        """Where the job ran and how it ended. Ray would wait on for a node that is gone."""
+        """Waits for the job, and returns its node and its result.
+
+        It watches the nodes meanwhile, because Ray would keep waiting for one that is gone.
+        """
         where = None
         try:
             while not _ready(stream):
                 if not self._has_room(limits, avoid):
                     raise Fault(
-                        f"no node is left that can hold a job with {_size(limits)}; see"
+                        f"no node is left that can hold a job with {_describe_size(limits)}; see"
                         " `ray status`, and bring one back"
                     )
             where = ray.get(next(stream))
@@ -160,18 +168,18 @@ class Dispatcher:
             raise _Lost(where, type(error).__name__) from None
 
     def _has_room(self, limits: Limits, avoid: str | None) -> bool:
-        return _any_holds((each for each in self._alive if each.id != avoid), limits)
+        return _any_fits((each for each in self._alive if each.id != avoid), limits)
 
     def _name(self, where: str | None) -> str:
         if where is None:
             return "a node that had yet to start it"
         if where not in self._seen:
-            self.survey()
+            self.refresh_nodes()
         return f"node {self._seen[where].name if where in self._seen else where[:8]}"
 
 
 def _ready(stream: Any) -> bool:
-    return bool(ray.wait([stream], timeout=LOOK_EVERY_SECONDS)[0])
+    return bool(ray.wait([stream], timeout=POLL_SECONDS)[0])
 
 
 def _node(row: dict[str, Any]) -> Node:
@@ -182,15 +190,15 @@ def _node(row: dict[str, Any]) -> Node:
 
 
 def _cpus(limits: Limits) -> float:
-    """Ray takes a fraction only of a single CPU."""
+    """Returns the CPUs to ask Ray for, which takes a fraction only of a single CPU."""
     return math.ceil(limits.cpus) if limits.cpus > 1 else max(limits.cpus, LEAST_CPUS)
 
 
-def _any_holds(nodes: Iterable[Node], limits: Limits) -> bool:
+def _any_fits(nodes: Iterable[Node], limits: Limits) -> bool:
     return any(each.cpus >= _cpus(limits) and each.memory_mb >= limits.memory_mb for each in nodes)
 
 
-def _size(limits: Limits) -> str:
+def _describe_size(limits: Limits) -> str:
     return f"memory_mb = {limits.memory_mb} and cpus = {limits.cpus:g}"
 
 
@@ -204,10 +212,10 @@ class _Driver:
         threading.Thread(
             target=self._stop_with_controller, args=[os.getppid()], daemon=True
         ).start()
-        if reason := _join(self._address):
+        if reason := _try_to_join(self._address):
             self._send(Unreachable(reason))
             os._exit(1)
-        self._send(Heartbeat(self._dispatcher.survey()))
+        self._send(Heartbeat(self._dispatcher.refresh_nodes()))
         threading.Thread(target=self._send_heartbeats, daemon=True).start()
         with suppress(EOFError, OSError):
             self._receive()
@@ -218,15 +226,15 @@ class _Driver:
         held: dict[str, Any] = {}
         while True:
             match self._controller.recv():
-                case Snapshot(digest, packed):
+                case PackedFiles(digest, packed):
                     held[digest] = share(packed)
                 case Forget(digest):
                     del held[digest]
-                case Request() as request:
+                case JobRequest() as request:
                     job = (request, held[request.digest])
                     threading.Thread(target=self._answer, args=job, daemon=True).start()
 
-    def _answer(self, request: Request, files: Any) -> None:
+    def _answer(self, request: JobRequest, files: Any) -> None:
         ending: Exit | RegraftError
         try:
             ending = self._dispatcher.run(request, files)
@@ -234,13 +242,13 @@ class _Driver:
             ending = error
         except Exception as error:  # without an answer, the controller would wait for ever
             ending = Fault(f"Ray could not run a job: {error!r}")
-        self._send(Answer(request.number, ending))
+        self._send(JobReply(request.number, ending))
 
     def _send_heartbeats(self) -> None:
         while True:
             time.sleep(HEARTBEAT_SECONDS)
             with suppress(Exception):  # the controller judges how long a silence may last
-                self._send(Heartbeat(self._dispatcher.survey()))
+                self._send(Heartbeat(self._dispatcher.refresh_nodes()))
 
     def _stop_with_controller(self, parent: int) -> None:
         # A fork of the controller keeps the lifeline open after the controller's death.
@@ -249,14 +257,14 @@ class _Driver:
         self._stop()
 
     def _stop(self) -> NoReturn:
-        """Ray ends the jobs of a driver that has gone, but only while it has a head."""
+        """Cancels the jobs and exits. Ray itself would end them only while it still has a head."""
         signal.alarm(2 * CANCEL_SECONDS)  # kills us, should Ray hang
         try:
             self._dispatcher.cancel(CANCEL_SECONDS)
         finally:
             os._exit(0)
 
-    def _send(self, message: Answer | Heartbeat | Unreachable) -> None:
+    def _send(self, message: JobReply | Heartbeat | Unreachable) -> None:
         with self._sending, suppress(OSError):
             self._controller.send(message)
 
@@ -265,8 +273,8 @@ def serve(address: str, descriptor: str) -> NoReturn:
     _Driver(address, Connection(int(descriptor))).serve()
 
 
-def _join(address: str) -> str | None:
-    """Connect, or say why not."""
+def _try_to_join(address: str) -> str | None:
+    """Connects to the cluster. Returns the reason if that fails, or else None."""
     host, _, port = address.rpartition(":")
     try:
         # Ray itself would go on trying for minutes.

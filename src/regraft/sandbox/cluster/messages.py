@@ -1,8 +1,6 @@
-"""What the controller and its driver say to each other.
+"""The messages between the controller and its driver, and the packing of a job's files.
 
-Tells whether two machines would run a job alike.
-
-A job's files as one object named by its digest, and which of those the cluster holds.
+A job's files travel as one snapshot, named by its digest, so each is sent only once.
 """
 
 import pickle
@@ -21,13 +19,13 @@ from regraft.sandbox.job import Exit, Isolation, Job
 
 MOST = 64
 MOST_BYTES = 128 * 2**20
-# A baseline and a candidate take turns, so both stay whatever their size.
+# A baseline and a candidate alternate, so two snapshots are kept whatever their size.
 FEWEST = 2
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """Files to keep, for the requests that name their digest."""
+class PackedFiles:
+    """Tells the driver to keep these files, for the requests that name their digest."""
 
     digest: str
     packed: bytes
@@ -35,11 +33,15 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Forget:
+    """Tells the driver to drop a snapshot."""
+
     digest: str
 
 
 @dataclass(frozen=True)
-class Request:
+class JobRequest:
+    """Asks the driver to run a job on the snapshot with this digest."""
+
     number: int
     isolation: Isolation
     job: Job  # without its files
@@ -47,7 +49,9 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Answer:
+class JobReply:
+    """The result of the request with this number."""
+
     number: int
     ending: Exit | RegraftError
 
@@ -69,20 +73,25 @@ class Heartbeat:
 
 @dataclass(frozen=True)
 class Unreachable:
+    """The driver could not join the cluster."""
+
     reason: str
 
 
 @cache
 def fingerprint() -> str:
-    """Two checkouts can share a version number, so the sandbox's source counts too."""
+    """Returns a text that is equal on two machines only if they would run a job alike.
+
+    Two checkouts can share a version number, so it includes a digest of the sandbox's source.
+    """
     package = Path(__file__).parents[1]
     source = b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))
     return f"{version('regraft')}+{canonical.sha256(source)[:8]}"
 
 
-def pack(files: Tree) -> Snapshot:
+def pack(files: Tree) -> PackedFiles:
     packed = pickle.dumps(sorted(files.items()))
-    return Snapshot(sha256(packed), packed)
+    return PackedFiles(sha256(packed), packed)
 
 
 def unpack(digest: str, packed: bytes) -> Tree:
@@ -94,17 +103,17 @@ def unpack(digest: str, packed: bytes) -> Tree:
     return dict(pickle.loads(packed))
 
 
-class Sent:
-    """The snapshots used last. For one thread at a time."""
+class SentSnapshots:
+    """Tracks the snapshots that the cluster holds, dropping the least recent. Not thread-safe."""
 
-    def __init__(self, send: Callable[[Snapshot | Forget], None]) -> None:
+    def __init__(self, send: Callable[[PackedFiles | Forget], None]) -> None:
         self._send = send
         # Keyed by the files themselves: Python remembers the hash of bytes, so a version that
         # was seen before is found without reading it again.
         self._held: OrderedDict[frozenset[tuple[str, File]], tuple[str, int]] = OrderedDict()
 
     def digest(self, files: Tree) -> str:
-        """Sends the files first, unless the cluster holds them."""
+        """Returns the files' digest, after sending them if the cluster does not hold them."""
         key = frozenset(files.items())
         if key not in self._held:
             snapshot = pack(files)

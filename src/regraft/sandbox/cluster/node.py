@@ -1,7 +1,7 @@
-"""What a node does with a job.
+"""Runs a job on a node of the cluster.
 
-This module's code travels with the job, so that it can speak for a node that has no regraft, or
-another one. Hence it imports regraft late, and takes its request as bytes.
+This module's code travels with the job, so that it can report a node that has no regraft, or a
+different one. That is why it imports regraft late, and takes its request as bytes.
 """
 
 import os
@@ -12,14 +12,15 @@ from dataclasses import replace
 
 
 def run(wanted: str, request: bytes, packed: bytes) -> Iterator[object]:
-    """Gives the node's id first, since Ray does not say where a lost task was, then the ending."""
+    """Yields the node's id, since Ray does not say where a lost task was, and then the result."""
     import ray
 
     yield ray.get_runtime_context().get_node_id()
-    yield _unfit(wanted) or _sandboxed(request, packed)
+    yield _version_problem(wanted) or _sandboxed(request, packed)
 
 
-def _unfit(wanted: str) -> str | None:
+def _version_problem(wanted: str) -> str | None:
+    """Returns why this node cannot run the job, or None if its regraft has this fingerprint."""
     remedy = f"install the controller's regraft for {sys.executable}"
     try:
         from regraft.sandbox.cluster.messages import fingerprint

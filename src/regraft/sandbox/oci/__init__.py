@@ -1,4 +1,4 @@
 """Runs each job in a fresh container, through the command line of Docker or Podman.
 
-Read `sandbox` first. `script` is what runs in the container, and `output` reads what it prints.
+Read `sandbox` first. `streams` has the script that runs in the container, and reads its output.
 """

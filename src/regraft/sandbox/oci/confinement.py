@@ -1,9 +1,9 @@
-"""The options of `create` that confine a job."""
+"""The options of `docker create` or `podman create` that confine a job."""
 
 import resource
 
 from regraft.sandbox.job import Job
-from regraft.sandbox.oci.engine import Host, Image
+from regraft.sandbox.oci.engine import EngineHost, Image
 from regraft.sandbox.oci.streams import FOLDER, PROXIES
 from regraft.sandbox.plan import MB
 
@@ -12,7 +12,9 @@ OPEN_FILES = 4096
 MOST_PROCESSES = 32_768  # Podman may lower its own limit to the kernel's pid_max, by default this
 
 
-def options(engine: str, host: Host, image: Image, runtime: str | None, job: Job) -> list[str]:
+def options(
+    engine: str, host: EngineHost, image: Image, runtime: str | None, job: Job
+) -> list[str]:
     limits = job.limits
     disk = limits.disk_mb * MB
     # The script is a process too.

@@ -25,7 +25,7 @@ _LIMITS = {"memory": "MemoryLimit", "pids": "PidsLimit", "cpu": "CpuCfsQuota"}
 
 
 @dataclass(frozen=True)
-class Host:
+class EngineHost:
     """The machine that the containers run on, which need not be this one."""
 
     version: str
@@ -42,6 +42,8 @@ class Image:
 
 @dataclass(frozen=True)
 class Engine:
+    """The command-line client of Docker or Podman."""
+
     name: str
     program: str
     variables: tuple[tuple[str, str], ...]
@@ -54,8 +56,8 @@ class Engine:
         passed = [item for item in os.environ.items() if _CLIENT_VARIABLES.fullmatch(item[0])]
         return cls(name, str(Path(program).absolute()), tuple(passed))
 
-    def host(self) -> Host:
-        """Refuses an engine that would ignore a limit."""
+    def host(self) -> EngineHost:
+        """Returns what the engine's machine offers. Raises Fault if it would ignore a limit."""
         try:
             info = self._ask("info", "--format={{json .}}")
             if errors := info.get("ServerErrors"):
@@ -66,12 +68,12 @@ class Engine:
                 f" that `{self.name} info` works for your user."
             ) from None
         if self.name == "podman":
-            held = info["host"]["cgroupControllers"] or ()
+            controllers = info["host"]["cgroupControllers"] or ()
             runtime = info["host"]["ociRuntime"]["name"]
-            host = Host(info["version"]["Version"], info["host"]["cpus"], (runtime,), True)
+            host = EngineHost(info["version"]["Version"], info["host"]["cpus"], (runtime,), True)
         elif info.get("OSType") == "linux":
-            held = [limit for limit, key in _LIMITS.items() if info.get(key)]
-            host = Host(
+            controllers = [limit for limit, key in _LIMITS.items() if info.get(key)]
+            host = EngineHost(
                 info["ServerVersion"], info["NCPU"], (*info["Runtimes"],), info["SwapLimit"]
             )
         else:
@@ -79,7 +81,7 @@ class Engine:
                 f"{self.program} is not Docker with Linux containers. Switch it to those, or use"
                 " the podman backend if it is Podman."
             )
-        if ignored := [limit for limit in _LIMITS if limit not in held]:
+        if ignored := [limit for limit in _LIMITS if limit not in controllers]:
             raise Fault(
                 f"{self.name} would ignore the limits on {', '.join(ignored)}. Give it those cgroup"
                 " controllers: without root, that takes cgroup v2 and their delegation by systemd."
@@ -87,6 +89,7 @@ class Engine:
         return host
 
     def image(self, name: str) -> Image:
+        """Returns the image's id and volumes. Raises InputError if the engine does not have it."""
         try:
             found = self._ask("image", "inspect", "--", name)[0]
         except Outage as outage:
@@ -105,6 +108,7 @@ class Engine:
         return bool(self._ask("container", "inspect", container)[0]["State"]["OOMKilled"])
 
     def spawn(self, *command: str, stderr: int = subprocess.PIPE) -> subprocess.Popen[bytes]:
+        """Starts a command with the client's environment, which holds no keys."""
         try:
             return subprocess.Popen(
                 command,
@@ -128,13 +132,13 @@ class Engine:
             finally:
                 client.kill()
         if client.returncode:
-            raise Outage(said(complaint) or f"{self.name} exited with code {client.returncode}")
+            raise Outage(one_line(complaint) or f"{self.name} exited with code {client.returncode}")
         try:
             return json.loads(answer)
         except ValueError:
-            raise Outage(said(complaint) or f"{self.name} did not answer in JSON") from None
+            raise Outage(one_line(complaint) or f"{self.name} did not answer in JSON") from None
 
 
-def said(output: bytes | bytearray) -> str:
-    """An engine's complaint, fit to go inside a sentence."""
+def one_line(output: bytes | bytearray) -> str:
+    """Returns an engine's output as one line that fits inside a sentence."""
     return " ".join(output.decode(errors="replace").split()).rstrip(".")

@@ -1,4 +1,4 @@
-"""Makes a container and removes it, in a process that outlives a killed controller."""
+"""Creates and removes each container from a guard process, which outlives a killed controller."""
 
 import os
 import select
@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from regraft.errors import Fault, Outage
 from regraft.sandbox.job import Batch
-from regraft.sandbox.oci.engine import ANSWER_SECONDS, Engine, said
+from regraft.sandbox.oci.engine import ANSWER_SECONDS, Engine, one_line
 from regraft.sandbox.plan import STOPPED, Leftover
 
 LABEL = "regraft.job"
@@ -36,33 +36,33 @@ class _Guard:
     def __init__(self, engine: Engine, options: Sequence[str], batch: Batch | None) -> None:
         self.engine, self.batch, self.stopped = engine, batch, False
         self.name = f"regraft-{uuid.uuid4().hex}"
-        words = (engine.program, self.name, _FORCE[engine.name], f"--label={LABEL}", *options)
+        arguments = (engine.program, self.name, _FORCE[engine.name], f"--label={LABEL}", *options)
         self.process = engine.spawn(
-            "/bin/sh", "-c", _SCRIPT, "regraft-guard", *words, stderr=subprocess.DEVNULL
+            "/bin/sh", "-c", _SCRIPT, "regraft-guard", *arguments, stderr=subprocess.DEVNULL
         )
         assert self.process.stdin and self.process.stdout
-        self.lifeline, self.words = self.process.stdin, self.process.stdout
+        self.lifeline, self.output = self.process.stdin, self.process.stdout
 
     def created(self) -> bool:
         waiting = select.poll()
-        waiting.register(self.words, select.POLLIN)
-        return bool(waiting.poll(ANSWER_SECONDS * 1000)) and self.words.read(1) == b"+"
+        waiting.register(self.output, select.POLLIN)
+        return bool(waiting.poll(ANSWER_SECONDS * 1000)) and self.output.read(1) == b"+"
 
     def finish(self) -> str:
-        """Wait until the container is gone, and return what else the engine said."""
+        """Waits until the container is gone, and returns the engine's message, if any."""
         self.lifeline.close()
-        with self.words:
+        with self.output:
             waiting = select.poll()
-            waiting.register(self.words, select.POLLHUP)
+            waiting.register(self.output, select.POLLHUP)
             if waiting.poll(ANSWER_SECONDS * 1000):
-                words = said(self.words.read())
+                message = one_line(self.output.read())
                 if self.process.wait() == 0:
-                    return words
+                    return message
             else:
-                words = f"it was silent for {ANSWER_SECONDS} s"
+                message = f"it was silent for {ANSWER_SECONDS} s"
         raise Leftover(
             f"{self.engine.name} did not confirm that the container {self.name} is gone"
-            f" ({words or 'its guard was killed'}). Run `{self.engine.name} rm --force"
+            f" ({message or 'its guard was killed'}). Run `{self.engine.name} rm --force"
             f" {self.name}`, and then start again."
         )
 
@@ -73,7 +73,7 @@ _guards: set[_Guard] = set()
 
 @contextmanager
 def container(engine: Engine, options: Sequence[str], batch: Batch | None) -> Iterator[str]:
-    """The name of a container that has yet to start. Afterwards it is gone."""
+    """Yields the name of a container that is created but not started, and then removes it."""
     guard, created = _Guard(engine, options, batch), False
     _guards.add(guard)
     try:
@@ -85,17 +85,17 @@ def container(engine: Engine, options: Sequence[str], batch: Batch | None) -> It
             raise
     finally:
         try:
-            words = guard.finish()
+            message = guard.finish()
         finally:
             _guards.discard(guard)
     if guard.stopped:
         raise Fault(STOPPED)
     if not created:
-        raise Outage(f"{engine.name} could not create a container: {words or 'it was too slow'}.")
+        raise Outage(f"{engine.name} could not create a container: {message or 'it was too slow'}.")
 
 
 def stop_jobs(batch: Batch | None) -> None:
-    """Remove that batch's containers, or else all. Each `run` that was waiting raises `Fault`."""
+    """Removes the batch's containers, or else all. Each `run` that was waiting raises `Fault`."""
     guards = [guard for guard in _guards.copy() if batch in (None, guard.batch)]
     for guard in guards:
         guard.stopped = True
@@ -106,7 +106,7 @@ def stop_jobs(batch: Batch | None) -> None:
 
 
 def _disown() -> None:
-    """A forked copy of the controller must not keep its containers alive."""
+    """Drops the guards in a forked copy of the controller, which must not keep containers alive."""
     for guard in _guards:
         guard.lifeline.close()
     _guards.clear()

@@ -1,4 +1,4 @@
-"""The sandbox that gives each job a container, and tells the job's failures from the engine's."""
+"""The sandbox that runs each job in a container, and tells the job's failures from the engine's."""
 
 import re
 import signal
@@ -12,8 +12,8 @@ from regraft.errors import InputError, Outage, Unexplained
 from regraft.sandbox import plan
 from regraft.sandbox.job import Exit, Job, refuse_gateway
 from regraft.sandbox.oci import confinement, guard, streams
-from regraft.sandbox.oci.engine import Engine, Host, Image, said
-from regraft.sandbox.oci.streams import Output
+from regraft.sandbox.oci.engine import Engine, EngineHost, Image, one_line
+from regraft.sandbox.oci.streams import ContainerOutput
 from regraft.sandbox.plan import MB
 
 KILLED = 128 + signal.SIGKILL
@@ -24,7 +24,7 @@ EXIT_SECONDS = 5
 class ContainerSandbox:
     name: str
     engine: Engine
-    host: Host
+    host: EngineHost
     image: Image
     runtime: str | None
 
@@ -45,7 +45,7 @@ class ContainerSandbox:
             *confinement.options(self.name, self.host, self.image, self.runtime, job),
             *("--entrypoint=/bin/sh", self.image.id, "-c", streams.script(job, mark)),
         ]
-        output = Output(job, mark.encode())
+        output = ContainerOutput(job, mark.encode())
         # The client outlasts the container, since killing it halfway through a start leaves debris.
         with (
             ExitStack() as afterwards,
@@ -69,21 +69,30 @@ class ContainerSandbox:
             client.wait(EXIT_SECONDS)
         return self.engine.ran_out_of_memory(container)
 
-    def _failure(self, job: Job, output: Output, out_of_memory: Callable[[], bool]) -> str | None:
+    def _failure(
+        self, job: Job, output: ContainerOutput, out_of_memory: Callable[[], bool]
+    ) -> str | None:
+        """Returns the job's failure, or None.
+
+        Raises if the container failed rather than the job.
+        """
         memory = plan.used_over(job.limits.memory_mb, "memory")
         if not output.started:
-            words = said(output.engine_words)
-            if streams.ABSENT in words:
-                raise streams.absent(words.partition(streams.ABSENT)[2])
+            message = one_line(output.engine_stderr)
+            if streams.ABSENT in message:
+                raise streams.missing_program(message.partition(streams.ABSENT)[2])
             if out_of_memory():
-                words = f"it {memory}, so raise that limit"
-            raise Outage(f"The {self.name} container did not start: {words or 'it said nothing'}.")
+                message = f"it {memory}, so raise that limit"
+            raise Outage(
+                f"The {self.name} container did not start: {message or 'it said nothing'}."
+            )
         if breach := output.breach():
             return breach
         if not output.ended:
             if out_of_memory():
                 return memory
-            # Someone killed it, the engine broke, or the job turned on its own first process.
+            # Someone killed the container, the engine broke, or the job killed its own first
+            # process.
             raise Unexplained(
                 f"The {self.name} container ended before its job did. It was killed, or ran out of"
                 " memory; if so, raise that limit."

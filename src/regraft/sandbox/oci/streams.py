@@ -1,16 +1,17 @@
-"""Feeds a started container, and reads it until the job has ended or has to.
+"""The script that runs a job in a container, and the streams that feed and read that script.
 
-A job's files travel as tar on its own streams, so no folder of the host is ever mounted.
+The script is the container's first process, and needs only `sh`, `tar` and `rm`. A job's files
+travel as tar on its own streams, so no folder of the host is ever mounted.
 
-The shell script that is a container's first process. It needs only `sh`, `tar` and `rm`.
+An engine's exit code does not distinguish its own failure from a job's, so the script reports
+between marks:
 
-An engine's exit code cannot tell its own failure from a job's, so the script reports between marks:
+    stderr:  the engine's messages  MARK  the job's stderr  MARK
+    stdout:  the job's stdout  MARK  the stage and exit code  MARK  the kept folder  MARK
 
-    stderr:  the engine's words  MARK  the job's stderr  MARK
-    stdout:  the job's stdout  MARK  the ending  MARK  the kept folder  MARK
-
-The first mark is out before any of the job's code runs, so a job cannot take it back. It can forge
-the others, which only ends it with an output and an exit code that it could have chosen anyway.
+The first mark is written before any of the job's code runs, so a job cannot take it back. It can
+forge the others, which only ends it with an output and an exit code that it could have chosen
+anyway.
 """
 
 import io
@@ -30,7 +31,7 @@ from regraft.sandbox.oci.engine import ANSWER_SECONDS
 from regraft.sandbox.plan import MB
 
 CHUNK = 65_536
-MOST_ENGINE_WORDS = MB
+MOST_ENGINE_STDERR = MB
 
 FOLDER = "/regraft"
 PROXIES = [
@@ -65,7 +66,7 @@ end command $?
 
 
 class _Stream:
-    """What stands before each of the script's marks, up to a limit for each part."""
+    """One stream, split at the script's marks, with a limit on the size of each part."""
 
     def __init__(self, mark: bytes, *limits: int) -> None:
         self._mark, self._limits = mark, limits
@@ -95,15 +96,17 @@ class _Stream:
             self.marks += 1
 
 
-class Output:
+class ContainerOutput:
+    """The stdout and stderr of one container, as far as they have arrived."""
+
     def __init__(self, job: Job, mark: bytes) -> None:
         self._limits = limits = job.limits
         # Twice the disk leaves room for the archive's headers.
         most_kept = 2 * limits.disk_mb * MB if job.keep else 0
         self._out = _Stream(mark, limits.output_bytes, 64, most_kept)
-        self._err = _Stream(mark, MOST_ENGINE_WORDS, limits.output_bytes)
+        self._err = _Stream(mark, MOST_ENGINE_STDERR, limits.output_bytes)
         self.stdout, self.ending, self.kept = self._out.parts
-        self.engine_words, self.stderr = self._err.parts
+        self.engine_stderr, self.stderr = self._err.parts
         self.seconds = 0.0
         self.timed_out = False
 
@@ -125,10 +128,12 @@ class Output:
         return self._out.complete
 
     def breach(self) -> str | None:
+        """Returns the limit on output or time that the job broke, or None."""
         late = plan.timed_out(self._limits.timeout_seconds) if self.timed_out else None
         return plan.flooded(self.stdout, self.stderr, self._limits.output_bytes) or late
 
     def follow(self, client: subprocess.Popen[bytes], packed: bytes) -> None:
+        """Sends the packed files, and reads the output until the job ends or breaks a limit."""
         assert client.stdin and client.stdout and client.stderr
         unsent = memoryview(packed)
         os.set_blocking(client.stdin.fileno(), False)
@@ -167,12 +172,12 @@ def _send(pipe: int, unsent: memoryview) -> memoryview:
 
 
 def size(files: Tree) -> int:
-    """The room that they take on a tmpfs."""
+    """Returns the bytes that the files take on a tmpfs."""
     return sum(-(-len(file.data) // BLOCK) * BLOCK for file in files.values())
 
 
 def pack(files: Tree, stdin: bytes) -> bytes:
-    """The input goes in too, since `tar` would swallow some of whatever came after it."""
+    """Returns a tar of the files and of stdin. `tar` would swallow input that came after it."""
     check_names(files)
     entries = {"stdin": File(stdin), **{f"work/{name}": file for name, file in files.items()}}
     packed = io.BytesIO()
@@ -191,7 +196,10 @@ def pack(files: Tree, stdin: bytes) -> bytes:
 
 
 def unpack(packed: bytes | bytearray) -> Tree | None:
-    """None unless a tree can stand for all of it. The job may have forged the archive."""
+    """Returns the archive's files, or None if it holds anything else.
+
+    The job may have forged it.
+    """
     # The script adds a byte to an archive that lacks something.
     if len(packed) % tarfile.BLOCKSIZE:
         return None
@@ -214,6 +222,7 @@ def unpack(packed: bytes | bytearray) -> Tree | None:
 
 
 def script(job: Job, mark: str) -> str:
+    """Returns the shell script that runs the job and writes the marks."""
     build = _resolve(job.build, job.files, built=False) if job.build else ()
     command = _resolve(job.command, job.files, built=bool(build))
     needed = [name for name in (*build[:1], command[0]) if not name.startswith("./")]
@@ -231,7 +240,8 @@ def script(job: Job, mark: str) -> str:
     )
 
 
-def absent(program: str) -> InputError:
+def missing_program(program: str) -> InputError:
+    """Returns the error for a program that is in neither the image nor the job's files."""
     return InputError(
         f"The program {program!r} is neither in the image nor among the target's files. Use an"
         " image that has it, or write './name' for a program that the build makes."
@@ -239,12 +249,12 @@ def absent(program: str) -> InputError:
 
 
 def _resolve(command: tuple[str, ...], files: Tree, *, built: bool) -> tuple[str, ...]:
-    """The command, starting with a `./` path in the job or with a program of the image."""
+    """Returns the command, starting with a `./` path in the job or a program of the image."""
     check_command(command)
     name, *arguments = command
     if name.startswith("/") or ("/" not in name and not (name in files and files[name].executable)):
         return command
     relative = os.path.normpath(name)
     if relative not in files and not built:
-        raise absent(name)
+        raise missing_program(name)
     return (f"./{relative}", *arguments)

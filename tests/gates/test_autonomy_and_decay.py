@@ -24,7 +24,7 @@ def test_a_level_takes_days_turns_and_clean_groups(level, days, count, groups):
 
 @pytest.mark.parametrize("level", [-1, len(OPEN_GROUPS) - 1])
 def test_no_level_follows_the_last(level):
-    with pytest.raises(ValueError, match="Only L0 to L3"):
+    with pytest.raises(ValueError, match="Only levels 0 to 3"):
         lacking(level, 99, 999, 999)
 
 

@@ -1,7 +1,4 @@
-"""Sees one job through, on either backend: feeds it, reads it, measures it and ends it.
-
-A job's stdin, stdout, stderr and stage marks, from the monitor's side.
-"""
+"""Runs one job inside a monitor: feeds its stdin, reads its output, measures it and ends it."""
 
 import os
 import select
@@ -13,15 +10,15 @@ from typing import NamedTuple
 from regraft.errors import Outage
 from regraft.sandbox import contents, launch, processes, users
 from regraft.sandbox.file_calls import FileCalls
-from regraft.sandbox.folders import Folder
-from regraft.sandbox.parents import Parent, Parents
+from regraft.sandbox.folders import MonitorFolder
+from regraft.sandbox.fork_servers import ForkServer, ForkServers
 from regraft.sandbox.plan import (
     LIFELINE,
     MB,
     START_SECONDS,
     UNPREPARED,
-    Outcome,
-    Plan,
+    ExitFields,
+    JobPlan,
     exited,
     flooded,
     in_build,
@@ -37,9 +34,9 @@ MEASURE_LINKED_EVERY_SECONDS = 0.5  # such a job may wait for hours
 
 
 class Pipes(ExitStack):
-    """Nothing here ever blocks."""
+    """The monitor's ends of a job's stdin, stdout, stderr and stage marks. None of them blocks."""
 
-    def __init__(self, plan: Plan, user: int | None) -> None:
+    def __init__(self, plan: JobPlan, user: int | None) -> None:
         super().__init__()
         self.limit = plan.output_bytes
         self.stdout, self.stderr, self.marks = bytearray(), bytearray(), bytearray()
@@ -63,7 +60,7 @@ class Pipes(ExitStack):
                 os.fchown(pipe, user, user)  # or the job could not open /dev/stdin
 
     def exchange(self, seconds: float, others: list[int]) -> list[int]:
-        """Wait for something to do, move what can be moved, and return the readable ones."""
+        """Waits up to `seconds`, moves what data it can, and returns the readable descriptors."""
         if not self.unsent:
             self.stdin.close()
         writers = [self.stdin] if self.unsent else []
@@ -83,62 +80,69 @@ class Pipes(ExitStack):
             pass
 
     def why_unprepared(self) -> str | None:
+        """Returns why the job's `prepare` command failed, or None if it did not."""
         if self.marks[1:2] != UNPREPARED.encode():
             return None
-        said = self.marks[2:].decode(errors="replace")
-        return "".join(c if c.isprintable() else " " for c in said) or "could not be prepared"
+        reason = self.marks[2:].decode(errors="replace")
+        return "".join(c if c.isprintable() else " " for c in reason) or "could not be prepared"
 
     def flood(self) -> str | None:
         return flooded(self.stdout, self.stderr, self.limit)
 
 
-class Handles(NamedTuple):
+class JobSockets(NamedTuple):
+    """The sockets that the controller sent with a job."""
+
     given: list[int]  # the job's descriptors from 4 up: its gateway port's channel, and its line
     stop_socket: int | None
 
 
 class _NotStarted(Outage):
-    """None of the job's code has run."""
+    """The sandbox failed before any of the job's code ran."""
 
 
-def supervise(
-    plan: Plan, folder: Folder, parents: Parents, signals: int, handles: Handles
-) -> Outcome:
-    """Run the job and leave nothing of it. Exits the process if the controller goes away.
+def run_job(
+    plan: JobPlan, folder: MonitorFolder, servers: ForkServers, signals: int, sockets: JobSockets
+) -> ExitFields:
+    """Runs the job and cleans up after it. Exits the process if the controller goes away.
 
-    `signals` carries the numbers of our signals.
+    `signals` is the pipe on which the monitor's own signals arrive.
     """
-    if parent := parents.take(plan, folder):
+    if server := servers.take(plan, folder):
         try:
-            return _Supervision(plan, folder, parents, parent, signals).run(handles)
+            return _JobRun(plan, folder, servers, server, signals).run(sockets)
         except _NotStarted:
-            parents.note_failure(parent)
-    parents.end()
-    return _Supervision(plan, folder, parents, None, signals).run(handles)
+            servers.note_failure(server)
+    servers.end()
+    return _JobRun(plan, folder, servers, None, signals).run(sockets)
 
 
-class _Supervision:
+class _JobRun:
     def __init__(
-        self, plan: Plan, folder: Folder, parents: Parents, parent: Parent | None, signals: int
+        self,
+        plan: JobPlan,
+        folder: MonitorFolder,
+        servers: ForkServers,
+        server: ForkServer | None,
+        signals: int,
     ) -> None:
         self.plan, self.folder, self.signals = plan, folder, signals
-        self.parents, self.parent = parents, parent
+        self.servers, self.server = servers, server
         self.pipes = Pipes(plan, folder.user)
-        self.pid, self.listener = 0, parent.listener if parent else None
-        self.all_ended = (
-            False  # as the fork's keeper (see hook.py) has confirmed, so the parents can stay
-        )
+        self.pid, self.listener = 0, server.listener if server else None
+        # Set once the fork's reaper has confirmed it, so that the fork servers can stay.
+        self.all_ended = False
 
-    def run(self, handles: Handles) -> Outcome:
+    def run(self, sockets: JobSockets) -> ExitFields:
         plan, folder, pipes = self.plan, self.folder, self.pipes
         with pipes, folder.holding(plan.files, plan.home), launch.claim_cores(plan.cpus) as cores:
             try:
-                self._start(cores, handles.given)
-                failure = self._wait(handles.stop_socket)
+                self._start(cores, sockets.given)
+                failure = self._wait(sockets.stop_socket)
                 ended = time.monotonic()
             finally:
                 if not self.all_ended:
-                    self.parents.end()
+                    self.servers.end()
             pipes.drain()
             if pipes.started is None:
                 reason = pipes.stderr.decode(errors="replace").strip() or f"it {failure}"
@@ -158,20 +162,20 @@ class _Supervision:
 
     def _start(self, cores: set[int], given: list[int]) -> None:
         ends = [*self.pipes.job_ends, *given]
-        if self.parent is None:
+        if self.server is None:
             self.pid, self.listener = launch.start(self.plan, self.folder, cores, ends)
             if self.listener is not None:
                 self.pipes.callback(os.close, self.listener)
             return
         try:
-            self.parent.fork(self.plan, self.folder, cores, ends, len(self.parents.pids))
+            self.server.fork(self.plan, self.folder, cores, ends, len(self.servers.pids))
         except ConnectionError as error:
-            raise _NotStarted("The parent has gone.") from error
+            raise _NotStarted("The fork server has ended.") from error
 
     def _wait(self, stop_socket: int | None) -> str | None:
-        """Return once the job has ended or has to, with its failure if any."""
+        """Waits until the job ends or breaks a limit. Returns its failure, or None."""
         pipes, signals = self.pipes, self.signals
-        awaited = [LIFELINE, signals, *([self.parent.link.fileno()] if self.parent else [])]
+        awaited = [LIFELINE, signals, *([self.server.link.fileno()] if self.server else [])]
         awaited += [] if stop_socket is None else [stop_socket]
         awaited += [] if self.listener is None else [self.listener]
         calls = FileCalls(self.plan, self.folder.places, self.folder.user)
@@ -211,23 +215,26 @@ class _Supervision:
                 return "was stopped"
 
     def _exit_code(self, ready: list[int]) -> int | None:
-        if self.parent is None:
+        if self.server is None:
             return processes.reap().get(self.pid)
-        if self.parent.link.fileno() not in ready:
+        if self.server.link.fileno() not in ready:
             return None
-        if report := self.parent.report():
+        if report := self.server.report():
             code, self.all_ended = report
             return code
-        self.parents.end()
+        self.servers.end()
         self.pipes.drain()
         problem = _NotStarted if self.pipes.started is None else Outage
         raise problem("The process that the job was forked from ended before it.")
 
     def _breach(self) -> str | None:
-        """The kernel limits each process and each file. The totals are ours to measure."""
+        """Returns the limit that the job's totals break, or None.
+
+        The kernel limits only each process and each file.
+        """
         plan = self.plan
-        running = [each for each in processes.descendants() if each.pid not in self.parents.pids]
-        allowed = plan.processes + 1 if self.parent else plan.all_processes  # one is the keeper
+        running = [each for each in processes.descendants() if each.pid not in self.servers.pids]
+        allowed = plan.processes + 1 if self.server else plan.all_processes  # one is the reaper
         if sum(process.threads for process in running) > allowed:
             return f"ran more than {plan.processes} processes and threads"
         memory = plan.memory_mb * MB
@@ -239,7 +246,9 @@ class _Supervision:
         return _disk_breach(plan, self.folder, running)
 
 
-def _disk_breach(plan: Plan, folder: Folder, running: list[processes.Process]) -> str | None:
+def _disk_breach(
+    plan: JobPlan, folder: MonitorFolder, running: list[processes.ProcessInfo]
+) -> str | None:
     deleted: dict[int, int] = {}
     for process in running:
         deleted |= process.deleted_files()

@@ -1,11 +1,12 @@
-"""Turns a starting Python into a parent, which forks one child for each job.
+"""Turns a starting Python into a fork server, which forks one child for each job.
 
-This file is not imported here. A sandboxed `python3 main.py` finds it as `sitecustomize`, and so
-runs it just before it would open its script. The parent never returns from that import. Each job
+regraft does not import this file. A sandboxed `python3 main.py` finds it as `sitecustomize`, and so
+runs it just before it would open its script. The server never returns from that import. Each job
 does, and from there the interpreter's own code runs the script, reports its errors and exits.
 
-Between them stands a keeper, new for each job, so that nothing of a job enters the parent's memory.
-It must run on any CPython from 3.9, and leave no module behind that a plain start would lack.
+Between the server and each job is a new reaper process, so that nothing of a job enters the
+server's memory. This file must run on any CPython from 3.9, and leave no module loaded that a plain
+start would lack.
 """
 
 # ruff: noqa: PTH102, PTH110, PTH116
@@ -14,20 +15,23 @@ import marshal
 import os
 import sys
 
-WARDEN = 3  # a socket; in the job, this number is the pipe for its marks
+MONITOR_SOCKET = 3  # a socket; in the job, this descriptor is the pipe for its stage marks
 MESSAGE_BYTES = 65_536
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER = 1, 4, 22, 36
 LANDLOCK_RESTRICT_SELF = 446
 
 
 def _check_start() -> None:
-    """A `.pth` file can run anything. Forks would share its open files, and lose its threads."""
+    """Exits if start-up code, such as a `.pth` file, has opened files or started threads.
+
+    Forks would share those files, and lose those threads.
+    """
     held = [number for number in range(4, 64) if os.path.exists(number)]
     if held or os.stat("/proc/self/task").st_nlink != 3 or sys.implementation.name != "cpython":
         os._exit(1)
 
 
-class _Parent:
+class _ForkServer:
     def __init__(self) -> None:
         before = set(sys.modules)
         # Nearly every target reads or writes JSON, and this costs as much as Python's own start.
@@ -42,39 +46,42 @@ class _Parent:
             del sys.modules[name]
         self.signal, self.socket, self.ctypes, self.resource = _signal, _socket, ctypes, resource
         self.libc = ctypes.PyDLL(None, use_errno=True)
-        self.monitor = _socket.socket(fileno=WARDEN)
-        self.recipe = marshal.loads(self.monitor.recv(MESSAGE_BYTES))
+        self.monitor = _socket.socket(fileno=MONITOR_SOCKET)
+        self.settings = marshal.loads(self.monitor.recv(MESSAGE_BYTES))
         self.user, self.group = os.getuid(), os.getgid()
-        self.bpf = ctypes.create_string_buffer(self.recipe["bpf"])
-        self.filter = (ctypes.c_long * 2)(len(self.recipe["bpf"]) // 8, ctypes.addressof(self.bpf))
+        self.bpf = ctypes.create_string_buffer(self.settings["bpf"])
+        self.filter = (ctypes.c_long * 2)(
+            len(self.settings["bpf"]) // 8, ctypes.addressof(self.bpf)
+        )
         self.no_capabilities = (ctypes.c_uint32 * 2)(0x20080522, 0), bytes(24)
 
     def serve(self) -> None:
-        """Returns only in a job."""
+        """Forks a reaper for each of the monitor's requests. Returns only in a job."""
         self.monitor.send(" ".join(["ready", *self.preloaded]).encode())
-        flags = self.recipe["namespaces"] | self.signal.SIGCHLD
+        flags = self.settings["namespaces"] | self.signal.SIGCHLD
         while self.monitor.recv(1, self.socket.MSG_PEEK):
             # `os.fork` cannot start a process in new namespaces.
-            keeper = self.call("syscall", self.recipe["clone"], flags, 0, 0, 0, 0)
-            if keeper == 0:
-                return self.keep()
-            if os.waitpid(keeper, 0)[1]:
+            reaper = self.call("syscall", self.settings["clone"], flags, 0, 0, 0, 0)
+            if reaper == 0:
+                return self.reap()
+            if os.waitpid(reaper, 0)[1]:
                 break
         os._exit(0)
 
-    def keep(self) -> None:
-        """Start the job, then tell the monitor its exit code and whether it left any process."""
+    def reap(self) -> None:
+        """Forks the job, and reports its exit code and whether all its processes have ended."""
         self.call("prctl", PR_SET_PDEATHSIG, self.signal.SIGKILL)
         message, ((_, _, passed),), _, _ = self.monitor.recvmsg(MESSAGE_BYTES, 256)
         cores, limits, shadowed, linked = marshal.loads(message)
         descriptors = list(memoryview(passed).cast("i"))
         os.sched_setaffinity(0, cores)
         os.setsid()
-        if self.recipe["namespaces"]:
+        if self.settings["namespaces"]:
             self.mount()
         self.call("prctl", PR_SET_CHILD_SUBREAPER, 1)
-        os.chdir(self.recipe["work"])
-        # As the first process of its namespace it takes any signal that it has a handler for.
+        os.chdir(self.settings["work"])
+        # As the first process of its namespace, the reaper receives any signal that it has a
+        # handler for.
         self.signal.pthread_sigmask(self.signal.SIG_SETMASK, [self.signal.SIGINT])
         self.call("prctl", PR_SET_DUMPABLE, 0)
         job = os.fork()
@@ -85,13 +92,13 @@ class _Parent:
             return self.confine(descriptors, limits, linked)
         while (ended := os.wait())[0] != job:
             pass
-        alone = False
+        all_ended = False
         try:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
         except ChildProcessError:
-            alone = True
-        self.monitor.send(b"%d %d" % (os.waitstatus_to_exitcode(ended[1]), alone))
+            all_ended = True
+        self.monitor.send(b"%d %d" % (os.waitstatus_to_exitcode(ended[1]), all_ended))
         os._exit(0)
 
     def mount(self) -> None:
@@ -100,19 +107,20 @@ class _Parent:
             file = os.open(f"/proc/self/{name}", os.O_WRONLY)
             os.write(file, text.encode())
             os.close(file)
-        for source, place, kind, flags, options in self.recipe["mounts"]:
+        for source, place, kind, flags, options in self.settings["mounts"]:
             if not os.path.exists(place):
                 os.mkdir(place)
             self.call("mount", source, place, kind, flags, options)
 
     def confine(self, descriptors: list[int], limits: dict[int, int], linked: bool) -> None:
+        """Gives the job its streams and limits, and drops its privileges."""
         self.call("prctl", PR_SET_PDEATHSIG, self.signal.SIGKILL)
         self.call("prctl", PR_SET_DUMPABLE, 1)  # so that the monitor can measure it
         self.signal.pthread_sigmask(self.signal.SIG_SETMASK, [])
         self.monitor.detach()
         for number, pipe in enumerate(descriptors[:4]):
             os.dup2(pipe, number)
-        if self.recipe["namespaces"]:
+        if self.settings["namespaces"]:
             self.call("capset", *self.no_capabilities)
         else:
             os.setsid()
@@ -140,7 +148,7 @@ if __name__ == "sitecustomize":
         _here = os.environ.pop("PYTHONPATH")
         sys.path.remove(_here)
         del sys.path_importer_cache[_here]
-        _Parent().serve()
+        _ForkServer().serve()
     except BaseException:
         os._exit(1)  # `site` would report it and go on, to run the job half confined
     # Make way for the installation's own. Where there is none, `site` expects this very error.
