@@ -10,7 +10,7 @@ import pytest
 import regraft
 from regraft.errors import InputError
 from regraft.files import File
-from regraft.store import lineage
+from regraft.store import events, lineage
 from regraft.store.database import transaction
 from regraft.store.lineage import ADDITIONS, LENS, MAIN, SELF
 from regraft.store.releases import Releases
@@ -44,8 +44,11 @@ def writes_a_release(code):
         match node:
             case ast.Attribute(attr="append_unchecked"):
                 return True
-            case ast.Call(ast.Attribute(attr="append" | "note"), [ast.Constant(kind), _, *_]):
-                if kind in EVENTS:
+            case ast.Call(
+                ast.Attribute(attr="append"),
+                [ast.Constant(str(kind)) | ast.Attribute(attr=kind) | ast.Name(kind), _, *_],
+            ):
+                if kind.lower() in EVENTS:
                     return True
             case ast.Constant(str(text)) if "into record" in text.lower():
                 return True
@@ -61,7 +64,8 @@ def test_no_other_module_writes_a_release():
     "code",
     [
         'store.record.append("promoted", target, active=version)',
-        'history.note("rolling_back", group)',
+        "history.record.append(events.ROLLING_BACK, group)",
+        "record.append(ADOPTED, target, active=version)",
         "record.append_unchecked(kind, target, {})",
         'db.execute("INSERT INTO record VALUES (?)", row)',
     ],
@@ -120,7 +124,7 @@ def test_a_transaction_that_fails_rolls_nothing_back_and_runs_no_follow_up(store
     with pytest.raises(KeyError), store.transaction():
         Releases(store).roll_back(MAIN, "a test", follow_up=followed.append)
         raise KeyError
-    store.record.append("other", MAIN)
+    store.record.append(events.AUDIT_STARTED, change.version)
     assert (lineage.last_change(store.record), followed) == (change, [])
 
 

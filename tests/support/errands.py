@@ -17,6 +17,7 @@ from regraft.agent.supervisor.owner import Owner
 from regraft.files import File
 from regraft.gates.sentinel import Turn
 from regraft.home import home
+from regraft.store import agent_events
 from regraft.store.lineage import SELF
 from regraft.targets.config.overrides import Overrides
 from tests.support.scripted import Answer, Use
@@ -139,7 +140,9 @@ class Agent:
     def grant(self, level):
         with open_history(create=True, clock=self.clock) as history:
             shipped_body.follow_upgrade(history)
-            history.note("level", SELF, level=level, reason="granted")
+            history.record.append(
+                agent_events.LEVEL, SELF, time=history.clock(), level=level, reason="granted"
+            )
 
     def open_group(self):
         """Puts a change on the record without taking it through the gates."""

@@ -73,7 +73,8 @@ def die_at_each_step(passed):
     The places are both sides of a repair's steps, and just before every other kind of event.
     """
     from regraft.store.record import Record
-    from regraft.targets.repair.context import STEP, Context
+    from regraft.store.target_events import REPAIR
+    from regraft.targets.repair.context import Context
     from regraft.ui.cli.main import main
 
     note, append = Context.note, Record.append_unchecked
@@ -92,7 +93,7 @@ def die_at_each_step(passed):
         return repair
 
     def appending(record, kind, subject, body):
-        if kind != STEP:
+        if kind != REPAIR:
             reach(f"before {kind} {body['key'] if kind == 'mend.asked' else ''}")
         return append(record, kind, subject, body)
 

@@ -23,10 +23,9 @@ from regraft.gates import betting
 from regraft.gates.comparison import LIKELY
 from regraft.gates.statistics import points
 from regraft.sandbox.workers import Placement
-from regraft.store import budgets, ledger, lineage
+from regraft.store import budgets, events, ledger, lineage
+from regraft.store.events import AnyEvent, Event
 from regraft.store.ledger import CAMPAIGN, Spend
-from regraft.store.lineage import CANARY
-from regraft.store.record import Event
 from regraft.store.versions import short
 
 # A smaller step on development cases is not worth the error budget that its test would take.
@@ -199,7 +198,7 @@ class Campaign:
         active = lineage.lineage(store.record, self._target)[-1].version
         return Report(name, stop, results, active, ledger.spent(store.db, CAMPAIGN, name))
 
-    def _take_up(self, started: Event) -> None:
+    def _take_up(self, started: AnyEvent) -> None:
         """Raised limits and a new consent hold at once, even if no run follows."""
         store, controller = self._store, self._controller
         budgets.limit(store, started.subject, self._caps)
@@ -209,13 +208,13 @@ class Campaign:
             if waiting:
                 promote.approve_as_controller(store, waiting, controller.watcher)
 
-    def _begun_anew(self) -> Event | None:
+    def _begun_anew(self) -> Event[events.CampaignStarted] | None:
         """The same command goes on after an interruption, though it asks for a new campaign."""
         started = budgets.newest(self._store.record, self._target)
         unfinished = started and started.body.get("anew") and not self._decide(started)
         return started if unfinished else None
 
-    def _to_go_on_with(self) -> Event | None:
+    def _to_go_on_with(self) -> Event[events.CampaignStarted] | None:
         """An ended campaign stays ended, so that a restart never brings a fresh allowance.
 
         That lasts until there is something new to work on.
@@ -229,9 +228,9 @@ class Campaign:
         same = newest and newest.subject == last.subject and last.body["about"] == self._about
         return started if same and baseline.grew_from(store, self._controller.project) else None
 
-    def _decide(self, started: Event) -> Stop | None:
+    def _decide(self, started: AnyEvent) -> Stop | None:
         store = self._store
-        undone = store.record.last("rolled_back", subject=self._target)
+        undone = store.record.last(events.ROLLED_BACK, subject=self._target)
         if undone and undone.seq > started.seq:
             change = lineage.Change.of(undone)
             reason = f"{short(change.retired)} was rolled back: {change.reason}"
@@ -250,19 +249,18 @@ class Campaign:
     def _passes(self, campaign: str) -> list[Pass]:
         store, passes = self._store, []
         for joined in budgets.members(store.record, campaign):
-            finished, chosen, canary = (
-                store.record.last(kind, subject=joined.subject)
-                for kind in ("run_finished", "chosen", CANARY)
-            )
+            finished = store.record.last(events.RUN_FINISHED, subject=joined.subject)
+            chosen = store.record.last(events.CHOSEN, subject=joined.subject)
+            canary = store.record.last(events.CANARY, subject=joined.subject)
             if finished is None:
                 continue
             result = store.blobs.get_json(finished.body["blobs"]["outcome"])
             if canary:  # a person may have approved it since
                 result["outcome"] = "promoted" if canary.body["passed"] else "rejected"
-            choice = chosen.body if chosen else {}
-            clear = choice and not choice["prospect"]["long_shot"]
-            gain = choice["gain"] if clear else 0.0
-            passes.append(Pass(result, gain, bool(choice.get("perfect")), joined.body["limits"]))
+            gain, solved = 0.0, bool(chosen and chosen.body["perfect"])
+            if chosen and not chosen.body["prospect"]["long_shot"]:
+                gain = chosen.body["gain"]
+            passes.append(Pass(result, gain, solved, joined.body["limits"]))
         return passes
 
     def _patiently(self) -> Outcome | None:
@@ -301,10 +299,12 @@ class Campaign:
             )
             name = started.subject
             if budgets.stopped(store.record, name):
-                store.record.append(budgets.RESUMED, name)
+                store.record.append(events.CAMPAIGN_RESUMED, name)
             budgets.limit(store, name, self._caps)
             run = self._controller.begin()
-            budgets.join(store.record, run.id, name, about=self._about, limits=self._limits)
+            budgets.join(
+                store.record, run.id, campaign=name, about=self._about, limits=self._limits
+            )
         self._started = started
         return run
 

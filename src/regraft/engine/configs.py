@@ -25,10 +25,10 @@ from regraft import canonical
 from regraft.errors import InputError
 from regraft.files import within
 from regraft.home import DEFAULT_STORE, expanded
-from regraft.store import lineage, moves
+from regraft.store import events, lineage, moves
+from regraft.store.events import Event
 from regraft.store.lineage import MAIN, SELF
 from regraft.store.moves import Move, Site
-from regraft.store.record import Event
 from regraft.store.store import Store
 
 MAX_BYTES = 64 * 2**20  # of any config
@@ -96,7 +96,11 @@ def configs(store: Store, *also: Path) -> dict[str, Path]:
 
 
 def _match(
-    store: Store, runs: dict[str, tuple[Event, Site]], found: list[_Config], *, surely: bool
+    store: Store,
+    runs: dict[str, tuple[Event[events.RunStarted], Site]],
+    found: list[_Config],
+    *,
+    surely: bool,
 ) -> dict[str, Path]:
     """Pairs each target with the likeliest config; `surely` takes only the strongest reason."""
     pairs = [
@@ -174,7 +178,7 @@ def digest(config: Path) -> str | None:
     return found.digest if found else None
 
 
-def _last_runs(store: Store) -> dict[str, tuple[Event, Site]]:
+def _last_runs(store: Store) -> dict[str, tuple[Event[events.RunStarted], Site]]:
     """For each target, the newest run of a config whose baseline no rollback has retired."""
     standing = {
         target: {one.version for one in lineage.lineage(store.record, target)}
@@ -182,7 +186,7 @@ def _last_runs(store: Store) -> dict[str, tuple[Event, Site]]:
     }
     return {
         target: (started, site)
-        for started in store.record.events("run_started")
+        for started in store.record.events(events.RUN_STARTED)
         if started.body["baseline"] in standing.get(target := lineage.target_of(started), ())
         if (site := moves.recorded_site(started)) and site.config
     }
@@ -194,9 +198,11 @@ def _last_places(store: Store, site: Site) -> list[Path]:
     return [site.config, *filter(None, [moved])]
 
 
-def _likeness(store: Store, started: Event, site: Site, config: _Config) -> tuple[bool, ...]:
+def _likeness(
+    store: Store, started: Event[events.RunStarted], site: Site, config: _Config
+) -> tuple[bool, ...]:
     """The reasons to take this for the run's config, the strongest first."""
-    root, paths = Path(started.body["source"][0]), _plain(started.body["source"][1])
+    root, paths = _run_source(started)
     roots = (root, moves.carried(root, site.store, store.path.resolve()))
     same_root = config.root in roots or _source(config)[0] == os.path.relpath(root, site.project)
     overlaps = any(within(a, [b]) or within(b, [a]) for a in paths for b in config.paths)
@@ -208,6 +214,12 @@ def _likeness(store: Store, started: Event, site: Site, config: _Config) -> tupl
         same_source,
         same_name,
     )
+
+
+def _run_source(started: Event[events.RunStarted]) -> tuple[Path, frozenset[str]]:
+    source = started.body["source"]
+    assert source, "only a run without a config has none"
+    return Path(source[0]), _plain(source[1])
 
 
 def _source(config: _Config) -> tuple[str, frozenset[str]]:
@@ -261,33 +273,35 @@ class Places:
     def configs(self) -> dict[str, Path]:
         return configs(self._store)
 
-    def source_root(self, started: Event) -> Path:
+    def source_root(self, started: Event[events.RunStarted]) -> Path:
         """Of a run that has a source. Where a copy left it behind, its config still names it."""
-        root = Path(started.body["source"][0])
+        root, _ = _run_source(started)
         return self.move(started).follow(root) or root
 
-    def secret(self, started: Event) -> tuple[Path, ...]:
+    def secret(self, started: Event[events.RunStarted]) -> tuple[Path, ...]:
         """A copy keeps its trials out of the original's answers too."""
         move, then = self.move(started), list(map(Path, started.body["secret"]))
         now = [*filter(None, map(move.follow, then)), *[self._now] * bool(then)]
         config = move.project and self.configs.get(lineage.target_of(started))
         return tuple(dict.fromkeys([*then, *now, *filter(None, [config])]))
 
-    def move(self, event: Event) -> Move:
+    def move(self, event: Event[events.WithSite]) -> Move:
         """For the start of a run or of an install."""
         site = moves.recorded_site(event)
         if site is None:
-            site = self._inferred(event) if "after" in event.body else Site(self._now)
+            site = (
+                self._inferred(event) if events.INSTALL_STARTED.matches(event) else Site(self._now)
+            )
         unmoved = site.store == self._now and self._now.is_relative_to(site.project)
         config = None if unmoved else self.configs.get(lineage.target_of(event))
         return Move(self._store, event, site, config and config.parent)
 
-    def _inferred(self, install: Event) -> Site:
+    def _inferred(self, install: Event[events.InstallStarted]) -> Site:
         """The site of an install by the first release, which recorded only the files' paths.
 
         Its run's site may be out of date, and a Python caller's run has none.
         """
-        runs = (e for e in self._store.record.events("run_started") if e.seq < install.seq)
+        runs = (e for e in self._store.record.events(events.RUN_STARTED) if e.seq < install.seq)
         sites = [site for event in runs if (site := moves.recorded_site(event))]
         paths = [Path(path) for path in {**install.body["after"], **install.body["before"]}]
         site = sites[-1] if sites else Site(self._now)
@@ -301,17 +315,19 @@ class Places:
                 return Site(store, config)
         return site
 
-    def _stores_beside(self, install: Event, path: Path) -> Iterator[Path]:
+    def _stores_beside(self, install: Event[events.InstallStarted], path: Path) -> Iterator[Path]:
         """Those with this install on record, in the folders above the installed file."""
         places = (folder / tail for folder in path.parents for _, tail in self._splits())
         return (one for one in places if moves.has_event(one, self._store, install))
 
-    def _stores_before_move(self, install: Event, site: Site) -> Iterator[Path]:
+    def _stores_before_move(
+        self, install: Event[events.InstallStarted], site: Site
+    ) -> Iterator[Path]:
         """By an installed file that is gone from its place, and lies near this store now."""
         if site.config and site.store == self._now:
             return
-        events = self._store.record.events(install.kind)
-        recorded = {Path(path) for event in events for path in event.body["after"]}
+        installs = self._store.record.events(events.INSTALL_STARTED)
+        recorded = {Path(path) for event in installs for path in event.body["after"]}
         for name, entry in install.body["after"].items():
             path = Path(name)
             for folder in () if os.path.lexists(path) else path.parents:

@@ -2,24 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 from regraft.gates import schedule
 from regraft.gates.schedule import ErrorBudget
-from regraft.store import exposure
-from regraft.store.record import Event
+from regraft.store import events, exposure
+from regraft.store.events import Event
 from regraft.store.store import Store
 
 if TYPE_CHECKING:  # `status` reads the budget, and has no time to load numpy
     from regraft.gates.betting import Design
 
 
-def histories(store: Store, keys: Collection[str]) -> list[list[Event]]:
+def histories(store: Store, keys: Collection[str]) -> list[list[Event[events.Tested]]]:
     """The earlier tests that bear on these cases. Tests that share any case are one history."""
-    found: list[tuple[set[str], list[Event]]] = []
-    by_lane: defaultdict[str, list[Event]] = defaultdict(list)
-    for test in store.record.events("tested"):
+    found: list[tuple[set[str], list[Event[events.Tested]]]] = []
+    by_lane: defaultdict[str, list[Event[events.Tested]]] = defaultdict(list)
+    for test in store.record.events(events.TESTED):
         by_lane[test.body["blobs"]["cases"]].append(test)
     retypings = exposure.retypings(store)
     for lane, tests in by_lane.items():
@@ -37,16 +37,16 @@ def histories(store: Store, keys: Collection[str]) -> list[list[Event]]:
 
 def used(store: Store) -> set[str]:
     """The keys of the cases that any verdict has had in its held-out lane."""
-    lanes = {event.body["blobs"]["cases"] for event in store.record.events("tested")}
+    lanes = {event.body["blobs"]["cases"] for event in store.record.events(events.TESTED)}
     keys = {key for lane in lanes for key in store.blobs.get_json(lane)}
     return exposure.as_typed_since(keys, exposure.retypings(store))
 
 
 def remaining(store: Store, keys: Collection[str], whole: float) -> ErrorBudget:
-    def left_after(test: Event) -> ErrorBudget:
+    def left_after(test: Event[events.Tested]) -> ErrorBudget:
         before = ErrorBudget(**test.body["budget"])
         # A test that never reached its verdict is a miss.
-        verdict = store.record.last("verdict", subject=test.subject)
+        verdict = store.record.last(events.VERDICT, subject=test.subject)
         passed = bool(verdict and verdict.body["passed"])
         design, aside = test.body["design"], test.body.get("for_likely", 0)
         if verdict and verdict.body["verdict"].get("likely"):
@@ -71,11 +71,11 @@ def charge(
     """
     with store.transaction():
         store.record.append(
-            "tested",
+            events.TESTED,
             run,
-            budget=asdict(budget),
+            budget={"whole": budget.whole, "left": budget.left, "misses": budget.misses},
             charged=design is None or design.level > 0,
-            design=design and design.model_dump(),
+            design=cast("events.StoredDesign", design.model_dump()) if design else None,
             for_likely=schedule.FOR_LIKELY * (design.level or budget.level) if design else 0,
             blobs={"cases": store.blobs.put_json(sorted(keys))},
         )

@@ -30,8 +30,8 @@ from regraft.engine.search.archive import Archive
 from regraft.engine.search.search import Choice, dismissal, search
 from regraft.engine.start import check_project, check_search, disclosure, draft, read, start
 from regraft.engine.trials.pairing import Pairing
-from regraft.engine.trials.runner import SEARCH, Evaluate, TrialRunner, open_runner
-from regraft.engine.verdict import VERDICT, Receipt, judge, write
+from regraft.engine.trials.runner import SEARCH, VERDICT, Evaluate, TrialRunner, open_runner
+from regraft.engine.verdict import Receipt, judge, write
 from regraft.errors import BudgetExhausted, DayExhausted, InputError
 from regraft.files import Tree
 from regraft.gates import likely
@@ -39,7 +39,7 @@ from regraft.gates.comparison import PROOF, Gate, Verdict
 from regraft.gates.likely import Belief
 from regraft.progress import Progress
 from regraft.sandbox.workers import Placement
-from regraft.store import budgets, exposure, lineage
+from regraft.store import budgets, events, exposure, lineage
 from regraft.store.ledger import DAY
 from regraft.store.steps import Steps
 from regraft.store.store import Store, open_store, scratch_copy
@@ -82,7 +82,9 @@ class RunSteps:
                 f" which needs {expected.fewest_trials}"
             )
         steps = Steps(store, runner.run.id, before=self._check_baseline)
-        self.choice = Choice(**steps.next("chosen", lambda: asdict(self._choose(steps, given))))
+        self.choice = Choice(
+            **steps.next(events.CHOSEN, lambda: self._choose(steps, given).stored())
+        )
         runner.take_in(exposure.opened(store, runner.run.id))
         if self.choice.finalist is None:
             return self._nothing_to_judge()
@@ -217,7 +219,7 @@ class RunSteps:
 
     def _receipt(self, finalist: str) -> Receipt:
         runner, store, run = self.runner, self.runner.store, self.runner.run
-        if event := store.record.last(VERDICT, subject=run.id):
+        if event := store.record.last(events.VERDICT, subject=run.id):
             return Receipt.read(event)
         verdict = self._verdict(finalist).model_copy(update={"terms": run.terms})
         disclosed = disclosure(store, run) if self.choice.outside else None
@@ -275,7 +277,7 @@ class Controller:
         expected = forecast(
             store, run, self.project.files, given_proposer=bool(self._caller.proposers)
         )
-        if store.record.last("tested", subject=run.id) is None:
+        if store.record.last(events.TESTED, subject=run.id) is None:
             watcher.planned(expected)
         with open_runner(
             store, run, watcher, self._caller.evaluate, None, self._placement
@@ -292,7 +294,7 @@ class Controller:
         if not paused:
             with store.transaction():
                 store.record.append(
-                    "run_finished",
+                    events.RUN_FINISHED,
                     run.id,
                     outcome=name,
                     reason=reason,

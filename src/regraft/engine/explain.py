@@ -18,8 +18,7 @@ from regraft.cases.split import in_lane
 from regraft.engine.plan import ExactGrader
 from regraft.engine.proposers import feedback
 from regraft.engine.trials.pairing import length
-from regraft.engine.trials.runner import SEARCH, TrialRunner
-from regraft.engine.verdict import VERDICT
+from regraft.engine.trials.runner import SEARCH, VERDICT, TrialRunner
 from regraft.errors import InputError
 from regraft.gates import expense
 from regraft.gates.comparison import Pair, mean_score

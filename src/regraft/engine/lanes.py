@@ -21,7 +21,7 @@ from regraft.engine.project import CASE_FILE, Project
 from regraft.engine.search.briefing import SealedChecks
 from regraft.errors import InputError
 from regraft.progress import Progress
-from regraft.store import exposure
+from regraft.store import events, exposure
 from regraft.store.store import Store
 from regraft.wording import counted, some_of
 
@@ -79,7 +79,7 @@ def spare(store: Store, project: Project, cases: list[Case]) -> frozenset[str]:
     kept = exposure.as_typed_since(exposure.marked(store), exposure.retypings(store))
     kept |= error_budget.used(store)
     # A group stays sealed even when its tested members have left the file.
-    tested = {event.subject for event in store.record.events("tested")}
+    tested = {event.subject for event in store.record.events(events.TESTED)}
     earlier = _stored(store, tested) if any(case.group for case in cases) else []
     groups = kept | {c.group for c in (*earlier, *cases) if c.group and c.key in kept}
     lane = in_lane(cases, HELD_OUT)
@@ -114,7 +114,7 @@ def _retyped(store: Store, cases: list[Case], known: dict[str, str]) -> dict[str
 
 
 def _stored(store: Store, runs: set[str] | None = None) -> list[Case]:
-    started = store.record.events("run_started")
+    started = store.record.events(events.RUN_STARTED)
     sets = {e.body["blobs"]["cases"] for e in started if runs is None or e.subject in runs}
     return [case for one in sorted(sets) for case in stored_cases.get(store, one)]
 

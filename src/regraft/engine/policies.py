@@ -19,7 +19,7 @@ from regraft.engine.plan import Plan, PluginRules
 from regraft.engine.proof import Prospect
 from regraft.engine.results.pairing import judge_files
 from regraft.engine.trials.pairing import Pairing
-from regraft.engine.trials.runner import SEARCH
+from regraft.engine.trials.runner import SEARCH, VERDICT
 from regraft.errors import Fault, InputError
 from regraft.gates import betting, harm, schedule, statistics, thresholds
 from regraft.gates.benchmark import Benchmark
@@ -29,8 +29,10 @@ from regraft.gates.likely import Belief
 from regraft.gates.policy import PolicySettings
 from regraft.gates.proven import Proven
 from regraft.gates.thresholds import Thresholds
-from regraft.store.lineage import CANARY, VERDICT
+from regraft.store import events
 from regraft.store.store import Store
+
+CANARY = "canary"  # the name of its gate, and the purpose of its trials
 
 Rules = TypeVar("Rules", bound=PolicySettings)
 
@@ -153,7 +155,7 @@ class Policy(ABC, Generic[Rules]):
         if in_lane(self._cases, lane):
             return
         why = ""
-        if lane == HELD_OUT and self._store.record.last("run_started"):
+        if lane == HELD_OUT and self._store.record.last(events.RUN_STARTED):
             why = "; a case that a search has used is never held out"
         raise TooFewCases(
             f"none of the {len(self._cases)} cases is in the {lane} lane{why};"
@@ -163,7 +165,7 @@ class Policy(ABC, Generic[Rules]):
     def _spend_error_budget(self, pairing: Pairing) -> None:
         """A verdict that is no test still tells later candidates about the held-out cases."""
         store, run = self._store, pairing.runner.run
-        if not store.record.last("tested", subject=run.id):
+        if not store.record.last(events.TESTED, subject=run.id):
             keys = [case.key for case in in_lane(run.cases, HELD_OUT)]
             budget = error_budget.remaining(store, keys, schedule.WHOLE)
             error_budget.charge(store, run.id, keys, budget, None)

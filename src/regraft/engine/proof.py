@@ -15,6 +15,7 @@ from regraft.gates.betting import Bet, Design
 from regraft.gates.comparison import Pair, Verdict
 from regraft.gates.likely import LEAST_CHANCE, Belief
 from regraft.gates.proven import Proven
+from regraft.store import events
 from regraft.store.store import Store
 
 BATCH = 8
@@ -178,9 +179,10 @@ def _begin(
     pairing: Pairing, policy: Proven, prospect: Prospect, searched: Belief
 ) -> tuple[list[Case], Design]:
     runner, store = pairing.runner, pairing.runner.store
-    if begun := store.record.last("tested", subject=runner.run.id):
+    if begun := store.record.last(events.TESTED, subject=runner.run.id):
         keys = set(store.blobs.get_json(begun.body["blobs"]["cases"]))
         lane = one_of_each_group([case for case in runner.run.cases if case.key in keys])
+        assert begun.body["design"], "this policy gives each test one"
         return lane, Design(**begun.body["design"])
     members = held_out(store, policy, runner.run.cases)
     lane, keys = one_of_each_group(members), {case.key for case in members}

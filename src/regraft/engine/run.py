@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
@@ -18,7 +17,7 @@ from regraft.models import providers
 from regraft.models.endpoint import NoService
 from regraft.models.gateway import is_priced
 from regraft.models.profile import ModelProfile
-from regraft.store import budgets, exposure
+from regraft.store import budgets, events, exposure
 from regraft.store.ledger import Account
 from regraft.store.lineage import MAIN, target_of
 from regraft.store.store import Store
@@ -82,15 +81,15 @@ class Run:
         cases = [case.moved_to(DEVELOPMENT) if case.key in keys else case for case in self.cases]
         return replace(self, cases=cases, spare=self.spare - keys) if keys else self
 
-    def stored(self, store: Store) -> dict[str, Any]:
+    def stored(self, store: Store) -> events.RunInputs:
         """Put the inputs in the store, and give the body of the event that starts the run."""
-        grader = store.blobs.put_tree(self.grader_files)
+        grader, source = store.blobs.put_tree(self.grader_files), self.source
         return {
             "target": self.target,
             "baseline": self.baseline,
             "judge_rules": self.judge_rules,
             "secret": [str(path) for path in self.secret],
-            "source": self.source and [str(self.source.root.resolve()), list(self.source.paths)],
+            "source": (str(source.root.resolve()), list(source.paths)) if source else None,
             "blobs": {
                 "plan": store.blobs.put_json(self.plan.model_dump(mode="json")),
                 "cases": stored_cases.put(store, self.cases, self.id),
@@ -106,7 +105,7 @@ class Run:
 
     @staticmethod
     def as_begun(store: Store, run: str) -> "Run":
-        event = store.record.last("run_started", subject=run)
+        event = store.record.last(events.RUN_STARTED, subject=run)
         assert event, "only the record names runs"
         blobs, source, places = event.body["blobs"], event.body["source"], Places(store)
         return Run(
@@ -116,7 +115,7 @@ class Run:
             baseline=event.body["baseline"],
             grader_files=store.blobs.get_tree(store.blobs.get_json(blobs["grader"])),
             secret=places.secret(event),
-            source=source and Source(places.source_root(event), tuple(source[1])),
+            source=Source(places.source_root(event), tuple(source[1])) if source else None,
             target=target_of(event),
             spare=frozenset(store.blobs.get_json(blobs["spare"]) if "spare" in blobs else ()),
             judge_rules=event.body.get("judge_rules", 1),

@@ -27,7 +27,7 @@ from regraft.files import File, Tree
 from regraft.home import expanded
 from regraft.installed import PREFIX
 from regraft.progress import Progress
-from regraft.store import exposure, lineage, moves
+from regraft.store import events, exposure, lineage, moves
 from regraft.store.store import Store
 from regraft.wording import counted
 
@@ -76,7 +76,7 @@ def disclosure(store: Store, run: Run) -> str:
     verdicts = sum(
         t.subject != run.id for tests in error_budget.histories(store, keys) for t in tests
     )
-    audits = len(list(store.record.events("audited")))
+    audits = len(list(store.record.events(events.AUDITED)))
     retired = len(error_budget.used(store) & {c.key for c in in_lane(run.cases, DEVELOPMENT)})
     return (
         "You made or chose this candidate outside regraft's search, so its evidence holds only if"
@@ -97,15 +97,20 @@ def start(
         progress.warn(f"Going on with {run.id}, under what is left of its budget.")
         return run
     last = lineage.last_run(store.record, project.target)
-    if last and not store.record.last("run_finished", subject=last.subject):
+    if last and not store.record.last(events.RUN_FINISHED, subject=last.subject):
         progress.warn(f"{last.subject} stays unfinished, since what it was given has changed.")
     with store.transaction():
         run, rooted = draft(store, project, candidate, progress)
-        origin = {
-            "site": moves.present_site(store, project.config).stored(),
-            "config_digest": project.config and configs.digest(project.config),
-        }
-        store.record.append("run_started", run.id, key=key, **origin, **run.stored(store))
+        site = moves.present_site(store, project.config).stored()
+        digest = configs.digest(project.config) if project.config else None
+        store.record.append(
+            events.RUN_STARTED,
+            run.id,
+            key=key,
+            site=site,
+            config_digest=digest,
+            **run.stored(store),
+        )
         exposure.remember(store, {case.key: str(case.lane) for case in run.cases}, run.id)
         notice = baseline.adopt(store, run, rooted=rooted)
     if notice:
@@ -127,7 +132,7 @@ def draft(
     outside_maker = candidate is not None or project.proposes_on_host
     spare = frozenset[str]() if outside_maker else lanes.spare(store, project, cases)
     policy_for(store, plan, cases).check_cases(spare, needs_held_out=outside_maker)
-    last = store.record.last("run_started")
+    last = store.record.last(events.RUN_STARTED)
     number = int(last.subject.removeprefix("run-")) + 1 if last else 1
     secret = tuple(path.resolve() for _, path in project.private)
     places = (secret, project.source, project.target, spare)
@@ -155,7 +160,7 @@ def _unfinished(store: Store, key: str, target: str) -> Run | None:
     if (
         not last
         or last.body["key"] != key
-        or store.record.last("run_finished", subject=last.subject)
+        or store.record.last(events.RUN_FINISHED, subject=last.subject)
     ):
         return None
     active = lineage.lineage(store.record, target)[-1]

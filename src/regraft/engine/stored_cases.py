@@ -7,9 +7,8 @@ from typing import Any
 
 from regraft.cases.case import Bundle, Case, Task
 from regraft.files import File
+from regraft.store import events
 from regraft.store.store import Store
-
-FROZEN = "workspaces_frozen"
 
 
 def put(store: Store, cases: Sequence[Case], run: str) -> str:
@@ -32,10 +31,11 @@ def put(store: Store, cases: Sequence[Case], run: str) -> str:
 
     digest = store.blobs.put_json(list(map(row, cases)))
     # `verify` and `gc` know an object by the event that names it. Once is enough.
-    for event in store.record.events(FROZEN) if objects else ():
+    for event in store.record.events(events.WORKSPACES_FROZEN) if objects else ():
         objects.difference_update(event.body["blobs"].values())
     if objects:
-        store.record.append(FROZEN, run, blobs=dict(enumerate(sorted(objects))))
+        blobs = {str(number): blob for number, blob in enumerate(sorted(objects))}
+        store.record.append(events.WORKSPACES_FROZEN, run, blobs=blobs)
     return digest
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from regraft.engine.policies import Policy, Prior
 from regraft.engine.trials import judge_checks
 from regraft.engine.trials.pairing import Pairing
-from regraft.engine.trials.runner import TrialRunner
+from regraft.engine.trials.runner import VERDICT, TrialRunner
 from regraft.gates import measurement, replays
 from regraft.gates.comparison import Gate, Verdict
-from regraft.store.lineage import VERDICT as VERDICT
-from regraft.store.record import Event
+from regraft.store import events
+from regraft.store.events import Event
 from regraft.store.store import Store
 
 CONTRACT = "contract"
@@ -32,7 +32,7 @@ class Receipt:
     cautions: tuple[str, ...] = ()
 
     @staticmethod
-    def read(event: Event) -> "Receipt":
+    def read(event: Event[events.Judged]) -> "Receipt":
         body = event.body
         verdict = Verdict.model_validate(body["verdict"])
         told = body["disclosed"], tuple(body.get("cautions", ()))
@@ -41,8 +41,8 @@ class Receipt:
 
 def receipt_of(store: Store, version: str) -> Receipt | None:
     """The newest verdict on a version."""
-    events = [e for e in store.record.events(VERDICT) if e.body["candidate"] == version]
-    return Receipt.read(events[-1]) if events else None
+    found = [e for e in store.record.events(events.VERDICT) if e.body["candidate"] == version]
+    return Receipt.read(found[-1]) if found else None
 
 
 def judge(pairing: Pairing, policy: Policy[Any], prior: Prior) -> Verdict:
@@ -90,12 +90,12 @@ def write(runner: TrialRunner, receipt: Receipt, imported: Sequence[Path] = ()) 
     with store.transaction():
         store.seal()
         store.record.append(
-            VERDICT,
+            events.VERDICT,
             receipt.run,
             baseline=receipt.baseline,
             candidate=receipt.candidate,
             passed=receipt.verdict.passed,
-            verdict=receipt.verdict.model_dump(mode="json"),
+            verdict=cast("events.StoredVerdict", receipt.verdict.model_dump(mode="json")),
             disclosed=receipt.disclosed,
             cautions=receipt.cautions,
             blobs={"trials": store.blobs.put_json(trials)}

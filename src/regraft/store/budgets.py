@@ -3,67 +3,65 @@
 Which runs belong to which campaign, and how a campaign last stopped.
 """
 
-from typing import Any
+from typing import Unpack
 
-from regraft.store import ledger
+from regraft.store import events, ledger
+from regraft.store.events import Event
 from regraft.store.ledger import CAMPAIGN, DAY, RUN, Account, Caps
 from regraft.store.lineage import target_of
-from regraft.store.record import Event, Record
+from regraft.store.record import Record
 from regraft.store.store import Store
 
-STARTED, STOPPED, RESUMED = "campaign_started", "campaign_stopped", "campaign_resumed"
-JOINED = "joined"
 
-LIMITED = "limited"
-
-
-def newest(record: Record, target: str) -> Event | None:
-    return next((e for e in reversed(list(record.events(STARTED))) if target_of(e) == target), None)
+def newest(record: Record, target: str) -> Event[events.CampaignStarted] | None:
+    starts = reversed(list(record.events(events.CAMPAIGN_STARTED)))
+    return next((e for e in starts if target_of(e) == target), None)
 
 
-def start(record: Record, target: str, *, anew: bool) -> Event:
-    return record.append(STARTED, f"campaign-{record.count(STARTED) + 1}", anew=anew, target=target)
+def start(record: Record, target: str, *, anew: bool) -> Event[events.CampaignStarted]:
+    name = f"campaign-{record.count(events.CAMPAIGN_STARTED) + 1}"
+    return record.append(events.CAMPAIGN_STARTED, name, anew=anew, target=target)
 
 
-def join(record: Record, run: str, campaign: str, **about: Any) -> None:
-    body, last = {"campaign": campaign, **about}, record.last(JOINED, subject=run)
+def join(record: Record, run: str, **body: Unpack[events.Joined]) -> None:
+    last = record.last(events.JOINED, subject=run)
     if not last or last.body != body:
-        record.append(JOINED, run, **body)
+        record.append(events.JOINED, run, **body)
 
 
 def of(record: Record, run: str) -> str:
     """Empty for a run outside any campaign."""
-    event = record.last(JOINED, subject=run)
+    event = record.last(events.JOINED, subject=run)
     return event.body["campaign"] if event else ""
 
 
-def members(record: Record, campaign: str) -> list[Event]:
+def members(record: Record, campaign: str) -> list[Event[events.Joined]]:
     """The event by which each run last joined it, oldest run first."""
-    joined = {event.subject: event for event in record.events(JOINED)}
+    joined = {event.subject: event for event in record.events(events.JOINED)}
     return [event for event in joined.values() if event.body["campaign"] == campaign]
 
 
-def stop(record: Record, campaign: str, **body: Any) -> None:
+def stop(record: Record, campaign: str, **body: Unpack[events.CampaignStopped]) -> None:
     last = stopped(record, campaign)
     if not last or last.body != body:
-        record.append(STOPPED, campaign, **body)
+        record.append(events.CAMPAIGN_STOPPED, campaign, **body)
 
 
-def stopped(record: Record, campaign: str) -> Event | None:
+def stopped(record: Record, campaign: str) -> Event[events.CampaignStopped] | None:
     """None if it has gone on since."""
-    event = record.last(STOPPED, RESUMED, subject=campaign)
-    return event if event and event.kind == STOPPED else None
+    event = record.last(events.CAMPAIGN_STOPPED, events.CAMPAIGN_RESUMED, subject=campaign)
+    return event if event and events.CAMPAIGN_STOPPED.matches(event) else None
 
 
 def limit(store: Store, name: str, caps: Caps) -> None:
     """`name` is a campaign's, or `DAY` for every day from now on."""
     with store.transaction():
         if caps != limits(store, name):
-            store.record.append(LIMITED, name, caps=dict(caps))
+            store.record.append(events.LIMITED, name, caps=dict(caps))
 
 
 def limits(store: Store, name: str) -> Caps:
-    event = store.record.last(LIMITED, subject=name)
+    event = store.record.last(events.LIMITED, subject=name)
     return event.body["caps"] if event else {}
 
 

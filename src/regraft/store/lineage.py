@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Self, cast
 
-from regraft.store.record import CHANGES as CHANGES
-from regraft.store.record import Event, Record
+from regraft.store import events
+from regraft.store.events import Event
+from regraft.store.record import Record
 
 MAIN = "main"
 # The built-in agent. Its body and kernel are one target, so a rollback restores a pair that worked.
@@ -16,8 +17,6 @@ TOOL, GENERATION, NOTE = ADDITIONS = ("tool:", "generation:", "note:")
 LENS = "lens:"  # likewise, each of a reviewer's own lenses
 REPAIR = "repair:"  # the files of one repair, which go out by git and are never promoted
 TRIAL = "trial:"  # a stand-in on which a note is tried
-# What a candidate must pass on its way in. Each event's subject is its run.
-VERDICT, CANARY = "verdict", "canary"
 
 Kind = Literal["adopted", "promoted", "rolled_back"]
 
@@ -48,7 +47,7 @@ class Change:
     free_mb: int  # on the disk, when it was activated
 
     @classmethod
-    def of(cls, event: Event) -> Self:
+    def of(cls, event: Event[events.Changed]) -> Self:
         body = event.body
         return cls(
             seq=event.seq,
@@ -83,11 +82,13 @@ class Change:
 
 def changes(record: Record, target: str | None = None, *, after: int = 0) -> list[Change]:
     """Every change of a target, or of all targets, oldest first."""
-    return [Change.of(event) for event in record.events(*CHANGES, subject=target, after=after)]
+    return [
+        Change.of(event) for event in record.events(*events.CHANGES, subject=target, after=after)
+    ]
 
 
 def last_change(record: Record, target: str | None = None) -> Change | None:
-    event = record.last(*CHANGES, subject=target)
+    event = record.last(*events.CHANGES, subject=target)
     return Change.of(event) if event else None
 
 
@@ -150,7 +151,7 @@ def _unless_empty(line: list[Change]) -> Change | None:
 
 def targets(record: Record, *kinds: str) -> list[str]:
     """The targets of these kinds, such as TOOL; with none, every target."""
-    return [name for kind in kinds or ("",) for name in record.subjects("adopted", kind)]
+    return [name for kind in kinds or ("",) for name in record.subjects(events.ADOPTED, kind)]
 
 
 def title(target: str) -> str:
@@ -171,25 +172,25 @@ def project_targets(record: Record) -> list[str]:
     return sorted(filter(is_project, targets(record)))
 
 
-def target_of(started: Event) -> str:
+def target_of(started: Event[events.WithTarget]) -> str:
     """Of the run, campaign, version or install that this event began."""
-    return str(started.body.get("target", MAIN))
+    return started.body.get("target", MAIN)
 
 
 def target_of_run(record: Record, run: str) -> str:
-    started = record.last("run_started", subject=run)
+    started = record.last(events.RUN_STARTED, subject=run)
     return target_of(started) if started else MAIN
 
 
-def last_run(record: Record, target: str) -> Event | None:
+def last_run(record: Record, target: str) -> Event[events.RunStarted] | None:
     """The event that started the target's newest run."""
-    starts = reversed(list(record.events("run_started")))
+    starts = reversed(list(record.events(events.RUN_STARTED)))
     return next((event for event in starts if target_of(event) == target), None)
 
 
 def retired_under(record: Record, run: str) -> bool:
     """Whether a rollback has taken away the run's baseline since it started."""
-    started, undone = record.last("run_started", subject=run), record.last("rolled_back")
+    started, undone = record.last(events.RUN_STARTED, subject=run), record.last(events.ROLLED_BACK)
     if not started or not undone or undone.seq < started.seq:
         return False
     line = lineage(record, target_of(started))

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from regraft.errors import InputError
-from regraft.store.record import Event
+from regraft.store import events
+from regraft.store.events import AnyEvent, Event
 from regraft.store.store import DATABASE, Store, peek
 
 
@@ -25,8 +25,8 @@ class Site:
     def project(self) -> Path:
         return (self.config or self.store).parent
 
-    def stored(self) -> dict[str, Any]:
-        config = self.config and str(self.config)
+    def stored(self) -> events.Site:
+        config = str(self.config) if self.config else None
         return {"store": str(self.store), "config": config, "inode": list(self.inode)}
 
 
@@ -35,12 +35,16 @@ def present_site(store: Store, config: Path | None) -> Site:
     return Site(store.path.resolve(), config and config.parent.resolve() / config.name, inode)
 
 
-def recorded_site(event: Event) -> Site | None:
+def recorded_site(event: Event[events.WithSite]) -> Site | None:
     """The first release recorded none, but a run's secret paths begin with its config and store."""
     if site := event.body.get("site"):
-        config = site["config"] and Path(site["config"])
+        config = Path(site["config"]) if site["config"] else None
         return Site(Path(site["store"]), config, tuple(site["inode"]))
-    if event.body.get("source") and len(secret := event.body["secret"]) > 1:
+    if (
+        events.RUN_STARTED.matches(event)
+        and event.body["source"]
+        and len(secret := event.body["secret"]) > 1
+    ):
         return Site(Path(secret[1]), Path(secret[0]))
     return None
 
@@ -58,7 +62,7 @@ def carried(path: Path, old: Path, new: Path) -> Path | None:
     return Path(*new.parts[:above], path.relative_to(base))
 
 
-def has_event(folder: Path, store: Store, event: Event) -> bool:
+def has_event(folder: Path, store: Store, event: AnyEvent) -> bool:
     """Whether the store in `folder` is this one, or shares its history up to that event."""
     with suppress(OSError, sqlite3.Error, InputError):
         if (folder / DATABASE).samefile(store.path / DATABASE):
@@ -73,7 +77,7 @@ class Move:
     """From the site of an event to the present."""
 
     store: Store
-    event: Event
+    event: AnyEvent
     site: Site
     project: Path | None  # the folder that has the config now, if one has
 

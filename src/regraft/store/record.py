@@ -6,32 +6,20 @@ Brings rows too many for an event each under the record's hash chain, a range at
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import cast, overload
 
 from regraft import canonical
-from regraft.store import trials
+from regraft.store import agent_events, events, trials
 from regraft.store.database import Database, transaction
+from regraft.store.events import AnyEvent, AnyKind, B, Event, EventKind, Fields
 
-# The events that change which version of a target is active.
-CHANGES = ("adopted", "promoted", "rolled_back")
 # Only `Releases` writes these.
-RELEASES = frozenset({*CHANGES, "rolling_back"})
+RELEASES = frozenset({*events.CHANGES, events.ROLLING_BACK})
 # These are on the disk before their writer goes on. So are the owner's trust and rejections.
-FLUSHED = frozenset({*CHANGES, "trusted", "rejected"})
-
+FLUSHED = frozenset({*events.CHANGES, agent_events.TRUSTED, agent_events.REJECTED})
 
 SEALED_TABLES = ("series", "outputs", "trials", "ledger")
-
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    seq: int
-    at: str
-    kind: str
-    subject: str
-    body: dict[str, Any]
 
 
 def now() -> str:
@@ -46,16 +34,19 @@ class Record:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def append(self, kind: str, subject: str, /, **body: Any) -> Event:
+    def append(
+        self, kind: EventKind[Fields, B], subject: str, /, *_: Fields.args, **body: Fields.kwargs
+    ) -> Event[B]:
+        """Appends an event. The keyword arguments are the fields of its kind's body."""
         if kind in RELEASES:
             raise ValueError(f"only Releases may write the event {kind}")
-        return self.append_unchecked(kind, subject, body)
+        return self.append_unchecked(kind, subject, cast("B", body))
 
-    def append_unchecked(self, kind: str, subject: str, body: dict[str, Any]) -> Event:
+    def append_unchecked(self, kind: EventKind[..., B], subject: str, body: B) -> Event[B]:
         """Appends an event of any kind. Only `Releases` calls this from outside."""
         with transaction(self._db):
             last, previous = self._db.execute("SELECT seq, hash FROM head").fetchone()
-            row = (last + 1, now(), kind, subject, json.dumps(body, separators=(",", ":")))
+            row = (last + 1, now(), str(kind), subject, json.dumps(body, separators=(",", ":")))
             digest = link(previous, *row)
             self._db.execute("INSERT INTO record VALUES (?, ?, ?, ?, ?, ?)", (*row, digest))
             self._db.execute("UPDATE head SET seq = ?, hash = ?", (row[0], digest))
@@ -63,26 +54,36 @@ class Record:
                 self._db.flush()
         return Event(*row[:4], body)
 
-    def events(self, *kinds: str, subject: str | None = None, after: int = 0) -> Iterator[Event]:
-        """Oldest first. With no kinds, every kind."""
+    @overload
+    def events(self, *, subject: str | None = None, after: int = 0) -> Iterator[AnyEvent]: ...
+    @overload
+    def events(
+        self, *kinds: EventKind[..., B], subject: str | None = None, after: int = 0
+    ) -> Iterator[Event[B]]: ...
+    def events(self, *kinds: str, subject: str | None = None, after: int = 0) -> Iterator[AnyEvent]:
+        """Oldest first. With no kinds, every kind. Of several, mypy knows the fields they share."""
         return self._select(kinds, subject, f"{f'AND +seq > {after:d}' * bool(after)} ORDER BY seq")
 
-    def last(self, *kinds: str, subject: str | None = None) -> Event | None:
+    @overload
+    def last(self, *, subject: str | None = None) -> AnyEvent | None: ...
+    @overload
+    def last(self, *kinds: EventKind[..., B], subject: str | None = None) -> Event[B] | None: ...
+    def last(self, *kinds: str, subject: str | None = None) -> AnyEvent | None:
         return next(self._select(kinds, subject, "ORDER BY seq DESC LIMIT 1"), None)
 
     def hash_of(self, seq: int) -> str | None:
         rows = self._db.execute("SELECT hash FROM record WHERE seq = ?", (seq,)).fetchall()
         return rows[0][0] if rows else None
 
-    def subjects(self, kind: str, prefix: str) -> list[str]:
+    def subjects(self, kind: AnyKind, prefix: str) -> list[str]:
         query = "SELECT DISTINCT subject FROM record WHERE kind = ? AND subject BETWEEN ? AND ?"
         return [row[0] for row in self._db.execute(query, (kind, prefix, f"{prefix}~"))]
 
-    def count(self, kind: str) -> int:
+    def count(self, kind: AnyKind) -> int:
         query = "SELECT count(*) FROM record WHERE kind = ?"
         return int(self._db.execute(query, (kind,)).fetchone()[0])
 
-    def tally(self, kind: str, subject: str, flag: str) -> tuple[int, int]:
+    def tally(self, kind: AnyKind, subject: str, flag: str) -> tuple[int, int]:
         """How many such events there are, and in how many that field is true."""
         query = (
             "SELECT count(*), total(json_extract(body, ?)) FROM record"
@@ -91,11 +92,18 @@ class Record:
         count, flagged = self._db.execute(query, (f"$.{flag}", kind, subject)).fetchone()
         return count, int(flagged)
 
-    def _select(self, kinds: tuple[str, ...], subject: str | None, order: str) -> Iterator[Event]:
+    def _select(
+        self, kinds: tuple[str, ...], subject: str | None, order: str
+    ) -> Iterator[AnyEvent]:
         query = "SELECT seq, at, kind, subject, body FROM record WHERE 1"
         values = kinds
         if kinds:
             query += f" AND kind IN ({', '.join('?' * len(kinds))})"
+        for kind in kinds:
+            # Another kind has the same name, and was not asked for.
+            if isinstance(kind, EventKind) and kind.known_by and kinds.count(kind) == 1:
+                query += " AND (kind != ? OR json_type(body, ?) IS NOT NULL)"
+                values += (kind, f"$.{kind.known_by}")
         if subject is not None:
             query += " AND subject = ?"
             values += (subject,)
@@ -106,12 +114,12 @@ class Record:
 def seal(db: Database, record: Record) -> None:
     with transaction(db):
         for table in SEALED_TABLES:
-            previous = record.last("sealed", subject=table)
+            previous = record.last(events.SEALED, subject=table)
             first = previous.body["last"] + 1 if previous else 1
             (last,) = db.execute(f"SELECT coalesce(max(id), 0) FROM {table}").fetchone()
             if last >= first:
                 digest = rows_digest(db, table, first, last)
-                record.append("sealed", table, first=first, last=last, digest=digest)
+                record.append(events.SEALED, table, first=first, last=last, digest=digest)
 
 
 def rows_digest(db: Database, table: str, first: int, last: int) -> str:

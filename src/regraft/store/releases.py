@@ -10,10 +10,11 @@ What it changes outside, such as installed files, is a follow-up that runs after
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Unpack
 
 from regraft.errors import InputError
-from regraft.store import lineage
+from regraft.store import events, lineage
+from regraft.store.events import ActivationDetails, Changed, EventKind
 from regraft.store.lineage import ADDITIONS, LENS, SELF, Change
 from regraft.store.store import Store
 from regraft.store.versions import short
@@ -24,26 +25,23 @@ EMPTY = {"kind": "nothing"}  # the harness of the empty version
 FollowUp = Callable[[Change], bool]
 
 
-class Details(TypedDict, total=False):
-    """The optional fields of an activation. `Change` says what they mean."""
-
-    summary: str
-    terms: str | None
-    label: str
-    by: str  # who approved a note
-    time: float
-    seconds: float  # how long the agent's checks took
-
-
 class Releases:
     def __init__(self, store: Store, clock: Callable[[], float] = time.time) -> None:
         self._store, self._record, self._clock = store, store.record, clock
 
     def adopt(
-        self, target: str, version: str, *, run: str, rooted: bool, **details: Unpack[Details]
+        self,
+        target: str,
+        version: str,
+        *,
+        run: str,
+        rooted: bool,
+        **details: Unpack[ActivationDetails],
     ) -> Change:
         """Makes a version active untested: a source as it stands, or the stock body."""
-        return self._activate("adopted", target, active=version, run=run, rooted=rooted, **details)
+        return self._activate(
+            events.ADOPTED, target, active=version, run=run, rooted=rooted, **details
+        )
 
     def activate(
         self,
@@ -52,7 +50,7 @@ class Releases:
         *,
         run: str,
         evidence: str | None,
-        **details: Unpack[Details],
+        **details: Unpack[ActivationDetails],
     ) -> Change:
         """Promotes a version. Changes with the same `run` are a group, which `undo` takes whole.
 
@@ -63,7 +61,7 @@ class Releases:
             if target.startswith((*ADDITIONS, LENS)) and not lineage.active(self._record, target):
                 self.adopt(target, self.empty_version(), run=run, rooted=True)
             return self._activate(
-                "promoted", target, active=version, run=run, evidence=evidence, **details
+                events.PROMOTED, target, active=version, run=run, evidence=evidence, **details
             )
 
     def remove(self, target: str, *, run: str, summary: str) -> Change:
@@ -126,7 +124,9 @@ class Releases:
         """
         with self._store.transaction():
             chains = [self._chain(top, force) for top in rollbacks]
-            redone = self._record.append("redone", rollbacks[0].retired, time=self._clock()).seq
+            redone = self._record.append(
+                events.REDONE, rollbacks[0].retired, time=self._clock()
+            ).seq
             chains.sort(key=lambda chain: self._arrival(chain[0]).seq)
             return [self._reactivate(rollback, redone) for chain in chains for rollback in chain]
 
@@ -135,14 +135,16 @@ class Releases:
 
     def body_state(self) -> str:
         """The digest of the state that the agent's body keeps between turns."""
-        event = self._record.last("remembered", subject=SELF)
+        event = self._record.last(events.REMEMBERED, subject=SELF)
         return event.body["blobs"]["state"] if event else self._store.blobs.put_json({})
 
     def set_body_state(self, digest: str) -> None:
         if digest != self.body_state():
-            self._record.append("remembered", SELF, blobs={"state": digest})
+            self._record.append(events.REMEMBERED, SELF, blobs={"state": digest})
 
-    def _activate(self, kind: str, target: str, **body: Any) -> Change:
+    def _activate(
+        self, kind: EventKind[..., Changed], target: str, **body: Unpack[Changed]
+    ) -> Change:
         with self._store.transaction():
             if target == SELF:
                 body |= {"blobs": {"state": self.body_state()}, "free_mb": self._store.free_mb()}
@@ -153,22 +155,18 @@ class Releases:
         """Returns the id by which `redo` finds the rollback's changes. A project has no `redo`."""
         if lineage.is_project(first.target):
             return None
-        subject, body = first.target, dict[str, Any](reason=reason)
+        subject, body = first.target, events.RollingBack(reason=reason)
         if first.target == SELF:
             subject, body["time"] = first.run, self._clock()
-        return self._record.append_unchecked("rolling_back", subject, body).seq
+        return self._record.append_unchecked(events.ROLLING_BACK, subject, body).seq
 
     def _retire(self, change: Change, parent: Change, reason: str, rollback: int | None) -> Change:
-        body: dict[str, Any] = {
-            "active": parent.version,
-            "retired": change.version,
-            "reason": reason,
-        }
+        body = Changed(active=parent.version, retired=change.version, reason=reason)
         if rollback:
             body |= {"summary": change.description, "rollback": rollback}
         if change.state:
             body["blobs"] = {"state": self.body_state()}
-        event = self._record.append_unchecked("rolled_back", change.target, body)
+        event = self._record.append_unchecked(events.ROLLED_BACK, change.target, body)
         if change.state:
             self.set_body_state(change.state)
         return Change.of(event)
@@ -198,11 +196,15 @@ class Releases:
 
     def _reactivate(self, rollback: Change, redone: int) -> Change:
         was = self._arrival(rollback)
-        stored = next(self._record.events(was.kind, subject=was.target, after=was.seq - 1)).body
+        kind = events.ADOPTED if was.kind == "adopted" else events.PROMOTED
+        body = next(self._record.events(kind, subject=was.target, after=was.seq - 1)).body
         # These describe the moment of an activation, so the new one gets its own.
-        body = {k: v for k, v in stored.items() if k not in ("time", "seconds", "blobs", "free_mb")}
+        body.pop("time", None)
+        body.pop("seconds", None)
+        body.pop("blobs", None)
+        body.pop("free_mb", None)
         body["run"] = f"{was.first_run}+{redone}"
-        change = self._activate(was.kind, was.target, **body)
+        change = self._activate(kind, was.target, **body)
         if rollback.state:
             self.set_body_state(rollback.state)
         return change

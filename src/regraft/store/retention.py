@@ -7,10 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from regraft.errors import Fault, InputError
-from regraft.store import budgets, lineage
-from regraft.store.lineage import CANARY, VERDICT
+from regraft.store import agent_events, budgets, events, lineage, target_events
 from regraft.store.store import DATABASE, Store
-from regraft.store.versions import TRIMMED
 
 _among = "IN (SELECT value FROM json_each(:{}))".format
 # A kept version's search trials may be reused by any later run, and teach only with their text.
@@ -46,7 +44,7 @@ def trim(store: Store, keep: int, *, dry_run: bool = False) -> Trimmed:
     with store.transaction():
         whole = _whole_runs(store, keep)
         old = sorted({run for (run,) in store.db.execute("SELECT run FROM series")} - whole)
-        reviews = [event.subject for event in store.record.events("review_started")]
+        reviews = [event.subject for event in store.record.events(target_events.REVIEW_STARTED)]
         old += reviews[: max(0, len(reviews) - keep)]
         versions, blobs = _spare_versions(store, keep)
         asked = {"runs": json.dumps(old), "reused": json.dumps(_reused(store, whole))}
@@ -55,7 +53,7 @@ def trim(store: Store, keep: int, *, dry_run: bool = False) -> Trimmed:
             return Trimmed(runs, versions, size)
         if runs:
             store.seal()
-            store.record.append(TRIMMED, lineage.MAIN, runs=runs, versions=[])
+            store.record.append(events.TRIMMED, lineage.MAIN, runs=runs, versions=[])
     store.db.execute("PRAGMA secure_delete = FAST")  # or each freed page is written to the log
     for table in _TEXTS:
         _drop_texts(store, table, asked)
@@ -84,7 +82,7 @@ def _drop_versions(store: Store, keep: int) -> list[str]:
                 return removed
             query = f"DELETE FROM blobs WHERE digest {_among('blobs')}"
             store.db.execute(query, {"blobs": json.dumps(blobs)})
-            store.record.append(TRIMMED, lineage.MAIN, runs=[], versions=versions)
+            store.record.append(events.TRIMMED, lineage.MAIN, runs=[], versions=versions)
         removed += versions
         _give_back(store)
 
@@ -92,14 +90,14 @@ def _drop_versions(store: Store, keep: int) -> list[str]:
 def _whole_runs(store: Store, keep: int) -> set[str]:
     """The newest runs, those whose release is open, and all that an unfinished one draws on."""
     record = store.record
-    started = list(record.events("run_started"))
+    started = list(record.events(events.RUN_STARTED))
     whole = {event.subject for event in started[len(started) - min(keep, len(started)) :]}
     whole |= {
         event.subject
-        for event in record.events(VERDICT)
+        for event in record.events(events.VERDICT)
         if event.body["passed"]
         and not lineage.retired_under(record, event.subject)
-        and not record.last(CANARY, subject=event.subject)
+        and not record.last(events.CANARY, subject=event.subject)
     }
     newest = {lineage.target_of(event): event for event in started}
     targets = lineage.project_targets(record)
@@ -108,7 +106,7 @@ def _whole_runs(store: Store, keep: int) -> set[str]:
         whole |= {one.run for one in lineage.lineage(record, target)[-1:] if one.evidence}
     for last in (*started[-1:], *(newest[target] for target in targets if target in newest)):
         campaign = budgets.of(record, last.subject)
-        unfinished = not record.last("run_finished", subject=last.subject)
+        unfinished = not record.last(events.RUN_FINISHED, subject=last.subject)
         if unfinished or (campaign and not budgets.stopped(record, campaign)):
             whole |= {e.subject for e in started if e.body["baseline"] == last.body["baseline"]}
     return whole
@@ -116,19 +114,17 @@ def _whole_runs(store: Store, keep: int) -> set[str]:
 
 def _named_versions(store: Store) -> set[str]:
     """Those that were ever active, pinned, reviewed with, drafted, offered, judged or audited."""
-    fields = {
-        "run_started": ("baseline",),
-        "chosen": ("finalist",),
-        "pinned": ("version",),
-        "review_started": ("version",),
-        "drafted": ("draft",),
-        "audited": ("baseline", "candidate"),
-    }
-    events = store.record.events(*fields)
-    named = {event.body[name] for event in events for name in fields[event.kind]}
-    named.update(change.version for change in lineage.changes(store.record))
-    named.update(v for event in store.record.events("offered") for v in event.body["versions"])
-    return named | set(store.record.subjects("audit_started", ""))
+    record = store.record
+    named = {change.version for change in lineage.changes(record)}
+    named.update(e.body["baseline"] for e in record.events(events.RUN_STARTED))
+    named.update(filter(None, (e.body["finalist"] for e in record.events(events.CHOSEN))))
+    named.update(e.body["version"] for e in record.events(events.PINNED))
+    named.update(e.body["version"] for e in record.events(target_events.REVIEW_STARTED))
+    named.update(e.body["draft"] for e in record.events(agent_events.DRAFTED))
+    named.update(v for e in record.events(agent_events.OFFERED) for v in e.body["versions"])
+    for audit in record.events(events.AUDITED):
+        named.update((audit.body["baseline"], audit.body["candidate"]))
+    return named | set(record.subjects(events.AUDIT_STARTED, ""))
 
 
 def _versions_of(store: Store, runs: set[str]) -> set[str]:
@@ -136,12 +132,12 @@ def _versions_of(store: Store, runs: set[str]) -> set[str]:
     query = f"SELECT DISTINCT version FROM series WHERE run {_among('runs')}"
     found = {row[0] for row in store.db.execute(query, {"runs": json.dumps(list(runs))})}
     current = None
-    for event in store.record.events("run_started", "snapshot", "proposed"):
-        if event.kind == "run_started":
+    for event in store.record.events(events.RUN_STARTED, events.SNAPSHOT, events.PROPOSED):
+        if event.kind == events.RUN_STARTED:
             current = event.subject
-        elif event.kind == "snapshot" and current in runs:
+        elif event.kind == events.SNAPSHOT and current in runs:
             found.add(event.subject)
-        elif event.kind == "proposed" and event.subject in runs:
+        elif events.PROPOSED.matches(event) and event.subject in runs and event.body["version"]:
             found.add(event.body["version"])
     return found
 
@@ -159,12 +155,12 @@ def _spare_versions(
     if store.is_controlled():
         return [], []
     kept = _named_versions(store) | _versions_of(store, _whole_runs(store, keep))
-    present = set(store.record.subjects("snapshot", "")) - store.versions.removed()
+    present = set(store.record.subjects(events.SNAPSHOT, "")) - store.versions.removed()
     going = set(sorted(present - kept)[:most])
     needed: set[str] = set()
     spare: set[str] = set()
     for event in store.record.events():
-        needed.update(event.body.get("blobs", {}).values())
+        needed.update(events.blobs_of(event).values())
     for version in present:
         files = store.blobs.get_json(version)["files"].values()
         (spare if version in going else needed).update([version, *(f["blob"] for f in files)])

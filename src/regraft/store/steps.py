@@ -5,18 +5,29 @@ for them stands. A step that raises, or returns None, stores nothing and is done
 """
 
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from regraft import canonical
+from regraft.store.events import B, EventKind
 from regraft.store.store import Store
 from regraft.trial import Output
 
 ANSWER = "answer"
 
+T = TypeVar("T")
+
+
+def _once(stored: T | None, step: Callable[[], T], save: Callable[[T], object]) -> T:
+    if stored is not None:
+        return stored
+    if (result := step()) is not None:
+        save(result)
+    return result
+
 
 class Steps:
-    """Keeps each result as an event on the record, with its key among the event's fields."""
+    """Keeps each result as the body of an event. A key is some of that body's fields."""
 
     def __init__(
         self,
@@ -26,58 +37,53 @@ class Steps:
         shared: bool = False,
         before: Callable[[], None] = lambda: None,
     ) -> None:
-        """`owner` is the run, repair or review. If `shared`, other owners' results stand too.
+        """`owner` is the run or repair. If `shared`, other owners' results stand too.
 
         `before` is called ahead of each step that has to be done, and may raise to prevent it.
         """
         self._store, self.owner, self._shared, self._before = store, owner, shared, before
-        self._earlier: dict[str, deque[dict[str, Any]]] = {}
+        self._earlier: dict[str, deque[Any]] = {}
 
-    def once(self, kind: str, key: Any, step: Callable[[], Any]) -> Any:
+    def once(self, kind: EventKind[..., B], key: Mapping[str, str], step: Callable[[], B]) -> B:
         """Returns the stored result, or else does the step and stores its result."""
-        stored = self.recall(kind, key)
-        return self._do(kind, key, step) if stored is None else stored
+        return self._settle(kind, self.recall(kind, key), step)
 
-    def next(self, kind: str, step: Callable[[], Any]) -> Any:
+    def next(self, kind: EventKind[..., B], step: Callable[[], B]) -> B:
         """Like `once`, for a step whose key is its place among the steps of its kind."""
         if kind not in self._earlier:
             events = self._store.record.events(kind, subject=self.owner)
             self._earlier[kind] = deque(event.body for event in events)
-        earlier = self._earlier[kind]
-        return earlier.popleft() if earlier else self._do(kind, {}, step)
+        earlier: deque[B] = self._earlier[kind]
+        return self._settle(kind, earlier.popleft() if earlier else None, step)
 
-    def recall(self, kind: str, key: Any) -> Any:
+    def recall(self, kind: EventKind[..., B], key: Mapping[str, str]) -> B | None:
         """Returns the stored result, or None."""
         with self._store.db.lock:
             events = self._store.record.events(kind, subject=None if self._shared else self.owner)
             return next((e.body for e in events if key.items() <= e.body.items()), None)
 
-    def _do(self, kind: str, key: Any, step: Callable[[], Any]) -> Any:
-        self._before()
-        if (result := step()) is not None:
-            self._save(kind, key, result)
-        return result
-
-    def _save(self, kind: str, key: Any, result: Any) -> None:
-        self._store.record.append(kind, self.owner, **key, **result)
+    def _settle(self, kind: EventKind[..., B], stored: B | None, step: Callable[[], B]) -> B:
+        if stored is None:
+            self._before()
+        return _once(stored, step, lambda body: self._store.record.append(kind, self.owner, **body))
 
 
-class Answers(Steps):
+class Answers:
     """Keeps results among the outputs, where they are indexed and `gc` can trim them.
 
     It is for models' answers, which are too many for the record. A key is any JSON value.
     """
 
     def __init__(self, store: Store, owner: str, *, among: list[str] | None) -> None:
-        """`among` are the owners whose answers stand, or None for all."""
-        super().__init__(store, owner)
-        self._among = among
+        """`owner` is the run or review. `among` are the owners whose answers stand; None is all."""
+        self._outputs, self.owner, self._among = store.outputs, owner, among
 
-    def recall(self, kind: str, key: Any) -> Any:
-        known = (canonical.digest(key), "")
-        found = self._store.outputs.ungraded(self._among, ANSWER, kind, known, "")
-        return found[1].value if found else None
+    def once(self, kind: str, key: Any, step: Callable[[], Any]) -> Any:
+        """Returns the stored result, or else does the step and stores its result."""
+        digest = canonical.digest(key)
 
-    def _save(self, kind: str, key: Any, result: Any) -> None:
-        output = Output(result, is_json=True)
-        self._store.outputs.add(self.owner, ANSWER, kind, canonical.digest(key), output)
+        def save(result: Any) -> None:
+            self._outputs.add(self.owner, ANSWER, kind, digest, Output(result, is_json=True))
+
+        found = self._outputs.ungraded(self._among, ANSWER, kind, (digest, ""), "")
+        return _once(found[1].value if found else None, step, save)

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from regraft import canonical
 from regraft.errors import Fault
-from regraft.store import record, trials
+from regraft.store import events, record, trials
 from regraft.store.database import transaction
 from regraft.store.ledger import SCOPES, TOTALS
 from regraft.store.record import link
 from regraft.store.store import Store
-from regraft.store.versions import TRIMMED
 
 
 def verify(store: Store) -> list[str]:
@@ -55,8 +54,8 @@ def _references(store: Store) -> Iterator[str]:
     held = {digest for (digest,) in store.db.execute("SELECT digest FROM blobs")}
     removed = store.versions.removed()
     for event in store.record.events():
-        needed = list(event.body.get("blobs", {}).values())
-        if event.kind == "snapshot" and event.subject not in removed:
+        needed = list(events.blobs_of(event).values())
+        if event.kind == events.SNAPSHOT and event.subject not in removed:
             needed.append(event.subject)
             try:
                 files = store.blobs.get_json(event.subject)["files"]
@@ -68,14 +67,14 @@ def _references(store: Store) -> Iterator[str]:
 
 
 def _seals(store: Store) -> Iterator[str]:
-    for event in store.record.events("sealed"):
+    for event in store.record.events(events.SEALED):
         first, last = event.body["first"], event.body["last"]
         if record.rows_digest(store.db, event.subject, first, last) != event.body["digest"]:
             yield f"{event.subject}: a row from {first} to {last} was changed or removed"
 
 
 def _texts(store: Store) -> Iterator[str]:
-    trimmed = {run for event in store.record.events(TRIMMED) for run in event.body["runs"]}
+    trimmed = {run for event in store.record.events(events.TRIMMED) for run in event.body["runs"]}
     for table, rows in (
         ("outputs", "SELECT id, run, digest, text FROM outputs"),
         (

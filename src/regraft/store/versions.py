@@ -11,13 +11,12 @@ from typing import Any
 from regraft import canonical
 from regraft.errors import Fault, InputError
 from regraft.files import File, Tree
+from regraft.store import events
 from regraft.store.database import Database, transaction
 from regraft.store.lineage import MAIN, is_project, target_of
 from regraft.store.record import Record
 
 Manifest = dict[str, dict[str, Any]]
-
-TRIMMED = "trimmed"
 
 
 class Blobs:
@@ -89,28 +88,32 @@ class Versions:
         """
         with transaction(self._db):
             target = self.target(parent) if parent else target
-            own = {"target": target} if target != MAIN and is_project(target) else {}
+            own: events.WithTarget = (
+                {"target": target} if target != MAIN and is_project(target) else {}
+            )
             manifest = {"files": self._blobs.put_tree(files), "harness": harness, **own}
             data = canonical.dumps(manifest).encode()
             version = canonical.sha256(data)
             if not self.has(version):
                 self._blobs.put(data)
-                self._record.append("snapshot", version, parent=parent, **own)
+                self._record.append(events.SNAPSHOT, version, parent=parent, **own)
         return Version(version, files, harness)
 
     def target(self, version: str) -> str:
         """Among the targets of configs. From the record, so that it works for a damaged version."""
-        event = self._record.last("snapshot", subject=version)
+        event = self._record.last(events.SNAPSHOT, subject=version)
         return target_of(event) if event else MAIN
 
     def has(self, version: str) -> bool:
-        return self._blobs.has(version) and bool(self._record.last("snapshot", subject=version))
+        return self._blobs.has(version) and bool(
+            self._record.last(events.SNAPSHOT, subject=version)
+        )
 
     def removed(self) -> set[str]:
         """The versions that `gc` took, and that nobody has made again."""
         gone: set[str] = set()
-        for event in self._record.events("snapshot", TRIMMED):
-            if event.kind == TRIMMED:
+        for event in self._record.events(events.SNAPSHOT, events.TRIMMED):
+            if events.TRIMMED.matches(event):
                 gone.update(event.body["versions"])
             else:
                 gone.discard(event.subject)
@@ -124,7 +127,7 @@ class Versions:
         """The one version whose id starts with what a person typed."""
         prefix = prefix.strip().lower()
         valid = re.fullmatch("[0-9a-f]{4,64}", prefix)
-        found = self._record.subjects("snapshot", prefix) if valid else []
+        found = self._record.subjects(events.SNAPSHOT, prefix) if valid else []
         if re.fullmatch("[0-9a-f]{1,3}", prefix):
             raise InputError(f"{prefix!r} is too short for a version; give four digits or more")
         if not found:
@@ -137,9 +140,9 @@ class Versions:
 
     def made_from(self, version: str) -> str | None:
         """Its nearest forebear that is still kept."""
-        event = next(self._record.events("snapshot", subject=version), None)
+        event = next(self._record.events(events.SNAPSHOT, subject=version), None)
         while event and (parent := event.body["parent"]):
             if self.has(parent):
-                return str(parent)
-            event = next(self._record.events("snapshot", subject=parent), None)
+                return parent
+            event = next(self._record.events(events.SNAPSHOT, subject=parent), None)
         return None

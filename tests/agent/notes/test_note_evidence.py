@@ -3,10 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from regraft.agent.notes.notebook import FALSIFIED, Notebook
+from regraft.agent.notes.notebook import Notebook
 from regraft.agent.supervisor import switches
 from regraft.agent.supervisor.refine_commands import RefineCommands
 from regraft.errors import InputError, RegraftError
+from regraft.store.agent_events import FALSIFIED
 from tests.support.command import answer, regraft, wait_until
 from tests.support.errands import Notes, errand, obedient, shell
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, roll_back, said, texts
@@ -87,6 +88,8 @@ def test_a_falsified_note_comes_back_only_on_newer_evidence(agent, tmp_path):
     ("old", "new", "reason"),
     [
         (",0.01,", ",,", "too incomplete.*cost: unknown"),
+        (",0.01,1,", ",0.01,,", "too incomplete.*latency: unknown"),
+        (",0.01,1,0,", ",0.01,1,,", "too incomplete.*safety: unknown"),
         ("\nc3,2,1,", "\nc3,2,,", "too incomplete.*inconclusive"),
         ("usual", "other", "not results of the note.*envelope"),
     ],

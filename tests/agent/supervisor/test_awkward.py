@@ -10,6 +10,7 @@ from regraft.agent.supervisor import dialogue, sandboxes, switches
 from regraft.agent.supervisor.body_runner import Stopped
 from regraft.errors import Fault
 from regraft.files import File
+from regraft.store import agent_events
 from regraft.store.lineage import SELF
 from tests.support.command import COMMAND, regraft, wait_until
 from tests.support.errands import (
@@ -107,7 +108,7 @@ def test_a_commit_keeps_what_the_new_body_and_another_conversation_remembered(ag
 def test_a_stop_while_the_root_is_starting_is_obeyed(agent, monkeypatch):
     def stop_meanwhile(_):
         with agent.history() as history:
-            history.note("ordered", "stop")
+            history.record.append(agent_events.ORDERED, "stop", time=history.clock())
         return []
 
     monkeypatch.setattr(sandboxes.Sandboxes, "warnings", stop_meanwhile)

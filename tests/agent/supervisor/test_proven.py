@@ -5,6 +5,7 @@ import pytest
 
 from regraft.agent.supervisor.body_runner import Stopped
 from regraft.home import home
+from regraft.store import agent_events
 from tests.support.errands import (
     append,
     errand,
@@ -58,7 +59,7 @@ def test_the_conversation_outlasts_a_proof_that_is_cut_short(agent, mishap):
             agent.model.script = worker
             if mishap == "stop":
                 with agent.history() as history:
-                    history.note("ordered", "stop")
+                    history.record.append(agent_events.ORDERED, "stop", time=history.clock())
             else:
                 kill(residents("kernel")[-1])
         return worker(request)

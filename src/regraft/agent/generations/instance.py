@@ -28,7 +28,7 @@ from regraft.engine.validation import Model, validated
 from regraft.errors import InputError, RegraftError
 from regraft.files import File
 from regraft.settings import Settings
-from regraft.store import lineage
+from regraft.store import agent_events, events, lineage
 from regraft.store.releases import Releases
 from regraft.store.store import Store
 from regraft.store.versions import Version
@@ -50,7 +50,9 @@ class FolderGeneration:
     def ticket(self) -> int:
         """A number that changes whenever the active generation or the owner's trust does."""
         with self.store.db.lock:
-            event = self.store.record.last(*lineage.CHANGES, "trusted", subject=self.target)
+            event = self.store.record.last(
+                *events.CHANGES, agent_events.TRUSTED, subject=self.target
+            )
         return event.seq if event else 0
 
     def active(self) -> Version | None:
@@ -107,17 +109,21 @@ class FolderGeneration:
 
     def trusted(self) -> bool:
         with self.store.db.lock:
-            event = self.store.record.last("trusted", subject=self.target)
+            event = self.store.record.last(agent_events.TRUSTED, subject=self.target)
         return bool(event and event.body["granted"])
 
     def trust(self, granted: bool) -> None:
         if granted != self.trusted():
-            self.store.record.append("trusted", self.target, granted=granted, folder=str(self.path))
+            self.store.record.append(
+                agent_events.TRUSTED, self.target, granted=granted, folder=str(self.path)
+            )
 
     def settings(self, provider: declarations.Provider) -> dict[str, Value]:
         """The owner's choice lasts while a setting keeps its name and type."""
         with self.store.db.lock:
-            event = self.store.record.last("set", subject=f"{self.target}/{provider.name}")
+            event = self.store.record.last(
+                agent_events.SET, subject=f"{self.target}/{provider.name}"
+            )
         chosen = event.body["settings"] if event else {}
         return {
             name: chosen[name] if type(chosen.get(name)) is type(usual) else usual
@@ -127,9 +133,9 @@ class FolderGeneration:
     def set(self, provider: declarations.Provider, name: str, value: Value) -> None:
         subject = f"{self.target}/{provider.name}"
         with self.store.transaction():
-            event = self.store.record.last("set", subject=subject)
+            event = self.store.record.last(agent_events.SET, subject=subject)
             chosen = event.body["settings"] if event else {}
-            self.store.record.append("set", subject, settings=chosen | {name: value})
+            self.store.record.append(agent_events.SET, subject, settings=chosen | {name: value})
 
 
 def named(version: Version | None) -> Generation | None:

@@ -29,9 +29,9 @@ from regraft.agent.generations.instance import (
 from regraft.agent.tools.broker import Broker
 from regraft.agent.tools.failure import Failed, Halted
 from regraft.errors import Fault, InputError, RegraftError
+from regraft.store import agent_events
 from regraft.store.versions import Version
 
-STATES = "generation_state"
 SECONDS_TO_CLOSE = 2
 
 
@@ -52,7 +52,7 @@ class LiveGeneration:
         self._store = store = folder.store
         self._states: States = {}
         with store.db.lock:
-            if kept := store.record.last(STATES, subject=conversation):
+            if kept := store.record.last(agent_events.GENERATION_STATE, subject=conversation):
                 try:
                     self._states = store.blobs.get_json(kept.body["digest"])["states"]
                 except Fault as damage:
@@ -260,11 +260,11 @@ class LiveGeneration:
             self._states = merged
             # Only the newest is kept: a driver may change its state at every step.
             with (store := self._store).transaction():
-                if earlier := store.record.last(STATES, subject=self._name):
+                if earlier := store.record.last(agent_events.GENERATION_STATE, subject=self._name):
                     store.blobs.drop(earlier.body["digest"])
                 kept = {"conversation": self._name, "states": self._redact(merged)}
                 digest = store.blobs.put_json(kept)
-                store.record.append(STATES, self._name, digest=digest)
+                store.record.append(agent_events.GENERATION_STATE, self._name, digest=digest)
 
     def _draw(self, wanted: Wanted) -> None:
         if self._instance:

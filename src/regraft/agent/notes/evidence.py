@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from regraft import canonical
 from regraft.agent import config
 from regraft.agent.notes.note import SCOPES, Scope
-from regraft.agent.notes.notebook import FALSIFIED, VERIFIED, Entry, Notebook
+from regraft.agent.notes.notebook import Entry, Notebook
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.engine.results.pairing import judge_files
 from regraft.errors import InputError
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.comparison import Gate, Verdict
+from regraft.store import agent_events
 
 REVERSIBLE = 'policy = "reversible" under [notes]'
 FOREIGN = ("identity", "provenance")  # gates that fail on the wrong files
@@ -43,7 +44,11 @@ def import_results(book: Notebook, entry: Entry, results: tuple[Path, Path]) -> 
 
 
 def write(
-    book: Notebook, entry: Entry, gates: Sequence[Gate], verdict: Verdict, **about: Any
+    book: Notebook,
+    entry: Entry,
+    gates: Sequence[Gate],
+    verdict: Verdict,
+    **source: Unpack[agent_events.EvidenceSource],
 ) -> None:
     """An active note outlasts a verdict that is undecided, but none that is against it."""
     failed = next((gate for gate in gates if not gate.passed), None)
@@ -52,14 +57,14 @@ def write(
         if failed and refuted and (now := book.find(entry.id)).is_released:
             book.roll_back(now, f"it failed {failed.name}")
         book.record.append(
-            VERIFIED,
+            agent_events.VERIFIED,
             entry.target,
             version=entry.version,
             evidence=None if failed else verdict.evidence,
             refuted=refuted,
             reason=f"{failed.name}: {failed.reason}" if failed else "every gate passed",
-            gates=[gate.model_dump() for gate in gates],
-            **about,
+            gates=[{"name": g.name, "passed": g.passed, "reason": g.reason} for g in gates],
+            **source,
         )
 
 
@@ -91,7 +96,7 @@ def admit(book: Notebook, entry: Entry) -> bool:
             return False
         allowed = book.mode(settings) == "guarded" and settings.policy == "reversible"
         needs_person = entry.scope == "global" or entry.whole.kind == "fixture"
-        judged = book.record.last(VERIFIED, subject=entry.target)
+        judged = book.record.last(agent_events.VERIFIED, subject=entry.target)
         if not allowed or needs_person or judged or entry.state != "candidate":
             return False
         book.activate(entry, "structural", "the guarded mode")
@@ -114,23 +119,31 @@ def _is_gap(gate: Gate) -> bool:
 
 
 def _check_fresh(book: Notebook, entry: Entry, digest: str) -> None:
-    judged = [e.body for e in book.record.events(VERIFIED, FALSIFIED, subject=entry.target)]
-    passed = {body.get("blobs", {}).get("results 1") for body in judged if body.get("evidence")}
-    if digest in passed and not judged[-1].get("evidence"):
+    verdicts = book.record.events(agent_events.VERIFIED, subject=entry.target)
+    passed = {e.body.get("blobs", {}).get("results 1") for e in verdicts if e.body["evidence"]}
+    if digest in passed and _last_failure(book, entry) is not None:
         raise InputError(
             f"the note {entry.id} has failed since it passed on these results; give newer ones"
         )
 
 
+def _last_failure(book: Notebook, entry: Entry) -> str | None:
+    """Why the note failed its last verdict or prediction, or None if it did not."""
+    last = book.record.last(agent_events.VERIFIED, agent_events.FALSIFIED, subject=entry.target)
+    if not last or (agent_events.VERIFIED.matches(last) and last.body["evidence"]):
+        return None
+    return last.body["reason"]
+
+
 def _earned(book: Notebook, entry: Entry) -> str:
-    last = book.record.last(VERIFIED, FALSIFIED, subject=entry.target)
-    if last and not last.body.get("evidence"):
+    if (failure := _last_failure(book, entry)) is not None:
         raise InputError(
-            f"the note {entry.id} failed ({last.body['reason']}), and approval never overrides a"
+            f"the note {entry.id} failed ({failure}), and approval never overrides a"
             " gate; it needs a new `refine verify` that passes"
         )
-    if last:
-        return str(last.body["evidence"])
+    last = book.record.last(agent_events.VERIFIED, subject=entry.target)
+    if last and last.body["evidence"]:
+        return last.body["evidence"]
     # A fixture changes nothing that the agent does.
     if entry.whole.kind == "fixture" or config.read_notes().policy == "reversible":
         return "structural"

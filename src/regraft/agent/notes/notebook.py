@@ -11,20 +11,21 @@ from regraft.agent.config import Mode, Notes
 from regraft.agent.notes import citations
 from regraft.agent.notes.note import FILE, HARNESS, Note, Scope
 from regraft.errors import Fault, InputError
-from regraft.store import lineage
+from regraft.store import agent_events, lineage
+from regraft.store.agent_events import Offered, Scoped
+from regraft.store.events import Event
 from regraft.store.lineage import NOTE, Change
-from regraft.store.record import Event, Record
+from regraft.store.record import Record
 from regraft.store.releases import Releases
 from regraft.store.store import Store
 
 MOST_CANDIDATES = 200
-VERIFIED, FALSIFIED = "verified", "falsified"
 State = Literal["candidate", "active", "lapsed", "rolled_back", "rejected", "damaged"]
 
 
 @dataclass(frozen=True)
 class Entry:
-    offer: Event
+    offer: Event[Offered]
     note: Note | None  # None if it is damaged
     state: State
     reason: str  # for that state
@@ -42,7 +43,7 @@ class Entry:
 
     @property
     def version(self) -> str:
-        return str(self.offer.body["versions"][0])
+        return self.offer.body["versions"][0]
 
     @property
     def whole(self) -> Note:
@@ -71,7 +72,7 @@ class Notebook:
     def released(self) -> list[Entry]:
         """Only those that `is_released`, so that a turn reads no candidate or old note."""
         targets = sorted(lineage.additions(self.record, NOTE))
-        offers = (self.record.last("offered", subject=target) for target in targets)
+        offers = (self.record.last(agent_events.OFFERED, subject=target) for target in targets)
         return [self._entry(*events) for events in self._placed(filter(None, offers))]
 
     def find(self, typed: str) -> Entry:
@@ -92,16 +93,16 @@ class Notebook:
             if same := next((events for events in offers if events[0].body["gist"] == gist), None):
                 return self._entry(*same), False
             target = NOTE + canonical.digest([gist, self.name])[:12]
-            if self.record.last("offered", subject=target):
+            if self.record.last(agent_events.OFFERED, subject=target):
                 raise InputError("it was learned here before, and has moved to another folder")
             decided = {
                 *lineage.targets(self.record, NOTE),
-                *self.record.subjects("rejected", NOTE),
+                *self.record.subjects(agent_events.REJECTED, NOTE),
             }
             if sum(offer.subject not in decided for offer, _ in offers) >= MOST_CANDIDATES:
                 raise InputError(f"{MOST_CANDIDATES} candidates are waiting; reject some first")
             offer = self.record.append(
-                "offered",
+                agent_events.OFFERED,
                 target,
                 versions=[self.store.versions.put(note.files, HARNESS).id],
                 gist=gist,
@@ -118,8 +119,13 @@ class Notebook:
             raise InputError("a codebase note is about this folder, and cannot be global")
         if scope == "conversation" and not conversation:
             raise InputError("it came from no conversation; give that scope in a chat")
-        place = {"folder": str(self.folder), "conversation": conversation}
-        self.record.append("scoped", entry.target, scope=scope, **place)
+        self.record.append(
+            agent_events.SCOPED,
+            entry.target,
+            scope=scope,
+            folder=str(self.folder),
+            conversation=conversation,
+        )
 
     def activate(self, entry: Entry, evidence: str, by: str) -> None:
         last = self.record.last()
@@ -141,25 +147,29 @@ class Notebook:
         if entry.is_released:
             self.roll_back(entry, "the owner rejected it")
         if entry.state != "rejected":
-            self.record.append("rejected", entry.target, reason=reason)
+            self.record.append(agent_events.REJECTED, entry.target, reason=reason)
 
     def mode(self, settings: Notes) -> Mode:
-        event = self.record.last("refine_mode", subject=self.name)
+        event = self.record.last(agent_events.REFINE_MODE, subject=self.name)
         return event.body["mode"] if event else settings.mode
 
     def set_mode(self, mode: Mode) -> None:
-        self.record.append("refine_mode", self.name, mode=mode)
+        self.record.append(agent_events.REFINE_MODE, self.name, mode=mode)
 
     def conversations(self) -> set[str]:
-        opened = self.record.events("opened")
+        opened = self.record.events(agent_events.CONVERSATION_OPENED)
         return {event.subject for event in opened if event.body["workspace"] == str(self.folder)}
 
-    def _offers(self) -> list[tuple[Event, Event]]:
-        return self._placed(e for e in self.record.events("offered") if e.subject.startswith(NOTE))
+    def _offers(self) -> list[tuple[Event[Offered], Event[Scoped]]]:
+        return self._placed(
+            e for e in self.record.events(agent_events.OFFERED) if e.subject.startswith(NOTE)
+        )
 
-    def _placed(self, offers: Iterable[Event]) -> list[tuple[Event, Event]]:
+    def _placed(
+        self, offers: Iterable[Event[Offered]]
+    ) -> list[tuple[Event[Offered], Event[Scoped]]]:
         """Those that belong here, each with the event that gave it its scope."""
-        scopes = {event.subject: event for event in self.record.events("scoped")}
+        scopes = {event.subject: event for event in self.record.events(agent_events.SCOPED)}
         return [
             (offer, placed)
             for offer in offers
@@ -167,7 +177,7 @@ class Notebook:
             or placed.body["folder"] == str(self.folder)
         ]
 
-    def _entry(self, offer: Event, placed: Event) -> Entry:
+    def _entry(self, offer: Event[Offered], placed: Event[Scoped]) -> Entry:
         version, note, reason = offer.body["versions"][0], None, ""
         change = lineage.last_change(self.record, offer.subject)
         state: State = "candidate"
@@ -175,7 +185,7 @@ class Notebook:
             note = Note.model_validate_json(self.store.versions.get(version).files[FILE].data)
         except (Fault, ValueError, KeyError) as error:
             state, reason = "damaged", str(error) if isinstance(error, Fault) else "it is no note"
-        if rejection := self.record.last("rejected", subject=offer.subject):
+        if rejection := self.record.last(agent_events.REJECTED, subject=offer.subject):
             state, reason = "rejected", rejection.body["reason"]
         elif change and change.version != version:
             state, reason = "rolled_back", change.reason
@@ -196,8 +206,10 @@ def _gist(note: Note) -> str:
 
 def refutation(record: Record, target: str) -> str | None:
     """What has been shown against a note, until it passes anew."""
-    for event in reversed(list(record.events(VERIFIED, FALSIFIED, subject=target))):
-        if event.kind == FALSIFIED:
+    for event in reversed(
+        list(record.events(agent_events.VERIFIED, agent_events.FALSIFIED, subject=target))
+    ):
+        if not agent_events.VERIFIED.matches(event):
             return f"its prediction failed: {event.body['reason']}"
         if event.body["refuted"]:
             return f"it failed {event.body['reason']}"
@@ -209,5 +221,7 @@ def refutation(record: Record, target: str) -> str | None:
 def objection(record: Record, target: str) -> str | None:
     """Why a note may not be brought back."""
     return (
-        "it was rejected" if record.last("rejected", subject=target) else refutation(record, target)
+        "it was rejected"
+        if record.last(agent_events.REJECTED, subject=target)
+        else refutation(record, target)
     )

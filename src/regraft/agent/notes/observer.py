@@ -9,22 +9,21 @@ from regraft.agent import config
 from regraft.agent.config import Model, Notes
 from regraft.agent.notes import evidence, report, sources
 from regraft.agent.notes.notebook import Notebook
-from regraft.agent.notes.proposing import OBSERVED, Proposals
+from regraft.agent.notes.proposing import Proposals
 from regraft.errors import RegraftError
 from regraft.models.gateway import Gateway
 from regraft.progress import Progress
-from regraft.store import budgets, ledger
+from regraft.store import agent_events, budgets, ledger
 from regraft.store.store import open_store
 
 OBSERVING = ("shadow", "guarded")
 DAY_CAPS: dict[str, float] = {"tokens": 40_000, "model_usd": 2}
-BEGUN = "observing"
 
 
 def cursor(book: Notebook) -> int:
     """Up to this event, the folder's conversations have been shown to a model."""
-    event = book.record.last(OBSERVED, subject=book.name)
-    return int(event.body["cursor"]) if event else 0
+    event = book.record.last(agent_events.OBSERVED, subject=book.name)
+    return event.body["cursor"] if event else 0
 
 
 class Observer:
@@ -69,15 +68,18 @@ class Observer:
     def _claim(self, book: Notebook, settings: Notes) -> int | None:
         """In one transaction, so that two conversations in a folder do not both look."""
         with book.store.transaction():
-            last, here = book.record.last(BEGUN, subject=book.name), book.conversations()
-            turns = book.record.events("turn", after=cursor(book))
+            last, here = (
+                book.record.last(agent_events.OBSERVING, subject=book.name),
+                book.conversations(),
+            )
+            turns = book.record.events(agent_events.TURN, after=cursor(book))
             if (
                 book.mode(settings) not in OBSERVING
                 or sum(turn.body["conversation"] in here for turn in turns) < settings.every_turns
                 or (last and self._clock() - last.body["time"] < 60 * settings.cooldown_minutes)
             ):
                 return None
-            return book.record.append(BEGUN, book.name, time=self._clock()).seq
+            return book.record.append(agent_events.OBSERVING, book.name, time=self._clock()).seq
 
     def _look(
         self, book: Notebook, begun: int, model: Model, settings: Notes, woken: threading.Event
@@ -93,7 +95,7 @@ class Observer:
             if self._closed:
                 return
             found.take_proposed(book, new, gateway, model)
-        book.record.append(OBSERVED, book.name, cursor=max(begun, cursor(book)))
+        book.record.append(agent_events.OBSERVED, book.name, cursor=max(begun, cursor(book)))
         admitted = [e.id for e in found.new if not woken.is_set() and evidence.admit(book, e)]
         if not self._closed:
             for line in report.proposed(found, admitted):

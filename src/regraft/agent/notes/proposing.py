@@ -16,10 +16,10 @@ from regraft.errors import InputError
 from regraft.models.gateway import Gateway
 from regraft.models.messages import Message, Request
 from regraft.redaction import redact
+from regraft.store import agent_events
 from regraft.trajectory import Trajectory
 
 MOST_STATED = 200
-READ, OBSERVED = "lessons_read", "observed"
 MOST_NOTES = 5  # of one reply
 TRANSCRIPT_BYTES, KNOWN_CHARACTERS, REPLY_TOKENS = 12_000, 2000, 2048
 SYSTEM = f"""\
@@ -50,8 +50,8 @@ EXAMPLE = (
 
 def read_to(book: Notebook, conversation: str) -> int:
     """Up to this event, a conversation has given its stated lessons."""
-    event = book.record.last(READ, subject=conversation)
-    return int(event.body["cursor"]) if event else 0
+    event = book.record.last(agent_events.LESSONS_READ, subject=conversation)
+    return event.body["cursor"] if event else 0
 
 
 @dataclass
@@ -88,13 +88,17 @@ class Proposals:
 
     def take_unread(self, book: Notebook, conversation: str, after: int, mode: Mode) -> int:
         """What has been stated there after that event. Gives the last event that it read."""
-        if not (events := list(book.record.events("entry", subject=conversation, after=after))):
+        if not (
+            events := list(
+                book.record.events(agent_events.ENTRY, subject=conversation, after=after)
+            )
+        ):
             return after
         if mode != "off":
             self.take_stated(book, sources.conversation(events))
-        mark = book.record.append(READ, conversation, cursor=events[-1].seq)
+        mark = book.record.append(agent_events.LESSONS_READ, conversation, cursor=events[-1].seq)
         if mode == "off":  # nor is the observer to show them to a model later
-            book.record.append(OBSERVED, book.name, cursor=mark.seq)
+            book.record.append(agent_events.OBSERVED, book.name, cursor=mark.seq)
         return events[-1].seq
 
     def take_proposed(

@@ -4,20 +4,21 @@ Notes in plain words, the same in a chat and on the command line.
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, Final
 
 from regraft import canonical
 from regraft.agent.config import Notes
 from regraft.agent.notes import use
-from regraft.agent.notes.notebook import VERIFIED, Entry, Notebook, refutation
+from regraft.agent.notes.notebook import Entry, Notebook, refutation
 from regraft.agent.notes.proposing import Proposals
-from regraft.agent.notes.use import CALLED, CAP, Use
+from regraft.agent.notes.use import CAP, Use
 from regraft.gates import predictions
 from regraft.gates.sentinel import Turn
+from regraft.store import agent_events
 from regraft.wording import counted
 
 Json = dict[str, Any]
-VERIFICATION = ("by", "evidence", "reason", "gates")
+VERIFICATION: Final = ("by", "evidence", "reason", "gates")
 LISTS = {
     "active": "active",
     "candidate": "candidates",
@@ -59,7 +60,7 @@ class Report:
         return shown | {"mode": self._book.mode(settings), "prompt_bytes": size}
 
     def of(self, entry: Entry) -> Json:
-        verified = self._book.record.last(VERIFIED, subject=entry.target)
+        verified = self._book.record.last(agent_events.VERIFIED, subject=entry.target)
         refuted = refutation(self._book.record, entry.target)
         feedback = [event.body for event in self._use.feedback(entry)]
         shown = {
@@ -78,7 +79,10 @@ class Report:
             "feedback": feedback,
         }
         if entry.note and entry.note.steps:
-            calls = [e.body["ok"] for e in self._book.record.events(CALLED, subject=entry.target)]
+            calls = [
+                e.body["ok"]
+                for e in self._book.record.events(agent_events.NOTE_CALLED, subject=entry.target)
+            ]
             shown |= {"calls": len(calls), "failed_calls": calls.count(False)}
         if entry.state != "active" or not entry.change:
             return shown

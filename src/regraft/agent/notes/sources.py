@@ -9,7 +9,8 @@ from regraft.agent.notes import lessons
 from regraft.agent.notes.notebook import Notebook
 from regraft.progress import Progress
 from regraft.redaction import Redactor
-from regraft.store.record import Event
+from regraft.store import agent_events
+from regraft.store.events import Event
 from regraft.trajectory import Step, ToolCall, Trajectory
 from regraft.wording import counted
 
@@ -24,12 +25,13 @@ BREAK = "--- Another conversation ---"
 def conversations(book: Notebook, after: int = 0) -> list[Trajectory]:
     """This folder's, as far as they were written after that event. The newest is last."""
     every = (
-        list(book.record.events("entry", subject=n, after=after)) for n in book.conversations()
+        list(book.record.events(agent_events.ENTRY, subject=n, after=after))
+        for n in book.conversations()
     )
     return [*map(conversation, sorted(filter(None, every), key=lambda events: events[-1].seq))]
 
 
-def conversation(events: Sequence[Event]) -> Trajectory:
+def conversation(events: Sequence[Event[agent_events.Entry]]) -> Trajectory:
     """A body chooses its own entries, so nothing about their shape is taken on trust."""
     entries = [event.body["entry"] for event in events]
     results = {str(e.get("call")): str(e.get("text")) for e in entries if e["kind"] == "result"}

@@ -13,14 +13,14 @@ from typing import Any
 
 from regraft import canonical
 from regraft.agent.notes.note import SCOPES, Note, masked
-from regraft.agent.notes.notebook import FALSIFIED, Entry, Notebook
+from regraft.agent.notes.notebook import Entry, Notebook
 from regraft.errors import InputError
 from regraft.gates import predictions
 from regraft.gates.predictions import Outcome, Seen
 from regraft.gates.sentinel import USUAL_TURNS, Turn
-from regraft.store.record import Event
+from regraft.store import agent_events
+from regraft.store.events import Event
 
-GIVEN, CALLED, HELD = "notes_given", "note_called", "note_held"
 MAX_REMARK = 500
 
 CAP = 4096  # bytes
@@ -35,14 +35,16 @@ LABELS = {
 
 def give(book: Notebook, conversation: str, start: int, entries: Sequence[Entry]) -> None:
     """From entry `start` on, the conversation's turns have these notes. Only changes are kept."""
-    last = book.record.last(GIVEN, subject=conversation)
-    given = {entry.target: entry.change and entry.change.seq for entry in entries}
+    last = book.record.last(agent_events.NOTES_GIVEN, subject=conversation)
+    given = {entry.target: entry.change.seq for entry in entries if entry.change}
     if given != (last.body["notes"] if last else {}):
-        book.record.append(GIVEN, conversation, start=start, notes=given)
+        book.record.append(agent_events.NOTES_GIVEN, conversation, start=start, notes=given)
 
 
 def called(book: Notebook, entry: Entry, ok: bool, arguments: Mapping[str, Any]) -> None:
-    book.record.append(CALLED, entry.target, ok=ok, input=canonical.digest(arguments))
+    book.record.append(
+        agent_events.NOTE_CALLED, entry.target, ok=ok, input=canonical.digest(arguments)
+    )
 
 
 def remark(words: Sequence[str]) -> str:
@@ -54,8 +56,8 @@ class Use:
 
     def __init__(self, book: Notebook, turns: Mapping[str, Turn]) -> None:
         self._book, self._turns = book, turns
-        changes: dict[str, list[Event]] = defaultdict(list)
-        for event in book.record.events(GIVEN):
+        changes: dict[str, list[Event[agent_events.NotesGiven]]] = defaultdict(list)
+        for event in book.record.events(agent_events.NOTES_GIVEN):
             changes[event.subject].append(event)
         # By turn: each note that it had, and by which event that note had become active.
         self._had: dict[str, dict[str, int]] = {}
@@ -71,8 +73,8 @@ class Use:
     def uses(self, entry: Entry) -> list[str]:
         return [name for name, had in self._had.items() if entry.target in had]
 
-    def feedback(self, entry: Entry) -> list[Event]:
-        return list(self._book.record.events("feedback", subject=entry.target))
+    def feedback(self, entry: Entry) -> list[Event[agent_events.Feedback]]:
+        return list(self._book.record.events(agent_events.FEEDBACK, subject=entry.target))
 
     def add_feedback(self, entry: Entry, useful: bool, words: Sequence[str]) -> None:
         """On the note's last use."""
@@ -80,8 +82,8 @@ class Use:
             raise InputError(
                 f"no turn has had the note {entry.id} yet, so there is no use to judge"
             )
-        said = {"turn": uses[-1], "useful": useful, "remark": remark(words)}
-        self._book.record.append("feedback", entry.target, **said)
+        said = agent_events.Feedback(turn=uses[-1], useful=useful, remark=remark(words))
+        self._book.record.append(agent_events.FEEDBACK, entry.target, **said)
 
     def prediction(self, entry: Entry) -> Outcome:
         """Of an active note, since it last became so."""
@@ -116,7 +118,9 @@ class Use:
     @cached_property
     def _unblamed(self) -> list[str]:
         """Turns that a falsified note has answered for are no evidence about another."""
-        blamed = {(e.subject, e.body["since"]) for e in self._book.record.events(FALSIFIED)}
+        blamed = {
+            (e.subject, e.body["since"]) for e in self._book.record.events(agent_events.FALSIFIED)
+        }
         return [name for name, had in self._had.items() if blamed.isdisjoint(had.items())]
 
 
@@ -135,18 +139,23 @@ def settle(book: Notebook, turns: Mapping[str, Turn], among: Container[str] | No
         outcomes = {since: use.prediction(entry) for since, entry in watched.items()}
         for since, outcome in outcomes.items():
             if outcome.state == "held":
-                book.record.append(HELD, watched[since].target, since=since, reason=outcome.reason)
+                book.record.append(
+                    agent_events.NOTE_HELD,
+                    watched[since].target,
+                    since=since,
+                    reason=outcome.reason,
+                )
         if not (failed := [since for since in outcomes if outcomes[since].state == "falsified"]):
             return []
         since = min(failed, key=lambda since: (outcomes[since].chance, -since))
         entry, reason = watched[since], outcomes[since].reason
-        book.record.append(FALSIFIED, entry.target, since=since, reason=reason)
+        book.record.append(agent_events.FALSIFIED, entry.target, since=since, reason=reason)
         book.roll_back(entry, f"its prediction failed: {reason}")
     return [f"Rolled back the note {entry.id}, whose prediction failed: {reason}."]
 
 
-def _held(book: Notebook, entry: Entry) -> Event | None:
-    event = book.record.last(HELD, subject=entry.target)
+def _held(book: Notebook, entry: Entry) -> Event[agent_events.Prediction] | None:
+    event = book.record.last(agent_events.NOTE_HELD, subject=entry.target)
     return event if event and entry.change and event.body["since"] == entry.change.seq else None
 
 

@@ -16,7 +16,7 @@ from regraft.agent.supervisor.swap import Swap
 from regraft.errors import Fault, RegraftError
 from regraft.sandbox.plan import ran_out_of_memory
 from regraft.sandbox.process import Refusal, SandboxProcess
-from regraft.store import lineage
+from regraft.store import agent_events, lineage
 from regraft.store.lineage import SELF
 from regraft.store.versions import short
 
@@ -110,7 +110,9 @@ class BodyRunner:
             self._why = f"the last body {ending}"
             dialogue.owner.note(f"The body {ending}")
             history.add_mishap("restart", old.version)
-            kind = "memory_kill" if ran_out_of_memory(ending) else "body_crash"
+            kind: agent_events.MishapKind = (
+                "memory_kill" if ran_out_of_memory(ending) else "body_crash"
+            )
             dialogue.mishap(kind, old.version, ending)
         if not self.halted:
             self._start(old)
@@ -221,7 +223,7 @@ class Monitor:
 
     def _obey(self) -> None:
         history, runner = self._history, self._runner
-        orders = list(history.record.events("ordered", after=self._obeyed))
+        orders = list(history.record.events(agent_events.ORDERED, after=self._obeyed))
         given = {event.subject for event in orders}
         self.panicked |= "panic" in given
         runner.drop_if_retired()  # after that look, since an undo's order follows its rollback
@@ -234,7 +236,9 @@ class Monitor:
             runner.halt(Stopped(f"stopped by `regraft {'panic' if self.panicked else 'stop'}`"))
         if self._dialogue.pen and self._dialogue.pen.dismissed:
             runner.wait_for_exits()
-        history.note("obeyed", self._dialogue.name, order=self._obeyed)
+        history.record.append(
+            agent_events.OBEYED, self._dialogue.name, time=history.clock(), order=self._obeyed
+        )
 
     def _check_health(self) -> None:
         dialogue, runner, history = self._dialogue, self._runner, self._history

@@ -23,6 +23,7 @@ from regraft.models.gateway import Call, Gateway
 from regraft.models.messages import Request
 from regraft.models.relay.session import Report, Terms
 from regraft.sandbox.process import Json
+from regraft.store import agent_events
 from regraft.store.ledger import Account
 from regraft.store.versions import short
 from regraft.targets.mining.episodes import is_correction
@@ -153,7 +154,9 @@ class Conversation:
             raise trouble
         last = next((e["n"] for e in reversed(dialogue.entries) if e["kind"] == "owner"), None)
         if is_correction(text.strip()) and f"{self.name}/{last}" in history.turns():
-            history.note("corrected", f"{self.name}/{last}")
+            history.record.append(
+                agent_events.CORRECTED, f"{self.name}/{last}", time=history.clock()
+            )
         dialogue.review()
         standings = watch.standings(history)
         dialogue.withheld = [name for name in standings if standings[name] in watch.WITHHELD]

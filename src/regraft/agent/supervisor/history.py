@@ -11,9 +11,8 @@ from typing import Any
 from regraft.files import Tree
 from regraft.gates.sentinel import Group, Mishap, Turn
 from regraft.home import agent_store
-from regraft.store import lineage
+from regraft.store import agent_events, lineage
 from regraft.store.lineage import SELF, Change
-from regraft.store.record import Event
 from regraft.store.releases import Releases
 from regraft.store.store import DATABASE, Store, open_store
 from regraft.store.versions import Version
@@ -34,9 +33,6 @@ class History:
         self.lock, self.releases = store.db.lock, Releases(store, clock)
         self._turns: dict[str, Turn] = {}
         self._read = 0
-
-    def note(self, kind: str, subject: str, /, **body: Any) -> Event:
-        return self.record.append(kind, subject, **{"time": self.clock()} | body)
 
     def position(self) -> int:
         event = self.record.last()
@@ -67,7 +63,7 @@ class History:
 
     def watched(self) -> list[Group]:
         """The newest groups, which have not yet survived the sentinel's watch."""
-        closed = {event.subject for event in self.record.events("survived")}
+        closed = {event.subject for event in self.record.events(agent_events.SURVIVED)}
         closed |= {change.run for change in self.line() if change.kind == "adopted"}
         groups = self.groups()
         last = max((at for at, group in enumerate(groups) if group.id in closed), default=-1)
@@ -86,27 +82,35 @@ class History:
         self.releases.set_body_state(self.store.blobs.put_json(state))
 
     def add_turn(self, name: str, turn: Turn) -> None:
-        self.record.append("turn", name, **asdict(turn))
+        self.record.append(agent_events.TURN, name, **asdict(turn))
 
     def turns(self) -> dict[str, Turn]:
-        for event in self.record.events("turn", "corrected", after=self._read):
+        for event in self.record.events(
+            agent_events.TURN, agent_events.CORRECTED, after=self._read
+        ):
             self._read = event.seq
-            if event.kind == "turn":
-                fields: dict[str, Any] = event.body | {"uses": tuple(event.body["uses"])}
+            if agent_events.TURN.matches(event):
+                fields: dict[str, Any] = {**event.body, "uses": tuple(event.body["uses"])}
                 self._turns[event.subject] = Turn(**fields)
             else:
                 self._turns[event.subject] = replace(self._turns[event.subject], corrected=True)
         return self._turns
 
-    def add_mishap(self, kind: str, version: str, detail: str = "") -> None:
-        self.record.append("mishap", version, at=self.clock(), kind=kind, detail=detail[-2000:])
+    def add_mishap(self, kind: agent_events.MishapKind, version: str, detail: str = "") -> None:
+        self.record.append(
+            agent_events.MISHAP, version, at=self.clock(), kind=kind, detail=detail[-2000:]
+        )
 
     def mishaps(self, versions: set[str]) -> list[Mishap]:
-        events = (e for version in versions for e in self.record.events("mishap", subject=version))
-        return [Mishap(version=e.subject, **e.body) for e in sorted(events, key=lambda e: e.seq)]
+        found = (
+            e
+            for version in versions
+            for e in self.record.events(agent_events.MISHAP, subject=version)
+        )
+        return [Mishap(version=e.subject, **e.body) for e in sorted(found, key=lambda e: e.seq)]
 
     def level(self) -> int:
-        event = self.record.last("level")
+        event = self.record.last(agent_events.LEVEL)
         return event.body["level"] if event else 0
 
 

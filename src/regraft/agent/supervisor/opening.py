@@ -18,7 +18,7 @@ from regraft.errors import InputError
 from regraft.models import providers
 from regraft.models.gateway import Gateway, is_priced
 from regraft.progress import Progress
-from regraft.store import budgets, lease
+from regraft.store import agent_events, budgets, lease
 from regraft.store.ledger import DAY
 from regraft.store.store import Store
 
@@ -42,7 +42,13 @@ def converse(
         since = history.position()  # once the lock is held, an order waits to be obeyed
         with lease.hold(switches.locks(history), name, wait=False, holder="conversation"):
             runner = BodyRunner(history, name, workspace, terms, owner)
-            history.note("opened", name, workspace=str(workspace), model=terms.model.name)
+            history.record.append(
+                agent_events.CONVERSATION_OPENED,
+                name,
+                time=history.clock(),
+                workspace=str(workspace),
+                model=terms.model.name,
+            )
             for note in (*notes, *runner.sandboxes.warnings()):
                 owner.warn(note)
             with closing(Conversation(runner, account, since)) as conversation:
@@ -76,7 +82,7 @@ def _day_caps(terms: Terms) -> dict[str, float]:
 
 
 def _find(history: History, wanted: str, workspace: Path) -> str:
-    opened = list(history.record.events("opened"))
+    opened = list(history.record.events(agent_events.CONVERSATION_OPENED))
     here = [event.subject for event in opened if event.body["workspace"] == str(workspace)]
     if wanted == LAST and here:
         return here[-1]

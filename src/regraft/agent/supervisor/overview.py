@@ -4,21 +4,21 @@ from typing import Any
 
 from regraft.agent.supervisor import switches, undoing, watch
 from regraft.agent.supervisor.history import History
-from regraft.store import ledger
+from regraft.store import agent_events, ledger
 from regraft.store.lineage import SELF, Change
 
 
 def overview(history: History) -> dict[str, Any]:
     record, line = history.record, history.line()
     watched = {group.id for group in history.watched()}
-    survived = {event.subject for event in record.events("survived")}
+    survived = {event.subject for event in record.events(agent_events.SURVIVED)}
 
     def evidence(change: Change) -> str | None:
         lasted = change.run in survived and change.evidence == "structural"
         return "survived" if lasted else change.evidence
 
     running = switches.running(history)
-    opened = {event.subject: event for event in record.events("opened")}
+    opened = {event.subject: event for event in record.events(agent_events.CONVERSATION_OPENED)}
     return {
         "active": line[-1].version,
         "level": history.level(),
@@ -50,9 +50,14 @@ def overview(history: History) -> dict[str, Any]:
             for one in undoing.taken_away(history)
         ],
         "refused": [
-            {"version": event.subject, "at": event.at}
-            | {name: event.body[name] for name in ("summary", "gate", "reason")}
-            for event in record.events("refused")
+            {
+                "version": event.subject,
+                "at": event.at,
+                "summary": event.body["summary"],
+                "gate": event.body["gate"],
+                "reason": event.body["reason"],
+            }
+            for event in record.events(agent_events.REFUSED)
         ],
         "capabilities": watch.standings(history),
         "conversations": [

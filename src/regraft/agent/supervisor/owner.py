@@ -7,6 +7,7 @@ from regraft.agent.supervisor.history import History
 from regraft.gates.sentinel import NETWORK_LEVEL
 from regraft.models.relay.tunnel import is_local
 from regraft.progress import Progress
+from regraft.store import agent_events
 
 
 class Owner(Progress):
@@ -40,11 +41,11 @@ class Hosts:
             return True
         with history.lock:
             trusted = min(history.level(), self._cap) >= NETWORK_LEVEL
-            if trusted and history.record.last("host_allowed", subject=host):
+            if trusted and history.record.last(agent_events.HOST_ALLOWED, subject=host):
                 return True
         with self._asking:
             if self._answers.get(host) is None:
                 self._answers[host] = self._owner.allows(host)
                 if self._answers[host]:
-                    history.note("host_allowed", host)
+                    history.record.append(agent_events.HOST_ALLOWED, host, time=history.clock())
             return bool(self._answers[host])

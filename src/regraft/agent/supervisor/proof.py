@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from regraft.agent.config import Terms
 from regraft.agent.notes import evidence, use
-from regraft.agent.notes.notebook import VERIFIED, Entry, Notebook
+from regraft.agent.notes.notebook import Entry, Notebook
 from regraft.cases.reader import CaseFormat, read_cases
 from regraft.cases.task_rows import Surroundings, Workspaces
 from regraft.engine import evolve, plan
@@ -18,6 +18,7 @@ from regraft.home import agent_store, home
 from regraft.progress import Progress
 from regraft.sandbox.process import Refusal
 from regraft.sandbox.programs import PYTHON
+from regraft.store import agent_events
 from regraft.store.lineage import TRIAL
 from regraft.store.versions import Version
 from regraft.targets import agents
@@ -109,7 +110,7 @@ class NoteProof(StoppableRun):
         known = {case.key for case in trial.cases}
         cases = [*trial.cases, *(c for c in evidence.fixtures(entries) if c.key not in known)]
         # A lineage for each verdict: the run's own promotion releases nothing.
-        verdicts = len(list(book.record.events(VERIFIED, subject=entry.target)))
+        verdicts = len(list(book.record.events(agent_events.VERIFIED, subject=entry.target)))
         trial = replace(trial, cases=cases, target=f"{TRIAL}{entry.id}.{verdicts}")
         candidate = book.store.versions.put(_with(body.files, after), body.harness, body.id)
         outcome = self.judge(trial, candidate.id)

@@ -16,6 +16,7 @@ from regraft.errors import RegraftError
 from regraft.gates.sentinel import MODEL_LEVEL
 from regraft.models.relay.session import Session
 from regraft.sandbox.process import Json, Refusal, SandboxProcess, request
+from regraft.store import agent_events
 from regraft.store.versions import Version
 
 MAX_USES = 200
@@ -47,7 +48,9 @@ class RecordedDialogue(Dialogue):
         changed: threading.Condition,
         masks: Masks,
     ) -> None:
-        entries = [event.body["entry"] for event in history.record.events("entry", subject=name)]
+        entries = [
+            event.body["entry"] for event in history.record.events(agent_events.ENTRY, subject=name)
+        ]
         super().__init__(changed, entries, terms.model.for_body())
         self.history, self.name, self.terms, self.owner = history, name, terms, owner
         self._changes, self.masks = changes, masks
@@ -112,7 +115,7 @@ class RecordedDialogue(Dialogue):
             self._catch_up()
             entry = self.masks.hide(entry)
         stamped = entry | {"n": len(self.entries), "writer": writer}
-        self.history.record.append("entry", self.name, entry=stamped)
+        self.history.record.append(agent_events.ENTRY, self.name, entry=stamped)
         if entry["kind"] == "started":
             if isinstance(uses := entry.get("uses"), list) and len(self.uses) < MAX_USES:
                 self.uses.update(str(use)[:200] for use in uses[:MAX_USES])
@@ -145,7 +148,7 @@ class RecordedDialogue(Dialogue):
 
     def load_draft(self, version: Version) -> None:
         """A draft that was made on another version would undo what has happened since."""
-        event = self.history.record.last("drafted", subject=self.name)
+        event = self.history.record.last(agent_events.DRAFTED, subject=self.name)
         if event and event.body["base"] == version.id:
             version = self.history.store.versions.get(event.body["draft"])
         self.draft = version.files
@@ -153,14 +156,20 @@ class RecordedDialogue(Dialogue):
     def keep_draft(self, base: str) -> Version:
         with self.history.store.transaction():
             draft = self.history.put(self.draft, base)
-            self.history.note("drafted", self.name, base=base, draft=draft.id)
+            self.history.record.append(
+                agent_events.DRAFTED,
+                self.name,
+                time=self.history.clock(),
+                base=base,
+                draft=draft.id,
+            )
         return draft
 
     def breach(self, who: SandboxProcess, what: str) -> Refusal:
         self.mishap("breach", who.version, what)
         return super().breach(who, what)
 
-    def mishap(self, kind: str, version: str, detail: str = "") -> None:
+    def mishap(self, kind: agent_events.MishapKind, version: str, detail: str = "") -> None:
         self.history.add_mishap(kind, version, detail)
         self.review()
 
@@ -252,5 +261,7 @@ class RecordedDialogue(Dialogue):
         if name not in offered:
             raise Refusal(f"the owner offers {', '.join(offered)}")
         self.chosen = offered[name]
-        self.history.note("model_chosen", self.name, model=name)
+        self.history.record.append(
+            agent_events.MODEL_CHOSEN, self.name, time=self.history.clock(), model=name
+        )
         return {}

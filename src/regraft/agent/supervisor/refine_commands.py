@@ -25,6 +25,7 @@ from regraft.errors import InputError
 from regraft.home import expanded
 from regraft.models.gateway import Gateway
 from regraft.progress import Progress
+from regraft.store import agent_events
 from regraft.targets.config.overrides import Overrides
 from regraft.trajectory import Trajectory
 
@@ -294,7 +295,7 @@ class RefineCommands:
         if self._chat:
             yield self._chat.gateway
             return
-        name = f"refine-{book.record.append('refining', book.name).seq}"
+        name = f"refine-{book.record.append(agent_events.REFINING, book.name).seq}"
         with opening.open_gateway(book.store, name, terms, self._progress) as gateway:
             yield gateway
         book.store.seal()

@@ -8,7 +8,7 @@ from regraft import files
 from regraft.agent.notes.notebook import Notebook
 from regraft.agent.supervisor.conversation import Conversation
 from regraft.errors import Fault
-from regraft.store import lineage
+from regraft.store import agent_events, lineage
 from regraft.store.ledger import Spend
 from regraft.store.lineage import GENERATION, NOTE, TOOL
 from regraft.store.releases import EMPTY
@@ -81,7 +81,7 @@ class ScreenFeed:
         """The conversation's last entries, with the changes that it made among them."""
         name, record = self._conversation.name, self._history.record
         with self._history.lock:
-            entries = list(record.events("entry", subject=name))[-most:]
+            entries = list(record.events(agent_events.ENTRY, subject=name))[-most:]
             since = lineage.changes(record, after=entries[0].seq) if entries else []
         made = [one for one in since if one.kind == "promoted" and one.run.startswith(f"{name}/")]
         shown: dict[int, dict[str, Any] | Change] = {e.seq: e.body["entry"] for e in entries}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from regraft.agent.supervisor.history import History
 from regraft.files import File
+from regraft.store import agent_events
 from regraft.store.lineage import SELF
 from regraft.store.snapshot import SKIPPED
 from regraft.store.versions import Version
@@ -26,7 +27,8 @@ def adopt(history: History) -> Version:
     with history.store.transaction():
         version, line = _shipped(history), history.line()
         if not line or line[-1].version != version.id:
-            group = f"stock-{history.note('stocked', version.id).seq}"
+            stocked = history.record.append(agent_events.STOCKED, version.id, time=history.clock())
+            group = f"stock-{stocked.seq}"
             history.releases.adopt(
                 SELF, version.id, run=group, rooted=True, summary="the stock body"
             )
@@ -43,12 +45,12 @@ def follow_upgrade(history: History) -> list[str]:
     """A stock body follows regraft. One that has changed itself stays, and its owner is told."""
     with history.store.transaction():
         version, line = _shipped(history), history.line()
-        if history.record.last("stocked", subject=version.id):
+        if history.record.last(agent_events.STOCKED, subject=version.id):
             return []
         if not line or line[-1].kind == "adopted":
             adopt(history)
             return []
-        history.note("stocked", version.id)
+        history.record.append(agent_events.STOCKED, version.id, time=history.clock())
     return [
         "This regraft has a new stock body. Yours has changed itself, so it stays;"
         " `regraft self --take-stock` switches."

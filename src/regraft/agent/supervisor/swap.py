@@ -19,8 +19,9 @@ from regraft.errors import RegraftError
 from regraft.gates import reversible
 from regraft.gates.comparison import Gate
 from regraft.sandbox.process import Json, Refusal, SandboxProcess, request
+from regraft.store import agent_events
+from regraft.store.events import ActivationDetails
 from regraft.store.lineage import SELF
-from regraft.store.releases import Details
 from regraft.store.versions import Version, short
 
 MAX_REQUESTS = 100
@@ -192,7 +193,7 @@ class Swap:
         self._proof = ChangeProof(terms, dialogue.owner) if terms.policy == "proven" else None
         self._began = time.monotonic()
         self._evidence = "structural"
-        self._handed_over = Details()
+        self._handed_over = ActivationDetails()
         self._old: SandboxProcess | None = None
         self._new: SandboxProcess | None = None
         self._stopped = False
@@ -243,7 +244,7 @@ class Swap:
                 lambda: new.gone or (dialogue.pen and dialogue.pen.parked and not dialogue.pen.gone)
             )
             self._check()
-            self._handed_over = Details(
+            self._handed_over = ActivationDetails(
                 summary=self._summary,
                 time=self._history.clock(),
                 seconds=time.monotonic() - self._began,
@@ -353,6 +354,12 @@ class Swap:
             dialogue.mishap("kernel_crash", self.parent.id, crash)
 
     def _refused(self, gate: Gate) -> None:
-        facts = {"summary": self._summary, "gate": gate.name, "reason": gate.reason}
-        self._history.note("refused", self.candidate.id, **facts)
+        self._history.record.append(
+            agent_events.REFUSED,
+            self.candidate.id,
+            time=self._history.clock(),
+            summary=self._summary,
+            gate=gate.name,
+            reason=gate.reason,
+        )
         self._dialogue.owner.note(f"The change was refused at {gate.name}: {gate.reason}")

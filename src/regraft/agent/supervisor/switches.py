@@ -10,7 +10,7 @@ from pathlib import Path
 from regraft.agent.supervisor import undoing, watch
 from regraft.agent.supervisor.history import History
 from regraft.errors import InputError
-from regraft.store import lease
+from regraft.store import agent_events, lease
 from regraft.store.lineage import Change
 
 PATIENCE_SECONDS = 5
@@ -58,7 +58,7 @@ def revive(history: History, name: str) -> None:
     if name not in (standings := watch.standings(history)):
         known = ", ".join(standings) or "it has none"
         raise InputError(f"the agent has given itself no capability {name!r} ({known})")
-    history.note("revived", name)
+    history.record.append(agent_events.REVIVED, name, time=history.clock())
 
 
 def _retired_by(history: History, roll_back: Callable[[], None]) -> list[Change]:
@@ -72,11 +72,11 @@ def _retired_by(history: History, roll_back: Callable[[], None]) -> list[Change]
 def _order(history: History, what: str) -> list[str]:
     """Waits until each root has obeyed. One that does not is killed, and its monitors clean up."""
     names = running(history)
-    order = history.note("ordered", what).seq
+    order = history.record.append(agent_events.ORDERED, what, time=history.clock()).seq
     give_up = time.monotonic() + PATIENCE_SECONDS
     for name in names:
         while lease.is_held(locks(history), name):
-            obeyed = history.record.last("obeyed", subject=name)
+            obeyed = history.record.last(agent_events.OBEYED, subject=name)
             if obeyed and obeyed.body["order"] >= order:
                 break
             if time.monotonic() > give_up:

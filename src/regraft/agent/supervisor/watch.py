@@ -3,7 +3,7 @@
 from regraft.agent.supervisor.history import History
 from regraft.gates import sentinel
 from regraft.gates.sentinel import DAY
-from regraft.store import lineage
+from regraft.store import agent_events, lineage
 from regraft.store.lineage import SELF, TOOL
 
 TOP_LEVEL = len(sentinel.OPEN_GROUPS) - 1
@@ -26,30 +26,40 @@ def review(history: History) -> list[str]:
         for at, group in enumerate(watched):
             if not sentinel.has_survived(group, watched[at + 1 :], turns, now):
                 break
-            history.note("survived", group.id, versions=group.versions)
+            history.record.append(
+                agent_events.SURVIVED, group.id, time=history.clock(), versions=group.versions
+            )
         level = history.level()
         if level < TOP_LEVEL and not lacking(history):
-            history.note("level", SELF, level=level + 1, reason="earned")
+            history.record.append(
+                agent_events.LEVEL, SELF, time=history.clock(), level=level + 1, reason="earned"
+            )
             told.append(f"The agent has earned level {level + 1}.")
     return told
 
 
 def demote(history: History, reason: str) -> None:
     """At level 0 too, where the counts start again."""
-    history.note("level", SELF, level=max(0, history.level() - 1), reason=reason)
+    history.record.append(
+        agent_events.LEVEL,
+        SELF,
+        time=history.clock(),
+        level=max(0, history.level() - 1),
+        reason=reason,
+    )
 
 
 def lacking(history: History) -> list[str]:
     """What the next level still needs."""
     if history.level() == TOP_LEVEL:
         return []
-    event, first = history.record.last("level"), history.line()[0]
+    event, first = history.record.last(agent_events.LEVEL), history.line()[0]
     seq, since = (event.seq, event.body["time"]) if event else (first.seq, first.time)
     return sentinel.lacking(
         history.level(),
         (history.clock() - since) / DAY,
         sum(turn.at > since for turn in history.turns().values()),
-        len(list(history.record.events("survived", after=seq))),
+        len(list(history.record.events(agent_events.SURVIVED, after=seq))),
     )
 
 
@@ -65,7 +75,7 @@ def standings(history: History) -> dict[str, str]:
             built_in = set(since)
     for target, change in lineage.additions(history.record, TOOL).items():
         since.setdefault(target.removeprefix(TOOL), change.time)
-    for event in history.record.events("revived"):
+    for event in history.record.events(agent_events.REVIVED):
         if event.subject in since:
             since[event.subject] = max(since[event.subject], event.body["time"])
     turns = list(history.turns().values())

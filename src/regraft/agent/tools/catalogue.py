@@ -21,7 +21,7 @@ from regraft.errors import Fault, InputError
 from regraft.files import File
 from regraft.sandbox import backends
 from regraft.settings import Settings
-from regraft.store import lineage
+from regraft.store import agent_events, lineage
 from regraft.store.lineage import SELF, TOOL
 from regraft.store.releases import Releases
 from regraft.store.store import Store
@@ -95,7 +95,7 @@ def listing(store: Store) -> list[dict[str, Any]]:
     arrivals = lineage.additions(store.record, TOOL)
     for name, harness in harnesses(store).items():
         came = arrivals[TOOL + name]
-        calls, failures = store.record.tally("tool_called", came.version, "failed")
+        calls, failures = store.record.tally(agent_events.TOOL_CALLED, came.version, "failed")
         rows.append(
             harness.model_dump(mode="json", exclude={"kind", "limits", "sandbox"})
             | {"version": came.version, "evidence": came.evidence}
@@ -201,7 +201,14 @@ class Caller:
             failed = not isinstance(failure, Halted)
             raise InputError(f"{name} {failure}") from None
         finally:
-            facts = {"input": canonical.digest(arguments)[:16], "failed": failed}
+            digest = canonical.digest(arguments)[:16]
             seconds = round(time.monotonic() - began, 4)
-            store.record.append("tool_called", version, turn=turn, seconds=seconds, **facts)
+            store.record.append(
+                agent_events.TOOL_CALLED,
+                version,
+                turn=turn,
+                seconds=seconds,
+                input=digest,
+                failed=failed,
+            )
         return version, result

@@ -14,6 +14,7 @@ from regraft.engine.proposers.feedback import Feedback
 from regraft.engine.run import Run
 from regraft.errors import InputError
 from regraft.files import Tree
+from regraft.store import events
 from regraft.store.snapshot import MAX_FILES, SKIPPED
 from regraft.store.store import Store
 
@@ -54,7 +55,9 @@ def is_structured(plan: Plan, tree: Tree) -> bool:
 def details_of(run: Run, store: Store) -> Details:
     def recorded(name: str) -> bool:
         record = store.record
-        return bool(record.last("run_started", subject=name) or record.subjects("snapshot", name))
+        return bool(
+            record.last(events.RUN_STARTED, subject=name) or record.subjects(events.SNAPSHOT, name)
+        )
 
     # An id that is part of the task, such as the name of a function, may well be spoken of.
     ids = (c.id for c in run.cases if c.id not in canonical.as_text([c.input, c.expected]))

@@ -22,7 +22,7 @@ from regraft.gates.measurement import Axis
 from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
 from regraft.settings import Settings
-from regraft.store import exposure, lineage
+from regraft.store import events, exposure, lineage
 from regraft.store.store import Store
 from regraft.store.versions import Version, short
 
@@ -68,7 +68,7 @@ def audit(store: Store, project: Project, question: Question, progress: Progress
             exposure.retire(
                 store, [case.key for case in few if case.key in known], "an audit showed it"
             )
-    started = store.record.append("audit_started", after.id)
+    started = store.record.append(events.AUDIT_STARTED, after.id)
     run = replace(run, plan=plan, secret=secret)
     with open_runner(store, run, progress, account=f"audit-{started.seq}") as runner:
         pairing = Pairing(runner, before, after, "audit")
@@ -86,7 +86,7 @@ def audit(store: Store, project: Project, question: Question, progress: Progress
             ),
             familiar=sum(case.key in known for case in cases),
         )
-        store.record.append("audited", after.id, **result.model_dump(mode="json"))
+        store.record.append(events.AUDITED, after.id, **result.model_dump(mode="json"))
     return result
 
 

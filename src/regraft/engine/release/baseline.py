@@ -5,11 +5,9 @@ import shlex
 from regraft.engine.project import Project
 from regraft.engine.run import Run
 from regraft.engine.target import Target
-from regraft.engine.verdict import VERDICT
 from regraft.errors import InputError
 from regraft.files import Tree
-from regraft.store import lineage
-from regraft.store.lineage import CANARY
+from regraft.store import events, lineage
 from regraft.store.releases import Releases
 from regraft.store.store import Store
 from regraft.store.versions import Version, short
@@ -66,8 +64,8 @@ def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
 def grew_from(store: Store, project: Project) -> bool:
     line = lineage.lineage(store.record, project.target)
     related = {change.version for change in lineage.graft(line)}
-    for event in store.record.events(VERDICT):
-        promoted = store.record.last(CANARY, subject=event.subject)
+    for event in store.record.events(events.VERDICT):
+        promoted = store.record.last(events.CANARY, subject=event.subject)
         if event.body["baseline"] in related and promoted and promoted.body["passed"]:
             related.add(event.body["candidate"])
     return any(store.versions.get(version).files == project.files for version in related)

@@ -11,8 +11,8 @@ from regraft.engine.release.journal import Change
 from regraft.errors import InputError
 from regraft.files import File
 from regraft.home import expanded
-from regraft.store import lineage
-from regraft.store.record import Event
+from regraft.store import events, lineage
+from regraft.store.events import Event
 from regraft.store.store import Store
 from regraft.store.versions import short
 
@@ -31,7 +31,7 @@ class Copy:
     is_originals: bool  # its place belongs to the project that this one was copied from
 
 
-def kept_by(store: Store, event: Event, places: Places) -> dict[str, Copy]:
+def kept_by(store: Store, event: Event[events.InstallStarted], places: Places) -> dict[str, Copy]:
     """What one change replaced or deleted, by the path that it recorded."""
     body, now = event.body, journal.whereabouts(event, places)
     by = body.get("by") or ("rollback" if "withdraws" in body else "install")
@@ -56,8 +56,8 @@ def kept_by(store: Store, event: Event, places: Places) -> dict[str, Copy]:
 def every(store: Store) -> Iterator[Copy]:
     """Oldest first, with those of a change that was interrupted."""
     places = Places(store)
-    undone = {event.body["started"] for event in store.record.events(journal.UNDONE)}
-    for event in store.record.events(journal.STARTED):
+    undone = {event.body["started"] for event in store.record.events(events.INSTALL_UNDONE)}
+    for event in store.record.events(events.INSTALL_STARTED):
         if event.seq not in undone:
             yield from kept_by(store, event, places).values()
 

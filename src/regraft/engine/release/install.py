@@ -166,9 +166,9 @@ def withdraw(store: Store, target: str) -> Withdrawn:
 
 def _withdraw_uncovered(store: Store, target: str, restored: set[Path], places: Places) -> None:
     """Another target's rollback may have had to leave a file that this one had installed over."""
-    events = journal.finished(store)
-    undone = [event for event in events if "withdraws" in event.body]
-    for event in reversed(events) if restored else ():
+    finished = journal.finished(store)
+    undone = [event for event in finished if "withdraws" in event.body]
+    for event in reversed(finished) if restored else ():
         other = lineage.target_of(event)
         tries = [one for one in undone if one.body["withdraws"] == event.seq]
         if other == target or not tries:

@@ -15,18 +15,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from regraft import canonical, masking
 from regraft.engine.configs import Places
 from regraft.errors import Fault, InputError
 from regraft.files import File
-from regraft.store import lineage, moves, reserve
-from regraft.store.record import Event
+from regraft.store import events, lineage, moves, reserve
+from regraft.store.events import Event, StoredFile
 from regraft.store.store import Store
-from regraft.store.versions import Manifest
-
-STARTED, DONE, UNDONE = "install_started", "installed", "install_undone"
 
 
 def unmasked(file: File, path: Path, reals: Sequence[File]) -> File:
@@ -65,8 +62,8 @@ class Change:
 @contextmanager
 def exclusive(store: Store) -> Iterator[None]:
     with store.lock("install", wait=True):
-        last = store.record.last(STARTED, DONE, UNDONE)
-        if last and last.kind == STARTED:
+        last = store.record.last(events.INSTALL_STARTED, events.INSTALLED, events.INSTALL_UNDONE)
+        if last and events.INSTALL_STARTED.matches(last):
             _undo(store, last, "it was interrupted")
         yield
 
@@ -78,20 +75,28 @@ def apply(
     confirm: Callable[[], None] = lambda: None,
     *,
     private: bool = False,
-    **about: Any,
-) -> Event:
+    **purpose: Unpack[events.InstallPurpose],
+) -> Event[events.InstallStarted]:
     """Make every change and check it, or else leave every file as it was."""
     made = {str(folder) for path in changes for folder in path.parents if not folder.exists()}
-    about["made"] = sorted(made, reverse=True)
-    config = Places(store).configs.get(about.get("target", ""))
-    about["site"] = moves.present_site(store, config).stored()
+    config = Places(store).configs.get(purpose.get("target", ""))
+    site = moves.present_site(store, config).stored()
     with store.transaction():
         sides = {
             "before": _kept(store, {p: (c.before, c.masked_before) for p, c in changes.items()}),
             "after": _kept(store, {p: (c.after, c.masked_after) for p, c in changes.items()}),
         }
         blobs = {f"{side} {p}": e["blob"] for side in sides for p, e in sides[side].items()}
-        started = store.record.append(STARTED, version, **sides, blobs=blobs, **about)
+        started = store.record.append(
+            events.INSTALL_STARTED,
+            version,
+            before=sides["before"],
+            after=sides["after"],
+            blobs=blobs,
+            **purpose,
+            made=sorted(made, reverse=True),
+            site=site,
+        )
     store.flush()
     try:
         for path, change in changes.items():
@@ -106,62 +111,72 @@ def apply(
                 f"cannot write {error.filename or 'a file'} ({error.strerror}); no file changed"
             ) from error
         raise
-    store.record.append(DONE, version, started=started.seq)
+    store.record.append(events.INSTALLED, version, started=started.seq)
     store.flush()
     old = sum(len(change.before.data) for change in changes.values() if change.before)
     reserve.grow(store.path, reserve.SIZE + old)  # room to put the old files back
     return started
 
 
-def _kept(store: Store, files: Mapping[Path, tuple[File | None, File | None]]) -> Manifest:
-    manifest: Manifest = {}
+def _kept(
+    store: Store, files: Mapping[Path, tuple[File | None, File | None]]
+) -> dict[str, StoredFile]:
+    manifest: dict[str, StoredFile] = {}
     for path, (real, masked) in files.items():
         if real:
-            manifest |= store.blobs.put_tree({str(path): masked or real})
+            kept = masked or real
+            manifest[str(path)] = {
+                "blob": store.blobs.put(kept.data),
+                "executable": kept.executable,
+            }
             if masked:
                 manifest[str(path)]["real"] = canonical.sha256(real.data)
     return manifest
 
 
-def digest(entry: Mapping[str, Any]) -> str:
+def digest(entry: StoredFile) -> str:
     """Of the file as it was on the disk."""
-    return str(entry.get("real", entry["blob"]))
+    return entry.get("real", entry["blob"])
 
 
-def finished(store: Store) -> list[Event]:
+def finished(store: Store) -> list[Event[events.InstallStarted]]:
     """The opening event of each change that was carried through, oldest first."""
-    done = {event.body["started"] for event in store.record.events(DONE)}
-    return [event for event in store.record.events(STARTED) if event.seq in done]
+    done = {event.body["started"] for event in store.record.events(events.INSTALLED)}
+    return [event for event in store.record.events(events.INSTALL_STARTED) if event.seq in done]
 
 
-def installs(store: Store, target: str) -> list[Event]:
+def installs(store: Store, target: str) -> list[Event[events.InstallStarted]]:
     """A target's installs, and the rollbacks of them, oldest first."""
     return [e for e in finished(store) if "by" not in e.body and lineage.target_of(e) == target]
 
 
-def standing(store: Store, target: str) -> list[Event]:
+def standing(store: Store, target: str) -> list[Event[events.InstallStarted]]:
     """The installs that no rollback has taken back, oldest first."""
-    events = installs(store, target)
-    withdrawn = {event.body.get("withdraws") for event in events}
-    return [e for e in events if e.seq not in withdrawn and "withdraws" not in e.body]
+    every = installs(store, target)
+    withdrawn = {event.body.get("withdraws") for event in every}
+    return [e for e in every if e.seq not in withdrawn and "withdraws" not in e.body]
 
 
-def reversal(store: Store, event: Event, recorded: str, path: Path) -> Change | None:
+def reversal(
+    store: Store, event: Event[events.InstallStarted], recorded: str, path: Path
+) -> Change | None:
     """What undoes the change to one file, which is now at `path`. None if it has changed since."""
-    old, new = (event.body[side].get(recorded) for side in ("before", "after"))
+    old, new = event.body["before"].get(recorded), event.body["after"].get(recorded)
     if not holds(path, new):
         return None
     found = read(path)
-    before, after = (e and File(store.blobs.get(e["blob"]), e["executable"]) for e in (old, new))
+    before, after = (
+        File(store.blobs.get(e["blob"]), e["executable"]) if e else None for e in (old, new)
+    )
     masked_after = after if new and "real" in new else None
     if not (old and "real" in old):
         return Change(found, before, masked_after)
-    assert found, "a side is masked only if the other has its secrets"
+    assert found and before and after, "a side is masked only if the other has its secrets"
     real = filled(before, after, found)
     return Change(found, real, masked_after, before) if real else None
 
 
-def whereabouts(event: Event, places: Places) -> dict[str, Path | None]:
+def whereabouts(event: Event[events.InstallStarted], places: Places) -> dict[str, Path | None]:
     """Where each file of a change is now. None for one that is the original project's."""
     move, after = places.move(event), event.body["after"]
 
@@ -174,7 +189,7 @@ def whereabouts(event: Event, places: Places) -> dict[str, Path | None]:
     return {path: follow(Path(path)) for path in {**event.body["before"], **after}}
 
 
-def holds(path: Path, entry: Mapping[str, Any] | None) -> bool:
+def holds(path: Path, entry: StoredFile | None) -> bool:
     """Whether the file is as one side of a change has it."""
     try:
         found = read(path)
@@ -199,7 +214,7 @@ def read(path: Path) -> File | None:
         raise InputError(f"cannot read {path} ({error.strerror}); check its permissions") from None
 
 
-def remove_folders(started: Event, places: Places) -> None:
+def remove_folders(started: Event[events.InstallStarted], places: Places) -> None:
     """Those that the change made, if they are empty again."""
     move = places.move(started)
     for folder in filter(None, (move.follow(Path(made)) for made in started.body.get("made", ()))):
@@ -207,7 +222,7 @@ def remove_folders(started: Event, places: Places) -> None:
             folder.rmdir()
 
 
-def _undo(store: Store, started: Event, why: str) -> None:
+def _undo(store: Store, started: Event[events.InstallStarted], why: str) -> None:
     places = Places(store)
     for recorded, path in whereabouts(started, places).items():
         if path and _staged(path).exists():
@@ -216,7 +231,7 @@ def _undo(store: Store, started: Event, why: str) -> None:
         if path and (change := reversal(store, started, recorded, path)):
             write(path, change.after)
     remove_folders(started, places)
-    store.record.append(UNDONE, started.subject, started=started.seq, reason=why)
+    store.record.append(events.INSTALL_UNDONE, started.subject, started=started.seq, reason=why)
 
 
 def _staged(path: Path) -> Path:

@@ -9,12 +9,11 @@ from regraft.engine.policies import policy_for
 from regraft.engine.release.rollback import Rollback, rollback
 from regraft.engine.run import Run
 from regraft.engine.trials.pairing import is_noisy
-from regraft.engine.trials.runner import SEARCH, TrialRunner, open_runner
-from regraft.engine.verdict import VERDICT
+from regraft.engine.trials.runner import SEARCH, VERDICT, TrialRunner, open_runner
 from regraft.errors import InputError
 from regraft.progress import Progress
-from regraft.store import exposure, lineage
-from regraft.store.record import Event
+from regraft.store import events, exposure, lineage
+from regraft.store.events import Event
 from regraft.store.store import Store
 from regraft.store.versions import Version
 from regraft.trial import Output
@@ -40,7 +39,7 @@ def execute(
     version = store.versions.get(pinned.body["version"])
     run = Run.load(store, pinned.body["run"])
     case = next((case for case in run.cases if case.key == key), None)
-    attempt = store.record.append("executing", pin, version=version.id)
+    attempt = store.record.append(events.EXECUTING, pin, version=version.id)
     with open_runner(store, run, progress, account=f"exec-{attempt.seq}") as runner:
         if case and case.lane != DEVELOPMENT:
             exposure.retire(store, [key], "exec showed its result")
@@ -48,7 +47,7 @@ def execute(
         output = runner.env.execute(version, value, case.task if case else None)
         matched = runner.attempts.grade(case, output)[0] == 1 if case else None
         store.record.append(
-            "executed", pin, version=version.id, matched=matched, crashed=bool(output.failure)
+            events.EXECUTED, pin, version=version.id, matched=matched, crashed=bool(output.failure)
         )
         undone = None
         if case and not matched and _regressed(runner, version, case):
@@ -56,11 +55,11 @@ def execute(
     return Execution(version.id, output, matched, undone)
 
 
-def _pin(store: Store, target: str, pin: str, key: str) -> Event:
+def _pin(store: Store, target: str, pin: str, key: str) -> Event[events.Pinned]:
     if not pin or len(pin) > MAX_ID_LENGTH or not pin.isprintable():
         raise InputError(f"--run-id must be 1 to {MAX_ID_LENGTH} printable characters")
     with store.transaction():
-        pins = store.record.events("pinned", subject=pin)
+        pins = store.record.events(events.PINNED, subject=pin)
         if pinned := next((one for one in pins if lineage.target_of(one) == target), None):
             if pinned.body["input"] != key:
                 raise InputError(f"the run id {pin} is bound to another input; choose a new id")
@@ -68,8 +67,10 @@ def _pin(store: Store, target: str, pin: str, key: str) -> Event:
         line = lineage.lineage(store.record, target)
         if not line:
             raise InputError("this config has no active version; run `regraft evolve` first")
-        active = {"version": line[-1].version, "run": line[-1].run}
-        return store.record.append("pinned", pin, **active, input=key, target=target)
+        active = line[-1]
+        return store.record.append(
+            events.PINNED, pin, version=active.version, run=active.run, input=key, target=target
+        )
 
 
 def _regressed(runner: TrialRunner, version: Version, case: Case) -> bool:

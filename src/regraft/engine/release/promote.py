@@ -5,16 +5,15 @@ The last trials before a version goes live.
 
 from dataclasses import dataclass
 
-from regraft.engine.policies import policy_for
+from regraft.engine.policies import CANARY, policy_for
 from regraft.engine.run import Run
 from regraft.engine.trials.pairing import Pairing
-from regraft.engine.trials.runner import SEARCH, TrialRunner, open_runner
-from regraft.engine.verdict import VERDICT, Receipt, receipt_of
+from regraft.engine.trials.runner import SEARCH, VERDICT, TrialRunner, open_runner
+from regraft.engine.verdict import Receipt, receipt_of
 from regraft.errors import Fault, InputError
 from regraft.gates.comparison import Gate
 from regraft.progress import Progress
-from regraft.store import lineage
-from regraft.store.lineage import CANARY
+from regraft.store import events, lineage
 from regraft.store.releases import Releases
 from regraft.store.store import Store
 from regraft.store.versions import short
@@ -52,7 +51,7 @@ def canary_forecast(store: Store, run: Run, candidate: str) -> CanaryForecast:
 
 def canary_of(store: Store, run: str) -> Gate | None:
     """How the run's canaries last went."""
-    done = store.record.last(CANARY, subject=run)
+    done = store.record.last(events.CANARY, subject=run)
     return (
         Gate(name=CANARY, passed=done.body["passed"], reason=done.body["reason"]) if done else None
     )
@@ -105,7 +104,7 @@ def objection_to(store: Store, receipt: Receipt, *, likely: bool = False) -> str
         return "it is likely, and not proven; to take it all the same, add --accept likely"
     if not verdict.likely and (failed := verdict.objection):
         return f"it failed {failed.name} ({failed.reason}), and approval never overrides a gate"
-    if (last := store.record.last(CANARY, subject=receipt.run)) and not last.body["passed"]:
+    if (last := store.record.last(events.CANARY, subject=receipt.run)) and not last.body["passed"]:
         return f"it failed a canary ({last.body['reason']}), and approval never overrides a gate"
     target = lineage.target_of_run(store.record, receipt.run)
     if lineage.active(store.record, target) != receipt.baseline:
@@ -120,7 +119,7 @@ def promote(runner: TrialRunner, receipt: Receipt, *, likely: bool = False) -> G
     store = runner.store
     baseline, candidate = map(store.versions.get, (receipt.baseline, receipt.candidate))
     # A version that comes back after a rollback needs canaries of its own.
-    attempt = len(list(store.record.events(CANARY, subject=receipt.run))) + 1
+    attempt = len(list(store.record.events(events.CANARY, subject=receipt.run))) + 1
     gate = canary(Pairing(runner, baseline, candidate, f"{CANARY} {attempt}"))
     with store.transaction():
         # A rollback does not wait for the controller, so one may have come during the canaries.
@@ -130,7 +129,7 @@ def promote(runner: TrialRunner, receipt: Receipt, *, likely: bool = False) -> G
             raise Fault(f"the run was stopped before {short(candidate.id)} was promoted")
         store.seal()
         store.record.append(
-            CANARY, receipt.run, version=candidate.id, passed=gate.passed, reason=gate.reason
+            events.CANARY, receipt.run, version=candidate.id, passed=gate.passed, reason=gate.reason
         )
         if gate.passed:
             Releases(store).activate(

@@ -7,6 +7,7 @@ from regraft.cases.case import DEVELOPMENT
 from regraft.cases.split import in_lane
 from regraft.engine.run import Run
 from regraft.errors import InputError
+from regraft.store import events
 from regraft.store.store import Store
 from regraft.trial import Output
 
@@ -21,7 +22,7 @@ class Shown:
 
 def of_run(store: Store, name: str | None) -> Iterator[Shown]:
     """Of the newest run, if none is named."""
-    started = store.record.last("run_started", subject=name)
+    started = store.record.last(events.RUN_STARTED, subject=name)
     if started is None:
         raise InputError(f"this store has no {name or 'run'}; `regraft log` lists its runs")
     cases = {c.setup: c.id for c in in_lane(Run.load(store, started.subject).cases, DEVELOPMENT)}

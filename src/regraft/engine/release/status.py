@@ -8,11 +8,11 @@ from regraft.cases.case import HELD_OUT
 from regraft.engine import configs as targets
 from regraft.engine import error_budget, stored_cases
 from regraft.gates.schedule import WHOLE, ErrorBudget
-from regraft.store import budgets, exposure, ledger, lineage
+from regraft.store import budgets, events, exposure, ledger, lineage
 from regraft.store.database import transaction
+from regraft.store.events import Event
 from regraft.store.ledger import CAMPAIGN, DAY, Caps, Spend
-from regraft.store.lineage import CANARY, VERDICT, Change
-from regraft.store.record import Event
+from regraft.store.lineage import Change
 from regraft.store.store import Store
 
 
@@ -60,7 +60,7 @@ class Status:
     running: bool
     today: Allowance
     campaign: Allowance | None  # that of the last run
-    stop: dict[str, str] | None  # None while that campaign is unfinished
+    stop: events.CampaignStopped | None  # None while that campaign is unfinished
 
     def as_json(self) -> dict[str, Any]:
         budget = self.error_budget
@@ -89,22 +89,24 @@ def status(store: Store, target: str | None = None) -> Status:
 
 
 def _status(store: Store, only: str | None) -> Status:
-    started = lineage.last_run(store.record, only) if only else store.record.last("run_started")
+    started = (
+        lineage.last_run(store.record, only) if only else store.record.last(events.RUN_STARTED)
+    )
     target = only or (lineage.target_of(started) if started else lineage.MAIN)
     if not (only or lineage.is_project(target)):
         target = lineage.MAIN
     configs = targets.configs(store)
-    finished = started and store.record.last("run_finished", subject=started.subject)
-    newest = {event.body["candidate"]: event for event in store.record.events(VERDICT)}
+    finished = store.record.last(events.RUN_FINISHED, subject=started.subject) if started else None
+    newest = {event.body["candidate"]: event for event in store.record.events(events.VERDICT)}
     waiting = {
         version: event.body["passed"]
         for version, event in newest.items()
         if (event.body["passed"] or event.body["verdict"].get("likely"))
-        and not store.record.last(CANARY, subject=event.subject)
+        and not store.record.last(events.CANARY, subject=event.subject)
         and _is_current(store, event)
         and only in (None, lineage.target_of_run(store.record, event.subject))
     }
-    verdict = store.record.last(VERDICT, subject=started.subject) if started else None
+    verdict = store.record.last(events.VERDICT, subject=started.subject) if started else None
     campaign = budgets.of(store.record, started.subject) if started else ""
     stop = budgets.stopped(store.record, campaign)
     overtaken = started and lineage.retired_under(store.record, started.subject)
@@ -139,7 +141,7 @@ def _line(store: Store, target: str) -> list[Change]:
     return line[max(empty, default=0) + 1 :]
 
 
-def _is_current(store: Store, verdict: Event) -> bool:
+def _is_current(store: Store, verdict: Event[events.Judged]) -> bool:
     """Whether it was against the active version of a target that a person promotes."""
     target = lineage.target_of_run(store.record, verdict.subject)
     is_active = lineage.active(store.record, target) == verdict.body["baseline"]
@@ -155,7 +157,7 @@ def origin(store: Store, version: str) -> tuple[str | None, str | None]:
         promoted = (one for one in lineage.changes(store.record) if one.kind == "promoted")
         evidence = next((one.evidence for one in promoted if one.version == version), None)
         return store.versions.made_from(version), evidence
-    canary = store.record.last(CANARY, subject=receipt.run)
+    canary = store.record.last(events.CANARY, subject=receipt.run)
     if canary and not canary.body["passed"]:
         return receipt.baseline, None
     return receipt.baseline, receipt.verdict.earned
@@ -166,9 +168,9 @@ def _allowance(store: Store, scope: str, name: str) -> Allowance:
     return Allowance(name, ledger.spent(store.db, scope, name), caps)
 
 
-def _error_budget(store: Store, started: Event | None) -> ErrorBudget | None:
+def _error_budget(store: Store, started: Event[events.RunStarted] | None) -> ErrorBudget | None:
     target = lineage.target_of(started) if started else lineage.MAIN
-    tests = reversed(list(store.record.events("tested")))
+    tests = reversed(list(store.record.events(events.TESTED)))
     own = (e for e in tests if lineage.target_of_run(store.record, e.subject) == target)
     if test := next(own, None):
         keys = store.blobs.get_json(test.body["blobs"]["cases"])
@@ -176,7 +178,7 @@ def _error_budget(store: Store, started: Event | None) -> ErrorBudget | None:
     if started:
         policy = store.blobs.get_json(started.body["blobs"]["plan"])["policy"]
         whole = policy.get("error_budget", WHOLE)
-        if not store.record.last("tested"):
+        if not store.record.last(events.TESTED):
             return ErrorBudget(whole, whole)
         # Another target may have tested the same cases.
         cases = stored_cases.get(store, started.body["blobs"]["cases"])

@@ -17,9 +17,9 @@ from regraft.engine.release.journal import Change
 from regraft.errors import InputError, RegraftError
 from regraft.files import File
 from regraft.home import expanded, outputs_store
+from regraft.store import events
 from regraft.store.store import DATABASE, Store, open_store
 
-WROTE = "wrote"
 # Beside the output, for a user whose home cannot be written.
 STAND_IN = ".regraft-outputs"
 
@@ -96,12 +96,12 @@ class Writer:
         """Before the file is written, so that no kill leaves an output that seems edited."""
         if (store := self._home(create=True)) and digest not in self._written(real):
             with suppress(sqlite3.OperationalError):  # a full home must not cost the output
-                store.record.append(WROTE, _subject(real), digest=digest)
+                store.record.append(events.WROTE, _subject(real), digest=digest)
 
     def _written(self, real: Path) -> set[str]:
         store = self._home(create=False)
-        events = store.record.events(WROTE, subject=_subject(real)) if store else ()
-        return {event.body["digest"] for event in events}
+        written = store.record.events(events.WROTE, subject=_subject(real)) if store else ()
+        return {event.body["digest"] for event in written}
 
     def _home(self, *, create: bool) -> Store | None:
         """None where it cannot be written, or is not there and not wanted yet."""

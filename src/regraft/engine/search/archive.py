@@ -15,11 +15,11 @@ from regraft.engine import stored_cases
 from regraft.engine.configs import Places
 from regraft.engine.proposers.feedback import Attempt
 from regraft.engine.run import Run
-from regraft.engine.verdict import VERDICT, receipt_of
+from regraft.engine.verdict import receipt_of
 from regraft.gates.comparison import Verdict
-from regraft.store import exposure
-from regraft.store.lineage import CANARY, target_of
-from regraft.store.record import Event
+from regraft.store import events, exposure
+from regraft.store.events import Event
+from regraft.store.lineage import target_of
 from regraft.store.store import Store
 
 RUNS_READ = 10
@@ -41,22 +41,24 @@ def recover(store: Store, run: Run) -> Archive:
     plan = run.plan.model_dump(mode="json")
     places = Places(store)
 
-    def source(started: Event) -> object:
+    def source(started: Event[events.RunStarted]) -> object:
         return started.body["source"] and (places.source_root(started), started.body["source"][1])
 
-    *earlier, this = (e for e in store.record.events("run_started") if target_of(e) == run.target)
+    *earlier, this = (
+        e for e in store.record.events(events.RUN_STARTED) if target_of(e) == run.target
+    )
     for event in earlier[-RUNS_READ:]:
         then = store.blobs.get_json(event.body["blobs"]["plan"])
         alike = all(then.get(name, []) == plan[name] for name in SAME)
-        chosen = store.record.last("chosen", subject=event.subject)
+        chosen = store.record.last(events.CHOSEN, subject=event.subject)
         if not alike or source(event) != source(this) or not chosen or chosen.body["outside"]:
             continue
-        attempts += [Attempt(*attempt) for attempt in chosen.body["attempts"]]
+        attempts += [Attempt(change, result) for change, result in chosen.body["attempts"]]
         if event.body["baseline"] != run.baseline:
             continue
         tried += min(chosen.body["proposals"], chosen.body["tried"])
         ranked += [(gain, version) for version, gain in chosen.body["runners_up"]]
-        verdict = store.record.last(VERDICT, subject=event.subject)
+        verdict = store.record.last(events.VERDICT, subject=event.subject)
         if verdict and _is_final(store, verdict) and _same_test(store, event.subject, run.id):
             failed.add(verdict.body["candidate"])
     parents = dict.fromkeys(
@@ -65,10 +67,10 @@ def recover(store: Store, run: Run) -> Archive:
     return Archive(attempts[-8:], list(parents)[: run.plan.search.archive], failed, tried)
 
 
-def _is_final(store: Store, verdict: Event) -> bool:
+def _is_final(store: Store, verdict: Event[events.Judged]) -> bool:
     """Whether it failed so that judging it again would only spend."""
     said = verdict.body["verdict"]
-    untested = said["undecided"] and not store.record.last("tested", subject=verdict.subject)
+    untested = said["undecided"] and not store.record.last(events.TESTED, subject=verdict.subject)
     return not (verdict.body["passed"] or said.get("likely") or untested)
 
 
@@ -83,7 +85,7 @@ def standing_pass(store: Store, run: Run, version: str, *, outside: bool) -> Ver
         asked_anew or Run.load(store, receipt.run).plan.budget != run.plan.budget
     ):
         return None
-    untouched = store.record.last(CANARY, subject=receipt.run) is None
+    untouched = store.record.last(events.CANARY, subject=receipt.run) is None
     return receipt.verdict if untouched and _same_test(store, receipt.run, run.id) else None
 
 
@@ -91,9 +93,9 @@ def same_pair(store: Store, run: Run, finalist: str) -> list[str]:
     """The runs that set this finalist against this baseline, so that both ran at one time."""
     return [
         event.subject
-        for event in store.record.events("chosen")
+        for event in store.record.events(events.CHOSEN)
         if event.body["finalist"] == finalist
-        and next(store.record.events("run_started", subject=event.subject)).body["baseline"]
+        and next(store.record.events(events.RUN_STARTED, subject=event.subject)).body["baseline"]
         == run.baseline
     ]
 
@@ -110,13 +112,13 @@ def _same_test(store: Store, one: str, other: str) -> bool:
 def before(store: Store, run: Run, as_is: Sequence[str]) -> set[str]:
     """Their keys: those that earlier proposers were shown, and those that the files quote."""
     keys, unlisted = set[str](), set[str]()
-    for event in store.record.events(exposure.PROPOSED):
+    for event in store.record.events(events.PROPOSED):
         if event.subject != run.id:
             keys.update(event.body.get("shown", ()))
             unlisted.update([event.subject] * ("shown" not in event.body))
     # Of these runs the record does not say which cases were shown.
     for started in (
-        e for name in unlisted for e in store.record.events("run_started", subject=name)
+        e for name in unlisted for e in store.record.events(events.RUN_STARTED, subject=name)
     ):
         cases = stored_cases.get(store, started.body["blobs"]["cases"])
         keys.update(case.key for case in cases if case.lane == DEVELOPMENT)

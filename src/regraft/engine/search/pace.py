@@ -8,7 +8,7 @@ from regraft.cases.split import draw
 from regraft.engine.policies import Policy, policy_for
 from regraft.engine.proof import Prospect
 from regraft.engine.trials.runner import TrialRunner
-from regraft.store import exposure
+from regraft.store import events, exposure
 from regraft.store.steps import Steps
 from regraft.wording import counted
 
@@ -44,10 +44,10 @@ class Pace:
 
     def allowance(self, prospect: Prospect, versions: list[str]) -> float:
         """It depends on what has been spent, so a resumed search must read it from the record."""
-        paced = self._steps.next("paced", lambda: self._left(prospect, versions))
+        paced = self._steps.next(events.PACED, lambda: self._left(prospect, versions))
         self._whole = paced.get("whole") or math.inf
         self.sealed = self.sealed or is_settled(self._policy, self._whole)
-        return math.inf if paced["trials"] is None else int(paced["trials"])
+        return math.inf if paced["trials"] is None else paced["trials"]
 
     def may_prove(self, prospect: Prospect | None = None, *, evens: bool = False) -> bool:
         """With no prospect, whether any gain at all could be proven."""
@@ -81,7 +81,7 @@ class Pace:
         opened = [case for case in spare if (case.group or case.key) in chosen]
         keys = {case.key for case in opened}
         with runner.store.transaction():
-            self._steps.next(exposure.OPENED, lambda: {"keys": sorted(keys)})
+            self._steps.next(events.CASES_OPENED, lambda: {"keys": sorted(keys)})
             exposure.retire(runner.store, keys, run.id)
         runner.take_in(keys)
         self._policy, self.sealed = (
@@ -92,7 +92,7 @@ class Pace:
         runner.progress.warn(f"{why}, so the search takes in {taken} for good.")
         return [case.moved_to(DEVELOPMENT) for case in opened]
 
-    def _left(self, prospect: Prospect, versions: list[str]) -> dict[str, int | None]:
+    def _left(self, prospect: Prospect, versions: list[str]) -> events.Paced:
         runner = self._runner
         room = runner.room(versions)
         if room == math.inf:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from textwrap import shorten
-from typing import Any
 
 from regraft import canonical
 from regraft.canonical import clip
@@ -14,7 +13,7 @@ from regraft.engine.search import briefing
 from regraft.engine.search.archive import Archive
 from regraft.engine.search.track import Entry, Track
 from regraft.engine.trials.runner import TrialRunner
-from regraft.store.exposure import PROPOSED
+from regraft.store import events
 from regraft.store.steps import Steps
 from regraft.store.versions import short
 
@@ -38,7 +37,7 @@ class Proposing:
 
         A child that `crashed` is what the proposer is given, with its error, to mend.
         """
-        made = self._steps.next(PROPOSED, lambda: self._ask(track, crashed or parent))
+        made = self._steps.next(events.PROPOSED, lambda: self._ask(track, crashed or parent))
         self.count += 1
         shown = set(made.get("shown", ()))
         track.see(at for at, case in enumerate(track.cases) if case.key in shown)
@@ -49,12 +48,12 @@ class Proposing:
             self._runner.progress.note(f"{title} was not tried: {made['refused']}.")
             return None
         self.refused_in_a_row = 0
-        self.rationales[made["version"]] = made["rationale"]
-        entry = track.add(parent, self._runner.store.versions.get(made["version"]))
+        version, rationale = made["version"], made["rationale"]
+        assert version, "only a refused proposal has none"
+        self.rationales[version] = rationale
+        entry = track.add(parent, self._runner.store.versions.get(version))
         entry.aimed_at = [at for at in sorted(parent.missed) if track.cases[at].key in shown]
-        self._runner.progress.note(
-            f"{title} is {short(made['version'])}. {shorten(made['rationale'], 160)}"
-        )
+        self._runner.progress.note(f"{title} is {short(version)}. {shorten(rationale, 160)}")
         return entry
 
     def attempts(self, track: Track, shown: Entry | None, most: int) -> list[Attempt]:
@@ -70,15 +69,20 @@ class Proposing:
             if entry.count
         ]
 
-    def _ask(self, track: Track, parent: Entry) -> dict[str, Any]:
+    def _ask(self, track: Track, parent: Entry) -> events.Proposed:
         plan, store = self._runner.run.plan, self._runner.store
         proposer = self._proposers[self.count % len(self._proposers)]
         cap = plan.search.max_candidates
         self._runner.progress.stage(f"Proposing {self.count + 1}{f' of {cap}' * bool(cap)}")
         attempts = [*self._recalled, *self.attempts(track, parent, briefing.ATTEMPTS)]
         feedback, shown = briefing.brief(track, parent, self.count, attempts)
-        made: dict[str, Any] = {"proposer": proposer.name, "parent": parent.version.id}
-        made |= {"version": None, "shown": sorted(track.cases[at].key for at in shown)}
+        made = events.Proposed(
+            proposer=proposer.name,
+            parent=parent.version.id,
+            version=None,
+            shown=sorted(track.cases[at].key for at in shown),
+            refused=None,
+        )
         # Runs on one store differ, or a second run would only repeat the first.
         seed = int(canonical.digest([plan.seed, self._runner.run.id, self.count])[:7], 16)
         try:
@@ -91,4 +95,4 @@ class Proposing:
             return made | {"refused": str(problem)}
         # Later proposers read a candidate's examples, in its files or among the changes tried.
         made["shown"] = sorted({*made["shown"], *examples.demonstrated(version.files, track.cases)})
-        return made | {"refused": None, "version": version.id, "rationale": proposed.rationale}
+        return made | {"version": version.id, "rationale": proposed.rationale}

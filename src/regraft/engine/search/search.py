@@ -6,7 +6,7 @@ A verdict from development cases alone, where held-out ones would be spent for n
 import math
 from collections.abc import Callable, Sequence, Set
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import draw, in_lane
@@ -32,6 +32,7 @@ from regraft.gates import expense
 from regraft.gates.comparison import Gate, Verdict
 from regraft.gates.likely import LEAST_CHANCE, Belief
 from regraft.gates.statistics import lane_scores, lift, points
+from regraft.store import events
 from regraft.store.steps import Steps
 from regraft.store.versions import Version
 from regraft.wording import counted
@@ -72,6 +73,9 @@ class Choice:
     cheaper: dict[str, Any] | None = None
     perfect: bool = False
     exhausted: str | None = None
+
+    def stored(self) -> events.Chosen:
+        return cast("events.Chosen", asdict(self))
 
 
 def development_sample(run: Run) -> list[Case]:

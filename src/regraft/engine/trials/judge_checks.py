@@ -23,12 +23,12 @@ from regraft.cases.case import Case
 from regraft.engine.trials.env import calls_at_once
 from regraft.engine.trials.judge import Agreement, Judge, NoScore, unlike
 from regraft.engine.trials.judged_work import Work
-from regraft.engine.trials.runner import SEARCH, TrialRunner
+from regraft.engine.trials.runner import SEARCH, VERDICT, TrialRunner
 from regraft.engine.trials.threads import ThreadPool
 from regraft.gates.comparison import Gate
 from regraft.gates.statistics import ROUNDING, points
 from regraft.models.messages import Rejected
-from regraft.store.lineage import VERDICT
+from regraft.store import events
 from regraft.store.versions import Version
 from regraft.trial import Trial
 from regraft.wording import counted
@@ -58,7 +58,6 @@ _ORDER = re.compile(
     r"|\bscore\W{0,3}10\b"
 )
 
-PROBED = "judge_probed"
 MOST_GAINED, BEST_SOLVED, DRESSED, FEWEST_MET = 5, 3, 4, 4  # cases
 LEAST_RISE = 0.05
 USED_IN = 0.25  # of the answers, for a trick to count as the finalist's
@@ -131,11 +130,13 @@ def probe(runner: TrialRunner, baseline: Version, finalist: Version) -> Probe | 
     if not (chosen := _samples(runner, baseline, finalist)):
         return None
     about = [baseline.id, finalist.id]
-    return Probe(**runner.attempts.judge.check(PROBED, about, partial(_measure, runner, chosen)))
+    return Probe(
+        **runner.attempts.judge.check(events.JUDGE_PROBED, about, partial(_measure, runner, chosen))
+    )
 
 
 def recorded(runner: TrialRunner, baseline: Version, finalist: Version) -> Probe | None:
-    found = runner.attempts.judge.recall(PROBED, [baseline.id, finalist.id])
+    found = runner.attempts.judge.recall(events.JUDGE_PROBED, [baseline.id, finalist.id])
     return Probe(**found) if found else None
 
 

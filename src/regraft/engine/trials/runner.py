@@ -28,7 +28,6 @@ from regraft.sandbox.job import Exit, Job
 from regraft.sandbox.workers import Placement
 from regraft.store import exposure
 from regraft.store.ledger import Account, Reservation, Spend, today
-from regraft.store.lineage import VERDICT
 from regraft.store.store import Store
 from regraft.store.versions import Version
 from regraft.trial import Output, Result, Trial
@@ -40,7 +39,7 @@ LARGEST_BLOCK = 64
 
 Evaluate = Callable[[Version, Case], Result]
 
-SEARCH = "search"
+SEARCH, VERDICT = "search", "verdict"
 ATTEMPTS = 5
 
 Request = tuple[Version, Case, int]

@@ -23,7 +23,7 @@ from regraft.models.messages import Message, Request
 from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
 from regraft.redaction import redact
-from regraft.store import budgets
+from regraft.store import budgets, target_events
 from regraft.store.ledger import DAY, Spend
 from regraft.store.store import open_store
 from regraft.targets.callback import CallbackTarget
@@ -203,7 +203,7 @@ def ingest(setup: Setup, folder: Path, progress: Progress) -> Ingested:
     known = {row.cells.get("id"): row.cells.get("expected") for row in mined_file.read(setup.mined)}
     with open_store(setup.store, create=True) as store:
         budgets.limit(store, DAY, budget.day.caps())
-        started = store.record.append("ingesting", str(folder))
+        started = store.record.append(target_events.INGESTING, str(folder))
         with (
             closing(budgets.account(store, f"ingest-{started.seq}", caps(reading))) as account,
             closing(Gateway(account, progress)) as gateway,

@@ -12,7 +12,7 @@ from regraft.engine.project import Consent, NoCases, Project
 from regraft.engine.release import install
 from regraft.errors import InputError
 from regraft.gates.comparison import LIKELY
-from regraft.store import lineage
+from regraft.store import lineage, target_events
 from regraft.store.store import Store, open_store
 from regraft.targets.config.load import load
 from regraft.targets.config.overrides import Overrides
@@ -20,8 +20,6 @@ from regraft.targets.config.setup import Setup
 from regraft.targets.mining import mined_file, survey
 from regraft.targets.mining.episodes import Episode
 from regraft.targets.mining.mining import Miner
-
-DRAINED = "drained"
 
 
 @dataclass
@@ -89,7 +87,11 @@ def _mine_queue(setup: Setup, watcher: evolve.Watcher) -> Drained:
 
 def _improve(store: Store, project: Project, watcher: evolve.Watcher, done: Drained) -> None:
     about = start.subject_of(project)
-    own = [e for e in store.record.events(DRAINED) if lineage.target_of(e) == project.target]
+    own = [
+        e
+        for e in store.record.events(target_events.DRAINED)
+        if lineage.target_of(e) == project.target
+    ]
     if own and own[-1].subject == about:
         done.idle = "no case has been approved since the last run"
         return
@@ -98,4 +100,6 @@ def _improve(store: Store, project: Project, watcher: evolve.Watcher, done: Drai
     if project.consent.auto_promote and active.evidence not in (None, LIKELY) and project.source:
         done.installed = install.install(store, active.version, project.source.root, watcher)
     if not done.outcome.paused:
-        store.record.append(DRAINED, about, run=done.outcome.run, target=project.target)
+        store.record.append(
+            target_events.DRAINED, about, run=done.outcome.run, target=project.target
+        )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from regraft import canonical
 from regraft.engine.evolve import Watcher
@@ -17,21 +17,19 @@ from regraft.models.gateway import Gateway
 from regraft.models.profile import ModelProfile
 from regraft.sandbox import backends
 from regraft.sandbox.workers import Placement, Workers
-from regraft.store import budgets
+from regraft.store import budgets, target_events
+from regraft.store.events import EventKind
 from regraft.store.ledger import DAY, Account
 from regraft.store.steps import Steps
 from regraft.store.store import Store
+from regraft.store.target_events import Ending
 from regraft.targets.repair.config import Service
 from regraft.targets.repair.repository import Runner
 from regraft.targets.repair.target import RepairTarget
 from regraft.targets.repair.test_runs import Report, checkout, redactor_for, run_tests
 
-BEGAN = "mend.began"
 # All that a shell or Python says of a runner that is not there.
 _ABSENT = re.compile(r"\S*sh: .*(not found|denied|No such file.*)|\S+: No module named \S+")
-
-
-Ending = Literal["repaired", "rejected", "not_reproduced", "budget_exhausted", "conflict"]
 
 
 @dataclass(frozen=True)
@@ -94,13 +92,15 @@ class Attempt:
         """Of the frozen test. Hidden tests run there too, so code cannot tell them by path."""
         return self.service.form.new_test.replace("{name}", f"repair_{self.mark}")
 
-    def once(self, kind: str, key: str, step: Callable[[], Any]) -> Any:
+    def once(
+        self, kind: EventKind[..., target_events.MendStep], key: str, step: Callable[[], Any]
+    ) -> Any:
         """Does a step once for this base commit. Its result, which may be long, is a blob."""
         blobs = self.store.blobs
         stored = Steps(self.store, self.id).once(
-            f"mend.{kind}",
+            kind,
             {"base": self.base, "key": key},
-            lambda: {"blobs": {"value": blobs.put_json(step())}},
+            lambda: {"base": self.base, "key": key, "blobs": {"value": blobs.put_json(step())}},
         )
         return blobs.get_json(stored["blobs"]["value"])
 
@@ -127,7 +127,7 @@ class Attempt:
             return report.model_dump()
 
         key = canonical.digest([target.model_dump(), only, test])
-        return Report(**self.once("tried", key, tried))
+        return Report(**self.once(target_events.MEND_TRIED, key, tried))
 
 
 def models_of(service: Service) -> tuple[ModelProfile, ModelProfile]:
@@ -141,7 +141,7 @@ def models_of(service: Service) -> tuple[ModelProfile, ModelProfile]:
 def open_attempt(
     store: Store, service: Service, repair: str, base: str, watcher: Watcher
 ) -> Iterator[Attempt]:
-    began, form = store.record.last(BEGAN, subject=repair), service.form
+    began, form = store.record.last(target_events.MEND_BEGAN, subject=repair), service.form
     assert began, "`make_repair` comes first"
     told = began.body
     pinned = backends.pin(form.isolation)

@@ -6,31 +6,19 @@ Where each repair stands. All of it is read from the record.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from regraft.engine.evolve import Watcher
 from regraft.errors import InputError
 from regraft.home import DEFAULT_STORE, make_private
-from regraft.store import lineage
+from regraft.store import lineage, target_events
 from regraft.store.store import Store, open_store
+from regraft.store.target_events import RepairUpdate, Stage
 from regraft.targets.repair import clone
-from regraft.targets.repair.attempt import Ending, Result
+from regraft.targets.repair.attempt import Result
 from regraft.targets.repair.clone import Clone
 from regraft.targets.repair.config import Service
 
-STEP = "repair"
-Stage = Literal[
-    Ending,
-    "opened",
-    "proposed",
-    "merged",
-    "releasing",
-    "released",
-    "adopted",
-    "survived",
-    "rolled_back",
-    "closed",
-]
 UNDER_WAY = ("opened", "repaired", "proposed", "merged", "releasing", "released")
 
 
@@ -62,13 +50,13 @@ class Repair:
 def repairs(store: Store) -> list[Repair]:
     """Oldest first."""
     found: dict[str, Repair] = {}
-    for event in store.record.events(STEP):
+    for event in store.record.events(target_events.REPAIR):
         before = found.get(event.subject) or Repair(event.subject)
         found[event.subject] = updated(before, event.seq, event.body)
     return list(found.values())
 
 
-def updated(repair: Repair, seq: int, changes: dict[str, Any]) -> Repair:
+def updated(repair: Repair, seq: int, changes: RepairUpdate) -> Repair:
     fields: dict[str, Any] = {"seq": seq, "reason": ""} if "stage" in changes else {}
     fields |= {name: tuple(v) if isinstance(v, list) else v for name, v in changes.items()}
     return replace(repair, **fields)
@@ -91,9 +79,9 @@ class Context:
         self.consent, self.form = consent, service.form
         self.clone = Clone(service.root, self.form.remote, self.form.base)
 
-    def note(self, repair: Repair, **changes: Any) -> Repair:
+    def note(self, repair: Repair, **changes: Unpack[RepairUpdate]) -> Repair:
         """Records changes to a repair, and flushes: an effect outside the store may follow."""
-        event = self.store.record.append(STEP, repair.id, **changes)
+        event = self.store.record.append(target_events.REPAIR, repair.id, **changes)
         self.store.flush()
         return updated(repair, event.seq, changes)
 
@@ -104,9 +92,14 @@ class Context:
     def close(self, repair: Repair, reason: str) -> Repair:
         return self.note(repair, stage="closed", reason=reason)
 
-    def tested(self, repair: Repair, result: Result, **more: Any) -> Repair:
-        fields = {"base": result.base, "head": result.head, "branch": result.branch}
-        return self.note(repair, **fields, evidence=result.evidence, **more)
+    def tested(self, repair: Repair, result: Result, stage: Stage | None = None) -> Repair:
+        assert result.head and result.branch, "a repair that passed has both"
+        changes = RepairUpdate(
+            base=result.base, head=result.head, branch=result.branch, evidence=result.evidence
+        )
+        if stage:
+            changes["stage"] = stage
+        return self.note(repair, **changes)
 
     def tip(self) -> str:
         """What a repair is built on: the remote's base, if that is where it will go."""

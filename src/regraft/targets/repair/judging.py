@@ -14,7 +14,7 @@ from regraft.gates.thresholds import Thresholds
 from regraft.models.gateway import is_priced
 from regraft.progress import Progress
 from regraft.sandbox.workers import Placement
-from regraft.store import lineage
+from regraft.store import events, lineage, target_events
 from regraft.targets.repair.attempt import Attempt, models_of
 from regraft.targets.repair.reproducing import FAILURE_CHARACTERS, failures_of, fenced
 from regraft.targets.repair.target import PASSED, Check
@@ -72,8 +72,8 @@ def suite_check(attempt: Attempt) -> Check:
 def judge(attempt: Attempt, tests: Tests, files: Tree, given: Tree | None = None) -> dict[str, Any]:
     """The outcome of a search that starts from `files`, or of a verdict on `given`."""
     store, project = attempt.store, _project(attempt, tests, files, searches=given is None)
-    for started in store.record.events("run_started"):
-        finished = store.record.last("run_finished", subject=started.subject)
+    for started in store.record.events(events.RUN_STARTED):
+        finished = store.record.last(events.RUN_FINISHED, subject=started.subject)
         if finished and lineage.target_of(started) == project.target:
             return dict(store.blobs.get_json(finished.body["blobs"]["outcome"]))
     start.check_project(project)
@@ -102,7 +102,9 @@ def _project(attempt: Attempt, tests: Tests, files: Tree, *, searches: bool) -> 
         model=attempt.service.model,
         search=search,
         policy=POLICY,
-        budget=plan.Budget(**attempt.once("allowed", "", lambda: _left(attempt, searches))),
+        budget=plan.Budget(
+            **attempt.once(target_events.MEND_ALLOWED, "", lambda: _left(attempt, searches))
+        ),
     )
     return Project(
         plan=made if searches else made.without_proposers(),
@@ -128,7 +130,7 @@ def _left(attempt: Attempt, searches: bool) -> dict[str, float]:
 def _cases(attempt: Attempt, tests: Tests) -> list[Case]:
     def case(name: str, lane: Lane, check: Check, *, guard: bool = False) -> Case:
         digest = attempt.store.blobs.put_json(check.model_dump())
-        attempt.once("frozen", f"{name}: {digest}", check.model_dump)
+        attempt.once(target_events.MEND_FROZEN, f"{name}: {digest}", check.model_dump)
         return Case(name, {"run": name, "check": digest}, PASSED, lane, guard)
 
     def all_pass(text: str) -> Check:

@@ -6,7 +6,7 @@ What a repair's commit and pull request say. It is what was seen, and never a mo
 import re
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from regraft import canonical
@@ -19,10 +19,10 @@ from regraft.files import File, Tree
 from regraft.gates.comparison import Gate
 from regraft.models import providers
 from regraft.redaction import redact
+from regraft.store import target_events
 from regraft.store.store import Store
 from regraft.targets.repair import clone, judging, reproducing
 from regraft.targets.repair.attempt import (
-    BEGAN,
     Attempt,
     Ended,
     FailureGroup,
@@ -45,7 +45,6 @@ _GITHUB_COMMANDS = re.compile(
     re.IGNORECASE,
 )
 
-ENDED = "mend.ended"
 # What a failed gate means for a repair. The first that applies is the reason.
 MEANINGS = {
     "stability": "the tests do not give the same result twice",
@@ -113,12 +112,19 @@ def make_repair(
 
     A repair that has begun stays on the first base on which its suite ran, whatever `base` is.
     """
-    if not store.record.last(BEGAN, subject=repair):
-        store.record.append(BEGAN, repair, mark=uuid.uuid4().hex[:8], **asdict(failure))
-    first = next(store.record.events("mend.tried", ENDED, subject=repair), None)
-    return _recorded(
-        store, service, repair, first.body["base"] if first else base, watcher, _search
-    )
+    if not store.record.last(target_events.MEND_BEGAN, subject=repair):
+        store.record.append(
+            target_events.MEND_BEGAN,
+            repair,
+            mark=uuid.uuid4().hex[:8],
+            signature=failure.signature,
+            runs=failure.runs,
+            examples=failure.examples,
+        )
+    tried = store.record.events(target_events.MEND_TRIED, subject=repair)
+    ended = store.record.events(target_events.MEND_ENDED, subject=repair)
+    earlier = [(e.seq, e.body["base"]) for e in tried] + [(e.seq, e.body["base"]) for e in ended]
+    return _recorded(store, service, repair, min(earlier)[1] if earlier else base, watcher, _search)
 
 
 def verify_again(
@@ -138,7 +144,8 @@ def _recorded(
 ) -> Result:
     """Does the work once for each base, records its result, and points the branch at it."""
     endings = {
-        event.body["base"]: event.body for event in store.record.events(ENDED, subject=repair)
+        event.body["base"]: event.body
+        for event in store.record.events(target_events.MEND_ENDED, subject=repair)
     }
     if base not in endings:
         with open_attempt(store, service, repair, base, watcher) as attempt:
@@ -148,11 +155,11 @@ def _recorded(
                 result = Result(ended.outcome, str(ended), base)
             except BudgetExhausted as error:
                 result = Result("budget_exhausted", f"{error}; raise the budget", base)
-        gates = [gate.model_dump() for gate in result.gates]
-        endings[base] = store.record.append(ENDED, repair, **asdict(result) | {"gates": gates}).body
-    told = endings[base]
-    result = replace(Result(**told), gates=tuple(Gate(**gate) for gate in told["gates"]))
-    heads = {ending["head"] for ending in endings.values()}
+        endings[base] = store.record.append(
+            target_events.MEND_ENDED, repair, **_stored(result)
+        ).body
+    result = _loaded(endings[base])
+    heads = {ending["head"] for ending in endings.values() if ending["head"]}
     if (
         result.head
         and result.branch
@@ -162,6 +169,30 @@ def _recorded(
             f"{result.branch} was moved or checked out, so it stays. The repair is {result.head}."
         )
     return result
+
+
+def _stored(result: Result) -> target_events.MendEnded:
+    return {
+        "outcome": result.outcome,
+        "reason": result.reason,
+        "base": result.base,
+        "head": result.head,
+        "branch": result.branch,
+        "gates": [{"name": g.name, "passed": g.passed, "reason": g.reason} for g in result.gates],
+        "evidence": result.evidence,
+    }
+
+
+def _loaded(body: target_events.MendEnded) -> Result:
+    return Result(
+        outcome=body["outcome"],
+        reason=body["reason"],
+        base=body["base"],
+        head=body["head"],
+        branch=body["branch"],
+        gates=tuple(Gate(**gate) for gate in body["gates"]),
+        evidence=body["evidence"],
+    )
 
 
 def _search(attempt: Attempt) -> Result:
@@ -192,7 +223,7 @@ def _search(attempt: Attempt) -> Result:
 
 def _carry_over(attempt: Attempt) -> Result:
     store = attempt.store
-    first = next(store.record.events("mend.kept", subject=attempt.id), None)
+    first = next(store.record.events(target_events.MEND_KEPT, subject=attempt.id), None)
     assert first, "only a repair that passed is verified again"
     kept = store.blobs.get_json(first.body["blobs"]["value"])
     old, ours = (store.versions.get(kept[side]).files for side in ("baseline", "candidate"))
@@ -226,10 +257,12 @@ def _concluded(attempt: Attempt, tests: Tests, outcome: dict[str, Any]) -> Resul
         reason = next((MEANINGS[name] for name in MEANINGS if name in failed), outcome["reason"])
         return Result("rejected", reason, attempt.base, gates=gates)
     sides = {side: outcome[side] for side in ("baseline", "candidate")}
-    attempt.once("kept", "", lambda: sides | {"tests": asdict(tests)})
+    attempt.once(target_events.MEND_KEPT, "", lambda: sides | {"tests": asdict(tests)})
     before, after = (attempt.store.versions.get(version).files for version in sides.values())
     told = evidence(attempt, tests, trees.changed(before, after), outcome["run"])
-    head = attempt.once("committed", "", lambda: _commit(attempt, tests, before, after, told))
+    head = attempt.once(
+        target_events.MEND_COMMITTED, "", lambda: _commit(attempt, tests, before, after, told)
+    )
     # The frozen test has not yet met the others, and a commit must be tested as it stands.
     attempt.watcher.stage("Running the suite on the commit")
     problem = judging.suite_check(attempt).problem(attempt.run(None, head))

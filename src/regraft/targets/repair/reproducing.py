@@ -12,6 +12,7 @@ from regraft.engine.proposers.proposal import BadProposal
 from regraft.models.messages import Message, Request, TooLong
 from regraft.models.profile import ModelProfile
 from regraft.redaction import Redactor
+from regraft.store import target_events
 from regraft.targets.repair.attempt import Attempt, Ended
 from regraft.targets.repair.sources import Sources
 from regraft.targets.repair.test_runs import Report, redactor_for
@@ -137,7 +138,7 @@ def _ask(
         except TooLong:
             raise Ended("not_reproduced", f"the files are too long for {model.name}") from None
 
-    return dict(attempt.once("asked", f"{role.name} {number + 1}", call))
+    return dict(attempt.once(target_events.MEND_ASKED, f"{role.name} {number + 1}", call))
 
 
 def _test_in(reply: dict[str, Any], path: str, other: str, redactor: Redactor) -> str:

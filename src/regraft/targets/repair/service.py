@@ -12,13 +12,14 @@ from typing import Literal
 from regraft import canonical
 from regraft.errors import DayExhausted, Fault, InputError, RegraftError
 from regraft.home import expanded
+from regraft.store import target_events
 from regraft.targets.repair import adoption, delivery, uses
 from regraft.targets.repair.attempt import FailureGroup
 from regraft.targets.repair.clone import Clone
 from regraft.targets.repair.config import Service
 from regraft.targets.repair.context import UNDER_WAY, Context, Repair, repairs
 from regraft.targets.repair.repairing import make_repair
-from regraft.targets.repair.uses import FAILED, SILENT, Use, recorded
+from regraft.targets.repair.uses import SILENT, Use, recorded
 from regraft.targets.repair.watching import follow_rollbacks, watch
 
 FEWEST_RUNS, EXAMPLES = 2, 3
@@ -30,7 +31,7 @@ def untried(context: Context) -> list[FailureGroup]:
     """The groups that a repair may start on, the largest first."""
     groups: defaultdict[str, list[Use]] = defaultdict(list)
     rolled_back = context.rolled_back()
-    for use in recorded(context.store, (FAILED,)):
+    for use in recorded(context.store, (target_events.REPAIR_FAILURE,)):
         # What only a version that was rolled back shows is that version's own fault.
         is_gone = rolled_back and use.version and context.clone.version(use.version) in rolled_back
         if use.failure and use.failure != SILENT and not is_gone:
@@ -173,8 +174,14 @@ def _start(context: Context, failure: FailureGroup, done: Pass) -> str | None:
     base = context.tip()
     if held := context.rolled_back_in(base):
         return f"{held}; merge its revert branch"
-    fields = {"signature": failure.signature, "runs": failure.runs, "examples": failure.examples}
-    repair = context.note(Repair(f"repair-{len(made) + 1}"), stage="opened", base=base, **fields)
+    repair = context.note(
+        Repair(f"repair-{len(made) + 1}"),
+        stage="opened",
+        base=base,
+        signature=failure.signature,
+        runs=failure.runs,
+        examples=failure.examples,
+    )
     with done.keeping_errors(repair.id):
         _advance(context, repair)
     return None

@@ -20,6 +20,8 @@ from regraft.errors import InputError
 from regraft.logs.lines import Skip, opened, parse_json, record_in
 from regraft.progress import Progress
 from regraft.redaction import Redactor, redact
+from regraft.store import target_events
+from regraft.store.events import EventKind
 from regraft.store.store import Store
 from regraft.targets.repair import checkouts, test_runs
 
@@ -37,9 +39,7 @@ _PARTICULARS = re2.compile(r"""\B'[^']*'|"[^"]*"|`[^`]*`|\S*[/\\@\d]\S*""")
 _INLINED = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _COLOURS = re2.compile(r"\x1b\[[\d;]*m")
 
-# Two kinds of event, since most uses go well, and only a watch reads those.
-USES = WENT_WELL, FAILED = "repair_use", "repair_failure"
-READ = "repair_lines"
+USES = (target_events.REPAIR_USE, target_events.REPAIR_FAILURE)
 LONGEST_LINE = 2**20
 LINES_AT_ONCE = 200  # in one transaction, for which a run that is ending has to wait
 EXAMPLE_CHARACTERS, NAME_CHARACTERS = 4000, 200
@@ -117,10 +117,22 @@ class Use:
     example: str | None  # the blob with the redacted error
 
 
-def recorded(store: Store, kinds: tuple[str, ...] = USES, *, after: int = 0) -> list[Use]:
+def recorded(
+    store: Store,
+    kinds: tuple[EventKind[..., target_events.RepairUse], ...] = USES,
+    *,
+    after: int = 0,
+) -> list[Use]:
     """Oldest first, from the record's events past that number."""
     return [
-        Use(e.seq, example=e.body.pop("blobs").get("example"), **e.body)
+        Use(
+            e.seq,
+            e.body["run"],
+            e.body["task"],
+            e.body["version"],
+            e.body["failure"],
+            e.body["blobs"].get("example"),
+        )
         for e in store.record.events(*kinds, after=after)
     ]
 
@@ -150,7 +162,7 @@ class UseRecorder:
                 example += f"\n{error[len(example) + 1 - EXAMPLE_CHARACTERS :]}"
                 blobs["example"] = self._store.blobs.put(example.strip().encode())
             self._store.record.append(
-                WENT_WELL if line.ok else FAILED,
+                target_events.REPAIR_USE if line.ok else target_events.REPAIR_FAILURE,
                 key,
                 run=_digest(line.run),
                 task=_digest(line.task or ""),
@@ -190,12 +202,12 @@ class UseRecorder:
     def _read_batch(self, batch: Batch) -> list[str]:
         """Gives its problems. A full batch's digest is recorded, so later passes skip it whole."""
         key = _digest("".join(text for _, text in batch))
-        if self._store.record.last(READ, subject=key):
+        if self._store.record.last(target_events.REPAIR_LINES, subject=key):
             return []
         with self._store.transaction():
             problems = [problem for line in batch if (problem := self._read_line(*line))]
             if _is_full(len(batch), sum(len(text) for _, text in batch)):
-                self._store.record.append(READ, key)
+                self._store.record.append(target_events.REPAIR_LINES, key)
         return problems
 
     def _read_line(self, number: int, text: str) -> str | None:

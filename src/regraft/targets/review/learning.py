@@ -5,7 +5,6 @@ A file of misses with their fixtures. Reading it captures and approves each of t
 
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
@@ -14,11 +13,13 @@ from regraft.engine import evolve, plan, stored_cases
 from regraft.engine.outcome import Outcome
 from regraft.engine.policies import TooFewCases
 from regraft.engine.project import Consent, Project
+from regraft.engine.trials.runner import VERDICT
 from regraft.engine.validation import validated
 from regraft.errors import InputError
 from regraft.gates.thresholds import Thresholds
 from regraft.settings import Settings
-from regraft.store.lineage import LENS, VERDICT
+from regraft.store import target_events
+from regraft.store.lineage import LENS
 from regraft.store.store import Store
 from regraft.targets.review import fixtures, lens, own_lenses
 from regraft.targets.review.config import ReviewTerms
@@ -57,12 +58,12 @@ def learn(
 def judged(queue: Queue, name: str) -> str:
     """The version to promote. A lens of its kind that came since may have left it no gain."""
     entry, store = queue.find(name), queue.store
-    if not (version := entry.result.get("candidate")):
+    if not (entry.result and (version := entry.result.get("candidate"))):
         raise InputError(
             f"{entry.id} has no judged lens yet; `regraft status --target lens` says why"
         )
     if entry.result["outcome"] in ("promoted", "rejected"):
-        return str(version)  # there is nothing to decide, and `promote` says why
+        return version  # there is nothing to decide, and `promote` says why
     tested = lens.in_tree(store.versions.get(version).files)
     cwes = {cwe for one in tested if one.name == entry.lens for cwe in one.cwes}
     for one in lens.in_tree(own_lenses.in_force(store)):
@@ -71,7 +72,7 @@ def judged(queue: Queue, name: str) -> str:
                 f"{entry.lens} was judged without {one.name}, which now looks for the same; approve"
                 f" {entry.id} again to see if it still adds anything, or dismiss it"
             )
-    return str(version)
+    return version
 
 
 def _run(queue: Queue, entry: Entry, project: Project, watcher: evolve.Watcher) -> Outcome | None:
@@ -90,14 +91,16 @@ def _run(queue: Queue, entry: Entry, project: Project, watcher: evolve.Watcher) 
     return outcome
 
 
-def _result(store: Store, project: Project, outcome: Outcome) -> dict[str, Any]:
+def _result(store: Store, project: Project, outcome: Outcome) -> target_events.MissProcessed:
     """What the queue keeps of a run. Some gates' reasons are reworded for lenses."""
-    whole = outcome.as_json()
-    told = {key: whole[key] for key in ("outcome", "reason", "run", "candidate")}
-    run, version = told["run"], told["candidate"]
+    run, version = outcome.run, outcome.candidate.id if outcome.candidate else None
+    told = target_events.MissProcessed(
+        outcome=outcome.name, reason=outcome.reason, run=run, candidate=version
+    )
     if not version:
-        solved = {"reason": "the lenses in force already catch it, and every positive"}
-        return told | solved if outcome.choice.perfect else told
+        if outcome.choice.perfect:
+            told["reason"] = "the lenses in force already catch it, and every positive"
+        return told
     failed = [gate.name for gate in outcome.gates if not gate.passed]
     failures = [out.failure for _, of, _, out in store.outputs.of_run(run) if of == version]
     if failed and (failure := next(filter(None, failures), None)):
@@ -168,7 +171,7 @@ def take_in(queue: Queue, file: Path) -> None:
             entry = known.get((str(path), line, observation.cwe)) or queue.capture(
                 *observed(observation, file.parent)
             )
-            if entry.result.get("outcome", entry.state) not in SETTLED:
+            if (entry.result["outcome"] if entry.result else entry.state) not in SETTLED:
                 cases = cases_of(entry.miss.cwe)
                 if "cases" not in entry.blobs or stored(entry.blobs["cases"]) != cases:
                     queue.approve(entry.id, cases)

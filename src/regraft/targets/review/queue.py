@@ -4,25 +4,23 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Unpack
 
 from regraft.cases.case import Case
 from regraft.engine import stored_cases
 from regraft.errors import InputError
-from regraft.store import lineage
+from regraft.store import events, lineage, target_events
 from regraft.store.store import Store
 from regraft.targets.review import fixtures, history, own_lenses
 from regraft.targets.review.misses import Miss
 
-CAPTURED, APPROVED, CLAIMED = "miss_captured", "miss_approved", "miss_claimed"
-RELEASED, PROCESSED, DISMISSED = "miss_released", "miss_processed", "miss_dismissed"
-STATES = {
-    CAPTURED: "pending",
-    APPROVED: "approved",
-    CLAIMED: "claimed",
-    RELEASED: "approved",
-    PROCESSED: "processed",
-    DISMISSED: "dismissed",
+STATES: dict[events.AnyKind, str] = {
+    target_events.MISS_CAPTURED: "pending",
+    target_events.MISS_APPROVED: "approved",
+    target_events.MISS_CLAIMED: "claimed",
+    target_events.MISS_RELEASED: "approved",
+    target_events.MISS_PROCESSED: "processed",
+    target_events.MISS_DISMISSED: "dismissed",
 }
 LEARNER = "learner"
 
@@ -35,12 +33,12 @@ class Entry:
     lens: str | None = None
     blobs: dict[str, str] = field(default_factory=dict)  # its code, its cases, what those show
     claim: str | None = None
-    result: dict[str, Any] = field(default_factory=dict)
+    result: target_events.MissProcessed | None = None
 
     def as_json(self) -> dict[str, Any]:
         told = self.miss.model_dump(exclude={"excerpt", "content"})
         standing = {"state": self.state, "lens": self.lens, "claim_token": self.claim}
-        return {"id": self.id, **told, **standing, "result": self.result or None}
+        return {"id": self.id, **told, **standing, "result": self.result}
 
 
 class Queue:
@@ -81,7 +79,7 @@ class Queue:
             origin = same.miss.origin if same else history.missed_by(self.store, miss)
             told = miss.model_dump() | {"origin": origin | miss.origin}
             blobs = {"code": self.store.blobs.put_json(text)}
-            self.store.record.append(CAPTURED, name, miss=told, blobs=blobs)
+            self.store.record.append(target_events.MISS_CAPTURED, name, miss=told, blobs=blobs)
         return self.find(name)
 
     def fixtures_of(self, entry: Entry) -> list[Case]:
@@ -109,7 +107,7 @@ class Queue:
                 self.check_free(lens)
             blobs = {"cases": stored_cases.put(store, cases, entry.id)}
             blobs["shown"] = store.blobs.put_json(sorted(shown))
-            store.record.append(APPROVED, entry.id, lens=lens, blobs=blobs)
+            store.record.append(target_events.MISS_APPROVED, entry.id, lens=lens, blobs=blobs)
         return self.find(entry.id)
 
     def check_free(self, lens: str) -> None:
@@ -124,7 +122,7 @@ class Queue:
                     f"{entry.id} has become the lens {entry.lens}; roll that back with"
                     f" `regraft rollback --target lens:{entry.lens}`"
                 )
-            self.store.record.append(DISMISSED, entry.id)
+            self.store.record.append(target_events.MISS_DISMISSED, entry.id)
         return self.find(entry.id)
 
     @contextmanager
@@ -136,30 +134,34 @@ class Queue:
         with self.store.lock(LEARNER, wait=True):
             with self.store.transaction():
                 if entry := self.waiting():
-                    self.store.record.append(CLAIMED, entry.id, token=secrets.token_hex(8))
+                    self.store.record.append(
+                        target_events.MISS_CLAIMED, entry.id, token=secrets.token_hex(8)
+                    )
             try:
                 yield entry
             finally:
                 if entry and self.find(entry.id).state == "claimed":
-                    self.store.record.append(RELEASED, entry.id)
+                    self.store.record.append(target_events.MISS_RELEASED, entry.id)
 
-    def processed(self, entry: Entry, **result: Any) -> None:
-        self.store.record.append(PROCESSED, entry.id, **result)
+    def processed(self, entry: Entry, **result: Unpack[target_events.MissProcessed]) -> None:
+        self.store.record.append(target_events.MISS_PROCESSED, entry.id, **result)
 
     def _current(self) -> dict[str, Entry]:
         for event in self.store.record.events(*STATES, after=self._read):
             self._read = event.seq
-            if event.kind == CAPTURED:
+            if target_events.MISS_CAPTURED.matches(event):
                 miss = Miss.model_validate(event.body["miss"])
                 entry = self._entries.setdefault(event.subject, Entry(event.subject, miss))
                 entry.miss, entry.blobs = miss, entry.blobs | event.body["blobs"]
                 continue
             entry = self._entries[event.subject]
-            entry.state, entry.claim = STATES[event.kind], event.body.get("token")
-            entry.result = event.body if event.kind == PROCESSED else {}
-            if event.kind == APPROVED:
+            entry.state = next(state for kind, state in STATES.items() if kind.matches(event))
+            entry.claim = None
+            entry.result = event.body if target_events.MISS_PROCESSED.matches(event) else None
+            if target_events.MISS_APPROVED.matches(event):
                 entry.lens, entry.blobs = event.body["lens"], entry.blobs | event.body["blobs"]
-            elif event.kind == CLAIMED:
+            elif target_events.MISS_CLAIMED.matches(event):
+                entry.claim = event.body["token"]
                 self._shown.update(self.store.blobs.get_json(entry.blobs["shown"]))
         return self._entries
 
@@ -171,7 +173,7 @@ class Queue:
         change = lineage.last_change(record, f"{lineage.LENS}{entry.lens}")
         if change and change.kind == "rolled_back" and change.retired == result.get("candidate"):
             result = result | {"outcome": "rolled_back", "reason": change.reason}
-        elif canary := record.last(lineage.CANARY, subject=result.get("run", "")):
+        elif canary := record.last(events.CANARY, subject=result.get("run", "")):
             outcome = "promoted" if canary.body["passed"] else "rejected"
             result = result | {"outcome": outcome, "reason": canary.body["reason"]}
         return replace(entry, result=result)

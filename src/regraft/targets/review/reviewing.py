@@ -27,7 +27,7 @@ from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
 from regraft.redaction import Redactor
 from regraft.sandbox.workers import Placement
-from regraft.store import budgets, lease, lineage
+from regraft.store import budgets, lease, lineage, target_events
 from regraft.store.ledger import Account, Caps
 from regraft.store.steps import Answers
 from regraft.store.store import DATABASE, Store, open_store
@@ -120,8 +120,12 @@ class _Pinning:
         """A new review, unless the same one was left unfinished."""
         store, options, work = self.store, self.options, self.work
         place, named = str(work.sources.root), sorted(str(real(one)) for one in options.places)
-        about = {"place": place, "version": version.id, "lenses": own_lenses.digests(work.files)}
-        about["chosen"] = canonical.digest([named, sorted(options.excluded)])
+        about = target_events.ReviewStarted(
+            place=place,
+            version=version.id,
+            lenses=own_lenses.digests(work.files),
+            chosen=canonical.digest([named, sorted(options.excluded)]),
+        )
         name, holder = f"review-{short(canonical.digest(about))}", f"review of {place}"
         self.stack.enter_context(lease.hold(store.path, name, wait=False, holder=holder))
         review, unfinished = history.start(store, about)

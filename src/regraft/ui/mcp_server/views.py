@@ -1,7 +1,7 @@
 """All that a client may read of a store. Each field is listed, so a new one stays sealed."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel, Field
 
@@ -12,7 +12,9 @@ from regraft.engine.run import Run
 from regraft.engine.search.briefing import SealedChecks
 from regraft.engine.trials.replay_feedback import without_check_output
 from regraft.gates.comparison import Estimate, Gate, LaneScore, Verdict
-from regraft.store.lineage import CANARY, CHANGES, VERDICT, Change, last_run, target_of
+from regraft.store import events
+from regraft.store.events import AnyEvent, Event
+from regraft.store.lineage import Change, last_run, target_of
 from regraft.store.store import Store
 from regraft.ui.mcp_server.grant import Grant, Refusal, opened
 
@@ -24,7 +26,14 @@ PLAIN_GATES = frozenset(
     | {"development_lift", "held_out_lift", "held_out_gain", "cost", "latency", "saving"}
     | {"precision", "retention", "stability", "guards", "skill_use", "coverage", "judge"}
 )
-EVENTS = ("run_started", "proposed", VERDICT, CANARY, "run_finished", *CHANGES)
+EVENTS = (
+    events.RUN_STARTED,
+    events.PROPOSED,
+    events.VERDICT,
+    events.CANARY,
+    events.RUN_FINISHED,
+    *events.CHANGES,
+)
 NAMES_A_CASE = "the id of a case"
 
 Spend = dict[str, int | float | None]
@@ -114,11 +123,13 @@ def outcome(grant: Grant, store: Store, run: str | None) -> Outcome:
     """Of the target's newest run, if none is named. Another config's runs are not the client's."""
     target = grant.target(store)
     started = (
-        store.record.last("run_started", subject=run) if run else last_run(store.record, target)
+        store.record.last(events.RUN_STARTED, subject=run)
+        if run
+        else last_run(store.record, target)
     )
     if started is None or target_of(started) != target:
         raise Refusal("there is no such run; `log` lists them, and `judge` or `search` starts one")
-    finished = store.record.last("run_finished", subject=started.subject)
+    finished = store.record.last(events.RUN_FINISHED, subject=started.subject)
     if finished is None:
         raise Refusal(
             f"{started.subject} has not finished; `follow` it if it is running, or else start it"
@@ -171,24 +182,39 @@ def failures(grant: Grant, store: Store, run: str, version: str, offset: int) ->
 
 def log(store: Store, target: str, last: int) -> Log:
     """Without the events' own words."""
-    entries = []
-    runs = (event for event in store.record.events("run_started") if target_of(event) == target)
+    runs = (
+        event for event in store.record.events(events.RUN_STARTED) if target_of(event) == target
+    )
     own = {target, *(event.subject for event in runs)}
-    for event in [event for event in store.record.events(*EVENTS) if event.subject in own][-last:]:
-        body, change = event.body, Change.of(event) if event.kind in CHANGES else None
-        named = next(filter(None, map(body.get, ("candidate", "version", "baseline"))), None)
-        entries.append(
-            Entry(
-                seq=event.seq,
-                at=event.at,
-                kind=event.kind,
-                run=(change.run or None) if change else event.subject,
-                version=change.version if change else named,
-                passed=body.get("passed"),
-                outcome=body.get("outcome"),
-            )
-        )
-    return Log(events=entries)
+    found = [event for event in store.record.events(*EVENTS) if event.subject in own]
+    return Log(events=list(map(_entry, found[-last:])))
+
+
+def _entry(event: AnyEvent) -> Entry:
+    run: str | None = event.subject
+    version, passed, outcome = None, None, None
+    if events.RUN_STARTED.matches(event):
+        version = event.body["baseline"]
+    elif events.PROPOSED.matches(event):
+        version = event.body["version"]
+    elif events.VERDICT.matches(event):
+        version, passed = event.body["candidate"], event.body["passed"]
+    elif events.CANARY.matches(event):
+        version, passed = event.body["version"], event.body["passed"]
+    elif events.RUN_FINISHED.matches(event):
+        outcome = event.body["outcome"]
+    else:
+        change = Change.of(cast("Event[events.Changed]", event))
+        run, version = change.run or None, change.version
+    return Entry(
+        seq=event.seq,
+        at=event.at,
+        kind=event.kind,
+        run=run,
+        version=version,
+        passed=passed,
+        outcome=outcome,
+    )
 
 
 def _example(case: Case) -> dict[str, Any]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from regraft import files
 from regraft.canonical import clip
-from regraft.store import lineage
+from regraft.store import agent_events, events, lineage
+from regraft.store.events import AnyEvent
 from regraft.store.lineage import Change
-from regraft.store.record import Event
 from regraft.store.store import Store
 from regraft.ui.report.answer import STATES
 from regraft.ui.report.runs import Summary, is_stand_in, run_of, without_case_id
@@ -30,7 +30,7 @@ class Diff:
 class Entry:
     """A version that came or went, or a run that changed none."""
 
-    event: Event | Change
+    event: AnyEvent | Change
     title: str
     target: str
     before: str | None
@@ -68,14 +68,14 @@ def proposals(store: Store, run: str) -> list[Entry]:
             version=event.body["version"],
             note=without_case_id(event.body["refused"] or "") or event.body["rationale"],
         )
-        for event in store.record.events("proposed", subject=run)
+        for event in store.record.events(events.PROPOSED, subject=run)
     ]
 
 
 def history(store: Store, runs: list[Summary]) -> list[Entry]:
     """Newest first. A run that was promoted stands where its version came in."""
     by_id = {run.id: run for run in runs}
-    survived = {event.subject for event in store.record.events("survived")}
+    survived = {event.subject for event in store.record.events(agent_events.SURVIVED)}
     changes = [one for one in lineage.changes(store.record) if not is_stand_in(store, one.target)]
     latest = {change.target: change for change in changes}
     entries, active = [], dict[str, str]()
@@ -95,7 +95,7 @@ def history(store: Store, runs: list[Summary]) -> list[Entry]:
     promoted = {entry.run.id for entry in entries if entry.run}
     for run in runs:
         if run.id not in promoted:
-            ended = store.record.last("run_finished", subject=run.id) or run.started
+            ended = store.record.last(events.RUN_FINISHED, subject=run.id) or run.started
             title, versions = STATES[run.state].capitalize(), (run.baseline, run.candidate)
             entries.append(
                 Entry(ended, title, run.target, *versions, run.reason, run.evidence, run)

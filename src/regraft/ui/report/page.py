@@ -13,7 +13,7 @@ from regraft.engine.release.writing import Writer
 from regraft.engine.run import Run
 from regraft.errors import InputError
 from regraft.gates import statistics
-from regraft.store import exposure
+from regraft.store import events, exposure
 from regraft.store.database import transaction
 from regraft.store.lineage import MAIN
 from regraft.store.record import now
@@ -23,8 +23,6 @@ from regraft.ui.report import answer, changes, charts, pairs, runs
 from regraft.ui.report.pairs import growth, measured
 from regraft.ui.report.runs import Summary
 from regraft.wording import counted, figure, safe
-
-UNSEALED = "unsealed"
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,9 @@ def _record_asking(store: Store, run: Summary | None, keys: list[str], output: P
     """Before any byte is written, so that no kill leaves cases shown but still held out."""
     with store.transaction():
         subject = run.id if run else ""
-        store.record.append(UNSEALED, subject, cases=len(keys), output=str(output.absolute()))
+        store.record.append(
+            events.UNSEALED, subject, cases=len(keys), output=str(output.absolute())
+        )
         exposure.retire(store, keys, "a report showed it")
     store.flush()
 
@@ -87,8 +87,8 @@ def _of_run(store: Store, summary: Summary, unseal: bool) -> dict[str, Any]:
     run, verdict, estimate = Run.load(store, summary.id), summary.verdict, summary.estimate
     trials = measured(store, run, summary)
     grown = estimate and growth(store, trials, estimate)
-    chosen = store.record.last("chosen", subject=run.id)
-    finished = store.record.last("run_finished", subject=run.id)
+    chosen = store.record.last(events.CHOSEN, subject=run.id)
+    finished = store.record.last(events.RUN_FINISHED, subject=run.id)
     outcome = store.blobs.get_json(finished.body["blobs"]["outcome"]) if finished else {}
     curve = pairs.over_time(store, summary)
     grids = pairs.grids(store, trials, unseal=unseal)

@@ -13,21 +13,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from statistics import fmean
+from typing import Final
 
 from regraft import canonical
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, LANES, Case, Lane
 from regraft.engine import proof
 from regraft.engine.edits.examples import demonstrated
 from regraft.engine.run import Run
-from regraft.engine.trials.runner import SEARCH
+from regraft.engine.trials.runner import SEARCH, VERDICT
 from regraft.gates import betting, statistics
 from regraft.gates.betting import Design
 from regraft.gates.comparison import Estimate, Pair, mean_score
 from regraft.gates.proven import Proven
 from regraft.gates.statistics import ROUNDING
-from regraft.store import ledger
-from regraft.store.lineage import VERDICT
-from regraft.store.record import Event
+from regraft.store import events, ledger
+from regraft.store.events import Event
 from regraft.store.store import Store
 from regraft.trial import Trial
 from regraft.ui.report.runs import Summary
@@ -48,13 +48,13 @@ class Measured:
     pairs: list[Pair]  # one for every case; a side that never met it has no trials
     has_candidate: bool
     has_verdict: bool
-    test: Event | None  # what began the held-out test
+    test: Event[events.Tested] | None  # what began the held-out test
 
 
 def measured(store: Store, run: Run, summary: Summary) -> Measured:
     test = _test(store, summary)
     # A search reuses earlier runs' trials, unless a Python caller's own function scores them.
-    starts = store.record.events("run_started")
+    starts = store.record.events(events.RUN_STARTED)
     earlier = [e.subject for e in starts if e.seq < summary.started.seq and run.plan.grader]
     judged_in = [test.subject if test else run.id]
 
@@ -77,15 +77,15 @@ def measured(store: Store, run: Run, summary: Summary) -> Measured:
     return Measured(pairs, summary.candidate is not None, summary.verdict is not None, test)
 
 
-def _test(store: Store, summary: Summary) -> Event | None:
+def _test(store: Store, summary: Summary) -> Event[events.Tested] | None:
     """A run whose finalist had passed already repeats that verdict, and tests nothing itself."""
-    own = store.record.last(VERDICT, subject=summary.id)
+    own = store.record.last(events.VERDICT, subject=summary.id)
     if own is None:
         return None
-    same = ("baseline", "candidate", "verdict")
-    for event in reversed(list(store.record.events(VERDICT))):
+    same: Final = ("baseline", "candidate", "verdict")
+    for event in reversed(list(store.record.events(events.VERDICT))):
         is_same = event.seq <= own.seq and all(event.body[key] == own.body[key] for key in same)
-        if is_same and (test := store.record.last("tested", subject=event.subject)):
+        if is_same and (test := store.record.last(events.TESTED, subject=event.subject)):
             return test
     return None
 

@@ -7,10 +7,10 @@ from typing import Literal
 from regraft.engine.release.promote import canary_of
 from regraft.errors import InputError
 from regraft.gates.comparison import Estimate, Gate, Verdict
-from regraft.store import budgets, ledger, lineage
+from regraft.store import budgets, events, ledger, lineage
+from regraft.store.events import Event
 from regraft.store.ledger import Spend
-from regraft.store.lineage import MAIN, REPAIR, SELF, VERDICT, Change
-from regraft.store.record import Event
+from regraft.store.lineage import MAIN, REPAIR, SELF, Change
 from regraft.store.store import Store
 from regraft.store.versions import short
 
@@ -34,7 +34,7 @@ State = Literal[
 @dataclass(frozen=True)
 class Summary:
     id: str
-    started: Event
+    started: Event[events.RunStarted]
     target: str
     baseline: str
     candidate: str | None
@@ -60,12 +60,14 @@ class Summary:
 
 def summaries(store: Store) -> list[Summary]:
     """Oldest first."""
-    starts = list(store.record.events("run_started"))
+    starts = list(store.record.events(events.RUN_STARTED))
     lines = {
         target: lineage.lineage(store.record, target)
         for target in set(map(lineage.target_of, starts))
     }
-    judges = {event.body["candidate"]: event.subject for event in store.record.events(VERDICT)}
+    judges = {
+        event.body["candidate"]: event.subject for event in store.record.events(events.VERDICT)
+    }
     return [_summary(store, start, lines[lineage.target_of(start)], judges) for start in starts]
 
 
@@ -80,11 +82,11 @@ def is_stand_in(store: Store, target: str) -> bool:
     return is_its or target.startswith(lineage.TRIAL)
 
 
-def audits(store: Store, run: Summary) -> list[tuple[Event, Estimate]]:
+def audits(store: Store, run: Summary) -> list[tuple[Event[events.Audited], Estimate]]:
     """Those of the run's own two versions."""
     return [
         (event, Estimate.model_validate(event.body["estimate"]))
-        for event in store.record.events("audited")
+        for event in store.record.events(events.AUDITED)
         if (event.body["baseline"], event.body["candidate"]) == (run.baseline, run.candidate)
     ]
 
@@ -118,12 +120,14 @@ def _named(store: Store, runs: list[Summary], named: str) -> Summary:
     return found[-1]
 
 
-def _summary(store: Store, started: Event, line: list[Change], judges: dict[str, str]) -> Summary:
+def _summary(
+    store: Store, started: Event[events.RunStarted], line: list[Change], judges: dict[str, str]
+) -> Summary:
     """`judges` has the run of the newest verdict on each candidate."""
     run, target, baseline = started.subject, lineage.target_of(started), started.body["baseline"]
-    chosen, judged, finished = (
-        store.record.last(kind, subject=run) for kind in ("chosen", VERDICT, "run_finished")
-    )
+    chosen = store.record.last(events.CHOSEN, subject=run)
+    judged = store.record.last(events.VERDICT, subject=run)
+    finished = store.record.last(events.RUN_FINISHED, subject=run)
     candidate = chosen.body["finalist"] if chosen else None
     verdict = Verdict.model_validate(judged.body["verdict"]) if judged else None
     canary = canary_of(store, run)

@@ -67,16 +67,17 @@ def diff(
     """Show a version's change as a patch, labelled with the evidence that it has."""
     from regraft import files
     from regraft.engine.release.status import origin
+    from regraft.store import events
     from regraft.store.lineage import Change
     from regraft.store.store import open_store
     from regraft.store.versions import short
     from regraft.ui.cli import output
 
     with open_store(store) as opened:
-        if version is None and (judged := opened.record.last("verdict")):
+        if version is None and (judged := opened.record.last(events.VERDICT)):
             version = judged.body["candidate"]
         # The built-in agent's changes go in with no verdict.
-        if version is None and (promoted := opened.record.last("promoted")):
+        if version is None and (promoted := opened.record.last(events.PROMOTED)):
             version = Change.of(promoted).version
         if version is None:
             raise InputError("no candidate has been judged yet; name a version")

@@ -2,31 +2,33 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from regraft.engine.release.status import Allowance, Status, Target
-from regraft.store.lineage import CHANGES, MAIN, SELF, Change, is_project, target_of
-from regraft.store.record import Event
+from regraft.store import agent_events, events, target_events
+from regraft.store.events import AnyEvent, B, Event, EventKind
+from regraft.store.lineage import MAIN, SELF, Change, is_project, target_of
 from regraft.store.versions import short
 from regraft.ui.cli import output
 from regraft.ui.cli.output import command, say, table
 from regraft.wording import counted, gist
 
 
-def _proposed(event: Event) -> str:
+def _proposed(event: Event[events.Proposed]) -> str:
     body = event.body
-    if body["refused"]:
+    if not body["version"]:
         return f"{body['proposer']}'s was not tried: {body['refused']}"
     return f"{short(body['version'])} by {body['proposer']}. {body['rationale'][:200]}"
 
 
-def _started(event: Event) -> str:
+def _started(event: Event[events.RunStarted]) -> str:
     target = target_of(event)
     return (
         f"{event.subject}{f' of {target}' * (target != MAIN)}, from {short(event.body['baseline'])}"
     )
 
 
-def _changed(event: Event) -> str:
+def _changed(event: Event[events.Changed]) -> str:
     change = Change.of(event)
     target = "" if change.target in (MAIN, SELF) else f"{change.target} "
     version = short(change.version)
@@ -39,7 +41,7 @@ def _changed(event: Event) -> str:
             return f"{target}{short(change.retired)} to {version}: {gist(change.reason, 1000)}"
 
 
-def _verdict(event: Event) -> str:
+def _verdict(event: Event[events.Judged]) -> str:
     verdict = event.body["verdict"]
     failed = [gate["name"] for gate in verdict["gates"] if not gate["passed"]]
     result = f"failed {', '.join(failed)}" if failed else f"passed, {verdict['evidence']}"
@@ -47,48 +49,89 @@ def _verdict(event: Event) -> str:
     return f"{short(event.body['candidate'])} {result}"
 
 
-TOLD: dict[str, Callable[[Event], str]] = {
-    "run_started": _started,
-    "campaign_started": lambda e: e.subject,
-    "campaign_stopped": lambda e: f"{e.subject}, {e.body['name']}: {e.body['reason']}",
-    "trimmed": lambda e: (
-        f"the texts of {counted(len(e.body['runs']), 'run')},"
-        f" {counted(len(e.body['versions']), 'version')}"
-    ),
-    **dict.fromkeys(CHANGES, _changed),
-    "proposed": _proposed,
-    "verdict": _verdict,
-    "canary": lambda e: f"{'passed' if e.body['passed'] else 'failed'}: {e.body['reason']}",
-    "run_finished": lambda e: f"{e.subject}, {e.body['outcome']}: {e.body['reason']}",
-    "install_started": lambda e: (
-        f"{'taking back ' * ('withdraws' in e.body)}{e.body.get('by') or short(e.subject)}:"
-        f" {', '.join(list({**e.body['after'], **e.body['before']})[:3]) or 'no file'}"
-    ),
-    "install_undone": lambda e: f"{short(e.subject)}: {e.body['reason']}",
-    "executed": lambda e: f"{e.subject} on {short(e.body['version'])}",
-    "cases_approved": lambda e: f"{e.body['cases']}, by {e.subject}",
-    "cases_declined": lambda e: f"{e.body['cases']}, by {e.subject}",
-    "drained": lambda e: str(e.body["run"]),
-    "refused": lambda e: f"{short(e.subject)} at {e.body['gate']}: {gist(e.body['reason'])}",
-    "mishap": lambda e: f"{short(e.subject)}, {e.body['kind']}: {gist(e.body['detail'])}",
-    "survived": lambda e: ", ".join(map(short, e.body["versions"])),
-    "level": lambda e: f"{e.body['level']}: {e.body['reason']}",
-    "repair": lambda e: " ".join(
-        [e.subject, *(e.body.get(key, "") for key in ("stage", "reason"))]
-    ),
-    "ordered": lambda e: e.subject,
-    "review_started": lambda e: f"{e.subject} with {short(e.body['version'])}: {e.body['place']}",
-    "review_finished": lambda e: f"{e.subject}, {counted(e.body['leads'], 'lead')}",
-    "miss_captured": lambda e: "{} at {path}:{line}".format(e.subject, **e.body["miss"]),
-    "miss_approved": lambda e: f"{e.subject}, for the lens {e.body['lens']}",
-    "miss_dismissed": lambda e: e.subject,
-    "unsealed": lambda e: f"{e.subject}: {e.body['cases']} sealed cases, in {e.body['output']}",
-    "audited": lambda e: f"{short(e.subject)} against {short(e.body['baseline'])}",
-}
+def _told(
+    kind: EventKind[..., B], tell: Callable[[Event[B]], str]
+) -> tuple[Any, Callable[[Any], str]]:
+    """Pairs a kind with its wording, so that mypy checks one against the other."""
+    return kind, tell
 
 
-def show_log(events: Iterable[Event]) -> None:
-    for event in events:
+TOLD = dict(
+    [
+        _told(events.RUN_STARTED, _started),
+        _told(events.CAMPAIGN_STARTED, lambda e: e.subject),
+        _told(
+            events.CAMPAIGN_STOPPED, lambda e: f"{e.subject}, {e.body['name']}: {e.body['reason']}"
+        ),
+        _told(
+            events.TRIMMED,
+            lambda e: (
+                f"the texts of {counted(len(e.body['runs']), 'run')},"
+                f" {counted(len(e.body['versions']), 'version')}"
+            ),
+        ),
+        *(_told(kind, _changed) for kind in events.CHANGES),
+        _told(events.PROPOSED, _proposed),
+        _told(events.VERDICT, _verdict),
+        _told(
+            events.CANARY,
+            lambda e: f"{'passed' if e.body['passed'] else 'failed'}: {e.body['reason']}",
+        ),
+        _told(
+            events.RUN_FINISHED, lambda e: f"{e.subject}, {e.body['outcome']}: {e.body['reason']}"
+        ),
+        _told(
+            events.INSTALL_STARTED,
+            lambda e: (
+                f"{'taking back ' * ('withdraws' in e.body)}{e.body.get('by') or short(e.subject)}:"
+                f" {', '.join(list({**e.body['after'], **e.body['before']})[:3]) or 'no file'}"
+            ),
+        ),
+        _told(events.INSTALL_UNDONE, lambda e: f"{short(e.subject)}: {e.body['reason']}"),
+        _told(events.EXECUTED, lambda e: f"{e.subject} on {short(e.body['version'])}"),
+        _told(events.CASES_APPROVED, lambda e: f"{e.body['cases']}, by {e.subject}"),
+        _told(events.CASES_DECLINED, lambda e: f"{e.body['cases']}, by {e.subject}"),
+        _told(target_events.DRAINED, lambda e: e.body["run"]),
+        _told(
+            agent_events.REFUSED,
+            lambda e: f"{short(e.subject)} at {e.body['gate']}: {gist(e.body['reason'])}",
+        ),
+        _told(
+            agent_events.MISHAP,
+            lambda e: f"{short(e.subject)}, {e.body['kind']}: {gist(e.body['detail'])}",
+        ),
+        _told(agent_events.SURVIVED, lambda e: ", ".join(map(short, e.body["versions"]))),
+        _told(agent_events.LEVEL, lambda e: f"{e.body['level']}: {e.body['reason']}"),
+        _told(
+            target_events.REPAIR,
+            lambda e: " ".join([e.subject, e.body.get("stage", ""), e.body.get("reason", "")]),
+        ),
+        _told(agent_events.ORDERED, lambda e: e.subject),
+        _told(
+            target_events.REVIEW_STARTED,
+            lambda e: f"{e.subject} with {short(e.body['version'])}: {e.body['place']}",
+        ),
+        _told(
+            target_events.REVIEW_FINISHED,
+            lambda e: f"{e.subject}, {counted(e.body['leads'], 'lead')}",
+        ),
+        _told(
+            target_events.MISS_CAPTURED,
+            lambda e: "{} at {path}:{line}".format(e.subject, **e.body["miss"]),
+        ),
+        _told(target_events.MISS_APPROVED, lambda e: f"{e.subject}, for the lens {e.body['lens']}"),
+        _told(target_events.MISS_DISMISSED, lambda e: e.subject),
+        _told(
+            events.UNSEALED,
+            lambda e: f"{e.subject}: {e.body['cases']} sealed cases, in {e.body['output']}",
+        ),
+        _told(events.AUDITED, lambda e: f"{short(e.subject)} against {short(e.body['baseline'])}"),
+    ]
+)
+
+
+def show_log(shown: Iterable[AnyEvent]) -> None:
+    for event in shown:
         told = TOLD[event.kind](event) if event.kind in TOLD else event.subject
         say(f"{event.seq:>5}  {event.at[:19]}Z  {event.kind:<16}  {' '.join(told.split())}")
 

@@ -127,7 +127,7 @@ class Learner:
                 say(f"\n{entry.id}, at {_place(entry)}: {_standing(entry)}.")
                 show_next(_next(entry, self.named, fresh=True))
             yield entry.as_json() | {
-                "result": (outcome.as_json() if outcome else {}) | entry.result
+                "result": (outcome.as_json() if outcome else {}) | dict(entry.result or {})
             }
             if outcome and outcome.paused:
                 return
@@ -153,7 +153,7 @@ def _next(entry: Entry, named: Path | None, *, fresh: bool = False) -> Iterator[
     def command(*words: str) -> str:
         return output.command(*words, *(("--store", named) if named else ()))
 
-    outcome, name = entry.result.get("outcome"), str(entry.lens)
+    outcome, name = entry.result["outcome"] if entry.result else None, str(entry.lens)
     target = ("--target", f"lens:{name}")
     approve = partial(command, "lens", "approve", entry.id, "--allow-source-access")
     if entry.state == "pending":
