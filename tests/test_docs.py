@@ -82,16 +82,35 @@ def test_the_example_agent_toml_loads():
     assert terms.mcp["notes"].command == ("python3", "notes_server.py")
 
 
+def parses(app, line):
+    words = shlex.split(re.sub(r"\[(--.*?)\]", r"\1", line), comments=True)
+    run, _, _ = app.parse_args(words, exit_on_error=False)
+    return run.__module__.startswith("regraft.ui.cli.commands")
+
+
 def test_every_command_in_an_example_parses():
     app, parsed = build(), 0
     for page in ("../README.md", *(ROOT / "docs").glob("*.md")):
         typed = "".join(blocks(page, "sh"))
         for line in re.findall(r"^regraft (.*)", typed.replace("\\\n", ""), re.M):
-            words = shlex.split(re.sub(r"\[(--.*?)\]", r"\1", line), comments=True)
-            run, _, _ = app.parse_args(words, exit_on_error=False)
-            assert run.__module__.startswith("regraft.ui.cli.commands"), f"{page}: {line}"
+            assert parses(app, line), f"{page}: {line}"
             parsed += 1
     assert parsed > 50
+
+
+def test_every_released_command_parses_or_has_an_upgrade_step():
+    app, changelog = build(), (ROOT / "CHANGELOG.md").read_text()
+    removed = re.findall(r"^\| `([a-z ]+?)[A-Z ]*` is gone \| \S", changelog, re.M)
+    released = (ROOT / "tests/released_commands.txt").read_text()
+    lines = re.findall(r"^regraft (.*)", released, re.M)
+    assert len(lines) > 100
+    for line in lines:
+        assert line.startswith(tuple(removed)) or parses(app, line), line
+
+
+def test_the_index_leads_to_every_page():
+    linked = set(re.findall(r"\]\(([\w-]+\.md)", (ROOT / "docs/README.md").read_text()))
+    assert linked == {page.name for page in (ROOT / "docs").glob("*.md")} - {"README.md"}
 
 
 @pytest.mark.slow
@@ -110,7 +129,7 @@ def test_the_review_examples_run(tmp_path):
 
 
 def test_every_link_between_pages_leads_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")):
         for target, part in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / target if target else page
             assert linked.exists(), f"{page.name} links to {target}"

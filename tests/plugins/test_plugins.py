@@ -291,7 +291,7 @@ def test_a_plug_ins_logs_are_redacted_and_a_broken_one_stops_no_other(tmp_path, 
 @pytest.mark.slow
 def test_the_pages_example_grades_a_run(tmp_path, site, here):
     page = (OUTSIDE.parents[2] / "docs/plugins.md").read_text()
-    source, project, grader, _ = re.findall(r"```\w+\n(.*?)```", page, re.S)
+    source, project, grader, *_ = re.findall(r"```\w+\n(.*?)```", page, re.S)
     site.install("my_package", source, tomllib.loads(project)["project"]["entry-points"])
     doubling_toml(tmp_path, SWAP + grader)
     assert answer(*EVOLVE, **here)["outcome"] == "awaiting_approval"
