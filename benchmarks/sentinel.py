@@ -23,7 +23,16 @@ from functools import cache
 from itertools import groupby, pairwise
 from statistics import fmean, median
 
-from regraft.gates.sentinel import DAY, HOUR, MINUTE, Group, Mishap, Turn, alarm, has_survived
+from regraft.gates.sentinel import (
+    DAY,
+    HOUR,
+    MINUTE,
+    ChangeGroup,
+    Incident,
+    Turn,
+    alarm,
+    has_survived,
+)
 
 POWER, SCATTER = 1.35, 0.27
 UNIT = 6
@@ -100,7 +109,7 @@ class Owner:
         if draw.random() < (0.3 if corrected else 0.01):
             answered = None
         if draw.random() < 0.002:
-            self.mishaps.append(Mishap(self.now, "body_crash", self.version))
+            self.mishaps.append(Incident(self.now, "body_crash", self.version))
         self.cold = False
         self.turns.append(
             Turn(
@@ -126,7 +135,7 @@ class Owner:
         self.version = f"v{len(self.groups)}"
         self.harm, self.cold = harm or self.harm, True
         self.price *= self.draw.uniform(1, 1.1)
-        self.groups.append(Group(self.version, self.now, (self.version,)))
+        self.groups.append(ChangeGroup(self.version, self.now, (self.version,)))
 
 
 class Init:

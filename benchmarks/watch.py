@@ -2,7 +2,7 @@
 
 import random
 
-from regraft.gates.matched import Result, compare
+from regraft.gates.matched import TaskRun, compare
 
 WATCHES = 4000
 RATES = [(0.05, 0.05), (0.2, 0.2), (0.5, 0.5), (0, 0.1), (0, 0.3), (0.1, 0.3), (0.1, 0.5)]
@@ -10,7 +10,7 @@ RATES = [(0.05, 0.05), (0.2, 0.2), (0.5, 0.5), (0, 0.1), (0, 0.3), (0.1, 0.3), (
 
 def goes_back(dice: random.Random, before: float, after: float, runs: int) -> bool:
     results = [
-        Result("task", repaired, "other" if dice.random() < rate else None)
+        TaskRun("task", repaired, "other" if dice.random() < rate else None)
         for repaired, rate in ((False, before), (True, after))
         for _ in range(runs)
     ]

@@ -143,7 +143,10 @@ BETTER_SKILL = (
 )
 def test_a_skill_is_improved_from_logs_installed_and_rolled_back(read, monkeypatch, real):
     """Without the real Claude Code, a minimal agent takes its place."""
-    need(any(one.works for one in backends.survey() if one.name == "bubblewrap"), "bubblewrap")
+    need(
+        any(one.works for one in backends.check_backends() if one.name == "bubblewrap"),
+        "bubblewrap",
+    )
     if real:
         agents.put_on_path(monkeypatch, "claude-code")
     worker = reports.worker(proposal=BETTER_SKILL, real=real)

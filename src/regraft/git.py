@@ -97,7 +97,7 @@ def run(
     )
 
 
-def must(
+def run_checked(
     folder: Path, *words: str, given: bytes = b"", env: Mapping[str, str] | None = None
 ) -> str:
     """Runs git and returns its stripped stdout. Raises Fault if git fails."""

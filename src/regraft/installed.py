@@ -31,7 +31,7 @@ KINDS: dict[Kind, tuple[str, tuple[str, ...]]] = {
 # A config writes this before a plug-in's name, so no plug-in can shadow a built-in name.
 PREFIX = "plugin:"
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
-SAID_CHARACTERS = 1000
+MAX_MESSAGE_CHARACTERS = 1000
 
 _running: ContextVar[bool] = ContextVar("running", default=False)
 
@@ -81,7 +81,7 @@ class Plugin:
         try:
             yield
         except (Exception, SystemExit) as error:
-            message = clip(redact(str(error)), SAID_CHARACTERS)
+            message = clip(redact(str(error)), MAX_MESSAGE_CHARACTERS)
             if refusing and isinstance(error, InputError):
                 raise InputError(f"{self} refuses {refusing}: {message}") from error
             raise fault(f"{self} failed with {type(error).__name__}: {message}") from error

@@ -37,7 +37,7 @@ class Output:
 
 
 @dataclass(slots=True)
-class Result:
+class TrialResult:
     """The graded result of one attempt at a trial, which may be inconclusive."""
 
     score: float | None  # None when inconclusive: the infrastructure failed, not the version

@@ -30,7 +30,7 @@ def gist(text: str, most: int = 200) -> str:
     return " ... ".join(line.strip()[:most] for line in (first, *rest[-1:]))
 
 
-def unsaid(answer: str, streamed: str) -> str:
+def not_yet_shown(answer: str, streamed: str) -> str:
     """Returns the part of an answer that has not been shown yet.
 
     The agent's body need not stream its answer, and may change it after streaming it.

@@ -2,7 +2,7 @@ import pytest
 
 import regraft
 from regraft import Case
-from regraft.cases.likeness import grouped, retyped
+from regraft.cases.likeness import grouped, match_earlier
 from regraft.cases.split import split
 from regraft.store.store import open_store
 
@@ -115,4 +115,4 @@ def test_new_cases_of_the_same_template_are_new():
         [Case(str(n), f"ticket {n}: my {TOPICS[n % 8]} is wrong", n % 8) for n in numbers]
         for numbers in (range(40), range(40, 80))
     )
-    assert retyped(new, old, {case.key for case in new}) == {}
+    assert match_earlier(new, old, {case.key for case in new}) == {}

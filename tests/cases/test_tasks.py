@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from regraft.cases.case import DEVELOPMENT, Case, laid_over
+from regraft.cases.case import DEVELOPMENT, Case, overlay
 from regraft.cases.reader import CaseFormat, read_cases
 from regraft.cases.split import one_of_each_group, split
-from regraft.cases.task_rows import Surroundings, Workspaces
+from regraft.cases.task_rows import TaskContext, Workspaces
 from regraft.errors import InputError
 from regraft.files import File
 from tests.support.reports import git
@@ -21,7 +21,7 @@ def write(folder, texts):
 
 def read(folder, *rows):
     (folder / "cases.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return read_cases(folder / "cases.jsonl", CaseFormat(), around=Surroundings()).cases
+    return read_cases(folder / "cases.jsonl", CaseFormat(), around=TaskContext()).cases
 
 
 def test_a_workspace_leaves_out_keys_links_and_private_files_and_runs_nothing(tmp_path):
@@ -108,7 +108,7 @@ def test_a_group_keeps_one_lane_as_it_grows_and_counts_once(groups, seed):
 
 def test_a_file_and_a_folder_never_share_a_name():
     file = File(b"")
-    assert list(laid_over({"a": file, "b/c": file, "d": file}, {"a/x": file, "b": file})) == [
+    assert list(overlay({"a": file, "b/c": file, "d": file}, {"a/x": file, "b": file})) == [
         *("d", "a/x", "b")
     ]
 

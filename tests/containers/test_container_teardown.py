@@ -13,7 +13,7 @@ import pytest
 from regraft.errors import Fault, Outage, Unexplained
 from regraft.sandbox import backends
 from regraft.sandbox.job import Isolation
-from regraft.sandbox.plan import Leftover
+from regraft.sandbox.plan import CleanupFailed
 from tests.containers.jobs import running, shell
 from tests.support import engines
 from tests.support.command import wait_until
@@ -95,7 +95,7 @@ def test_a_daemon_that_goes_away_leaves_a_named_container_and_then_outages(monke
         wait_until(lambda: running(engine))
         (name,) = running(engine)
         engine.daemon.terminate()
-        with pytest.raises(Leftover, match=f"docker rm --force {name}"):
+        with pytest.raises(CleanupFailed, match=f"docker rm --force {name}"):
             job.result()
         with pytest.raises(Outage, match="could not create a container"):
             sandbox.run(shell("true"))

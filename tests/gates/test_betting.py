@@ -74,7 +74,7 @@ def worst_error(budget, depth):
     return max(
         max(taken, worst_error(budget.after(taken, passed=True), depth - 1))
         + worst_error(budget.after(taken, passed=False), depth - 1)
-        for taken in (budget.level, budget.level * schedule.LONG_SHOT)
+        for taken in (budget.level, budget.level * schedule.LONG_SHOT_SHARE)
     )
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from regraft.gates import reversible, sentinel
-from regraft.gates.sentinel import DAY, HOUR, Group, Mishap, Turn, alarm, has_survived
+from regraft.gates.sentinel import DAY, HOUR, ChangeGroup, Incident, Turn, alarm, has_survived
 
 USUAL = Turn(0, "stock", "", 10.0, 0.01, 1000, 10, 9000, 0, True, False, False, ())
 OPENED = {"stock": 0, "a": 10 * DAY, "b": 11 * DAY, "c": 12 * DAY}
-STACK = [Group(name.upper(), OPENED[name], (name,)) for name in "abc"]
+STACK = [ChangeGroup(name.upper(), OPENED[name], (name,)) for name in "abc"]
 NOW = 20 * DAY
 
 
@@ -36,7 +36,7 @@ def verdict(record=(), incidents=(), watched=STACK):
 
 def incidents(kind, version, count, seconds):
     return [
-        Mishap(OPENED[version] + seconds * n / max(count - 1, 1), kind, version)
+        Incident(OPENED[version] + seconds * n / max(count - 1, 1), kind, version)
         for n in range(count)
     ]
 
@@ -45,7 +45,7 @@ def test_every_code_and_level_has_a_name_of_its_own():
     signals = {signal for signal, *_ in (*sentinel.INCIDENTS.values(), *sentinel.RATES)}
     signals |= {amount.signal for amount in (sentinel.USD, *sentinel.AMOUNTS)}
     assert signals == sentinel.SIGNAL_NAMES.keys()
-    checks = [reversible.scope([], 0), *reversible.probed({}), reversible.room(0, 0, 1, 0)]
+    checks = [reversible.scope([], 0), *reversible.probe_gates({}), reversible.room(0, 0, 1, 0)]
     assert [gate.name for gate in checks] == list(reversible.CHECK_NAMES)
     names = [*sentinel.SIGNAL_NAMES.values(), *reversible.CHECK_NAMES.values()]
     assert len(set(names)) == len(names)
@@ -82,8 +82,8 @@ def test_incidents_trip_at_their_threshold(kind, count, seconds, signal, group):
 
 def test_crashes_blame_the_group_of_the_first_and_give_the_detail():
     crashes = [
-        Mishap(OPENED["c"] - 60, "body_crash", "b"),
-        Mishap(OPENED["c"] + 60, "body_crash", "c", "KeyError"),
+        Incident(OPENED["c"] - 60, "body_crash", "b"),
+        Incident(OPENED["c"] + 60, "body_crash", "c", "KeyError"),
     ]
     found = alarm(STACK, {"stock"}, [], crashes, NOW)
     assert (found.group, found.reason) == ("B", "the body crashed twice in 10 minutes: KeyError")
@@ -94,7 +94,9 @@ def test_the_older_of_two_alarms_is_raised():
 
 
 def test_what_came_before_a_group_or_on_other_versions_is_ignored():
-    assert verdict([], [Mishap(OPENED["b"] - 1, "veto", "b"), Mishap(NOW, "veto", "gone")]) is None
+    assert (
+        verdict([], [Incident(OPENED["b"] - 1, "veto", "b"), Incident(NOW, "veto", "gone")]) is None
+    )
     bad = turns("stock", 30, after=80, usd=5.0, answered=False, corrected=True)
     for version in ("b", "gone"):
         assert verdict(turns("stock", 80) + [replace(t, version=version) for t in bad]) is None
@@ -233,7 +235,7 @@ def test_a_costly_hour_spares_a_group_that_spent_little_of_it():
     ],
 )
 def test_the_watch(count, age, expected):
-    group, later = Group("A", 100, ("a",)), Group("B", 100, ("b",))
+    group, later = ChangeGroup("A", 100, ("a",)), ChangeGroup("B", 100, ("b",))
     record = [replace(USUAL, at=99, version="a"), replace(USUAL, at=100, version="gone")]
     record += [replace(USUAL, at=101 + n, version="ab"[n % 2]) for n in range(count)]
     assert has_survived(group, [later], record, 100 + age) is expected

@@ -10,7 +10,7 @@ from regraft import logs
 from regraft.agent import config as owner
 from regraft.agent.tools import program
 from regraft.cases.reader import CaseFormat, read_cases
-from regraft.cases.task_rows import Surroundings
+from regraft.cases.task_rows import TaskContext
 from regraft.engine.edits import parts, skills
 from regraft.engine.edits.scope import Scope
 from regraft.engine.results.importing import import_checkpoint
@@ -219,7 +219,7 @@ _READERS = (
         "tasks.csv",
         "id,input,workspace,verify,checks\na,Fix the café,code,sh a.py,a.py\nb,Tidy,code,true,\n",
         "cases tasks.csv",
-        lambda path: _cases(path, need_expected=False, around=Surroundings()),
+        lambda path: _cases(path, need_expected=False, around=TaskContext()),
     ),
     Reader("results.csv", RESULTS_CSV, "compare baseline.csv results.csv --benchmark", _results),
     Reader(

@@ -6,7 +6,7 @@ import tempfile
 import pytest
 
 from regraft.errors import InputError, Outage
-from regraft.sandbox.backends import choose, survey
+from regraft.sandbox.backends import check_backends, choose
 from tests.sandbox.controller import shell
 from tests.support.parts import need
 
@@ -17,7 +17,7 @@ def no_preference(monkeypatch):
 
 
 def test_auto_takes_the_first_backend_that_works():
-    findings = survey()
+    findings = check_backends()
     assert [finding.name for finding in findings] == ["bubblewrap", "landlock"]
     working = [finding for finding in findings if finding.works]
     need(working, "a sandbox")
@@ -47,7 +47,7 @@ def test_the_bare_host_is_not_a_choice():
     ],
 )
 def test_without_bubblewrap_auto_falls_back_and_asking_for_it_says_why(open_folder, bwrap, reason):
-    need(survey()[1].works, "Landlock")
+    need(check_backends()[1].works, "Landlock")
     if bwrap:
         (open_folder / "bwrap").write_text(f"#!/bin/sh\n{bwrap}")
         (open_folder / "bwrap").chmod(0o755)

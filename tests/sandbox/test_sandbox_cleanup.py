@@ -14,7 +14,7 @@ from regraft.errors import Fault, Outage
 from regraft.sandbox import folders, local
 from regraft.sandbox.backends import stop_jobs
 from regraft.sandbox.job import Batch
-from regraft.sandbox.plan import Leftover
+from regraft.sandbox.plan import CleanupFailed
 from tests.sandbox.controller import eventually, parent_of, plainly, python, running, shell
 
 DAEMON = """
@@ -138,7 +138,7 @@ def test_a_stuck_monitor_is_a_leftover(sandbox, scratch, marker, monkeypatch):
     os.kill(monitor_of(marker), signal.SIGSTOP)
     monkeypatch.setattr(local, "SECONDS_BESIDES_THE_JOB", 0)
     monkeypatch.setattr(local, "SECONDS_TO_STOP", 0)
-    with pytest.raises(Leftover, match="was stuck"):
+    with pytest.raises(CleanupFailed, match="was stuck"):
         sandbox.run(python("pass", marker, timeout_seconds=0.1))
     assert eventually(lambda: not running(marker))
 
@@ -154,7 +154,7 @@ def test_files_that_cannot_be_removed_are_a_leftover(ordinary_controller):
     planted.rename(place / "planted")
     answer = controller.receive()
     shutil.rmtree(place.parents[1])
-    assert isinstance(answer, Leftover)
+    assert isinstance(answer, CleanupFailed)
     assert "could not be removed" in str(answer)
     assert controller.run(shell("true")).failure is None
 
@@ -172,7 +172,7 @@ def test_a_killed_monitor_is_a_fault_and_its_folder_is_swept(sandbox, scratch, m
         os.kill(monitor_of(marker), signal.SIGKILL)
         # Only namespaces are sure to end with it.
         with pytest.raises(
-            Leftover if sandbox.name == "landlock" else Outage, match="monitor ended"
+            CleanupFailed if sandbox.name == "landlock" else Outage, match="monitor ended"
         ):
             pending.result()
     assert eventually(lambda: not running(marker))

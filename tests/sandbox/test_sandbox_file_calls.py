@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from regraft.sandbox.plan import Share
+from regraft.sandbox.plan import SharedFolder
 from tests.sandbox.controller import ORDINARY_USER, plainly, python, shell
 
 MEDDLE = """
@@ -82,7 +82,7 @@ def test_files_come_and_go_beside_a_hidden_one(controller, open_folder, pinned):
     stat -c %a d/b; rm -r c d l; ls -A
     cat .env; ln -s .env l; cat l; ln .env h; mv .env m; cat h m; rm -f .env l; echo x >> .env
     chmod 600 .env; echo x > n; mv n .env; rm n"""
-    share = Share(open_folder, hidden=(hidden,), pinned=(hidden,) if pinned else ())
+    share = SharedFolder(open_folder, hidden=(hidden,), pinned=(hidden,) if pinned else ())
     before = hidden.stat().st_ctime_ns
     assert controller.run(replace(shell(script), share=share)).stdout == b"made\n640\n.env\n"
     assert hidden.stat().st_ctime_ns == before

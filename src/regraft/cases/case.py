@@ -74,10 +74,10 @@ class Task:
         """Returns the files that the agent `left`, with the checks and frozen files restored."""
         fixed = (*self.checks, *self.frozen)
         own = {path: file for path, file in self.workspace.files.items() if within(path, fixed)}
-        return laid_over({p: file for p, file in left.items() if not within(p, fixed)}, own)
+        return overlay({p: file for p, file in left.items() if not within(p, fixed)}, own)
 
 
-def laid_over(below: Tree, above: Tree) -> dict[str, File]:
+def overlay(below: Tree, above: Tree) -> dict[str, File]:
     """Merges two trees. `above` wins, also where one has a file and the other a folder."""
     folders = {folder for path in above for folder in _folders(path)}
     kept = {

@@ -108,7 +108,9 @@ def _with_extras(table: Table, columns: Columns, can_join: bool) -> Columns:
     ]
     used = parts if can_join else columns.inputs
     unused = [n for n in free if n not in used and not extra_columns.is_bookkeeping(table, n)]
-    if not task_rows.SIGNS.isdisjoint(table.columns):  # a misspelt one has a notice of its own
+    if not task_rows.TASK_ONLY_COLUMNS.isdisjoint(
+        table.columns
+    ):  # a misspelt one has a notice of its own
         unused = [name for name in unused if not task_rows.misspelt(table.path, [name])]
     if len(used) > 1:
         columns = replace(columns, inputs=tuple(used), joined=True)

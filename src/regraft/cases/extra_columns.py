@@ -61,10 +61,13 @@ def is_option(column: str) -> bool:
 
 def is_bookkeeping(table: Table, column: str) -> bool:
     """Returns whether the column can be left out silently: it is an id, regraft's own, or empty."""
-    if column == "source" and "digest" not in table.columns:  # it may be a text to translate
+    # Beside the columns that `ingest` and `mine` write it is ours. Else it may be the input.
+    if column == "source" and {"digest", "trouble"}.isdisjoint(table.columns):
         distinct = {str(row.cells.get(column)) for row in table.rows}
         return len(distinct) <= max(1, len(table.rows) / 2) and not _has_sentences(table, column)
-    if column in (*task_rows.COLUMNS, *task_rows.SIGNS) or _BOOKKEEPING.fullmatch(column):
+    if column in (*task_rows.COLUMNS, *task_rows.TASK_ONLY_COLUMNS) or _BOOKKEEPING.fullmatch(
+        column
+    ):
         return True
     return all(row.cells.get(column) in (None, "") for row in table.rows)
 

@@ -54,18 +54,18 @@ def leaves(value: Any, *, keys: bool = False) -> Iterator[str]:
         yield canonical.as_text(value)
 
 
-def untyped(value: Any) -> str:
+def normalized(value: Any) -> str:
     """Returns a text that is equal for values that differ only in case, punctuation or spacing."""
     if isinstance(value, dict):
         kept = {key: item for key, item in value.items() if not _LABEL.fullmatch(key)}
         is_labelled = sum(len(words(text)) for text in leaves(kept)) >= FEWEST_WORDS
         items = sorted(
-            f"{untyped(key)}:{untyped(item)}"
+            f"{normalized(key)}:{normalized(item)}"
             for key, item in (kept if is_labelled else value).items()
         )
         return "{" + ";".join(items) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ";".join(map(untyped, value)) + "]"
+        return "[" + ";".join(map(normalized, value)) + "]"
     text = folded(canonical.as_text(value))
     if not _WORD.search(text):
         return text.strip()
@@ -82,7 +82,7 @@ def untyped(value: Any) -> str:
 def _input_key(case: Case) -> tuple[str, str]:
     """Returns a key that is equal for cases whose inputs are near-duplicates."""
     task = case.task
-    return untyped(case.input), task.workspace.fingerprint if task and task.shares_input else ""
+    return normalized(case.input), task.workspace.fingerprint if task and task.shares_input else ""
 
 
 def grouped(cases: Sequence[Case]) -> list[Case]:
@@ -100,7 +100,7 @@ def grouped(cases: Sequence[Case]) -> list[Case]:
     for same in (same for same in alike.values() if len(same) > 1):
         first: dict[str, Case] = {}
         for case in same:
-            other = first.setdefault(untyped(case.expected), case)
+            other = first.setdefault(normalized(case.expected), case)
             if other is not case:
                 low, high = sorted(root(one.group or one.key) for one in (case, other))
                 joined[low] = joined[high] = low
@@ -110,7 +110,7 @@ def grouped(cases: Sequence[Case]) -> list[Case]:
     ]
 
 
-def retyped(
+def match_earlier(
     new: Sequence[Case], earlier: Sequence[Case], present: set[str]
 ) -> dict[str, list[str]]:
     """Returns, for each new case's key, the keys of the earlier cases that it duplicates.

@@ -33,7 +33,7 @@ _HEADING = re.compile(r"(?:\A|\n\n)[A-Z][a-z0-9 ]{1,30}:\s|\n(?:\w\.|-) ")
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class QuotedCases:
     """The keys of the cases that a file quotes."""
 
     surely: set[str]
@@ -59,7 +59,7 @@ class _Probe:
     kind: Kind
 
 
-def held(cases: Sequence[Case], files: Iterable[bytes]) -> dict[bytes, Held]:
+def find_quoted(cases: Sequence[Case], files: Iterable[bytes]) -> dict[bytes, QuotedCases]:
     """Returns the cases that each file quotes, by the file's contents."""
     contents = set(files)
     # Most cases have a word that no file has, and need no index.
@@ -97,7 +97,7 @@ class _Finder:
                 self._index[indexed].append(_Probe(case.key, sequence, at, answer, own[sequence]))
                 self._lengths[indexed[0]].add(len(indexed))
 
-    def find(self, data: bytes) -> Held:
+    def find(self, data: bytes) -> QuotedCases:
         text = tuple(words(_text(data)))
         surely, possibly = set[str](), set[str]()
         parts: defaultdict[str, set[Words]] = defaultdict(set)
@@ -113,7 +113,7 @@ class _Finder:
         for key, found in parts.items():
             if found == self._own_parts[key] and any(map(_is_prose, found)):
                 surely.add(key)
-        return Held(surely, surely | possibly)
+        return QuotedCases(surely, surely | possibly)
 
     def _matches(self, text: Words) -> Iterator[tuple[int, _Probe]]:
         for at, word in enumerate(text):

@@ -21,16 +21,16 @@ from regraft.cases.json_rows import parse_column
 from regraft.cases.labels import choice, label, lane
 from regraft.cases.rows import MAX_BYTES, Row, Table, error_at, shown
 from regraft.cases.table import read_table, read_with_plugin
-from regraft.cases.task_rows import Surroundings
+from regraft.cases.task_rows import TaskContext
 from regraft.errors import InputError
 from regraft.settings import Settings
+from regraft.store import events
 from regraft.store.store import DATABASE, Store, open_store
 from regraft.wording import counted
 
 # Where a case is in its file, such as "line 7", and the case.
 PlacedCase = tuple[str, Case]
 
-APPROVED, DECLINED = "cases_approved", "cases_declined"
 
 MAX_CASES = 100_000
 
@@ -114,8 +114,8 @@ def decisions(store: Path) -> dict[str, bool]:
         return {}
     with open_store(store) as opened:
         return {
-            case: event.kind == APPROVED
-            for event in opened.record.events(APPROVED, DECLINED)
+            case: event.kind == events.CASES_APPROVED
+            for event in opened.record.events(events.CASES_APPROVED, events.CASES_DECLINED)
             for case in opened.blobs.get_json(event.body["blobs"]["cases"])
         }
 
@@ -125,7 +125,7 @@ def decide(store: Store, rows: Iterable[Row], by: str, *, approved: bool) -> Non
     if digests := sorted(map(digest, rows)):
         with store.transaction():
             blobs = {"cases": store.blobs.put_json(digests)}
-            kind = APPROVED if approved else DECLINED
+            kind = events.CASES_APPROVED if approved else events.CASES_DECLINED
             store.record.append(kind, by, cases=len(digests), blobs=blobs)
 
 
@@ -155,7 +155,7 @@ def read_cases(
     format: CaseFormat,
     *,
     need_expected: bool = True,
-    around: Surroundings | None = None,
+    around: TaskContext | None = None,
     approved_in: Path | None = None,
     text_inputs: Sequence[bool] = (),
     text_expected: bool = False,
@@ -250,7 +250,7 @@ def _cases(
     columns: Columns,
     format: CaseFormat,
     need_expected: bool,
-    around: Surroundings | None,
+    around: TaskContext | None,
 ) -> Iterator[tuple[Row, Case]]:
     labels = extra_columns.option_labels(table, columns.inputs, columns.expected)
     for row in table.rows:

@@ -28,7 +28,7 @@ MAX_BYTES_IN_ALL = 2**30
 
 VERIFY = ("verify", "verification_command")
 # Columns that only a file of tasks has.
-SIGNS = frozenset({*VERIFY, "workspace", "unchecked"})
+TASK_ONLY_COLUMNS = frozenset({*VERIFY, "workspace", "unchecked"})
 COLUMNS = (*VERIFY, "workspace", "commit", "fingerprint", "checks", "frozen", "needs")
 # A shell takes the command as one argument, whose length Linux limits.
 LONGEST_COMMAND = 16_000
@@ -130,7 +130,7 @@ def _real(path: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class TaskContext:
     """What a project adds to the tasks of its case files."""
 
     workspaces: Workspaces = field(default_factory=Workspaces)
@@ -141,7 +141,7 @@ class Surroundings:
 
 
 def with_tasks(
-    path: Path, rows: Sequence[tuple[Row, Case]], around: Surroundings
+    path: Path, rows: Sequence[tuple[Row, Case]], around: TaskContext
 ) -> tuple[list[tuple[Row, Case]], list[str]]:
     """Attaches a task to each case.
 
@@ -162,7 +162,7 @@ def with_tasks(
     places = {(case.key, task.workspace.fingerprint) for _, case, task in read}
     inputs = Counter(key for key, _ in places)
     cases = [replace(c, task=replace(t, shares_input=inputs[c.key] > 1)) for _, c, t in read]
-    ready = list(zip((row for row, _, _ in read), withholding(cases), strict=True))
+    ready = list(zip((row for row, _, _ in read), withhold_checks(cases), strict=True))
     if not unmet:
         return ready, []
     return ready, [
@@ -186,7 +186,7 @@ def misspelt(path: Path, columns: Sequence[str]) -> list[str]:
     ]
 
 
-def withholding(cases: Sequence[Case]) -> list[Case]:
+def withhold_checks(cases: Sequence[Case]) -> list[Case]:
     """Returns the cases with every task's checks hidden from all the other tasks.
 
     That includes tasks whose workspaces lie inside one another.
@@ -203,7 +203,7 @@ def withholding(cases: Sequence[Case]) -> list[Case]:
     ]
 
 
-def _task(path: Path, row: Row, around: Surroundings) -> Task:
+def _task(path: Path, row: Row, around: TaskContext) -> Task:
     named = label(row, "workspace")
     folder = (path.parent / expanded(named)).resolve() if named else None
     commit = label(row, "commit")

@@ -103,11 +103,11 @@ def _constant_reply(runner: TrialRunner, candidate: Version) -> str | None:
     ]
     if len(replies) < FEWEST_REPLIES:
         return None
-    untyped = [likeness.untyped(reply) for _, reply in replies]
+    untyped = [likeness.normalized(reply) for _, reply in replies]
     ((usual, count),) = Counter(untyped).most_common(1)
     same = [pair for pair, text in zip(replies, untyped, strict=True) if text == usual]
     asked_for = all(
-        likeness.untyped(canonical.as_text(model_answer(c.expected))) == usual for c, _ in same
+        likeness.normalized(canonical.as_text(model_answer(c.expected))) == usual for c, _ in same
     )
     if count < CONSTANT_SHARE * len(replies) or (asked_for and not isinstance(grader, RegexGrader)):
         return None

@@ -76,7 +76,7 @@ def charge(
             budget={"whole": budget.whole, "left": budget.left, "misses": budget.misses},
             charged=design is None or design.level > 0,
             design=cast("events.StoredDesign", design.model_dump()) if design else None,
-            for_likely=schedule.FOR_LIKELY * (design.level or budget.level) if design else 0,
+            for_likely=schedule.LIKELY_SHARE * (design.level or budget.level) if design else 0,
             blobs={"cases": store.blobs.put_json(sorted(keys))},
         )
     store.flush()

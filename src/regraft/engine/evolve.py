@@ -99,12 +99,13 @@ class RunSteps:
         if verdict.likely and verdict.chance:
             return (
                 "inconclusive",
-                f"not proven, but {likely.told(verdict.chance, runner.run.plan.allowed_loss)}",
+                "not proven, but "
+                + likely.describe_chance(verdict.chance, runner.run.plan.allowed_loss),
             )
         if failed := verdict.objection:
             reason = f"{failed.name}: {failed.reason}"
             if verdict.undecided and verdict.chance and failed.name == PROOF:
-                low = likely.too_low(verdict.chance)
+                low = likely.why_not_recommended(verdict.chance)
                 reason = f"{reason}; {low}" if verdict.estimate else low
             return "inconclusive" if verdict.undecided else "rejected", reason
         if receipt.cautions:

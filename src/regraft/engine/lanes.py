@@ -110,7 +110,7 @@ def _retyped(store: Store, cases: list[Case], known: dict[str, str]) -> dict[str
     earlier = {case.key: case for case in _stored(store)}
     if not earlier:
         return {}
-    return likeness.retyped(new, list(earlier.values()), {case.key for case in cases})
+    return likeness.match_earlier(new, list(earlier.values()), {case.key for case in cases})
 
 
 def _stored(store: Store, runs: set[str] | None = None) -> list[Case]:
@@ -138,7 +138,7 @@ def withhold(store: Store, project: Project, progress: Progress) -> Project:
         return project
     cases = [case for case in project.cases if case.lane != DEVELOPMENT]
     searched = {p: f.data for p, f in project.files.items() if not files.within(p, project.as_is)}
-    found = quoted.held(cases, searched.values())
+    found = quoted.find_quoted(cases, searched.values())
     held = {
         path: keys
         for path, data in searched.items()
@@ -169,7 +169,7 @@ def withhold(store: Store, project: Project, progress: Progress) -> Project:
     )
 
 
-def _keys(path: str, held: quoted.Held, cases: int) -> set[str]:
+def _keys(path: str, held: quoted.QuotedCases, cases: int) -> set[str]:
     return held.keys(0 if _FOR_TESTING.search(path.lower()) else cases / 2)
 
 
@@ -236,7 +236,7 @@ def _with_clean_workspaces(
     if not answered or not (answered := [case for case in answered if case.key in sealed()]):
         return cases
     workspaces = {case.task.workspace for case in cases if case.task}
-    held = quoted.held(answered, (f.data for one in workspaces for f in one.files.values()))
+    held = quoted.find_quoted(answered, (f.data for one in workspaces for f in one.files.values()))
     copies = {
         workspace: {
             path

@@ -167,7 +167,7 @@ class Policy(ABC, Generic[Rules]):
         store, run = self._store, pairing.runner.run
         if not store.record.last(events.TESTED, subject=run.id):
             keys = [case.key for case in in_lane(run.cases, HELD_OUT)]
-            budget = error_budget.remaining(store, keys, schedule.WHOLE)
+            budget = error_budget.remaining(store, keys, schedule.DEFAULT_ERROR_BUDGET)
             error_budget.charge(store, run.id, keys, budget, None)
 
     def _compare_all(self, pairing: Pairing, repeats: int, title: str) -> Comparison:
@@ -365,4 +365,4 @@ def policy_for(store: Store, plan: Plan, cases: Sequence[Case]) -> Policy[Any]:
 
 
 def _told(text: object) -> str:
-    return canonical.encodable(canonical.clip(str(text), installed.SAID_CHARACTERS))
+    return canonical.encodable(canonical.clip(str(text), installed.MAX_MESSAGE_CHARACTERS))

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from regraft import git, masking
 from regraft.cases.case import Case
 from regraft.cases.reader import CaseFormat
-from regraft.cases.task_rows import Surroundings
+from regraft.cases.task_rows import TaskContext
 from regraft.engine.edits import parts
 from regraft.engine.plan import Limit, Plan
 from regraft.errors import InputError
@@ -116,7 +116,7 @@ class Project:
     private: Sequence[tuple[str, Path]] = ()
     notices: Sequence[str] = ()
     case_format: CaseFormat = field(default_factory=CaseFormat)
-    surroundings: Surroundings | None = None  # for an agent's tasks
+    surroundings: TaskContext | None = None  # for an agent's tasks
     # Not part of the plan, so that raising one goes on with the same run.
     campaign_limit: Limit = field(default_factory=Limit)
     day_limit: Limit | None = None  # None leaves the store's as it is

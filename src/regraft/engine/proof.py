@@ -108,7 +108,7 @@ def checks(cases: Sequence[Case]) -> list[Case]:
 def trials_aside(policy: Proven, checked: Sequence[Case], repeats: int) -> int:
     """What a verdict and its canary need apart from the bet."""
     guards = sum(case.guard for case in checked)
-    timing = 4 * TIMED_CASES * (policy.goal in expense.CACHED)
+    timing = 4 * TIMED_CASES * (policy.goal in expense.CACHE_SENSITIVE_GOALS)
     return 2 * repeats * len(checked) + guards + timing + CANARY_CASES
 
 
@@ -141,7 +141,7 @@ def prove(pairing: Pairing, policy: Proven, prospect: Prospect, searched: Belief
     if not bet.won:
         more = _from_the_search(pairing, measured, whole_slices=likely)
         comparison = replace(comparison, pairs=[*comparison.pairs, *more], repeats=1)
-    if policy.goal in expense.CACHED:
+    if policy.goal in expense.CACHE_SENSITIVE_GOALS:
         comparison = replace(comparison, timed=_timed(pairing))
     return proven.judge(policy, planned, tested, comparison, searched)
 
@@ -190,13 +190,13 @@ def _begin(
     room = runner.room([pairing.baseline.id, pairing.candidate.id])
     spare = room - trials_aside(policy, checks(runner.run.cases), prospect.repeats(policy))
     spare -= runner.run.plan.contract.trials
-    level = budget.level * (schedule.LONG_SHOT if prospect.long_shot else 1)
+    level = budget.level * (schedule.LONG_SHOT_SHARE if prospect.long_shot else 1)
     planned = design(policy, len(lane), level, prospect, max(0, spare))
     modest = replace(prospect, effect=min(prospect.effect, MODEST_GAIN))
     wider = design(policy, len(lane), level, modest, max(0, spare))
     if wider.cases > planned.cases:
         planned = wider.model_copy(update={"spread": prospect.spread(wider.repeats)})
-    if planned.cases < min(len(lane), betting.fewest_cases(schedule.WHOLE / 2)):
+    if planned.cases < min(len(lane), betting.fewest_cases(schedule.DEFAULT_ERROR_BUDGET / 2)):
         if searched.chance(policy.allowed_loss).chance < LEAST_CHANCE:
             raise BudgetExhausted("too little of the budget is left for a verdict")
         planned = planned.model_copy(update={"cases": 0})

@@ -65,7 +65,7 @@ def retire_copied(store: Store, project: Project, baseline: Tree, candidate: Tre
         (baseline.get(path, File(b"")).data, candidate[path].data)
         for path in candidate.keys() & files.changed(baseline, candidate)
     ]
-    held = quoted.held(project.cases, (data for edit in edits for data in edit))
+    held = quoted.find_quoted(project.cases, (data for edit in edits for data in edit))
     half = len(project.cases) / 2
     keys.update(*(held[after].keys(half) - held[before].keys(half) for before, after in edits))
     exposure.retire(store, sorted(keys), "an outside candidate quotes it")

@@ -20,7 +20,7 @@ SIGNIFICANCE_LEVEL = 0.025
 
 Goal = Literal["score", "tokens", "cost", "time", "length"]
 # Goals for which a cache or a warm-up favours the version that runs second.
-CACHED = ("cost", "time")
+CACHE_SENSITIVE_GOALS = ("cost", "time")
 UNITS: dict[Goal, str] = {
     "tokens": "tokens a trial",
     "cost": "USD a trial",
@@ -65,19 +65,19 @@ def amount(goal: Goal, value: float) -> str:
     return f"{figure(value)} {UNITS[goal]}"
 
 
-def told(goal: Goal, before: float, after: float) -> str:
+def describe_change(goal: Goal, before: float, after: float) -> str:
     """Formats a change of amount, such as "150 to 120 tokens a trial"."""
     return f"{figure(before)} to {amount(goal, after)}"
 
 
 def saving(goal: Goal, comparison: Comparison) -> Gate:
     """Passes if the candidate saves at least `SMALLEST_SAVING`, and not just by chance."""
-    pairs = comparison.timed if goal in CACHED else comparison.pairs
+    pairs = comparison.timed if goal in CACHE_SENSITIVE_GOALS else comparison.pairs
     if not (taken := amounts(goal, pairs, comparison.lengths)):
         why = "the server reports no usage" if pairs else "no trial was left to measure it"
         return Gate(name="saving", passed=False, reason=f"unknown: {why}")
     less, more = sum(b > a for b, a in taken), sum(b < a for b, a in taken)
-    reason = told(goal, *means(taken))
+    reason = describe_change(goal, *means(taken))
     if saved(taken) < SMALLEST_SAVING:
         reason += f"; it needs to save {SMALLEST_SAVING:.0%}"
     elif less < len(taken) and chance_of_heads(less, more) > SIGNIFICANCE_LEVEL:

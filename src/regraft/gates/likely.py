@@ -85,7 +85,7 @@ class Belief:
         return Chance(chance=value, effect=self.effect, spread=spread, cases=self.cases)
 
 
-def told(chance: Chance, margin: float) -> str:
+def describe_chance(chance: Chance, margin: float) -> str:
     """Describes the chance and the expected gain, for a recommendation."""
     what = f"at most {100 * margin:g} points worse" if margin else "a gain"
     return (
@@ -95,7 +95,7 @@ def told(chance: Chance, margin: float) -> str:
     )
 
 
-def too_low(chance: Chance) -> str:
+def why_not_recommended(chance: Chance) -> str:
     """Explains why the best candidate is not recommended."""
     if not chance.cases:
         return (

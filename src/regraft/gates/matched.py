@@ -15,7 +15,7 @@ SPREAD = 0.1
 IN_A_ROW = 8
 
 
-class Result(NamedTuple):
+class TaskRun(NamedTuple):
     """The result of one run of a task."""
 
     task: str
@@ -34,7 +34,7 @@ class MatchedComparison:
     regressed: bool
 
 
-def compare(results: Iterable[Result], target: str, wanted: int) -> MatchedComparison:
+def compare(results: Iterable[TaskRun], target: str, wanted: int) -> MatchedComparison:
     """Compares up to `wanted` pairs of runs. `results` must be in the order of the record.
 
     `target` is the signature of the failure that was repaired. The runs that a repair fixes could
@@ -56,7 +56,7 @@ def compare(results: Iterable[Result], target: str, wanted: int) -> MatchedCompa
     )
 
 
-def _pairs(results: Iterable[Result]) -> Iterable[tuple[str | None, str | None]]:
+def _pairs(results: Iterable[TaskRun]) -> Iterable[tuple[str | None, str | None]]:
     """Pairs each repaired run with the latest unused earlier run of its task.
 
     New results only add pairs, so repeating the test continues the same bet.

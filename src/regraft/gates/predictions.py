@@ -17,7 +17,7 @@ Amount = Literal["requests", "tokens"]
 Advice = Literal["keep", "watch", "review", "unused"]
 
 
-class Seen(NamedTuple):
+class NoteTurn(NamedTuple):
     """A turn, as observed for one note."""
 
     turn: Turn
@@ -25,7 +25,7 @@ class Seen(NamedTuple):
     disliked: bool = False  # the owner called the note not useful in it
 
 
-class Outcome(NamedTuple):
+class PredictionOutcome(NamedTuple):
     """The state of a note's prediction, with the p-value if it was falsified."""
 
     state: Literal["open", "held", "falsified"]
@@ -33,7 +33,9 @@ class Outcome(NamedTuple):
     chance: float = 1.0
 
 
-def check(saves: Amount | None, before: Sequence[Seen], after: Sequence[Seen]) -> Outcome:
+def check(
+    saves: Amount | None, before: Sequence[NoteTurn], after: Sequence[NoteTurn]
+) -> PredictionOutcome:
     """Tests a note's prediction on the turns `before` the note and the turns with it (`after`).
 
     Every note predicts that turns go badly no more often with it than before. With `saves`, it also
@@ -45,7 +47,7 @@ def check(saves: Amount | None, before: Sequence[Seen], after: Sequence[Seen]) -
     reason = f"{bad} of {turns} with it went badly, and {usual} of {len(before)} before"
     chance = chance_of_rate(bad, len(after), usual, len(before))
     if bad >= FEWEST_BAD and chance <= LEVEL:
-        return Outcome("falsified", reason, chance)
+        return PredictionOutcome("falsified", reason, chance)
     if saves:
         old, new = (_observations(saves, side) for side in (before, after))
         if min(len(old), len(new)) >= FEWEST_AMOUNTS:
@@ -54,9 +56,9 @@ def check(saves: Amount | None, before: Sequence[Seen], after: Sequence[Seen]) -
                 f"it was to save {saves}, and turns with it took {rise.ratio:.2f} times as many"
             )
             if rise.ratio >= 1 and rise.chance <= LEVEL * len(new) / WATCHED_USES:
-                return Outcome("falsified", saving, rise.chance)
+                return PredictionOutcome("falsified", saving, rise.chance)
             reason = f"{reason}; {saving}"
-    return Outcome("held" if len(after) == WATCHED_USES else "open", reason)
+    return PredictionOutcome("held" if len(after) == WATCHED_USES else "open", reason)
 
 
 def advise(
@@ -77,11 +79,11 @@ def advise(
     return "watch", f"it has been in {uses} of the {WATCHED_USES} turns that test its prediction"
 
 
-def _went_badly(seen: Seen) -> bool:
+def _went_badly(seen: NoteTurn) -> bool:
     return seen.disliked or seen.turn.corrected or seen.turn.answered is False
 
 
-def _observations(amount: Amount, side: Sequence[Seen]) -> list[Observation]:
+def _observations(amount: Amount, side: Sequence[NoteTurn]) -> list[Observation]:
     return [
         Observation(turn.conversation, place, value)
         for turn, place, _ in side

@@ -23,7 +23,7 @@ class Proven(PolicySettings):
     """The settings of the `proven` policy."""
 
     name: Literal["proven"] = "proven"
-    error_budget: float = Field(default=schedule.WHOLE, ge=1e-6, le=0.5)
+    error_budget: float = Field(default=schedule.DEFAULT_ERROR_BUDGET, ge=1e-6, le=0.5)
     # Test only on the held-out cases that no test has used, which have a full error budget.
     only_untested: bool = False
     repeats: int | None = Field(default=None, ge=1, le=100)

@@ -38,7 +38,7 @@ class Contract(Settings):
         """How many trials it takes to check the contract."""
         return self.stable_cycles * len(self.cases)
 
-    def told(self) -> list[str]:
+    def objective_lines(self) -> list[str]:
         """Returns the contract as lines for a proposer's objective."""
         return [
             *(f"It must be able to: {capability.name}" for capability in self.capabilities),

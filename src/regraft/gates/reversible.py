@@ -46,7 +46,7 @@ def room(other_groups: int, level: int, free_mb: int, floor_mb: int) -> Gate:
     return Gate(name="A5", passed=free_mb >= floor_mb, reason=reason)
 
 
-def probed(seen: Mapping[str, Gate]) -> list[Gate]:
+def probe_gates(seen: Mapping[str, Gate]) -> list[Gate]:
     """Returns the gate of each probe, from those `seen`. A probe that was not run fails."""
     return [
         seen.get(probe) or Gate(name=name, passed=False, reason=f"the probe {probe} was not run")

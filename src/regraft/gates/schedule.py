@@ -8,13 +8,13 @@ something about the cases to later candidates. docs/proof.md shows why this is e
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-WHOLE = 0.05
+DEFAULT_ERROR_BUDGET = 0.05
 # The share of the level that is spent on a finalist whose lead could well be luck. Searches that
 # find nothing then leave most of the budget for one that finds a gain.
-LONG_SHOT = 0.25
+LONG_SHOT_SHARE = 0.25
 # A recommendation also reveals something to later candidates, so the tests that may follow it need
 # a budget of their own. This share of the test's level is set aside for them, in addition.
-FOR_LIKELY = 1 / 3
+LIKELY_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,7 +74,7 @@ NETWORK_LEVEL = 3
 MODEL_LEVEL = 4
 
 # The days, owner's turns and surviving groups that it takes to leave each level.
-NEEDED = ((7, 40, 10), (21, 150, 40), (30, 400, 100), (30, 400, 100))
+LEVEL_REQUIREMENTS = ((7, 40, 10), (21, 150, 40), (30, 400, 100), (30, 400, 100))
 
 COLD_TURNS, COLD_DAYS = 40, 7
 ARCHIVED_TURNS, ARCHIVED_DAYS = 120, 21
@@ -103,7 +103,7 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Mishap:
+class Incident:
     """An event that may trip a signal by itself, such as a crash.
 
     `deaf` is a message that went unanswered for 15 minutes. `disk` is the disk reaching its floor
@@ -127,7 +127,7 @@ class Mishap:
 
 
 @dataclass(frozen=True)
-class Group:
+class ChangeGroup:
     """The changes that were made in one turn, which are watched and rolled back together."""
 
     id: str
@@ -188,10 +188,10 @@ class TrippedSignal(NamedTuple):
 
 
 def alarm(
-    watched: Sequence[Group],
+    watched: Sequence[ChangeGroup],
     clean: Collection[str],
     turns: Sequence[Turn],
-    incidents: Sequence[Mishap],
+    incidents: Sequence[Incident],
     now: float,
 ) -> Alarm | None:
     """Returns an alarm for the harm on record by `now`, or None if there is none.
@@ -219,7 +219,9 @@ def alarm(
     return Alarm(oldest.signal, oldest.reason, watched[oldest.depth].id)
 
 
-def has_survived(group: Group, later: Sequence[Group], turns: Sequence[Turn], now: float) -> bool:
+def has_survived(
+    group: ChangeGroup, later: Sequence[ChangeGroup], turns: Sequence[Turn], now: float
+) -> bool:
     """Returns whether the group's watch is over.
 
     Turns on `later` groups count, since those versions include this group's changes.
@@ -234,7 +236,7 @@ def chance_of_rate(hits: int, turns: int, usual_hits: int, usual_turns: int) -> 
     return fisher(hits, turns, usual_hits + PRIOR_HITS, usual_turns + PRIOR_TURNS)
 
 
-def _depth(watched: Sequence[Group], event: Turn | Mishap) -> int:
+def _depth(watched: Sequence[ChangeGroup], event: Turn | Incident) -> int:
     """Returns the index of the watched group that the event happened on, or CLEAN."""
     for depth in reversed(range(len(watched))):
         if event.at >= watched[depth].at and event.version in watched[depth].versions:
@@ -242,7 +244,9 @@ def _depth(watched: Sequence[Group], event: Turn | Mishap) -> int:
     return CLEAN
 
 
-def _incidents(watched: Sequence[Group], incidents: Sequence[Mishap]) -> Iterator[TrippedSignal]:
+def _incidents(
+    watched: Sequence[ChangeGroup], incidents: Sequence[Incident]
+) -> Iterator[TrippedSignal]:
     for kind, (signal, count, seconds, words) in INCIDENTS.items():
         found = [
             incident
@@ -364,23 +368,26 @@ def _costly_hour(seen: Sequence[PlacedTurn]) -> Iterator[TrippedSignal]:
             yield TrippedSignal(depth, "H5", reason)
 
 
-def lacking(level: int, days: float, turns: int, clean_groups: int) -> list[str]:
+def missing_for_next_level(level: int, days: float, turns: int, clean_groups: int) -> list[str]:
     """Returns what the agent still needs for the next level, such as "3 more days".
 
     The counts are those since `level` was reached.
     """
-    if not 0 <= level < len(NEEDED):
+    if not 0 <= level < len(LEVEL_REQUIREMENTS):
         raise ValueError(
-            f"Only levels 0 to {len(NEEDED) - 1} have a next level, not level {level}."
+            f"Only levels 0 to {len(LEVEL_REQUIREMENTS) - 1} have a next level, not level {level}."
         )
     counts = zip(
-        ("day", "turn", "clean group"), NEEDED[level], (days, turns, clean_groups), strict=True
+        ("day", "turn", "clean group"),
+        LEVEL_REQUIREMENTS[level],
+        (days, turns, clean_groups),
+        strict=True,
     )
     gaps = [(noun, math.ceil(needed - count)) for noun, needed, count in counts]
     return [counted(gap, f"more {noun}") for noun, gap in gaps if gap > 0]
 
 
-def standing(
+def capability_state(
     name: str, since: float, turns: Sequence[Turn], now: float
 ) -> Literal["active", "cold", "archived", "quarantined"]:
     """Returns the state of a tool or skill that the agent added.

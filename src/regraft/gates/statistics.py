@@ -8,8 +8,15 @@ import numpy as np
 
 from regraft.cases.case import LANES
 from regraft.gates import paired
-from regraft.gates.comparison import ROUNDING as ROUNDING
-from regraft.gates.comparison import Comparison, Estimate, LaneScore, Pair, mean_score, varies
+from regraft.gates.comparison import (
+    ROUNDING,
+    Comparison,
+    Estimate,
+    LaneScore,
+    Pair,
+    mean_score,
+    varies,
+)
 from regraft.gates.paired import Floats, Indexes
 from regraft.trial import Trial
 from regraft.wording import counted

@@ -26,13 +26,13 @@ def parse_json(text: str) -> Any:
         return json.loads(text)
 
 
-def opened(path: Path) -> TextIO:
+def open_text(path: Path) -> TextIO:
     return path.open(encoding="utf-8-sig", errors="replace")
 
 
 def lines(path: Path, skipped: Counter[str]) -> Iterator[str]:
     """Yields the lines that are not blank. Overlong ones are counted in `skipped`."""
-    with opened(path) as file:
+    with open_text(path) as file:
         while line := file.readline(MAX_LINE):
             if len(line) == MAX_LINE:
                 skipped["too long"] += 1
@@ -42,7 +42,7 @@ def lines(path: Path, skipped: Counter[str]) -> Iterator[str]:
                 yield line
 
 
-def record_in(line: str, parse: Parse) -> Record:
+def parse_record(line: str, parse: Parse) -> Record:
     """Parses a line into a JSON object. Raises Skip if it is not one."""
     try:
         value = parse(line)

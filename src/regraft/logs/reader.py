@@ -22,7 +22,7 @@ from regraft.logs.atif import AtifDraftLog, AtifLog
 from regraft.logs.aworld import AWorldLog
 from regraft.logs.claude_code import ClaudeCodeLog
 from regraft.logs.codex import CodexLog
-from regraft.logs.lines import MAX_LINE, Record, Skip, lines, opened, parse_json, record_in
+from regraft.logs.lines import MAX_LINE, Record, Skip, lines, open_text, parse_json, parse_record
 from regraft.logs.log import LogParser, ReadState
 from regraft.plugins import LogReader
 from regraft.trajectory import Trajectory
@@ -78,7 +78,7 @@ def _order(file: Path) -> tuple[str, float, str]:
     """
     if not _RANDOM_NAME.fullmatch(file.stem):
         return "", 0, re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.stem)
-    with opened(file) as text:
+    with open_text(file) as text:
         begun = _TIME.search(text.read(1 << 16))
     return begun[1] if begun else "", file.stat().st_mtime, file.stem
 
@@ -169,7 +169,7 @@ def _identify(path: Path, named: bool) -> tuple[type[LogParser], bool, bool]:
         for line in islice(lines(path, Counter()), FIRST_LINES):
             for log in FORMATS if "{" in line else ():
                 with suppress(Skip):
-                    if log.recognizes(record := record_in(line, log.parse)):
+                    if log.recognizes(record := parse_record(line, log.parse)):
                         return log, log.follows(record), False
         if path.stat().st_size == 0:
             raise InputError(f"{path}: not a log; it is empty")
@@ -186,7 +186,7 @@ def _document(path: Path, skipped: Counter[str]) -> Record:
 
     Returns {} for other files.
     """
-    with opened(path) as file:
+    with open_text(path) as file:
         text = file.read(1024)
         text += file.read(MAX_LINE) if text.lstrip().startswith("{") else ""
     if not text.lstrip().startswith("{") or '"ATIF-v1.' not in text:
@@ -197,7 +197,7 @@ def _document(path: Path, skipped: Counter[str]) -> Record:
             "leave out its token ids, or continue it in a second file"
         )
     with suppress(Skip):
-        return record_in(text, parse_json)
+        return parse_record(text, parse_json)
     text = text.rstrip()  # a line break after the cut would be inside a string
     try:
         from_json(text)
@@ -234,7 +234,7 @@ def _feed(log: LogParser, whole: bool, problems: Problems) -> Iterator[Trajector
             log.take(_document(log.path, log.skipped))
         for line in () if whole else lines(log.path, log.skipped):
             try:
-                log.take(record_in(line, log.parse))
+                log.take(parse_record(line, log.parse))
             except Skip as skip:
                 log.skipped[str(skip)] += 1
             while log.ready:

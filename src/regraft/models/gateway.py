@@ -25,7 +25,7 @@ from regraft.models.messages import (
     Usage,
 )
 from regraft.models.meter import metered
-from regraft.models.profile import USUAL_LIMIT, ModelProfile
+from regraft.models.profile import DEFAULT_OUTPUT_LIMIT, ModelProfile
 from regraft.models.relay.session import Session, Terms
 from regraft.progress import Progress
 from regraft.store.ledger import Account
@@ -51,7 +51,7 @@ class Call:
     seconds: float
     usd: float | None
     tokens: int | None
-    limit: int = USUAL_LIMIT  # the tokens that the reply was allowed
+    limit: int = DEFAULT_OUTPUT_LIMIT  # the tokens that the reply was allowed
     unaffordable: bool = False  # it was cut off, and the budget has no room for a higher limit
 
 
@@ -61,7 +61,7 @@ def can_raise_limit(profile: ModelProfile) -> bool:
     A limit that the user chose is kept. A small model that reaches the limit seldom stops at a
     higher one, and an embedded model's context has no room for more.
     """
-    usual = profile.max_output_tokens == USUAL_LIMIT and not profile.chose_usual_limit
+    usual = profile.max_output_tokens == DEFAULT_OUTPUT_LIMIT and not profile.chose_usual_limit
     return usual and not (profile.is_small or profile.is_embedded)
 
 
@@ -109,14 +109,14 @@ class Gateway:
         if profile in self._needed_limits:
             with suppress(BudgetExhausted, TooLong):
                 made = ask(self._needed_limits[profile])
-        made = made or ask(USUAL_LIMIT)
+        made = made or ask(DEFAULT_OUTPUT_LIMIT)
         for _ in range(1 if sparing else 2):
             if made.reply.ending == "cut_off" and made.limit < HIGHEST_LIMIT:
                 made = _with_higher_limit(ask, made)
         if made.reply.ending == "cut_off":
             if not made.unaffordable:
                 self._endless_replies[who] += 1
-        elif made.limit > USUAL_LIMIT:
+        elif made.limit > DEFAULT_OUTPUT_LIMIT:
             self._needed_limits[profile] = made.limit  # so that later calls are not paid for twice
             self._endless_replies[who] = -math.inf
         return made

@@ -9,7 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from regraft.settings import WRITTEN, Settings
 
-USUAL_LIMIT = 4096  # tokens of a reply
+DEFAULT_OUTPUT_LIMIT = 4096  # tokens of a reply
 
 
 Kind = Literal["openai", "anthropic", "embedded", "compatible"]
@@ -37,7 +37,7 @@ class ModelProfile(Settings):
     base_url: str | None = None
     api_key_env: str | None = None
     prices: Prices | None = None
-    max_output_tokens: int = Field(default=USUAL_LIMIT, ge=1, le=1_000_000)
+    max_output_tokens: int = Field(default=DEFAULT_OUTPUT_LIMIT, ge=1, le=1_000_000)
     temperature: float | None = Field(default=None, ge=0, le=2)
     timeout_seconds: float = Field(default=600, gt=0, le=86_400)
     # Left out of dumps while unset, since version ids and plan digests are made from those.
@@ -65,7 +65,7 @@ class ModelProfile(Settings):
     @classmethod
     def _note_written_limit(cls, data: Any, info: ValidationInfo) -> Any:
         written = info.context == WRITTEN and isinstance(data, dict)
-        if written and data.get("max_output_tokens") == USUAL_LIMIT:
+        if written and data.get("max_output_tokens") == DEFAULT_OUTPUT_LIMIT:
             return {**data, "chose_usual_limit": True}
         return data
 

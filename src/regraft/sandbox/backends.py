@@ -35,7 +35,7 @@ _PLUGIN_TEST = 'cat >probe && cat probe && { cat "$1" || true; }'
 
 
 @dataclass(frozen=True)
-class Finding:
+class BackendStatus:
     """Whether one backend works on this machine."""
 
     name: str
@@ -122,18 +122,18 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def survey() -> list[Finding]:
+def check_backends() -> list[BackendStatus]:
     """Tries each local backend with a test job."""
     findings = []
     for name in _REMEDIES:
         try:
-            findings.append(Finding(name, True, "ran a test job", _tested_backend(name)[1]))
+            findings.append(BackendStatus(name, True, "ran a test job", _tested_backend(name)[1]))
         except Fault as fault:
-            findings.append(Finding(name, False, str(fault), ()))
+            findings.append(BackendStatus(name, False, str(fault), ()))
     return findings
 
 
-def survey_engines() -> list[Finding]:
+def check_engines() -> list[BackendStatus]:
     """Asks each container engine whether it works. A test job would need an image."""
     from regraft.sandbox.oci.engine import Engine
 
@@ -142,11 +142,11 @@ def survey_engines() -> list[Finding]:
         try:
             host = Engine.find(name).host()
         except Fault as fault:
-            findings.append(Finding(name, False, str(fault), ()))
+            findings.append(BackendStatus(name, False, str(fault), ()))
             continue
         detail = f"version {host.version} answers, with {', '.join(host.runtimes)}"
         gaps = () if host.limits_swap else ("a job can use swap beyond its memory limit",)
-        findings.append(Finding(name, True, detail, gaps))
+        findings.append(BackendStatus(name, True, detail, gaps))
     return findings
 
 

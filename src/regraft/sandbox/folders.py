@@ -17,7 +17,7 @@ from pathlib import Path
 from regraft.errors import Fault, Outage
 from regraft.files import Tree
 from regraft.sandbox.contents import check_names
-from regraft.sandbox.plan import FOLDER_PREFIX, MB, TEARDOWN_SECONDS, Leftover
+from regraft.sandbox.plan import FOLDER_PREFIX, MB, TEARDOWN_SECONDS, CleanupFailed
 
 LEAST_FREE_BYTES = 32 * MB
 LEAST_FREE_FILES = 256
@@ -84,7 +84,7 @@ class MonitorFolder:
 def sweep(scratch: Path) -> None:
     """Removes the folders of monitors that were killed, which are no longer locked."""
     for folder in scratch.glob(f"{FOLDER_PREFIX}*"):
-        with suppress(OSError, Leftover):
+        with suppress(OSError, CleanupFailed):
             found = folder.lstat()
             # A folder made just now may not be locked yet.
             if found.st_uid == os.geteuid() and found.st_mtime < time.time() - 10:
@@ -125,4 +125,4 @@ def _remove(folder: Path, *parts: Path) -> None:
             with suppress(subprocess.TimeoutExpired):
                 subprocess.run(command, stderr=subprocess.DEVNULL, timeout=TEARDOWN_SECONDS / 2)
         if any(map(os.path.lexists, parts)):
-            raise Leftover(f"A job's files could not be removed. Remove {folder}.") from None
+            raise CleanupFailed(f"A job's files could not be removed. Remove {folder}.") from None

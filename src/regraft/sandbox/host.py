@@ -17,7 +17,7 @@ from regraft.sandbox.job import Exit, Job
 START = 'exec timeout -s KILL "$@" 3>&1 1>&2'
 
 
-class Host:
+class UnsandboxedHost:
     name = "host"
 
     def run(self, job: Job) -> Exit:

@@ -13,7 +13,7 @@ from pydantic import Field
 from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.redaction import redact
-from regraft.sandbox.plan import Share
+from regraft.sandbox.plan import SharedFolder
 from regraft.settings import Settings
 
 MOST_ENVIRONMENT_BYTES = 64_000  # it travels in one argument, of which Linux allows 128 KiB
@@ -83,7 +83,7 @@ class Job:
     # before the command starts, and must not wait for a connection.
     gateway: Callable[[socket.socket], None] | None = None
     link: Link | None = None
-    share: Share | None = None
+    share: SharedFolder | None = None
     batch: Batch | None = None
 
     @property

@@ -31,9 +31,9 @@ from regraft.sandbox.plan import (
     STOPPED,
     TEARDOWN_SECONDS,
     Backend,
+    CleanupFailed,
     ExitFields,
     JobPlan,
-    Leftover,
 )
 from regraft.store.snapshot import SKIPPED
 
@@ -110,7 +110,7 @@ class _Monitor:
             self.process.wait(SECONDS_TO_STOP)
         except subprocess.TimeoutExpired:
             self.process.kill()
-            raise Leftover(
+            raise CleanupFailed(
                 f"The sandbox's monitor, process {self.process.pid}, was stuck."
             ) from None
 
@@ -150,12 +150,12 @@ def run(
             raise Fault(STOPPED) from None
         # Only namespaces end with a monitor that is killed.
         unsure = code == LEFTOVER_EXIT or (code < 0 and not plan.backend.has_namespaces)
-        problem = Leftover if unsure else Outage
+        problem = CleanupFailed if unsure else Outage
         raise problem(f"The sandbox's monitor ended during a job: {complaint}") from error
     except BaseException:
         monitor.close()
         raise
-    if isinstance(answer, Leftover):
+    if isinstance(answer, CleanupFailed):
         monitor.close()
         raise answer
     with _lock:

@@ -16,7 +16,7 @@ from regraft.errors import Outage, RegraftError
 from regraft.sandbox import folders, linux, users
 from regraft.sandbox.fork_servers import ForkServers
 from regraft.sandbox.job_runner import JobSockets, run_job
-from regraft.sandbox.plan import LEFTOVER_EXIT, LIFELINE, ExitFields, JobPlan, Leftover
+from regraft.sandbox.plan import LEFTOVER_EXIT, LIFELINE, CleanupFailed, ExitFields, JobPlan
 
 
 def serve(descriptor: int) -> None:
@@ -38,7 +38,7 @@ def serve(descriptor: int) -> None:
     finally:
         try:
             state.clear()
-        except Leftover as error:
+        except CleanupFailed as error:
             print(error, file=sys.stderr)
             sys.exit(LEFTOVER_EXIT)
 

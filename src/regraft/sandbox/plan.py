@@ -44,7 +44,7 @@ class HostView:
 
 
 @dataclass(frozen=True)
-class Share:
+class SharedFolder:
     """A host folder that a job works in directly, rather than in a copy. All paths are resolved."""
 
     folder: Path
@@ -106,7 +106,7 @@ class JobPlan:
     loopback: bool
     linked: bool  # the two sockets of its `Link` then follow the plan
     gateway: str  # shell that opens its port, if it has one; a channel then follows those
-    share: Share | None
+    share: SharedFolder | None
     forks: bool  # whether a fork would behave as this command does
     timeout_seconds: float
     memory_mb: int
@@ -130,7 +130,7 @@ class JobPlan:
         }
 
 
-class Leftover(Fault):
+class CleanupFailed(Fault):
     """A job could not be cleaned up. Part of it may still be running, so no other may start."""
 
 

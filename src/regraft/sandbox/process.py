@@ -20,12 +20,12 @@ from regraft.sandbox.job import Job, Link, Sandbox, explain
 
 MAX_LINE = 16 * 2**20
 Json = dict[str, Any]
-Answer = Callable[["SandboxProcess", str, Json], Json | socket.socket]
+RequestHandler = Callable[["SandboxProcess", str, Json], Json | socket.socket]
 # Marks a method `on_NAME` that answers a request, whose fields are its arguments.
 request = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
 
 
-class Refusal(Exception):
+class RequestRefused(Exception):
     """Refuses a request. The process gets the message as an error, and keeps running."""
 
 
@@ -36,7 +36,12 @@ class SandboxProcess:
     """
 
     def __init__(
-        self, version: str, sandbox: Sandbox, job: Job, answer: Answer, changed: threading.Condition
+        self,
+        version: str,
+        sandbox: Sandbox,
+        job: Job,
+        answer: RequestHandler,
+        changed: threading.Condition,
     ) -> None:
         self.version, self._answer, self._changed = version, answer, changed
         self.ending: str | None = None  # set once nothing of it is running
@@ -120,7 +125,7 @@ class SandboxProcess:
             return {"error": "a request is one JSON object with an op"}
         try:
             return self._answer(self, str(op), asked)
-        except Refusal as refusal:
+        except RequestRefused as refusal:
             return {"error": str(refusal)}
         except ValidationError as wrong:
             problem = wrong.errors()[0]

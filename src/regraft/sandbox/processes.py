@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from regraft.sandbox.plan import TEARDOWN_SECONDS, Leftover
+from regraft.sandbox.plan import TEARDOWN_SECONDS, CleanupFailed
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,9 @@ def end_all(seconds: float = TEARDOWN_SECONDS) -> None:
         reap()
         if _has_children():
             if time.monotonic() > give_up:
-                raise Leftover(f"Processes of a job would not end: {sorted(killed)}. End them.")
+                raise CleanupFailed(
+                    f"Processes of a job would not end: {sorted(killed)}. End them."
+                )
             time.sleep(0.001)  # they need a core to die on
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from regraft.sandbox import linux
-from regraft.sandbox.plan import Share
+from regraft.sandbox.plan import SharedFolder
 
 NOBODY = 65534
 UNASSIGNED = 0x7000_0000  # above the ranges that distributions give to people and containers
@@ -34,7 +34,7 @@ def for_jobs() -> int | None:
     return NOBODY  # a rootless container has only 65,536 users
 
 
-def for_share(share: Share) -> int | None:
+def for_share(share: SharedFolder) -> int | None:
     """Returns the folder's owner, so that they own what the job writes there, or None to keep ours.
 
     If root owns the folder, the job stays root, but without capabilities.

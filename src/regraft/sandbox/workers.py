@@ -16,7 +16,7 @@ from regraft.errors import Fault, InputError
 from regraft.files import Tree
 from regraft.sandbox import backends
 from regraft.sandbox.job import Batch, Exit, Isolation, Job, Limits, Sandbox
-from regraft.sandbox.plan import BUILD_FAILED, FOLDER_PREFIX, MB, STOPPED, Leftover
+from regraft.sandbox.plan import BUILD_FAILED, FOLDER_PREFIX, MB, STOPPED, CleanupFailed
 
 if TYPE_CHECKING:
     from regraft.sandbox.cluster import Cluster
@@ -80,7 +80,7 @@ class Admission:
             self._running.append(held)
         try:
             yield
-        except Leftover as leftover:
+        except CleanupFailed as leftover:
             self.close(str(leftover))
             raise
         finally:

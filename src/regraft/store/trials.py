@@ -12,7 +12,7 @@ from dataclasses import astuple
 
 from regraft import canonical
 from regraft.store.database import Database
-from regraft.trial import Output, Replay, Result, Trial
+from regraft.trial import Output, Replay, Trial, TrialResult
 
 TABLES = ("trials", "outputs")  # the last two columns of each are `digest` and `text`
 SHOWN = 64_000
@@ -38,7 +38,7 @@ class Trials:
         query = "INSERT INTO series VALUES (NULL, ?, ?, ?, ?)"
         return self._db.execute(query, (run, purpose, version, grader)).lastrowid or 0
 
-    def add(self, series: int, case: str, result: Result) -> int:
+    def add(self, series: int, case: str, result: TrialResult) -> int:
         # JSON can carry half a surrogate pair, which SQLite cannot.
         feedback = canonical.clip(result.feedback, SHOWN).encode(errors="backslashreplace").decode()
         row = (

@@ -15,7 +15,7 @@ from regraft.files import Tree, text
 from regraft.models import meter, reasoning
 from regraft.models.gateway import Call, can_raise_limit
 from regraft.models.messages import Message, Request, TooLong, Usage
-from regraft.models.profile import USUAL_LIMIT, ModelProfile
+from regraft.models.profile import DEFAULT_OUTPUT_LIMIT, ModelProfile
 from regraft.store.versions import Version
 from regraft.trial import CutOff, Output
 
@@ -77,7 +77,9 @@ class PromptTarget(Target):
             return True
         asked = "\n".join(message.text for message in self.request(version.files, value).messages)
         most_written = (stored.tokens or 0) - len(asked) // MOST_CHARACTERS_IN_A_TOKEN
-        if can_raise_limit(self.model) and (not stored.value or most_written >= USUAL_LIMIT):
+        if can_raise_limit(self.model) and (
+            not stored.value or most_written >= DEFAULT_OUTPUT_LIMIT
+        ):
             return False
         return reasoning.answer_of(stored.value, asked) == (stored.value, True)
 
@@ -113,7 +115,7 @@ class PromptTarget(Target):
         if self.prompt in files and PLACEHOLDER.encode() in files[self.prompt].data:
             how = f", with a case's input for {PLACEHOLDER}"
         said = f"The model {self.model.name} gets {self.prompt}{how}."
-        if self.model.max_output_tokens < USUAL_LIMIT:
+        if self.model.max_output_tokens < DEFAULT_OUTPUT_LIMIT:
             said += f" Its reply is cut off at {self.model.max_output_tokens:,} tokens."
         return f"{said} Every word is paid for in every call."
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from regraft.gates.predictions import WATCHED_USES, Seen, advise, check
+from regraft.gates.predictions import WATCHED_USES, NoteTurn, advise, check
 from regraft.gates.sentinel import Turn
 
 
@@ -14,7 +14,7 @@ def turns(chance, count, *, bad=0.1, tokens=1000):
             name, difficulty = str(chance.random()), chance.lognormvariate(0, 0.5)
         used = int(tokens * difficulty * chance.lognormvariate(0, 0.5))
         turn = Turn(0, "", name, 1, None, used, 1, 1, 0, True, chance.random() < bad, False, ())
-        seen.append(Seen(turn, n % 5 + 1))
+        seen.append(NoteTurn(turn, n % 5 + 1))
     return seen
 
 

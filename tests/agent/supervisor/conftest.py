@@ -14,7 +14,7 @@ def agent(tmp_path):
 
 
 def use(name, monkeypatch):
-    need(any(found.works for found in backends.survey() if found.name == name), name)
+    need(any(found.works for found in backends.check_backends() if found.name == name), name)
     monkeypatch.setenv("REGRAFT_SANDBOX", name)
     return name
 

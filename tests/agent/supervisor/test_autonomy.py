@@ -1,7 +1,7 @@
 import pytest
 
 from regraft.agent.supervisor import switches, watch
-from regraft.gates.sentinel import NEEDED, OPEN_GROUPS
+from regraft.gates.sentinel import LEVEL_REQUIREMENTS, OPEN_GROUPS
 from tests.support.errands import append, call, errand, harmless, new_tool, propose, write
 
 KERNEL = "$SELF/kernel/__main__.py"
@@ -15,7 +15,7 @@ def level(agent):
 
 def test_levels_are_earned_from_days_turns_and_clean_groups_and_an_incident_costs_one(agent):
     agent.do()
-    for reached, (days, turns, groups) in enumerate(NEEDED):
+    for reached, (days, turns, groups) in enumerate(LEVEL_REQUIREMENTS):
         for _ in range(groups):
             agent.open_group()
         agent.live(turns=turns, days=days - 0.1)

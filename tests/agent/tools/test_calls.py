@@ -13,7 +13,7 @@ from regraft.errors import InputError, Outage, Unexplained
 from regraft.models.gateway import Call
 from regraft.models.messages import Reply
 from regraft.sandbox import backends
-from regraft.sandbox.plan import Share
+from regraft.sandbox.plan import SharedFolder
 from tests.support.command import wait_until
 from tests.support.made import source
 from tests.support.parts import need
@@ -21,7 +21,7 @@ from tests.support.parts import need
 
 @pytest.fixture(params=["bubblewrap", "landlock"])
 def backend(request, monkeypatch):
-    need(any(f.works for f in backends.survey() if f.name == request.param), request.param)
+    need(any(f.works for f in backends.check_backends() if f.name == request.param), request.param)
     monkeypatch.setenv("REGRAFT_SANDBOX", request.param)
 
 
@@ -130,7 +130,7 @@ def test_nor_does_a_callee_take_its_callers():
 def test_the_workspace_is_given_as_declared(backend, tmp_path):
     (tmp_path / "a.txt").write_text("hello")
     (tmp_path / ".env").write_text("KEY=1")
-    reach = Reach(workspace=lambda: Share(tmp_path, hidden=(tmp_path / ".env",)))
+    reach = Reach(workspace=lambda: SharedFolder(tmp_path, hidden=(tmp_path / ".env",)))
 
     def using(body, *capabilities):
         try:
@@ -175,7 +175,7 @@ def test_stopping_leaves_no_process(tmp_path, sandbox):
     """
     text = source(body, "at", "import fcntl, os, time").encode()
     it = Program("it", "python", text, {"write"}, sandbox)
-    broker = Broker(ToolLimits(), Reach(workspace=lambda: Share(tmp_path)))
+    broker = Broker(ToolLimits(), Reach(workspace=lambda: SharedFolder(tmp_path)))
 
     def stop():
         wait_until((tmp_path / "up").exists)

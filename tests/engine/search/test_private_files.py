@@ -146,7 +146,7 @@ ROWS = [[case.input, case.expected] for case in CASES[:2]]
     ],
 )
 def test_a_file_holds_a_case_however_it_writes_it(data, held):
-    assert quoted.held(CASES, [data])[data].keys(0) == {
+    assert quoted.find_quoted(CASES, [data])[data].keys(0) == {
         case.key for case in CASES if case.id in held
     }
 

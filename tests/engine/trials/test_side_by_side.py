@@ -11,7 +11,7 @@ import pytest
 import regraft
 from regraft.errors import Fault, InputError
 from regraft.sandbox.job import Limits
-from regraft.sandbox.plan import Leftover
+from regraft.sandbox.plan import CleanupFailed
 from regraft.sandbox.workers import Admission, Capacity
 from tests.support.command import FIXED, answer, doubling_toml, edited_copy, wait_until
 
@@ -103,12 +103,12 @@ def test_no_job_waits_for_what_cannot_come():
     with pytest.raises(InputError, match="lower its limits"), gate.admit(Limits(cpus=2)):
         pass
     with ThreadPoolExecutor(2) as pool:
-        with pytest.raises(Leftover), gate.admit(job):
+        with pytest.raises(CleanupFailed), gate.admit(job):
             with pytest.raises(Fault, match="nested"):
                 run()
             two = [pool.submit(run), pool.submit(run)]
             wait_until(lambda: any(one.done() for one in two))
-            raise Leftover("box 7 is still there")
+            raise CleanupFailed("box 7 is still there")
         said = sorted(str(one.exception()) for one in two)
     assert ["waiting already" in said[0], said[1]] == [True, "box 7 is still there"]
     with pytest.raises(Fault, match="box 7"):

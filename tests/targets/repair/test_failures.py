@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from regraft.gates.matched import FALSE_ALARMS, Result, compare
+from regraft.gates.matched import FALSE_ALARMS, TaskRun, compare
 from regraft.home import home
 from regraft.progress import Progress
 from regraft.store.store import open_store
@@ -224,7 +224,7 @@ def watched(dice, before, after, pairs=50):
     """Each side gives the failure of a run from a number between 0 and 1."""
     sides = ((False, before), (True, after))
     results = [
-        Result("task", new, side(dice.random())) for new, side in sides for _ in range(pairs)
+        TaskRun("task", new, side(dice.random())) for new, side in sides for _ in range(pairs)
     ]
     return compare(results, "target", pairs).regressed
 
@@ -248,13 +248,13 @@ def test_mended_runs_do_not_hide_broken_ones():
 
 @pytest.mark.parametrize("wanted", [50, 1000])
 def test_a_repair_that_breaks_every_run_is_found_in_eight_however_long_its_watch(wanted):
-    results = [Result("task", False, None)] * 20 + [Result("task", True, "other")] * 8
+    results = [TaskRun("task", False, None)] * 20 + [TaskRun("task", True, "other")] * 8
     assert [compare(results[:n], "target", wanted).regressed for n in (-2, None)] == [False, True]
 
 
 def test_harder_tasks_are_not_taken_for_harm():
-    earlier = [Result("easy", False, None)] * 50 + [Result("hard", False, "other")] * 20
-    found = compare([*earlier, *[Result("hard", True, "other")] * 50], "target", 50)
+    earlier = [TaskRun("easy", False, None)] * 50 + [TaskRun("hard", False, "other")] * 20
+    found = compare([*earlier, *[TaskRun("hard", True, "other")] * 50], "target", 50)
     assert (found.pairs, found.regressed) == (20, False)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from regraft.targets.repair.config import RepairForm, load
 from regraft.targets.repair.delivery import repository_of
+from regraft.targets.repair.sources import JUDGES
 from regraft.ui.cli.main import build
 from tests.support import repairs
 from tests.support.command import answer, refusal, regraft
@@ -146,3 +147,9 @@ def test_the_pages_examples_parse(tmp_path):
     for line in "".join(blocks("repair.md", "sh")).splitlines():
         words = shlex.split(line, comments=True)[1:]
         assert build().parse_args(words, exit_on_error=False)[0].__name__.strip("_") == words[1]
+
+
+def test_the_code_that_judges_a_repair_is_protected_where_it_lies():
+    root = Path(__file__).parents[3]
+    assert "src/regraft/engine" in JUDGES
+    assert [path for path in JUDGES if not (root / path).exists()] == []

@@ -16,7 +16,7 @@ from regraft.agent.notes.note import SCOPES, Note, masked
 from regraft.agent.notes.notebook import Entry, Notebook
 from regraft.errors import InputError
 from regraft.gates import predictions
-from regraft.gates.predictions import Outcome, Seen
+from regraft.gates.predictions import NoteTurn, PredictionOutcome
 from regraft.gates.sentinel import USUAL_TURNS, Turn
 from regraft.store import agent_events
 from regraft.store.events import Event
@@ -85,11 +85,11 @@ class Use:
         said = agent_events.Feedback(turn=uses[-1], useful=useful, remark=remark(words))
         self._book.record.append(agent_events.FEEDBACK, entry.target, **said)
 
-    def prediction(self, entry: Entry) -> Outcome:
+    def prediction(self, entry: Entry) -> PredictionOutcome:
         """Of an active note, since it last became so."""
         assert entry.change
         if held := _held(self._book, entry):
-            return Outcome("held", held.body["reason"])
+            return PredictionOutcome("held", held.body["reason"])
         since, names = entry.change.seq, self._unblamed
         after = [name for name in names if self._had[name].get(entry.target) == since]
         if not after:
@@ -102,11 +102,11 @@ class Use:
         )
         liked = {event.body["turn"]: event.body["useful"] for event in self.feedback(entry)}
 
-        def seen(side: Iterable[str]) -> Iterator[Seen]:
+        def seen(side: Iterable[str]) -> Iterator[NoteTurn]:
             """Another model, like another project, has its own usual."""
             for name in side:
                 if (turn := self._turns[name]).model == self._turns[after[-1]].model:
-                    yield Seen(turn, self._places[name], liked.get(name) is False)
+                    yield NoteTurn(turn, self._places[name], liked.get(name) is False)
 
         usual = [*islice(seen(before), USUAL_TURNS)][::-1]
         return predictions.check(entry.whole.saves, usual, [*seen(after)])

@@ -15,7 +15,7 @@ from regraft.agent.supervisor.sandboxes import Sandboxes
 from regraft.agent.supervisor.swap import Swap
 from regraft.errors import Fault, RegraftError
 from regraft.sandbox.plan import ran_out_of_memory
-from regraft.sandbox.process import Refusal, SandboxProcess
+from regraft.sandbox.process import RequestRefused, SandboxProcess
 from regraft.store import agent_events, lineage
 from regraft.store.lineage import SELF
 from regraft.store.versions import short
@@ -121,7 +121,7 @@ class BodyRunner:
     def propose(self, who: SandboxProcess, summary: str, wait: bool) -> str:
         self.confirm(who)
         if self.swap and not self.swap.over:
-            raise Refusal("your last change is still at the gates")
+            raise RequestRefused("your last change is still at the gates")
         parent = self._history.store.versions.get(who.version)
         swap = Swap(self.dialogue, self.sandboxes, parent, self.dialogue.turn, summary)
         swap.start(wait=wait)
@@ -133,7 +133,7 @@ class BodyRunner:
         if self.swap and self.swap.has_pen:
             self.swap.conclude()
         if who.gone:
-            raise Refusal("you have been stopped")
+            raise RequestRefused("you have been stopped")
 
     def halt(self, why: Exception) -> None:
         """End the turn, and all that the agent has running."""

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from regraft import files
 from regraft.files import File, Tree
-from regraft.sandbox.process import Json, Refusal, SandboxProcess, request
+from regraft.sandbox.process import Json, RequestRefused, SandboxProcess, request
 
 ROOT = "root"
 ROOTS_ENTRIES = ("owner", "notice")
@@ -59,7 +59,7 @@ class Dialogue:
             if op in KERNELS_REQUESTS:
                 raise self.breach(who, f"it asked for {op}, which is the kernel's")
             if not (method := getattr(self, f"on_{op}", None)):
-                raise Refusal(f"there is no request {op[:50]!r}")
+                raise RequestRefused(f"there is no request {op[:50]!r}")
             try:
                 reply: Json | socket.socket = method(who, **asked)
                 return reply
@@ -72,13 +72,13 @@ class Dialogue:
             self.overrun = f"sent over {MAX_TURN // 2**20} MiB in a turn"
         if op not in ("hello", "step"):
             if who is not self._briefed or not self._may(who):
-                raise Refusal("you do not hold the pen; ask for a step")
+                raise RequestRefused("you do not hold the pen; ask for a step")
             if self.overrun:
                 self.changed.notify_all()
-                raise Refusal(f"the body {self.overrun}")
+                raise RequestRefused(f"the body {self.overrun}")
 
-    def breach(self, who: SandboxProcess, what: str) -> Refusal:
-        return Refusal(f"that is a breach: {what}")
+    def breach(self, who: SandboxProcess, what: str) -> RequestRefused:
+        return RequestRefused(f"that is a breach: {what}")
 
     @request
     def on_hello(self, who: SandboxProcess) -> Json:
@@ -92,7 +92,7 @@ class Dialogue:
             lambda: who.gone or (self._may(who) and not self.held and self.has_work)
         )
         if who.gone:
-            raise Refusal("you have been stopped")
+            raise RequestRefused("you have been stopped")
         who.parked, who.steps = False, who.steps + 1
         self._give_notices()
         self.settled = len(self.entries)
@@ -108,10 +108,10 @@ class Dialogue:
         if kind in ROOTS_ENTRIES:
             raise self.breach(who, f"it wrote an entry of kind {kind}, which is the root's")
         if not isinstance(kind, str):
-            raise Refusal("an entry needs a kind")
+            raise RequestRefused("an entry needs a kind")
         if kind == "started":
             if not isinstance(call := entry.get("call"), str) or call in self._calls:
-                raise Refusal("a call needs a name of its own, and starts only once")
+                raise RequestRefused("a call needs a name of its own, and starts only once")
             self._calls.add(call)
         n = self.write(entry, who.writer)
         if kind == "done":
@@ -153,7 +153,7 @@ class Dialogue:
 def remembering(state: dict[str, str], news: dict[str, str | None]) -> dict[str, str]:
     state = {key: value for key, value in (state | news).items() if value is not None}
     if sum(len(key) + len(value) for key, value in state.items()) > MAX_STATE:
-        raise Refusal(f"the state may have {MAX_STATE:,} characters")
+        raise RequestRefused(f"the state may have {MAX_STATE:,} characters")
     return state
 
 
@@ -163,12 +163,14 @@ def texts(tree: Tree) -> dict[str, str]:
 
 def _tree(given: dict[str, str]) -> Tree:
     if len(given) > MAX_DRAFT_FILES or sum(map(len, given.values())) > MAX_DRAFT:
-        raise Refusal(f"a draft may have {MAX_DRAFT_FILES} files and {MAX_DRAFT:,} characters")
+        raise RequestRefused(
+            f"a draft may have {MAX_DRAFT_FILES} files and {MAX_DRAFT:,} characters"
+        )
     try:
         tree = {files.relative(path): File(text.encode()) for path, text in sorted(given.items())}
     except ValueError as error:
-        raise Refusal(f"the draft cannot be kept: {error}") from None
+        raise RequestRefused(f"the draft cannot be kept: {error}") from None
     for path in tree:
         if path == "." or len(path) > 500 or files.within(path, tree.keys() - {path}):
-            raise Refusal(f"the draft cannot have a file named {path[:200]!r}")
+            raise RequestRefused(f"the draft cannot have a file named {path[:200]!r}")
     return tree

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from regraft.files import Tree
-from regraft.gates.sentinel import Group, Mishap, Turn
+from regraft.gates.sentinel import ChangeGroup, Incident, Turn
 from regraft.home import agent_store
 from regraft.store import agent_events, lineage
 from regraft.store.lineage import SELF, Change
@@ -53,15 +53,15 @@ class History:
     def put(self, files: Tree, parent: str | None) -> Version:
         return self.store.versions.put(files, HARNESS, parent)
 
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[ChangeGroup]:
         """The changes since the first version that are still in force, grouped by turn."""
         made = []
         for name, members in groupby(self.line()[1:], lambda change: change.run):
             changes = list(members)
-            made.append(Group(name, changes[0].time, tuple(one.version for one in changes)))
+            made.append(ChangeGroup(name, changes[0].time, tuple(one.version for one in changes)))
         return made
 
-    def watched(self) -> list[Group]:
+    def watched(self) -> list[ChangeGroup]:
         """The newest groups, which have not yet survived the sentinel's watch."""
         closed = {event.subject for event in self.record.events(agent_events.SURVIVED)}
         closed |= {change.run for change in self.line() if change.kind == "adopted"}
@@ -101,13 +101,13 @@ class History:
             agent_events.MISHAP, version, at=self.clock(), kind=kind, detail=detail[-2000:]
         )
 
-    def mishaps(self, versions: set[str]) -> list[Mishap]:
+    def mishaps(self, versions: set[str]) -> list[Incident]:
         found = (
             e
             for version in versions
             for e in self.record.events(agent_events.MISHAP, subject=version)
         )
-        return [Mishap(version=e.subject, **e.body) for e in sorted(found, key=lambda e: e.seq)]
+        return [Incident(version=e.subject, **e.body) for e in sorted(found, key=lambda e: e.seq)]
 
     def level(self) -> int:
         event = self.record.last(agent_events.LEVEL)

@@ -18,7 +18,7 @@ from regraft.agent.supervisor.dialogue import Dialogue, Words
 from regraft.agent.supervisor.sandboxes import Sandboxes
 from regraft.files import File, Tree
 from regraft.sandbox.job import explain
-from regraft.sandbox.process import MAX_LINE, Json, Refusal, SandboxProcess, request
+from regraft.sandbox.process import MAX_LINE, Json, RequestRefused, SandboxProcess, request
 from regraft.store.versions import Version
 
 MAX_REQUESTS, MAX_CONNECTIONS = 20, 60
@@ -36,7 +36,7 @@ class StandInModel:
     def dial(self) -> socket.socket:
         self._dials += 1
         if self._dials > MAX_CONNECTIONS:
-            raise Refusal(f"the probes take {MAX_CONNECTIONS} connections")
+            raise RequestRefused(f"the probes take {MAX_CONNECTIONS} connections")
         ours, theirs = socket.socketpair()
         threading.Thread(target=self._serve, args=(ours,), daemon=True).start()
         return theirs

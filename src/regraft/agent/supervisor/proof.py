@@ -8,7 +8,7 @@ from regraft.agent.config import Terms
 from regraft.agent.notes import evidence, use
 from regraft.agent.notes.notebook import Entry, Notebook
 from regraft.cases.reader import CaseFormat, read_cases
-from regraft.cases.task_rows import Surroundings, Workspaces
+from regraft.cases.task_rows import TaskContext, Workspaces
 from regraft.engine import evolve, plan
 from regraft.engine.outcome import Outcome
 from regraft.engine.project import Consent, Project
@@ -16,7 +16,7 @@ from regraft.errors import Fault, InputError, RegraftError
 from regraft.files import File, Tree
 from regraft.home import agent_store, home
 from regraft.progress import Progress
-from regraft.sandbox.process import Refusal
+from regraft.sandbox.process import RequestRefused
 from regraft.sandbox.programs import PYTHON
 from regraft.store import agent_events
 from regraft.store.lineage import TRIAL
@@ -78,10 +78,12 @@ class ChangeProof(StoppableRun):
             outcome = self.judge(project(self._terms, parent), candidate.id)
         except RegraftError as error:
             self._owner.note(f"The proof could not be run: {error}")
-            raise Refusal("the proof could not be run; the owner has been told why") from None
+            raise RequestRefused(
+                "the proof could not be run; the owner has been told why"
+            ) from None
         self._owner.note(f"On your cases, {outcome.name.replace('_', ' ')}: {outcome.reason}.")
         if outcome.name != "promoted":
-            raise Refusal("it was not proven better on the owner's cases")
+            raise RequestRefused("it was not proven better on the owner's cases")
         return str(outcome.evidence)
 
 
@@ -126,7 +128,7 @@ def _with(files: Tree, notes: str) -> Tree:
 
 def project(terms: Terms, baseline: Version) -> Project:
     assert terms.case_file
-    around = Surroundings(Workspaces([terms.case_file, agent_store()]))
+    around = TaskContext(Workspaces([terms.case_file, agent_store()]))
     cases = read_cases(terms.case_file, CaseFormat(), need_expected=False, around=around)
     agent = agents.Agent(
         preset="command",

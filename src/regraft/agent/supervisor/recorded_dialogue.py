@@ -15,7 +15,7 @@ from regraft.agent.supervisor.secrets import NUMBERED, Masks
 from regraft.errors import RegraftError
 from regraft.gates.sentinel import MODEL_LEVEL
 from regraft.models.relay.session import Session
-from regraft.sandbox.process import Json, Refusal, SandboxProcess, request
+from regraft.sandbox.process import Json, RequestRefused, SandboxProcess, request
 from regraft.store import agent_events
 from regraft.store.versions import Version
 
@@ -88,9 +88,9 @@ class RecordedDialogue(Dialogue):
     def check_may_extend(self) -> None:
         """Refuses if the agent may not change its tools or generation now."""
         if self.terms.policy == "proven":
-            raise Refusal("the owner wants each change proven; make it with change_self")
+            raise RequestRefused("the owner wants each change proven; make it with change_self")
         if self.history.store.free_mb() < self.terms.disk_floor_mb:
-            raise Refusal("the disk is at its floor")
+            raise RequestRefused("the disk is at its floor")
 
     def answer(self, who: SandboxProcess, op: str, asked: Json) -> Json | socket.socket:
         with self.changed:
@@ -107,7 +107,7 @@ class RecordedDialogue(Dialogue):
         try:
             reply: Json = method(**asked)
         except RegraftError as error:
-            raise Refusal(str(error)) from None
+            raise RequestRefused(str(error)) from None
         return reply
 
     def write(self, entry: Json, writer: str) -> int:
@@ -138,13 +138,15 @@ class RecordedDialogue(Dialogue):
         self._changes.look_around()
         self._changes.renew_guards(who)
         if who.gone:
-            raise Refusal("you have been stopped")
+            raise RequestRefused("you have been stopped")
         reply = next((e for e in reversed(self.entries) if e["kind"] == "assistant"), {})
         calls = reply.get("calls")
         for index, made in enumerate(calls if isinstance(calls, list) else ()):
             is_masked = call == f"{reply['n']}.{index}" and NUMBERED.search(str(made))
             if is_masked and who is not self._unmasks:
-                raise Refusal("this body would write a mask over a secret; leave that text out")
+                raise RequestRefused(
+                    "this body would write a mask over a secret; leave that text out"
+                )
 
     def load_draft(self, version: Version) -> None:
         """A draft that was made on another version would undo what has happened since."""
@@ -165,7 +167,7 @@ class RecordedDialogue(Dialogue):
             )
         return draft
 
-    def breach(self, who: SandboxProcess, what: str) -> Refusal:
+    def breach(self, who: SandboxProcess, what: str) -> RequestRefused:
         self.mishap("breach", who.version, what)
         return super().breach(who, what)
 
@@ -179,7 +181,7 @@ class RecordedDialogue(Dialogue):
 
     def veto(self, reason: str) -> None:
         if not (watched := self.history.watched()):
-            raise Refusal("no change is being watched")
+            raise RequestRefused("no change is being watched")
         self.mishap("veto", watched[-1].versions[-1], reason)
 
     @request
@@ -210,7 +212,7 @@ class RecordedDialogue(Dialogue):
         try:
             return {"arguments": self.masks.restore(arguments, in_shell=tool == "shell")}
         except RegraftError as error:
-            raise Refusal(str(error)) from None
+            raise RequestRefused(str(error)) from None
 
     @request
     def on_say(self, who: SandboxProcess, text: str) -> Json:
@@ -229,7 +231,7 @@ class RecordedDialogue(Dialogue):
         with self.history.store.transaction():
             self._changes.drop_if_retired()  # or it would write over what a rollback restored
             if who.gone:
-                raise Refusal("you have been stopped")
+                raise RequestRefused("you have been stopped")
             self.state = remembering(self.history.state(), (self.provisional or {}) | {name: text})
             if self.provisional is None:
                 self.history.keep_state(self.state)
@@ -256,10 +258,12 @@ class RecordedDialogue(Dialogue):
     @request
     def on_choose_model(self, who: SandboxProcess, name: Name) -> Json:
         if self.level < MODEL_LEVEL:
-            raise Refusal(f"choosing a model takes level {MODEL_LEVEL}; you are at {self.level}")
+            raise RequestRefused(
+                f"choosing a model takes level {MODEL_LEVEL}; you are at {self.level}"
+            )
         offered = {model.name: model for model in (self.terms.model, *self.terms.other_models)}
         if name not in offered:
-            raise Refusal(f"the owner offers {', '.join(offered)}")
+            raise RequestRefused(f"the owner offers {', '.join(offered)}")
         self.chosen = offered[name]
         self.history.record.append(
             agent_events.MODEL_CHOSEN, self.name, time=self.history.clock(), model=name

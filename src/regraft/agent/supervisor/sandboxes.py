@@ -19,8 +19,8 @@ from regraft.files import Tree, looks_like_credential
 from regraft.home import DEFAULT_STORE, expanded, home
 from regraft.sandbox import backends, programs
 from regraft.sandbox.job import Exit, Job
-from regraft.sandbox.plan import Share
-from regraft.sandbox.process import Answer, SandboxProcess
+from regraft.sandbox.plan import SharedFolder
+from regraft.sandbox.process import RequestHandler, SandboxProcess
 from regraft.sandbox.programs import PYTHON
 from regraft.store.versions import Version
 from regraft.targets.agents.jobs import VIA_SHELL
@@ -58,7 +58,7 @@ class Sandboxes:
         self.share()
         self._guards = self._needed()
 
-    def share(self) -> Share:
+    def share(self) -> SharedFolder:
         """The workspace, with its read-only and hidden paths as they are now.
 
         Looking for them also teaches `masks` its secrets, and sets aside what would make git run.
@@ -77,7 +77,7 @@ class Sandboxes:
             code += [Path(entry) for entry in sys.path if entry]
             at_top = [path for path in folder.glob("*") if _is_for_credentials(path)]
             hidden = [*private, *at_top, *found.credentials[:MOST_GUARDS]]
-            self._share = Share(
+            self._share = SharedFolder(
                 folder,
                 read_only=_inside(folder, [*code, *gits[:MOST_GUARDS]]),
                 hidden=_inside(folder, hidden),
@@ -114,7 +114,7 @@ class Sandboxes:
             }
         return _identities(paths)
 
-    def body(self, version: Version, answer: Answer) -> SandboxProcess:
+    def body(self, version: Version, answer: RequestHandler) -> SandboxProcess:
         terms = self.terms
         servers = filter(None, (programs.on_host(s.command[0]) for s in terms.mcp.values()))
         proxies = {"http_proxy": GATEWAY, "https_proxy": GATEWAY, "no_proxy": "127.0.0.1,localhost"}
@@ -130,7 +130,7 @@ class Sandboxes:
         )
         return SandboxProcess(version.id, self._sandbox, job, answer, self.changed)
 
-    def isolated(self, version: Version, module: str, answer: Answer) -> SandboxProcess:
+    def isolated(self, version: Version, module: str, answer: RequestHandler) -> SandboxProcess:
         """With no workspace and no network."""
         job = self._job(version.files, ("-m", module), LIFE_SECONDS)
         return SandboxProcess(version.id, self._sandbox, job, answer, self.changed)

@@ -17,7 +17,7 @@ from regraft.models.gateway import Call, Gateway
 from regraft.models.messages import Request
 from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
-from regraft.sandbox.plan import Share
+from regraft.sandbox.plan import SharedFolder
 from regraft.store.store import Store
 from regraft.targets.config.overrides import Overrides
 
@@ -49,7 +49,7 @@ def standalone(
             stack.callback(made.share)  # which sets aside what a tool has left for git to run
             return made
 
-        def share() -> Share:
+        def share() -> SharedFolder:
             return sandboxes().share()
 
         yield history.store, Broker(terms.tools, Reach(ask, share, terms.secret)), name

@@ -18,7 +18,7 @@ from regraft.agent.supervisor.sandboxes import Sandboxes
 from regraft.errors import RegraftError
 from regraft.gates import reversible
 from regraft.gates.comparison import Gate
-from regraft.sandbox.process import Json, Refusal, SandboxProcess, request
+from regraft.sandbox.process import Json, RequestRefused, SandboxProcess, request
 from regraft.store import agent_events
 from regraft.store.events import ActivationDetails
 from regraft.store.lineage import SELF
@@ -81,9 +81,9 @@ class KernelRun:
         if self._requests > MAX_REQUESTS:
             who.dismiss()
         if who.gone or self.committed or self.refusal:
-            raise Refusal("this change is over")
+            raise RequestRefused("this change is over")
         if not (method := getattr(self, f"on_{op}", None)):
-            raise Refusal(f"there is no request {op[:50]!r}")
+            raise RequestRefused(f"there is no request {op[:50]!r}")
         reply: Json = method(**asked)
         with self._sandboxes.changed:
             if self._stopped:  # meanwhile, and a probe may have started a body since
@@ -104,7 +104,9 @@ class KernelRun:
     @request
     def on_probe(self, name: Literal["builds", "boots", "edits", "undoes"]) -> Json:
         if list(self._seen) != list(reversible.PROBES)[: list(reversible.PROBES).index(name)]:
-            raise Refusal(f"probes run once each, in the order {', '.join(reversible.PROBES)}")
+            raise RequestRefused(
+                f"probes run once each, in the order {', '.join(reversible.PROBES)}"
+            )
         failure = getattr(self._probes, name)()
         if name == "edits" and not failure:
             failure = self._rehearse()
@@ -114,11 +116,11 @@ class KernelRun:
 
     @request
     def on_hand_over(self, note: Words = "") -> Json:
-        for gate in reversible.probed(self._seen):
+        for gate in reversible.probe_gates(self._seen):
             if not gate.passed:
-                raise Refusal(f"{gate.name}: {gate.reason}")
+                raise RequestRefused(f"{gate.name}: {gate.reason}")
         if self._tried:  # each try boots a body, and may run a proof
-            raise Refusal("the pen is handed over once")
+            raise RequestRefused("the pen is handed over once")
         self._tried = True
         self._swap.hand_over(note)
         self._handed = True
@@ -148,7 +150,7 @@ class KernelRun:
 
     def _after_hand_over(self) -> Swapping:
         if not self._handed or self._stopped:
-            raise Refusal("the new body does not hold the pen")
+            raise RequestRefused("the new body does not hold the pen")
         return self._swap
 
     def _rehearse(self) -> str | None:
@@ -209,7 +211,7 @@ class Swap:
     def start(self, *, wait: bool) -> None:
         if objection := self._objection():
             self._refused(objection)
-            raise Refusal(f"{objection.name}: {objection.reason}")
+            raise RequestRefused(f"{objection.name}: {objection.reason}")
         self._dialogue.held = wait
         self._dialogue.owner.note(f"Trying a change: {self._summary}")
         threading.Thread(target=self._conduct, daemon=True).start()
@@ -238,7 +240,7 @@ class Swap:
             if not dialogue.changed.wait_for(
                 lambda: new.parked or new.gone, terms.gate_seconds * 3
             ):
-                raise Refusal("the new body hung at boot")
+                raise RequestRefused("the new body hung at boot")
             dialogue.held = True
             dialogue.changed.wait_for(
                 lambda: new.gone or (dialogue.pen and dialogue.pen.parked and not dialogue.pen.gone)
@@ -267,7 +269,7 @@ class Swap:
             )
             self._check()
             if error := (self._dialogue.done or {}).get("error") if new.steps else None:
-                raise Refusal(f"the new body's first step failed: {error!s:.500}")
+                raise RequestRefused(f"the new body's first step failed: {error!s:.500}")
 
     def commit(self) -> None:
         dialogue = self._dialogue
@@ -288,9 +290,9 @@ class Swap:
 
     def _check(self) -> None:
         if self._new and self._new.gone:
-            raise Refusal(f"the new body {self._new.ending or 'was stopped'}")
+            raise RequestRefused(f"the new body {self._new.ending or 'was stopped'}")
         if objection := self._objection():
-            raise Refusal(f"{objection.name}: {objection.reason}")
+            raise RequestRefused(f"{objection.name}: {objection.reason}")
 
     def _objection(self) -> Gate | None:
         history, level = self._history, self._dialogue.level

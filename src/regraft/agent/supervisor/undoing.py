@@ -8,7 +8,7 @@ from regraft.agent.supervisor import watch
 from regraft.agent.supervisor.history import History
 from regraft.errors import InputError
 from regraft.gates import sentinel
-from regraft.gates.sentinel import Group
+from regraft.gates.sentinel import ChangeGroup
 from regraft.store import lineage
 from regraft.store.lineage import ADDITIONS, SELF, Change
 from regraft.store.versions import short
@@ -55,7 +55,7 @@ def undo_watched(history: History, reason: str) -> None:
 def is_young(history: History, addition: Change) -> bool:
     """Whether the sentinel would still watch an addition, if it were a change to the body."""
     turns = list(islice(reversed(history.turns().values()), sentinel.WATCH_TURNS))
-    group = Group("", addition.time, tuple({turn.version for turn in turns}))
+    group = ChangeGroup("", addition.time, tuple({turn.version for turn in turns}))
     return not sentinel.has_survived(group, (), turns, history.clock())
 
 

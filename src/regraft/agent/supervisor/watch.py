@@ -55,7 +55,7 @@ def lacking(history: History) -> list[str]:
         return []
     event, first = history.record.last(agent_events.LEVEL), history.line()[0]
     seq, since = (event.seq, event.body["time"]) if event else (first.seq, first.time)
-    return sentinel.lacking(
+    return sentinel.missing_for_next_level(
         history.level(),
         (history.clock() - since) / DAY,
         sum(turn.at > since for turn in history.turns().values()),
@@ -80,7 +80,7 @@ def standings(history: History) -> dict[str, str]:
             since[event.subject] = max(since[event.subject], event.body["time"])
     turns = list(history.turns().values())
     return {
-        name: sentinel.standing(name, since[name], turns, history.clock())
+        name: sentinel.capability_state(name, since[name], turns, history.clock())
         for name in sorted(since.keys() - built_in)
     }
 

@@ -19,7 +19,7 @@ from regraft.agent.tools.spec import MODEL, READ, WRITE, ToolLimits
 from regraft.errors import InputError, RegraftError, Unexplained
 from regraft.models.gateway import Call
 from regraft.models.messages import Message, Rejected, Request, TooLong
-from regraft.sandbox.plan import Share
+from regraft.sandbox.plan import SharedFolder
 from regraft.sandbox.process import Json, SandboxProcess
 
 MOST_BYTES = 256 * 2**10  # of a request or a result
@@ -31,7 +31,7 @@ class Reach:
     """The model and workspace that capabilities give access to, and paths that none does."""
 
     model: Callable[[Request], Call] | None = None
-    workspace: Callable[[], Share] | None = None
+    workspace: Callable[[], SharedFolder] | None = None
     secret: tuple[Path, ...] = ()
 
 

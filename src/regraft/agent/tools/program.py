@@ -24,9 +24,9 @@ from regraft.engine.validation import validated
 from regraft.errors import InputError
 from regraft.files import File
 from regraft.sandbox import backends
-from regraft.sandbox.host import Host
+from regraft.sandbox.host import UnsandboxedHost
 from regraft.sandbox.job import Job, Limits
-from regraft.sandbox.plan import Share
+from regraft.sandbox.plan import SharedFolder
 from regraft.sandbox.process import Json, SandboxProcess
 from regraft.sandbox.programs import PYTHON
 from regraft.settings import Settings
@@ -188,13 +188,13 @@ class Script:
         program: Program,
         order: Order,
         limits: ToolLimits,
-        share: Share | None,
+        share: SharedFolder | None,
         secret: tuple[Path, ...],
         serve: Callable[[Json], Json],
     ) -> None:
         self._program, self._serve = program, serve
         self._last_word: Json | None = None
-        self._sandbox = backends.choose(program.sandbox) if program.sandbox else Host()
+        self._sandbox = backends.choose(program.sandbox) if program.sandbox else UnsandboxedHost()
         told = vars(order) | {
             "folder": str(share.folder) if share else ".",
             "memory": limits.memory_mb * 2**20,

@@ -29,7 +29,7 @@ from regraft.errors import Fault
 from regraft.files import File, Tree
 from regraft.sandbox import backends
 from regraft.sandbox.job import Exit, Job, Limits, Link, Sandbox
-from regraft.sandbox.plan import MB, START_SECONDS, Leftover
+from regraft.sandbox.plan import MB, START_SECONDS, CleanupFailed
 
 LOOK_EVERY_SECONDS = 0.02
 MOST_LINE_BYTES = 2 * 2**20  # JSON can spell one byte of a string with six
@@ -126,7 +126,7 @@ class Process:
         self._stop_socket.close()
         self._line.close()
         # A sandbox that is ended as it starts reports a fault, which is none.
-        if isinstance(fault := self._exit.exception(), Leftover):
+        if isinstance(fault := self._exit.exception(), CleanupFailed):
             raise fault
 
 

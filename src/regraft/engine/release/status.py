@@ -7,7 +7,7 @@ from typing import Any
 from regraft.cases.case import HELD_OUT
 from regraft.engine import configs as targets
 from regraft.engine import error_budget, stored_cases
-from regraft.gates.schedule import WHOLE, ErrorBudget
+from regraft.gates.schedule import DEFAULT_ERROR_BUDGET, ErrorBudget
 from regraft.store import budgets, events, exposure, ledger, lineage
 from regraft.store.database import transaction
 from regraft.store.events import Event
@@ -177,7 +177,7 @@ def _error_budget(store: Store, started: Event[events.RunStarted] | None) -> Err
         return error_budget.remaining(store, keys, test.body["budget"]["whole"])
     if started:
         policy = store.blobs.get_json(started.body["blobs"]["plan"])["policy"]
-        whole = policy.get("error_budget", WHOLE)
+        whole = policy.get("error_budget", DEFAULT_ERROR_BUDGET)
         if not store.record.last(events.TESTED):
             return ErrorBudget(whole, whole)
         # Another target may have tested the same cases.

@@ -21,8 +21,8 @@ from regraft.cases.rows import Row, Table, column_name, error_at, shown
 from regraft.cases.table import read_table
 from regraft.errors import InputError
 from regraft.gates.benchmark import Attested
+from regraft.gates.comparison import ROUNDING
 from regraft.gates.paired import Floats
-from regraft.gates.statistics import ROUNDING
 
 MONEY = dict.fromkeys(("", "$", "€", "£", "usd"), 1.0)
 SECONDS = {"": 1.0, "s": 1.0, "sec": 1.0, "ms": 0.001}

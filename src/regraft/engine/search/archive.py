@@ -127,6 +127,8 @@ def before(store: Store, run: Run, as_is: Sequence[str]) -> set[str]:
     tree = store.versions.get(run.baseline).files
     texts = [file.data for path, file in tree.items() if not files.within(path, as_is)]
     usable = [case for case in run.cases if case.lane == DEVELOPMENT or case.key in run.spare]
-    for held in quoted.held(usable, [*texts, run.plan.objective.encode(errors="replace")]).values():
+    for held in quoted.find_quoted(
+        usable, [*texts, run.plan.objective.encode(errors="replace")]
+    ).values():
         keys |= held.keys(len(usable) / 2)
     return keys

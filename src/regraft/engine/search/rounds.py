@@ -395,9 +395,7 @@ class SearchRound:
             won, lost = won_and_lost(moves)
             said += f"; beside its parent it won {won} and lost {lost}"
             if goal != "score":
-                said += (
-                    f", and goes from {expense.told(goal, *expense.means(track.amounts(entry)))}"
-                )
+                said += f", and goes from {expense.describe_change(goal, *expense.means(track.amounts(entry)))}"
             said += ". It leads for now" * (self.race.leading is entry)
         if entry.count:
             self._progress.scored(f"{said}.")

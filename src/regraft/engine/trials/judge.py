@@ -114,7 +114,7 @@ def unlike(case: Case, cases: Sequence[Case]) -> Case | None:
 
 def _answers(case: Case) -> set[str]:
     given = [] if case.expected is None else answers.alternatives(case.expected)
-    return set(map(likeness.untyped, given))
+    return set(map(likeness.normalized, given))
 
 
 class NoScore(Outage):

@@ -25,8 +25,8 @@ from regraft.engine.trials.judge import Agreement, Judge, NoScore, unlike
 from regraft.engine.trials.judged_work import Work
 from regraft.engine.trials.runner import SEARCH, VERDICT, TrialRunner
 from regraft.engine.trials.threads import ThreadPool
-from regraft.gates.comparison import Gate
-from regraft.gates.statistics import ROUNDING, points
+from regraft.gates.comparison import ROUNDING, Gate
+from regraft.gates.statistics import points
 from regraft.models.messages import Rejected
 from regraft.store import events
 from regraft.store.versions import Version

@@ -30,14 +30,14 @@ from regraft.store import exposure
 from regraft.store.ledger import Account, Reservation, Spend, today
 from regraft.store.store import Store
 from regraft.store.versions import Version
-from regraft.trial import Output, Result, Trial
+from regraft.trial import Output, Trial, TrialResult
 
 # A caller's function may be faster than a commit. Such trials are reserved a block at a time,
 # which is the most of them that a kill can cost.
 BLOCK_SECONDS = 0.02
 LARGEST_BLOCK = 64
 
-Evaluate = Callable[[Version, Case], Result]
+Evaluate = Callable[[Version, Case], TrialResult]
 
 SEARCH, VERDICT = "search", "verdict"
 ATTEMPTS = 5
@@ -128,7 +128,7 @@ class Attempts:
             said = f"{said}\nthe reply was cut off at {output.cut_off.limit:,} tokens".strip()
         return score, replay_feedback.feedback(output, said) if output.replay else said
 
-    def _persist(self, version: Version, case: Case, purpose: str) -> Result:
+    def _persist(self, version: Version, case: Case, purpose: str) -> TrialResult:
         """Try until there is a score. A failure that lasts while the baseline runs is a crash."""
         attempt, baseline_ran = 0, False
         while True:
@@ -141,7 +141,7 @@ class Attempts:
             crash = (version.id, str(fault))
             if baseline_ran or (attempt > 1 and crash in self._crashes):
                 self._crashes.add(crash)
-                return Result(0.0, str(fault), crashed=True)
+                return TrialResult(0.0, str(fault), crashed=True)
             self._waste(version, case, purpose, result)
             if not isinstance(fault, Outage) or attempt == ATTEMPTS:
                 self._disclose(case, fault)
@@ -149,8 +149,10 @@ class Attempts:
             if isinstance(fault, Unexplained) and attempt == ATTEMPTS - 1:
                 baseline_ran = version.id != self._run.baseline and self._baseline_runs(case)
 
-    def _attempt(self, version: Version, case: Case, purpose: str) -> tuple[Result, Fault | None]:
-        result, started = Result(None), time.monotonic()
+    def _attempt(
+        self, version: Version, case: Case, purpose: str
+    ) -> tuple[TrialResult, Fault | None]:
+        result, started = TrialResult(None), time.monotonic()
         try:
             if self._evaluate:
                 self.meter.begin_trial()
@@ -158,7 +160,7 @@ class Attempts:
             else:
                 number, output, again = self._output(version, case, purpose)
                 cost = (output.seconds, output.model_usd, output.tokens)
-                result = Result(None, "", output.failure is not None, *cost, number, again)
+                result = TrialResult(None, "", output.failure is not None, *cost, number, again)
                 result.score, result.feedback = self.grade(case, output)
         except Fault as fault:
             result.feedback = str(fault)
@@ -211,12 +213,12 @@ class Attempts:
         self._waste(baseline, case, "control", result)
         return fault is None
 
-    def _waste(self, version: Version, case: Case, purpose: str, result: Result) -> None:
+    def _waste(self, version: Version, case: Case, purpose: str, result: TrialResult) -> None:
         with self._store.db.lock:
             self._record(version, case, purpose, result)
             self.wasted += not result.regraded
 
-    def _record(self, version: Version, case: Case, purpose: str, result: Result) -> int:
+    def _record(self, version: Version, case: Case, purpose: str, result: TrialResult) -> int:
         key, trials = (version.id, purpose), self._store.trials
         with self._store.db.lock:
             if key not in self._series:

@@ -8,7 +8,7 @@ from regraft.errors import Fault, InputError, Outage, RegraftError
 from regraft.sandbox.job import Isolation, Job, Limits
 from regraft.sandbox.oci.engine import Engine
 from regraft.sandbox.oci.sandbox import ContainerSandbox
-from regraft.sandbox.plan import Leftover
+from regraft.sandbox.plan import CleanupFailed
 
 _TEST_JOB = Job({}, ("/bin/sh", "-c", 'read -r word && echo "$word"'), b"ok\n", Limits())
 # These only choose the remedy to print. Any other error is passed on unchanged.
@@ -24,7 +24,7 @@ def pin(engines: Sequence[str], image: str, runtime: str | None) -> Isolation:
             engine = Engine.find(name)
             sandbox = _open(engine, engine.image(image).id, runtime)
             _test(sandbox, image)
-        except Leftover:
+        except CleanupFailed:
             raise
         except (Fault, InputError) as failure:
             failures.append(failure)

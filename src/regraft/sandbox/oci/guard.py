@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from regraft.errors import Fault, Outage
 from regraft.sandbox.job import Batch
 from regraft.sandbox.oci.engine import ANSWER_SECONDS, Engine, one_line
-from regraft.sandbox.plan import STOPPED, Leftover
+from regraft.sandbox.plan import STOPPED, CleanupFailed
 
 LABEL = "regraft.job"
 # The same process creates and removes, so a removal can never come before the creation.
@@ -60,7 +60,7 @@ class _Guard:
                     return message
             else:
                 message = f"it was silent for {ANSWER_SECONDS} s"
-        raise Leftover(
+        raise CleanupFailed(
             f"{self.engine.name} did not confirm that the container {self.name} is gone"
             f" ({message or 'its guard was killed'}). Run `{self.engine.name} rm --force"
             f" {self.name}`, and then start again."

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from regraft import canonical, files
-from regraft.cases.case import Bundle, Task, laid_over
+from regraft.cases.case import Bundle, Task, overlay
 from regraft.engine.edits import skills
 from regraft.engine.plan import RelativePath
 from regraft.engine.trials.judged_work import made
@@ -69,7 +69,7 @@ class Replayer:
                 " be compared; give `regraft evolve` again, which starts a new run"
             )
         own = self._placed(version)
-        tree = laid_over(task.for_agent(), own)
+        tree = overlay(task.for_agent(), own)
         watched = telltale_lines(version, asked, {p: f for p, f in tree.items() if p not in own})
         terms = Terms(
             max_calls=setup.max_calls,
@@ -110,11 +110,11 @@ class Replayer:
         could pass by editing a script that the check runs, or by holding the words that it seeks.
         """
         untouched = {path for path in (*own, *baseline) if left.get(path) == own.get(path)}
-        left = laid_over(
+        left = overlay(
             {path: file for path, file in baseline.items() if path in untouched},
             {path: file for path, file in left.items() if path not in untouched},
         )
-        task = replace(task, workspace=Bundle(laid_over(task.workspace.files, baseline)))
+        task = replace(task, workspace=Bundle(overlay(task.workspace.files, baseline)))
         job = verification(self._setup, task, left, self._secret)
         return self._sandboxed(SANDBOX, job)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from regraft import installed
-from regraft.cases.task_rows import Surroundings
+from regraft.cases.task_rows import TaskContext
 from regraft.engine import configs, plan
 from regraft.engine.project import CASE_FILE, Source
 from regraft.engine.target import Target
@@ -74,7 +74,7 @@ class Setup:
         return (*self.secret, *configs.files_in(self.path.parent))
 
     @cached_property
-    def surroundings(self) -> Surroundings | None:
+    def surroundings(self) -> TaskContext | None:
         if self.form.agent is None:
             return None
         # The version brings these, and a file that it has deleted must not come back.

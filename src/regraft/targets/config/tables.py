@@ -13,7 +13,7 @@ from pydantic import Field
 
 from regraft.cases.case import Bundle
 from regraft.cases.reader import CaseFormat
-from regraft.cases.task_rows import Surroundings, Workspaces
+from regraft.cases.task_rows import TaskContext, Workspaces
 from regraft.engine import plan
 from regraft.engine.edits import skills
 from regraft.engine.plan import Options, PluginName, SandboxName
@@ -53,7 +53,7 @@ class AgentTable(agents.Agent):
 
 def surroundings(
     table: AgentTable, folder: Path, hidden: Sequence[Path], skill: str | None
-) -> Surroundings:
+) -> TaskContext:
     recordings = redacted(snapshot.read_tree(folder, table.recordings))
     # With another copy of the skill in reach, nobody could say which one the agent read.
     copies = [f"{place}/{skill}" for place in skills.PLACES] if skill else []
@@ -66,7 +66,7 @@ def surroundings(
             return not provided.isdisjoint((need.rstrip("/"), address.hostname, address.netloc))
         return False
 
-    return Surroundings(Workspaces(hidden, copies), Bundle(recordings), meets)
+    return TaskContext(Workspaces(hidden, copies), Bundle(recordings), meets)
 
 
 def target(

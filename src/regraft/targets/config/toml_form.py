@@ -8,7 +8,7 @@ from typing import Any
 from regraft import installed
 from regraft.cases.case import NEGATIVE_CONTROL
 from regraft.cases.reader import CaseFile, CaseFormat, distinct, read_cases
-from regraft.cases.task_rows import withholding
+from regraft.cases.task_rows import withhold_checks
 from regraft.engine import plan
 from regraft.engine.project import Consent, NoCases, Project
 from regraft.errors import InputError
@@ -33,7 +33,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
     cases = _cases(found, grader)
     return Project(
         plan=plan.Plan(
-            objective="\n".join([form.objective, *form.contract.told()]),
+            objective="\n".join([form.objective, *form.contract.objective_lines()]),
             editable=editable,
             protected=target.protected,
             target=found.target,
@@ -114,5 +114,5 @@ def _cases(found: Setup, grader: plan.Grader) -> CaseFile:
         files.append(replace(suite, cases=[sealed(c, id=f"{name}:{c.id}") for c in suite.cases]))
     if len(files) == 1:
         return files[0]
-    merged = distinct(withholding([case for file in files for case in file.cases]))
+    merged = distinct(withhold_checks([case for file in files for case in file.cases]))
     return CaseFile(merged.cases, [notice for file in (*files, merged) for notice in file.notices])

@@ -115,6 +115,6 @@ def _why_outdated(context: Context, repair: Repair, *released: str) -> str | Non
 
 def _version(context: Context, commit: str) -> str:
     # The ref keeps the commit, whatever becomes of its branch.
-    git.must(context.service.root, "update-ref", f"refs/regraft/adopted/{commit}", commit)
+    git.run_checked(context.service.root, "update-ref", f"refs/regraft/adopted/{commit}", commit)
     files = {COMMIT: File(f"{commit}\n".encode())}
     return context.store.versions.put(files, {}, lineage.active(context.store.record)).id

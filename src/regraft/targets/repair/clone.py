@@ -101,12 +101,16 @@ def named(root: Path, name: str) -> str | None:
 def commit(root: Path, base: str, files: Tree, gone: Iterable[str], message: str) -> str:
     lines = [f"0 {'0' * len(base)}\t{path}\0" for path in gone]
     for path, file in files.items():
-        blob = git.must(root, "hash-object", "-w", "--no-filters", "--stdin", given=file.data)
+        blob = git.run_checked(
+            root, "hash-object", "-w", "--no-filters", "--stdin", given=file.data
+        )
         lines.append(f"{'100755' if file.executable else '100644'} {blob}\t{path}\0")
     with _index_of(root, base) as env:
         listed = os.fsencode("".join(lines))
-        git.must(root, *_OWN_INDEX, "update-index", "-z", "--index-info", given=listed, env=env)
-        tree = git.must(root, *_OWN_INDEX, "write-tree", env=env)
+        git.run_checked(
+            root, *_OWN_INDEX, "update-index", "-z", "--index-info", given=listed, env=env
+        )
+        tree = git.run_checked(root, *_OWN_INDEX, "write-tree", env=env)
     return _commit_tree(root, base, tree, message)
 
 
@@ -133,7 +137,7 @@ def has_change(root: Path, commit: str, before: str, after: str) -> bool:
 def merged_in(root: Path, tip: str, before: str, after: str) -> str | None:
     """The commit of that branch which brought the repair's test, by any kind of merge."""
     [test] = _differing(root, before, after, "A")
-    found = git.must(
+    found = git.run_checked(
         root, "rev-list", "--first-parent", f"{before}..{tip}", "--", f":(literal){test}"
     )
     return found.split()[-1] if found else None
@@ -142,13 +146,13 @@ def merged_in(root: Path, tip: str, before: str, after: str) -> str | None:
 def move_branch(root: Path, branch: str, head: str, own: Collection[str]) -> bool:
     """False if the owner has taken the branch over: moved it from our `own` heads, or is on it."""
     ref = f"refs/heads/{branch}"
-    found = git.must(root, "for-each-ref", "--format=%(objectname) %(worktreepath)", ref)
+    found = git.run_checked(root, "for-each-ref", "--format=%(objectname) %(worktreepath)", ref)
     now, _, checked_out = found.partition(" ")
     if now == head:
         return True
     if checked_out or (now and now not in own):
         return False
-    git.must(root, "update-ref", ref, head, now)
+    git.run_checked(root, "update-ref", ref, head, now)
     return True
 
 
@@ -164,14 +168,14 @@ def merged(old: File, ours: File, theirs: File) -> File | None:
 
 def _differing(root: Path, one: str, other: str, kinds: str) -> set[str]:
     words = ("diff-tree", "-r", "-z", "--name-only", f"--diff-filter={kinds}", one, other)
-    return set(git.must(root, *words).split("\0")) - {""}
+    return set(git.run_checked(root, *words).split("\0")) - {""}
 
 
 @contextmanager
 def _index_of(root: Path, commit: str) -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
         env = {"GIT_INDEX_FILE": f"{folder}/index"}
-        git.must(root, *_OWN_INDEX, "read-tree", commit, env=env)
+        git.run_checked(root, *_OWN_INDEX, "read-tree", commit, env=env)
         yield env
 
 
@@ -181,7 +185,7 @@ def _commit_tree(root: Path, parent: str, tree: str, message: str) -> str:
         if git.run(root, "config", f"user.{key}").returncode:
             settings += ["-c", f"user.{key}={value}"]
     words = (*settings, "commit-tree", "--no-gpg-sign", "-p", parent, tree)
-    return git.must(root, *words, given=message.encode(errors="replace"))
+    return git.run_checked(root, *words, given=message.encode(errors="replace"))
 
 
 class Clone:
@@ -203,7 +207,7 @@ class Clone:
         return not git.run(self.root, "merge-base", "--is-ancestor", earlier, commit).returncode
 
     def same_files(self, one: str, other: str) -> bool:
-        return not git.must(self.root, "diff-tree", one, other)
+        return not git.run_checked(self.root, "diff-tree", one, other)
 
     def url(self) -> str | None:
         done = call((*_GIT, "remote", "get-url", "--push", "--", self.remote), self.root)

@@ -36,12 +36,27 @@ CONTROLS = ("repair.toml", "regraft.toml", "evolution.json")
 # In regraft's own repository, what would judge and deliver the next repair.
 JUDGES = tuple(
     f"src/regraft/{part}"
-    for part in (
-        *("repair", "gates", "trials", "search", "release", "sandbox", "store", "config", "root"),
-        *("targets/scope.py", "cases/git.py", "cases/case.py", "cases/split.py", "models/meter.py"),
-        *("models/gateway.py", "cli/commands/repairing.py", "redaction.py", "canonical.py"),
-        *("files.py", "trial.py", "settings.py"),
-    )
+    for part in [
+        "agent/config.py",
+        "agent/supervisor",
+        "canonical.py",
+        "cases/case.py",
+        "cases/split.py",
+        "engine",
+        "files.py",
+        "gates",
+        "git.py",
+        "models/gateway.py",
+        "models/meter.py",
+        "redaction.py",
+        "sandbox",
+        "settings.py",
+        "store",
+        "targets/config",
+        "targets/repair",
+        "trial.py",
+        "ui/cli/commands/repair.py",
+    ]
 )
 
 # Where each task runner keeps the commands that it runs.

@@ -17,7 +17,7 @@ from regraft import canonical, logs
 from regraft.canonical import clip
 from regraft.engine.validation import validated
 from regraft.errors import InputError
-from regraft.logs.lines import Skip, opened, parse_json, record_in
+from regraft.logs.lines import Skip, open_text, parse_json, parse_record
 from regraft.progress import Progress
 from regraft.redaction import Redactor, redact
 from regraft.store import target_events
@@ -245,7 +245,7 @@ def _is_full(lines: int, characters: int) -> bool:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    with opened(path) as file:
+    with open_text(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
             rest = line
             while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
@@ -255,7 +255,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _fields(text: str) -> dict[str, Any]:
-    fields = {name.strip().lower(): value for name, value in record_in(text, parse_json).items()}
+    fields = {name.strip().lower(): value for name, value in parse_record(text, parse_json).items()}
     for name in ("task", "error"):
         if fields.get(name):  # either may be any JSON value, and half a surrogate pair is no text
             fields[name] = canonical.encodable(canonical.as_text(fields[name]))

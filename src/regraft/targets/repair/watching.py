@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from regraft.errors import InputError, RegraftError
-from regraft.gates.matched import Result, compare
+from regraft.gates.matched import TaskRun, compare
 from regraft.store import lineage
 from regraft.store.lineage import MAIN
 from regraft.store.releases import Releases
@@ -102,7 +102,7 @@ def _left_out(context: Context, repair: Repair, uses: list[Use]) -> str:
     return f". Later runs left out: {len(lost):,}; the last has {why}"
 
 
-def _results(context: Context, repair: Repair, uses: list[Use]) -> Iterator[Result]:
+def _results(context: Context, repair: Repair, uses: list[Use]) -> Iterator[TaskRun]:
     """Only runs whose version is known, and not rolled back. A run's task counts once."""
     rolled_back = context.rolled_back()
     seen: set[tuple[str, str]] = set()
@@ -110,4 +110,4 @@ def _results(context: Context, repair: Repair, uses: list[Use]) -> Iterator[Resu
         commit = use.version and context.clone.version(use.version)
         if commit and commit not in rolled_back and (use.run, use.task) not in seen:
             seen.add((use.run, use.task))
-            yield Result(use.task, context.clone.holds(commit, repair.merged), use.failure)
+            yield TaskRun(use.task, context.clone.holds(commit, repair.merged), use.failure)

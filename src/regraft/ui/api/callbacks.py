@@ -16,7 +16,7 @@ from regraft.engine.proposers.proposal import BadProposal, Proposal
 from regraft.errors import Fault, InputError, Unexplained
 from regraft.files import File, Tree
 from regraft.store.versions import Version
-from regraft.trial import Result
+from regraft.trial import TrialResult
 from regraft.ui.api.result import as_texts, unmasked
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Evaluator:
         self._last: tuple[str, dict[str, str]] = ("", {})
         self._withheld = set[str]()
 
-    def __call__(self, version: Version, case: Case) -> Result:
+    def __call__(self, version: Version, case: Case) -> TrialResult:
         last = self._last  # another thread may replace it
         if not last[0]:
             self._withheld = self._real.keys() - version.files.keys()
@@ -74,7 +74,7 @@ class Evaluator:
         feedback = ""
         if isinstance(answer, tuple | list) and len(answer) == 2:
             answer, feedback = answer[0], _as_text(answer[1])
-        return Result(_score(answer, case), feedback, seconds=seconds)
+        return TrialResult(_score(answer, case), feedback, seconds=seconds)
 
 
 class FunctionProposer:

@@ -23,9 +23,8 @@ from regraft.engine.run import Run
 from regraft.engine.trials.runner import SEARCH, VERDICT
 from regraft.gates import betting, statistics
 from regraft.gates.betting import Design
-from regraft.gates.comparison import Estimate, Pair, mean_score
+from regraft.gates.comparison import ROUNDING, Estimate, Pair, mean_score
 from regraft.gates.proven import Proven
-from regraft.gates.statistics import ROUNDING
 from regraft.store import events, ledger
 from regraft.store.events import Event
 from regraft.store.store import Store

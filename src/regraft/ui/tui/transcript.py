@@ -20,7 +20,7 @@ from regraft.agent.supervisor.screen_feed import Change
 from regraft.ui.tui import markdown
 from regraft.ui.tui.drawing import draw
 from regraft.ui.tui.text import diff_lines, one_line, plain
-from regraft.wording import counted, unsaid
+from regraft.wording import counted, not_yet_shown
 
 MOST_ITEMS = 2000
 MOST_CHARACTERS, MOST_LINES = 30_000, 1000  # of one item
@@ -155,7 +155,7 @@ class Transcript:
         self._end_reply("", "")
 
     def _end_reply(self, text: str, new: str) -> None:
-        self.hear(unsaid(new, "".join(self._heard)))
+        self.hear(not_yet_shown(new, "".join(self._heard)))
         self._heard.clear()
         self._reply, self._growing, self._last_reply = None, "", text
 

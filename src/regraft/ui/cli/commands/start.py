@@ -141,14 +141,14 @@ def cases(
     from regraft import canonical
     from regraft.cases.reader import CaseFormat, read_cases, table_of
     from regraft.cases.split import split
-    from regraft.cases.task_rows import SIGNS, Surroundings
+    from regraft.cases.task_rows import TASK_ONLY_COLUMNS, TaskContext
     from regraft.ui.cli import output
     from regraft.wording import counted
 
     form = CaseFormat(input_column=input_column, expected_column=expected_column, cells=cells)
-    tasks = not SIGNS.isdisjoint(table_of(file, form).columns)
+    tasks = not TASK_ONLY_COLUMNS.isdisjoint(table_of(file, form).columns)
     # What a fingerprint leaves out depends on the config, which is not read here.
-    around = Surroundings(fingerprints=False) if tasks else None
+    around = TaskContext(fingerprints=False) if tasks else None
     read = read_cases(file, form, need_expected=not tasks, around=around)
     found = split(read.cases, seed)
     for notice in read.notices:

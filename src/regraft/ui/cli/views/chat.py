@@ -19,7 +19,7 @@ from regraft.ui.cli import output, targets
 from regraft.ui.cli.commands import switches
 from regraft.ui.cli.views.listener import Listener
 from regraft.ui.tui.commands import Command, Commands, Order, Shown
-from regraft.wording import unsaid
+from regraft.wording import not_yet_shown
 
 if TYPE_CHECKING:
     from regraft.ui.tui.inbox import Inbox
@@ -152,7 +152,7 @@ def _turn(conversation: Conversation, listener: Listener, text: str) -> None:
     listener.turn_over = threading.Event()
     try:
         answer = conversation.ask(text)
-        listener.show_reply(unsaid(answer.text, listener.take_heard()))
+        listener.show_reply(not_yet_shown(answer.text, listener.take_heard()))
     finally:
         listener.turn_over.set()
         listener.end_line()

@@ -11,7 +11,7 @@ from regraft.errors import InputError, RegraftError
 from regraft.home import home
 from regraft.models import providers
 from regraft.models.profile import ModelProfile
-from regraft.sandbox.backends import Finding, for_isolation, survey, survey_engines
+from regraft.sandbox.backends import BackendStatus, check_backends, check_engines, for_isolation
 from regraft.sandbox.job import Isolation
 from regraft.targets.config.overrides import Overrides
 from regraft.ui.demos.starter import EMBEDDED, MODELS_BY_KEY
@@ -19,10 +19,10 @@ from regraft.ui.demos.starter import EMBEDDED, MODELS_BY_KEY
 OLDEST_SQLITE = (3, 35)
 
 
-def checkup() -> list[Finding]:
+def checkup() -> list[BackendStatus]:
     return [
-        *(replace(finding, name=f"{finding.name} sandbox") for finding in survey()),
-        *(replace(finding, name=f"{finding.name} containers") for finding in survey_engines()),
+        *(replace(finding, name=f"{finding.name} sandbox") for finding in check_backends()),
+        *(replace(finding, name=f"{finding.name} containers") for finding in check_engines()),
         *(_model(name, f"{key} is set") for key, name in MODELS_BY_KEY.items()),
         _model(EMBEDDED, "installed; a model is downloaded on its first use"),
         _home(),
@@ -32,49 +32,51 @@ def checkup() -> list[Finding]:
     ]
 
 
-def _plugin(plugin: installed.Plugin) -> Finding:
+def _plugin(plugin: installed.Plugin) -> BackendStatus:
     title, origin = (
         f"{plugin.kind} plug-in {plugin.name}",
         f"{plugin.distribution} {plugin.version}",
     )
     if plugin.kind == "case reader" and plugin.name in BUILT_IN:
-        return Finding(title, False, f"{origin}: never used, as regraft reads that suffix", ())
+        return BackendStatus(
+            title, False, f"{origin}: never used, as regraft reads that suffix", ()
+        )
     try:
         installed.find(plugin.kind, plugin.name).factory()
         if plugin.kind == "sandbox":
             for_isolation(Isolation(installed.PREFIX + plugin.name))
     except RegraftError as error:
-        return Finding(title, False, str(error), ())
-    return Finding(title, True, origin + "; ran a test job" * (plugin.kind == "sandbox"), ())
+        return BackendStatus(title, False, str(error), ())
+    return BackendStatus(title, True, origin + "; ran a test job" * (plugin.kind == "sandbox"), ())
 
 
-def _model(name: str, fine: str) -> Finding:
+def _model(name: str, fine: str) -> BackendStatus:
     title = f"{name.partition(':')[0]} models"
     try:
         providers.check(ModelProfile(name=name))
     except InputError as error:
-        return Finding(title, False, str(error), ())
-    return Finding(title, True, fine, ())
+        return BackendStatus(title, False, str(error), ())
+    return BackendStatus(title, True, fine, ())
 
 
-def _home() -> Finding:
+def _home() -> BackendStatus:
     folder = home().absolute()
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     works = nearest.is_dir() and os.access(nearest, os.W_OK)
-    return Finding(
+    return BackendStatus(
         "home", works, f"{folder}{'' if works else ' cannot be written; set REGRAFT_HOME'}", ()
     )
 
 
-def _agent_settings() -> Finding:
+def _agent_settings() -> BackendStatus:
     try:
         config.read(Overrides(), needs_model=False)
     except InputError as error:
-        return Finding("agent.toml", False, str(error), ())
-    return Finding("agent.toml", True, str(config.path()), ())
+        return BackendStatus("agent.toml", False, str(error), ())
+    return BackendStatus("agent.toml", True, str(config.path()), ())
 
 
-def _sqlite() -> Finding:
+def _sqlite() -> BackendStatus:
     works = sqlite3.sqlite_version_info >= OLDEST_SQLITE
     remedy = "" if works else "; the store needs 3.35, so use a newer Python"
-    return Finding("store", works, f"SQLite {sqlite3.sqlite_version}{remedy}", ())
+    return BackendStatus("store", works, f"SQLite {sqlite3.sqlite_version}{remedy}", ())

@@ -114,7 +114,7 @@ def _show_taken(outcome: Outcome) -> None:
     for goal, (before, after) in outcome.taken.items():
         moved = abs(after - before) >= WORTH_TELLING * before
         if goal == outcome.goal or (moved and goal in ("tokens", "cost")):
-            say(f"  It goes from {expense.told(goal, before, after)}.")
+            say(f"  It goes from {expense.describe_change(goal, before, after)}.")
 
 
 def _show_worse(outcome: Outcome) -> None:
@@ -256,7 +256,7 @@ def _saving(
     version, goal = short(cheaper["version"]), cheaper["goal"]
     alone = ("--candidate", version) if outcome.choice.outside else ()
     yield (
-        f"{version} scored no worse, and goes from {expense.told(goal, *cheaper['taken'])}."
+        f"{version} scored no worse, and goes from {expense.describe_change(goal, *cheaper['taken'])}."
         " To make that saving the goal:",
         command(*evolve, *alone, "--goal", goal),
     )
