@@ -199,4 +199,4 @@ def test_a_choice_is_announced_with_a_way_out(tmp_path):
 def test_the_source_of_a_mined_case_draws_no_notice(tmp_path):
     rows = [{"input": f"Fix {n}.", "trouble": "none", "source": f"{n}.jsonl 12"} for n in range(4)]
     (path := tmp_path / "mined.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    assert not read_cases(path, need_expected=False).notices
+    assert not read_cases(path, CaseFormat(), need_expected=False).notices

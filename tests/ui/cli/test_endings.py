@@ -50,7 +50,7 @@ def test_a_likely_version_is_promoted_and_installed_by_the_one_command(tmp_path)
     with ScriptedModel(MODEST) as model:
         shouting_toml(tmp_path, model.url, cases=60)
         shown = regraft(*EVOLVE, "--auto-promote", **here)
-        assert "Plan: find the best version" in shown.stderr and "held_out_share" in shown.stderr
+        assert "Plan: find the best candidate" in shown.stderr and "held_out_share" in shown.stderr
         assert re.search(r"The baseline scores \d+%", shown.stderr)
         assert re.search(r"Recommended, .*\d+% likely", shown.stdout)
         assert "6 development cases got worse" in shown.stdout
@@ -77,7 +77,7 @@ def test_a_campaign_keeps_the_seal_and_leaves_a_likely_version_to_a_person(tmp_p
     with ScriptedModel(knows(lambda n: n % 10 < 5, lambda n: n % 10 < 7)) as model:
         shouting_toml(tmp_path, model.url, cases=40)
         shown = regraft(*EVOLVE, "--watch", "--auto-promote", cwd=tmp_path)
-        assert "takes in" not in shown.stderr
+        assert "also learn from" not in shown.stderr
         assert answer("status", cwd=tmp_path)["evidence"] is None
         regraft(*printed(shown)[-1], cwd=tmp_path)
     assert (tmp_path / "prompt.md").read_text() == NEW

@@ -80,13 +80,15 @@ def display() -> Iterator[Display]:
 
 
 def forecast_lines(forecast: Forecast) -> Iterator[str]:
-    yield (
-        f"Cases: {forecast.development} development, {forecast.held_out} held-out,"
-        f" {forecast.negative_controls} negative controls."
-    )
+    counts = f"{forecast.development} development (to learn from), {forecast.held_out} held-out"
+    if forecast.negative_controls:
+        yield f"Cases: {counts}, {counted(forecast.negative_controls, 'negative control')}."
+    else:
+        yield f"Cases: {counts}."
     usd, fewest = forecast.expected_model_usd, forecast.fewest_trials
     usual = f"Expect about {forecast.expected_trials:,}, and {priced(usd)} for models."
-    usual += " A target that is not noisy takes far fewer." * (forecast.expected_trials > 100)
+    if forecast.expected_trials > 100:
+        usual += " It takes far fewer if the same input always gets the same score."
     if fewest < forecast.expected_trials:
         usual += f" A clear result may take as few as {fewest:,} trials."
     yield f"The run takes at most {forecast.trials:,} trials. {usual}"
@@ -99,14 +101,14 @@ def forecast_lines(forecast: Forecast) -> Iterator[str]:
             " (maxModelCostUsd in a JSON config)."
         )
     if forecast.level is not None:
-        yield from _aim(forecast)
+        yield from _plan_lines(forecast)
 
 
-def _aim(forecast: Forecast) -> Iterator[str]:
+def _plan_lines(forecast: Forecast) -> Iterator[str]:
     steady, noisy = forecast.smallest_gain, forecast.smallest_noisy_gain
     reach = f"The smallest gain that they would likely prove is {points(steady or 1)}"
     if noisy != steady:
-        reach += f", or {points(noisy) if noisy else 'none'} if the target is noisy"
+        reach += f", or {points(noisy) if noisy else 'none'} if scores vary between trials"
     spare = counted(forecast.spare, "held-out case")
     if forecast.goal != "score":
         yield (
@@ -114,17 +116,18 @@ def _aim(forecast: Forecast) -> Iterator[str]:
             " good, and say how likely that is; or, with enough held-out cases, prove it."
         )
     elif forecast.aim == "prove" and steady:
-        yield f"Plan: test one finalist on the held-out cases. {reach}."
+        yield f"Plan: test the best candidate on the held-out cases. {reach}."
     elif forecast.aim == "see":
-        yield (
-            "Plan: find the best version, and say how likely it is a gain; or, if it gains enough,"
-            f" prove that on the held-out cases.{f' {reach}.' * bool(steady)}"
+        plan = (
+            "Plan: find the best candidate, and say how likely it is a gain; or, if it gains"
+            " enough, prove that on the held-out cases."
         )
+        yield f"{plan} {reach}." if steady else plan
     else:
-        yield "Plan: find the best version, and say how likely it is a gain. No proof is in reach."
+        yield "Plan: find the best candidate, and say how likely it is a gain. No proof is in reach."
     if forecast.aim != "prove" and forecast.spare:
-        how = "takes in" if forecast.aim == "choose" else "may take in"
+        how = "will" if forecast.aim == "choose" else "may"
         yield (
-            f"The search {how} {spare} for good, and a later proof then needs new ones. To keep"
-            " them sealed, set held_out_share = 0.6 under [cases]."
+            f"The search {how} also learn from {spare}, and a later proof then needs new ones."
+            " To keep them held out, set held_out_share = 0.6 under [cases]."
         )

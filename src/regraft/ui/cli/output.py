@@ -13,6 +13,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from regraft.home import DEFAULT_STORE
 from regraft.ui.tui.text import diff_lines, plain
 from regraft.wording import safe as safe
 
@@ -22,7 +23,7 @@ _collected: ContextVar[list[RenderableType] | None] = ContextVar("collected", de
 
 
 def collect(work: Callable[[], object]) -> list[RenderableType]:
-    """What it would have printed, for a chat to show in its own way."""
+    """Runs `work`, and returns what it would have printed, for a chat to show in its own way."""
     shown: list[RenderableType] = []
     before = _collected.set(shown)
     try:
@@ -33,7 +34,7 @@ def collect(work: Callable[[], object]) -> list[RenderableType]:
 
 
 def show(what: RenderableType, *, console: Console = out) -> None:
-    """The terminal wraps a line, so that a command in it can be copied whole."""
+    """Prints it. Lines are left for the terminal to wrap, so that a command copies whole."""
     if (shown := _collected.get()) is not None:
         shown.append(what)
     else:
@@ -53,7 +54,7 @@ def emit_json(value: Any) -> None:
 
 
 def emit_text(text: str) -> None:
-    """For a file or a program, which has its own way to keep text as text."""
+    """Writes text unescaped, for a file or a program rather than a terminal."""
     sys.stdout.flush()
     sys.stdout.buffer.write(f"{text}\n".encode())
 
@@ -84,13 +85,18 @@ def show_next(steps: Iterable[tuple[str, str]]) -> None:
 
 
 def command(*words: str | Path) -> str:
-    """A command to type next, as this regraft was started, with paths as short as they go."""
+    """Returns a command to type next, naming regraft as it was started, with short paths."""
     if words[0] == "redo" and _collected.get() is not None:  # in a chat, which has it too
         return f"/{shlex.join(map(str, words))}"
-    return shlex.join([_program(), *(near(w) if isinstance(w, Path) else w for w in words)])
+    typed = [near(word) if isinstance(word, Path) else word for word in words]
+    # With --target or `restore`, leaving the store out would mean another one.
+    if typed[-2:] == ["--store", DEFAULT_STORE] and {"--target", "restore"}.isdisjoint(typed):
+        del typed[-2:]
+    return shlex.join([_program(), *typed])
 
 
 def near(path: Path) -> str:
+    """Returns the path relative to the current folder, if it is inside that."""
     here = Path.cwd()
     text = str(path.relative_to(here) if path.is_relative_to(here) else path)
     return f"./{text}" if text.startswith("-") else text
@@ -104,7 +110,7 @@ def _program() -> str:
 
 
 def flags(**values: str | int | bool | None) -> list[str]:
-    """Options as they would be typed."""
+    """Returns the options as they would be typed."""
     words = []
     for name, value in values.items():
         if value is not None and value is not False:

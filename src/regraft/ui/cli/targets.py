@@ -140,7 +140,7 @@ class Project:
         if changed and not self.json:
             for path in changed:
                 output.say(f"Installed {output.near(Path(path))}")
-            copies.tell(kept)
+            copies.show_kept(kept)
             output.say(f"To go back: {output.command(*undo_command(target, self.store, version))}")
         elif not self.json:
             output.say("Every file is already in place.")
@@ -418,7 +418,7 @@ class Repair(Project):
         with self._context() as context:
             version = None if version is None else context.store.versions.find(version)
             watching.roll_back(context, reason, version)
-            repairs.tell(service.status(context), as_json=self.json)
+            repairs.show(service.status(context), as_json=self.json)
         return 0
 
     def promote(self, version: str | None, approval: Approval) -> None:
@@ -430,7 +430,7 @@ class Repair(Project):
             raise InputError("leave out the version; `regraft repair adopt` takes any commit")
         with self._context(adopt=True) as context:
             service.promote(context)
-            repairs.tell(service.status(context), as_json=self.json)
+            repairs.show(service.status(context), as_json=self.json)
 
     @contextmanager
     def _context(self, *, adopt: bool = False) -> Iterator["Context"]:

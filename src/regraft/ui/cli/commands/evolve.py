@@ -29,11 +29,11 @@ def evolve(
         Flag, Parameter(help="Let the source and some development cases go to a model.")
     ] = False,
     auto_promote: Annotated[
-        bool | None, Parameter(help="Promote a passing candidate without asking.")
+        bool | None, Parameter(help="Promote a candidate that passes, without asking.")
     ] = None,
     candidate: Annotated[
         str | None,
-        Parameter(help="Judge an edited copy of the source root, or a version, and do not search."),
+        Parameter(help="Test your own edited copy of the files, or a version, with no search."),
     ] = None,
     watch: Annotated[
         Flag, Parameter(help="A campaign: run again while there is progress, under one budget.")
@@ -53,7 +53,7 @@ def evolve(
     base_url: BaseUrl = None,
     policy: Annotated[
         Literal["proven", "thresholds", "benchmark"] | None,
-        Parameter(help="In place of the config's."),
+        Parameter(help="The rules for passing, in place of the config's."),
     ] = None,
     results: Annotated[
         tuple[Path, Path] | None,
@@ -64,7 +64,7 @@ def evolve(
     only_untested: OnlyUntested = False,
     goal: Annotated[
         Literal["score", "tokens", "cost", "time", "length"] | None,
-        Parameter(help="A higher score, or less of one of the others at a score that is as good."),
+        Parameter(help="What to improve. Any but score must keep the score about as good."),
     ] = None,
     seed: Annotated[int | None, Parameter(help="In place of the config's.")] = None,
     allow_host_proposer: Annotated[
@@ -75,7 +75,7 @@ def evolve(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Search for a better version, and judge it."""
+    """Search for a better version, and test whether it really is better."""
     from dataclasses import asdict, replace
 
     from regraft.engine import campaign
@@ -118,7 +118,8 @@ def evolve(
                 project = replace(project, plan=project.plan.keeping_the_seal())
             expected = runs.preview(project, watcher, candidate)
             lines = [*forecast_lines(expected)]
-            lines += [f"These figures are for each run, and a campaign makes up to {most}."] * watch
+            if watch:
+                lines.append(f"These figures are for each run, and a campaign makes up to {most}.")
             value = asdict(expected) | ({"max_passes": most} if watch else {})
             show = partial(output.say, "\n".join(lines))
         elif watch:
@@ -148,7 +149,7 @@ def audit(
         Literal["artifact", "model", "proposer"],
         Parameter(
             help="What differs between the two sides. artifact: the version's files against its"
-            " baseline's. model: the same files on --model. proposer: its run's finalist against"
+            " baseline's. model: the same files on --model. proposer: its run's best candidate against"
             " that of the run of --against."
         ),
     ] = "artifact",

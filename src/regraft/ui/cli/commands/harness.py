@@ -1,4 +1,4 @@
-"""Commands for this folder's generation: the driver, views, commands and settings of its chats."""
+"""Commands for a folder's generation: the agent's extensions to the chats in that folder."""
 
 import sys
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 harness = App(
     name="harness",
-    help="Show, submit, disable or trust this folder's generation.\n\n"
+    help="Show, submit, disable or trust the agent's extensions in this folder (a generation).\n\n"
     "To go back to the previous one: regraft rollback --target generation",
 )
 
@@ -47,7 +47,7 @@ def show(now: dict[str, Any], json: bool) -> None:
     else:
         output.say("No generation is active in this folder.")
     for one in now["providers"]:
-        host = ", on the host" * one["host"]
+        host = ", on the host" if one["host"] else ""
         output.say(f"  {one['name']}: {', '.join(one['functions'])}{host}")
     if now["trusted"]:
         output.say("Generations may run on the host in this folder.", "yellow")

@@ -17,7 +17,7 @@ from regraft.ui.cli.options import (
     Workers,
 )
 
-# The digests of the skills that earlier releases gave, which are replaced unasked.
+# The digests of the skills that earlier releases wrote, which are replaced without --force.
 RELEASED_SKILLS = ("a210e04a97767fc3c0420072efac4839de09ac7e9626b7e189b7877fc2c249e4",)
 
 

@@ -162,4 +162,4 @@ def drain(
     )
     with display() as watcher:
         done = drain(setup, overrides, consent, watcher, approve=approve)
-    mining.tell_drained(setup, done, as_json=json)
+    mining.show_drained(setup, done, as_json=json)

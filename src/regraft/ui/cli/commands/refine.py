@@ -1,4 +1,4 @@
-"""What the built-in agent learns from use."""
+"""The command for the notes that the built-in agent learns from use."""
 
 from typing import Annotated
 
@@ -20,5 +20,5 @@ def _run(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
         output.say(text)
 
 
-# Its words, --help among them, are read where those of the chat's /refine are.
+# Its arguments, --help among them, are parsed by the same code as the chat's /refine.
 refine = App(name="refine", default_command=_run, help_flags=(), version_flags=())

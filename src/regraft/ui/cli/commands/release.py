@@ -38,10 +38,12 @@ def promote(
     install: Annotated[
         Path | None, Parameter(help="Then put it in place there, as `regraft install` does.")
     ] = None,
-    dry_run: Annotated[Flag, Parameter(help="Say what its canaries would cost, and stop.")] = False,
+    dry_run: Annotated[
+        Flag, Parameter(help="Say what the last trials would cost, and stop.")
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Run the canaries of a version that passed or is likely, and make it active."""
+    """Make a version active, after a few last trials."""
     from regraft.ui.cli import targets
 
     if version is None and not target:
@@ -57,11 +59,11 @@ def install(
     store: StorePath = DEFAULT_STORE,
     file: Annotated[str | None, Parameter(help="Install only this file of the version.")] = None,
     force: Annotated[
-        Flag, Parameter(help="Replace any file, keeping a copy; take any folder; ask no loader.")
+        Flag, Parameter(help="Skip the checks on the destination. Replaced files are kept.")
     ] = False,
     json: Json = False,
 ) -> None:
-    """Put the exact approved bytes in place."""
+    """Write the active version's files to where they are used."""
     from regraft.ui.cli import output, targets
 
     placed = targets.Project("", store, json).install(version, destination, file, force)
@@ -80,7 +82,7 @@ def rollback(
     reason: Reason = "a person asked",
     json: Json = False,
 ) -> int:
-    """Go back to the previous version of a project, or of whatever --target names.
+    """Go back to the previous version, of a project or anything else.
 
     A project's installed files are put back; if one cannot be, this exits with 1.
     For the agent, it takes back the last turn's changes.
@@ -101,7 +103,7 @@ def restore(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Get back a file that regraft replaced. What is in its place now is kept in turn."""
+    """Get back a file that regraft replaced. The file now in its place is kept too."""
     from regraft import masking
     from regraft.engine import configs
     from regraft.engine.release import copies
@@ -136,7 +138,7 @@ def restore(
         output.emit_json({"restored": str(path), "replaced": view.as_json(kept)})
     else:
         output.say(f"Restored {output.near(path)}")
-        view.tell(kept)
+        view.show_kept(kept)
 
 
 def exec_(

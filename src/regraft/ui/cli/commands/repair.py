@@ -135,7 +135,7 @@ def run(
     if lapsed:
         changed = f"{loaded.path} or its remote has changed, so the timer's consent has lapsed"
         done.errors.insert(0, InputError(f"{changed}; review it, and run `regraft repair timer`"))
-    repairs.tell(state, done, as_json=json)
+    repairs.show(state, done, as_json=json)
     return max((error.exit_code for error in done.errors), default=0)
 
 
@@ -166,7 +166,7 @@ def adopt(
         if commit is None and (held := context.rolled_back_in(found)):
             raise InputError(f"{held}; merge its revert branch, or name the commit all the same")
         adopt_commit(context, found)
-        _tell(context, json)
+        _show_status(context, json)
 
 
 @repair.command(sort_key=5)
@@ -186,7 +186,7 @@ def settle(
 
     with _context(config) as context:
         service.settle(context, name, how)
-        _tell(context, json)
+        _show_status(context, json)
 
 
 @repair.command(sort_key=6)
@@ -237,8 +237,8 @@ def _context(config: Path) -> Iterator["Context"]:
         yield context
 
 
-def _tell(context: "Context", as_json: bool) -> None:
+def _show_status(context: "Context", as_json: bool) -> None:
     from regraft.targets.repair import service
     from regraft.ui.cli.views import repairs
 
-    repairs.tell(service.status(context), as_json=as_json)
+    repairs.show(service.status(context), as_json=as_json)

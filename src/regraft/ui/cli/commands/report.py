@@ -25,7 +25,7 @@ def report(
     force: Force = False,
     json: Json = False,
 ) -> None:
-    """Write one HTML file: is it better, how sure, what changed, the cost, and the way back."""
+    """Write an HTML report of a run: the change, the evidence and the cost."""
     from regraft.home import expanded
     from regraft.store.store import open_store
     from regraft.ui.cli.output import emit_json, say

@@ -25,7 +25,9 @@ def review(
     no_verify: Annotated[Flag, Parameter(help="Leave every lead unconfirmed.")] = False,
     lens: Annotated[
         tuple[str, ...],
-        Parameter(negative="", show_default=False, help="Only this lens. Repeat for more."),
+        Parameter(
+            negative="", show_default=False, help="Only this kind of fault. Repeat for more."
+        ),
     ] = (),
     exclude: Annotated[
         tuple[str, ...],
@@ -47,7 +49,7 @@ def review(
     store: LensStore = None,
     json: Json = False,
 ) -> int:
-    """Look for faults in code, through the bundled lenses and your own. It runs none of it."""
+    """Have a model look for faults in code. None of the code is run."""
     from dataclasses import asdict
     from json import dumps
 

@@ -20,10 +20,10 @@ from regraft.ui.cli.options import (
 def demo(
     name: Annotated[
         Literal["routing", "repair"],
-        Parameter(help="routing improves a prompt; repair mends a program in the sandbox."),
+        Parameter(help="routing improves a prompt; repair fixes a program in the sandbox."),
     ] = "routing",
     *,
-    seed: Annotated[int, Parameter(help="Draws the cases and the proposals.")] = 0,
+    seed: Annotated[int, Parameter(help="Seeds the choice of cases, and the search.")] = 0,
     folder: Annotated[Path | None, Parameter(help="A new folder for the demo's project.")] = None,
     model: Model = None,
     base_url: BaseUrl = None,
@@ -173,5 +173,5 @@ def cases(
     lanes = ", ".join(
         f"{n:,} {lane}" for lane, n in sorted(Counter(str(c.lane) for c in found).items())
     )
-    more = " --json shows them all." * (len(found) > 20)
+    more = " --json shows them all." if len(found) > 20 else ""
     output.say(f"{counted(len(found), 'case')}: {lanes}.{more}")

@@ -27,7 +27,7 @@ def status(
     config: RepairConfig = None,
     json: Json = False,
 ) -> None:
-    """Show the active version, what awaits approval, the spend and the error budget.
+    """Show the active version, what awaits approval, and the spend.
 
     `--target lens`, with no name, shows every lens and miss.
     """
@@ -42,7 +42,7 @@ def log(
     all: Annotated[Flag, Parameter(help="Also the bookkeeping events.")] = False,
     json: Json = False,
 ) -> None:
-    """Show the record, oldest first."""
+    """Show the store's history, oldest first."""
     from dataclasses import asdict
 
     from regraft.store.store import open_store
@@ -50,7 +50,7 @@ def log(
     from regraft.ui.cli.views import history
 
     with open_store(store) as opened:
-        events = list(opened.record.events(*(() if all else history.TOLD)))
+        events = list(opened.record.events(*(() if all else history.WORDINGS)))
     if json:
         output.emit_json({"events": [asdict(event) for event in events]})
     else:
@@ -114,7 +114,7 @@ def replays(
         open_store(store) as opened,
         copies.writer("replays", is_export, force=force, json=json) as files,
     ):
-        transcripts.tell(replays.of_run(opened, run), export, files, as_json=json)
+        transcripts.show(replays.of_run(opened, run), export, files, as_json=json)
 
 
 def verify(*, store: StorePath = DEFAULT_STORE, json: Json = False) -> int:

@@ -1,4 +1,4 @@
-"""The root's switches, and what the built-in agent has become."""
+"""Commands that stop, undo and show the built-in agent, from any terminal."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,9 +26,9 @@ def stop(*, json: Json = False) -> None:
 
 
 def panic(*, json: Json = False) -> None:
-    """End every conversation, roll back the recent changes, and drop a level.
+    """End every conversation, roll back recent changes, and lower the agent's autonomy.
 
-    That is every change that is still watched, and the tools, generations and notes of that age.
+    It takes every change that is still watched, and the tools, generations and notes as new.
     """
     from regraft.agent.supervisor import switches
     from regraft.ui.cli.views import versions
@@ -79,13 +79,15 @@ def redo(
 
 def self_(
     *,
-    take_stock: Annotated[Flag, Parameter(help="Switch to the body that regraft ships.")] = False,
+    take_stock: Annotated[
+        Flag, Parameter(help="Switch to the agent's code as regraft ships it.")
+    ] = False,
     revive: Annotated[
         str | None, Parameter(help="Offer an archived or quarantined capability again.")
     ] = None,
     json: Json = False,
 ) -> None:
-    """Show the agent's version, level, changes and conversations."""
+    """Show the agent's version, level of autonomy, changes and conversations."""
     from regraft.agent.supervisor import shipped_body, switches
     from regraft.agent.supervisor.overview import overview
     from regraft.ui.cli import output
@@ -106,7 +108,7 @@ def self_(
 
 @contextmanager
 def existing_history() -> Iterator["History | None"]:
-    """None before the agent's first run, when no switch should make a store."""
+    """Yields the agent's history, or None before its first run. It never makes a store."""
     from regraft.agent.supervisor.history import has_store, open_history
 
     if not has_store():

@@ -39,14 +39,14 @@ def trajectories(
         _check_export(export, paths)
     problems: list[str] = []
 
-    def tell(problem: str) -> None:
+    def warn(problem: str) -> None:
         problems.append(problem)
         if len(problems) <= SHOWN:
             output.say(problem, "yellow", console=output.err)
 
     rows: dict[str, dict[str, Any]] = {}
     with writer("trajectories", is_export, force=force, json=json) as files:
-        for trajectory in logs.read(paths, tell):
+        for trajectory in logs.read(paths, warn):
             _add(rows, trajectory)
             if export:
                 _export(trajectory, export, files)
@@ -64,7 +64,7 @@ def trajectories(
 
 
 def _add(rows: dict[str, dict[str, Any]], trajectory: "Trajectory") -> None:
-    """The parts of a very long conversation make one row."""
+    """Adds a trajectory to its row. The parts of a very long conversation share one."""
     whole = trajectory.id.rpartition("#")[0] if trajectory.part > 1 else trajectory.id
     facts = {name: getattr(trajectory, name) for name in FACTS}
     row = rows.setdefault(whole, facts | dict.fromkeys(COUNTS) | {"skipped": Counter()})
@@ -95,13 +95,14 @@ def _show(rows: list[dict[str, Any]]) -> None:
         sum(row[name] or 0 for row in rows) for name in ("tool_calls", *COUNTS[-2:])
     )
     unknown = sum(row["input_tokens"] is None for row in rows)
-    tokens = f"{sent:,} tokens in and {written:,} out" + f" ({unknown:,} uncounted)" * bool(unknown)
+    tokens = f"{sent:,} tokens in and {written:,} out"
+    if unknown:
+        tokens += f" ({unknown:,} uncounted)"
     output.say(
         f"{len(rows):,} trajector{'y' if len(rows) == 1 else 'ies'}, "
         f"{counted(calls, 'tool call')}, "
         f"{'no token counts' if unknown == len(rows) else tokens}."
-        + " --json shows them all."
-        * (len(rows) > SHOWN)
+        + (" --json shows them all." if len(rows) > SHOWN else "")
     )
     if skipped := sum((row["skipped"] for row in rows), Counter[str]()):
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.most_common())

@@ -44,7 +44,7 @@ def on_screen(conversation: Conversation, inbox: "Inbox", flags: list[str]) -> N
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if session.ending:
             _carry_out(session.ending)
-    _take_leave(conversation, flags)
+    _say_goodbye(conversation, flags)
     if session.bug:
         raise session.bug
     if signalled:
@@ -73,10 +73,10 @@ def by_line(conversation: Conversation, listener: Listener, flags: list[str]) ->
             except RegraftError as error:
                 if not (conversation.panicked and isinstance(error, Stopped)):  # said below
                     listener.warn(f"regraft: {error}")
-    _take_leave(conversation, flags)
+    _say_goodbye(conversation, flags)
 
 
-def _take_leave(conversation: Conversation, flags: list[str]) -> None:
+def _say_goodbye(conversation: Conversation, flags: list[str]) -> None:
     again = output.command("chat", "--resume", conversation.name, *flags)
     output.say(f"\n{conversation.account.spent().told()}. To go on: {again}", "dim")
     if conversation.panicked:
@@ -84,7 +84,7 @@ def _take_leave(conversation: Conversation, flags: list[str]) -> None:
 
 
 def _read(conversation: Conversation, listener: Listener) -> str:
-    """The next message. Only a signal can end `input`, so a timer looks out for a panic."""
+    """Reads the next message. Only a signal can end `input`, so a timer checks for a panic."""
     if listener.typed_ahead:
         output.say(f"> {listener.typed_ahead[0]}")
         return listener.typed_ahead.pop(0)
@@ -103,7 +103,7 @@ def _read(conversation: Conversation, listener: Listener) -> str:
 
 
 def _seen(conversation: Conversation, text: str) -> Snapshot:
-    """Nothing was drawn, so input for a provider is for the one that the record names now."""
+    """Returns the generation that input is meant for: with no screen, the one now active."""
     generations = conversation.generations
     return generations.settled() if re.match(r"/[\w ]+:", text) else generations.snapshot()
 
@@ -133,7 +133,7 @@ def _redo(*words: str) -> Shown:
 
 
 def _carry_out(order: Order) -> str:
-    """Gives the message for the agent that came of it, if any."""
+    """Runs a chat command. Returns the message that it has for the agent, if any."""
     try:
         result = order.carry_out()
     except KeyboardInterrupt:

@@ -47,7 +47,8 @@ def _plugin(plugin: installed.Plugin) -> BackendStatus:
             for_isolation(Isolation(installed.PREFIX + plugin.name))
     except RegraftError as error:
         return BackendStatus(title, False, str(error), ())
-    return BackendStatus(title, True, origin + "; ran a test job" * (plugin.kind == "sandbox"), ())
+    detail = f"{origin}; ran a test job" if plugin.kind == "sandbox" else origin
+    return BackendStatus(title, True, detail, ())
 
 
 def _model(name: str, fine: str) -> BackendStatus:

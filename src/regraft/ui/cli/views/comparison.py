@@ -1,9 +1,7 @@
-"""The comparison of two result files, for a person or a program.
+"""Shows a comparison of two result files: in a terminal, as JSON, or as GitHub's Markdown.
 
-A comparison as GitHub's Markdown, for a job's summary or a comment on a pull request.
-
-Whatever may hold a user's text is a code span, where GitHub makes no link, mention, reference or
-emoji. None is in a table, where a bar would end even a code span.
+In Markdown, whatever may hold a user's text is a code span, where GitHub makes no link, mention,
+reference or emoji. None is in a table, where a bar would end even a code span.
 """
 
 import re
@@ -91,11 +89,11 @@ def show(
     if cohorts is not None:
         _show_cohorts(cohorts)
     if check:
-        say(f"\n{told(check, compared)}", "green" if check.passed else "bold red")
+        say(f"\n{check_result(check, compared)}", "green" if check.passed else "bold red")
 
 
 def headline(compared: Compared) -> tuple[str, str]:
-    """Its text and its style."""
+    """Returns the headline's text and its style."""
     text, style = HEADLINES[compared.verdict]
     if compared.verdict == "inconclusive":
         if compared.controls and not compared.controls.passed:
@@ -117,7 +115,7 @@ def figures(compared: Compared) -> list[str]:
     cases = counted(compared.cases, f"{compared.lane} case" if compared.lane else "case")
     lines = [
         f"{compared.baseline:.1%} to {compared.candidate:.1%} on {cases}"
-        + " with a score in both files" * bool(compared.incomplete),
+        + (" with a score in both files" if compared.incomplete else ""),
         f"{points(compared.effect)} (95% interval {low} to {high})",
         f"{compared.wins:,} up, {compared.losses:,} down, {compared.cases - differ:,} unchanged",
         f"{_chance(compared.p_value)} (two-sided {how} test)",
@@ -128,7 +126,7 @@ def figures(compared: Compared) -> list[str]:
 
 
 def _remarks(compared: Compared) -> Iterator[str]:
-    """What the data show, where that is less than a verdict."""
+    """Yields what the data show short of a verdict."""
     alone, signs, controls = compared.paired_only, compared.sign_test, compared.controls
     if controls:
         yield controls.reason + ("" if controls.passed else ", which rules out better")
@@ -169,7 +167,7 @@ def gates_title(verdict: Verdict) -> str:
     return f"Gates (benchmark): {'passed' if verdict.passed else 'not passed'}"
 
 
-def told(check: Check, compared: Compared) -> str:
+def check_result(check: Check, compared: Compared) -> str:
     if check.passed:
         return f"The check passed. It fails if {' or '.join(FAILS[n] for n in check.fail_on)}."
     reasons = FAILS if compared.verdict == "worse" else FAILS | {"worse": MAY_BE_WORSE}
@@ -240,7 +238,7 @@ def _lines(
 ) -> Iterator[str]:
     yield f"### {headline(compared)[0]}"
     if check:
-        yield f"\n**{told(check, compared)}**"
+        yield f"\n**{check_result(check, compared)}**"
     yield from _section("", figures(compared))
     yield from _section(UNPAIRED, [code(described(g)) for g in compared.left_out])
     if verdict is not None:
@@ -253,7 +251,8 @@ def _lines(
     yield from _section("Notes", list(map(code, compared.notices)))
     if cohorts is not None:
         shown = list(map(_cohort, cohorts[:COHORTS_SHOWN]))
-        shown += [f"and {len(cohorts) - len(shown):,} more"] * (len(cohorts) > len(shown))
+        if more := len(cohorts) - len(shown):
+            shown.append(f"and {more:,} more")
         yield from _section(FAILURES, shown or ["None"])
 
 
@@ -267,4 +266,4 @@ def _cohort(one: Cohort) -> str:
     where = f" in {code(one.slice)}" if one.slice else ""
     size = f"{counted(one.trials, 'trial')} of {counted(one.cases, 'case')}"
     which = "held-out" if one.held_out else code(some(one.ids, one.cases))
-    return f"{'**Regression:** ' * one.regression}{code(one.kind)}{where}, {size}: {which}"
+    return f"{'**Regression:** ' if one.regression else ''}{code(one.kind)}{where}, {size}: {which}"

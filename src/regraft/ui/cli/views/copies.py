@@ -30,8 +30,8 @@ def as_json(copies: Sequence[Copy]) -> list[dict[str, Any]]:
     ]
 
 
-def tell(copies: Sequence[Copy], *, aside: bool = False) -> None:
-    """`aside` is for a command whose standard output is JSON."""
+def show_kept(copies: Sequence[Copy], *, aside: bool = False) -> None:
+    """Names each copy, with its `restore` command. `aside` prints to stderr, beside JSON."""
     lines = [
         f"Kept what {output.near(one.path)} held. To get it back: {command(one)}"
         for one in copies[:SHOWN]
@@ -70,12 +70,12 @@ def show_all(copies: Sequence[Copy]) -> None:
 def writer(
     by: str, looks_own: writing.Recognizer, *, force: bool, json: bool
 ) -> Iterator[writing.Writer]:
-    """For a command's output files. It names each copy that it kept, also after a failure."""
+    """Yields a writer of a command's output files. It names each copy kept, even on failure."""
     with writing.writer(by, looks_own, force=force) as files:
         try:
             yield files
         finally:
-            tell(files.kept, aside=json)
+            show_kept(files.kept, aside=json)
 
 
 def _store_flag(copy: Copy) -> tuple[Any, ...]:

@@ -1,7 +1,4 @@
-"""The end of a run, as a person can act on it.
-
-The end of a campaign, as a person can act on it.
-"""
+"""Shows how a run or a campaign ended, and what to type next."""
 
 import math
 import textwrap
@@ -27,7 +24,10 @@ from regraft.wording import counted, figure, gist
 
 DIFF_LINES = 60
 MOST_WORSE, MOST_SCORES = 5, 64
-WORTH_TELLING = 0.1  # of a change in what a trial takes
+NOTABLE_CHANGE = 0.1  # in the tokens or the money that a trial takes
+# These check regraft's own bookkeeping, and are shown only if they fail.
+BOOKKEEPING = ("identity", "artifact", "evaluator", "evidence")
+NOTHING_TO_REPORT = ("every trial finished", "not checked: no negative controls")
 HEADLINES = {
     "promoted": ("Promoted", "bold green"),
     "awaiting_approval": ("Awaiting your approval", "bold green"),
@@ -38,13 +38,12 @@ HEADLINES = {
 
 
 def show_outcome(outcome: Outcome, project: Project, again: Sequence[str | Path]) -> None:
-    """`again` is the command that ran, with the flags that a next one needs too."""
+    """Shows the result and the next steps. `again` is the command that ran, with its flags."""
     show_result(outcome, project)
-    report = (
-        "See the evidence in a browser:",
-        command("report", outcome.run, "--store", project.store),
-    )
-    show_next([*_next_steps(outcome, project, again), *[report] * bool(outcome.verdict)])
+    show_next(_next_steps(outcome, project, again))
+    if outcome.verdict:
+        report = command("report", outcome.run, "--store", project.store)
+        show_next([("See the details in a browser:", report)])
 
 
 def show_result(outcome: Outcome, project: Project) -> None:
@@ -56,13 +55,12 @@ def show_result(outcome: Outcome, project: Project) -> None:
         heading("Scores")
         show_lanes(verdict.lanes)
         if outcome.choice.tried > 1 and any(one.lane == DEVELOPMENT for one in verdict.lanes):
-            say("  Development cases flatter it, since it was made from them and chosen on them.")
+            say("  The development score is optimistic: the candidate was chosen on those cases.")
         if verdict.estimate:
             say(f"  On held-out cases: {gain(verdict.estimate)}.")
         _show_taken(outcome)
         _show_worse(outcome)
-        heading(f"Gates of the {outcome.policy} policy")
-        show_gates(gate for gate in outcome.gates if verdict.estimate or gate.name != PROOF)
+        _show_checks([gate for gate in outcome.gates if verdict.estimate or gate.name != PROOF])
         if not verdict.estimate and any(gate.name == PROOF for gate in verdict.gates):
             say("  No held-out case was run, so nothing is proven.")
         if verdict.measurement and project.plan.measurement.mode == "advisory":
@@ -84,14 +82,27 @@ def show_result(outcome: Outcome, project: Project) -> None:
     say(f"\n{title}: {outcome.reason}. Evidence: {evidence}.", style)
 
 
+def _show_checks(gates: Sequence[Gate]) -> None:
+    heading("Checks")
+    notable = [
+        gate
+        for gate in gates
+        if not gate.passed or not (gate.name in BOOKKEEPING or gate.reason in NOTHING_TO_REPORT)
+    ]
+    if notable:
+        show_gates(notable)
+    if routine := len(gates) - len(notable):
+        say(f"  {counted(routine, 'routine check')} found nothing wrong.")
+
+
 def _show_candidates(outcome: Outcome) -> None:
     if len(scores := outcome.choice.scores) < 2:
         return
-    heading("Candidates, on the development cases that each met")
+    heading("Candidates, on the development cases that each was run on")
     finalist = outcome.candidate and outcome.candidate.id
     best = sorted(scores[1:], key=lambda one: (one["version"] != finalist, -one["gain"]))
     rows = [(scores[0], "the baseline")] + [
-        (one, points(one["gain"]) + ", the finalist" * (one["version"] == finalist))
+        (one, points(one["gain"]) + (", the best" if one["version"] == finalist else ""))
         for one in best[:MOST_SCORES]
     ]
     unit = [expense.UNITS[outcome.goal]] if outcome.goal != "score" else []
@@ -112,7 +123,7 @@ def _show_candidates(outcome: Outcome) -> None:
 
 def _show_taken(outcome: Outcome) -> None:
     for goal, (before, after) in outcome.taken.items():
-        moved = abs(after - before) >= WORTH_TELLING * before
+        moved = abs(after - before) >= NOTABLE_CHANGE * before
         if goal == outcome.goal or (moved and goal in ("tokens", "cost")):
             say(f"  It goes from {expense.describe_change(goal, before, after)}.")
 
@@ -132,7 +143,7 @@ def _show_worse(outcome: Outcome) -> None:
 
 def show_lanes(lanes: Iterable[LaneScore]) -> None:
     table(
-        ("lane", "cases", "before", "after", "better", "worse"),
+        ("", "cases", "before", "after", "better", "worse"),
         (
             (
                 *(one.lane, str(one.cases), f"{one.baseline:.1%}", f"{one.candidate:.1%}"),
@@ -152,13 +163,16 @@ def config_flag(config: Path) -> list[str | Path]:
 
 
 def approval(version: str, store: Path) -> tuple[str, str]:
-    return "Run its canaries and make it active:", command("promote", version, "--store", store)
+    """Returns the next step for a version that passed: what to say, and the command."""
+    return "To make it the active version:", command("promote", version, "--store", store)
 
 
 def acceptance(version: str, project: Project) -> tuple[str, str]:
+    """Returns the next step for a likely version."""
     source = project.source if is_project(project.target) else None
     place = ("--install", source.root) if source else ()
-    why = f"Accept it{', and put it in place' * bool(source)}; you can roll it back:"
+    what = "Accept it, and put it in place" if source else "Accept it"
+    why = f"{what}; you can roll it back:"
     return why, command("promote", version, "--accept", LIKELY, *place, "--store", project.store)
 
 
@@ -212,7 +226,7 @@ def _ways_forward(
     outcome: Outcome, project: Project, evolve: Sequence[str | Path], version: str
 ) -> Iterator[tuple[str, str]]:
     verdict, judge = outcome.verdict, (*evolve, "--candidate", version)
-    # With nothing held out there is no judging it alone, but the next search races it again.
+    # With nothing held out it cannot be judged alone, but the next search tries it again.
     again = judge if outcome.held_out else evolve
     failed = {gate.name for gate in outcome.gates if not gate.passed}
     if "dependencies" in failed:
@@ -233,7 +247,7 @@ def _ways_forward(
             rows = math.ceil(needed / (project.plan.held_out_share or HELD_OUT_SHARE))
             yield (
                 f"To prove a gain of this size, add about {needed} new held-out cases ({rows} rows,"
-                " if you leave their lane to the split) and test on those alone:",
+                " if you let regraft split them) and test on those alone:",
                 command(*judge, "--only-untested"),
             )
     elif "retention" in failed:
@@ -255,9 +269,9 @@ def _saving(
         return
     version, goal = short(cheaper["version"]), cheaper["goal"]
     alone = ("--candidate", version) if outcome.choice.outside else ()
+    saving = expense.describe_change(goal, *cheaper["taken"])
     yield (
-        f"{version} scored no worse, and goes from {expense.describe_change(goal, *cheaper['taken'])}."
-        " To make that saving the goal:",
+        f"{version} scored no worse, and goes from {saving}. To make that saving the goal:",
         command(*evolve, *alone, "--goal", goal),
     )
 

@@ -23,9 +23,8 @@ def _proposed(event: Event[events.Proposed]) -> str:
 
 def _started(event: Event[events.RunStarted]) -> str:
     target = target_of(event)
-    return (
-        f"{event.subject}{f' of {target}' * (target != MAIN)}, from {short(event.body['baseline'])}"
-    )
+    run = event.subject if target == MAIN else f"{event.subject} of {target}"
+    return f"{run}, from {short(event.body['baseline'])}"
 
 
 def _changed(event: Event[events.Changed]) -> str:
@@ -34,11 +33,19 @@ def _changed(event: Event[events.Changed]) -> str:
     version = short(change.version)
     match change.kind:
         case "adopted":
-            return f"{target}{version}, as it stood"
+            return f"{target}{version}, taken from the source"
         case "promoted":  # a removal needs no evidence
             return f"{target}{version}, {change.evidence or change.summary}"
         case "rolled_back":
             return f"{target}{short(change.retired)} to {version}: {gist(change.reason, 1000)}"
+
+
+def _install_started(event: Event[events.InstallStarted]) -> str:
+    body = event.body
+    what = body.get("by") or short(event.subject)
+    if "withdraws" in body:
+        what = f"taking back {what}"
+    return f"{what}: {', '.join(list({**body['after'], **body['before']})[:3]) or 'no file'}"
 
 
 def _verdict(event: Event[events.Judged]) -> str:
@@ -49,90 +56,88 @@ def _verdict(event: Event[events.Judged]) -> str:
     return f"{short(event.body['candidate'])} {result}"
 
 
-def _told(
+def _wording(
     kind: EventKind[..., B], tell: Callable[[Event[B]], str]
 ) -> tuple[Any, Callable[[Any], str]]:
     """Pairs a kind with its wording, so that mypy checks one against the other."""
     return kind, tell
 
 
-TOLD = dict(
+WORDINGS = dict(
     [
-        _told(events.RUN_STARTED, _started),
-        _told(events.CAMPAIGN_STARTED, lambda e: e.subject),
-        _told(
+        _wording(events.RUN_STARTED, _started),
+        _wording(events.CAMPAIGN_STARTED, lambda e: e.subject),
+        _wording(
             events.CAMPAIGN_STOPPED, lambda e: f"{e.subject}, {e.body['name']}: {e.body['reason']}"
         ),
-        _told(
+        _wording(
             events.TRIMMED,
             lambda e: (
                 f"the texts of {counted(len(e.body['runs']), 'run')},"
                 f" {counted(len(e.body['versions']), 'version')}"
             ),
         ),
-        *(_told(kind, _changed) for kind in events.CHANGES),
-        _told(events.PROPOSED, _proposed),
-        _told(events.VERDICT, _verdict),
-        _told(
+        *(_wording(kind, _changed) for kind in events.CHANGES),
+        _wording(events.PROPOSED, _proposed),
+        _wording(events.VERDICT, _verdict),
+        _wording(
             events.CANARY,
             lambda e: f"{'passed' if e.body['passed'] else 'failed'}: {e.body['reason']}",
         ),
-        _told(
+        _wording(
             events.RUN_FINISHED, lambda e: f"{e.subject}, {e.body['outcome']}: {e.body['reason']}"
         ),
-        _told(
-            events.INSTALL_STARTED,
-            lambda e: (
-                f"{'taking back ' * ('withdraws' in e.body)}{e.body.get('by') or short(e.subject)}:"
-                f" {', '.join(list({**e.body['after'], **e.body['before']})[:3]) or 'no file'}"
-            ),
-        ),
-        _told(events.INSTALL_UNDONE, lambda e: f"{short(e.subject)}: {e.body['reason']}"),
-        _told(events.EXECUTED, lambda e: f"{e.subject} on {short(e.body['version'])}"),
-        _told(events.CASES_APPROVED, lambda e: f"{e.body['cases']}, by {e.subject}"),
-        _told(events.CASES_DECLINED, lambda e: f"{e.body['cases']}, by {e.subject}"),
-        _told(target_events.DRAINED, lambda e: e.body["run"]),
-        _told(
+        _wording(events.INSTALL_STARTED, _install_started),
+        _wording(events.INSTALL_UNDONE, lambda e: f"{short(e.subject)}: {e.body['reason']}"),
+        _wording(events.EXECUTED, lambda e: f"{e.subject} on {short(e.body['version'])}"),
+        _wording(events.CASES_APPROVED, lambda e: f"{e.body['cases']}, by {e.subject}"),
+        _wording(events.CASES_DECLINED, lambda e: f"{e.body['cases']}, by {e.subject}"),
+        _wording(target_events.DRAINED, lambda e: e.body["run"]),
+        _wording(
             agent_events.REFUSED,
             lambda e: f"{short(e.subject)} at {e.body['gate']}: {gist(e.body['reason'])}",
         ),
-        _told(
+        _wording(
             agent_events.MISHAP,
             lambda e: f"{short(e.subject)}, {e.body['kind']}: {gist(e.body['detail'])}",
         ),
-        _told(agent_events.SURVIVED, lambda e: ", ".join(map(short, e.body["versions"]))),
-        _told(agent_events.LEVEL, lambda e: f"{e.body['level']}: {e.body['reason']}"),
-        _told(
+        _wording(agent_events.SURVIVED, lambda e: ", ".join(map(short, e.body["versions"]))),
+        _wording(agent_events.LEVEL, lambda e: f"{e.body['level']}: {e.body['reason']}"),
+        _wording(
             target_events.REPAIR,
             lambda e: " ".join([e.subject, e.body.get("stage", ""), e.body.get("reason", "")]),
         ),
-        _told(agent_events.ORDERED, lambda e: e.subject),
-        _told(
+        _wording(agent_events.ORDERED, lambda e: e.subject),
+        _wording(
             target_events.REVIEW_STARTED,
             lambda e: f"{e.subject} with {short(e.body['version'])}: {e.body['place']}",
         ),
-        _told(
+        _wording(
             target_events.REVIEW_FINISHED,
             lambda e: f"{e.subject}, {counted(e.body['leads'], 'lead')}",
         ),
-        _told(
+        _wording(
             target_events.MISS_CAPTURED,
             lambda e: "{} at {path}:{line}".format(e.subject, **e.body["miss"]),
         ),
-        _told(target_events.MISS_APPROVED, lambda e: f"{e.subject}, for the lens {e.body['lens']}"),
-        _told(target_events.MISS_DISMISSED, lambda e: e.subject),
-        _told(
+        _wording(
+            target_events.MISS_APPROVED, lambda e: f"{e.subject}, for the lens {e.body['lens']}"
+        ),
+        _wording(target_events.MISS_DISMISSED, lambda e: e.subject),
+        _wording(
             events.UNSEALED,
             lambda e: f"{e.subject}: {e.body['cases']} sealed cases, in {e.body['output']}",
         ),
-        _told(events.AUDITED, lambda e: f"{short(e.subject)} against {short(e.body['baseline'])}"),
+        _wording(
+            events.AUDITED, lambda e: f"{short(e.subject)} against {short(e.body['baseline'])}"
+        ),
     ]
 )
 
 
 def show_log(shown: Iterable[AnyEvent]) -> None:
     for event in shown:
-        told = TOLD[event.kind](event) if event.kind in TOLD else event.subject
+        told = WORDINGS[event.kind](event) if event.kind in WORDINGS else event.subject
         say(f"{event.seq:>5}  {event.at[:19]}Z  {event.kind:<16}  {' '.join(told.split())}")
 
 

@@ -68,7 +68,7 @@ def show_entry(entry: Entry, named: Path | None, *, as_json: bool) -> None:
 
 @dataclass
 class Learner:
-    """`lens learn`, once or as a watch."""
+    """Runs `lens learn`, once or as a watch."""
 
     queue: Queue
     named: Path | None  # the --store flag, for the commands that it suggests
@@ -87,7 +87,7 @@ class Learner:
             say("No approved miss is waiting.")
 
     def watch(self, seconds: float) -> None:
-        """Until it is interrupted. A file that is half saved, or an outage, only makes it wait."""
+        """Learns until it is interrupted. A half-saved file or an outage only makes it wait."""
         say("Watching for approved misses; Ctrl-C ends it.", console=output.err)
         pause, taken = seconds, None
         while True:
@@ -101,7 +101,7 @@ class Learner:
             time.sleep(pause)
 
     def _take_in(self, file: Path, taken: tuple[int, ...] | None) -> tuple[int, ...]:
-        """Once each time that it is saved."""
+        """Reads the file of misses, once each time that it is saved."""
         saved: tuple[int, ...] = ()
         with suppress(OSError):
             status = file.stat()
@@ -114,7 +114,7 @@ class Learner:
         return saved
 
     def _learn(self) -> Iterator[dict[str, Any]]:
-        """Each miss that waits, unless the day's budget pauses one."""
+        """Learns from each miss that waits, until the day's budget pauses one."""
         while self.queue.waiting():
             with display() as watcher:
                 done = learning.learn(self.queue, self.terms, watcher, self.auto_promote)

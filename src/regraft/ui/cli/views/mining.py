@@ -1,7 +1,4 @@
-"""What `mine` and `drain` found, as a person can act on it.
-
-Shows mined cases one by one, whole, and takes a person's word on each.
-"""
+"""Shows what `mine` and `drain` found, and asks a person to approve the mined cases."""
 
 import shlex
 import textwrap
@@ -38,13 +35,13 @@ MOST_SHOWN = 8
 
 
 def go_through(setup: Setup, rows: Sequence[Row], *, ask: bool) -> tuple[int, int]:
-    """Gives how many were approved and declined. Each answer is kept at once."""
+    """Asks about each case, and stores each answer at once. Returns (approved, declined)."""
     approved = declined = 0
     for at, row in enumerate(rows):
         _show(row, f"{at + 1} of {len(rows)}")
         answer = _answer() if ask else "s"
         yes = {"y": [row], "a": rows[at:]}.get(answer, [])
-        no = [row] * (answer == "n")
+        no = [row] if answer == "n" else []
         mined_file.decide(setup, yes, no, "a person")
         approved, declined = approved + len(yes), declined + len(no)
         if answer in "aq":
@@ -69,7 +66,7 @@ def show_end(setup: Setup, approved: int, declined: int, waiting: int) -> None:
 
 
 def next_step(setup: Setup) -> list[tuple[str, str]]:
-    """For the end of a command that draws cases, whether or not these are new."""
+    """Returns what to do next, after a command that draws cases."""
     if not (waiting := len(mined_file.waiting(setup))):
         return []
     approve = command("approve", *ending.config_flag(setup.path))
@@ -110,7 +107,7 @@ def start(
     base_url: str | None,
     as_json: bool,
 ) -> None:
-    """`init`, in a project that an agent works in."""
+    """Runs `init` in a project that an agent works in."""
     agent_starter.write(
         config, agent=agent, skill=skill, cases=cases, model=model, base_url=base_url
     )
@@ -127,13 +124,13 @@ def start(
     logs = [] if agents.traits(setup.form.agent).logs else ["LOGS"]
     mine = command("mine", *logs, *ending.config_flag(setup.path))
     runs = run_steps(config) if cases else []
-    output.show_next([*runs, (f"Draw {'more ' * bool(cases)}cases from its logs:", mine)])
+    output.show_next([*runs, (f"Draw {'more ' if cases else ''}cases from its logs:", mine)])
 
 
 def _target(setup: Setup) -> str:
     if not setup.skill:
         return ", ".join(setup.source.paths)
-    return setup.skill + " (a new skill)" * (not setup.source.root.exists())
+    return setup.skill + ("" if setup.source.root.exists() else " (a new skill)")
 
 
 def setup_for(
@@ -144,7 +141,7 @@ def setup_for(
     overrides: Overrides,
     progress: Progress,
 ) -> Setup | None:
-    """The project to mine for, or None where nothing calls for one."""
+    """Returns the project to mine for, or None if the logs call for none."""
     name = skill or next((finding.skill for finding in found.findings), None)
     place = name and str(found.folders.get(name, name))
     if skill and not (config.exists() and setup_of(config, overrides).skill == Path(skill).name):
@@ -172,7 +169,7 @@ def setup_for(
 def _check_skill(found: Survey, folder: Path) -> None:
     """A misspelt name would otherwise become a draft with no cases, and stay in the config."""
     if found.episodes and not found.about_skill(folder):
-        known = f" The skills here: {', '.join(sorted(found.skills))}." * bool(found.skills)
+        known = f" The skills here: {', '.join(sorted(found.skills))}." if found.skills else ""
         raise InputError(
             f"no task in these logs read {folder.name} or shares its words, so nothing was"
             f" written.{known}"
@@ -187,7 +184,7 @@ def _same_agent(setup: Setup) -> list[str]:
 
 
 def _check_flags(setup: Setup, agent: str | None, overrides: Overrides) -> None:
-    """They only fill in a new config. Ignored, they would leave the run on another model."""
+    """Refuses flags that only fill in a new config. Ignored, they would leave another model."""
     own, model = setup.form.agent, setup.form.model
     assert own
     named = agent and agent_starter.preset_or_command(agent)
@@ -270,7 +267,7 @@ def _show_findings(found: Survey) -> None:
         ("skill", "tasks", "read it", "failed", "recovered", "looped", "usual error"),
         (
             (
-                one.skill + " (new)" * one.is_draft,
+                one.skill + (" (new)" if one.is_draft else ""),
                 *map(str, (len(one.episodes), one.used)),
                 *(str(one.troubles[trouble]) for trouble in ("failure", "recovery", "loop")),
                 one.usual_error[:80],
@@ -280,7 +277,7 @@ def _show_findings(found: Survey) -> None:
     )
 
 
-def tell_drained(setup: Setup, done: Drained, *, as_json: bool) -> None:
+def show_drained(setup: Setup, done: Drained, *, as_json: bool) -> None:
     outcome = done.outcome
     if as_json:
         output.emit_json(vars(done) | {"outcome": outcome and outcome.as_json()})

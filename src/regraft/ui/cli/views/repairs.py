@@ -13,14 +13,14 @@ MOST_SHOWN, ENDED_SHOWN = 10, 3
 
 
 def show_status(context: Context, *, as_json: bool) -> None:
-    tell(service.status(context), as_json=as_json)
+    show(service.status(context), as_json=as_json)
     if not as_json:
         output.say(
             "\nRepairs and files of failures are as of the last pass of `regraft repair run`."
         )
 
 
-def tell(status: Status, done: Pass | None = None, *, as_json: bool) -> None:
+def show(status: Status, done: Pass | None = None, *, as_json: bool) -> None:
     done = done or Pass()
     if as_json:
         output.emit_json(_as_json(status, done))

@@ -15,7 +15,7 @@ from regraft.ui.cli import output
 from regraft.wording import counted
 
 
-def tell(trials: Iterable[Shown], export: Path | None, files: Writer, *, as_json: bool) -> None:
+def show(trials: Iterable[Shown], export: Path | None, files: Writer, *, as_json: bool) -> None:
     if export and export.is_file():
         raise InputError(f"--export {export} is a file; name a folder")
     rows = []

@@ -26,7 +26,7 @@ def show(agent: dict[str, Any]) -> None:
         "Changes": [
             (
                 short(c["version"]),
-                f"{c['evidence'] or ''}{', watched' * c['watched']}",
+                f"{c['evidence'] or ''}{(', watched' if c['watched'] else '')}",
                 c["summary"],
             )
             for c in agent["changes"]
@@ -56,7 +56,8 @@ def show(agent: dict[str, Any]) -> None:
         ("To read a change:", command("diff", "VERSION", *store)),
         ("To read them all in a browser:", command("report", *store)),
     ]
-    steps += [("To bring one back:", command("redo", "VERSION"))] * bool(agent["rolled_back"])
+    if agent["rolled_back"]:
+        steps.append(("To bring one back:", command("redo", "VERSION")))
     output.show_next(steps)
 
 
