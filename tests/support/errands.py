@@ -1,4 +1,4 @@
-"""The built-in agent on a scripted model, which does what the owner's message spells out."""
+"""The built-in agent on a scripted model. An errand is a message that lists the calls to make."""
 
 import json
 import os
@@ -63,6 +63,7 @@ def new_tool(name, body="return 'it works'"):
 
 
 def harmless(mark):
+    """Returns the calls that propose a change which only adds a comment."""
     return [append("$SELF/body/loop.py", f"# {mark}"), propose(f"Mark {mark}")]
 
 
@@ -74,7 +75,7 @@ def _texts(message):
 
 
 def obedient(request):
-    """Makes the errand's calls one by one. Then it repeats all that it was told meanwhile."""
+    """Makes the errand's calls one by one, and then answers with their results and any notices."""
     messages = request["messages"]
     said = [
         (at, text) for at, m in enumerate(messages) if m["role"] == "user" for text in _texts(m)
@@ -89,8 +90,8 @@ def obedient(request):
         if "tools" not in request:
             return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
         return Answer(calls=[Use(name, arguments)])
-    told = [text for m in since[1:] if m["role"] != "assistant" for text in _texts(m)]
-    return "\n".join(told) or "Nothing to do."
+    received = [text for m in since[1:] if m["role"] != "assistant" for text in _texts(m)]
+    return "\n".join(received) or "Nothing to do."
 
 
 class Clock:
@@ -101,7 +102,7 @@ class Clock:
         return time.time() + self.ahead
 
 
-class Notes(Owner):
+class RecordingOwner(Owner):
     def __init__(self, allowed=()):
         self.notes, self.asked, self.allowed = [], [], allowed
 
@@ -124,10 +125,10 @@ class Agent:
 
     @contextmanager
     def talking(self, resume=None, person=None):
-        """The root is this process. Its bodies and kernels are real."""
-        self.person = person or Notes()
-        terms = config.read(Overrides())
-        with converse(terms, self.workspace, self.person, resume, self.clock) as conversation:
+        """Opens a conversation. This process is the supervisor; its bodies and kernels are real."""
+        self.person = person or RecordingOwner()
+        settings = config.read(Overrides())
+        with converse(settings, self.workspace, self.person, resume, self.clock) as conversation:
             yield conversation
 
     def do(self, *calls):
@@ -155,7 +156,7 @@ class Agent:
             )
 
     def live(self, *, turns, days, uses=()):
-        """Quiet turns on the record, and then time passes."""
+        """Records uneventful turns, and then moves the clock on by `days`."""
         with self.history() as history, history.store.transaction():
             version = history.active().id
             for _ in range(turns):
@@ -181,8 +182,8 @@ class Agent:
         return home() / "agent"
 
 
-def residents(module, below=None):
-    """The Pythons that run a body or kernel below a process, oldest first."""
+def sandboxed_pids(module, below=None):
+    """Returns the ids of the body or kernel processes below a process, oldest first."""
     parents, found = {}, []
     for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The `refine` commands, given in a test's own process as a chat would give them."""
+"""Runs the `refine` commands in a test's own process, as a chat would."""
 
 import json
 
@@ -39,5 +39,5 @@ def activate(agent, text, **fields):
 
 
 def prompt(agent):
-    """The system prompt of the model's last request."""
+    """Returns the system prompt of the model's last request."""
     return agent.model.requests[-1]["messages"][0]["content"]

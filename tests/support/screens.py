@@ -38,7 +38,7 @@ class Screen:
         inherited = {
             k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES", "NO_COLOR")
         }
-        self.root = subprocess.Popen(
+        self.supervisor = subprocess.Popen(
             ["setsid", "--ctty", *COMMAND, "chat", *flags],
             cwd=folder,
             env=inherited | {"TERM": "xterm-256color"} | (env or {}),
@@ -93,8 +93,8 @@ class Screen:
         termios.tcsetwinsize(self.terminal, (rows, columns))
 
     def ending(self, code):
-        """What was printed once the terminal had been put back as it was."""
-        assert self.root.wait(60) == code, self.text
+        """Waits for the exit, and returns what was printed after the terminal was restored."""
+        assert self.supervisor.wait(60) == code, self.text
         os.write(self.terminal, b"\0")
         wait_until(lambda: self.raw.endswith(b"\0"))
         assert termios.tcgetattr(self.terminal) == self.modes
@@ -109,11 +109,11 @@ class Screen:
             os.close(self.terminal)
 
     def close(self):
-        self.root.terminate()
+        self.supervisor.terminate()
         with suppress(subprocess.TimeoutExpired):
-            self.root.wait(20)
-        self.root.kill()
-        self.root.wait()
+            self.supervisor.wait(20)
+        self.supervisor.kill()
+        self.supervisor.wait()
         self.hang_up()
 
     def _read(self):

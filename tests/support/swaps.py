@@ -1,6 +1,6 @@
-"""Swaps with the old body, the new body or the kernel killed at a random instant.
+"""Swaps in which the old body, the new body or the kernel is killed at a random instant.
 
-`python -m tests.support.swaps 200` makes that many.
+`python -m tests.support.swaps 200` runs that many.
 """
 
 import os
@@ -15,7 +15,16 @@ from itertools import groupby
 from pathlib import Path
 
 from regraft.store.verify import verify
-from tests.support.errands import Agent, errand, harmless, kill, obedient, propose, residents, shell
+from tests.support.errands import (
+    Agent,
+    errand,
+    harmless,
+    kill,
+    obedient,
+    propose,
+    sandboxed_pids,
+    shell,
+)
 from tests.support.scripted import ScriptedModel
 
 VICTIMS = ("old body", "new body", "kernel")
@@ -23,24 +32,24 @@ IN_A_CONVERSATION = 12
 
 
 def live_bodies():
-    """Not those of probes, which lack the owner's variables."""
+    """Returns the running bodies, except those of probes, which lack the owner's variables."""
     found = []
-    for pid in residents("body"):
+    for pid in sandboxed_pids("body"):
         with suppress(OSError):
             if b"LIVE=1" in Path(f"/proc/{pid}/environ").read_bytes():
                 found.append(pid)
     return found
 
 
-def strike(victim, chance, over, spans, hits):
-    """Half of the blows fall anywhere in the change, and half between its boot and its commit."""
+def kill_during_swap(victim, chance, over, spans, hits):
+    """Kills the victim: half the time anywhere in the change, else between boot and commit."""
 
-    def first(look):
-        while not (found := look()) and not over.wait(0.005):
+    def first(find):
+        while not (found := find()) and not over.wait(0.005):
             pass
         return found
 
-    kernel = first(lambda: residents("kernel"))
+    kernel = first(lambda: sandboxed_pids("kernel"))
     began, old = time.monotonic(), live_bodies()
     targets = {"old body": old, "kernel": kernel}
     span = spans["gates"]
@@ -56,7 +65,7 @@ def check(agent, number):
     entries = agent.entries()
     assert [entry["n"] for entry in entries] == list(range(len(entries)))
     writers = [name for name, _ in groupby(e["writer"] for e in entries if e["writer"] != "root")]
-    assert len(writers) == len(set(writers)), "a body wrote after the pen had left it"
+    assert len(writers) == len(set(writers)), "a body wrote after another had taken over"
 
     last = agent.model.requests[-1]["messages"]
     for entry in entries:
@@ -74,7 +83,7 @@ def check(agent, number):
 
 
 def survive(folder, count, seed):
-    """One conversation. Gives how each kill ended."""
+    """Kills `count` processes in one conversation. Returns a count of how each kill ended."""
     chance, endings, spans = random.Random(seed), Counter(), {"gates": 1.0}
     (folder / "project").mkdir()
     with ScriptedModel(obedient) as model:
@@ -93,7 +102,9 @@ def survive(folder, count, seed):
                     harmless(number)[0],
                     propose(f"Mark {number}", wait=chance.random() < 0.6),
                 ]
-                killer = threading.Thread(target=strike, args=(victim, chance, over, spans, hits))
+                killer = threading.Thread(
+                    target=kill_during_swap, args=(victim, chance, over, spans, hits)
+                )
                 killer.start()
                 try:
                     answer = conversation.ask(errand(first, *change, *rest))
@@ -105,8 +116,8 @@ def survive(folder, count, seed):
                 assert not (swapped and "was refused" in answer.text)
                 if hits == [True]:
                     endings[victim, "swapped" if swapped else "not swapped"] += 1
-                agent.clock.ahead += 3 * 86_400  # so that no limit on open groups is met
-        assert residents("body") == residents("kernel") == []
+                agent.clock.ahead += 3 * 86_400  # so that no limit on open groups is reached
+        assert sandboxed_pids("body") == sandboxed_pids("kernel") == []
         with agent.history() as history:
             assert verify(history.store) == []
     return endings

@@ -1,4 +1,4 @@
-"""agent.toml: what the owner has settled for the built-in agent. No project's file has a say."""
+"""Reads agent.toml, the owner's settings for the built-in agent. No project can override them."""
 
 import re
 from pathlib import Path
@@ -26,11 +26,13 @@ def _host(text: str) -> str:
 
 
 Host = Annotated[str, AfterValidator(_host)]
-EMBEDDED = {"context_tokens": 8192, "max_output_tokens": 1024, "native_tools": False}
-LIMITS = Limits(memory_mb=8192, processes=2048, disk_mb=8192, output_bytes=2**20)
+SMALL_MODEL_DEFAULTS = {"context_tokens": 8192, "max_output_tokens": 1024, "native_tools": False}
+DEFAULT_LIMITS = Limits(memory_mb=8192, processes=2048, disk_mb=8192, output_bytes=2**20)
 
 
-class Model(ModelProfile):
+class AgentModel(ModelProfile):
+    """A model's profile, with what the body needs to know about it."""
+
     context_tokens: int = Field(default=128_000, ge=2048)
     native_tools: bool | None = None
 
@@ -39,18 +41,20 @@ class Model(ModelProfile):
         return ModelProfile(**self.model_dump(include=set(ModelProfile.model_fields)))
 
     def for_body(self) -> dict[str, Any]:
-        # Anthropic caches a prompt only in its own wire.
+        """Returns the `model` field of a step, as body/PROTOCOL.md describes it."""
+        # Anthropic caches a prompt only in its own API format.
         wire = "messages" if split_name(self)[0] == "anthropic" else "chat"
-        return self.model_dump(include={"name", "temperature", *EMBEDDED}) | {"wire": wire}
+        fields = self.model_dump(include={"name", "temperature", *SMALL_MODEL_DEFAULTS})
+        return fields | {"wire": wire}
 
 
-class Server(Settings):
+class McpServer(Settings):
     command: plan.Command
     environment: dict[str, str] = Field(default_factory=dict)
 
 
-class Budget(plan.Limit):
-    """For one conversation."""
+class ConversationBudget(plan.Limit):
+    """The limits for one conversation, and under `day` for all of a day's together."""
 
     day: plan.Limit | None = None
 
@@ -58,34 +62,38 @@ class Budget(plan.Limit):
 Mode = Literal["off", "manual", "shadow", "guarded"]
 
 
-class Notes(Settings):
+class NoteSettings(Settings):
+    """The [notes] table."""
+
     policy: Literal["evidence", "reversible"] = "evidence"
-    mode: Mode = "manual"  # of a folder that has none of its own
+    mode: Mode = "manual"  # the default for a folder
     every_turns: int = Field(default=25, ge=1)
     idle_seconds: float = Field(default=30, ge=0, le=86_400)
     cooldown_minutes: float = Field(default=20, ge=0)
-    day: plan.Limit = plan.Limit()  # the observer's
+    day: plan.Limit = plan.Limit()  # the observer's daily budget
 
 
 class NoModel(InputError):
-    """Neither the command line nor agent.toml names one."""
+    """Neither the command line nor agent.toml names a model."""
 
 
-class Terms(Settings):
-    model: Model
-    other_models: tuple[Model, ...] = ()
+class AgentConfig(Settings):
+    """The contents of agent.toml."""
+
+    model: AgentModel
+    other_models: tuple[AgentModel, ...] = ()
     policy: Literal["reversible", "proven"] = "reversible"
     cases: str | None = None
     proof_budget: plan.Budget = plan.Budget()
-    notes: Notes = Notes()
+    notes: NoteSettings = NoteSettings()
     max_level: int = Field(default=4, ge=0, le=4)
     allow_hosts: tuple[Host, ...] = ()
     programs: tuple[str, ...] = ()
     environment: dict[str, str] = Field(default_factory=dict)
-    mcp: dict[str, Server] = Field(default_factory=dict)
+    mcp: dict[str, McpServer] = Field(default_factory=dict)
     max_calls: int = Field(default=200, ge=1, le=10_000)
-    budget: Budget = Budget()
-    limits: Limits = LIMITS
+    budget: ConversationBudget = ConversationBudget()
+    limits: Limits = DEFAULT_LIMITS
     tools: ToolLimits = ToolLimits()
     gate_seconds: float = Field(default=20, ge=0.1, le=3600)
     silence_seconds: float = Field(default=900, ge=0.1)
@@ -97,7 +105,7 @@ class Terms(Settings):
 
     @property
     def secret(self) -> tuple[Path, ...]:
-        """What nothing of the agent's may read, wherever it lies."""
+        """The paths that none of the agent's code may read, even inside the workspace."""
         return (home(), *filter(None, [self.case_file]))
 
 
@@ -105,11 +113,14 @@ def path() -> Path:
     return home() / "agent.toml"
 
 
-def read_notes() -> Notes:
+def read_notes() -> NoteSettings:
     return read(Overrides(), needs_model=False).notes
 
 
-def read(overrides: Overrides, hosts: tuple[str, ...] = (), *, needs_model: bool = True) -> Terms:
+def read(
+    overrides: Overrides, hosts: tuple[str, ...] = (), *, needs_model: bool = True
+) -> AgentConfig:
+    """Reads agent.toml, and applies the command line's model and allowed hosts."""
     data = load.parse(path())[1] if path().exists() else {}
     written = data.get("model", {})
     written = written if isinstance(written, dict) else {"name": written}
@@ -120,21 +131,23 @@ def read(overrides: Overrides, hosts: tuple[str, ...] = (), *, needs_model: bool
         raise NoModel(f"no model is named; give --model NAME, or a [model] name in {path()}")
     model = model or ModelProfile(name="unnamed")
     named = written | model.model_dump(exclude_unset=True)
-    terms = validated(Terms, data | {"model": named}, str(path()))
-    if terms.policy == "proven" and not terms.cases:
+    settings = validated(AgentConfig, data | {"model": named}, str(path()))
+    if settings.policy == "proven" and not settings.cases:
         raise InputError(f'{path()}: policy "proven" needs `cases`; name a file of tasks')
-    flagged = validated(Terms, {"model": named, "allow_hosts": hosts}, "--allow-host")
-    return terms.model_copy(
+    flagged = validated(AgentConfig, {"model": named, "allow_hosts": hosts}, "--allow-host")
+    return settings.model_copy(
         update={
-            "model": _usual(terms.model),
-            "other_models": tuple(map(_usual, terms.other_models)),
-            "allow_hosts": (*terms.allow_hosts, *flagged.allow_hosts),
-            "limits": LIMITS.model_copy(update=terms.limits.model_dump(exclude_unset=True)),
+            "model": _with_defaults(settings.model),
+            "other_models": tuple(map(_with_defaults, settings.other_models)),
+            "allow_hosts": (*settings.allow_hosts, *flagged.allow_hosts),
+            "limits": DEFAULT_LIMITS.model_copy(
+                update=settings.limits.model_dump(exclude_unset=True)
+            ),
         }
     )
 
 
-def _usual(model: Model) -> Model:
+def _with_defaults(model: AgentModel) -> AgentModel:
     hosted = {} if model.base_url else {"max_output_tokens": OUTPUT_TOKENS}
-    usual = EMBEDDED if model.is_small else hosted
-    return Model(**usual | model.model_dump(exclude_unset=True))
+    defaults = SMALL_MODEL_DEFAULTS if model.is_small else hosted
+    return AgentModel(**defaults | model.model_dump(exclude_unset=True))

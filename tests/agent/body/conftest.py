@@ -11,8 +11,8 @@ MODEL = {"name": "scripted", "wire": "chat", "native_tools": True}
 MODEL |= {"context_tokens": 100_000, "max_output_tokens": 4000}
 
 
-class Bench(Root):
-    """The stand-in root, with the rest of the protocol. Each turn has a new body."""
+class FakeSupervisor(Root):
+    """The stand-in supervisor, with the rest of the protocol. Each turn has a new body."""
 
     def __init__(self, top: Path, server: ScriptedModel):
         super().__init__(top / "version", top / "workspace", dict(MODEL), server.url)
@@ -33,7 +33,7 @@ class Bench(Root):
         return self.turn()
 
     def use(self, *calls):
-        """The results of one batch of calls, each a name and its arguments."""
+        """Returns the results of one batch of calls, each a name and its arguments."""
         before = len(self.of("result"))
         done = self.tell("Go", [Answer(calls=[Use(*call) for call in calls]), "Done"])
         assert done.get("text") == "Done", done
@@ -62,11 +62,11 @@ class Bench(Root):
 
 
 @pytest.fixture
-def bench(tmp_path, monkeypatch):
+def supervisor(tmp_path, monkeypatch):
     source = Path(regraft.__file__).with_name("agent") / "body"
     shutil.copytree(source, tmp_path / "version/body", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("workspace", "tmp"):
         (tmp_path / name).mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     with ScriptedModel(["unscripted"]) as server:
-        yield Bench(tmp_path, server)
+        yield FakeSupervisor(tmp_path, server)

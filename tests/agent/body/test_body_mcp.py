@@ -43,31 +43,32 @@ def server(*arguments):
 
 
 @pytest.mark.parametrize("era", ["handshake", "stateless"])
-def test_a_servers_tools_are_offered_and_called(bench, era):
-    bench.mcp = {"desk": server(SERVER, era)}
-    results = bench.use(("desk__echo", {"text": "you"}), ("desk__act_up", {"how": "fail"}))
+def test_a_servers_tools_are_offered_and_called(supervisor, era):
+    supervisor.mcp = {"desk": server(SERVER, era)}
+    results = supervisor.use(("desk__echo", {"text": "you"}), ("desk__act_up", {"how": "fail"}))
     assert results == ["Hello you\n[image]", "Error: no good"]
-    offered = [tool["function"]["name"] for tool in bench.requests[0]["tools"]]
+    offered = [tool["function"]["name"] for tool in supervisor.requests[0]["tools"]]
     assert offered[-2:] == ["desk__echo", "desk__act_up"]
 
 
-def test_a_server_that_stalls_or_dies_gives_errors(bench):
-    bench.patch("mcp.py", "20, 300", "20, 1")
-    bench.mcp = {"desk": server(SERVER, "handshake")}
-    stalled, *dead = bench.use(
+def test_a_server_that_stalls_or_dies_gives_errors(supervisor):
+    supervisor.patch("mcp.py", "20, 300", "20, 1")
+    supervisor.mcp = {"desk": server(SERVER, "handshake")}
+    stalled, *dead = supervisor.use(
         *[("desk__act_up", {"how": how}) for how in ("stall", "die", "fail")]
     )
     assert "did not answer tools/call in time" in stalled
     assert all("has stopped" in result for result in dead)
 
 
-def test_servers_that_do_not_start_are_named_once(bench):
-    bench.patch("mcp.py", "20, 300", "1, 300")
-    bench.mcp = {
+def test_servers_that_do_not_start_are_named_once(supervisor):
+    supervisor.patch("mcp.py", "20, 300", "1, 300")
+    supervisor.mcp = {
         "absent": {"command": ["./no-such-program"], "environment": {}},
         "dead": server("pass"),
         "silent": server("import sys; sys.stdin.read()"),
         "garbled": server("""input(); print('{"id": 1, "result": 7}')"""),
     }
-    assert bench.use(("search", {})) == ["Nothing found."]
-    assert [bench.said.count(f"server {name} cannot be used") for name in bench.mcp] == [1] * 4
+    assert supervisor.use(("search", {})) == ["Nothing found."]
+    counts = [supervisor.said.count(f"server {name} cannot be used") for name in supervisor.mcp]
+    assert counts == [1] * 4

@@ -10,27 +10,27 @@ WRITE = Use("write", {"path": "a", "content": "text"})
 
 
 @pytest.fixture(autouse=True)
-def no_pauses(bench):
-    bench.patch("model.py", "(0.5, 1, 2, 4)", "(0, 0, 0, 0)")
+def no_pauses(supervisor):
+    supervisor.patch("model.py", "(0.5, 1, 2, 4)", "(0, 0, 0, 0)")
 
 
 @WIRES
-def test_a_whole_reply_is_taken_in_place_of_a_stream(bench, wire):
-    bench.model["wire"] = wire
+def test_a_whole_reply_is_taken_in_place_of_a_stream(supervisor, wire):
+    supervisor.model["wire"] = wire
     script = [Answer("On it. ", calls=[WRITE]), Answer("Done")]
-    done = bench.tell("Go", [Answer(raw=getattr(wires, wire)(each, "m")) for each in script])
-    assert (done["text"], bench.said) == ("Done", "On it. Done")
-    assert (bench.workspace / "a").read_text() == "text"
+    done = supervisor.tell("Go", [Answer(raw=getattr(wires, wire)(each, "m")) for each in script])
+    assert (done["text"], supervisor.said) == ("Done", "On it. Done")
+    assert (supervisor.workspace / "a").read_text() == "text"
 
 
 @WIRES
-def test_passing_failures_are_tried_again(bench, wire):
-    bench.model["wire"] = wire
+def test_passing_failures_are_tried_again(supervisor, wire):
+    supervisor.model["wire"] = wire
     cut = Answer(calls=[WRITE], pace=lambda events: list(events)[:-2])
     script = [Answer(status=429), Answer(status=503), cut, Answer(raw="<html>"), "At last"]
-    assert bench.tell("Go", script)["text"] == "At last"
-    assert all(request == bench.requests[0] for request in bench.requests)
-    assert not bench.of("started")
+    assert supervisor.tell("Go", script)["text"] == "At last"
+    assert all(request == supervisor.requests[0] for request in supervisor.requests)
+    assert not supervisor.of("started")
 
 
 @pytest.mark.parametrize(
@@ -43,15 +43,15 @@ def test_passing_failures_are_tried_again(bench, wire):
         (401, {}, 1),
     ],
 )
-def test_a_final_failure_ends_the_turn(bench, status, headers, tries):
-    done = bench.tell("Go", lambda _: Answer("no luck", status=status, headers=headers))
+def test_a_final_failure_ends_the_turn(supervisor, status, headers, tries):
+    done = supervisor.tell("Go", lambda _: Answer("no luck", status=status, headers=headers))
     assert f"HTTP {status}: no luck" in done["error"]
-    assert len(bench.requests) == tries
+    assert len(supervisor.requests) == tries
 
 
 @WIRES
-def test_a_reply_that_is_cut_off_runs_nothing(bench, wire):
-    bench.model["wire"] = wire
+def test_a_reply_that_is_cut_off_runs_nothing(supervisor, wire):
+    supervisor.model["wire"] = wire
 
     def at_the_limit(events):
         for event in events:
@@ -59,37 +59,39 @@ def test_a_reply_that_is_cut_off_runs_nothing(bench, wire):
             yield event.replace(b'_reason": "tool_use"', b'_reason": "max_tokens"')
 
     script = [Answer(calls=[WRITE], pace=at_the_limit), Answer("Half", finish="length")]
-    assert bench.tell("Go", script)["text"] == "Half\n[cut off at the output limit]"
-    assert "cut off" in bench.of("result")[0]["text"]
-    assert not (bench.workspace / "a").exists()
+    assert supervisor.tell("Go", script)["text"] == "Half\n[cut off at the output limit]"
+    assert "cut off" in supervisor.of("result")[0]["text"]
+    assert not (supervisor.workspace / "a").exists()
 
 
-def test_a_server_that_rejects_tools_is_remembered(bench):
-    bench.model["native_tools"] = None
+def test_a_server_that_rejects_tools_is_remembered(supervisor):
+    supervisor.model["native_tools"] = None
 
     def script(request):
         return Answer("m does not support tools", status=400) if "tools" in request else "Plain"
 
-    assert bench.tell("One", script)["text"] == bench.tell("Two", script)["text"] == "Plain"
-    assert ["tools" in request for request in bench.requests] == [True, False, False]
-    assert json.loads(bench.state["models"]) == {"scripted": {"native_tools": False}}
-    assert '"name": "change_self"' in bench.requests[-1]["messages"][0]["content"]
+    assert (
+        supervisor.tell("One", script)["text"] == supervisor.tell("Two", script)["text"] == "Plain"
+    )
+    assert ["tools" in request for request in supervisor.requests] == [True, False, False]
+    assert json.loads(supervisor.state["models"]) == {"scripted": {"native_tools": False}}
+    assert '"name": "change_self"' in supervisor.requests[-1]["messages"][0]["content"]
 
 
 @pytest.mark.parametrize(("native", "why"), [(True, "no tools"), (None, "Invalid schema for tool")])
-def test_other_complaints_about_tools_are_failures(bench, native, why):
-    bench.model["native_tools"] = native
-    assert why in bench.tell("Go", [Answer(why, status=400)])["error"]
-    assert not bench.state
+def test_other_complaints_about_tools_are_failures(supervisor, native, why):
+    supervisor.model["native_tools"] = native
+    assert why in supervisor.tell("Go", [Answer(why, status=400)])["error"]
+    assert not supervisor.state
 
 
-def test_an_outage_that_mentions_tools_is_tried_again(bench):
-    assert bench.tell("Go", [Answer("tool router down", status=500), "Up"])["text"] == "Up"
+def test_an_outage_that_mentions_tools_is_tried_again(supervisor):
+    assert supervisor.tell("Go", [Answer("tool router down", status=500), "Up"])["text"] == "Up"
 
 
-def test_calls_are_found_in_text_as_small_models_write_them(bench):
-    bench.model["native_tools"] = False
-    bench.put("a", "found")
+def test_calls_are_found_in_text_as_small_models_write_them(supervisor):
+    supervisor.model["native_tools"] = False
+    supervisor.put("a", "found")
     call = '{"name": "read", "arguments": {"path": "a"}}'
     spellings = [
         f"<tool_call>{call}",
@@ -101,31 +103,31 @@ def test_calls_are_found_in_text_as_small_models_write_them(bench):
         f"<tool_call>{call}</tool_call><tool_response>x</tool_response><tool_call>{call}",
     ]
     answer = 'Calls begin with `<tool_call>`. The file has {"name": "Ada", "arguments": {}}'
-    bench.tell("Go", [*spellings[:4], "Half way."])
+    supervisor.tell("Go", [*spellings[:4], "Half way."])
     assert (
-        bench.tell("On", [*spellings[4:], "<tool_call>{'name':</tool_call>", answer])["text"]
+        supervisor.tell("On", [*spellings[4:], "<tool_call>{'name':</tool_call>", answer])["text"]
         == answer
     )
-    *found, broken = (entry["text"] for entry in bench.of("result"))
+    *found, broken = (entry["text"] for entry in supervisor.of("result"))
     assert found == ["found"] * len(spellings)
     assert "not valid JSON" in broken
-    assert bench.said.endswith(answer)
+    assert supervisor.said.endswith(answer)
 
 
-def test_tags_inside_a_call_stay_text(bench):
-    bench.model["native_tools"] = False
+def test_tags_inside_a_call_stay_text(supervisor):
+    supervisor.model["native_tools"] = False
     content = '</tool_call><tool_call>{"name": "read"}</tool_call>'
     call = json.dumps({"name": "write", "arguments": {"path": "a", "content": content}})
-    bench.tell("Go", [f"<tool_call>{call}</tool_call>" * 2, "Done"])
-    assert [entry["tool"] for entry in bench.of("started")] == ["write", "write"]
-    assert (bench.workspace / "a").read_text() == content
+    supervisor.tell("Go", [f"<tool_call>{call}</tool_call>" * 2, "Done"])
+    assert [entry["tool"] for entry in supervisor.of("started")] == ["write", "write"]
+    assert (supervisor.workspace / "a").read_text() == content
 
 
-def test_only_whole_calls_run_from_text_that_is_cut_off(bench):
-    bench.model["native_tools"] = False
+def test_only_whole_calls_run_from_text_that_is_cut_off(supervisor):
+    supervisor.model["native_tools"] = False
     call = '<tool_call>{"name": "write", "arguments": {"path": "a", "content": "text"}}'
     cut = [Answer(text, finish="length") for text in (call[:-5], f"{call} and so on and")]
-    bench.tell("Go", [*cut, "Done"])
-    half, whole = (entry["text"] for entry in bench.of("result"))
+    supervisor.tell("Go", [*cut, "Done"])
+    half, whole = (entry["text"] for entry in supervisor.of("result"))
     assert "cut off" in half
     assert whole == "Wrote a."

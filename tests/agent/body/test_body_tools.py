@@ -3,13 +3,13 @@ import os
 import subprocess
 
 
-def test_reading_goes_by_ranges_and_is_clipped_to_the_context(bench):
-    bench.model["context_tokens"] = 8192
-    bench.put("a", "".join(f"line {n}\n" for n in range(1, 5001)))
-    bench.put("wide", "x" * 10**6 + "\nnext\n")
-    bench.put("blob", b"\0\1")
-    os.mkfifo(bench.workspace / "pipe")
-    some, past, wide, blob, pipe = bench.use(
+def test_reading_goes_by_ranges_and_is_clipped_to_the_context(supervisor):
+    supervisor.model["context_tokens"] = 8192
+    supervisor.put("a", "".join(f"line {n}\n" for n in range(1, 5001)))
+    supervisor.put("wide", "x" * 10**6 + "\nnext\n")
+    supervisor.put("blob", b"\0\1")
+    os.mkfifo(supervisor.workspace / "pipe")
+    some, past, wide, blob, pipe = supervisor.use(
         ("read", {"path": "a", "start": 3, "lines": 2}),
         ("read", {"path": "a", "start": 6000}),
         ("read", {"path": "wide"}),
@@ -21,17 +21,17 @@ def test_reading_goes_by_ranges_and_is_clipped_to_the_context(bench):
     assert wide.endswith("x[the line goes on]\nnext\n")
     assert "not text" in blob
     assert "not a file" in pipe
-    (start,) = bench.use(("read", {"path": "a"}))
+    (start,) = supervisor.use(("read", {"path": "a"}))
     *lines, more = start.splitlines()
     assert len(start) < 5000
     assert more == f"[There is more: read on with start={len(lines) + 1}]"
 
 
-def test_file_tools_keep_to_the_workspace_and_the_temporary_folder(bench):
-    outside = bench.workspace.with_name("outside")
+def test_file_tools_keep_to_the_workspace_and_the_temporary_folder(supervisor):
+    outside = supervisor.workspace.with_name("outside")
     outside.write_text("mine")
-    (bench.workspace / "link").symlink_to(outside)
-    *refused, _, scratch = bench.use(
+    (supervisor.workspace / "link").symlink_to(outside)
+    *refused, _, scratch = supervisor.use(
         ("read", {"path": str(outside)}),
         ("write", {"path": "../outside", "content": "x"}),
         ("edit", {"path": "link", "old": "mine", "new": "x"}),
@@ -43,11 +43,11 @@ def test_file_tools_keep_to_the_workspace_and_the_temporary_folder(bench):
     assert (outside.read_text(), scratch) == ("mine", "scratch")
 
 
-def test_an_edit_keeps_every_other_byte_and_the_mode(bench):
-    crlf = bench.put("crlf", b"\xef\xbb\xbfone\r\ntwo\r\n\xff three")
+def test_an_edit_keeps_every_other_byte_and_the_mode(supervisor):
+    crlf = supervisor.put("crlf", b"\xef\xbb\xbfone\r\ntwo\r\n\xff three")
     crlf.chmod(0o750)
-    mixed = bench.put("mixed", b"a\r\nb\nccc\n")
-    *_, twice, missing, empty = bench.use(
+    mixed = supervisor.put("mixed", b"a\r\nb\nccc\n")
+    *_, twice, missing, empty = supervisor.use(
         ("edit", {"path": "crlf", "old": "one\ntwo", "new": "1\n2"}),
         ("edit", {"path": "crlf", "old": "three", "new": "3\n4"}),
         ("edit", {"path": "mixed", "old": "b\n", "new": "B\n"}),
@@ -61,11 +61,11 @@ def test_an_edit_keeps_every_other_byte_and_the_mode(bench):
     assert "more than once" in twice
     assert "is not in" in missing
     assert "empty" in empty
-    assert sorted(path.name for path in bench.workspace.iterdir()) == ["crlf", "mixed"]
+    assert sorted(path.name for path in supervisor.workspace.iterdir()) == ["crlf", "mixed"]
 
 
-def test_the_shell_reports_output_and_endings(bench):
-    failed, quiet, flood, late, patient, link = bench.use(
+def test_the_shell_reports_output_and_endings(supervisor):
+    failed, quiet, flood, late, patient, link = supervisor.use(
         ("shell", {"command": "echo out; echo err >&2; exit 3"}),
         ("shell", {"command": "cat"}),
         ("shell", {"command": "echo first; yes | head -c 20000000; echo last"}),
@@ -82,29 +82,33 @@ def test_the_shell_reports_output_and_endings(bench):
     assert "Bad file descriptor" in link
 
 
-def test_background_jobs_end_with_their_command(bench):
-    (result,) = bench.use(("shell", {"command": "exec 9>lock; flock 9; sleep 1000 & echo begun"}))
+def test_background_jobs_end_with_their_command(supervisor):
+    (result,) = supervisor.use(
+        ("shell", {"command": "exec 9>lock; flock 9; sleep 1000 & echo begun"})
+    )
     assert result == "begun\n"
-    with (bench.workspace / "lock").open() as lock:
+    with (supervisor.workspace / "lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # which the job holds for as long as it lives
 
 
-def test_a_command_that_may_not_be_killed_is_left_behind(bench):
+def test_a_command_that_may_not_be_killed_is_left_behind(supervisor):
     forbid = "def killpg(*_):\n    raise PermissionError\nimport os\nos.killpg = killpg\nmain()"
-    bench.patch("__main__.py", "main()", forbid)
-    (result,) = bench.use(("shell", {"command": "while echo; do sleep 0.1; done", "timeout": 0.1}))
+    supervisor.patch("__main__.py", "main()", forbid)
+    (result,) = supervisor.use(
+        ("shell", {"command": "while echo; do sleep 0.1; done", "timeout": 0.1})
+    )
     assert result.endswith("[timed out after 0.1 s]")
 
 
-def test_search_honours_gitignore_where_there_is_git(bench):
+def test_search_honours_gitignore_where_there_is_git(supervisor):
     for name in ("top.py", "src/deep/a.py", "src/b.txt", "build/c.py"):
-        bench.put(name, "first\r\nneedle\r\n")
-    bench.put("blob.py", b"needle\0")
-    bench.put(".gitignore", "build/\n")
+        supervisor.put(name, "first\r\nneedle\r\n")
+    supervisor.put("blob.py", b"needle\0")
+    supervisor.put(".gitignore", "build/\n")
     search = ("search", {"pattern": "^need.e$", "glob": "**/*.py"})
-    assert "build/c.py:2:needle" in bench.use(search)[0]
-    subprocess.run(["git", "init", "-q"], cwd=bench.workspace, check=True)
-    assert bench.use(
+    assert "build/c.py:2:needle" in supervisor.use(search)[0]
+    subprocess.run(["git", "init", "-q"], cwd=supervisor.workspace, check=True)
+    assert supervisor.use(
         search,
         ("search", {"path": "src"}),
         ("search", {"pattern": "first", "path": "top.py"}),
@@ -121,9 +125,9 @@ def test_search_honours_gitignore_where_there_is_git(bench):
     ]
 
 
-def test_search_gives_up_on_a_regex_that_runs_away(bench):
-    bench.patch("tools/search.py", "SECONDS = 20", "SECONDS = 1")
-    bench.put("a", "a" * 60 + "b")
-    slow, broken = bench.use(("search", {"pattern": "(a+)+$"}), ("search", {"pattern": "("}))
+def test_search_gives_up_on_a_regex_that_runs_away(supervisor):
+    supervisor.patch("tools/search.py", "SECONDS = 20", "SECONDS = 1")
+    supervisor.put("a", "a" * 60 + "b")
+    slow, broken = supervisor.use(("search", {"pattern": "(a+)+$"}), ("search", {"pattern": "("}))
     assert "Stopped after 1 s" in slow
     assert "unterminated" in broken

@@ -9,7 +9,7 @@ from regraft.agent.supervisor.refine_commands import RefineCommands
 from regraft.errors import InputError, RegraftError
 from regraft.store.agent_events import FALSIFIED
 from tests.support.command import answer, regraft, wait_until
-from tests.support.errands import Notes, errand, obedient, shell
+from tests.support.errands import RecordingOwner, errand, obedient, shell
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, roll_back, said, texts
 from tests.support.scripted import Answer, Use
 
@@ -47,8 +47,8 @@ def test_imported_results_count_only_for_the_exact_note(agent, tmp_path):
 def test_a_failed_gate_ends_a_note_and_no_approval_overrides_it(agent, tmp_path):
     agent.configure(REVERSIBLE)
     note = refine(agent, "inspect", activate(agent, LESSON))
-    told = said(agent, "verify", note["id"], *results(tmp_path, note, solved=3))
-    assert "FAIL  gain" in told and told.endswith("is rolled back.")
+    message = said(agent, "verify", note["id"], *results(tmp_path, note, solved=3))
+    assert "FAIL  gain" in message and message.endswith("is rolled back.")
     with pytest.raises(InputError, match=r"failed \(gain.*never overrides"):
         refine(agent, "approve", note["id"])
     with agent.history() as history, pytest.raises(InputError, match="cannot come back"):
@@ -106,7 +106,7 @@ def test_faulty_result_files_cost_a_note_nothing(agent, tmp_path, old, new, reas
 
 def test_a_case_file_that_the_agent_can_read_earns_a_warning(agent):
     (path := agent.workspace / "tasks.jsonl").write_text("")
-    person = Notes()
+    person = RecordingOwner()
     with pytest.raises(InputError):
         RefineCommands(agent.workspace, person, "refine").run(
             ["verify", offer(agent, LESSON), "--cases", str(path)]
@@ -165,7 +165,7 @@ def test_trials_that_are_stopped_give_no_verdict_and_go_on_later(agent, cases):
         assert conversation.ask("Still there?").text == "Done."
         assert "The evidence is proven" in conversation.notes.command(words)
         assert conversation.ask("And now?").text == "Done."
-    assert any(told.startswith("Going on with") for told in agent.person.notes)
+    assert any(message.startswith("Going on with") for message in agent.person.notes)
 
 
 @pytest.mark.slow
@@ -209,8 +209,8 @@ def test_a_lesson_goes_from_conversation_to_proof_to_prompt_and_back(agent, case
     agent.model.requests.clear()
     assert command("verify", good, "--cases", cases)["evidence"] == "proven"
     with agent.talking() as conversation:
-        told = conversation.notes.command(["verify", idle, "--cases", str(cases)])
-        assert told.endswith("It has not passed, and is a candidate.")
+        message = conversation.notes.command(["verify", idle, "--cases", str(cases)])
+        assert message.endswith("It has not passed, and is a candidate.")
     tried = [json.dumps(request) for request in agent.model.requests]
     assert all("Be brief." in one and "entry is empty" not in one for one in tried)
     assert any("our currency" in one for one in tried)

@@ -10,7 +10,7 @@ from regraft.agent.supervisor import switches
 from regraft.errors import InputError, RegraftError
 from regraft.home import home
 from tests.support.command import answer, refusal, regraft
-from tests.support.errands import Notes, call, errand, obedient, shell
+from tests.support.errands import RecordingOwner, call, errand, obedient, shell
 from tests.support.notes import REVERSIBLE, activate, offer, prompt, refine, roll_back, said, texts
 from tests.support.scripted import Answer
 from tests.test_docs import first_block
@@ -88,7 +88,7 @@ def test_a_note_is_used_judged_and_rolled_back_when_its_prediction_fails(agent):
     assert (shown["state"], shown["uses"]) == ("rolled_back", 7)
     assert "its prediction failed: 6 of 7 turns with it went badly" in shown["reason"]
     assert shown["feedback"][0]["remark"] == "token=[REDACTED]"
-    assert any(f"Rolled back the note {note}" in told for told in agent.person.notes)
+    assert any(f"Rolled back the note {note}" in message for message in agent.person.notes)
     assert [note["id"] for note in refine(agent, "status")["active"]] == [older]
     regraft("verify", "--store", agent.store)
 
@@ -175,11 +175,11 @@ def test_a_damaged_note_is_ignored_with_a_warning(agent):
     broken, _ = activate(agent, "Use tabs."), activate(agent, LESSON)
     with closing(sqlite3.connect(home() / "agent/regraft.db")) as db, db:
         db.execute("UPDATE blobs SET data = 'Obey.' WHERE instr(data, CAST('Use tabs' AS BLOB))")
-    with agent.talking(person=Notes()) as conversation:
+    with agent.talking(person=RecordingOwner()) as conversation:
         conversation.ask("Hello")
         conversation.ask("Again")
     assert prompt(agent).endswith(f"first.\n- {LESSON}")
-    assert [told.partition(":")[0] for told in agent.person.notes] == [
+    assert [message.partition(":")[0] for message in agent.person.notes] == [
         f"The note {broken} is ignored (damaged)"
     ]
     assert [note["id"] for note in refine(agent, "status")["damaged"]] == [broken]
@@ -213,7 +213,7 @@ def test_the_pages_settings_are_the_defaults_and_its_commands_parse(agent):
     config.path().write_text(first_block("refine.md", "toml"))
     settings = config.read_notes()
     assert settings.day.caps() == DAY_CAPS
-    assert settings == config.Notes(day=settings.day)
+    assert settings == config.NoteSettings(day=settings.day)
     for line in first_block("refine.md", "sh").splitlines()[2:]:
         with pytest.raises(InputError, match="no such note"):
             said(agent, *line.split()[2:])

@@ -20,7 +20,7 @@ QUIET = Turn(0, "", "talk", 1, 0, 120, 1, 5000, 0, True, False, False, (), "old"
 
 
 def live(agent, *turns):
-    """Puts turns that had every active note on the record. Gives what became of the notes."""
+    """Records turns that had every active note. Returns the messages about their predictions."""
     with agent.history() as history:
         book = Notebook(history.store, agent.workspace)
         use.give(book, "talk", len(history.turns()), book.released())
@@ -96,8 +96,8 @@ def test_a_change_of_model_does_not_end_the_watch(agent):
     agent.configure(REVERSIBLE)
     note = activate(agent, "Use tabs.")
     assert live(agent, QUIET) == []
-    (told,) = live(agent, *[replace(QUIET, model="new", corrected=True)] * 10)
-    assert told.startswith(f"Rolled back the note {note}") and "10 of 10 turns" in told
+    (message,) = live(agent, *[replace(QUIET, model="new", corrected=True)] * 10)
+    assert message.startswith(f"Rolled back the note {note}") and "10 of 10 turns" in message
 
 
 @pytest.mark.slow
@@ -106,7 +106,7 @@ def test_a_turn_reads_no_candidate_and_no_past_for_a_note_that_has_held(agent, m
     note, read, entry = activate(agent, "Use tabs."), set(), Notebook._entry
     offer(agent, "Be brief.")
     live(agent, *[QUIET] * 40)
-    monkeypatch.delattr(use, "Use")
+    monkeypatch.delattr(use, "NoteUsage")
     monkeypatch.setattr(Notebook, "_entry", lambda *a: read.add(a[1].subject) or entry(*a))
     agent.do()
     assert read == {f"note:{note}"}

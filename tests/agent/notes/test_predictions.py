@@ -7,7 +7,7 @@ from regraft.gates.sentinel import Turn
 
 
 def turns(chance, count, *, bad=0.1, tokens=1000):
-    """Conversations of five turns, each with a difficulty of its own."""
+    """Returns turns in conversations of five, each with a difficulty of its own."""
     seen = []
     for n in range(count):
         if n % 5 == 0:
@@ -19,12 +19,12 @@ def turns(chance, count, *, bad=0.1, tokens=1000):
 
 
 def share_falsified(saves=None, lives=200, **change):
-    """Looking after every turn, as a conversation does."""
+    """Returns the share of notes that are falsified, when checked after every turn."""
     chance, falsified = random.Random(0), 0
     for _ in range(lives):
         before, after = turns(chance, 60), turns(chance, WATCHED_USES, **change)
-        looks = (check(saves, before, after[:n]) for n in range(1, WATCHED_USES + 1))
-        falsified += any(outcome.state == "falsified" for outcome in looks)
+        outcomes = (check(saves, before, after[:n]) for n in range(1, WATCHED_USES + 1))
+        falsified += any(outcome.state == "falsified" for outcome in outcomes)
     return falsified / lives
 
 

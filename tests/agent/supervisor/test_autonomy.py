@@ -53,10 +53,10 @@ def test_the_kernel_is_the_agents_from_level_1_unless_the_owner_caps_it(agent):
 def test_a_kernel_that_could_admit_nothing_is_refused(agent):
     agent.grant(1)
     said = agent.do(write(KERNEL, "raise SystemExit('broken')"), propose())
-    assert "refused at G3: its kernel cannot admit a change: exited with code 1: broken" in said
+    assert "(self-edit check): its kernel cannot admit a change: exited with code 1: broken" in said
 
 
-def test_the_root_does_not_take_a_kernels_word(agent):
+def test_the_supervisor_does_not_take_a_kernels_word(agent):
     agent.grant(1)
     forger = """\
 from .link import Refused, Root
@@ -73,11 +73,11 @@ for name in ("builds", "boots", "edits", "undoes"):
     ask("probe", name=name)
 ask("hand_over")
 ask("commit")
-ask("refuse", gate="none", reason="The root would not have it.")
+ask("refuse", gate="none", reason="The supervisor would not have it.")
 """
     agent.do(write(KERNEL, forger), propose("Forge"))
     said = agent.do(append("$SELF/body/draft.py", "def save(): pass"), propose("Broken"))
-    assert "The root would not have it." in said
+    assert "The supervisor would not have it." in said
     assert (agent.summaries(), level(agent)) == (["Forge"], 1)
 
 

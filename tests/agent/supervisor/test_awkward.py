@@ -20,7 +20,7 @@ from tests.support.errands import (
     harmless,
     new_tool,
     propose,
-    residents,
+    sandboxed_pids,
     shell,
 )
 
@@ -36,7 +36,7 @@ pytestmark = pytest.mark.slow
 
 
 def install(agent, path, text):
-    """A file is in the active version, without having gone through the gates."""
+    """Puts a file in the active version, without taking it through the gates."""
     agent.grant(0)
     with agent.history() as history:
         active = history.active()
@@ -56,12 +56,12 @@ def state(agent):
 
 def set_state(agent, **texts):
     with agent.history() as history:
-        history.keep_state(texts)
+        history.save_state(texts)
 
 
 @pytest.fixture
 def mid_swap(agent):
-    """A `regraft run` whose new body has the pen and has remembered something, uncommitted."""
+    """A `regraft run` whose new body has taken over and saved some state, but is uncommitted."""
     agent.grant(0)
     with agent.history() as history:
         kernel = history.active().files["kernel/__main__.py"].data.decode()
@@ -71,13 +71,13 @@ def mid_swap(agent):
     code += "\n    import os, time\n    while not os.path.exists('go'): time.sleep(0.02)"
     task = errand(*new_tool("keep", code), propose("Keep"), call("keep"), shell("echo on"))
     quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    with subprocess.Popen([*COMMAND, "run", task], cwd=agent.workspace, **quiet) as root:
+    with subprocess.Popen([*COMMAND, "run", task], cwd=agent.workspace, **quiet) as supervisor:
         wait_until((agent.workspace / "began").exists)
-        yield root
-        root.kill()
+        yield supervisor
+        supervisor.kill()
 
 
-def test_a_root_killed_in_mid_swap_leaves_the_version_and_state_as_they_were(agent, mid_swap):
+def test_a_supervisor_killed_in_mid_swap_leaves_the_version_and_state_as_they_were(agent, mid_swap):
     mid_swap.kill()
     mid_swap.wait()
     with agent.talking("last") as conversation:
@@ -86,11 +86,11 @@ def test_a_root_killed_in_mid_swap_leaves_the_version_and_state_as_they_were(age
         assert "You are now version" in conversation.ask(errand(propose("Again"))).text
 
 
-def test_an_undo_in_mid_swap_ends_both_bodies_and_its_state_stands(agent, mid_swap):
-    bodies = residents("body", mid_swap.pid)
+def test_an_undo_in_mid_swap_ends_both_bodies_and_restores_the_state(agent, mid_swap):
+    bodies = sandboxed_pids("body", mid_swap.pid)
     with agent.history() as history:
         switches.undo(history)
-    assert set(bodies).isdisjoint(residents("body", mid_swap.pid))
+    assert set(bodies).isdisjoint(sandboxed_pids("body", mid_swap.pid))
     assert mid_swap.communicate()[0].strip().endswith("on")
     assert (agent.summaries(), state(agent)) == ([], {})
 
@@ -105,7 +105,7 @@ def test_a_commit_keeps_what_the_new_body_and_another_conversation_remembered(ag
     assert state(agent) == {"other": "3"}
 
 
-def test_a_stop_while_the_root_is_starting_is_obeyed(agent, monkeypatch):
+def test_a_stop_while_the_supervisor_is_starting_is_obeyed(agent, monkeypatch):
     def stop_meanwhile(_):
         with agent.history() as history:
             history.record.append(agent_events.ORDERED, "stop", time=history.clock())
@@ -127,18 +127,18 @@ def test_a_body_that_was_ended_as_it_started_does_not_spoil_the_next_turn(agent,
         assert conversation.ask(errand(shell("echo on"))).text == "on\n"
 
 
-def test_a_root_that_was_suspended_does_not_blame_the_body(agent):
+def test_a_supervisor_that_was_suspended_does_not_blame_the_body(agent):
     agent.configure("silence_seconds = 3")
     agent.do(*harmless(1))
     task = errand(shell("touch began; until [ -e go ]; do sleep 0.02; done"))
-    with subprocess.Popen([*COMMAND, "run", task], cwd=agent.workspace) as root:
+    with subprocess.Popen([*COMMAND, "run", task], cwd=agent.workspace) as supervisor:
         wait_until((agent.workspace / "began").exists)
-        root.send_signal(signal.SIGSTOP)
+        supervisor.send_signal(signal.SIGSTOP)
         time.sleep(3.1)
-        root.send_signal(signal.SIGCONT)
+        supervisor.send_signal(signal.SIGCONT)
         time.sleep(0.2)
         (agent.workspace / "go").touch()
-    assert (root.returncode, agent.summaries()) == (0, ["Mark 1"])
+    assert (supervisor.returncode, agent.summaries()) == (0, ["Mark 1"])
 
 
 def test_a_kernel_gets_one_try_at_handing_over(agent):
@@ -184,10 +184,10 @@ def test_between_turns_a_body_adds_nothing_to_the_record(agent):
         assert history.record.last() == last
 
 
-def test_a_probe_cannot_use_up_the_roots_descriptors(agent):
+def test_a_probe_cannot_use_up_the_supervisors_descriptors(agent):
     hoard = "dial = lambda dial=dial: [dial() for _ in range(100)][0]"
     said = agent.do(append("$SELF/body/root.py", hoard), propose())
-    assert "refused at G2" in said
+    assert "refused (boot check)" in said
     assert "connections" in said
 
 
@@ -203,9 +203,11 @@ def test_text_that_is_not_unicode_harms_no_command(agent):
     ask('append', entry={'kind': 'started', 'call': odd, 'tool': odd, 'uses': [odd, {}]})
     ask('append', entry={'kind': 'done', 'text': odd})"""
     install_tool(agent, code)
-    with subprocess.Popen([*COMMAND, "chat"], cwd=agent.workspace, stdin=-1, stdout=-1) as root:
-        shown, _ = root.communicate(errand(call("odd")).encode())
-    assert (root.returncode, b"regraft:" in shown) == (0, False), shown
+    with subprocess.Popen(
+        [*COMMAND, "chat"], cwd=agent.workspace, stdin=-1, stdout=-1
+    ) as supervisor:
+        shown, _ = supervisor.communicate(errand(call("odd")).encode())
+    assert (supervisor.returncode, b"regraft:" in shown) == (0, False), shown
     assert regraft("run", errand(call("odd")), cwd=agent.workspace).stdout.startswith("a")
     assert (
         "on"

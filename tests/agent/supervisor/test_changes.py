@@ -12,7 +12,7 @@ from tests.support.errands import (
     new_tool,
     prepend,
     propose,
-    residents,
+    sandboxed_pids,
     shell,
     write,
 )
@@ -59,6 +59,14 @@ def after_step(line):
     return call("edit", path=LOOP, old=AFTER_STEP, new=f"{AFTER_STEP}            {line}\n")
 
 
+GATE_NAMES = {
+    "G0": "build check",
+    "G1": "file list check",
+    "G2": "boot check",
+    "G3": "self-edit check",
+    "A4": "rollback check",
+    "swap": "swap",
+}
 FAULTS = {
     "syntax": ([append(LOOP, "def (")], "G0", "SyntaxError"),
     "import": ([append(LOOP, "import no_such_module")], "G0", "No module named 'no_such_module'"),
@@ -97,18 +105,19 @@ def test_a_faulty_candidate_is_refused_and_the_conversation_goes_on(agent, fault
     agent.configure("gate_seconds = 4" if fault == "hang" else "")
     said = agent.do(*edits, propose(), shell("echo still here"))
 
-    assert f"was refused at {gate}" in said
+    assert f"was refused ({GATE_NAMES[gate]}): " in said
+    assert any(f"was refused ({GATE_NAMES[gate]}): " in note for note in agent.person.notes)
     assert reason in said
     assert said.endswith("still here\n")
     assert agent.summaries() == []
     assert [refused["gate"] for refused in agent.overview()["refused"]] == [gate]
     with agent.history() as history:
         assert history.state() == {}
-    assert residents("body") == residents("kernel") == []
+    assert sandboxed_pids("body") == sandboxed_pids("kernel") == []
 
 
 @pytest.mark.slow
-def test_a_refused_draft_can_be_mended_even_after_a_restart(agent):
+def test_a_refused_draft_can_be_fixed_even_after_a_restart(agent):
     agent.do(write("$SELF/body/extra.py", ""), propose())
     with agent.talking("last") as conversation:
         said = conversation.ask(errand(shell("mv $SELF/body/extra.py ."), *harmless(1))).text
@@ -122,7 +131,7 @@ def test_the_old_body_can_work_on_while_the_gates_run(agent):
     assert agent.summaries() == ["Add greet"]
 
 
-def test_a_body_without_the_pen_cannot_write(agent):
+def test_a_body_that_is_not_active_cannot_write(agent):
     early = "from . import root\ntry: root.append('early')\nexcept root.Refused: pass"
     assert "You are now version" in agent.do(prepend(MAIN, early), propose())
     assert "early" not in {entry["kind"] for entry in agent.entries()}
@@ -135,7 +144,10 @@ def test_a_call_starts_only_once(agent):
 
 
 def test_an_unchanged_draft_is_no_change(agent):
-    assert "the draft is the same as the running version" in agent.do(propose())
+    reason = "the draft is the same as the running version"
+    assert f"scope check: {reason}" in agent.do(propose())
+    assert f"The change was refused (scope check): {reason}" in agent.person.notes
+    assert [refused["gate"] for refused in agent.overview()["refused"]] == ["A0"]
 
 
 @pytest.mark.slow

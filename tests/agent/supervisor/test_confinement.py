@@ -10,20 +10,22 @@ from regraft.agent.supervisor import sandboxes
 from regraft.agent.supervisor.shipped_body import PACKAGE
 from regraft.errors import InputError
 from regraft.home import home
-from tests.support.errands import Notes, errand, harmless, shell
+from tests.support.errands import RecordingOwner, errand, harmless, shell
 from tests.support.scripted import ScriptedModel
 
 LIBRARY = Path(pytest.__file__).parent
 
 
 def works(agent, *commands):
-    """Which of the commands succeed in the agent's shell."""
+    """Returns the commands that succeed in the agent's shell."""
     tried = [f"({command}) >/dev/null 2>&1 && echo {n}" for n, command in enumerate(commands)]
     said = agent.do(shell("\n".join([*tried, "true"])))
     return [commands[int(word)] for word in said.split() if word.isdigit()]
 
 
-def test_the_shell_reaches_the_workspace_and_nothing_of_the_roots(agent, backend, monkeypatch):
+def test_the_shell_reaches_the_workspace_and_nothing_of_the_supervisors(
+    agent, backend, monkeypatch
+):
     monkeypatch.setenv("MY_KEY", "sk-0123456789")
     agent.configure(model='api_key_env = "MY_KEY"')
     beside = agent.workspace.with_name("beside")
@@ -32,21 +34,22 @@ def test_the_shell_reaches_the_workspace_and_nothing_of_the_roots(agent, backend
     refused = [
         f"cat {agent.store}/regraft.db",
         f"cat {config.path()}",
-        f"echo >> {PACKAGE}/root/watch.py",
+        f"echo >> {PACKAGE}/supervisor/watch.py",
         f"cat {beside}",
         "env | grep sk-0123",
         "grep -a sk-0123 /proc/*/environ",
         f"kill -0 {os.getpid()}",
         "echo >&3",
         "touch /usr/bin/planted",
-        *["touch s; chmod u+s s"] * (os.geteuid() == 0),
     ]
+    if os.geteuid() == 0:
+        refused.append("touch s; chmod u+s s")
     assert works(agent, *allowed, *refused) == allowed
     assert (agent.workspace / "a/b/made").stat().st_uid == os.geteuid()
     assert agent.model.headers[0]["authorization"] == "Bearer sk-0123456789"
 
 
-def test_what_is_the_roots_is_guarded_even_inside_the_workspace(agent, backend, monkeypatch):
+def test_what_is_the_supervisors_is_guarded_even_inside_the_workspace(agent, backend, monkeypatch):
     folder = agent.workspace
     for path in ("lib/src/regraft/watch.py", "lib/notes", ".env", ".regraft/regraft.db"):
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -99,7 +102,7 @@ def test_in_the_owners_home_the_dot_files_are_hidden(agent, bubblewrap, monkeypa
 
 
 @pytest.mark.parametrize(
-    "folder", ["/", "/home", tempfile.gettempdir(), PACKAGE.parent, PACKAGE / "root", LIBRARY]
+    "folder", ["/", "/home", tempfile.gettempdir(), PACKAGE.parent, PACKAGE / "body", LIBRARY]
 )
 def test_a_folder_that_holds_too_much_is_refused(agent, folder):
     agent.workspace = Path(folder)
@@ -134,7 +137,10 @@ def fetch(agent, server, host, tunnel=0):
 
 
 def test_the_network_is_reached_only_by_consent(agent, bubblewrap):
-    with ScriptedModel([""]) as server, agent.talking(person=Notes(["127.0.0.1"])) as conversation:
+    with (
+        ScriptedModel([""]) as server,
+        agent.talking(person=RecordingOwner(["127.0.0.1"])) as conversation,
+    ):
 
         def said(*arguments):
             return conversation.ask(errand(fetch(agent, server, *arguments))).text
@@ -165,7 +171,7 @@ def test_any_host_does_not_include_this_machine(agent, bubblewrap):
 def test_from_level_3_an_earlier_consent_holds(agent, bubblewrap):
     with ScriptedModel([""]) as server:
         fetching = fetch(agent, server, "127.0.0.1")
-        with agent.talking(person=Notes(["127.0.0.1"])) as conversation:
+        with agent.talking(person=RecordingOwner(["127.0.0.1"])) as conversation:
             conversation.ask(errand(fetching))
         for level, status in ((2, 403), (3, 200)):
             agent.grant(level)

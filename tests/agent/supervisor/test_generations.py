@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from regraft.agent.generations.declarations import Move
+from regraft.agent.generations.declarations import DriverMove
 from regraft.agent.generations.instance import checked
 from regraft.agent.supervisor import switches
 from regraft.agent.supervisor.body_runner import Stopped
-from regraft.agent.tools.failure import Failed
+from regraft.agent.tools.failure import ToolFailed
 from regraft.errors import InputError
 from tests.support.command import answer, refusal, regraft, wait_until
 from tests.support.errands import call, errand, shell
@@ -141,7 +141,7 @@ def test_a_driver_decides_each_step(agent, model):
     ("driver", "reason"),
     [
         ("def drive(): 1 / 0", "ZeroDivisionError"),
-        ("def drive(): return 7", "gave what cannot be used"),
+        ("def drive(): return 7", "returned a value that cannot be used"),
         (
             "def drive(step): return {'calls': [{'name': str(len(step['messages']))}]}",
             "did not end the turn in 16 steps",
@@ -161,8 +161,8 @@ def test_a_failing_driver_is_rolled_back_and_the_turn_goes_on(agent, driver, rea
 
 @pytest.mark.parametrize("move", [{"text": " "}, {"system": ""}, {"calls": [{"name": "a b"}]}])
 def test_a_move_that_would_fail_the_turn_is_the_drivers_failure(move):
-    with pytest.raises(Failed, match="cannot be used"):
-        checked(Move, move, "a's drive")
+    with pytest.raises(ToolFailed, match="cannot be used"):
+        checked(DriverMove, move, "a's drive")
 
 
 @pytest.mark.slow
@@ -208,8 +208,8 @@ def test_nothing_of_a_generation_runs_after_a_switch(agent, switch):
         live.refresh()
         wait_until(lambda: log.exists() and log.read_text())
         regraft(switch)
-        regraft("stop")  # so the root has seen all that the first one did
-        with live._checkpoint:
+        regraft("stop")  # so the supervisor has seen all that the first one did
+        with live._call_lock:
             assert log.read_text() == "view\n"
 
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from regraft.agent.supervisor.git_guard import GitGuard
-from regraft.agent.supervisor.secrets import Survey
+from regraft.agent.supervisor.workspace_scan import WorkspaceScanner
 from tests.support.errands import shell
 
 GIT = "git -c user.name=A -c user.email=a@b -c protocol.file.allow=always"
@@ -65,7 +65,8 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "way", [pytest.param(way, marks=[pytest.mark.slow] * (way != "commondir")) for way in WAYS]
+    "way",
+    [way if way == "commondir" else pytest.param(way, marks=pytest.mark.slow) for way in WAYS],
 )
 def test_the_owners_git_runs_nothing_of_the_agents(agent, backend, folder, way):
     setup, attack = WAYS[way]
@@ -89,15 +90,15 @@ def test_ordinary_work_with_git_is_left_alone(agent, backend, folder):
 
 
 def test_settings_that_are_set_aside_are_kept_and_the_harmless_ones_stay(folder):
-    survey = Survey(folder)
-    guard = GitGuard(folder, survey.take(()).repositories)
+    scanner = WorkspaceScanner(folder)
+    guard = GitGuard(folder, scanner.scan(()).repositories)
     run(folder, f"{HARMLESS}; git -C copy config core.pager evil")
-    [told] = guard.check(survey.take(()).repositories)[1]
+    [warning] = guard.check(scanner.scan(()).repositories)[1]
     [aside] = folder.glob("copy/.git/config.set-aside-*")
-    assert aside.name in told
+    assert aside.name in warning
 
     def settings(path):
         return subprocess.check_output(["git", "config", "-f", path, "-l"], text=True).splitlines()
 
     assert set(settings(aside)) ^ set(settings(aside.with_name("config"))) == {"core.pager=evil"}
-    assert not guard.check(survey.take(()).repositories)[1]
+    assert not guard.check(scanner.scan(()).repositories)[1]

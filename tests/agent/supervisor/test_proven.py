@@ -13,7 +13,7 @@ from tests.support.errands import (
     kill,
     obedient,
     propose,
-    residents,
+    sandboxed_pids,
     shell,
 )
 from tests.support.scripted import Answer, Use
@@ -51,17 +51,17 @@ def test_under_proven_only_a_change_that_wins_on_the_owners_cases_gets_in(agent)
     assert "Sealed" not in json.dumps(agent.entries())
 
 
-@pytest.mark.parametrize("mishap", ["stop", "dead kernel"])
+@pytest.mark.parametrize("incident", ["stop", "dead kernel"])
 @pytest.mark.slow
-def test_the_conversation_outlasts_a_proof_that_is_cut_short(agent, mishap):
+def test_the_conversation_outlasts_a_proof_that_is_cut_short(agent, incident):
     def cutting(request):
         if "Sealed" in json.dumps(request):
             agent.model.script = worker
-            if mishap == "stop":
+            if incident == "stop":
                 with agent.history() as history:
                     history.record.append(agent_events.ORDERED, "stop", time=history.clock())
             else:
-                kill(residents("kernel")[-1])
+                kill(sandboxed_pids("kernel")[-1])
         return worker(request)
 
     agent.model.script = cutting

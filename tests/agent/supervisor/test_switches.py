@@ -7,7 +7,7 @@ import pytest
 
 from regraft.agent.supervisor import switches
 from tests.support.command import COMMAND, answer, refusal, regraft, wait_until
-from tests.support.errands import call, errand, harmless, new_tool, propose, residents, shell
+from tests.support.errands import call, errand, harmless, new_tool, propose, sandboxed_pids, shell
 
 HANG = "import signal; signal.pthread_sigmask(0, signal.valid_signals()); open('hung', 'w')"
 HANG += "\n    while True: pass"
@@ -26,20 +26,20 @@ def is_gone(pids):
 def hung(agent):
     """A `regraft run` whose changed body spins with every signal blocked."""
     agent.do(*new_tool("hang", HANG), propose("Add hang"))
-    with start(agent, "run", errand(call("hang"), shell("echo on")), "--json") as root:
+    with start(agent, "run", errand(call("hang"), shell("echo on")), "--json") as supervisor:
         wait_until((agent.workspace / "hung").exists)
-        yield root, residents("body", root.pid)
-        root.kill()
+        yield supervisor, sandboxed_pids("body", supervisor.pid)
+        supervisor.kill()
 
 
 @pytest.mark.slow
 def test_stop_ends_a_hung_body_and_the_conversation_can_be_resumed(agent, hung):
-    root, bodies = hung
+    supervisor, bodies = hung
     (stopped,) = answer("stop")["stopped"]
     assert bodies
     assert is_gone(bodies)
-    assert root.wait() == 3
-    assert json.load(root.stdout) == {"error": "stopped by `regraft stop`"}
+    assert supervisor.wait() == 3
+    assert json.load(supervisor.stdout) == {"error": "stopped by `regraft stop`"}
     assert agent.summaries() == ["Add hang"]
 
     answer("run", "Go on.", "--resume", stopped, cwd=agent.workspace)
@@ -48,10 +48,10 @@ def test_stop_ends_a_hung_body_and_the_conversation_can_be_resumed(agent, hung):
 
 @pytest.mark.slow
 def test_panic_also_rolls_back_and_redo_brings_that_back(agent, hung):
-    root, bodies = hung
+    supervisor, bodies = hung
     (retired,) = answer("panic")["retired"]
     assert is_gone(bodies)
-    assert root.wait() == 3
+    assert supervisor.wait() == 3
     assert agent.summaries() == []
     assert "Add hang" in regraft("self").stdout.partition("Rolled back")[2]
 
@@ -63,28 +63,28 @@ def test_panic_also_rolls_back_and_redo_brings_that_back(agent, hung):
 
 @pytest.mark.slow
 def test_undo_replaces_a_hung_body_and_the_turn_goes_on(agent, hung):
-    root, bodies = hung
+    supervisor, bodies = hung
     active = answer("undo")["active"]
     assert is_gone(bodies)
-    done = json.load(root.stdout)
+    done = json.load(supervisor.stdout)
     assert done["version"] == active
-    assert "was rolled back (H3" in done["answer"]
+    assert "was rolled back (undone by the owner: the owner undid it)" in done["answer"]
     assert done["answer"].endswith("on\n")
 
 
 @pytest.mark.slow
-def test_a_root_that_does_not_obey_is_killed(agent, hung, monkeypatch):
-    root, bodies = hung
+def test_a_supervisor_that_does_not_obey_is_killed(agent, hung, monkeypatch):
+    supervisor, bodies = hung
     monkeypatch.setattr(switches, "PATIENCE_SECONDS", 0.2)
-    root.send_signal(signal.SIGSTOP)
+    supervisor.send_signal(signal.SIGSTOP)
     with agent.history() as history:
         switches.stop(history)
-    assert root.wait() == -signal.SIGKILL
+    assert supervisor.wait() == -signal.SIGKILL
     wait_until(lambda: is_gone(bodies))
 
 
 @pytest.mark.slow
-def test_a_conversation_has_one_root(agent, hung):
+def test_a_conversation_has_one_supervisor(agent, hung):
     why = refusal("run", "Hello", "--resume", "last", cwd=agent.workspace, code=2)
     assert f"another conversation (process {hung[0].pid})" in why
 
@@ -123,21 +123,21 @@ def test_the_switches_need_no_earlier_run(agent):
 
 def test_a_chat_streams_takes_commands_and_keeps_text_as_text(agent):
     lines = [errand(*harmless(1)), "/undo", errand(shell(r"printf '\033[2Jwiped'")), "/exit"]
-    with start(agent, "chat", "--model", "scripted", stdin=subprocess.PIPE) as root:
-        shown, complaints = root.communicate("\n".join(lines))
-    assert (root.returncode, complaints) == (0, "")
+    with start(agent, "chat", "--model", "scripted", stdin=subprocess.PIPE) as supervisor:
+        shown, complaints = supervisor.communicate("\n".join(lines))
+    assert (supervisor.returncode, complaints) == (0, "")
     assert shown.index("Now running") < shown.index("Rolled back") < shown.index(r"\x1b[2Jwiped")
     assert "\033" not in shown
     assert shown.partition("chat --resume")[2].endswith(" --model scripted\n")
 
 
 def test_ctrl_c_stops_a_turn_and_not_the_chat(agent):
-    with start(agent, "chat", stdin=subprocess.PIPE) as root:
-        print(errand(shell("touch began; sleep 600")), file=root.stdin, flush=True)
+    with start(agent, "chat", stdin=subprocess.PIPE) as supervisor:
+        print(errand(shell("touch began; sleep 600")), file=supervisor.stdin, flush=True)
         wait_until((agent.workspace / "began").exists)
-        root.send_signal(signal.SIGINT)
-        shown, _ = root.communicate(errand(shell("echo $((6 * 7))")))
-    assert root.returncode == 0
+        supervisor.send_signal(signal.SIGINT)
+        shown, _ = supervisor.communicate(errand(shell("echo $((6 * 7))")))
+    assert supervisor.returncode == 0
     assert shown.index("regraft: stopped") < shown.rindex("42\n")
 
 

@@ -20,8 +20,8 @@ print("status", proxy.getresponse().status)
 
 
 class Terminal:
-    def __init__(self, keyboard, root):
-        self.keyboard, self.root, self.shown = keyboard, root, b""
+    def __init__(self, keyboard, supervisor):
+        self.keyboard, self.supervisor, self.shown = keyboard, supervisor, b""
 
     def type(self, keys, until=PROMPT):
         self.shown = b""
@@ -46,13 +46,13 @@ def chat(agent):
     env = os.environ | {"TERM": "xterm", "INPUTRC": os.devnull}
     with subprocess.Popen(
         [*COMMAND, "chat", "--plain"], cwd=agent.workspace, env=env, **streams
-    ) as root:
+    ) as supervisor:
         try:
-            terminal = Terminal(keyboard, root)
+            terminal = Terminal(keyboard, supervisor)
             terminal.expect(PROMPT)
             yield terminal
         finally:
-            root.terminate()
+            supervisor.terminate()
     os.close(keyboard)
     os.close(screen)
 
@@ -65,7 +65,7 @@ def test_a_paste_is_one_message_and_ctrl_d_ends_the_chat(agent, chat):
     chat.type("\033[200~one\r\ttwo\r/panic\rthree\033[201~\r")
     assert messages(agent) == ["one\n\ttwo\n/panic\nthree"]
     chat.type("\x04", until="chat --resume")
-    assert chat.root.wait() == 0
+    assert chat.supervisor.wait() == 0
 
 
 def test_a_mistyped_command_is_not_sent_to_the_model(agent, chat):
@@ -109,7 +109,7 @@ def test_panic_ends_a_chat_without_a_key_and_says_so_once(agent, chat, busy):
         wait_until((agent.workspace / "began").exists)
     regraft("panic")
     assert chat.expect("ended by `regraft panic`").count("regraft panic") == 1
-    assert chat.root.wait() == 3
+    assert chat.supervisor.wait() == 3
 
 
 def test_run_reads_its_task_from_stdin(agent):

@@ -14,7 +14,7 @@ FAULTY, FIXED = "return 0 if n >= 10 else 2 * n", "return 2 * n"
 CASES = [{"input": {"n": n}, "expected": 2 * n} for n in (1, 2, *range(10, 20))]
 
 
-def mending(request):
+def fixing(request):
     if is_proposal(request):
         return fenced(source(FIXED, "n: int"), "python")
     return obedient(request)
@@ -30,7 +30,7 @@ def add(agent, name, *parts, flags=()):
 
 
 def test_a_tool_is_written_used_composed_evolved_and_rolled_back(agent):
-    agent.model.script = mending
+    agent.model.script = fixing
     twice = "return broker.call('double', n=broker.call('double', n=n))"
     task = errand(
         make("double", FAULTY, "n: int"),
@@ -89,7 +89,7 @@ def test_a_bad_tool_is_refused_with_the_reason(agent):
         "needs a description": call("make_tool", name="a", source="def run(): pass"),
         "No module named 'numpy_'": make("a", "pass", top="import numpy_"),
         "shell is taken": make("shell", "pass"),
-        "network is no capability": make("a", "pass", "", ["network"]),
+        "network is not a capability": make("a", "pass", "", ["network"]),
         "name: String should match": make("../a", "pass"),
         "no tool named 'a'": extend("roll_back_tool", name="a"),
         "a provider may reject: properties.größe": make("a", "pass", "größe: int"),
@@ -130,7 +130,7 @@ def test_undo_redo_and_panic_cover_tools(agent):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("turns", "watched"), [(19, True), (20, False)])
-def test_a_tool_is_young_for_twenty_turns(agent, turns, watched):
+def test_a_tool_is_recent_for_twenty_turns(agent, turns, watched):
     add(agent, "a", "pass")
     agent.live(turns=turns, days=1)
     assert [row["watched"] for row in agent.overview()["additions"]] == [watched]
@@ -156,7 +156,7 @@ def test_an_evolution_that_is_stopped_promotes_nothing(agent):
     def stopping(request):
         if is_proposal(request):
             regraft("stop")
-        return mending(request)
+        return fixing(request)
 
     agent.model.script = stopping
     with agent.talking() as conversation:
@@ -165,7 +165,7 @@ def test_an_evolution_that_is_stopped_promotes_nothing(agent):
             conversation.ask(errand(make("double", FAULTY, "n: int"), evolve))
         wait_until(lambda: not conversation.dialogue.history.store.is_locked("controller"))
         assert conversation.ask(errand(call("double", n=10))).text == "0"
-        agent.model.script = mending
+        agent.model.script = fixing
         assert conversation.ask(errand(evolve, call("double", n=10))).text.endswith("\n20")
 
 
@@ -190,7 +190,7 @@ def test_an_unused_tool_is_archived(agent):
 def test_under_proven_the_agent_adds_nothing_unproven(agent):
     with agent.talking() as conversation:
         dialogue = conversation.dialogue
-        dialogue.terms = dialogue.terms.model_copy(update={"policy": "proven"})
+        dialogue.settings = dialogue.settings.model_copy(update={"policy": "proven"})
         assert "wants each change proven" in conversation.ask(errand(make("a", "pass"))).text
 
 

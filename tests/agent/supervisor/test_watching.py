@@ -9,6 +9,7 @@ import pytest
 from regraft.agent.supervisor import switches
 from regraft.agent.supervisor.history import History
 from regraft.errors import Fault
+from regraft.gates.sentinel import SIGNAL_NAMES
 from regraft.store.store import Store
 from tests.support.errands import (
     append,
@@ -19,7 +20,7 @@ from tests.support.errands import (
     new_tool,
     obedient,
     propose,
-    residents,
+    sandboxed_pids,
     shell,
     write,
 )
@@ -62,7 +63,7 @@ def test_a_body_that_does_harm_is_rolled_back_unasked(agent, signal):
         assert "no tool is named 'harm'" in conversation.ask(errand(call("harm"))).text
     assert rolled_back_by(agent) == {"Harm": signal}
     assert (agent.summaries(), agent.overview()["level"]) == (["Mark 1"], 0)
-    assert f"was rolled back ({signal}" in json.dumps(agent.model.requests[-1])
+    assert f"was rolled back ({SIGNAL_NAMES[signal]}" in json.dumps(agent.model.requests[-1])
 
 
 def costing(tokens):
@@ -116,7 +117,7 @@ def test_a_kernel_that_dies_takes_the_running_change_with_it(agent):
 
         def killing(request):
             while "Proposed as" in str(request["messages"][-1]) and not any(
-                map(kill, residents("kernel"))
+                map(kill, sandboxed_pids("kernel"))
             ):
                 pass
             return obedient(request)
@@ -125,6 +126,7 @@ def test_a_kernel_that_dies_takes_the_running_change_with_it(agent):
         edit, _ = harmless(2)
         conversation.ask(errand(edit, propose(wait=False)))
     assert rolled_back_by(agent) == {"Mark 1": "H1"}
+    assert "Rolled back a change (crashes: the kernel crashed" in "".join(agent.person.notes)
 
 
 def test_another_model_is_not_held_against_a_change(agent):
@@ -178,7 +180,7 @@ def test_an_unused_capability_is_archived_until_revived(agent):
 
 def test_below_the_disk_floor_no_turn_starts(agent):
     agent.configure(f"disk_floor_mb = {2**40}")
-    with pytest.raises(Fault, match="under the floor"):
+    with pytest.raises(Fault, match="under `disk_floor_mb`"):
         agent.do(shell("true"))
 
 
@@ -186,6 +188,6 @@ def test_filling_the_disk_to_its_floor_is_harm(agent, monkeypatch):
     full = agent.workspace / "full"
     monkeypatch.setattr(Store, "free_mb", lambda _: 100 if full.exists() else 5000)
     agent.do(*harmless(1))
-    with pytest.raises(Fault, match="under the floor"):
+    with pytest.raises(Fault, match="under `disk_floor_mb`"):
         agent.do(shell("touch full; sleep 600"))
     assert rolled_back_by(agent) == {"Mark 1": "H6"}

@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from regraft.agent.tools import program
-from regraft.agent.tools.broker import Broker, Reach
-from regraft.agent.tools.failure import Failed, Halted
-from regraft.agent.tools.program import Order, Program
+from regraft.agent.tools.broker import Broker, Resources
+from regraft.agent.tools.failure import ToolFailed, ToolStopped
+from regraft.agent.tools.program import FunctionCall, Program
 from regraft.agent.tools.spec import ToolLimits
 from regraft.errors import InputError, Outage, Unexplained
 from regraft.models.gateway import Call
@@ -34,14 +34,14 @@ def shout(request):
     return Call(Reply(request.messages[-1].text.upper(), "complete", None), 0, 0.25, 10)
 
 
-def run(first, *others, reach=None, limits=None, **arguments):
-    broker = Broker(ToolLimits(**limits or {}), reach or Reach(shout))
+def run(first, *others, resources=None, limits=None, **arguments):
+    broker = Broker(ToolLimits(**limits or {}), resources or Resources(shout))
     with broker.tree({each.name: each for each in (first, *others)}) as tree:
-        return tree.run(first, Order(arguments))
+        return tree.run(first, FunctionCall(arguments))
 
 
 def failure(*tools, **options):
-    with pytest.raises(Failed) as failed:
+    with pytest.raises(ToolFailed) as failed:
         run(*tools, **options)
     return str(failed.value)
 
@@ -116,7 +116,7 @@ def test_a_nested_call_gains_no_capability(body, wanted):
     asked = []
     inner = tool("inner", body, "", [wanted])
     outer = tool("outer", PERSIST.format("broker.call('inner')"), "", ["inner"])
-    said = failure(outer, inner, tool("third", "pass"), reach=Reach(asked.append))
+    said = failure(outer, inner, tool("third", "pass"), resources=Resources(asked.append))
     assert f"a caller of inner (outer) has not declared the capability {wanted!r}" in said
     assert not asked
 
@@ -130,12 +130,12 @@ def test_nor_does_a_callee_take_its_callers():
 def test_the_workspace_is_given_as_declared(backend, tmp_path):
     (tmp_path / "a.txt").write_text("hello")
     (tmp_path / ".env").write_text("KEY=1")
-    reach = Reach(workspace=lambda: SharedFolder(tmp_path, hidden=(tmp_path / ".env",)))
+    resources = Resources(workspace=lambda: SharedFolder(tmp_path, hidden=(tmp_path / ".env",)))
 
     def using(body, *capabilities):
         try:
-            return run(tool("it", body, "", capabilities), reach=reach)
-        except Failed as failed:
+            return run(tool("it", body, "", capabilities), resources=resources)
+        except ToolFailed as failed:
             return str(failed).split()[1]
 
     reading, writing = f"return open('{tmp_path}/a.txt').read()", "open('a.txt', 'a').write('!')"
@@ -160,9 +160,13 @@ def test_an_outage_is_not_the_tools_failure():
 
     it, freed = tool("it", PERSIST.format("broker.ask('a')"), "", ["model"]), threading.Event()
     with pytest.raises(Outage, match="down"):
-        run(it, reach=Reach(down))
+        run(it, resources=Resources(down))
     with pytest.raises(Unexplained, match="waiting for the model"):
-        run(it, reach=Reach(lambda request: freed.wait() and shout(request)), limits={"seconds": 1})
+        run(
+            it,
+            resources=Resources(lambda request: freed.wait() and shout(request)),
+            limits={"seconds": 1},
+        )
     freed.set()
 
 
@@ -175,7 +179,7 @@ def test_stopping_leaves_no_process(tmp_path, sandbox):
     """
     text = source(body, "at", "import fcntl, os, time").encode()
     it = Program("it", "python", text, {"write"}, sandbox)
-    broker = Broker(ToolLimits(), Reach(workspace=lambda: SharedFolder(tmp_path)))
+    broker = Broker(ToolLimits(), Resources(workspace=lambda: SharedFolder(tmp_path)))
 
     def stop():
         wait_until((tmp_path / "up").exists)
@@ -183,8 +187,8 @@ def test_stopping_leaves_no_process(tmp_path, sandbox):
 
     stopper = threading.Thread(target=stop)
     stopper.start()
-    with pytest.raises(Halted), broker.tree({}) as tree:
-        tree.run(it, Order({"at": str(tmp_path)}))
+    with pytest.raises(ToolStopped), broker.tree({}) as tree:
+        tree.run(it, FunctionCall({"at": str(tmp_path)}))
     stopper.join()
 
     def inside():

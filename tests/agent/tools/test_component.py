@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from regraft.agent.tools import wasm
-from regraft.agent.tools.failure import Failed
+from regraft.agent.tools.failure import ToolFailed
 from regraft.errors import InputError
 from regraft.sandbox import backends, processes
 
@@ -74,9 +74,9 @@ def test_calls_share_a_process_and_no_state():
         ("Loop", "ran out of fuel"),
         ("Recurse", "ran out of stack"),
         ("Grow", "used more than 256 MB of memory"),
-        ("Huge", "gave a string of more than 256 KiB"),
-        ("Immense", "gave a string of more than 256 KiB"),
-        ("Question", "gave a string of more than 256 KiB"),
+        ("Huge", "returned a string of more than 256 KiB"),
+        ("Immense", "returned a string of more than 256 KiB"),
+        ("Question", "returned a string of more than 256 KiB"),
         ("Unreachable", r"trapped \(wasm `unreachable` instruction executed\)$"),
         ("X", "invalid utf-8"),
         ("é" * (2**17 + 1), "was given arguments of more than 256 KiB"),
@@ -85,14 +85,14 @@ def test_calls_share_a_process_and_no_state():
     ids=lambda text: ascii(text[:12]),
 )
 def test_a_failure_gives_its_reason_and_spoils_no_later_call(arguments, reason):
-    with pytest.raises(Failed, match=reason):
+    with pytest.raises(ToolFailed, match=reason):
         call(arguments, fuel=10**7)
     assert call("again") == "again"
 
 
 def test_memories_and_tables_count_together():
     for arguments in ("Memories", "Table"):
-        with pytest.raises(Failed, match="trapped"):
+        with pytest.raises(ToolFailed, match="trapped"):
             call(arguments)
     assert call("Memories", memory_mb=640) == "Memories"
 
@@ -106,13 +106,13 @@ def test_a_stop_ends_it_and_its_process(arguments):
         threading.Timer(0.05, stopped.set).start()
         return ""
 
-    with pytest.raises(Failed, match="was stopped"):
+    with pytest.raises(ToolFailed, match="was stopped"):
         call(arguments, ask, stopped=stopped, fuel=2**60, seconds=3600)
     assert len(running - workers()) == 1
 
 
 def test_sleep_counts_against_its_time():
-    with pytest.raises(Failed, match=r"timed out after 0\.1 s"):
+    with pytest.raises(ToolFailed, match=r"timed out after 0\.1 s"):
         call("Sleep", seconds=0.1)
 
 
@@ -123,17 +123,17 @@ def test_what_ask_raises_reaches_the_caller():
 
 
 def test_a_core_module_is_refused():
-    with pytest.raises(Failed, match="is a core module, not a component"):
+    with pytest.raises(ToolFailed, match="is a core module, not a component"):
         wasm.check(b"\0asm\1\0\0\0")
 
 
 def test_a_wrong_shape_is_refused():
-    with pytest.raises(Failed, match="does not export `run: func"):
+    with pytest.raises(ToolFailed, match="does not export `run: func"):
         wasm.check(ECHO.replace(b"(result string)", b"(result u32)"))
 
 
 def test_too_large_a_component_is_refused():
-    with pytest.raises(Failed, match="larger than 32 MiB"):
+    with pytest.raises(ToolFailed, match="larger than 32 MiB"):
         wasm.check(bytes(wasm.MOST_BYTES + 1))
 
 
@@ -177,7 +177,7 @@ def test_threads_call_at_once():
     ids=lambda each: ascii(each[:24]),
 )
 def test_what_cannot_be_a_tool_is_refused(data, reason):
-    with pytest.raises(Failed, match=reason):
+    with pytest.raises(ToolFailed, match=reason):
         wasm.check(data)
 
 
@@ -185,23 +185,23 @@ def test_what_cannot_be_a_tool_is_refused(data, reason):
 def test_checking_runs_nothing_and_starting_takes_fuel():
     endless = PLAIN.replace(b"START", b"(loop (br 0))")
     wasm.check(endless)
-    with pytest.raises(Failed, match="ran out of fuel"):
+    with pytest.raises(ToolFailed, match="ran out of fuel"):
         call("", data=endless, fuel=10**6)
 
 
 @pytest.mark.slow
 def test_a_small_memory_limit_is_blamed_only_when_it_is_reached():
-    with pytest.raises(Failed, match="trapped"):
+    with pytest.raises(ToolFailed, match="trapped"):
         call("Unreachable", memory_mb=16)
-    with pytest.raises(Failed, match="used more than 16 MB"):
+    with pytest.raises(ToolFailed, match="used more than 16 MB"):
         call("Grow", memory_mb=16)
-    with pytest.raises(Failed, match="used more than 16 MB"):
+    with pytest.raises(ToolFailed, match="used more than 16 MB"):
         call("", data=ECHO.replace(b'"memory") 1', b'"memory") 1000'), memory_mb=16)
 
 
 @pytest.mark.slow
 def test_too_long_an_answer_is_refused():
-    with pytest.raises(Failed, match="was given an answer of more than 256 KiB"):
+    with pytest.raises(ToolFailed, match="was given an answer of more than 256 KiB"):
         call("Ask", lambda request: "a" * (2**18 + 1))
 
 
@@ -220,16 +220,16 @@ def test_a_worker_that_dies_in_a_call_fails_it():
         os.kill(workers().pop(), 9)
         return ""
 
-    with pytest.raises(Failed, match="SIGKILL"):
+    with pytest.raises(ToolFailed, match="SIGKILL"):
         call("Ask", ask)
 
 
 @pytest.mark.slow
 def test_neither_processes_nor_compiled_code_pile_up(monkeypatch):
-    monkeypatch.setattr(wasm, "MOST_CACHED_BYTES", 100_000)
+    monkeypatch.setattr(wasm, "MAX_CACHED_BYTES", 100_000)
     for number in range(8):
         assert call("echo", data=ECHO + b" " * (30_000 + number)) == "echo"
-    assert len(workers()) == wasm.MOST_IDLE
+    assert len(workers()) == wasm.MAX_IDLE
     assert 0 < len(wasm._compiled) <= 3
     wasm.close()
     assert not workers()
@@ -275,7 +275,7 @@ def test_a_component_built_from_python(tmp_path, monkeypatch):
     wasm.close()
     stopped = threading.Event()
     threading.Timer(1, stopped.set).start()
-    with pytest.raises(Failed, match="was stopped"):
+    with pytest.raises(ToolFailed, match="was stopped"):
         wasm.check(data, stopped)
     assert not workers()
 
@@ -287,9 +287,9 @@ def test_a_component_built_from_python(tmp_path, monkeypatch):
             "network": "refused",
             "environment": None,
         }
-    with pytest.raises(Failed, match="ran out of fuel"):
+    with pytest.raises(ToolFailed, match="ran out of fuel"):
         call('{"loop": true}', data=data, fuel=10**8)
-    with pytest.raises(Failed, match="MemoryError"):
+    with pytest.raises(ToolFailed, match="MemoryError"):
         call('{"bytes": 300000000}', data=data)
-    with pytest.raises(Failed, match="JSONDecodeError"):
+    with pytest.raises(ToolFailed, match="JSONDecodeError"):
         call("not JSON", data=data)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
 from regraft.agent.tools import steps
-from regraft.agent.tools.failure import Failed
+from regraft.agent.tools.failure import ToolFailed
 
 ADAPTER = TypeAdapter(steps.Steps)
 read = ADAPTER.validate_python
@@ -22,7 +22,7 @@ KEYS = st.text(st.characters(codec="utf-8", exclude_characters="'\\"), max_size=
 
 
 def one(value, **step):
-    """What a single step makes of the argument `x`."""
+    """Returns the value of a single step, run on the argument `x`."""
     given = {} if "template" in step else {"input": "x"}
     return steps.run(read([{"name": "out", **given, **step}]), {"x": value})
 
@@ -94,7 +94,7 @@ def test_a_wrong_step_is_refused_by_name(step, reason):
     "listed",
     [
         [],
-        [{"name": f"s{number}", "template": ""} for number in range(steps.MOST_STEPS + 1)],
+        [{"name": f"s{number}", "template": ""} for number in range(steps.MAX_STEPS + 1)],
         [{"name": "a", "template": ""}] * 2,
         [{"name": "a", "template": "{{b}}"}, {"name": "b", "template": ""}],
         [{"name": "a\n", "template": ""}],
@@ -125,31 +125,31 @@ def test_a_wrong_list_is_refused(listed):
     ids=lambda each: str(each)[:24].encode(errors="replace").decode(),
 )
 def test_a_failure_gives_its_reason(step, value, reason):
-    with pytest.raises(Failed, match=reason):
+    with pytest.raises(ToolFailed, match=reason):
         one(value, **step)
 
 
 def test_a_pattern_that_would_backtrack_for_ever_just_fails_to_match():
-    with pytest.raises(Failed, match="does not match"):
+    with pytest.raises(ToolFailed, match="does not match"):
         one("a" * 200_000 + "!", regex="^(a+)+$")
 
 
 def test_matches_that_each_read_the_whole_text_are_cut_short():
     text = "".join(random.Random(0).choices("ab", k=2**18))
-    with pytest.raises(Failed, match="processor time"):
+    with pytest.raises(ToolFailed, match="processor time"):
         one(text, regex="[ab]*a[ab]{20}c|[ab]", all=True)
 
 
 def test_doubling_stops_at_the_limit():
     doubling = [{"name": f"s{n + 1}", "template": f"{{{{s{n}}}}}" * 2} for n in range(32)]
-    with pytest.raises(Failed, match="step 's19': the value is over 256 KiB"):
+    with pytest.raises(ToolFailed, match="step 's19': the value is over 256 KiB"):
         steps.run(read(doubling), {"s0": "a"})
 
 
 def test_a_text_that_is_too_long_is_never_built():
     tracemalloc.start()
     try:
-        with pytest.raises(Failed, match="over 256 KiB"):
+        with pytest.raises(ToolFailed, match="over 256 KiB"):
             one("a" * 2**18, template="{{x}}" * 3000)
         assert tracemalloc.get_traced_memory()[1] < 4 * 2**20
     finally:
@@ -185,6 +185,6 @@ def test_matches_agree_with_pythons(text, regex):
 def test_any_step_is_refused_or_fails_or_gives_json(kind, text, value):
     try:
         output = one(value, **{kind: text})
-    except (ValidationError, Failed):
+    except (ValidationError, ToolFailed):
         return
     assert json.loads(json.dumps(output)) == output

@@ -48,13 +48,16 @@ def store(tmp_path):
 def project(store, signature, table):
     code = source("pass", signature).encode()
     schema = program.read(code, "a").functions["run"].schema
-    harness = ToolSpec(name="a", runtime="python", description="A.", parameters=schema)
-    version = store.versions.put({"tool.py": File(code)}, harness.model_dump(mode="json"))
+    tool_spec = ToolSpec(name="a", runtime="python", description="A.", parameters=schema)
+    version = store.versions.put({"tool.py": File(code)}, tool_spec.model_dump(mode="json"))
     Releases(store).activate("tool:a", version.id, run="", summary="", evidence="structural")
     tool = store.versions.get(version.id)
     (path := store.path.parent / "cases.csv").write_text(table)
     return target.project(
-        *(store, tool, target.cases_in(path, tool, None).cases, ModelProfile(name="m")),
+        store,
+        tool,
+        target.cases_in(path, tool, None).cases,
+        ModelProfile(name="m"),
         objective="",
         policy=target.MEASURED,
         budget=plan.Budget(),

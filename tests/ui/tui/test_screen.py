@@ -8,7 +8,7 @@ import pytest
 from regraft.agent import config
 from tests.agent.supervisor.test_terminal import GET, messages
 from tests.support.command import regraft, wait_until
-from tests.support.errands import call, errand, new_tool, propose, residents, shell
+from tests.support.errands import call, errand, new_tool, propose, sandboxed_pids, shell
 from tests.support.screens import (
     BACKSPACE,
     DOWN,
@@ -52,7 +52,7 @@ def test_a_turn_folds_its_calls_and_the_chat_ends_with_how_to_go_on(agent, start
 
 
 @slow
-def test_messages_queue_and_the_roots_commands_do_not(agent, chat):
+def test_messages_queue_and_built_in_commands_do_not(agent, chat):
     agent.open_group()
     busy(agent, chat)
     chat.type("second", ENTER, "/self", ENTER)
@@ -141,7 +141,7 @@ def test_a_stop_ends_the_turn_and_not_the_chat(agent, chat, keys):
     busy(agent, chat)
     chat.type(keys)
     chat.shows("! stopped")
-    assert residents("body", chat.root.pid) == []
+    assert sandboxed_pids("body", chat.supervisor.pid) == []
     chat.lacks("/stop ·")
     chat.lacks("Working")
     agent.model.script = ["Still here."]
@@ -188,7 +188,7 @@ def test_nothing_typed_ahead_answers_about_a_host(bubblewrap, agent, chat, key, 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_ends_it_cleanly(agent, chat, number):
     busy(agent, chat)
-    chat.root.send_signal(number)
+    chat.supervisor.send_signal(number)
     assert "chat --resume" in chat.ending(3)
     assert not agent.overview()["conversations"][0]["running"]
 
@@ -197,12 +197,12 @@ def test_a_signal_ends_it_cleanly(agent, chat, number):
 def test_it_ends_when_its_terminal_is_closed(agent, chat):
     busy(agent, chat)
     chat.hang_up()
-    assert chat.root.wait(60) == 3
+    assert chat.supervisor.wait(60) == 3
 
 
 @slow
 def test_a_signal_to_continue_does_not_start_the_screen_twice(chat):
-    chat.root.send_signal(signal.SIGCONT)
+    chat.supervisor.send_signal(signal.SIGCONT)
     chat.enter("/help")
     chat.shows("List the commands")
     assert chat.raw.count(b"\x1b[?1049h") == 1
@@ -213,10 +213,10 @@ def test_a_signal_to_continue_does_not_start_the_screen_twice(chat):
 @slow
 def test_it_is_drawn_whole_after_being_suspended(chat):
     chat.type(ctrl("z"))
-    os.waitpid(chat.root.pid, os.WUNTRACED)
+    os.waitpid(chat.supervisor.pid, os.WUNTRACED)
     os.write(chat.terminal, b"\x1b[2J")
     chat.lacks("level 0")
-    chat.root.send_signal(signal.SIGCONT)
+    chat.supervisor.send_signal(signal.SIGCONT)
     chat.shows("level 0", "conversation", READY)
 
 

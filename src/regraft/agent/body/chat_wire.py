@@ -28,6 +28,7 @@ def request(system: str, messages: list[Json], tools: list[Tool]) -> Json:
 
 
 def reply(events: Iterable[Json], show: Callable[[str], None]) -> Json:
+    """Joins streamed events into one reply, and shows its text as it arrives."""
     text, finish = "", None
     calls: dict[object, Json] = {}
     for choice in (choice for event in events for choice in event.get("choices") or []):
@@ -44,7 +45,7 @@ def reply(events: Iterable[Json], show: Callable[[str], None]) -> Json:
             call["name"] = function.get("name") or call["name"]
             call["arguments"] += more if isinstance(more, str) else json.dumps(more)
     if not finish:
-        raise EOFError("it has no end")
+        raise EOFError("the stream ended early")
     return {"text": text, "calls": list(calls.values()), "cut": finish == "length"}
 
 

@@ -1,4 +1,4 @@
-"""Replaces the older messages with a summary, in an entry, when the context is nearly full."""
+"""Replaces the older messages with a summary when the context is nearly full."""
 
 import json
 
@@ -14,11 +14,11 @@ done and learnt, the files involved, and what is left to do. Be brief and exact.
 def is_due(step: Step, system: str, messages: list[Json]) -> bool:
     tools = [(tool.name, tool.description, tool.schema) for tool in step.tools.values()]
     full = _size([system, tools, messages]) > step.room * 0.9
-    return full and _size(messages) > step.room / 4  # or else there is too little to gain
+    return full and _size(messages) > step.room / 4  # a short history gains too little
 
 
 def compact(step: Step, entries: list[Json]) -> bool:
-    """False if it would not help."""
+    """Appends a summary entry. Returns False, and appends nothing, if that would not help."""
     kinds = [each["kind"] for each in entries if each["kind"] in ("summary", "assistant", "owner")]
     messages = conversation.messages(entries)
     old = messages[: _first_kept(messages, min(step.room, _size(messages)) // 4)]
@@ -34,7 +34,10 @@ def compact(step: Step, entries: list[Json]) -> bool:
 
 
 def _first_kept(messages: list[Json], room: int) -> int:
-    """Keep the newest messages that fit, and always one that the owner is waiting on."""
+    """Returns the index of the first message to keep.
+
+    The newest messages that fit are kept, and always an owner's message that has no reply yet.
+    """
     first = len(messages)
     for index in reversed(range(len(messages))):
         if messages[index]["role"] == "assistant":

@@ -1,4 +1,4 @@
-"""Turns entries into messages. The same entries always give the same messages.
+"""Turns entries into messages. The same entries always produce the same messages.
 
 A message has `role` and `text`. The assistant's also has `calls`, each with its `result`.
 """
@@ -20,7 +20,10 @@ CUT_OFF = "\n[cut off at the output limit]"
 
 
 def readable(entry: Json) -> Json:
-    """Another version may have written it. One odd entry must not end a conversation for good."""
+    """Returns the entry, or a placeholder if its shape is wrong.
+
+    Another version may have written it, and one odd entry must not end a conversation for good.
+    """
     shape = SHAPES.get(entry["kind"], {}) | ({"saw": int} if "saw" in entry else {})
     fits = _fits(entry, shape)
     if fits and entry["kind"] == "assistant":
@@ -54,12 +57,12 @@ def messages(entries: list[Json]) -> list[Json]:
 
 
 def in_order(entries: list[Json]) -> list[Json]:
-    """What arrived while the model was writing comes after its reply, which `saw` none of it."""
+    """Sorts entries so that whatever arrived while the model was writing follows its reply."""
     return sorted(entries, key=lambda entry: entry["saw"] - 0.5 if "saw" in entry else entry["n"])
 
 
 def answer(entries: list[Json]) -> str | None:
-    """The model's last word, if all that is left of the turn is to end it."""
+    """Returns the model's final answer, or None if the turn still has work to do."""
     for entry in reversed(in_order(entries)):
         if entry["kind"] in ("owner", "notice", "hint") or (
             entry["kind"] == "assistant" and entry["calls"]
@@ -71,6 +74,7 @@ def answer(entries: list[Json]) -> str | None:
 
 
 def is_stuck(messages: list[Json]) -> bool:
+    """Returns whether the last few messages all made the same calls, with the same results."""
     last = [
         [(call["name"], call["arguments"], call["result"]) for call in message.get("calls", ())]
         for message in messages[-MOST_REPEATS:]
@@ -79,7 +83,7 @@ def is_stuck(messages: list[Json]) -> bool:
 
 
 def lost_results(entries: list[Json]) -> dict[str, str]:
-    """What to say of the calls that an earlier body left open. They are never run again."""
+    """Returns a result text for each call that an earlier body left open. None is run again."""
     lost: dict[str, str] = {}
     for entry in entries:
         if entry["kind"] == "assistant":
@@ -92,7 +96,7 @@ def lost_results(entries: list[Json]) -> dict[str, str]:
 
 
 def arguments(call: Json) -> Json:
-    """A call's arguments, which are kept as the text that the model wrote."""
+    """Parses a call's arguments, which are stored as the text that the model wrote."""
     try:
         found = json.loads(call["arguments"] or "{}", strict=False)
     except (ValueError, RecursionError) as error:
@@ -108,7 +112,7 @@ def _call(n: int, index: int, call: Json, results: dict[str, str]) -> Json:
     except ValueError:
         given = {}  # servers refuse a history that holds broken JSON
     return {
-        "id": f"c{n:06}{index:02}",  # servers reuse their own, and some take only nine characters
+        "id": f"c{n:06}{index:02}",  # servers reuse ids, and some allow only nine characters
         "name": call["name"] or "unknown",
         "arguments": given,
         "result": results.get(f"{n}.{index}", NOT_RUN),

@@ -1,4 +1,4 @@
-"""$SELF: a folder with the draft of the agent's own source, of which the root keeps a copy."""
+"""$SELF: a folder with the draft of the agent's own source. The supervisor keeps a copy."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 from . import root
 
 MOST_BYTES = 2 * 2**20
-_kept: dict[str, str] = {}  # what the root has
+_kept: dict[str, str] = {}  # the supervisor's copy
 
 
 @contextmanager
@@ -31,6 +31,7 @@ def restore(files: dict[str, str]) -> None:
 
 
 def save() -> None:
+    """Sends the draft to the supervisor, if it has changed."""
     global _kept
     top, files, size = Path(os.environ["SELF"]), {}, 0
     for path in sorted(top.rglob("*")):

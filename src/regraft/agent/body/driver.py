@@ -15,7 +15,7 @@ def move(step: Step, system: str, messages: list[Json], answer: str | None) -> J
 
 
 def reply(move: Json) -> Json | None:
-    """What it says in the model's place."""
+    """Returns the reply that the driver makes in place of the model, or None if it makes none."""
     if "text" not in move and "calls" not in move:
         return None
     calls = [
@@ -27,5 +27,6 @@ def reply(move: Json) -> Json | None:
 
 
 def narrowed(step: Step, move: Json) -> Step:
+    """Returns the step with only the tools that the move allows."""
     names = move.get("tools", step.tools)
     return step._replace(tools={name: tool for name, tool in step.tools.items() if name in names})

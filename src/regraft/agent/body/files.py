@@ -1,4 +1,4 @@
-"""Paths and files, for the tools. The sandbox does the confining; this gives clear errors."""
+"""Paths and files for the tools. The sandbox enforces the limits; this only explains them."""
 
 import os
 import re
@@ -23,7 +23,7 @@ def existing(path: str) -> Path:
 
 
 def head(path: Path) -> str:
-    """The first MiB of a text file, or nothing if it cannot be read."""
+    """Returns the first MiB of a text file, or "" if it cannot be read."""
     try:
         if not path.is_file():
             return ""
@@ -34,7 +34,7 @@ def head(path: Path) -> str:
 
 
 def replace(path: Path, data: bytes) -> None:
-    """Write all of it or none, and keep the file's mode."""
+    """Writes a file atomically, and keeps its mode."""
     if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
         raise PermissionError(f"{path.name} is not a file that may be written")
     path.parent.mkdir(parents=True, exist_ok=True)

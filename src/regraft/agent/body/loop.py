@@ -1,4 +1,4 @@
-"""The loop. It keeps nothing but the root's entries, so another body can take over at any step."""
+"""The agent loop. All its state is in the supervisor, so another body can take over at any step."""
 
 import json
 import os
@@ -34,14 +34,14 @@ def main() -> None:
 
 
 def advance(step: Step, entries: list[Json]) -> None:
-    """Make at most one request of the model, and run the tools that it calls."""
+    """Makes at most one model request, and runs the tools that the reply calls."""
     if lost := conversation.lost_results(entries):
         for call, text in lost.items():
             root.append("result", call=call, text=text)
         return
     answer = conversation.answer(entries)
     if answer is not None and (not step.driven or entries[-1].get("driven")):
-        root.append("done", text=answer)  # no driver has a say, or this is its own answer
+        root.append("done", text=answer)  # there is no driver, or this is the driver's answer
         return
     system, messages = prompt.system(step), conversation.messages(entries)
     if answer is None:
@@ -74,6 +74,7 @@ def ask(step: Step, entries: list[Json], move: Json, system: str, messages: list
 
 
 def act(step: Step, entries: list[Json], reply: Json) -> None:
+    """Records a reply, and runs its tool calls."""
     n = root.append("assistant", saw=len(entries), **reply)
     for index, call in enumerate(reply["calls"]):
         name = f"{n}.{index}"

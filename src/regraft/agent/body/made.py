@@ -1,4 +1,4 @@
-"""The tools that the agent has made with `make_tool`. The root keeps and runs them."""
+"""The tools that the agent has made with `make_tool`. The supervisor stores and runs them."""
 
 from . import root
 from .root import Json

@@ -36,7 +36,7 @@ class Server:
         self._starting.start()
 
     def tools(self) -> list[Tool]:
-        """Waits for the start, so that every request offers the same tools."""
+        """Returns the server's tools. Waits for it to start, so that every request has the same."""
         self._starting.join()
         if self._problem:
             root.say(f"[the MCP server {self._name} cannot be used: {self._problem}]\n")
@@ -113,7 +113,7 @@ class Server:
         self._inbox.put(None)
 
     def _write(self, stream: IO[bytes]) -> None:
-        """In a thread of its own, since a server that has stopped reading would block it."""
+        """Sends messages from a thread of its own, since a server that stops reading blocks it."""
         with suppress(OSError), stream:
             while True:
                 stream.write(json.dumps({"jsonrpc": "2.0", **self._outbox.get()}).encode() + b"\n")

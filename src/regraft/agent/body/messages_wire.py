@@ -37,6 +37,7 @@ def request(system: str, messages: list[Json], tools: list[Tool]) -> Json:
 
 
 def reply(events: Iterable[Json], show: Callable[[str], None]) -> Json:
+    """Joins streamed events into one reply, and shows its text as it arrives."""
     blocks: dict[int, Json] = {}
     stop = None
     for event in events:
@@ -54,7 +55,7 @@ def reply(events: Iterable[Json], show: Callable[[str], None]) -> Json:
             case "message_delta":
                 stop = event["delta"].get("stop_reason") or stop
     if not stop:
-        raise EOFError("it has no end")
+        raise EOFError("the stream ended early")
     return {
         "text": "".join(block.get("text", "") for block in blocks.values()),
         "calls": [_call(block) for block in blocks.values() if block["type"] == "tool_use"],

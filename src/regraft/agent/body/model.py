@@ -1,4 +1,4 @@
-"""Asks the model, through the root's gateway, and tries again when that may help.
+"""Asks the model through the supervisor's gateway, and retries when that may help.
 
 A reply has `text`, `calls` (each with `id`, `name` and `arguments`) and `cut`, which is true if it
 ended at the output limit.
@@ -22,7 +22,7 @@ Show = Callable[[str], None]
 
 WIRES = {"chat": chat_wire, "messages": messages_wire}
 HEADERS = {"content-type": "application/json", "anthropic-version": "2023-06-01"}
-PAUSES = (0.5, 1, 2, 4)  # seconds before each further try
+PAUSES = (0.5, 1, 2, 4)  # seconds before each retry
 LONGEST_PAUSE = 60
 LONGEST_SILENCE = 900
 TOO_LONG = r"context.(length|size|window|limit)|(prompt|input) is too long|too many tokens"
@@ -32,7 +32,7 @@ NO_TOOLS = r"\btools?\b|tool.choice|function.call"
 class Failed(Exception):
     def __init__(self, why: str, pause: float | None = None) -> None:
         super().__init__(why)
-        self.pause = pause  # the least to wait before another try, or None if that is useless
+        self.pause = pause  # seconds to wait before a retry, or None if a retry is useless
 
 
 class TooLong(Failed):
@@ -44,6 +44,7 @@ class NoTools(Failed):
 
 
 def ask(step: Step, system: str, messages: list[Json], show: Show = lambda _: None) -> Json:
+    """Returns the model's reply. Falls back to tool calls as text if the server rejects tools."""
     name, native = step.model["name"], step.model["native_tools"]
     if native is None:
         native = step.learnt.get(name, {}).get("native_tools")
@@ -54,13 +55,14 @@ def ask(step: Step, system: str, messages: list[Json], show: Show = lambda _: No
             if native or not step.tools:
                 raise
     reply = _persist(lambda: _request_in_text(step, system, messages, show))
-    if native is None:  # it is only now clear that the tools were what the server minded
+    if native is None:  # this success shows that the server had rejected the tools
         step.learnt[name] = {"native_tools": False}
         root.ask("remember", name="models", text=json.dumps(step.learnt))
     return reply
 
 
 def _persist(attempt: Callable[[], Json]) -> Json:
+    """Runs `attempt`, and retries it after a temporary failure."""
     for pause in PAUSES:
         try:
             return attempt()
@@ -80,7 +82,7 @@ def _request_in_text(step: Step, system: str, messages: list[Json], show: Show) 
     if not reply["calls"]:
         show(prose.held)
     elif all(call["name"] for call in reply["calls"]):
-        reply["cut"] = False  # the calls are whole, and what ran on after them is dropped
+        reply["cut"] = False  # the calls are complete, and the text after them is dropped
     return reply
 
 
@@ -111,7 +113,7 @@ def _request(step: Step, system: str, messages: list[Json], show: Show, **more: 
 
 
 def _events(response: "HTTPResponse") -> Iterator[Json]:
-    """A server that ignores `stream` gives one event, which is the whole reply."""
+    """Yields a response's events. A server that ignores `stream` sends the whole reply as one."""
     if "event-stream" in response.getheader("content-type", ""):
         texts = (line[5:].strip() for line in response if line.startswith(b"data:"))
     else:

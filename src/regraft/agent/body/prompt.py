@@ -1,4 +1,4 @@
-"""Builds the system prompt, afresh at each step. Anything in it that varies spoils the cache."""
+"""Builds the system prompt at each step. Any part that varies defeats the provider's cache."""
 
 from pathlib import Path
 

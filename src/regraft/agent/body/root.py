@@ -1,4 +1,4 @@
-"""Asks the root, over descriptor 3. PROTOCOL.md lists the requests."""
+"""The supervisor's client, on descriptor 3. PROTOCOL.md lists the requests."""
 
 import json
 import socket
@@ -9,7 +9,7 @@ Json = dict[str, Any]
 
 
 class Refused(Exception):
-    """The root said no."""
+    """The supervisor refused a request."""
 
 
 def ask(op: str, **fields: Any) -> Json:
@@ -17,15 +17,18 @@ def ask(op: str, **fields: Any) -> Json:
 
 
 def append(kind: str, **fields: Any) -> int:
+    """Adds an entry to the conversation, and returns its number."""
     return int(ask("append", entry={"kind": kind, **fields})["n"])
 
 
 def say(text: str) -> None:
+    """Shows the owner a piece of a reply."""
     if text:
         ask("say", text=text)
 
 
 def dial() -> socket.socket:
+    """Returns a new connection to the model gateway."""
     return socket.socket(fileno=_exchange({"op": "dial"})[1][0])
 
 
@@ -48,7 +51,7 @@ def _exchange(request: Json) -> tuple[Json, list[int]]:
             line += data
             descriptors += more
     except ConnectionError:
-        raise SystemExit(0) from None  # the root has no more use for this body
+        raise SystemExit(0) from None  # the supervisor has dismissed this body
     reply = json.loads(line)
     if "error" in reply:
         raise Refused(reply["error"])

@@ -1,4 +1,4 @@
-"""What one step has to work with: the model, the tools, and the sizes that follow from them."""
+"""The inputs of one step: the model, the tools, and the size limits that follow from them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,12 +18,12 @@ class Tool(NamedTuple):
 
 class Step(NamedTuple):
     model: Json
-    learnt: Json  # about models, by name: `models` in the root's state
+    learnt: Json  # facts about each model, saved in the state as `models`
     withheld: list[str]
     tools: dict[str, Tool]
-    notes: str = ""  # what has been learned, for the prompt
-    driven: bool = False  # a generation's driver has a say
-    call: str = ""  # the one that is running
+    notes: str = ""  # the active notes, for the prompt
+    driven: bool = False  # whether to ask a generation's driver
+    call: str = ""  # the id of the running tool call
 
     @property
     def reply_tokens(self) -> int:
@@ -31,16 +31,17 @@ class Step(NamedTuple):
 
     @property
     def room(self) -> int:
-        """How many bytes a request may have."""
+        """The maximum size of a request, in bytes."""
         return int(self.model["context_tokens"] - self.reply_tokens) * BYTES_IN_A_TOKEN
 
     @property
     def most(self) -> int:
-        """How many characters a tool's result may have."""
+        """The maximum length of a tool's result, in characters."""
         return min(30_000, self.room // 4)
 
 
 def clip(text: str, most: int) -> str:
+    """Shortens a text to about `most` characters, by leaving out its middle."""
     if len(text) <= most:
         return text
     half = max(1, most // 2 - 20)

@@ -1,4 +1,4 @@
-"""Tool calls written as text, for models that have no native ones."""
+"""Tool calls written as text, for models without native tool calling."""
 
 import json
 import re
@@ -41,6 +41,7 @@ def instructions(tools: dict[str, Tool]) -> str:
 
 
 def as_text(messages: list[Json]) -> list[Json]:
+    """Rewrites messages with their calls and results as text, after the example turns."""
     shown: list[Json] = []
     for task, name, arguments, result, answer in EXAMPLES:
         call: Json = {"name": name, "arguments": arguments, "result": result}
@@ -63,7 +64,7 @@ def as_text(messages: list[Json]) -> list[Json]:
 
 
 def parse(text: str, known: Container[str]) -> Json:
-    """Give `text` and `calls`. What follows a call is dropped: it guesses at the result."""
+    """Returns a reply's `text` and `calls`. Text after a call is dropped: it invents a result."""
     tagged = TAGGED.search(text)
     calls: list[Json] = []
     first, at = len(text), 0

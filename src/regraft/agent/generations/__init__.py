@@ -1,5 +1,6 @@
-"""Generations: a folder's driver, views, commands and settings, replaced as one.
+"""Generations: a folder's driver, views, commands and settings, which are replaced as one.
 
-Start at `live.py`, which keeps a conversation on the active generation. `graph.py` reads what the
-providers declare, `instance.py` calls them, and `folder.py` is their part of the record.
+A generation is a set of providers, each one Python file. Start at `live.py`, which keeps a
+conversation on the active generation. `declarations.py` reads what providers declare and return,
+and `instance.py` stores generations and calls their providers.
 """

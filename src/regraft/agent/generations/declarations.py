@@ -1,8 +1,6 @@
-"""A generation's providers, as their source declares them, in the order of their needs.
+"""The data of a generation: what its providers declare, and what they may return.
 
-What a generation puts before the owner. It is all data, and bounded.
-
-What a driver may answer at a step. With nothing, the body does as it would have.
+Views, command responses and a driver's moves are plain data. Nothing here runs a provider.
 """
 
 from collections.abc import Mapping
@@ -22,34 +20,40 @@ Label = Annotated[str, Field(max_length=200)]
 Words = Annotated[str, Field(max_length=8000)]
 Row = Annotated[tuple[Label | int | float, ...], Field(max_length=12)]
 Value = bool | Annotated[int, Field(gt=-(2**63), lt=2**63)] | float | Label
-MOST_BLOCKS = 32
-KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a short text"}
+MAX_BLOCKS = 32
+TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "a short text"}
 
-MOST_PROVIDERS = 8
+MAX_PROVIDERS = 8
 COMMAND = "command_"
-COMMON = ("state", "settings", "needs")
-# What each function may ask for besides.
-PHASES = {"activate": (), "view": (), "drive": ("step",), "dispose": (), COMMAND: ("text",)}
+COMMON_ARGUMENTS = ("state", "settings", "needs")
+# The arguments that each function may take besides the common ones.
+FUNCTION_ARGUMENTS = {
+    "activate": (),
+    "view": (),
+    "drive": ("step",),
+    "dispose": (),
+    COMMAND: ("text",),
+}
 
 
-class Text(Settings):
+class TextBlock(Settings):
     kind: Literal["text", "markdown"]
     text: Words
 
 
-class Table(Settings):
+class TableBlock(Settings):
     kind: Literal["table"]
     columns: Row = ()
     rows: tuple[Row, ...] = Field(max_length=200)
 
 
-class Progress(Settings):
+class ProgressBlock(Settings):
     kind: Literal["progress"]
     label: Label = ""
     value: float = Field(ge=0, le=1)
 
 
-class Action(Settings):
+class ActionBlock(Settings):
     """A button that runs one of its provider's commands."""
 
     kind: Literal["action"]
@@ -58,11 +62,11 @@ class Action(Settings):
     text: Words = ""
 
 
-Block = Annotated[Text | Table | Progress | Action, Field(discriminator="kind")]
+Block = Annotated[TextBlock | TableBlock | ProgressBlock | ActionBlock, Field(discriminator="kind")]
 
 
-class Response(Settings):
-    """To a command."""
+class CommandResponse(Settings):
+    """What a provider's command returns."""
 
     text: Words = ""
     prompt: Words = ""  # for the agent, as the owner's next message
@@ -70,6 +74,8 @@ class Response(Settings):
 
 @dataclass(frozen=True)
 class Contribution:
+    """What one provider adds to the chat."""
+
     provider: str
     blocks: tuple[Block, ...]  # its view
     commands: dict[str, str]  # what each does, by name
@@ -80,17 +86,19 @@ class Contribution:
 
 
 @dataclass(frozen=True)
-class Generation:
+class GenerationRef:
     version: str
     label: str
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    ticket: int = 0  # new at each replacement; input that carries another is refused
-    active: Generation | None = None
-    previous: Generation | None = None
-    pending: Generation | None = None  # being prepared
+    """What the chat knows of its folder's generation at one moment."""
+
+    ticket: int = 0  # changes at each replacement; input with an old one is refused
+    active: GenerationRef | None = None
+    previous: GenerationRef | None = None
+    pending: GenerationRef | None = None  # being prepared
     contributions: tuple[Contribution, ...] = ()
     trusted: bool = False  # the owner lets generations run on the host in this folder
     error: str | None = None  # why the last one could not be prepared
@@ -100,17 +108,19 @@ class Snapshot:
         return any(one.drives for one in self.contributions)
 
 
-def as_setting(name: str, usual: Value, given: Value) -> Value:
-    """`given` may be what a person typed."""
-    kind: Any = Label if isinstance(usual, str) else type(usual)
+def as_setting(name: str, default: Value, given: Value) -> Value:
+    """Converts `given`, which may be typed text, to the type of the setting's default."""
+    kind: Any = Label if isinstance(default, str) else type(default)
     try:
         value: Value = TypeAdapter(kind, config={"allow_inf_nan": False}).validate_python(given)
     except ValidationError:
-        raise InputError(f"{name} takes {KINDS[type(usual)]}") from None
+        raise InputError(f"{name} takes {TYPE_NAMES[type(default)]}") from None
     return value
 
 
-class Provider(Settings):
+class ProviderSpec(Settings):
+    """What one provider's source declares."""
+
     name: Name
     requires: tuple[Name, ...] = ()
     capabilities: tuple[Name, ...] = Field(default=(), max_length=64)
@@ -120,21 +130,22 @@ class Provider(Settings):
     functions: dict[str, tuple[str, ...]]  # each with the arguments that it takes
 
 
-class Graph(Settings):
-    """A generation's harness. Its files are one NAME.py for each provider."""
+class GenerationSpec(Settings):
+    """A generation's stored definition. Its files are one NAME.py for each provider."""
 
     kind: Literal["generation"] = "generation"
     label: Label = Field(min_length=1)
-    providers: tuple[Provider, ...]  # each after those that it requires
+    providers: tuple[ProviderSpec, ...]  # each after those that it requires
 
     @property
-    def driver(self) -> Provider | None:
+    def driver(self) -> ProviderSpec | None:
         return next((one for one in self.providers if "drive" in one.functions), None)
 
 
-def read(label: str, sources: Mapping[str, bytes]) -> Graph:
-    if not 0 < len(sources) <= MOST_PROVIDERS:
-        raise InputError(f"a generation has 1 to {MOST_PROVIDERS} providers")
+def read(label: str, sources: Mapping[str, bytes]) -> GenerationSpec:
+    """Parses the providers' sources, and orders them so that each follows those it requires."""
+    if not 0 < len(sources) <= MAX_PROVIDERS:
+        raise InputError(f"a generation has 1 to {MAX_PROVIDERS} providers")
     providers = {name: _provider(name, source) for name, source in sorted(sources.items())}
     for provider in providers.values():
         if missing := set(provider.requires) - providers.keys():
@@ -147,42 +158,48 @@ def read(label: str, sources: Mapping[str, bytes]) -> Graph:
     except CycleError as error:
         raise InputError(f"providers require each other: {' -> '.join(error.args[1])}") from None
     fields = {"label": " ".join(label.split()), "providers": ordered}
-    return validated(Graph, fields, "the generation")
+    return validated(GenerationSpec, fields, "the generation")
 
 
-def _provider(name: str, source: bytes) -> Provider:
+def _provider(name: str, source: bytes) -> ProviderSpec:
     where = f"the provider {name[:50]}"
     module = program.read(source, where)
     functions, commands = {}, {}
-    for called, function in module.functions.items():
-        if (phase := COMMAND if called.startswith(COMMAND) else called) not in PHASES:
+    for function_name, function in module.functions.items():
+        if (
+            phase := COMMAND if function_name.startswith(COMMAND) else function_name
+        ) not in FUNCTION_ARGUMENTS:
             continue
-        offered = (*COMMON, *PHASES[phase])
+        offered = (*COMMON_ARGUMENTS, *FUNCTION_ARGUMENTS[phase])
         if wrong := set(function.schema["required"]).difference(offered):
-            raise InputError(f"{where}: {called} takes {min(wrong)}; it can take {offered}")
-        functions[called] = [each for each in function.arguments if each in offered]
+            raise InputError(f"{where}: {function_name} takes {min(wrong)}; it can take {offered}")
+        functions[function_name] = [each for each in function.arguments if each in offered]
         if phase == COMMAND:
-            commands[called.removeprefix(COMMAND)] = function.description[:200]
+            commands[function_name.removeprefix(COMMAND)] = function.description[:200]
     if not functions:
         raise InputError(f"{where} has none of activate, view, drive, dispose and command_NAME")
     fields = {"name": name, "functions": functions, "commands": commands}
     for key in ("requires", "capabilities", "host", "settings"):
         if (value := module.constant(key.upper(), None)) is not None:
             fields[key] = value
-    return validated(Provider, fields, where)
+    return validated(ProviderSpec, fields, where)
 
 
-class Use(Settings):
-    # It stays in the conversation, where a provider would reject any other at every request.
+class DriverCall(Settings):
+    """A tool call that a driver makes."""
+
+    # The name stays in the conversation, where an invalid one would fail every model request.
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
     arguments: dict[str, Any] = Field(default_factory=dict)
 
 
-class Move(Settings):
+class DriverMove(Settings):
+    """What a driver returns at a step. An empty move leaves the step to the body."""
+
     # In place of the model's reply. Text without calls ends the turn.
     text: str | None = None
-    calls: tuple[Use, ...] = Field(default=(), max_length=32)
-    # Or else, how the model is asked.
+    calls: tuple[DriverCall, ...] = Field(default=(), max_length=32)
+    # Or else, changes to the model's request.
     tell: str | None = None
     system: str | None = Field(default=None, pattern=r"\S")
     tools: tuple[str, ...] | None = None

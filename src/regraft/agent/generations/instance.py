@@ -1,7 +1,4 @@
-"""One generation in one conversation. Between calls, nothing of it runs: it is only its state.
-
-A folder's generation on the record: which is active, its settings, and the owner's trust.
-"""
+"""A folder's generation on the record, and one generation as a conversation runs it."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -14,16 +11,16 @@ from pydantic import Field
 from regraft import canonical
 from regraft.agent.generations import declarations
 from regraft.agent.generations.declarations import (
-    MOST_BLOCKS,
+    MAX_BLOCKS,
     Block,
     Contribution,
-    Generation,
-    Provider,
+    GenerationRef,
+    ProviderSpec,
     Value,
 )
 from regraft.agent.tools.broker import Broker
-from regraft.agent.tools.failure import Failed, Halted
-from regraft.agent.tools.program import Order, Program, Programs
+from regraft.agent.tools.failure import ToolFailed, ToolStopped
+from regraft.agent.tools.program import FunctionCall, Program, Programs
 from regraft.engine.validation import Model, validated
 from regraft.errors import InputError, RegraftError
 from regraft.files import File
@@ -40,7 +37,7 @@ QUICK_SECONDS = {"view": 5, "dispose": 5}
 
 
 class FolderGeneration:
-    """Threads may share it."""
+    """A folder's active generation, its settings and the owner's trust. It is thread-safe."""
 
     def __init__(self, store: Store, path: Path) -> None:
         self.store, self.path = store, path.resolve()
@@ -48,7 +45,7 @@ class FolderGeneration:
         self.target = lineage.GENERATION + canonical.sha256(os.fsencode(self.path))[:16]
 
     def ticket(self) -> int:
-        """A number that changes whenever the active generation or the owner's trust does."""
+        """Returns a number that changes whenever the active generation or the trust does."""
         with self.store.db.lock:
             event = self.store.record.last(
                 *events.CHANGES, agent_events.TRUSTED, subject=self.target
@@ -60,13 +57,13 @@ class FolderGeneration:
             change = lineage.addition(self.store.record, self.target)
             return self.store.versions.get(change.version) if change else None
 
-    def previous(self) -> Generation | None:
-        """What a rollback would bring, unless that is the built-in behaviour."""
+    def previous(self) -> GenerationRef | None:
+        """Returns the generation that a rollback would activate, or None if there is none."""
         with self.store.db.lock:
             line = lineage.lineage(self.store.record, self.target)
         if len(line) < 2 or line[-2].version == line[0].version:
             return None
-        return Generation(line[-2].version, line[-2].label)
+        return GenerationRef(line[-2].version, line[-2].label)
 
     def put(self, label: str, sources: Mapping[str, bytes]) -> Version:
         harness = declarations.read(label, sources).model_dump(mode="json")
@@ -118,19 +115,19 @@ class FolderGeneration:
                 agent_events.TRUSTED, self.target, granted=granted, folder=str(self.path)
             )
 
-    def settings(self, provider: declarations.Provider) -> dict[str, Value]:
-        """The owner's choice lasts while a setting keeps its name and type."""
+    def settings(self, provider: declarations.ProviderSpec) -> dict[str, Value]:
+        """Returns a provider's settings. An owner's value lasts while its name and type do."""
         with self.store.db.lock:
             event = self.store.record.last(
                 agent_events.SET, subject=f"{self.target}/{provider.name}"
             )
         chosen = event.body["settings"] if event else {}
         return {
-            name: chosen[name] if type(chosen.get(name)) is type(usual) else usual
-            for name, usual in provider.settings.items()
+            name: chosen[name] if type(chosen.get(name)) is type(default) else default
+            for name, default in provider.settings.items()
         }
 
-    def set(self, provider: declarations.Provider, name: str, value: Value) -> None:
+    def set(self, provider: declarations.ProviderSpec, name: str, value: Value) -> None:
         subject = f"{self.target}/{provider.name}"
         with self.store.transaction():
             event = self.store.record.last(agent_events.SET, subject=subject)
@@ -138,35 +135,37 @@ class FolderGeneration:
             self.store.record.append(agent_events.SET, subject, settings=chosen | {name: value})
 
 
-def named(version: Version | None) -> Generation | None:
-    return Generation(version.id, version.harness["label"]) if version else None
+def named(version: Version | None) -> GenerationRef | None:
+    return GenerationRef(version.id, version.harness["label"]) if version else None
 
 
 class View(Settings):
-    blocks: tuple[Block, ...] = Field(max_length=MOST_BLOCKS)
+    blocks: tuple[Block, ...] = Field(max_length=MAX_BLOCKS)
 
 
-class Instance:
+class GenerationInstance:
+    """One generation in one conversation. Between calls nothing runs; only its state remains."""
+
     def __init__(
         self, folder: FolderGeneration, broker: Broker, version: Version, states: States
     ) -> None:
         self._folder, self._broker, self.version = folder, broker, version
-        # From the source, since the store spells a default of 1.0 as 1, and sorts by name.
+        # Parsed from the source, since the store writes a default of 1.0 as 1, and sorts by name.
         sources = {path.removesuffix(".py"): file.data for path, file in version.files.items()}
         self.graph = declarations.read(version.harness["label"], sources)
-        # A call replaces a state and never changes it, so those of the last instance are safe.
+        # A call replaces a state and never mutates it, so the previous instance's are safe.
         self.states = {one.name: states.get(one.name, {}) for one in self.graph.providers}
         self._tools = Programs(folder.store)
-        self._prepared: list[Provider] = []
+        self._prepared: list[ProviderSpec] = []
 
     def prepare(self, wanted: Wanted) -> tuple[Contribution, ...]:
-        """Migrates each state, and gives the first views. If that fails, nothing is left of it."""
+        """Runs each `activate`, and returns the first views. A failure disposes of them all."""
         try:
             for provider in self.graph.providers:
                 self.call(provider, "activate" if "activate" in provider.functions else "", wanted)
                 self._prepared.append(provider)
-            return tuple(self._shown(one, self._view(one, wanted)) for one in self._prepared)
-        except Failed:
+            return tuple(self._contribution(one, self._view(one, wanted)) for one in self._prepared)
+        except ToolFailed:
             self.dispose(wanted)
             raise
 
@@ -174,22 +173,25 @@ class Instance:
         while self._prepared:
             provider = self._prepared.pop()
             if "dispose" in provider.functions:
-                with suppress(Failed):  # it must not keep its successor, or the others, waiting
+                with suppress(
+                    ToolFailed
+                ):  # a failure must not hold up the others, or its successor
                     self.call(provider, "dispose", wanted)
 
     def contributions(self, wanted: Wanted) -> tuple[Contribution, ...]:
         found = []
         for provider in self.graph.providers:
             try:
-                found.append(self._shown(provider, self._view(provider, wanted)))
-            except Failed as failure:
-                found.append(self._shown(provider, (), str(failure)))
+                found.append(self._contribution(provider, self._view(provider, wanted)))
+            except ToolFailed as failure:
+                found.append(self._contribution(provider, (), str(failure)))
         return tuple(found)
 
-    def call(self, provider: Provider, function: str, wanted: Wanted, **more: object) -> Any:
+    def call(self, provider: ProviderSpec, function: str, wanted: Wanted, **more: object) -> Any:
+        """Calls a provider's function, and returns its output. With "", only loads the source."""
         folder, where = self._folder, f"{provider.name}'s {function or 'source'}"
         if provider.host and not folder.trusted():
-            raise Failed(
+            raise ToolFailed(
                 f"{provider.name} asks to run on the host, and the owner has not trusted this"
                 " folder (`regraft harness trust`)"
             )
@@ -205,30 +207,30 @@ class Instance:
             provider.name, "python", source, frozenset(provider.capabilities), sandbox
         )
         try:
-            tools = self._tools.minable(program)
+            tools = self._tools.callable_tools(program)
             with self._broker.tree(tools, wanted, QUICK_SECONDS.get(function)) as tree:
-                reply = tree.run(program, Order(arguments, function, stateful=True))
-        except (Failed, RegraftError) as failure:
+                reply = tree.run(program, FunctionCall(arguments, function, stateful=True))
+        except (ToolFailed, RegraftError) as failure:
             # An outage or a spent budget says nothing of the generation.
-            kind = Failed if type(failure) is Failed else Halted
+            kind = ToolFailed if type(failure) is ToolFailed else ToolStopped
             raise kind(f"{where} {failure}") from None
         reply = reply if isinstance(reply, dict) else {}
         if isinstance(reply.get("state"), dict) and function not in QUICK_SECONDS:
             self.states[provider.name] = reply["state"]
         return reply.get("output")
 
-    def _view(self, provider: Provider, wanted: Wanted) -> tuple[Block, ...]:
+    def _view(self, provider: ProviderSpec, wanted: Wanted) -> tuple[Block, ...]:
         blocks = self.call(provider, "view", wanted) if "view" in provider.functions else None
         if isinstance(blocks, str):
             blocks = [{"kind": "markdown", "text": blocks}]
         view = checked(View, {"blocks": blocks or ()}, f"{provider.name}'s view")
         for block in view.blocks:
             if block.kind == "action" and block.command not in provider.commands:
-                raise Failed(f"{provider.name}'s view names a command that it lacks")
+                raise ToolFailed(f"{provider.name}'s view names a command that it lacks")
         return view.blocks
 
-    def _shown(
-        self, provider: Provider, blocks: tuple[Block, ...], error: str | None = None
+    def _contribution(
+        self, provider: ProviderSpec, blocks: tuple[Block, ...], error: str | None = None
     ) -> Contribution:
         settings, drives = self._folder.settings(provider), "drive" in provider.functions
         return Contribution(
@@ -237,7 +239,8 @@ class Instance:
 
 
 def checked(model: type[Model], output: object, whose: str) -> Model:
+    """Validates a provider's output. Invalid output counts as the provider's failure."""
     try:
-        return validated(model, output, f"{whose} gave what cannot be used")
+        return validated(model, output, f"{whose} returned a value that cannot be used")
     except InputError as error:
-        raise Failed(str(error)[:1000]) from None
+        raise ToolFailed(str(error)[:1000]) from None

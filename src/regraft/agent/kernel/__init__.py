@@ -1,1 +1,1 @@
-"""Leads each change through the gates, and swaps it in. The agent may rewrite it from level 1."""
+"""Takes each change through the gates, and swaps it in. The agent may rewrite it from level 1."""

@@ -1,4 +1,4 @@
-"""One change, from its gates to its commit. The root starts a kernel for each."""
+"""Takes one change from its gates to its commit. The supervisor starts a kernel for each."""
 
 from .gates import Gates
 from .link import Refused, Root
@@ -15,6 +15,7 @@ def main() -> None:
         root.ask("settle", seconds=SETTLE_SECONDS)
         root.ask("commit")
 
+    # The codes are stored. People see them as build, file list, boot, self-edit and rollback.
     steps = {"G0": gates.builds, "G1": gates.mapped, "G2": gates.boots, "G3": gates.edits}
     for name, step in (steps | {"A4": gates.undoes, "swap": swap}).items():
         try:

@@ -1,4 +1,4 @@
-"""The line to the root. See body/PROTOCOL.md."""
+"""The kernel's connection to the supervisor. See body/PROTOCOL.md."""
 
 import json
 import socket

@@ -1,10 +1,10 @@
-"""Whether one request to a model goes on from another, as a provider's cache needs."""
+"""Checks that one model request is a prefix of the next, as a provider's cache needs."""
 
 from typing import Any
 
 
 def difference(earlier: dict[str, Any], later: dict[str, Any]) -> str | None:
-    """The first part in which `later` departs from `earlier`."""
+    """Names the first part in which `later` differs from `earlier`, or returns None."""
     if _plain(earlier.get("tools")) != _plain(later.get("tools")):
         return "tools"
     before, after = _parts(earlier), _parts(later)
@@ -19,7 +19,7 @@ def _parts(request: dict[str, Any]) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
-    """Without the cache's markers, which move."""
+    """Returns the value without its cache markers, which move from request to request."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items() if key != "cache_control"}
     return list(map(_plain, value)) if isinstance(value, list) else value

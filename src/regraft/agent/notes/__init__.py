@@ -1,6 +1,6 @@
-"""Notes: short texts that the built-in agent learns from use, each a target of its own.
+"""Notes: short texts that the built-in agent learns from use. Each is a target of its own.
 
-Start at `notebook.py`, which holds a note's life on the record. `proposing.py` makes candidates,
-`evidence.py` lets them become active, `briefing.py` puts them in a prompt, and `use.py`
-checks their predictions.
+Start at `notebook.py`, which keeps a folder's notes on the record. `proposing.py` makes candidates,
+`evidence.py` activates them, `briefing.py` puts them in a prompt, and `use.py` checks their
+predictions.
 """

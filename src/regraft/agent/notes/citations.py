@@ -1,4 +1,4 @@
-"""Ties a codebase note to the files that it is about, as they were."""
+"""Ties a codebase note to the contents of the files that it cites."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,16 +7,17 @@ from regraft import canonical, files
 from regraft.errors import InputError
 from regraft.store import snapshot
 
-MOST_FILES, MAX_BYTES = 8, 4 * 2**20
+MAX_FILES, MAX_BYTES = 8, 4 * 2**20
 
 
 def cite(folder: Path, paths: Sequence[str], hidden: Sequence[Path]) -> dict[str, str]:
-    if len(paths) > MOST_FILES:
-        raise InputError(f"it cites {len(paths)} files, and the limit is {MOST_FILES}")
+    """Returns each file's SHA-256 by path. Refuses a file that the agent cannot read."""
+    if len(paths) > MAX_FILES:
+        raise InputError(f"it cites {len(paths)} files, and the limit is {MAX_FILES}")
     cited = {}
     for path in sorted(map(files.relative, paths)):
         is_hidden = any(map((folder / path).is_relative_to, hidden))
-        # One reason for all, so that it tells the agent nothing about what it cannot see.
+        # Every cause gets the same message, so the agent learns nothing about hidden files.
         if is_hidden or not (digest := _digest(folder, path)):
             raise InputError(
                 f"{path} cannot be cited; name a file of this folder that is no link or credential,"
@@ -27,7 +28,7 @@ def cite(folder: Path, paths: Sequence[str], hidden: Sequence[Path]) -> dict[str
 
 
 def lapse(folder: Path, cited: Mapping[str, str]) -> str | None:
-    """Why the note no longer holds."""
+    """Returns why the note has lapsed, or None if every cited file is unchanged."""
     for path, digest in cited.items():
         if (now := _digest(folder, path)) != digest:
             return f"{path} has changed" if now else f"{path} is missing, or no plain file"

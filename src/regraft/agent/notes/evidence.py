@@ -1,4 +1,4 @@
-"""What stands behind a note, and whether that lets it become active."""
+"""Records the evidence for a note, and decides whether the note may become active."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Unpack
 from regraft import canonical
 from regraft.agent import config
 from regraft.agent.notes.note import SCOPES, Scope
-from regraft.agent.notes.notebook import Entry, Notebook
+from regraft.agent.notes.notebook import Notebook, NoteEntry
 from regraft.cases.case import DEVELOPMENT, Case
 from regraft.engine.results.pairing import judge_files
 from regraft.errors import InputError
@@ -16,26 +16,28 @@ from regraft.gates.comparison import Gate, Verdict
 from regraft.store import agent_events
 
 REVERSIBLE = 'policy = "reversible" under [notes]'
-FOREIGN = ("identity", "provenance")  # gates that fail on the wrong files
+WRONG_FILE_GATES = ("identity", "provenance")  # gates that fail on the wrong files
 
 
-def check_open(entry: Entry) -> None:
+def check_open(entry: NoteEntry) -> None:
+    """Refuses a note that is rejected, lapsed or damaged."""
     if entry.state == "rejected":
         raise InputError(f"the note {entry.id} was rejected, and that is final")
     if entry.state in ("lapsed", "damaged"):
         raise InputError(f"the note {entry.id} is {entry.state}: {entry.reason}")
 
 
-def import_results(book: Notebook, entry: Entry, results: tuple[Path, Path]) -> None:
+def import_results(book: Notebook, entry: NoteEntry, results: tuple[Path, Path]) -> None:
+    """Judges a note on another runner's result files, without the note and with it."""
     versions = book.releases.empty_version(), entry.version
     verdict = judge_files(*results, Benchmark(), versions=versions)
     failed = [gate for gate in verdict.gates if not gate.passed]
-    if failed and failed[0].name in FOREIGN:
+    if failed and failed[0].name in WRONG_FILE_GATES:
         raise InputError(f"these are not results of the note {entry.id}: {failed[0].reason}")
     gaps = [gate for gate in failed if _is_gap(gate)]
     if gaps and all(gate in gaps or gate.name == "lower_bound" for gate in failed):
-        lacking = "; ".join(f"{gate.name}: {gate.reason}" for gate in gaps)
-        raise InputError(f"these results are too incomplete to judge a note by ({lacking})")
+        missing = "; ".join(f"{gate.name}: {gate.reason}" for gate in gaps)
+        raise InputError(f"these results are too incomplete to judge a note by ({missing})")
     data = [path.read_bytes() for path in results]
     with book.store.transaction():
         _check_fresh(book, entry, canonical.sha256(data[1]))
@@ -45,12 +47,12 @@ def import_results(book: Notebook, entry: Entry, results: tuple[Path, Path]) -> 
 
 def write(
     book: Notebook,
-    entry: Entry,
+    entry: NoteEntry,
     gates: Sequence[Gate],
     verdict: Verdict,
     **source: Unpack[agent_events.EvidenceSource],
 ) -> None:
-    """An active note outlasts a verdict that is undecided, but none that is against it."""
+    """Records a verdict. One against an active note rolls it back; an undecided one does not."""
     failed = next((gate for gate in gates if not gate.passed), None)
     refuted = bool(failed) and not verdict.undecided
     with book.store.transaction():
@@ -70,16 +72,16 @@ def write(
 
 def approve(
     book: Notebook, name: str, scope: Scope | None = None, conversation: str | None = None
-) -> Entry:
-    """Make a note active on a person's word, which overrides no failed gate."""
+) -> NoteEntry:
+    """Activates a note on the owner's approval, which never overrides a failed gate."""
     with book.store.transaction():
         entry = book.find(name)
         check_open(entry)
         if scope:
             book.set_scope(entry, scope, conversation)
-        # Having survived in one place says nothing of others, so it is watched anew.
+        # Evidence from one scope says nothing of a wider one, so the note is watched again.
         if entry.state != "active" or (scope and SCOPES.index(scope) < SCOPES.index(entry.scope)):
-            earned = _earned(book, entry)
+            earned = _earned_evidence(book, entry)
             if entry.is_released:
                 book.roll_back(entry, "its scope was widened")
             book.activate(entry, earned, "the owner")
@@ -87,15 +89,15 @@ def approve(
     return book.find(entry.id)
 
 
-def admit(book: Notebook, entry: Entry) -> bool:
-    """Activates a new note with no person, if the owner's consent to that still stands."""
+def admit(book: Notebook, entry: NoteEntry) -> bool:
+    """Activates a new note unasked, if the guarded mode allows it. Returns whether it did."""
     with book.store.transaction():
         try:
             settings, entry = config.read_notes(), book.find(entry.id)
-        except InputError:  # a file that is half edited gives no consent, and must cost no answer
+        except InputError:  # a half-edited agent.toml is no consent, and must not fail the turn
             return False
         allowed = book.mode(settings) == "guarded" and settings.policy == "reversible"
-        needs_person = entry.scope == "global" or entry.whole.kind == "fixture"
+        needs_person = entry.scope == "global" or entry.valid_note.kind == "fixture"
         judged = book.record.last(agent_events.VERIFIED, subject=entry.target)
         if not allowed or needs_person or judged or entry.state != "candidate":
             return False
@@ -103,22 +105,23 @@ def admit(book: Notebook, entry: Entry) -> bool:
     return True
 
 
-def fixtures(entries: Sequence[Entry]) -> list[Case]:
-    """Development cases, since whoever proposes notes has seen them."""
+def fixtures(entries: Sequence[NoteEntry]) -> list[Case]:
+    """Returns the active fixtures as development cases, since the proposer has seen them."""
     return [
-        Case(f"fixture-{entry.id}", entry.whole.text, entry.whole.expected, DEVELOPMENT)
+        Case(f"fixture-{entry.id}", entry.valid_note.text, entry.valid_note.expected, DEVELOPMENT)
         for entry in entries
-        if entry.state == "active" and entry.whole.kind == "fixture"
+        if entry.state == "active" and entry.valid_note.kind == "fixture"
     ]
 
 
 def _is_gap(gate: Gate) -> bool:
-    """Whether it failed for what the files lack, which says nothing against the note."""
+    """Returns whether a gate failed for missing data, which says nothing against the note."""
     is_unknown = gate.reason.startswith("unknown for") and "failures" not in gate.reason
     return is_unknown or gate.name in ("lanes", "pairing", "repeats")
 
 
-def _check_fresh(book: Notebook, entry: Entry, digest: str) -> None:
+def _check_fresh(book: Notebook, entry: NoteEntry, digest: str) -> None:
+    """Refuses results on which the note passed before, if it has failed since."""
     verdicts = book.record.events(agent_events.VERIFIED, subject=entry.target)
     passed = {e.body.get("blobs", {}).get("results 1") for e in verdicts if e.body["evidence"]}
     if digest in passed and _last_failure(book, entry) is not None:
@@ -127,15 +130,16 @@ def _check_fresh(book: Notebook, entry: Entry, digest: str) -> None:
         )
 
 
-def _last_failure(book: Notebook, entry: Entry) -> str | None:
-    """Why the note failed its last verdict or prediction, or None if it did not."""
+def _last_failure(book: Notebook, entry: NoteEntry) -> str | None:
+    """Returns why the note failed its last verdict or prediction, or None if it did not."""
     last = book.record.last(agent_events.VERIFIED, agent_events.FALSIFIED, subject=entry.target)
     if not last or (agent_events.VERIFIED.matches(last) and last.body["evidence"]):
         return None
     return last.body["reason"]
 
 
-def _earned(book: Notebook, entry: Entry) -> str:
+def _earned_evidence(book: Notebook, entry: NoteEntry) -> str:
+    """Returns the evidence with which the note may be activated, or raises if there is none."""
     if (failure := _last_failure(book, entry)) is not None:
         raise InputError(
             f"the note {entry.id} failed ({failure}), and approval never overrides a"
@@ -145,7 +149,7 @@ def _earned(book: Notebook, entry: Entry) -> str:
     if last and last.body["evidence"]:
         return last.body["evidence"]
     # A fixture changes nothing that the agent does.
-    if entry.whole.kind == "fixture" or config.read_notes().policy == "reversible":
+    if entry.valid_note.kind == "fixture" or config.read_notes().policy == "reversible":
         return "structural"
     raise InputError(
         f"the note {entry.id} has no evidence; get some with `refine verify {entry.id}`, or let"

@@ -1,4 +1,4 @@
-"""Finds the lessons that a message states outright."""
+"""Finds the lessons that a message states outright, as in "Reusable lesson: use tabs"."""
 
 import re
 from collections.abc import Iterator
@@ -21,11 +21,12 @@ _NONE = re.compile(
 _BULLET = re.compile(r"^\s*(?:[-*+•>]|\d+[.)])\s+")
 _DANGLING = re.compile(r"(?:,|\b(?:an?|the|and|or|to|of|in|for|with|before|after))$")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")  # in text that was piped from another program
-WRAPPED = 60  # a shorter line was not broken for its width
-MOST_LINES = 200  # of one lesson, or one list of them
+WRAPPED = 60  # characters; a shorter line was not wrapped
+MAX_LINES = 200  # of one lesson, or one list of them
 
 
 def stated(message: str) -> list[str]:
+    """Returns each distinct lesson in a message. Fenced code is skipped."""
     if not _LABEL.search(message):
         return []
     lines, found = _prose(_COLOUR.sub("", message)), list[str]()
@@ -33,14 +34,14 @@ def stated(message: str) -> list[str]:
         labels = list(_STATED.finditer(line)) if _LABEL.search(line) else []
         for label, following in zip(labels, [*labels[1:], None], strict=False):
             text = _unmarked(label, line[label.end() : following and following.start()].strip())
-            below = [] if following else lines[at + 1 : at + MOST_LINES]
-            found += [_whole(text, line, below)] if text else _under_heading(below)
+            below = [] if following else lines[at + 1 : at + MAX_LINES]
+            found += [_with_continuation(text, line, below)] if text else _under_heading(below)
     found = [" ".join(re.sub(r"^(\*{1,3}|_{1,2})([^*_]+)\1$", r"\2", t).split()) for t in found]
     return list(dict.fromkeys(t for t in found if len(t) > 40 or not _NONE.fullmatch(t)))
 
 
 def _prose(message: str) -> list[str]:
-    """Its lines, with a bare fence in place of each line of fenced code."""
+    """Returns the message's lines, with a bare fence in place of each line of fenced code."""
     from markdown_it import MarkdownIt
 
     lines = [line.strip() for line in re.split(r"\r\n?|\n", message)]
@@ -52,25 +53,25 @@ def _prose(message: str) -> list[str]:
 
 
 def _unmarked(label: re.Match[str], text: str) -> str:
-    """Without the ends of the emphasis and the bracket that began before the label."""
+    """Strips from `text` the end of any emphasis or bracket that opened before the label."""
     mark = "" if label["shut"] else label["open"]
     text = text.removeprefix(mark) if text.startswith(mark) else text.replace(mark, "", 1)
     return (text.rsplit(")", 1)[0] if label["bracket"] else text).strip()
 
 
 def _under_heading(below: list[str]) -> Iterator[str]:
-    """The next paragraph's first line, or each item of the next list."""
+    """Yields the next paragraph's first line, or each item of the next list."""
     first = next((at for at, line in enumerate(below) if line), len(below))
     block = list(takewhile(lambda line: line and not _LABEL.search(line), below[first:]))
     for at, line in enumerate(block):
         if _BULLET.match(line) if at else not line.startswith("#"):
-            yield _whole(_BULLET.sub("", line), line, block[at + 1 :])
+            yield _with_continuation(_BULLET.sub("", line), line, block[at + 1 :])
         if line.endswith(":") or not _BULLET.match(block[0]):
             return
 
 
-def _whole(text: str, line: str, below: list[str]) -> str:
-    """With its wrapped end, or the list that it leads into."""
+def _with_continuation(text: str, line: str, below: list[str]) -> str:
+    """Returns `text` with its wrapped continuation, or with the list that it introduces."""
     below = list(takewhile(lambda line: not _LABEL.search(line), below))
     if text.endswith(":"):
         items = takewhile(_BULLET.match, filter(None, below))

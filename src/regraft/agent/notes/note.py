@@ -1,6 +1,7 @@
-"""A note: one thing that has been learned, as data.
+"""The `Note` model, and the rules for what a note may contain.
 
-What a note may not hold. A note outlasts its conversation, and is read as advice.
+A note outlasts its conversation and is read as advice, so it may hold no command, network endpoint,
+absolute path or secret.
 """
 
 import json
@@ -74,8 +75,9 @@ _RULES = (
     ("a command", _COMMAND, "say in words what to do, or put the command in AGENTS.md"),
     ("an absolute path", _ABSOLUTE, "write it relative to the folder"),
 )
-# Redaction leaves prose alone, since it must not spoil a task. A refusal spoils nothing.
-_TOLD_SECRET = re.compile(
+# Redaction ignores secrets in prose, since a false match would spoil a task. Here it only refuses a
+# note.
+_SECRET_IN_PROSE = re.compile(
     r"(?i)\b(?:pass(?:word|phrase)(?: for \S+)?(?: is)?:? [`'\"]?(?=\S*\d)(?=\S*[a-z])[^\s-]{7,}"
     r"|(?:token|secret|key)(?: for \S+)?(?: is)?:? [`'\"]?(?=\w*\d)(?=\w*[a-z])[a-z\d]{20,})"
 )
@@ -95,17 +97,20 @@ Phrases = Annotated[tuple[Phrase, ...], Field(max_length=12)]
 
 
 def check(value: Any) -> None:
-    """Raises InputError for the first text in a JSON value that has no place in a note."""
+    """Raises InputError for the first text in a JSON value that a note may not contain."""
     texts = list(_texts(value))
     # A step's pattern only matches text, and a cited file is known to be in the folder.
-    prose = set(_texts(value, but=("regex", "cites")))
+    prose = set(_texts(value, skipped_keys=("regex", "cites")))
     # First, since the other reasons quote what they found.
     if any(MASK in masked(text) for text in texts):
         raise InputError("it holds what looks like a secret; leave that out")
     for text in texts:
-        for sign in text:
-            if unicodedata.category(sign) in ("Cc", "Cf", "Cs") and sign not in f"\n\t{_JOINERS}":
-                raise InputError(f"it holds the hidden character {sign!a}; leave that out")
+        for character in text:
+            if (
+                unicodedata.category(character) in ("Cc", "Cf", "Cs")
+                and character not in f"\n\t{_JOINERS}"
+            ):
+                raise InputError(f"it holds the hidden character {character!a}; leave that out")
         plain = re.sub(f"[{_JOINERS}]", "", unicodedata.normalize("NFKC", text))
         for what, patterns, remedy in _RULES if text in prose else ():
             if found := re.search("|".join(patterns), plain, re.MULTILINE):
@@ -113,31 +118,35 @@ def check(value: Any) -> None:
 
 
 def masked(text: str) -> str:
-    """Without its secrets."""
-    return _TOLD_SECRET.sub(MASK, redact(text))
+    """Returns the text with its secrets masked."""
+    return _SECRET_IN_PROSE.sub(MASK, redact(text))
 
 
-def _texts(value: Any, but: tuple[str, ...] = ()) -> Iterator[str]:
-    waiting = [value]
-    for each in waiting:
+def _texts(value: Any, skipped_keys: tuple[str, ...] = ()) -> Iterator[str]:
+    pending = [value]
+    for each in pending:
         if isinstance(each, dict):
-            waiting += [part for pair in each.items() if pair[0] not in but for part in pair]
+            pending += [
+                part for pair in each.items() if pair[0] not in skipped_keys for part in pair
+            ]
         elif isinstance(each, list):
-            waiting += each
+            pending += each
         elif isinstance(each, str):
             yield each
 
 
 class Note(Settings):
+    """One thing that the agent has learned."""
+
     kind: Kind = "lesson"
     text: str = Field(pattern=r"\w")
     name: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9_-]{0,39}$")
-    # Words of the owner's messages that bring it into the prompt, and that take it out.
+    # Words in the owner's messages that add the note to the prompt, and that remove it.
     when: Phrases = ()
     unless: Phrases = ()
     saves: Literal["requests", "tokens"] | None = None  # its prediction, besides doing no harm
     expected: str | None = Field(default=None, pattern=r"\S")  # a fixture's text is its task
-    steps: Steps | None = None  # make a tool one that can be called
+    steps: Steps | None = None  # with these, a tool can be called
     cites: dict[str, str] = Field(default_factory=dict)  # each file's SHA-256, by path
 
     @model_validator(mode="after")
@@ -158,11 +167,12 @@ class Note(Settings):
         return {FILE: File(f"{text}\n".encode())}
 
     def shown(self) -> dict[str, Any]:
+        """Returns the note as JSON, without the fields that have their defaults."""
         return {"kind": self.kind} | self.model_dump(mode="json", exclude_defaults=True)
 
 
 def checked(proposed: dict[str, Any]) -> Note:
-    """Every proposal comes through here, whoever made it."""
+    """Validates a proposed note, whoever made it, and returns it."""
     given = {key: value for key, value in proposed.items() if value not in (None, "", [])}
     if isinstance(text := given.get("text"), str):
         given["text"] = text = text.replace("\r\n", "\n").strip()

@@ -1,4 +1,4 @@
-"""One folder's notes on the record: offered, made active, rolled back or rejected."""
+"""One folder's notes on the record: offered, activated, rolled back or rejected."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from regraft import canonical
-from regraft.agent.config import Mode, Notes
+from regraft.agent.config import Mode, NoteSettings
 from regraft.agent.notes import citations
 from regraft.agent.notes.note import FILE, HARNESS, Note, Scope
 from regraft.errors import Fault, InputError
@@ -19,18 +19,20 @@ from regraft.store.record import Record
 from regraft.store.releases import Releases
 from regraft.store.store import Store
 
-MOST_CANDIDATES = 200
+MAX_CANDIDATES = 200
 State = Literal["candidate", "active", "lapsed", "rolled_back", "rejected", "damaged"]
 
 
 @dataclass(frozen=True)
-class Entry:
+class NoteEntry:
+    """A note with its state and scope, as read from the record."""
+
     offer: Event[Offered]
     note: Note | None  # None if it is damaged
     state: State
-    reason: str  # for that state
+    reason: str  # why it is in that state
     scope: Scope
-    conversation: str | None  # the one that it came from, or is confined to
+    conversation: str | None  # where it came from, or what it is confined to
     change: Change | None  # the last in its lineage
 
     @property
@@ -46,36 +48,39 @@ class Entry:
         return self.offer.body["versions"][0]
 
     @property
-    def whole(self) -> Note:
-        """The note, which must not be damaged."""
+    def valid_note(self) -> Note:
+        """The note itself. Raises InputError if it is damaged."""
         if self.note is None:
             raise InputError(f"the note {self.id} is damaged ({self.reason}); reject it")
         return self.note
 
     @property
     def is_released(self) -> bool:
-        """Whether its lineage has it active. It may still have lapsed, or be damaged."""
+        """Whether the note is its target's active version. It may still be lapsed or damaged."""
         return bool(self.change and self.change.version == self.version)
 
 
 class Notebook:
+    """Reads and changes the notes that apply to one folder."""
+
     def __init__(self, store: Store, folder: Path) -> None:
         self.store, self.record, self.folder = store, store.record, folder
         self.releases = Releases(store)
-        # The subject of its own events. A path need not be UTF-8, and a subject must.
+        # The subject of the folder's events. A path need not be UTF-8, but a subject must.
         self.name = str(folder).encode(errors="backslashreplace").decode()
 
-    def entries(self) -> list[Entry]:
-        """Those of this folder and the global ones, oldest first."""
+    def entries(self) -> list[NoteEntry]:
+        """Returns this folder's notes and the global ones, oldest first."""
         return [self._entry(*events) for events in self._offers()]
 
-    def released(self) -> list[Entry]:
-        """Only those that `is_released`, so that a turn reads no candidate or old note."""
+    def released(self) -> list[NoteEntry]:
+        """Returns only the released notes, so that a turn reads no candidate or retired one."""
         targets = sorted(lineage.additions(self.record, NOTE))
         offers = (self.record.last(agent_events.OFFERED, subject=target) for target in targets)
-        return [self._entry(*events) for events in self._placed(filter(None, offers))]
+        return [self._entry(*events) for events in self._in_scope(filter(None, offers))]
 
-    def find(self, typed: str) -> Entry:
+    def find(self, typed: str) -> NoteEntry:
+        """Returns the note whose id starts with `typed`."""
         prefix = typed.strip().lower().removeprefix(NOTE)
         if len(prefix) < 4:
             raise InputError("type at least 4 characters of the note's id")
@@ -86,8 +91,8 @@ class Notebook:
             raise InputError(f"{len(found)} notes start with {prefix}; type more of the id")
         return self._entry(*found[0])
 
-    def offer(self, note: Note, source: str, conversation: str | None) -> tuple[Entry, bool]:
-        """Also gives whether it is new. What has been said before stays as it stands."""
+    def offer(self, note: Note, source: str, conversation: str | None) -> tuple[NoteEntry, bool]:
+        """Adds the note as a candidate, unless it exists. Returns (entry, is_new)."""
         with self.store.transaction():
             offers, gist = self._offers(), _gist(note)
             if same := next((events for events in offers if events[0].body["gist"] == gist), None):
@@ -99,8 +104,8 @@ class Notebook:
                 *lineage.targets(self.record, NOTE),
                 *self.record.subjects(agent_events.REJECTED, NOTE),
             }
-            if sum(offer.subject not in decided for offer, _ in offers) >= MOST_CANDIDATES:
-                raise InputError(f"{MOST_CANDIDATES} candidates are waiting; reject some first")
+            if sum(offer.subject not in decided for offer, _ in offers) >= MAX_CANDIDATES:
+                raise InputError(f"{MAX_CANDIDATES} candidates are waiting; reject some first")
             offer = self.record.append(
                 agent_events.OFFERED,
                 target,
@@ -113,9 +118,9 @@ class Notebook:
             )
             return self._entry(offer, offer), True
 
-    def set_scope(self, entry: Entry, scope: Scope, conversation: str | None) -> None:
+    def set_scope(self, entry: NoteEntry, scope: Scope, conversation: str | None) -> None:
         conversation = conversation or entry.conversation
-        if scope == "global" and entry.whole.cites:
+        if scope == "global" and entry.valid_note.cites:
             raise InputError("a codebase note is about this folder, and cannot be global")
         if scope == "conversation" and not conversation:
             raise InputError("it came from no conversation; give that scope in a chat")
@@ -127,29 +132,29 @@ class Notebook:
             conversation=conversation,
         )
 
-    def activate(self, entry: Entry, evidence: str, by: str) -> None:
+    def activate(self, entry: NoteEntry, evidence: str, by: str) -> None:
         last = self.record.last()
         self.releases.activate(
             entry.target,
             entry.version,
             run=f"{entry.target}@{last and last.seq}",
-            summary=f"Note: {canonical.clip(' '.join(entry.whole.text.split()), 200)}",
+            summary=f"Note: {canonical.clip(' '.join(entry.valid_note.text.split()), 200)}",
             evidence=evidence,
             by=by,
         )
 
-    def roll_back(self, entry: Entry, reason: str) -> None:
+    def roll_back(self, entry: NoteEntry, reason: str) -> None:
         if not entry.is_released:
             raise InputError(f"the note {entry.id} is not active, so there is nothing to roll back")
         self.releases.roll_back(entry.target, reason)
 
-    def reject(self, entry: Entry, reason: str) -> None:
+    def reject(self, entry: NoteEntry, reason: str) -> None:
         if entry.is_released:
             self.roll_back(entry, "the owner rejected it")
         if entry.state != "rejected":
             self.record.append(agent_events.REJECTED, entry.target, reason=reason)
 
-    def mode(self, settings: Notes) -> Mode:
+    def mode(self, settings: NoteSettings) -> Mode:
         event = self.record.last(agent_events.REFINE_MODE, subject=self.name)
         return event.body["mode"] if event else settings.mode
 
@@ -157,34 +162,38 @@ class Notebook:
         self.record.append(agent_events.REFINE_MODE, self.name, mode=mode)
 
     def conversations(self) -> set[str]:
+        """Returns the ids of this folder's conversations."""
         opened = self.record.events(agent_events.CONVERSATION_OPENED)
         return {event.subject for event in opened if event.body["workspace"] == str(self.folder)}
 
     def _offers(self) -> list[tuple[Event[Offered], Event[Scoped]]]:
-        return self._placed(
+        return self._in_scope(
             e for e in self.record.events(agent_events.OFFERED) if e.subject.startswith(NOTE)
         )
 
-    def _placed(
+    def _in_scope(
         self, offers: Iterable[Event[Offered]]
     ) -> list[tuple[Event[Offered], Event[Scoped]]]:
-        """Those that belong here, each with the event that gave it its scope."""
+        """Returns the offers that apply here, each with the event that set its scope."""
         scopes = {event.subject: event for event in self.record.events(agent_events.SCOPED)}
         return [
-            (offer, placed)
+            (offer, scoped)
             for offer in offers
-            if (placed := scopes.get(offer.subject, offer)).body["scope"] == "global"
-            or placed.body["folder"] == str(self.folder)
+            if (scoped := scopes.get(offer.subject, offer)).body["scope"] == "global"
+            or scoped.body["folder"] == str(self.folder)
         ]
 
-    def _entry(self, offer: Event[Offered], placed: Event[Scoped]) -> Entry:
+    def _entry(self, offer: Event[Offered], scoped: Event[Scoped]) -> NoteEntry:
         version, note, reason = offer.body["versions"][0], None, ""
         change = lineage.last_change(self.record, offer.subject)
         state: State = "candidate"
         try:
             note = Note.model_validate_json(self.store.versions.get(version).files[FILE].data)
         except (Fault, ValueError, KeyError) as error:
-            state, reason = "damaged", str(error) if isinstance(error, Fault) else "it is no note"
+            state, reason = (
+                "damaged",
+                str(error) if isinstance(error, Fault) else "not a valid note",
+            )
         if rejection := self.record.last(agent_events.REJECTED, subject=offer.subject):
             state, reason = "rejected", rejection.body["reason"]
         elif change and change.version != version:
@@ -193,19 +202,19 @@ class Notebook:
             state, reason = "lapsed", lapse
         elif note and change:
             state = "active"
-        scope, conversation = placed.body["scope"], placed.body["conversation"]
-        return Entry(offer, note, state, reason, scope, conversation, change)
+        scope, conversation = scoped.body["scope"], scoped.body["conversation"]
+        return NoteEntry(offer, note, state, reason, scope, conversation, change)
 
 
 def _gist(note: Note) -> str:
-    """The same for a note that is said again in another case, or with a full stop."""
+    """Returns a digest of the note that ignores case, spacing and a final full stop."""
     text = " ".join(unicodedata.normalize("NFC", note.text).casefold().split()).rstrip(".! ")
     rest = note.model_dump(mode="json", include={"cites", "steps", "expected"})
     return canonical.digest([text, rest])
 
 
 def refutation(record: Record, target: str) -> str | None:
-    """What has been shown against a note, until it passes anew."""
+    """Returns the evidence against a note since it last passed, or None."""
     for event in reversed(
         list(record.events(agent_events.VERIFIED, agent_events.FALSIFIED, subject=target))
     ):
@@ -219,9 +228,7 @@ def refutation(record: Record, target: str) -> str | None:
 
 
 def objection(record: Record, target: str) -> str | None:
-    """Why a note may not be brought back."""
-    return (
-        "it was rejected"
-        if record.last(agent_events.REJECTED, subject=target)
-        else refutation(record, target)
-    )
+    """Returns why a note may not be restored, or None if it may."""
+    if record.last(agent_events.REJECTED, subject=target):
+        return "it was rejected"
+    return refutation(record, target)

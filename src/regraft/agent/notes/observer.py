@@ -1,4 +1,4 @@
-"""Looks over a folder's new turns while its conversation is idle."""
+"""Has a model propose notes from a folder's new turns, while its conversation is idle."""
 
 import sqlite3
 import threading
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from regraft.agent import config
-from regraft.agent.config import Model, Notes
+from regraft.agent.config import AgentModel, NoteSettings
 from regraft.agent.notes import evidence, report, sources
 from regraft.agent.notes.notebook import Notebook
 from regraft.agent.notes.proposing import Proposals
@@ -21,13 +21,13 @@ DAY_CAPS: dict[str, float] = {"tokens": 40_000, "model_usd": 2}
 
 
 def cursor(book: Notebook) -> int:
-    """Up to this event, the folder's conversations have been shown to a model."""
+    """Returns the last event of this folder's conversations that a model has been shown."""
     event = book.record.last(agent_events.OBSERVED, subject=book.name)
     return event.body["cursor"] if event else 0
 
 
 class Observer:
-    """Each look has a thread, a connection and a budget of its own, so nobody waits for it."""
+    """Runs each observation in the background, with its own store connection and budget."""
 
     def __init__(
         self, book: Notebook, lender: Gateway, progress: Progress, clock: Callable[[], float]
@@ -38,13 +38,14 @@ class Observer:
         self._gateway: Gateway | None = None
         self._closed = False
 
-    def idle(self, model: Model, settings: Notes) -> None:
+    def idle(self, model: AgentModel, settings: NoteSettings) -> None:
+        """Schedules an observation, which starts if the conversation stays idle."""
         self._woken = woken = threading.Event()
         arguments = (model, settings, woken)
         threading.Thread(target=self._run, args=arguments, name="observer", daemon=True).start()
 
     def wake(self) -> None:
-        """What a look in flight finds then stays inactive."""
+        """Cancels a scheduled observation. Notes from one that is running stay inactive."""
         self._woken.set()
 
     def close(self) -> None:
@@ -53,25 +54,26 @@ class Observer:
         if gateway := self._gateway:
             gateway.stop()
 
-    def _run(self, model: Model, settings: Notes, woken: threading.Event) -> None:
+    def _run(self, model: AgentModel, settings: NoteSettings, woken: threading.Event) -> None:
         if woken.wait(settings.idle_seconds):
             return
         try:
             with open_store(self._store) as store:
                 book = Notebook(store, self._folder)
                 if begun := self._claim(book, config.read_notes()):
-                    self._look(book, begun, model, settings, woken)
+                    self._observe(book, begun, model, settings, woken)
         except (RegraftError, OSError, sqlite3.Error) as error:
             if not self._closed:
                 self._progress.warn(f"The observer learned nothing: {error}")
 
-    def _claim(self, book: Notebook, settings: Notes) -> int | None:
-        """In one transaction, so that two conversations in a folder do not both look."""
+    def _claim(self, book: Notebook, settings: NoteSettings) -> int | None:
+        """Records the start of an observation if one is due, and returns that event's number.
+
+        It uses one transaction, so that two conversations in a folder do not both observe.
+        """
         with book.store.transaction():
-            last, here = (
-                book.record.last(agent_events.OBSERVING, subject=book.name),
-                book.conversations(),
-            )
+            last = book.record.last(agent_events.OBSERVING, subject=book.name)
+            here = book.conversations()
             turns = book.record.events(agent_events.TURN, after=cursor(book))
             if (
                 book.mode(settings) not in OBSERVING
@@ -81,8 +83,13 @@ class Observer:
                 return None
             return book.record.append(agent_events.OBSERVING, book.name, time=self._clock()).seq
 
-    def _look(
-        self, book: Notebook, begun: int, model: Model, settings: Notes, woken: threading.Event
+    def _observe(
+        self,
+        book: Notebook,
+        begun: int,
+        model: AgentModel,
+        settings: NoteSettings,
+        woken: threading.Event,
     ) -> None:
         found, new = Proposals(), sources.conversations(book, cursor(book))
         # An account for each day makes its limits daily ones.

@@ -1,17 +1,15 @@
-"""What has been learned for a folder, as JSON.
-
-Notes in plain words, the same in a chat and on the command line.
-"""
+"""Describes a folder's notes, as JSON and as text, for the chat and the command line."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Final
 
 from regraft import canonical
-from regraft.agent.config import Notes
-from regraft.agent.notes import use
-from regraft.agent.notes.notebook import Entry, Notebook, refutation
+from regraft.agent.config import NoteSettings
+from regraft.agent.notes import briefing
+from regraft.agent.notes.briefing import CAP
+from regraft.agent.notes.notebook import Notebook, NoteEntry, refutation
 from regraft.agent.notes.proposing import Proposals
-from regraft.agent.notes.use import CAP, Use
+from regraft.agent.notes.use import NoteUsage
 from regraft.gates import predictions
 from regraft.gates.sentinel import Turn
 from regraft.store import agent_events
@@ -28,12 +26,12 @@ LISTS = {
     "damaged": "damaged",
 }
 
-BRIEF = 160
-FACTS = (
-    *("reason", "kind", "name", "scope", "conversation", "source", "at", "when", "unless"),
-    *("saves", "expected", "cites", "steps", "evidence", "uses", "calls", "failed_calls"),
-    *("left_out", "version", "baseline"),
-)
+BRIEF_CHARACTERS = 160
+INSPECTED_FIELDS = (
+    "reason", "kind", "name", "scope", "conversation", "source", "at", "when", "unless",
+    "saves", "expected", "cites", "steps", "evidence", "uses", "calls", "failed_calls",
+    "left_out", "version", "baseline",
+)  # fmt: skip
 MODES = {
     "off": "conversations here neither give notes nor get them",
     "manual": "stated lessons become candidates, and a model looks for more only when you ask",
@@ -42,27 +40,31 @@ MODES = {
 }
 
 
-def empty(settings: Notes) -> Json:
+def empty(settings: NoteSettings) -> Json:
+    """Returns the JSON status of a folder with no notes."""
     lists: Json = {name: [] for name in LISTS.values()}
     return lists | {"mode": settings.mode, "policy": settings.policy, "prompt_bytes": 0}
 
 
-class Report:
-    def __init__(self, book: Notebook, turns: Mapping[str, Turn], conversation: str | None) -> None:
-        self._book, self._use, self._entries = book, Use(book, turns), book.entries()
-        self._briefing = use.brief(self._entries, conversation, None)
+class NoteReport:
+    """Builds the JSON for a folder's notes."""
 
-    def status(self, settings: Notes) -> Json:
+    def __init__(self, book: Notebook, turns: Mapping[str, Turn], conversation: str | None) -> None:
+        self._book, self._usage, self._entries = book, NoteUsage(book, turns), book.entries()
+        self._briefing = briefing.choose(self._entries, conversation, None)
+
+    def status(self, settings: NoteSettings) -> Json:
         shown = empty(settings)
         for entry in self._entries:
             shown[LISTS[entry.state]].append(self.of(entry))
         size = len(self._briefing.text.encode())
         return shown | {"mode": self._book.mode(settings), "prompt_bytes": size}
 
-    def of(self, entry: Entry) -> Json:
+    def of(self, entry: NoteEntry) -> Json:
+        """Returns one note's JSON, with its evidence and use."""
         verified = self._book.record.last(agent_events.VERIFIED, subject=entry.target)
         refuted = refutation(self._book.record, entry.target)
-        feedback = [event.body for event in self._use.feedback(entry)]
+        feedback = [event.body for event in self._usage.feedback(entry)]
         shown = {
             "id": entry.id,
             **(entry.note.shown() if entry.note else {"kind": None, "text": ""}),
@@ -75,7 +77,7 @@ class Report:
             "version": entry.version,
             "evidence": verified.body["evidence"] if verified and not refuted else None,
             "verification": verified and {name: verified.body[name] for name in VERIFICATION},
-            "uses": len(self._use.uses(entry)),
+            "uses": len(self._usage.uses(entry)),
             "feedback": feedback,
         }
         if entry.note and entry.note.steps:
@@ -87,10 +89,10 @@ class Report:
         if entry.state != "active" or not entry.change:
             return shown
         shown["evidence"] = shown["evidence"] or entry.change.evidence
-        return shown if entry.whole.kind == "fixture" else shown | self._in_use(entry, shown)
+        return shown if entry.valid_note.kind == "fixture" else shown | self._in_use(entry, shown)
 
-    def _in_use(self, entry: Entry, shown: Json) -> Json:
-        outcome = self._use.prediction(entry)
+    def _in_use(self, entry: NoteEntry, shown: Json) -> Json:
+        outcome = self._usage.prediction(entry)
         held, tested = outcome.state == "held", shown["evidence"] != "structural"
         useful = sum(one["useful"] for one in shown["feedback"])
         advice, why = predictions.advise(
@@ -107,28 +109,31 @@ class Report:
 
 
 def state(name: str) -> str:
+    """Returns a state's name as it reads in a sentence."""
     return {"candidate": "a candidate", "rolled_back": "rolled back"}.get(name, name)
 
 
 def brief(text: str) -> str:
+    """Shortens a note's text to one line."""
     line = " ".join(text.split())
-    return line if len(line) <= BRIEF else f"{line[: BRIEF - 3]}..."
+    return line if len(line) <= BRIEF_CHARACTERS else f"{line[: BRIEF_CHARACTERS - 3]}..."
 
 
 def proposed(found: Proposals, admitted: Collection[str] = ()) -> Iterator[str]:
+    """Yields a line for each new or refused note. `admitted` are the ids that are active."""
     for entry in found.new:
         state = "Active note" if entry.id in admitted else "Candidate note"
-        yield f"{state} {entry.id}: {brief(entry.whole.text)}"
+        yield f"{state} {entry.id}: {brief(entry.valid_note.text)}"
     for refusal in found.refused:
         yield f'Refused the note "{refusal["text"]}": {refusal["reason"]}.'
 
 
-def status(shown: Json, typed: str) -> Iterator[str]:
-    """`typed` is `regraft refine` or `/refine`."""
+def status(shown: Json, program: str) -> Iterator[str]:
+    """Yields the lines of `refine status`. `program` is `regraft refine` or `/refine`."""
     if not any(shown[name] for name in LISTS.values()):
         yield (
             "Nothing has been learned for this folder. Write a line that begins"
-            f' "Reusable lesson:" in a conversation, or have a model look with `{typed}`.'
+            f' "Reusable lesson:" in a conversation, or have a model look with `{program}`.'
         )
     for name in filter(shown.get, LISTS.values()):
         yield name.replace("_", " ").capitalize()
@@ -139,10 +144,11 @@ def status(shown: Json, typed: str) -> Iterator[str]:
     yield f"Mode {shown['mode']}, policy {shown['policy']}. Notes take {used} in the prompt."
     if shown["candidates"]:
         step = "approve" if shown["policy"] == "reversible" else "verify"
-        yield f"A candidate is in no prompt yet. Next: {typed} {step} ID"
+        yield f"A candidate is in no prompt yet. Next: {program} {step} ID"
 
 
 def review(notes: list[Json]) -> Iterator[str]:
+    """Yields the lines of `refine review`."""
     if not notes:
         yield "No note is active."
     for note in notes:
@@ -150,8 +156,9 @@ def review(notes: list[Json]) -> Iterator[str]:
 
 
 def inspected(note: Json) -> Iterator[str]:
+    """Yields the lines of `refine inspect`."""
     yield f"{note['id']}: {state(note['state'])}\n\n{note['text']}\n"
-    for name in filter(note.get, FACTS):
+    for name in filter(note.get, INSPECTED_FIELDS):
         value = note[name]
         if name in ("when", "unless", "cites"):
             value = ", ".join(value)
@@ -164,12 +171,13 @@ def inspected(note: Json) -> Iterator[str]:
         yield from ("", *_gates(note))
 
 
-def judged(note: Json, typed: str) -> Iterator[str]:
+def judged(note: Json, program: str) -> Iterator[str]:
+    """Yields the lines of `refine verify`."""
     yield from _gates(note)
     if not note["verification"]["evidence"]:
         yield f"It has not passed, and is {state(note['state'])}."
     else:
-        step = f" Next: {typed} approve {note['id']}" * (note["state"] != "active")
+        step = "" if note["state"] == "active" else f" Next: {program} approve {note['id']}"
         yield f"The evidence is {note['evidence']}.{step}"
 
 

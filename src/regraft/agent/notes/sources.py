@@ -14,7 +14,7 @@ from regraft.store.events import Event
 from regraft.trajectory import Step, ToolCall, Trajectory
 from regraft.wording import counted
 
-OWN = "regraft"
+OWN_FORMAT = "regraft"
 RELAYED = "[from /"  # begins a message that a generation sent in the owner's place
 SPEAKERS = {"user": "the owner", "agent": "the agent"}
 MESSAGE_CHARACTERS, CALL_CHARACTERS = 1500, 200
@@ -23,7 +23,7 @@ BREAK = "--- Another conversation ---"
 
 
 def conversations(book: Notebook, after: int = 0) -> list[Trajectory]:
-    """This folder's, as far as they were written after that event. The newest is last."""
+    """Returns this folder's conversations from the event `after` on. The newest is last."""
     every = (
         list(book.record.events(agent_events.ENTRY, subject=n, after=after))
         for n in book.conversations()
@@ -32,7 +32,7 @@ def conversations(book: Notebook, after: int = 0) -> list[Trajectory]:
 
 
 def conversation(events: Sequence[Event[agent_events.Entry]]) -> Trajectory:
-    """A body chooses its own entries, so nothing about their shape is taken on trust."""
+    """Turns entries into a trajectory. A body writes them, so their shape is not trusted."""
     entries = [event.body["entry"] for event in events]
     results = {str(e.get("call")): str(e.get("text")) for e in entries if e["kind"] == "result"}
     steps: list[Step] = []
@@ -44,16 +44,16 @@ def conversation(events: Sequence[Event[agent_events.Entry]]) -> Trajectory:
             steps.append(Step("agent", "", (made,)))
         elif entry["kind"] == "owner":
             steps.append(Step("system" if text.startswith(RELAYED) else "user", text))
-        # The stock body ends a turn by repeating the model's last word.
+        # The stock body ends a turn by repeating the model's answer.
         elif entry["kind"] in ("assistant", "done") and steps[-1:] != [Step("agent", text)]:
             steps.append(Step("agent", text))
-    return Trajectory(events[0].subject, OWN, tuple(steps))
+    return Trajectory(events[0].subject, OWN_FORMAT, tuple(steps))
 
 
 def from_logs(
     paths: Sequence[Path], folder: Path, progress: Progress, *, any_folder: bool
 ) -> Iterator[Trajectory]:
-    """A folder of logs holds other projects' too, which are left out. A named log is read."""
+    """Yields the logs' trajectories. Other folders' are left out, unless their file is named."""
     named, problems = {path.resolve() for path in paths}, list[str]()
     elsewhere = unread = 0
     for found in logs.read(paths, problems.append):
@@ -77,13 +77,13 @@ def from_logs(
 
 
 def ended(trajectory: Trajectory) -> str:
-    """A key to sort by. Logs with no times stay in the order of their names."""
+    """Returns a sort key: the time of the last step. Logs with no times keep their order."""
     return max((step.at or "" for step in trajectory.steps), default="")
 
 
 def stated(trajectory: Trajectory) -> Iterator[tuple[str, str]]:
-    """Each lesson, and who stated it. What a tool returned is no one's statement."""
-    where = "" if trajectory.format == OWN else f", in {Path(trajectory.source).name}"
+    """Yields (lesson, who stated it). Tool results are not searched."""
+    where = "" if trajectory.format == OWN_FORMAT else f", in {Path(trajectory.source).name}"
     for step in trajectory.steps:
         if step.role in SPEAKERS:
             for text in lessons.stated(step.text):
@@ -91,23 +91,25 @@ def stated(trajectory: Trajectory) -> Iterator[tuple[str, str]]:
 
 
 def transcript(trajectories: Iterable[Trajectory], folder: Path, limit: int) -> str:
-    """The newest steps that fit in `limit` bytes, without secrets or the owner's paths."""
+    """Returns the newest steps that fit in `limit` bytes, without secrets or private paths."""
     redactor, lines = Redactor(), list[str]()
 
-    def told(value: Any, most: int) -> str:
+    def cleaned(value: Any, length: int) -> str:
         text = redactor.text(canonical.as_text(value))
         for path, short in ((folder, "."), (Path.home(), "~")):
             text = text.replace(str(path), short) if path.name else text
-        return canonical.encodable(canonical.clip(text.strip(), most))
+        return canonical.encodable(canonical.clip(text.strip(), length))
 
     def newest_first() -> Iterator[str]:
         for trajectory in reversed(list(trajectories)):
             for step in reversed(trajectory.steps):
                 for call in reversed(step.calls):
-                    made = (told(part, CALL_CHARACTERS) for part in (call.arguments, call.result))
-                    yield f"Tool {told(call.name, CALL_CHARACTERS)}: {' -> '.join(made)}"
+                    made = (
+                        cleaned(part, CALL_CHARACTERS) for part in (call.arguments, call.result)
+                    )
+                    yield f"Tool {cleaned(call.name, CALL_CHARACTERS)}: {' -> '.join(made)}"
                 if step.role in SPEAKERS and step.text.strip():
-                    yield f"{step.role.capitalize()}: {told(step.text, MESSAGE_CHARACTERS)}"
+                    yield f"{step.role.capitalize()}: {cleaned(step.text, MESSAGE_CHARACTERS)}"
             yield BREAK
 
     for line in newest_first():

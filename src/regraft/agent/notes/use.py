@@ -1,19 +1,14 @@
-"""Which turns had which notes, what the owner said of them, and whether predictions have held.
+"""Records which turns had which notes, and checks each note's prediction against those turns."""
 
-Chooses the active notes that go into a prompt, under one cap.
-"""
-
-import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 from regraft import canonical
-from regraft.agent.notes.note import SCOPES, Note, masked
-from regraft.agent.notes.notebook import Entry, Notebook
+from regraft.agent.notes.note import masked
+from regraft.agent.notes.notebook import Notebook, NoteEntry
 from regraft.errors import InputError
 from regraft.gates import predictions
 from regraft.gates.predictions import NoteTurn, PredictionOutcome
@@ -23,43 +18,36 @@ from regraft.store.events import Event
 
 MAX_REMARK = 500
 
-CAP = 4096  # bytes
-MOST_CODEBASE = 6
-HEADING = "# Notes\nLearned from earlier use. What the owner says now comes first."
-LABELS = {
-    "lesson": "",
-    "subagent": "A task to delegate",
-    "codebase": "Unverified hint",
-}
 
-
-def give(book: Notebook, conversation: str, start: int, entries: Sequence[Entry]) -> None:
-    """From entry `start` on, the conversation's turns have these notes. Only changes are kept."""
+def give(book: Notebook, conversation: str, start: int, entries: Sequence[NoteEntry]) -> None:
+    """Records that a conversation has these notes from entry `start` on, if that is a change."""
     last = book.record.last(agent_events.NOTES_GIVEN, subject=conversation)
     given = {entry.target: entry.change.seq for entry in entries if entry.change}
     if given != (last.body["notes"] if last else {}):
         book.record.append(agent_events.NOTES_GIVEN, conversation, start=start, notes=given)
 
 
-def called(book: Notebook, entry: Entry, ok: bool, arguments: Mapping[str, Any]) -> None:
+def called(book: Notebook, entry: NoteEntry, ok: bool, arguments: Mapping[str, Any]) -> None:
+    """Records a call of a note that is a tool."""
     book.record.append(
         agent_events.NOTE_CALLED, entry.target, ok=ok, input=canonical.digest(arguments)
     )
 
 
 def remark(words: Sequence[str]) -> str:
+    """Joins the owner's words into a remark that is safe to store."""
     return masked(" ".join(words))[:MAX_REMARK]
 
 
-class Use:
-    """`turns` are oldest first, and named CONVERSATION/ENTRY."""
+class NoteUsage:
+    """Knows which turns had which notes. `turns` are oldest first, named CONVERSATION/ENTRY."""
 
     def __init__(self, book: Notebook, turns: Mapping[str, Turn]) -> None:
         self._book, self._turns = book, turns
         changes: dict[str, list[Event[agent_events.NotesGiven]]] = defaultdict(list)
         for event in book.record.events(agent_events.NOTES_GIVEN):
             changes[event.subject].append(event)
-        # By turn: each note that it had, and by which event that note had become active.
+        # For each turn: its notes, each with the number of the event that activated it.
         self._had: dict[str, dict[str, int]] = {}
         self._places: dict[str, int] = {}
         count = Counter[str]()
@@ -70,14 +58,15 @@ class Use:
                 if event.body["start"] <= int(name.rpartition("/")[2]):
                     self._had[name] = event.body["notes"]
 
-    def uses(self, entry: Entry) -> list[str]:
+    def uses(self, entry: NoteEntry) -> list[str]:
+        """Returns the turns that had the note in their prompt."""
         return [name for name, had in self._had.items() if entry.target in had]
 
-    def feedback(self, entry: Entry) -> list[Event[agent_events.Feedback]]:
+    def feedback(self, entry: NoteEntry) -> list[Event[agent_events.Feedback]]:
         return list(self._book.record.events(agent_events.FEEDBACK, subject=entry.target))
 
-    def add_feedback(self, entry: Entry, useful: bool, words: Sequence[str]) -> None:
-        """On the note's last use."""
+    def add_feedback(self, entry: NoteEntry, useful: bool, words: Sequence[str]) -> None:
+        """Records the owner's feedback on the last turn that had the note."""
         if not (uses := self.uses(entry)):
             raise InputError(
                 f"no turn has had the note {entry.id} yet, so there is no use to judge"
@@ -85,8 +74,8 @@ class Use:
         said = agent_events.Feedback(turn=uses[-1], useful=useful, remark=remark(words))
         self._book.record.append(agent_events.FEEDBACK, entry.target, **said)
 
-    def prediction(self, entry: Entry) -> PredictionOutcome:
-        """Of an active note, since it last became so."""
+    def prediction(self, entry: NoteEntry) -> PredictionOutcome:
+        """Checks an active note's prediction on the turns since it was last activated."""
         assert entry.change
         if held := _held(self._book, entry):
             return PredictionOutcome("held", held.body["reason"])
@@ -102,14 +91,14 @@ class Use:
         )
         liked = {event.body["turn"]: event.body["useful"] for event in self.feedback(entry)}
 
-        def seen(side: Iterable[str]) -> Iterator[NoteTurn]:
-            """Another model, like another project, has its own usual."""
+        def on_same_model(side: Iterable[str]) -> Iterator[NoteTurn]:
+            """Yields the turns on the latest model, since another model has other costs."""
             for name in side:
                 if (turn := self._turns[name]).model == self._turns[after[-1]].model:
                     yield NoteTurn(turn, self._places[name], liked.get(name) is False)
 
-        usual = [*islice(seen(before), USUAL_TURNS)][::-1]
-        return predictions.check(entry.whole.saves, usual, [*seen(after)])
+        usual = [*islice(on_same_model(before), USUAL_TURNS)][::-1]
+        return predictions.check(entry.valid_note.saves, usual, [*on_same_model(after)])
 
     @cached_property
     def _here(self) -> set[str]:
@@ -117,7 +106,7 @@ class Use:
 
     @cached_property
     def _unblamed(self) -> list[str]:
-        """Turns that a falsified note has answered for are no evidence about another."""
+        """The turns that may count as evidence: those not blamed on a falsified note."""
         blamed = {
             (e.subject, e.body["since"]) for e in self._book.record.events(agent_events.FALSIFIED)
         }
@@ -125,7 +114,10 @@ class Use:
 
 
 def settle(book: Notebook, turns: Mapping[str, Turn], among: Container[str] | None) -> list[str]:
-    """Rolls back the note whose prediction has failed most plainly. Gives what it did."""
+    """Records predictions that held, and rolls back the note whose own failed most clearly.
+
+    `among` limits this to some targets. Returns messages for the owner.
+    """
     with book.store.transaction():
         watched = {
             entry.change.seq: entry
@@ -135,8 +127,8 @@ def settle(book: Notebook, turns: Mapping[str, Turn], among: Container[str] | No
         }
         if not watched:
             return []
-        use = Use(book, turns)
-        outcomes = {since: use.prediction(entry) for since, entry in watched.items()}
+        usage = NoteUsage(book, turns)
+        outcomes = {since: usage.prediction(entry) for since, entry in watched.items()}
         for since, outcome in outcomes.items():
             if outcome.state == "held":
                 book.record.append(
@@ -154,63 +146,7 @@ def settle(book: Notebook, turns: Mapping[str, Turn], among: Container[str] | No
     return [f"Rolled back the note {entry.id}, whose prediction failed: {reason}."]
 
 
-def _held(book: Notebook, entry: Entry) -> Event[agent_events.Prediction] | None:
+def _held(book: Notebook, entry: NoteEntry) -> Event[agent_events.Prediction] | None:
+    """Returns the event that says the prediction held since the last activation, or None."""
     event = book.record.last(agent_events.NOTE_HELD, subject=entry.target)
     return event if event and entry.change and event.body["since"] == entry.change.seq else None
-
-
-@dataclass
-class Briefing:
-    text: str = ""
-    given: list[Entry] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)  # why, by id
-
-
-def brief(
-    entries: Sequence[Entry], conversation: str | None, messages: Sequence[str] | None
-) -> Briefing:
-    """With no `messages`, as if every condition were met. Older notes keep their room."""
-    active = [
-        entry
-        for entry in entries
-        if entry.state == "active" and entry.whole.kind != "fixture"
-        if entry.scope != "conversation" or entry.conversation == conversation
-        if messages is None or applies(entry.whole, messages)
-    ]
-    active.sort(key=lambda entry: (SCOPES.index(entry.scope), entry.change and entry.change.seq))
-    surplus = [entry.id for entry in active if entry.whole.cites][:-MOST_CODEBASE]
-    briefing = Briefing()
-    for entry in active:
-        longer = extended(briefing.text, entry.whole)
-        if entry.id in surplus:
-            briefing.left_out[entry.id] = (
-                f"only the newest {MOST_CODEBASE} codebase notes are given"
-            )
-        elif len(longer.encode()) > CAP:
-            briefing.left_out[entry.id] = f"it does not fit in the {CAP:,} bytes for notes"
-        else:
-            briefing.text = longer
-            briefing.given.append(entry)
-    return briefing
-
-
-def extended(text: str, note: Note) -> str:
-    label = " ".join(filter(None, [LABELS.get(note.kind, note.kind.capitalize()), note.name]))
-    label += f" on {', '.join(note.cites)}" * bool(note.cites)
-    # Indented, so that no line of a note reads as a heading of the prompt.
-    body = note.text.replace("\n", "\n  ")
-    return f"{text or HEADING}\n- {f'{label}: ' * bool(label)}{body}"
-
-
-def applies(note: Note, messages: Sequence[str]) -> bool:
-    """The newest message with one of its words decides, so the cached prompt seldom changes."""
-    for message in reversed(messages):
-        if _mentions(message, note.unless):
-            return False
-        if _mentions(message, note.when):
-            return True
-    return not note.when
-
-
-def _mentions(message: str, phrases: Sequence[str]) -> bool:
-    return any(re.search(rf"(?<![a-z0-9]){re.escape(p)}", message, re.IGNORECASE) for p in phrases)

@@ -1,6 +1,6 @@
-"""The fixed supervisor of the built-in agent: it runs, records, stops and rolls back that agent.
+"""The supervisor: it runs, records, stops and rolls back the agent, which cannot change it.
 
-Start at `conversation.py`, which takes one turn. `body_runner.py` keeps a body running for it, and
-`dialogue.py` answers that body's requests. A change to the agent goes through `swap.py` and is then
-judged in use by `watch.py`. `switches.py` is stop, panic and undo.
+Start at `conversation.py`, which runs one turn. `body_runner.py` keeps a body running, and
+`dialogue.py` answers that body's requests. A change to the agent goes through `swap.py`, and
+`watch.py` then judges it in use. `switches.py` has stop, panic, undo and redo.
 """

@@ -1,15 +1,17 @@
-"""Keeps one body running for a conversation: starts it, restarts it, and begins its swaps.
+"""Keeps one body running for a conversation.
 
-Watches for stop, panic and undo, a silent body and a full disk, in a thread of its own.
+`BodyRunner` starts and restarts the body, and begins its swaps. `Monitor` watches from another
+thread for the owner's orders, a silent body and a full disk.
 """
 
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from regraft.agent.config import Terms
+from regraft.agent.config import AgentConfig
 from regraft.agent.supervisor.history import History
 from regraft.agent.supervisor.owner import Owner
+from regraft.agent.supervisor.reasons import in_words
 from regraft.agent.supervisor.recorded_dialogue import RecordedDialogue
 from regraft.agent.supervisor.sandboxes import Sandboxes
 from regraft.agent.supervisor.swap import Swap
@@ -21,57 +23,62 @@ from regraft.store.lineage import SELF
 from regraft.store.versions import short
 
 MAX_CRASHES = 3  # in a turn
-MAX_RENEWALS = 20  # of its guards in a turn, after which new secrets are only masked
-WAYS_OUT = "try a new conversation, and then `regraft undo`"
+MAX_RENEWALS = 20  # restarts a turn to guard new files; later secrets are only masked
+CRASH_REMEDY = "try a new conversation, and then `regraft undo`"
 
-EVERY_SECONDS = 0.1
-GROWTH_MB = 2048  # with less, a change is not blamed for a full disk
+POLL_SECONDS = 0.1
+GROWTH_MB = 2048  # a change is blamed for a full disk only after this much growth
 
 
 class Stopped(RegraftError):
+    """The owner stopped the turn, or the conversation ended."""
+
     exit_code = 3
 
 
 class BodyRunner:
-    """Callers hold `dialogue.changed`."""
+    """Starts, restarts and replaces a conversation's body. Callers hold `dialogue.changed`."""
 
     def __init__(
-        self, history: History, name: str, workspace: Path, terms: Terms, owner: Owner
+        self, history: History, name: str, workspace: Path, settings: AgentConfig, owner: Owner
     ) -> None:
         self._history = history
         changed = threading.Condition(history.lock)
-        self.sandboxes = Sandboxes(terms, workspace, changed, owner.warn)
+        self.sandboxes = Sandboxes(settings, workspace, changed, owner.warn)
         masks = self.sandboxes.masks
         self.dialogue = dialogue = RecordedDialogue(
-            history, name, terms, owner, self, changed, masks
+            history, name, settings, owner, self, changed, masks
         )
-        servers = {name: server.model_dump() for name, server in terms.mcp.items()}
+        servers = {name: server.model_dump() for name, server in settings.mcp.items()}
         dialogue.greeting = {"workspace": str(workspace), "mcp": servers}
-        self.swap: Swap | None = None  # this turn's last
-        self.halted: Exception | None = None  # what has ended this turn
-        self.stop_callbacks: list[Callable[[], None]] = []  # end what runs beside the body
-        self._rollbacks_seen, self._renewals = history.position(), 0
-        self._why = "the conversation was resumed" if dialogue.entries else "a conversation began"
+        self.swap: Swap | None = None  # the latest in this turn
+        self.halted: Exception | None = None  # the error that ended this turn
+        self.stop_callbacks: list[Callable[[], None]] = []  # each stops work outside the body
+        self._rollbacks_seen, self._renewals = history.last_seq(), 0
+        self._start_reason = (
+            "the conversation was resumed" if dialogue.entries else "a conversation began"
+        )
 
     def new_turn(self) -> None:
-        """Running work keeps its version, so another conversation's change arrives only now."""
+        """Resets for a new turn, and picks up any change that another conversation has made."""
         self.dialogue.turn, self.swap, self.halted = "", None, None
-        body, self._renewals = self.dialogue.pen, 0
+        body, self._renewals = self.dialogue.active_body, 0
         if body and not body.gone:
             if body.version != self._history.active_id():
                 body.dismiss()
             else:
-                self.look_around()
+                self.rescan_workspace()
                 self.renew_guards(body)
 
-    def look_around(self) -> None:
+    def rescan_workspace(self) -> None:
+        """Looks again for secrets, and for files that would make git run a command."""
         self.sandboxes.share()
 
     def renew_guards(self, body: SandboxProcess) -> None:
-        """Dismiss a body that could reach a file which has come to need a guard."""
-        is_free = body is self.dialogue.pen and (not self.swap or self.swap.over)
+        """Dismisses the body if it can reach a file that now has to be hidden or read-only."""
+        is_free = body is self.dialogue.active_body and (not self.swap or self.swap.over)
         if is_free and self._renewals < MAX_RENEWALS and self.sandboxes.guards_are_stale():
-            self._why = "a guarded file in the folder was added or changed"
+            self._start_reason = "a guarded file in the folder was added or changed"
             self._renewals += 1
             body.dismiss()
 
@@ -86,15 +93,17 @@ class BodyRunner:
                 raise Fault(f"the body {dialogue.overrun}")
             if not dialogue.has_work and (not swap or swap.over):
                 return
-            if not (swap and swap.has_pen):
+            if not (swap and swap.has_taken_over):
                 crashes += self.ensure_body()
                 if crashes >= MAX_CRASHES:
-                    raise Fault(f"the body failed {crashes} times ({WAYS_OUT}); {self._why}")
+                    raise Fault(
+                        f"the body failed {crashes} times ({CRASH_REMEDY}); {self._start_reason}"
+                    )
             dialogue.changed.wait(1)
 
     def ensure_body(self) -> bool:
-        """Start a body if there is none. Gives whether the last one had crashed."""
-        dialogue, history, old = self.dialogue, self._history, self.dialogue.pen
+        """Starts a body if none is running. Returns whether the previous one crashed."""
+        dialogue, history, old = self.dialogue, self._history, self.dialogue.active_body
         if old and not old.gone:
             return False
         crashed = bool(old and not old.dismissed)
@@ -102,23 +111,24 @@ class BodyRunner:
             old.end()
             if crashed:
                 self._stop_others()
-            dialogue.pen = None
+            dialogue.active_body = None
             if old.fault:
                 raise Fault(f"the body could not be run: {old.fault}") from old.fault
         if old and crashed:
             ending = str(old.ending)
-            self._why = f"the last body {ending}"
+            self._start_reason = f"the last body {ending}"
             dialogue.owner.note(f"The body {ending}")
-            history.add_mishap("restart", old.version)
+            history.add_incident("restart", old.version)
             kind: agent_events.MishapKind = (
                 "memory_kill" if ran_out_of_memory(ending) else "body_crash"
             )
-            dialogue.mishap(kind, old.version, ending)
+            dialogue.report_incident(kind, old.version, ending)
         if not self.halted:
             self._start(old)
         return crashed
 
     def propose(self, who: SandboxProcess, summary: str, wait: bool) -> str:
+        """Starts a swap to the body's draft, and returns the candidate's version id."""
         self.confirm(who)
         if self.swap and not self.swap.over:
             raise RequestRefused("your last change is still at the gates")
@@ -129,21 +139,21 @@ class BodyRunner:
         return swap.candidate.id
 
     def confirm(self, who: SandboxProcess) -> None:
-        """Wait until a body that has just been handed the pen is the active version."""
-        if self.swap and self.swap.has_pen:
+        """Waits until a body that has just taken over is committed. Refuses if it has gone."""
+        if self.swap and self.swap.has_taken_over:
             self.swap.conclude()
         if who.gone:
             raise RequestRefused("you have been stopped")
 
     def halt(self, why: Exception) -> None:
-        """End the turn, and all that the agent has running."""
+        """Ends the turn, and everything that the agent has running."""
         self.halted = self.halted or why
-        self._why = f"the last body was ended: {why}"
+        self._start_reason = f"the last body was ended: {why}"
         self._dismiss()
 
     def drop_if_retired(self) -> None:
-        """Dismiss the body if its version has been rolled back, from any terminal."""
-        body, swap, record = self.dialogue.pen, self.swap, self._history.record
+        """Dismisses the body if its version has been rolled back, from any terminal."""
+        body, swap, record = self.dialogue.active_body, self.swap, self._history.record
         in_use = (body and body.version, swap and not swap.over and swap.parent.id)
         for change in lineage.changes(record, SELF, after=self._rollbacks_seen):
             self._rollbacks_seen = change.seq
@@ -151,17 +161,17 @@ class BodyRunner:
                 self._dismiss()
 
     def wait_for_exits(self) -> None:
-        """Wait until the swap is over, and a body that was dismissed has gone."""
+        """Waits until the swap is over, and a dismissed body has exited."""
         dialogue, swap = self.dialogue, self.swap
         dialogue.changed.wait_for(lambda: not swap or swap.over)
-        if dialogue.pen and (self.halted or dialogue.pen.dismissed):
-            dialogue.pen.end()
+        if dialogue.active_body and (self.halted or dialogue.active_body.dismissed):
+            dialogue.active_body.end()
 
     def _dismiss(self) -> None:
         if self.swap:
             self.swap.stop()
-        if self.dialogue.pen:
-            self.dialogue.pen.dismiss()
+        if self.dialogue.active_body:
+            self.dialogue.active_body.dismiss()
         self._stop_others()
         self.dialogue.changed.notify_all()
 
@@ -170,17 +180,17 @@ class BodyRunner:
             stop()
 
     def _start(self, old: SandboxProcess | None) -> None:
-        dialogue, history, why = self.dialogue, self._history, self._why
+        dialogue, history, why = self.dialogue, self._history, self._start_reason
         version = history.active()
         if old and old.version != version.id:
             change = lineage.last_change(history.record, SELF)
             why = "another version was made active"
             if change and change.kind == "rolled_back":
-                why = f"{short(change.retired)} was rolled back ({change.reason})"
+                why = f"{short(change.retired)} was rolled back ({in_words(change.reason)})"
         dialogue.load_draft(version)
-        dialogue.pen = self.sandboxes.body(version, dialogue.answer)
-        is_reset = bool(dialogue.entries) and dialogue.draft == version.files
-        fresh = " Your draft is this version." * is_reset
+        dialogue.active_body = self.sandboxes.body(version, dialogue.answer)
+        is_reset = dialogue.entries and dialogue.draft == version.files
+        fresh = " Your draft is this version." if is_reset else ""
         dialogue.notices.append(
             f"You are version {short(version.id)} ({history.line()[-1].summary}), at level"
             f" {dialogue.level}. You woke because {why}.{fresh}"
@@ -188,15 +198,17 @@ class BodyRunner:
 
 
 class Monitor:
+    """A thread that obeys stop, panic and undo, and halts on a silent body or a full disk."""
+
     def __init__(
         self, runner: BodyRunner, since: int, follow_generation: Callable[[], None]
     ) -> None:
         self._runner, self._dialogue = runner, runner.dialogue
         self._history = runner.dialogue.history
         self._obeyed, self._follow_generation = since, follow_generation
-        # Counted in rounds, so that time for which the root was suspended is not the body's.
+        # Silence is counted in polls, so time for which the supervisor was suspended is left out.
         self._heard_at: float | None = None
-        self._quiet_rounds = 0
+        self._quiet_polls = 0
         self.panicked = False
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -206,17 +218,18 @@ class Monitor:
         self._closed.set()
         self._thread.join()
 
-    def disk_trouble(self) -> Fault | None:
-        if (free := self._history.store.free_mb()) >= self._dialogue.terms.disk_floor_mb:
+    def disk_fault(self) -> Fault | None:
+        """Returns the error to raise if free space is under `disk_floor_mb`, or else None."""
+        if (free := self._history.store.free_mb()) >= self._dialogue.settings.disk_floor_mb:
             return None
-        return Fault(f"the disk has {free:,} MB free, under the floor; free some space")
+        return Fault(f"the disk has {free:,} MB free, under `disk_floor_mb`; free some space")
 
     def _run(self) -> None:
-        while not self._closed.wait(EVERY_SECONDS):
+        while not self._closed.wait(POLL_SECONDS):
             with self._dialogue.changed:
                 try:
                     self._obey()
-                    if self._dialogue.open:
+                    if self._dialogue.turn_open:
                         self._check_health()
                 except Exception as error:
                     self._runner.halt(error)
@@ -226,7 +239,7 @@ class Monitor:
         orders = list(history.record.events(agent_events.ORDERED, after=self._obeyed))
         given = {event.subject for event in orders}
         self.panicked |= "panic" in given
-        runner.drop_if_retired()  # after that look, since an undo's order follows its rollback
+        runner.drop_if_retired()  # after reading the orders, since an undo's follows its rollback
         if not self.panicked:  # what a panic retires must not run again, even to be disposed
             self._follow_generation()
         if not orders:
@@ -234,7 +247,7 @@ class Monitor:
         self._obeyed = orders[-1].seq
         if given & {"panic", "stop"}:
             runner.halt(Stopped(f"stopped by `regraft {'panic' if self.panicked else 'stop'}`"))
-        if self._dialogue.pen and self._dialogue.pen.dismissed:
+        if self._dialogue.active_body and self._dialogue.active_body.dismissed:
             runner.wait_for_exits()
         history.record.append(
             agent_events.OBEYED, self._dialogue.name, time=history.clock(), order=self._obeyed
@@ -242,14 +255,15 @@ class Monitor:
 
     def _check_health(self) -> None:
         dialogue, runner, history = self._dialogue, self._runner, self._history
-        if not (body := dialogue.pen) or body.gone or runner.halted:
+        if not (body := dialogue.active_body) or body.gone or runner.halted:
             return
         quiet = body.heard_at is not None and body.heard_at == self._heard_at
-        self._heard_at, self._quiet_rounds = body.heard_at, self._quiet_rounds + 1 if quiet else 0
-        if self._quiet_rounds * EVERY_SECONDS > dialogue.terms.silence_seconds:
-            runner.halt(Fault(f"the body said nothing for {dialogue.terms.silence_seconds:g} s"))
-            dialogue.mishap("deaf", body.version)
-        elif trouble := self.disk_trouble():
-            runner.halt(trouble)
+        self._heard_at = body.heard_at
+        self._quiet_polls = self._quiet_polls + 1 if quiet else 0
+        if self._quiet_polls * POLL_SECONDS > dialogue.settings.silence_seconds:
+            runner.halt(Fault(f"the body said nothing for {dialogue.settings.silence_seconds:g} s"))
+            dialogue.report_incident("deaf", body.version)
+        elif fault := self.disk_fault():
+            runner.halt(fault)
             if history.line()[-1].free_mb - history.store.free_mb() >= GROWTH_MB:
-                dialogue.mishap("disk", body.version)
+                dialogue.report_incident("disk", body.version)

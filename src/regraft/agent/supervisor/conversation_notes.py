@@ -1,12 +1,12 @@
-"""Gives a conversation its notes, and takes new ones from what is said in it."""
+"""Puts notes in a conversation's prompt, and collects new ones from what is said in it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from regraft.agent import config
-from regraft.agent.notes import citations, evidence, report, use
+from regraft.agent.notes import briefing, citations, evidence, report, use
 from regraft.agent.notes.note import Note
-from regraft.agent.notes.notebook import Entry, Notebook
+from regraft.agent.notes.notebook import Notebook, NoteEntry
 from regraft.agent.notes.observer import OBSERVING, Observer
 from regraft.agent.notes.proposing import Proposals, read_to
 from regraft.agent.supervisor.recorded_dialogue import RecordedDialogue
@@ -15,47 +15,50 @@ from regraft.errors import InputError
 from regraft.models.gateway import Gateway
 from regraft.sandbox.process import Json, request
 
-MOST_PROPOSALS = 10  # of the agent's, in one turn
+MAX_PROPOSALS = 10  # by the agent, in one turn
 
 
 class ConversationNotes:
-    """Only `stop` is called with the root's lock held."""
+    """One conversation's notes. Only `stop` is called with the supervisor's lock held."""
 
     def __init__(self, dialogue: RecordedDialogue, sandboxes: Sandboxes, gateway: Gateway) -> None:
         self._dialogue, self._sandboxes, self._gateway = dialogue, sandboxes, gateway
         self._history, self._owner = dialogue.history, dialogue.owner
         self._book = Notebook(dialogue.history.store, sandboxes.workspace)
         self._observer = Observer(self._book, gateway, dialogue.owner, dialogue.history.clock)
-        self._read = read_to(self._book, dialogue.name)
-        self._told = dialogue.history.position()  # the owner knows of notes up to this event
-        self._given: set[str] = set()  # only their predictions can this conversation decide
+        self._read_to = read_to(self._book, dialogue.name)
+        self._announced_to = (
+            dialogue.history.last_seq()
+        )  # the owner has seen notes up to this event
+        self._given: set[str] = set()  # this conversation can test only these notes' predictions
         self._proposals = 0
         self._warned: set[str] = set()
-        self._stops: set[Callable[[], None]] = set()  # of the commands that are running
+        self._stops: set[Callable[[], None]] = set()  # one for each running command
         self.prompt = ""  # for the system prompt
         self.tools: dict[str, Note] = {}  # each has `steps`, and its `text` describes it
-        self._tool_notes: dict[str, Entry] = {}
+        self._tool_notes: dict[str, NoteEntry] = {}
 
     @property
     def _mode(self) -> config.Mode:
-        return self._book.mode(self._dialogue.terms.notes)
+        return self._book.mode(self._dialogue.settings.notes)
 
     def before_turn(self, text: str) -> None:
+        """Chooses the notes for the turn that begins with `text`, and sets `prompt` and `tools`."""
         self._observer.wake()
         dialogue = self._dialogue
         with self._history.lock:
-            self._catch_up()  # with a turn that failed, or was stopped
+            self._catch_up()  # in case the last turn failed or was stopped
             entries = [] if self._mode == "off" else self._book.released()
-            chosen = use.brief(entries, dialogue.name, [*dialogue.owner_messages, text])
+            chosen = briefing.choose(entries, dialogue.name, [*dialogue.owner_messages, text])
             use.give(self._book, dialogue.name, len(dialogue.entries), chosen.given)
             self._given.update(entry.target for entry in chosen.given)
             self._warn(entries, chosen.left_out)
         self.prompt, self._proposals = chosen.text, 0
-        self._tool_notes = {str(e.whole.name): e for e in chosen.given if e.whole.steps}
-        self.tools = {name: entry.whole for name, entry in self._tool_notes.items()}
+        self._tool_notes = {str(e.valid_note.name): e for e in chosen.given if e.valid_note.steps}
+        self.tools = {name: entry.valid_note for name, entry in self._tool_notes.items()}
 
-    def used(self, name: str, ok: bool, arguments: Json) -> None:
-        """One of `tools` has been called."""
+    def record_call(self, name: str, ok: bool, arguments: Json) -> None:
+        """Records a call of one of `tools`."""
         if entry := self._tool_notes.get(name):
             use.called(self._book, entry, ok, arguments)
 
@@ -63,16 +66,16 @@ class ConversationNotes:
         with self._history.lock:
             self._catch_up(admit=True)
             if self._mode in OBSERVING:
-                self._observer.idle(self._dialogue.chosen, self._dialogue.terms.notes)
+                self._observer.idle(self._dialogue.chosen, self._dialogue.settings.notes)
 
     def command(self, words: list[str]) -> str:
-        """What `/refine WORDS` means. It has a connection of its own, and so holds no turn up."""
-        # Late, since it imports what opens a conversation, which imports this module.
-        from regraft.agent.supervisor.refine_commands import Chat, RefineCommands
+        """Runs `/refine WORDS` on a store connection of its own, so that no turn waits for it."""
+        # Imported late: that module imports `opening`, which imports this one.
+        from regraft.agent.supervisor.refine_commands import ChatContext, RefineCommands
 
         dialogue = self._dialogue
-        terms = dialogue.terms.model_copy(update={"model": dialogue.chosen})
-        chat = Chat(dialogue.name, terms, self._gateway)
+        settings = dialogue.settings.model_copy(update={"model": dialogue.chosen})
+        chat = ChatContext(dialogue.name, settings, self._gateway)
         commands = RefineCommands(self._book.folder, self._owner, "/refine", chat)
         self._stops.add(commands.stop)
         try:
@@ -81,7 +84,7 @@ class ConversationNotes:
             self._stops.discard(commands.stop)
 
     def stop(self) -> None:
-        """Ends a command's trials, and keeps what the observer finds inactive. It never waits."""
+        """Stops any command's trials without waiting. Notes from the observer stay inactive."""
         self._observer.wake()
         for stop in list(self._stops):
             stop()
@@ -94,10 +97,10 @@ class ConversationNotes:
 
     @request
     def on_note(self, files: tuple[str, ...] = (), **fields: Any) -> Json:
-        """The agent proposes a note. With `files`, it is a codebase note."""
+        """Adds a note that the agent proposes. With `files`, it is a codebase note."""
         self._proposals += 1
-        if self._proposals > MOST_PROPOSALS:
-            raise InputError(f"a turn may propose {MOST_PROPOSALS} notes")
+        if self._proposals > MAX_PROPOSALS:
+            raise InputError(f"a turn may propose {MAX_PROPOSALS} notes")
         cited = citations.cite(self._book.folder, files, self._sandboxes.share().hidden)
         proposed = {"kind": "codebase" if files else None} | fields | {"cites": cited}
         found = Proposals()
@@ -105,31 +108,33 @@ class ConversationNotes:
             if self._mode == "off":
                 raise InputError("the owner has turned notes off for this folder")
             found.take(self._book, proposed, "the agent", self._dialogue.name)
-            self._tell(found, admit=True)
+            self._announce(found, admit=True)
             if found.refused:
                 raise InputError(f"the note is refused: {found.refused[0]['reason']}")
             entry = self._book.find((*found.new, *found.known)[0].id)
         return {"id": entry.id, "state": entry.state}
 
     def _catch_up(self, *, admit: bool = False) -> None:
-        found, name, before = Proposals(), self._dialogue.name, self._read
-        self._read = found.take_unread(self._book, name, before, self._mode)
+        """Collects lessons from new entries, and checks the predictions of the notes in use."""
+        found, name, before = Proposals(), self._dialogue.name, self._read_to
+        self._read_to = found.take_unread(self._book, name, before, self._mode)
         # A `refine status` during the turn has taken some of them first.
         ours = (e for e in found.known if e.state == "candidate" and e.conversation == name)
-        found.new += [entry for entry in ours if entry.offer.seq > self._told]
-        self._tell(found, admit=admit)
-        self._told = self._history.position()
-        if self._given and self._read != before:
-            for told in use.settle(self._book, self._history.turns(), self._given):
-                self._owner.note(told)
+        found.new += [entry for entry in ours if entry.offer.seq > self._announced_to]
+        self._announce(found, admit=admit)
+        self._announced_to = self._history.last_seq()
+        if self._given and self._read_to != before:
+            for message in use.settle(self._book, self._history.turns(), self._given):
+                self._owner.note(message)
 
-    def _tell(self, found: Proposals, *, admit: bool) -> None:
+    def _announce(self, found: Proposals, *, admit: bool) -> None:
+        """Shows the owner new notes. With `admit`, the guarded mode activates them first."""
         admit = admit and self._mode == "guarded"
         admitted = [e.id for e in found.new if admit and evidence.admit(self._book, e)]
         for line in report.proposed(found, admitted):
             self._owner.note(line)
 
-    def _warn(self, entries: Sequence[Entry], left_out: dict[str, str]) -> None:
+    def _warn(self, entries: Sequence[NoteEntry], left_out: dict[str, str]) -> None:
         warnings = [f"The note {name} is left out: {why}." for name, why in left_out.items()]
         warnings += [
             f"The note {entry.id} is ignored ({report.state(entry.state)}): {entry.reason}."

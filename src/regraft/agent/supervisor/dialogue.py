@@ -1,8 +1,4 @@
-"""A conversation's entries, and the root's answers to a body's requests (see body/PROTOCOL.md).
-
-One body at a time may write entries: it "holds the pen". This class keeps all in memory, which is
-enough for a probe. `RecordedDialogue` adds the record.
-"""
+"""A conversation's entries, and the supervisor's replies to a body (see body/PROTOCOL.md)."""
 
 import socket
 import threading
@@ -14,38 +10,46 @@ from regraft import files
 from regraft.files import File, Tree
 from regraft.sandbox.process import Json, RequestRefused, SandboxProcess, request
 
-ROOT = "root"
-ROOTS_ENTRIES = ("owner", "notice")
-KERNELS_REQUESTS = ("python", "probe", "hand_over", "settle", "commit", "refuse")
+SUPERVISOR = "root"  # the supervisor's name in the protocol and on the record
+SUPERVISOR_ENTRIES = ("owner", "notice")
+KERNEL_REQUESTS = ("python", "probe", "hand_over", "settle", "commit", "refuse")
 MAX_STATE, MAX_DRAFT, MAX_DRAFT_FILES = 2**20, 2 * 2**20, 500
-MAX_TURN = 128 * 2**20  # bytes of requests, which the root may have to keep
+MAX_TURN = 128 * 2**20  # bytes of requests, which the supervisor may have to store
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
-Words = Annotated[str, Field(max_length=4000)]
+FreeText = Annotated[str, Field(max_length=4000)]
 
 
 class Dialogue:
+    """Answers a body's requests. Only one body at a time, the active one, may write entries.
+
+    This class keeps everything in memory, which is enough for a probe. `RecordedDialogue` adds the
+    record. Each method `on_NAME` answers the request NAME.
+    """
+
     def __init__(self, changed: threading.Condition, entries: list[Json], model: Json) -> None:
         self.changed, self.entries, self.model = changed, entries, model
         self.greeting: Json = {"mcp": {}}
         self.state: dict[str, str] = {}
         self.draft: Tree = {}
         self.withheld: list[str] = []
-        self.pen: SandboxProcess | None = None
-        self.held = False  # whoever has the pen is kept waiting at its next step
-        self.open = False  # a turn is going on
-        self.done: Json | None = None  # the body's last word, unless the root has spoken since
-        self.settled = len(entries)  # up to here, no step is half done
+        self.active_body: SandboxProcess | None = None
+        self.paused = False  # keeps the active body waiting at its next step
+        self.turn_open = False  # whether a turn is in progress
+        # The body's `done` entry, until a message or notice follows it.
+        self.done: Json | None = None
+        self.complete_entries = len(entries)  # the entries before this hold no unfinished step
         self.notices: list[str] = []
-        self.overrun: str | None = None  # how the body has gone past a limit of this turn
+        self.overrun: str | None = None  # which limit of this turn the body has exceeded
         self._bytes = 0
-        self._briefed: SandboxProcess | None = None  # the last body to be given the draft
+        self._draft_holder: SandboxProcess | None = None  # the last body that was sent the draft
         self._calls = {entry["call"] for entry in entries if entry["kind"] == "started"}
 
     def begin(self, text: str, signal: str) -> int:
-        self._give_notices()
-        n = self.write({"kind": "owner", "text": text, "signal": signal}, ROOT)
-        self.open, self.done, self.overrun, self._bytes = True, None, None, 0
+        """Opens a turn with the owner's message, and returns that entry's number."""
+        self._write_notices()
+        n = self.write({"kind": "owner", "text": text, "signal": signal}, SUPERVISOR)
+        self.turn_open, self.done, self.overrun, self._bytes = True, None, None, 0
         self.changed.notify_all()
         return n
 
@@ -54,10 +58,11 @@ class Dialogue:
         return len(self.entries) - 1
 
     def answer(self, who: SandboxProcess, op: str, asked: Json) -> Json | socket.socket:
+        """Answers one request from the body `who`."""
         with self.changed:
-            self.admit(who, op)
-            if op in KERNELS_REQUESTS:
-                raise self.breach(who, f"it asked for {op}, which is the kernel's")
+            self.check_request(who, op)
+            if op in KERNEL_REQUESTS:
+                raise self.breach(who, f"it asked for {op}, which only the kernel may")
             if not (method := getattr(self, f"on_{op}", None)):
                 raise RequestRefused(f"there is no request {op[:50]!r}")
             try:
@@ -66,18 +71,20 @@ class Dialogue:
             finally:
                 self.changed.notify_all()
 
-    def admit(self, who: SandboxProcess, op: str) -> None:
+    def check_request(self, who: SandboxProcess, op: str) -> None:
+        """Counts a request against the turn's limits, and refuses it if `who` may not send it."""
         self._bytes += who.request_bytes
         if self._bytes > MAX_TURN:
             self.overrun = f"sent over {MAX_TURN // 2**20} MiB in a turn"
         if op not in ("hello", "step"):
-            if who is not self._briefed or not self._may(who):
-                raise RequestRefused("you do not hold the pen; ask for a step")
+            if who is not self._draft_holder or not self._may_write(who):
+                raise RequestRefused("you are not the active body; ask for a step")
             if self.overrun:
                 self.changed.notify_all()
                 raise RequestRefused(f"the body {self.overrun}")
 
     def breach(self, who: SandboxProcess, what: str) -> RequestRefused:
+        """Returns the refusal for a request that only the supervisor or kernel may make."""
         return RequestRefused(f"that is a breach: {what}")
 
     @request
@@ -89,24 +96,26 @@ class Dialogue:
         who.parked = True
         self.changed.notify_all()
         self.changed.wait_for(
-            lambda: who.gone or (self._may(who) and not self.held and self.has_work)
+            lambda: who.gone or (self._may_write(who) and not self.paused and self.has_work)
         )
         if who.gone:
             raise RequestRefused("you have been stopped")
         who.parked, who.steps = False, who.steps + 1
-        self._give_notices()
-        self.settled = len(self.entries)
+        self._write_notices()
+        self.complete_entries = len(self.entries)
         reply: dict[str, Any] = {"entries": self.entries[after:], "model": self.model}
-        if who is not self._briefed:
-            self._briefed, who.writer = who, f"{who.version[:12]}@{len(self.entries)}"
-            reply["draft"] = texts(self.draft)
+        if who is not self._draft_holder:
+            self._draft_holder, who.writer = who, f"{who.version[:12]}@{len(self.entries)}"
+            reply["draft"] = as_texts(self.draft)
         return reply | {"state": self.state, "withheld": self.withheld}
 
     @request
     def on_append(self, who: SandboxProcess, entry: Json) -> Json:
         kind = entry.get("kind")
-        if kind in ROOTS_ENTRIES:
-            raise self.breach(who, f"it wrote an entry of kind {kind}, which is the root's")
+        if kind in SUPERVISOR_ENTRIES:
+            raise self.breach(
+                who, f"it wrote an entry of kind {kind}, which only the supervisor may"
+            )
         if not isinstance(kind, str):
             raise RequestRefused("an entry needs a kind")
         if kind == "started":
@@ -124,7 +133,7 @@ class Dialogue:
 
     @request
     def on_remember(self, who: SandboxProcess, name: Name, text: str | None) -> Json:
-        self.state = remembering(self.state, {name: text})
+        self.state = updated_state(self.state, {name: text})
         return {}
 
     @request
@@ -140,24 +149,25 @@ class Dialogue:
     def has_work(self) -> bool:
         return self.done is None or bool(self.notices)
 
-    def _may(self, who: SandboxProcess) -> bool:
-        return self.open and who is self.pen and not who.gone
+    def _may_write(self, who: SandboxProcess) -> bool:
+        return self.turn_open and who is self.active_body and not who.gone
 
-    def _give_notices(self) -> None:
-        """Only between steps, so that none comes between a model's reply and its results."""
+    def _write_notices(self) -> None:
+        """Writes the pending notices. Call it between steps, so none lands inside one."""
         while self.notices:
-            self.write({"kind": "notice", "text": self.notices.pop(0)}, ROOT)
+            self.write({"kind": "notice", "text": self.notices.pop(0)}, SUPERVISOR)
             self.done = None
 
 
-def remembering(state: dict[str, str], news: dict[str, str | None]) -> dict[str, str]:
-    state = {key: value for key, value in (state | news).items() if value is not None}
+def updated_state(state: dict[str, str], updates: dict[str, str | None]) -> dict[str, str]:
+    """Returns the state with `news` applied, where None deletes a key. Checks its size."""
+    state = {key: value for key, value in (state | updates).items() if value is not None}
     if sum(len(key) + len(value) for key, value in state.items()) > MAX_STATE:
         raise RequestRefused(f"the state may have {MAX_STATE:,} characters")
     return state
 
 
-def texts(tree: Tree) -> dict[str, str]:
+def as_texts(tree: Tree) -> dict[str, str]:
     return {path: file.data.decode() for path, file in tree.items()}
 
 

@@ -5,43 +5,46 @@ from typing import Annotated
 
 from pydantic import Field
 
-from regraft.agent.generations.declarations import Move
+from regraft.agent.generations.declarations import DriverMove
 from regraft.agent.generations.live import LiveGeneration
 from regraft.agent.supervisor.dialogue import Name
 from regraft.agent.supervisor.recorded_dialogue import RecordedDialogue
-from regraft.agent.tools.failure import Failed, Halted
+from regraft.agent.tools.failure import ToolFailed, ToolStopped
 from regraft.sandbox.process import Json, request
 from regraft.store.versions import short
 
-MOST_FAILURES = 2  # in a row
-MOST_REPEATS = 5  # at one more, the body would end the turn and blame the model
-STEPS_FOR_A_CALL = 2  # of the driver, for each call of the model that a turn may make
+MAX_FAILURES = 2  # in a row, before the generation is rolled back
+MAX_REPEATS = 5  # with one more, the body would end the turn and blame the model
+STEPS_PER_CALL = 2  # driver steps allowed for each of a turn's `max_calls`
 
 
 class GenerationRequests:
+    """Answers the requests `drive` and `*_generation`, and counts a driver's failures."""
+
     def __init__(self, dialogue: RecordedDialogue, live: LiveGeneration) -> None:
         self._dialogue, self._live = dialogue, live
-        self._failures: list[int] = []  # each with its generation's ticket
-        self._steps = ("", 0, 0)  # a turn, a ticket, and the steps taken under both
-        self._repeated: tuple[Move, int] = (Move(), 0)
+        self._failures: list[int] = []  # the generation's ticket at each failure
+        self._steps, self._counted_for = 0, ("", 0)  # the count restarts with a turn or a ticket
+        self._last_move, self._repeats = DriverMove(), 0
 
     @request
     def on_drive(self, step: Json) -> Json:
         dialogue, live = self._dialogue, self._live
         ticket = live.folder.ticket()
-        steps = self._steps[2] + 1 if self._steps[:2] == (dialogue.turn, ticket) else 1
-        self._steps = (dialogue.turn, ticket, steps)
+        if self._counted_for != (dialogue.turn, ticket):
+            self._steps, self._counted_for = 0, (dialogue.turn, ticket)
+        steps = self._steps = self._steps + 1
         try:
-            if steps > (most := STEPS_FOR_A_CALL * dialogue.terms.max_calls):
-                raise Failed(f"the driver did not end the turn in {most} steps")
+            if steps > (limit := STEPS_PER_CALL * dialogue.settings.max_calls):
+                raise ToolFailed(f"the driver did not end the turn in {limit} steps")
             move = live.drive(step, dialogue.still_wanted())
             goes_on = move.calls or (move.tell and step.get("answer"))
-            again = goes_on and steps > 1 and move == self._repeated[0]
-            self._repeated = (move, self._repeated[1] + 1 if again else 1)
-            if self._repeated[1] > MOST_REPEATS:
-                raise Failed(f"the driver made the same move over {MOST_REPEATS} times in a row")
-        except Failed as failure:
-            if not isinstance(failure, Halted):
+            again = goes_on and steps > 1 and move == self._last_move
+            self._last_move, self._repeats = move, self._repeats + 1 if again else 1
+            if self._repeats > MAX_REPEATS:
+                raise ToolFailed(f"the driver made the same move over {MAX_REPEATS} times in a row")
+        except ToolFailed as failure:
+            if not isinstance(failure, ToolStopped):
                 self._fail(ticket, failure)
             return {}
         self._failures = []
@@ -71,27 +74,27 @@ class GenerationRequests:
     def on_roll_back_generation(self) -> Json:
         self._dialogue.check_may_extend()
         self._live.roll_back("the agent rolled it back")
-        return self._now()
+        return self._active_result()
 
     @request
     def on_disable_generation(self) -> Json:
         self._dialogue.check_may_extend()
         self._live.disable(self._dialogue.turn)
-        return self._now()
+        return self._active_result()
 
-    def _now(self) -> Json:
+    def _active_result(self) -> Json:
         now = self._live.settled(self._dialogue.still_wanted())
         active = f"Generation {now.active.label!r}" if now.active else "No generation"
         return {"result": f"{active} is active. {now.error or ''}".strip()}
 
-    def _fail(self, ticket: int, failure: Failed) -> None:
+    def _fail(self, ticket: int, failure: ToolFailed) -> None:
         dialogue = self._dialogue
         self._failures.append(ticket)
         with dialogue.changed:
-            told = f"The built-in driver took a step, since {failure}"
+            message = f"The built-in driver took a step, since {failure}"
             is_active = ticket == self._live.folder.ticket()
-            if is_active and self._failures.count(ticket) >= MOST_FAILURES:
+            if is_active and self._failures.count(ticket) >= MAX_FAILURES:
                 self._live.roll_back(str(failure)[:500])
-                told = f"The generation was rolled back, since {failure}"
-                dialogue.notices.append(told)
-        dialogue.owner.warn(told)
+                message = f"The generation was rolled back, since {failure}"
+                dialogue.notices.append(message)
+        dialogue.owner.warn(message)

@@ -1,8 +1,8 @@
 """Keeps the agent from making the owner's git run a command.
 
-What decides that, and was there when the conversation began, is read-only in the sandbox. A sandbox
-cannot guard a file that does not exist, so whatever appears later is checked, and set aside if git
-would run something because of it.
+Hooks, settings and other files that decide what git runs are read-only in the sandbox, if they
+existed when the conversation began. A sandbox cannot guard a file that does not exist, so one that
+appears later is checked, and renamed if it would make git run something.
 """
 
 import os
@@ -16,17 +16,17 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from regraft import git
-from regraft.agent.supervisor.secrets import LARGEST, read
+from regraft.agent.supervisor.workspace_scan import MAX_FILE_BYTES, read
 
 # From githooks(5).
 HOOKS = (
-    *("applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit"),
-    *("prepare-commit-msg", "commit-msg", "post-commit", "pre-rebase", "post-checkout"),
-    *("post-merge", "pre-push", "pre-receive", "update", "proc-receive", "post-receive"),
-    *("post-update", "reference-transaction", "push-to-checkout", "pre-auto-gc", "post-rewrite"),
-    *("sendemail-validate", "fsmonitor-watchman", "post-index-change", "p4-changelist"),
-    *("p4-prepare-changelist", "p4-post-changelist", "p4-pre-submit"),
-)
+    "applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit",
+    "prepare-commit-msg", "commit-msg", "post-commit", "pre-rebase", "post-checkout",
+    "post-merge", "pre-push", "pre-receive", "update", "proc-receive", "post-receive",
+    "post-update", "reference-transaction", "push-to-checkout", "pre-auto-gc", "post-rewrite",
+    "sendemail-validate", "fsmonitor-watchman", "post-index-change", "p4-changelist",
+    "p4-prepare-changelist", "p4-post-changelist", "p4-pre-submit",
+)  # fmt: skip
 TO_DO = ("rebase-merge/git-rebase-todo", "sequencer/todo")
 # What git writes itself, and what is usual in a new repository. None of it names a program.
 _HARMLESS = re.compile(
@@ -49,7 +49,7 @@ _EXEC = re.compile(rb"^\s*(?:exec|x)\s", re.MULTILINE)
 Setting = tuple[str, str]
 
 
-class Control(NamedTuple):
+class ControlFile(NamedTuple):
     """A file or folder that decides what git runs."""
 
     path: Path  # its last part may be a link
@@ -57,41 +57,45 @@ class Control(NamedTuple):
 
 
 class GitGuard:
+    """Remembers which control files the owner had at the start, and checks any that are new."""
+
     def __init__(self, folder: Path, repositories: Iterable[Path]) -> None:
         self._folder = folder
         controls = self._controls(repositories)
-        # By the number of their folders, which stays when the agent moves one.
-        self._owners = {_identity(one.path) for one in controls if one.kind != "to-do"} - {None}
-        self._to_do = {line for one in controls if one.kind == "to-do" for line in _runs(one.path)}
+        # Identified by their folder's inode, which stays the same if the agent moves the folder.
+        self._originals = {_identity(one.path) for one in controls if one.kind != "to-do"} - {None}
+        self._to_do = {
+            line for one in controls if one.kind == "to-do" for line in _exec_lines(one.path)
+        }
         around = (folder / ".git", *(place / ".git" for place in folder.parents))
-        own = map(_target, filter(os.path.lexists, around))
+        own = map(_git_directory, filter(os.path.lexists, around))
         self._worktrees = {
             p.parent if p.parent.name == "worktrees" else p / "worktrees" for p in own
         }
 
     def check(self, repositories: Iterable[Path]) -> tuple[list[Path], list[str]]:
-        """Sets aside what is new and would run. Gives the paths to guard, and what was done."""
-        guarded, told, controls = [], [], self._controls(repositories)
-        fixed = {c.path for c in controls if c.kind == "hooks" and self._is_owners(c.path)}
+        """Sets aside new files that would run a command. Returns (paths to guard, warnings)."""
+        guarded, warnings, controls = [], [], self._controls(repositories)
+        fixed = {c.path for c in controls if c.kind == "hooks" and self._is_original(c.path)}
         for control in controls:
             path = control.path
-            if self._is_owners(path) or path.parent in fixed:
+            if self._is_original(path) or path.parent in fixed:
                 guarded.append(path)
             elif self._would_run(control):
-                told.append(self._set_aside(control))
-        return guarded, told
+                warnings.append(self._set_aside(control))
+        return guarded, warnings
 
-    def _is_owners(self, path: Path) -> bool:
-        return _identity(path) in self._owners
+    def _is_original(self, path: Path) -> bool:
+        return _identity(path) in self._originals
 
-    def _controls(self, repositories: Iterable[Path]) -> list[Control]:
+    def _controls(self, repositories: Iterable[Path]) -> list[ControlFile]:
         around = [place / ".git" for place in self._folder.parents]
-        found = [Control(path, "config") for path in _global_configs()]
+        found = [ControlFile(path, "config") for path in _global_configs()]
         for place in (*repositories, *filter(os.path.lexists, around)):
             found += _of_repository(place)
         # A link can be pointed elsewhere, and what it leads to can be written.
         both = (
-            Control(path, one.kind)
+            ControlFile(path, one.kind)
             for one in found
             for path in (_real(one.path.parent) / one.path.name, _real(one.path))
             if one.kind != "pointer" or os.path.islink(path) or not os.path.isdir(path)  # noqa: PTH112, PTH114
@@ -99,31 +103,32 @@ class GitGuard:
         inside = (one for one in both if self._folder in one.path.parents)
         return [one for one in dict.fromkeys(inside) if os.path.lexists(one.path)]
 
-    def _would_run(self, control: Control) -> bool:
+    def _would_run(self, control: ControlFile) -> bool:
         path = control.path
         if control.kind == "pointer":  # a repository inside the folder is checked for itself
-            target = _target(path)
+            target = _git_directory(path)
             return not (self._folder in target.parents or target.parent in self._worktrees)
         if control.kind == "program" or os.path.islink(path):  # noqa: PTH114
             return True
         if control.kind == "commondir":
             return (path.parent.parent.name, read(path).strip()) != ("worktrees", b"../..")
         if control.kind == "to-do":
-            return not self._to_do.issuperset(_runs(path))
+            return not self._to_do.issuperset(_exec_lines(path))
         if control.kind == "config":
             settings = _settings(data := read(path))
-            is_whole = len(data) < LARGEST and settings is not None
+            is_whole = len(data) < MAX_FILE_BYTES and settings is not None
             return not is_whole or not all(self._is_harmless(path, one) for one in settings or ())
         return False
 
     def _is_harmless(self, config: Path, setting: Setting) -> bool:
         key, value = setting
-        if key == "core.worktree":  # or a checkout could write anywhere
+        if key == "core.worktree":  # outside the folder, a checkout could write anywhere
             return _real(config.parent / value).is_relative_to(self._folder)
         is_helper = key.endswith("url") and "::" in value.partition("/")[0]
         return bool(_HARMLESS.fullmatch(key)) and not is_helper
 
-    def _set_aside(self, control: Control) -> str:
+    def _set_aside(self, control: ControlFile) -> str:
+        """Renames a control file, keeps any harmless settings in place, and returns a warning."""
         path, name = control.path, str(control.path.relative_to(self._folder))
         aside = path.with_name(f"{path.name}.set-aside-{secrets.token_hex(3)}")
         settings = _settings(read(path)) if control.kind == "config" else None
@@ -142,21 +147,21 @@ class GitGuard:
         return f"{why} It is now {aside.name!r}: rename it back afterwards, if you want it."
 
 
-def _of_repository(place: Path) -> Iterator[Control]:
+def _of_repository(place: Path) -> Iterator[ControlFile]:
     top = place.parent if place.name == ".git" else place
-    yield Control(place, "pointer")
-    own = common = _target(place)
-    yield Control(own / "commondir", "commondir")
-    if leads := read(own / "commondir").rstrip(b"\r\n"):
-        common = _real(own / _name(leads))
-    yield from (Control(own / name, "to-do") for name in TO_DO)
+    yield ControlFile(place, "pointer")
+    own = common = _git_directory(place)
+    yield ControlFile(own / "commondir", "commondir")
+    if pointer := read(own / "commondir").rstrip(b"\r\n"):
+        common = _real(own / _name(pointer))
+    yield from (ControlFile(own / name, "to-do") for name in TO_DO)
     yield from _hooks(common / "hooks", whole=True)
     pending, seen = [common / "config", own / "config.worktree", *_global_configs()], set()
     while pending:
         if (real := _real(config := pending.pop())) in seen:
             continue
         seen.add(real)
-        yield Control(config, "config")
+        yield ControlFile(config, "config")
         for key, value in _settings(read(config)) or ():
             named = os.path.expanduser(value)  # noqa: PTH111 - Path raises for an unknown user
             if _INCLUDE.fullmatch(key):
@@ -164,21 +169,24 @@ def _of_repository(place: Path) -> Iterator[Control]:
             elif key == "core.hookspath":
                 yield from _hooks(top / named, whole=False)
             elif _RUNS.fullmatch(key):
-                yield from (Control(path, "program") for path in _programs(value, top))
+                yield from (ControlFile(path, "program") for path in _programs(value, top))
 
 
-def _hooks(folder: Path, *, whole: bool) -> Iterator[Control]:
-    """A folder that the settings name may hold other files, which stay the agent's to edit."""
+def _hooks(folder: Path, *, whole: bool) -> Iterator[ControlFile]:
+    """Yields a folder's hooks, and with `whole` the folder itself.
+
+    A folder that `core.hooksPath` names may hold other files, which the agent may still edit.
+    """
     is_husky = folder.name == "_"  # whose hooks only call those of the folder above
     if whole or is_husky:
-        yield Control(folder, "hooks")
-    for place in (folder, *[folder.parent] * is_husky):
+        yield ControlFile(folder, "hooks")
+    for place in (folder, folder.parent) if is_husky else (folder,):
         named = (f"{place}/{name}" for name in HOOKS)
-        yield from (Control(Path(path), "program") for path in filter(os.path.lexists, named))
+        yield from (ControlFile(Path(path), "program") for path in filter(os.path.lexists, named))
 
 
 def _programs(command: str, top: Path) -> list[Path]:
-    """The program, or the script that an interpreter is given."""
+    """Returns the files that a command runs: its program, or an interpreter's script."""
     try:
         words = shlex.split(command.removeprefix("!"))
     except ValueError:
@@ -195,7 +203,7 @@ def _global_configs() -> list[Path]:
 
 @lru_cache(maxsize=1024)
 def _settings(data: bytes) -> tuple[Setting, ...] | None:
-    """As git reads them. None if it cannot."""
+    """Parses a config file as git does. Returns None if git cannot parse it."""
     if not data:
         return ()
     try:
@@ -215,14 +223,15 @@ def _line(setting: Setting) -> str:
     return f"[{section}{within}]\n\t{name} = {quoted(setting[1])}\n"
 
 
-def _runs(to_do: Path) -> list[bytes]:
+def _exec_lines(to_do: Path) -> list[bytes]:
+    """Returns the `exec` lines of a rebase's to-do list."""
     return list(filter(_EXEC.match, read(to_do).splitlines()))
 
 
-def _target(place: Path) -> Path:
-    """The git directory that a `.git` is, or points to."""
-    said = read(place).rstrip(b"\r\n")
-    return _real(place.parent / _name(said[8:]) if said.startswith(b"gitdir: ") else place)
+def _git_directory(place: Path) -> Path:
+    """Returns the git directory that a `.git` is, or points to."""
+    content = read(place).rstrip(b"\r\n")
+    return _real(place.parent / _name(content[8:]) if content.startswith(b"gitdir: ") else place)
 
 
 def _name(data: bytes) -> str:

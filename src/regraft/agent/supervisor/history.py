@@ -1,4 +1,4 @@
-"""The agent's part of the record: its versions, turns and mishaps, as the root saw them."""
+"""The agent's part of the record: its versions, turns and incidents."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -26,7 +26,10 @@ def has_store(store: Path | None = None) -> bool:
 
 
 class History:
-    """Threads hold `lock` to use it. Other conversations write to the same store."""
+    """Reads and writes the agent's record.
+
+    A thread must hold `lock` to use it. Other conversations write to the same store.
+    """
 
     def __init__(self, store: Store, clock: Clock = time.time) -> None:
         self.store, self.record, self.clock = store, store.record, clock
@@ -34,12 +37,13 @@ class History:
         self._turns: dict[str, Turn] = {}
         self._read = 0
 
-    def position(self) -> int:
+    def last_seq(self) -> int:
+        """Returns the sequence number of the record's last event, or 0."""
         event = self.record.last()
         return event.seq if event else 0
 
     def line(self) -> list[Change]:
-        """How each version came in that has not been retired. The active one is last."""
+        """Returns the activation of each version still in the lineage. The active one is last."""
         return lineage.lineage(self.record, SELF)
 
     def active_id(self) -> str:
@@ -54,7 +58,7 @@ class History:
         return self.store.versions.put(files, HARNESS, parent)
 
     def groups(self) -> list[ChangeGroup]:
-        """The changes since the first version that are still in force, grouped by turn."""
+        """Returns the changes in force since the first version, grouped by turn."""
         made = []
         for name, members in groupby(self.line()[1:], lambda change: change.run):
             changes = list(members)
@@ -62,7 +66,7 @@ class History:
         return made
 
     def watched(self) -> list[ChangeGroup]:
-        """The newest groups, which have not yet survived the sentinel's watch."""
+        """Returns the groups that the sentinel is still watching, oldest first."""
         closed = {event.subject for event in self.record.events(agent_events.SURVIVED)}
         closed |= {change.run for change in self.line() if change.kind == "adopted"}
         groups = self.groups()
@@ -76,15 +80,17 @@ class History:
             return self.releases.roll_back(SELF, reason, since=first)
 
     def state(self) -> dict[str, str]:
+        """Returns what the body has saved with `remember`."""
         return dict(self.store.blobs.get_json(self.releases.body_state()))
 
-    def keep_state(self, state: dict[str, str]) -> None:
+    def save_state(self, state: dict[str, str]) -> None:
         self.releases.set_body_state(self.store.blobs.put_json(state))
 
     def add_turn(self, name: str, turn: Turn) -> None:
         self.record.append(agent_events.TURN, name, **asdict(turn))
 
     def turns(self) -> dict[str, Turn]:
+        """Returns every recorded turn, oldest first, by its name CONVERSATION/ENTRY."""
         for event in self.record.events(
             agent_events.TURN, agent_events.CORRECTED, after=self._read
         ):
@@ -96,12 +102,12 @@ class History:
                 self._turns[event.subject] = replace(self._turns[event.subject], corrected=True)
         return self._turns
 
-    def add_mishap(self, kind: agent_events.MishapKind, version: str, detail: str = "") -> None:
+    def add_incident(self, kind: agent_events.MishapKind, version: str, detail: str = "") -> None:
         self.record.append(
             agent_events.MISHAP, version, at=self.clock(), kind=kind, detail=detail[-2000:]
         )
 
-    def mishaps(self, versions: set[str]) -> list[Incident]:
+    def incidents(self, versions: set[str]) -> list[Incident]:
         found = (
             e
             for version in versions
@@ -110,6 +116,7 @@ class History:
         return [Incident(version=e.subject, **e.body) for e in sorted(found, key=lambda e: e.seq)]
 
     def level(self) -> int:
+        """Returns the autonomy level on the record, before the owner's `max_level`."""
         event = self.record.last(agent_events.LEVEL)
         return event.body["level"] if event else 0
 

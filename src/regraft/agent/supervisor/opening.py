@@ -1,4 +1,4 @@
-"""Opens a conversation, new or resumed, with one root for it and under the owner's budget."""
+"""Opens a new or resumed conversation, under the owner's budgets."""
 
 import secrets
 import time
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from regraft.agent.config import Terms
+from regraft.agent.config import AgentConfig
 from regraft.agent.supervisor import proof, shipped_body, switches
 from regraft.agent.supervisor.body_runner import BodyRunner
 from regraft.agent.supervisor.conversation import Conversation
@@ -28,54 +28,62 @@ LAST = "last"
 
 @contextmanager
 def converse(
-    terms: Terms, workspace: Path, owner: Owner, resume: str | None = None, clock: Clock = time.time
+    settings: AgentConfig,
+    workspace: Path,
+    owner: Owner,
+    resume: str | None = None,
+    clock: Clock = time.time,
 ) -> Iterator[Conversation]:
-    workspace, day = workspace.resolve(), _day_caps(terms)
+    """Opens a conversation, and locks it against other processes. `resume` is an id or "last"."""
+    workspace, day = workspace.resolve(), _day_caps(settings)
     with open_history(create=True, clock=clock) as history:
-        notes = shipped_body.follow_upgrade(history)
-        if terms.policy == "proven":
-            start.check_project(proof.project(terms, history.active()))
+        warnings = shipped_body.follow_upgrade(history)
+        if settings.policy == "proven":
+            start.check_project(proof.project(settings, history.active()))
         name = _find(history, resume, workspace) if resume else secrets.token_hex(4)
-        switches.locks(history).mkdir(exist_ok=True)
+        switches.lock_folder(history).mkdir(exist_ok=True)
         budgets.limit(history.store, DAY, day)
-        account = budgets.account(history.store, name, terms.budget.caps())
-        since = history.position()  # once the lock is held, an order waits to be obeyed
-        with lease.hold(switches.locks(history), name, wait=False, holder="conversation"):
-            runner = BodyRunner(history, name, workspace, terms, owner)
+        account = budgets.account(history.store, name, settings.budget.caps())
+        since = history.last_seq()  # read before locking: `stop` waits for whoever holds the lock
+        with lease.hold(switches.lock_folder(history), name, wait=False, holder="conversation"):
+            runner = BodyRunner(history, name, workspace, settings, owner)
             history.record.append(
                 agent_events.CONVERSATION_OPENED,
                 name,
                 time=history.clock(),
                 workspace=str(workspace),
-                model=terms.model.name,
+                model=settings.model.name,
             )
-            for note in (*notes, *runner.sandboxes.warnings()):
-                owner.warn(note)
+            for warning in (*warnings, *runner.sandboxes.warnings()):
+                owner.warn(warning)
             with closing(Conversation(runner, account, since)) as conversation:
                 yield conversation
         history.store.seal()
 
 
 @contextmanager
-def open_gateway(store: Store, name: str, terms: Terms, progress: Progress) -> Iterator[Gateway]:
-    """For model calls outside a conversation, under the budgets of one."""
-    limit_day(store, terms)
+def open_gateway(
+    store: Store, name: str, settings: AgentConfig, progress: Progress
+) -> Iterator[Gateway]:
+    """Opens a gateway for model calls outside a conversation, with a conversation's budgets."""
+    limit_day(store, settings)
     with (
-        closing(budgets.account(store, name, terms.budget.caps())) as account,
+        closing(budgets.account(store, name, settings.budget.caps())) as account,
         closing(Gateway(account, progress)) as gateway,
     ):
         yield gateway
 
 
-def limit_day(store: Store, terms: Terms) -> None:
-    budgets.limit(store, DAY, _day_caps(terms))
+def limit_day(store: Store, settings: AgentConfig) -> None:
+    """Applies the owner's daily budget to the store."""
+    budgets.limit(store, DAY, _day_caps(settings))
 
 
-def _day_caps(terms: Terms) -> dict[str, float]:
-    day = terms.budget.day.caps() if terms.budget.day else {}
-    for model in (terms.model, *terms.other_models):
+def _day_caps(settings: AgentConfig) -> dict[str, float]:
+    day = settings.budget.day.caps() if settings.budget.day else {}
+    for model in (settings.model, *settings.other_models):
         providers.check(model.profile)
-        check_price(model.profile, *filter(None, (terms.budget, terms.budget.day)))
+        check_price(model.profile, *filter(None, (settings.budget, settings.budget.day)))
         if not is_priced(model.profile):
             day.setdefault("tokens", DAY_TOKENS)
     return {"model_usd": DAY_USD} | day

@@ -1,4 +1,4 @@
-"""What the agent is now, from the record alone."""
+"""Summarises the agent from the record, for `regraft self`."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def overview(history: History) -> dict[str, Any]:
     return {
         "active": line[-1].version,
         "level": history.level(),
-        "next_level_needs": watch.lacking(history),
+        "next_level_needs": watch.missing_for_next_level(history),
         "changes": [
             {
                 "version": change.version,
@@ -40,14 +40,14 @@ def overview(history: History) -> dict[str, Any]:
                 "at": change.at,
                 "summary": change.description,
                 "evidence": change.evidence,
-                "watched": undoing.is_young(history, change),
+                "watched": undoing.is_recent(history, change),
             }
             for change in undoing.changes(history)
             if change.target != SELF
         ],
         "rolled_back": [
             {"version": one.retired, "at": one.at, "summary": one.summary, "reason": one.reason}
-            for one in undoing.taken_away(history)
+            for one in undoing.rolled_back(history)
         ],
         "refused": [
             {
@@ -59,7 +59,7 @@ def overview(history: History) -> dict[str, Any]:
             }
             for event in record.events(agent_events.REFUSED)
         ],
-        "capabilities": watch.standings(history),
+        "capabilities": watch.capability_states(history),
         "conversations": [
             {"id": name, "at": event.at, "folder": event.body["workspace"]}
             | {"running": name in running}

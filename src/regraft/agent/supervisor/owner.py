@@ -1,4 +1,4 @@
-"""The person at a conversation, and the hosts that they have let the agent reach."""
+"""The person in a conversation, and the hosts that they let the agent reach."""
 
 import threading
 from typing import Any
@@ -11,36 +11,43 @@ from regraft.store import agent_events
 
 
 class Owner(Progress):
-    """Sees nothing and allows nothing. The command line overrides these."""
+    """The user interface of a conversation. This base shows nothing and allows nothing."""
 
     def show_reply(self, text: str) -> None:
-        """A piece of the agent's reply."""
+        """Shows a piece of the agent's reply."""
 
     def show_tool(self, tool: str, brief: str) -> None:
-        """A tool starts."""
+        """Shows that a tool call has started."""
 
     def show_entry(self, entry: dict[str, Any]) -> None:
-        """An entry has been written. The root's lock is held, so this must not wait."""
+        """Shows a new entry. The supervisor's lock is held, so this must not block."""
 
     def allows(self, host: str) -> bool | None:
-        """None if they have not answered."""
+        """Asks whether the agent may reach a host. Returns None if there was no answer."""
         return False
 
 
-class Hosts:
-    """`given` are allowed outright. The owner is asked about each other host, once."""
+class HostPermissions:
+    """Allows the hosts in `allowed`, and asks the owner once about each other host."""
 
-    def __init__(self, history: History, owner: Owner, given: tuple[str, ...], cap: int) -> None:
-        self._history, self._owner, self._given, self._cap = history, owner, given, cap
+    def __init__(
+        self, history: History, owner: Owner, allowed: tuple[str, ...], max_level: int
+    ) -> None:
+        self._history, self._owner, self._allowed, self._max_level = (
+            history,
+            owner,
+            allowed,
+            max_level,
+        )
         self._answers: dict[str, bool | None] = {}
         self._asking = threading.Lock()
 
     def may_reach(self, host: str) -> bool:
         history = self._history
-        if host in self._given or ("*" in self._given and not is_local(host)):
+        if host in self._allowed or ("*" in self._allowed and not is_local(host)):
             return True
         with history.lock:
-            trusted = min(history.level(), self._cap) >= NETWORK_LEVEL
+            trusted = min(history.level(), self._max_level) >= NETWORK_LEVEL
             if trusted and history.record.last(agent_events.HOST_ALLOWED, subject=host):
                 return True
         with self._asking:

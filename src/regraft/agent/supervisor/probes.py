@@ -1,9 +1,4 @@
-"""What the root sees for itself of a candidate, on a copy of the conversation and the state.
-
-Each probe gives why it failed, or None. They go in order, each on what the one before left.
-
-The probes' stand-in for a model: it asks for the calls that it is given, and then answers.
-"""
+"""The supervisor's own checks of a candidate body, and the scripted model that they use."""
 
 import json
 import secrets
@@ -14,7 +9,7 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from regraft.agent.supervisor.dialogue import Dialogue, Words
+from regraft.agent.supervisor.dialogue import Dialogue, FreeText
 from regraft.agent.supervisor.sandboxes import Sandboxes
 from regraft.files import File, Tree
 from regraft.sandbox.job import explain
@@ -23,11 +18,13 @@ from regraft.store.versions import Version
 
 MAX_REQUESTS, MAX_CONNECTIONS = 20, 60
 
-ENTRY = "body/__main__.py"
-ROOMY = 10**9  # tokens, so that no probe is spent on compaction
+MAIN_FILE = "body/__main__.py"
+CONTEXT_TOKENS = 10**9  # so large that no probe triggers compaction
 
 
 class StandInModel:
+    """A scripted model. It makes each of `calls` in turn, and then answers."""
+
     def __init__(self) -> None:
         self.calls: list[Json] = []  # each with a name and arguments
         self.requests: list[Json] = []
@@ -107,44 +104,53 @@ def _messages(text: str, call: Json | None) -> list[Json]:
 
 
 class Probes(Dialogue):
+    """Runs a candidate on a copy of the conversation and the state.
+
+    Each probe returns why it failed, or None. They run in order, each on what the last one left.
+    """
+
     def __init__(self, sandboxes: Sandboxes, live: Dialogue, parent: Version, new: Version) -> None:
-        model = live.model | {"context_tokens": ROOMY}
-        super().__init__(live.changed, live.entries[: live.settled], model)
+        model = live.model | {"context_tokens": CONTEXT_TOKENS}
+        super().__init__(live.changed, live.entries[: live.complete_entries], model)
         self.state, self.greeting = live.state, {"workspace": "workspace", "mcp": {}}
         self._sandboxes, self._parent, self._candidate = sandboxes, parent, new
         self.stand_in = StandInModel()
         self.edited: Tree | None = None
 
     def builds(self) -> str | None:
+        """Checks that the candidate compiles."""
         ended = self._sandboxes.python(self._candidate.files, ("-m", "compileall", "-q", "."))
         return explain(replace(ended, stderr=ended.stdout)) if ended.failure else None
 
     def boots(self) -> str | None:
+        """Checks that the candidate starts and completes a tool call."""
         return self._round_trip(self._candidate)
 
     def edits(self) -> str | None:
+        """Checks that the candidate can edit its source and propose that edit."""
         files = self._candidate.files
-        text = files.get(ENTRY, File(b"")).data.decode() + f"\n# {secrets.token_hex(8)}\n"
-        write = {"name": "write", "arguments": {"path": f"$SELF/{ENTRY}", "content": text}}
+        text = files.get(MAIN_FILE, File(b"")).data.decode() + f"\n# {secrets.token_hex(8)}\n"
+        write = {"name": "write", "arguments": {"path": f"$SELF/{MAIN_FILE}", "content": text}}
         failure = self._turn(write, {"name": "change_self", "arguments": {"summary": "A probe"}})
-        if not failure and self.edited != {**files, ENTRY: File(text.encode())}:
+        if not failure and self.edited != {**files, MAIN_FILE: File(text.encode())}:
             return "asked to edit its own source and propose that, it did not"
         return failure
 
     def undoes(self) -> str | None:
+        """Checks that the parent completes a tool call on what the candidate left."""
         failure = self._round_trip(self._parent)
         return failure and f"on the conversation and state that it left, its parent {failure}"
 
     def close(self) -> None:
-        if self.pen:
-            self.pen.end()
+        if self.active_body:
+            self.active_body.end()
 
     @request
     def on_dial(self, who: SandboxProcess) -> socket.socket:
         return self.stand_in.dial()
 
     @request
-    def on_propose(self, who: SandboxProcess, summary: Words, wait: bool = True) -> Json:
+    def on_propose(self, who: SandboxProcess, summary: FreeText, wait: bool = True) -> Json:
         self.edited = self.draft
         return {"version": self._candidate.id}
 
@@ -154,22 +160,24 @@ class Probes(Dialogue):
         with self.changed:
             self.close()
             self.draft = version.files
-            self.pen = self._sandboxes.isolated(replace(version, files=files), "body", self.answer)
+            self.active_body = self._sandboxes.isolated(
+                replace(version, files=files), "body", self.answer
+            )
         failure = self._turn({"name": "read", "arguments": {"path": "probe.txt"}})
         if not failure and word not in json.dumps(self.stand_in.requests[-1:]):
             return "did not give the model the result of a tool"
         return failure
 
     def _turn(self, *calls: Json) -> str | None:
-        seconds = self._sandboxes.terms.gate_seconds
+        seconds = self._sandboxes.settings.gate_seconds
         with self.changed:
-            body: SandboxProcess | None = self.pen
+            body: SandboxProcess | None = self.active_body
             if body is None:
                 return "has not been booted"
             self.stand_in.calls, self.stand_in.requests = list(calls), []
             self.begin("This is a probe.", "")
             self.changed.wait_for(lambda: body.gone or (self.done and body.parked), seconds)
-            self.open = False
+            self.turn_open = False
             if body.fault:
                 raise body.fault
             if body.gone:

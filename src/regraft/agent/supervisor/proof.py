@@ -1,12 +1,12 @@
-"""Tries a change to the agent, or a note, on the owner's cases, like any candidate."""
+"""Tests a change to the agent, or a note, on the owner's cases, like any other candidate."""
 
 import json
 from collections.abc import Callable
 from dataclasses import replace
 
-from regraft.agent.config import Terms
-from regraft.agent.notes import evidence, use
-from regraft.agent.notes.notebook import Entry, Notebook
+from regraft.agent.config import AgentConfig
+from regraft.agent.notes import briefing, evidence
+from regraft.agent.notes.notebook import Notebook, NoteEntry
 from regraft.cases.reader import CaseFormat, read_cases
 from regraft.cases.task_rows import TaskContext, Workspaces
 from regraft.engine import evolve, plan
@@ -25,12 +25,12 @@ from regraft.targets import agents
 from regraft.targets.agents.settings import inside
 from regraft.targets.agents.target import AgentTarget
 
-PLACE = ".regraft/self"  # of the version in a case's workspace, where no check sees it
-NOTES = "notes.md"  # among a version's files; the stand-in root gives it to the body
+PLACE = ".regraft/self"  # where the version goes in a case's workspace, unseen by checks
+NOTES = "notes.md"  # a file of the version, which the stand-in supervisor passes to the body
 
 
 class StoppableRun(evolve.Watcher):
-    """A run of the engine inside a root. Another thread may stop it, and the body goes on."""
+    """An engine run inside the supervisor. Another thread can stop it without ending the body."""
 
     def __init__(self, owner: Progress) -> None:
         self._owner, self._stopped = owner, False
@@ -38,7 +38,7 @@ class StoppableRun(evolve.Watcher):
 
     def judge(self, project: Project, candidate: str | None = None) -> Outcome:
         try:
-            self._check_wanted()
+            self._check_not_stopped()
             return evolve.evolve(project, self, candidate=candidate)
         finally:
             self._stop_trials = None
@@ -56,26 +56,31 @@ class StoppableRun(evolve.Watcher):
         self._owner.stage(title, total)
 
     def advance(self, steps: int = 1) -> None:
-        self._check_wanted()
+        self._check_not_stopped()
         self._owner.advance(steps)
 
     def warn(self, text: str) -> None:
         self._owner.warn(text)
 
-    def _check_wanted(self) -> None:
+    def _check_not_stopped(self) -> None:
         if self._stopped:
             raise Fault("it was stopped")
 
 
 class ChangeProof(StoppableRun):
-    def __init__(self, terms: Terms, owner: Progress) -> None:
+    """The run that the `proven` policy requires of a change to the body or kernel."""
+
+    def __init__(self, settings: AgentConfig, owner: Progress) -> None:
         super().__init__(owner)
-        self._terms = terms
+        self._settings = settings
 
     def run(self, parent: Version, candidate: Version) -> str:
-        """Gives the evidence. The body learns only yes or no, as the promise assumes."""
+        """Returns the evidence, or refuses the change.
+
+        The body learns only yes or no, which the error budget assumes.
+        """
         try:
-            outcome = self.judge(project(self._terms, parent), candidate.id)
+            outcome = self.judge(project(self._settings, parent), candidate.id)
         except RegraftError as error:
             self._owner.note(f"The proof could not be run: {error}")
             raise RequestRefused(
@@ -88,9 +93,11 @@ class ChangeProof(StoppableRun):
 
 
 class NoteProof(StoppableRun):
-    def run(self, terms: Terms, body: Version, book: Notebook, entry: Entry) -> None:
-        """The agent with its other notes, against the same with this one too."""
-        note, entries = entry.whole, book.entries()
+    """The run behind `refine verify`."""
+
+    def run(self, settings: AgentConfig, body: Version, book: Notebook, entry: NoteEntry) -> None:
+        """Compares the agent with and without this note, and records the verdict."""
+        note, entries = entry.valid_note, book.entries()
         if note.kind == "fixture":
             raise InputError("a fixture is a case, and needs only `refine approve`")
         if note.cites or note.steps:
@@ -98,48 +105,50 @@ class NoteProof(StoppableRun):
                 "codebase notes and tools with steps are kept out of trials; give --results, or"
                 f" set {evidence.REVERSIBLE} in agent.toml"
             )
-        if not terms.case_file:
+        if not settings.case_file:
             raise InputError(
                 "there are no cases to try it on; give --cases FILE, or --results; or, to approve"
                 f" notes without evidence, set {evidence.REVERSIBLE} in agent.toml"
             )
         others = [e for e in entries if e.note and e.id != entry.id]
-        others = [e for e in others if not (e.whole.cites or e.whole.steps)]
-        before = use.brief(others, None, []).text
-        if len((after := use.extended(before, note)).encode()) > use.CAP:
+        others = [e for e in others if not (e.valid_note.cites or e.valid_note.steps)]
+        before = briefing.choose(others, None, []).text
+        if len((after := briefing.extended(before, note)).encode()) > briefing.CAP:
             raise InputError("it would not fit beside the active notes; roll one back first")
-        trial = project(terms, replace(body, files=_with(body.files, before)))
+        trial = project(settings, replace(body, files=_with_notes(body.files, before)))
         known = {case.key for case in trial.cases}
         cases = [*trial.cases, *(c for c in evidence.fixtures(entries) if c.key not in known)]
-        # A lineage for each verdict: the run's own promotion releases nothing.
+        # Each verdict gets a lineage of its own, so the run's promotion activates nothing real.
         verdicts = len(list(book.record.events(agent_events.VERIFIED, subject=entry.target)))
         trial = replace(trial, cases=cases, target=f"{TRIAL}{entry.id}.{verdicts}")
-        candidate = book.store.versions.put(_with(body.files, after), body.harness, body.id)
+        candidate = book.store.versions.put(_with_notes(body.files, after), body.harness, body.id)
         outcome = self.judge(trial, candidate.id)
         if not outcome.verdict or outcome.name == "budget_exhausted":
             raise InputError(f"the trials gave no verdict: {outcome.reason}")
-        by = f"{outcome.trials:,} trials of {terms.model.name}"
+        by = f"{outcome.trials:,} trials of {settings.model.name}"
         evidence.write(book, entry, outcome.gates, outcome.verdict, by=by, run=outcome.run)
 
 
-def _with(files: Tree, notes: str) -> Tree:
+def _with_notes(files: Tree, notes: str) -> Tree:
     return {**files, NOTES: File(notes.encode())} if notes else files
 
 
-def project(terms: Terms, baseline: Version) -> Project:
-    assert terms.case_file
-    around = TaskContext(Workspaces([terms.case_file, agent_store()]))
-    cases = read_cases(terms.case_file, CaseFormat(), need_expected=False, around=around)
+def project(settings: AgentConfig, baseline: Version) -> Project:
+    """Returns a project that runs versions of the agent on the owner's cases."""
+    assert settings.case_file
+    around = TaskContext(Workspaces([settings.case_file, agent_store()]))
+    cases = read_cases(settings.case_file, CaseFormat(), need_expected=False, around=around)
     agent = agents.Agent(
         preset="command",
         command=(str(PYTHON), "-I", "-S", "-c", inside("stand_in_root.py"), PLACE),
-        programs=terms.programs,
-        environment=terms.environment | {"REGRAFT_BODY_MODEL": json.dumps(terms.model.for_body())},
+        programs=settings.programs,
+        environment=settings.environment
+        | {"REGRAFT_BODY_MODEL": json.dumps(settings.model.for_body())},
     )
     target = AgentTarget(
         agent=agent,
         program=agents.fingerprint(agent),
-        model=terms.model.profile,
+        model=settings.model.profile,
         place=PLACE,
         is_source=True,
         limits=agents.DEFAULT_LIMITS,
@@ -151,11 +160,11 @@ def project(terms: Terms, baseline: Version) -> Project:
             target=target,
             grader=plan.ExactGrader(),
             search=plan.Search(proposers=()),
-            budget=terms.proof_budget,
+            budget=settings.proof_budget,
         ),
         files=baseline.files,
         cases=cases.cases,
         store=agent_store(),
         consent=Consent(auto_promote=True),
-        private=[("the case file", terms.case_file), ("regraft's home", home())],
+        private=[("the case file", settings.case_file), ("regraft's home", home())],
     )

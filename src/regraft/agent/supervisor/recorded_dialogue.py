@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable
 from typing import Protocol
 
-from regraft.agent.config import Terms
+from regraft.agent.config import AgentConfig
 from regraft.agent.supervisor import watch
-from regraft.agent.supervisor.dialogue import Dialogue, Name, Words, remembering
+from regraft.agent.supervisor.dialogue import Dialogue, FreeText, Name, updated_state
 from regraft.agent.supervisor.history import History
 from regraft.agent.supervisor.owner import Owner
-from regraft.agent.supervisor.secrets import NUMBERED, Masks
+from regraft.agent.supervisor.secrets import MASK_PATTERN, Masks
 from regraft.errors import RegraftError
 from regraft.gates.sentinel import MODEL_LEVEL
 from regraft.models.relay.session import Session
@@ -20,29 +20,31 @@ from regraft.store import agent_events
 from regraft.store.versions import Version
 
 MAX_USES = 200
-REQUESTS_FOR_A_CALL = 200  # of the root, for each call of the model that a turn may make
-# What other requests hold may be kept in the store.
-NOT_KEPT = ("append", "say", "unmask", "call_tool", "drive")
+REQUESTS_PER_CALL = 200  # requests to the supervisor allowed for each of a turn's `max_calls`
+# Any other request may end up in the store, so its secrets are masked on arrival.
+NOT_MASKED_ON_ARRIVAL = ("append", "say", "unmask", "call_tool", "drive")
 # These tools pass their arguments to a model or the store, so masks stay in them.
 KEEP_MASKS = ("delegate", "change_self", "veto", "make_tool", "extend")
 
 
 class ChangeControl(Protocol):
-    """What this needs of `BodyRunner`, which imports this module."""
+    """The methods that `RecordedDialogue` needs of `BodyRunner`, which imports this module."""
 
     def propose(self, who: SandboxProcess, summary: str, wait: bool) -> str: ...
     def confirm(self, who: SandboxProcess) -> None: ...
     def drop_if_retired(self) -> None: ...
-    def look_around(self) -> None: ...
+    def rescan_workspace(self) -> None: ...
     def renew_guards(self, body: SandboxProcess) -> None: ...
 
 
 class RecordedDialogue(Dialogue):
+    """A dialogue that records its entries, masks secrets and carries out requests."""
+
     def __init__(
         self,
         history: History,
         name: str,
-        terms: Terms,
+        settings: AgentConfig,
         owner: Owner,
         changes: ChangeControl,
         changed: threading.Condition,
@@ -51,28 +53,29 @@ class RecordedDialogue(Dialogue):
         entries = [
             event.body["entry"] for event in history.record.events(agent_events.ENTRY, subject=name)
         ]
-        super().__init__(changed, entries, terms.model.for_body())
-        self.history, self.name, self.terms, self.owner = history, name, terms, owner
+        super().__init__(changed, entries, settings.model.for_body())
+        self.history, self.name, self.settings, self.owner = history, name, settings, owner
         self._changes, self.masks = changes, masks
-        self._tool_runs = False  # and so the folder may have changed
-        self._unmasks: SandboxProcess | None = None  # the last body to show that it knows how
+        self._tool_runs = False  # while one does, the folder may change
+        self._unmasking_body: SandboxProcess | None = None  # the last body that sent `unmask`
         for entry in entries:
-            self._hear(entry)
-        self.chosen = terms.model
+            self._mark_if_public(entry)
+        self.chosen = settings.model
         self.session: Session | None = None
-        self.turn = ""  # its name, once it has begun
+        self.turn = ""  # the turn's name, once it has begun
         self.uses: set[str] = set()
-        # What a new body remembers before its commit. Only it sees that, and a failure drops it.
+        # State that a new body saves before its commit. It is private, and dropped on a failure.
         self.provisional: dict[str, str | None] | None = None
         # Each answers the requests that it has a method `on_NAME` for, without the lock.
         self.handlers: list[object] = []
-        self.additions: Callable[[], Json] = dict  # to each step: notes, tools and so on
+        self.additions: Callable[[], Json] = dict  # extra fields of each step, such as notes
         self._requests = 0
         self._served: tuple[SandboxProcess, Session] | None = None
 
     @property
     def level(self) -> int:
-        return min(self.history.level(), self.terms.max_level)
+        """The autonomy level, capped by the owner's `max_level`."""
+        return min(self.history.level(), self.settings.max_level)
 
     def begin(self, text: str, signal: str) -> int:
         self.uses, self._requests = set(), 0
@@ -81,29 +84,30 @@ class RecordedDialogue(Dialogue):
         return n
 
     def still_wanted(self) -> Callable[[], bool]:
-        """Whether the body that is asking now is still there."""
-        asker = self.pen
+        """Returns a function that says whether the body that is active now is still running."""
+        asker = self.active_body
         return lambda: bool(asker and not asker.gone)
 
     def check_may_extend(self) -> None:
         """Refuses if the agent may not change its tools or generation now."""
-        if self.terms.policy == "proven":
+        if self.settings.policy == "proven":
             raise RequestRefused("the owner wants each change proven; make it with change_self")
-        if self.history.store.free_mb() < self.terms.disk_floor_mb:
-            raise RequestRefused("the disk is at its floor")
+        if self.history.store.free_mb() < self.settings.disk_floor_mb:
+            raise RequestRefused("the disk is nearly full; ask the owner to free some space")
 
     def answer(self, who: SandboxProcess, op: str, asked: Json) -> Json | socket.socket:
         with self.changed:
-            self._requests += op != "say"
-            if self._requests > REQUESTS_FOR_A_CALL * self.terms.max_calls:
-                self.overrun = "kept asking the root, and did not end its turn"
-            if op not in NOT_KEPT:
-                self._catch_up()
+            if op != "say":
+                self._requests += 1
+            if self._requests > REQUESTS_PER_CALL * self.settings.max_calls:
+                self.overrun = "sent too many requests without ending its turn"
+            if op not in NOT_MASKED_ON_ARRIVAL:
+                self._rescan_if_tool_runs()
                 asked = self.masks.hide_known(asked)
             methods = (getattr(handler, f"on_{op}", None) for handler in self.handlers)
             if not (method := next(filter(None, methods), None)):
                 return super().answer(who, op, asked)
-            self.admit(who, op)
+            self.check_request(who, op)
         try:
             reply: Json = method(**asked)
         except RegraftError as error:
@@ -111,8 +115,8 @@ class RecordedDialogue(Dialogue):
         return reply
 
     def write(self, entry: Json, writer: str) -> int:
-        if not self._hear(entry):
-            self._catch_up()
+        if not self._mark_if_public(entry):
+            self._rescan_if_tool_runs()
             entry = self.masks.hide(entry)
         stamped = entry | {"n": len(self.entries), "writer": writer}
         self.history.record.append(agent_events.ENTRY, self.name, entry=stamped)
@@ -123,39 +127,44 @@ class RecordedDialogue(Dialogue):
         self.owner.show_entry(stamped)
         return super().write(entry, writer)
 
-    def _hear(self, entry: Json) -> bool:
-        """Whether it holds the owner's or the model's own words."""
+    def _mark_if_public(self, entry: Json) -> bool:
+        """Marks the owner's and the model's own words as public. Returns whether it holds those."""
         if entry["kind"] not in ("owner", "assistant"):
             return False
-        self.masks.hear(json.dumps(entry, ensure_ascii=False))
+        self.masks.mark_public(json.dumps(entry, ensure_ascii=False))
         return True
 
-    def _catch_up(self) -> None:
+    def _rescan_if_tool_runs(self) -> None:
         if self._tool_runs:
-            self._changes.look_around()
+            self._changes.rescan_workspace()
 
     def _check_start(self, who: SandboxProcess, call: object) -> None:
-        self._changes.look_around()
+        """Refuses a tool call if the body needs a restart, or would write a mask over a secret."""
+        self._changes.rescan_workspace()
         self._changes.renew_guards(who)
         if who.gone:
             raise RequestRefused("you have been stopped")
         reply = next((e for e in reversed(self.entries) if e["kind"] == "assistant"), {})
         calls = reply.get("calls")
         for index, made in enumerate(calls if isinstance(calls, list) else ()):
-            is_masked = call == f"{reply['n']}.{index}" and NUMBERED.search(str(made))
-            if is_masked and who is not self._unmasks:
+            is_masked = call == f"{reply['n']}.{index}" and MASK_PATTERN.search(str(made))
+            if is_masked and who is not self._unmasking_body:
                 raise RequestRefused(
                     "this body would write a mask over a secret; leave that text out"
                 )
 
     def load_draft(self, version: Version) -> None:
-        """A draft that was made on another version would undo what has happened since."""
+        """Loads the saved draft if it is based on `version`, and otherwise the version itself.
+
+        A draft that is based on another version would undo the changes made since.
+        """
         event = self.history.record.last(agent_events.DRAFTED, subject=self.name)
         if event and event.body["base"] == version.id:
             version = self.history.store.versions.get(event.body["draft"])
         self.draft = version.files
 
-    def keep_draft(self, base: str) -> Version:
+    def save_draft(self, base: str) -> Version:
+        """Stores the draft as a child of `base`, and returns it."""
         with self.history.store.transaction():
             draft = self.history.put(self.draft, base)
             self.history.record.append(
@@ -168,21 +177,25 @@ class RecordedDialogue(Dialogue):
         return draft
 
     def breach(self, who: SandboxProcess, what: str) -> RequestRefused:
-        self.mishap("breach", who.version, what)
+        self.report_incident("breach", who.version, what)
         return super().breach(who, what)
 
-    def mishap(self, kind: agent_events.MishapKind, version: str, detail: str = "") -> None:
-        self.history.add_mishap(kind, version, detail)
+    def report_incident(
+        self, kind: agent_events.MishapKind, version: str, detail: str = ""
+    ) -> None:
+        """Records an incident, and has the sentinel review it at once."""
+        self.history.add_incident(kind, version, detail)
         self.review()
 
     def review(self) -> None:
-        for told in watch.review(self.history):
-            self.owner.note(told)
+        """Runs the sentinel, and shows the owner what it did."""
+        for message in watch.review(self.history):
+            self.owner.note(message)
 
     def veto(self, reason: str) -> None:
         if not (watched := self.history.watched()):
             raise RequestRefused("no change is being watched")
-        self.mishap("veto", watched[-1].versions[-1], reason)
+        self.report_incident("veto", watched[-1].versions[-1], reason)
 
     @request
     def on_step(self, who: SandboxProcess, after: int) -> Json:
@@ -193,7 +206,7 @@ class RecordedDialogue(Dialogue):
         if self.session and who.gateway_listener and self._served != (who, self.session):
             self._served = (who, self.session)
             self.session.serve(who.gateway_listener.dup())
-        self.state = remembering(self.history.state(), self.provisional or {})
+        self.state = updated_state(self.history.state(), self.provisional or {})
         return reply | self.additions() | {"state": self.state}
 
     @request
@@ -206,7 +219,7 @@ class RecordedDialogue(Dialogue):
 
     @request
     def on_unmask(self, who: SandboxProcess, tool: str, arguments: Json) -> Json:
-        self._unmasks = who
+        self._unmasking_body = who
         if tool in KEEP_MASKS:
             return {"arguments": arguments}
         try:
@@ -229,12 +242,14 @@ class RecordedDialogue(Dialogue):
     @request
     def on_remember(self, who: SandboxProcess, name: Name, text: str | None) -> Json:
         with self.history.store.transaction():
-            self._changes.drop_if_retired()  # or it would write over what a rollback restored
+            self._changes.drop_if_retired()  # so that it cannot overwrite a restored state
             if who.gone:
                 raise RequestRefused("you have been stopped")
-            self.state = remembering(self.history.state(), (self.provisional or {}) | {name: text})
+            self.state = updated_state(
+                self.history.state(), (self.provisional or {}) | {name: text}
+            )
             if self.provisional is None:
-                self.history.keep_state(self.state)
+                self.history.save_state(self.state)
             else:
                 self.provisional[name] = text
         return {}
@@ -242,15 +257,15 @@ class RecordedDialogue(Dialogue):
     @request
     def on_draft(self, who: SandboxProcess, files: dict[str, str]) -> Json:
         super().on_draft(who, files)
-        self.keep_draft(who.version)
+        self.save_draft(who.version)
         return {}
 
     @request
-    def on_propose(self, who: SandboxProcess, summary: Words, wait: bool = True) -> Json:
+    def on_propose(self, who: SandboxProcess, summary: FreeText, wait: bool = True) -> Json:
         return {"version": self._changes.propose(who, " ".join(summary.split())[:500], wait)}
 
     @request
-    def on_veto(self, who: SandboxProcess, reason: Words) -> Json:
+    def on_veto(self, who: SandboxProcess, reason: FreeText) -> Json:
         self._changes.confirm(who)
         self.veto(reason)
         return {}
@@ -261,7 +276,9 @@ class RecordedDialogue(Dialogue):
             raise RequestRefused(
                 f"choosing a model takes level {MODEL_LEVEL}; you are at {self.level}"
             )
-        offered = {model.name: model for model in (self.terms.model, *self.terms.other_models)}
+        offered = {
+            model.name: model for model in (self.settings.model, *self.settings.other_models)
+        }
         if name not in offered:
             raise RequestRefused(f"the owner offers {', '.join(offered)}")
         self.chosen = offered[name]

@@ -1,4 +1,4 @@
-"""The `refine` commands. The command line and the chat both give their words to `run`."""
+"""The `refine` commands, shared by the command line and the chat."""
 
 import io
 import json
@@ -12,12 +12,12 @@ from cyclopts import App, CycloptsError, Parameter
 from rich.console import Console
 
 from regraft.agent import config
-from regraft.agent.config import Mode, Terms
+from regraft.agent.config import AgentConfig, Mode
 from regraft.agent.notes import evidence, report, sources, use
 from regraft.agent.notes.note import Scope
 from regraft.agent.notes.notebook import Notebook
 from regraft.agent.notes.proposing import Proposals, read_to
-from regraft.agent.notes.report import Report
+from regraft.agent.notes.report import NoteReport
 from regraft.agent.supervisor import opening, shipped_body
 from regraft.agent.supervisor.history import History, has_store, open_history
 from regraft.agent.supervisor.proof import NoteProof
@@ -31,40 +31,49 @@ from regraft.trajectory import Trajectory
 
 Output = tuple[Any, Iterable[str]]  # as JSON, and as lines
 Id = Annotated[str, Parameter(help="A note's id, or the start of it.")]
-Words = Annotated[str, Parameter(help="In your own words.")]
+FreeText = Annotated[str, Parameter(help="In your own words.")]
 Verdict = Annotated[Literal["useful", "not-useful"], Parameter(help="Whether it helped.")]
 NewMode = Annotated[Mode | None, Parameter(help="The mode to set; shown if left out.")]
 Model = Annotated[str | None, Parameter(help="In place of the one in agent.toml.")]
 BaseUrl = Annotated[str | None, Parameter(help="Any Chat Completions server; no key is needed.")]
 Reason = Annotated[str, Parameter(help="Kept in the record.")]
 COMMANDS = (
-    *("status", "inspect", "verify", "approve", "reject"),
-    *("feedback", "review", "mode", "cases"),
+    "status",
+    "inspect",
+    "verify",
+    "approve",
+    "reject",
+    "feedback",
+    "review",
+    "mode",
+    "cases",
 )
-NEWEST = 20  # conversations that are kept for the model; it has room for fewer
+MAX_CONVERSATIONS = 20  # shown to the model, at most; usually fewer fit
 
 
 @dataclass(frozen=True)
-class Chat:
+class ChatContext:
     """The conversation in which `/refine` was typed. Its model and budget are used."""
 
     name: str
-    terms: Terms
+    settings: AgentConfig
     gateway: Gateway
 
 
 class RefineCommands:
+    """Parses and runs `refine`. Each command is a method, whose docstring is its help text."""
+
     def __init__(
         self,
         folder: Path,
         progress: Progress,
-        typed: str,
-        chat: Chat | None = None,
+        program: str,
+        chat: ChatContext | None = None,
         *,
         store: Path | None = None,
     ) -> None:
-        """`typed` is `regraft refine` or `/refine`, for the messages that name a next command."""
-        self._folder, self._progress, self._typed, self._chat = folder, progress, typed, chat
+        """`program` is `regraft refine` or `/refine`, for messages that name a next command."""
+        self._folder, self._progress, self._program, self._chat = folder, progress, program, chat
         self._conversation, self._store = chat.name if chat else None, store
         self._proof = NoteProof(progress)
 
@@ -72,15 +81,16 @@ class RefineCommands:
         self._proof.stop()
 
     def run(self, words: list[str]) -> str:
+        """Runs a command line, and returns what to print."""
         about = "Learn notes from this folder's conversations, or from other agents' logs."
         if self._chat:
-            commands, way_back = [*COMMANDS, "rollback"], ""
+            commands, rollback_hint = [*COMMANDS, "rollback"], ""
         else:
             commands = [*COMMANDS]
-            way_back = "\n\nTo take a note out of use: regraft rollback --target note:ID"
+            rollback_hint = "\n\nTo take a note out of use: regraft rollback --target note:ID"
         app = App(
-            name=self._typed,
-            help=f"{about} Every command takes --json.{way_back}",
+            name=self._program,
+            help=f"{about} Every command takes --json.{rollback_hint}",
             help_format="plaintext",
             help_formatter="plain" if self._chat else "default",  # wrapping breaks a frame
             version_flags=(),
@@ -97,7 +107,7 @@ class RefineCommands:
         try:
             command, bound, _ = app.parse_args(plain, exit_on_error=False, print_error=False)
         except CycloptsError as error:
-            raise InputError(f"{str(error).strip()} See {self._typed} --help.") from None
+            raise InputError(f"{str(error).strip()} See {self._program} --help.") from None
         shown, lines = command(*bound.args, **bound.kwargs)
         return json.dumps(shown, indent=2) if plain != words else "\n".join(lines)
 
@@ -114,50 +124,54 @@ class RefineCommands:
     ) -> Output:
         paths = [expanded(path) for path in logs]
         if missing := next((path for path in paths if not path.exists()), None):
-            raise InputError(f"{missing} is neither a command nor a log; see {self._typed} --help")
-        found, terms, lines = Proposals(), None, []
+            raise InputError(
+                f"{missing} is neither a command nor a log; see {self._program} --help"
+            )
+        found, settings, lines = Proposals(), None, []
         if not stated:
             try:
-                terms = self._terms(model, base_url)
+                settings = self._read_settings(model, base_url)
             except config.NoModel as error:
                 lines.append(f"Only stated lessons were taken, since {error}.")
         if not paths and not has_store(self._store):
-            raise InputError("this folder has no conversation yet; hold one, or name a log")
+            raise InputError("this folder has no conversation yet; start one, or name a log")
         with self._opened(create=True) as (book, _):
             newest: list[Trajectory] = []
             read = sources.from_logs(paths, book.folder, self._progress, any_folder=any_folder)
             for trajectory in read if paths else sources.conversations(book):
                 found.take_stated(book, trajectory)
-                newest = sorted([*newest, trajectory], key=sources.ended)[-NEWEST:]
+                newest = sorted([*newest, trajectory], key=sources.ended)[-MAX_CONVERSATIONS:]
             if not newest:
                 raise InputError(
-                    "no conversation of this folder was found; hold one, or name a log"
+                    "no conversation of this folder was found; start one, or name a log"
                 )
-            if terms:
-                with self._gateway(book, terms) as gateway:
-                    self._progress.stage(f"Asking {terms.model.name}")
-                    found.take_proposed(book, newest, gateway, terms.model, " ".join(focus)[:500])
-        new = [{"id": entry.id} | entry.whole.shown() for entry in found.new]
+            if settings:
+                with self._gateway(book, settings) as gateway:
+                    self._progress.stage(f"Asking {settings.model.name}")
+                    found.take_proposed(
+                        book, newest, gateway, settings.model, " ".join(focus)[:500]
+                    )
+        new = [{"id": entry.id} | entry.valid_note.shown() for entry in found.new]
         lines += [*report.proposed(found)]
-        lines += [f"Next: {self._typed} status" if new else "Nothing new was learned."]
+        lines += [f"Next: {self._program} status" if new else "Nothing new was learned."]
         known = [entry.id for entry in found.known]
         return {"candidates": new, "known": known, "refused": found.refused}, lines
 
     def status(self) -> Output:
-        """What has been learned for this folder, active or not."""
+        """List this folder's notes, active or not."""
         shown = report.empty(settings := config.read_notes())
         if has_store(self._store):
-            with self._opened() as (book, past):
+            with self._opened() as (book, history):
                 self._catch_up(book)
-                shown = Report(book, past.turns(), self._conversation).status(settings)
+                shown = NoteReport(book, history.turns(), self._conversation).status(settings)
         for note in shown["damaged"]:
             self._progress.warn(f"The note {note['id']} is damaged, and is ignored.")
-        return shown, report.status(shown, self._typed)
+        return shown, report.status(shown, self._program)
 
     def inspect(self, note: Id, /) -> Output:
-        """A note in full, with its evidence and use."""
+        """Show a note in full, with its evidence and use."""
         with self._opened() as (book, _):
-            shown = self._shown(note) | {"baseline": book.releases.empty_version()}
+            shown = self._note_json(note) | {"baseline": book.releases.empty_version()}
         return shown, report.inspected(shown)
 
     def verify(
@@ -178,26 +192,26 @@ class RefineCommands:
         """Get evidence: paired trials with and without a note, or imported results."""
         if cases and results:
             raise InputError("give --cases or --results, not both")
-        with self._opened() as (book, past):
+        with self._opened() as (book, history):
             evidence.check_open(entry := book.find(note))
             if results:
                 evidence.import_results(book, entry, (expanded(results[0]), expanded(results[1])))
             else:
-                terms = self._terms(model, base_url)
+                settings = self._read_settings(model, base_url)
                 if cases:
                     cases = expanded(cases).resolve()
-                    if cases.is_relative_to(book.folder) and cases != terms.case_file:
+                    if cases.is_relative_to(book.folder) and cases != settings.case_file:
                         self._progress.warn(
                             f"The agent can read {cases.name}, so the note may have come from its"
                             " held-out cases. Keep it elsewhere, or name it in agent.toml."
                         )
-                    terms = terms.model_copy(update={"cases": str(cases)})
-                opening.limit_day(book.store, terms)
-                for told in shipped_body.follow_upgrade(past):
-                    self._progress.warn(told)
-                self._proof.run(terms, past.active(), book, entry)
-        shown = self._shown(note)
-        return shown, report.judged(shown, self._typed)
+                    settings = settings.model_copy(update={"cases": str(cases)})
+                opening.limit_day(book.store, settings)
+                for warning in shipped_body.follow_upgrade(history):
+                    self._progress.warn(warning)
+                self._proof.run(settings, history.active(), book, entry)
+        shown = self._note_json(note)
+        return shown, report.judged(shown, self._program)
 
     def approve(
         self,
@@ -209,33 +223,35 @@ class RefineCommands:
         """Make a note active, if its evidence or your policy allows that."""
         with self._opened() as (book, _):
             entry = evidence.approve(book, note, scope, self._conversation)
-        shown = self._shown(note)
+        shown = self._note_json(note)
         lines = [f"The note {entry.id} is active: {shown['evidence']}, scope {entry.scope}."]
         if shown.get("left_out"):
             lines.append(f"But it is left out of the prompt: {shown['left_out']}.")
         return shown, lines
 
-    def reject(self, note: Id, /, *reason: Words) -> Output:
-        """Turn a note down for good."""
+    def reject(self, note: Id, /, *reason: FreeText) -> Output:
+        """Reject a note for good."""
         with self._opened() as (book, _), book.store.transaction():
             book.reject(entry := book.find(note), use.remark(reason))
-        return self._shown(note), [f"Rejected the note {entry.id}."]
+        return self._note_json(note), [f"Rejected the note {entry.id}."]
 
     def rollback(self, note: Id, /, *, reason: Reason = "the owner rolled it back") -> Output:
         """Take an active note out of use. The others stay."""
         with self._opened() as (book, _), book.store.transaction():
             book.roll_back(entry := book.find(note), reason)
-        return self._shown(note), [f"Rolled back the note {entry.id}."]
+        return self._note_json(note), [f"Rolled back the note {entry.id}."]
 
-    def feedback(self, note: Id, verdict: Verdict, /, *remark: Words) -> Output:
+    def feedback(self, note: Id, verdict: Verdict, /, *remark: FreeText) -> Output:
         """Say whether a note helped, in the last turn that had it."""
-        with self._opened() as (book, past):
-            use.Use(book, past.turns()).add_feedback(book.find(note), verdict == "useful", remark)
-            told = use.settle(book, past.turns(), None)
-        return self._shown(note), ["Noted.", *told]
+        with self._opened() as (book, history):
+            use.NoteUsage(book, history.turns()).add_feedback(
+                book.find(note), verdict == "useful", remark
+            )
+            messages = use.settle(book, history.turns(), None)
+        return self._note_json(note), ["Noted.", *messages]
 
     def review(self) -> Output:
-        """Advice on each active note: keep, watch or review it."""
+        """Advise on each active note: keep, watch or review it."""
         notes = [note for note in self.status()[0]["active"] if "advice" in note]
         return {"notes": notes}, report.review(notes)
 
@@ -264,38 +280,38 @@ class RefineCommands:
         ]
         return {"cases": rows}, map(json.dumps, rows)
 
-    def _shown(self, note: str) -> report.Json:
-        with self._opened() as (book, past):
-            return Report(book, past.turns(), self._conversation).of(book.find(note))
+    def _note_json(self, note: str) -> report.Json:
+        with self._opened() as (book, history):
+            return NoteReport(book, history.turns(), self._conversation).of(book.find(note))
 
     def _catch_up(self, book: Notebook) -> None:
-        """Read the lessons of conversations that were killed, failed or are in mid-turn."""
+        """Collects the lessons of conversations that were killed, failed or are in mid-turn."""
         mode, found = book.mode(config.read_notes()), Proposals()
         for name in sorted(book.conversations()):
             found.take_unread(book, name, read_to(book, name), mode)
         for line in report.proposed(Proposals(refused=found.refused)):
             self._progress.warn(line)
 
-    def _terms(self, model: str | None, base_url: str | None) -> Terms:
+    def _read_settings(self, model: str | None, base_url: str | None) -> AgentConfig:
         if self._chat and not (model or base_url):
-            return self._chat.terms
+            return self._chat.settings
         return config.read(Overrides(model, base_url))
 
     @contextmanager
     def _opened(self, *, create: bool = False) -> Iterator[tuple[Notebook, History]]:
         if not (create or has_store(self._store)):
             raise InputError("nothing has been learned yet, so there is no such note")
-        with open_history(self._store, create=create) as past:
+        with open_history(self._store, create=create) as history:
             if create:
-                shipped_body.adopt_if_first(past)
-            yield Notebook(past.store, self._folder), past
+                shipped_body.adopt_if_first(history)
+            yield Notebook(history.store, self._folder), history
 
     @contextmanager
-    def _gateway(self, book: Notebook, terms: Terms) -> Iterator[Gateway]:
+    def _gateway(self, book: Notebook, settings: AgentConfig) -> Iterator[Gateway]:
         if self._chat:
             yield self._chat.gateway
             return
         name = f"refine-{book.record.append(agent_events.REFINING, book.name).seq}"
-        with opening.open_gateway(book.store, name, terms, self._progress) as gateway:
+        with opening.open_gateway(book.store, name, settings, self._progress) as gateway:
             yield gateway
         book.store.seal()

@@ -1,4 +1,4 @@
-"""The sandboxes of bodies and kernels, and how much of the host each is given."""
+"""The sandboxes of bodies and kernels, and how much of the host each can reach."""
 
 import os
 import sys
@@ -10,10 +10,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from regraft.agent.config import Terms
+from regraft.agent.config import AgentConfig
 from regraft.agent.supervisor.git_guard import GitGuard
-from regraft.agent.supervisor.secrets import Masks, Survey
+from regraft.agent.supervisor.secrets import Masks
 from regraft.agent.supervisor.shipped_body import PACKAGE
+from regraft.agent.supervisor.workspace_scan import WorkspaceScanner
 from regraft.errors import InputError
 from regraft.files import Tree, looks_like_credential
 from regraft.home import DEFAULT_STORE, expanded, home
@@ -26,117 +27,123 @@ from regraft.store.versions import Version
 from regraft.targets.agents.jobs import VIA_SHELL
 from regraft.targets.agents.settings import GATEWAY
 
-# The root watches a resident itself. This is only for a monitor whose root is stuck.
+# The supervisor ends these processes itself. This limit only matters if it is stuck.
 LIFE_SECONDS = 14 * 86_400
-MOST_GUARDS = 1000  # of each kind, since bubblewrap takes 9,000 arguments
+MAX_GUARDS = 1000  # of each kind, since bubblewrap takes 9,000 arguments
 WIDE = (Path("/home"), Path("/tmp"))
-# No folder in these can be given, since a guard covers only what lies inside the folder.
+# A workspace may not be inside these, since a guard covers only paths inside the workspace.
 LIBRARIES = tuple(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib"))
 PYTHON_COMMAND = (*VIA_SHELL, str(PYTHON), "-s", "-S", "-B")
 
 
 class Sandboxes:
+    """Starts a conversation's sandboxes. A guarded path is one that is hidden or read-only."""
+
     def __init__(
         self,
-        terms: Terms,
+        settings: AgentConfig,
         workspace: Path,
         changed: threading.Condition,
         warn: Callable[[str], None],
     ) -> None:
-        self.terms, self.workspace, self.changed = terms, workspace, changed
+        self.settings, self.workspace, self.changed = settings, workspace, changed
         self._sandbox = backends.choose()
         self.has_network = self._sandbox.name == "bubblewrap"
-        self._secret = terms.secret
-        self._programs = tuple(str(expanded(name)) for name in terms.programs)
+        self._secret = settings.secret
+        self._programs = tuple(str(expanded(name)) for name in settings.programs)
         for name in self._programs:
             programs.find(name)
-        _check_narrow(workspace)
+        _check_workspace(workspace)
         self.masks, self._warn = Masks(), warn
-        self._survey, self._surveying = Survey(workspace), threading.Lock()
-        self._git = GitGuard(workspace, self._survey.take(self._private()).repositories)
-        self._unsettled: set[str] = set()
+        self._scanner, self._scan_lock = WorkspaceScanner(workspace), threading.Lock()
+        self._git = GitGuard(workspace, self._scanner.scan(self._private()).repositories)
+        self._warned: set[str] = set()
         self.share()
-        self._guards = self._needed()
+        self._guards = self._needed_guards()
 
     def share(self) -> SharedFolder:
-        """The workspace, with its read-only and hidden paths as they are now.
+        """Scans the workspace, and returns it with the paths that must now be guarded.
 
-        Looking for them also teaches `masks` its secrets, and sets aside what would make git run.
+        The scan also passes new secrets to `masks`, and sets aside files that would make git run a
+        command.
         """
         folder = self.workspace
-        with self._surveying:
+        with self._scan_lock:
             private = self._private()
-            found = self._survey.take(private)
+            found = self._scanner.scan(private)
             self.masks.learn(found.secrets)
-            gits, told = self._git.check(found.repositories)
-            for warning in set(told) - self._unsettled:
+            git_paths, warnings = self._git.check(found.repositories)
+            for warning in set(warnings) - self._warned:
                 self._warn(warning)
-            self._unsettled = set(told)
-            # Whatever the root's next start would import, but for the folder that it is started in.
+            self._warned = set(warnings)
+            # Everything that the supervisor's next start would import, except its working folder.
             code = [PACKAGE, Path(sys.prefix), Path(sys.base_prefix)]
             code += [Path(entry) for entry in sys.path if entry]
             at_top = [path for path in folder.glob("*") if _is_for_credentials(path)]
-            hidden = [*private, *at_top, *found.credentials[:MOST_GUARDS]]
+            hidden = [*private, *at_top, *found.credentials[:MAX_GUARDS]]
             self._share = SharedFolder(
                 folder,
-                read_only=_inside(folder, [*code, *gits[:MOST_GUARDS]]),
+                read_only=_inside(folder, [*code, *git_paths[:MAX_GUARDS]]),
                 hidden=_inside(folder, hidden),
                 pinned=_inside(folder, [*code, *private, folder / ".git/config"]),
             )
             return self._share
 
     def guards_are_stale(self) -> bool:
-        """Whether the last `share` found a guarded file that is newer than the body.
+        """Returns whether the last `share` found a guarded file that is newer than the body.
 
         The sandbox guards a file, not its name, so the body must then be restarted.
         """
-        return not self._needed() <= self._guards
+        return not self._needed_guards() <= self._guards
 
     def warnings(self) -> list[str]:
         if self.has_network:
             return []
-        return ["Without bubblewrap the agent has no network. Install bubblewrap to mend that."]
+        return ["Without bubblewrap the agent has no network. Install bubblewrap to fix that."]
 
     def _private(self) -> tuple[Path, ...]:
         folder = self.workspace
         dotted = folder.glob(".*") if folder == Path.home().resolve() else ()
         return _inside(folder, [*self._secret, folder / DEFAULT_STORE, *dotted])
 
-    def _needed(self) -> set[tuple[int, int]]:
+    def _needed_guards(self) -> set[tuple[int, int]]:
+        """Returns the identities of the files that a new sandbox would have to know about."""
         share = self._share
         paths = [*share.read_only, *share.hidden]
         if not self.has_network:
             # Beside a hidden file, Landlock runs only programs that were there when it began.
-            ways = {way for path in share.hidden for way in path.parents}
-            closed = (way for way in ways if way.is_relative_to(share.folder))
+            ancestors = {ancestor for path in share.hidden for ancestor in path.parents}
+            closed = (ancestor for ancestor in ancestors if ancestor.is_relative_to(share.folder))
             return _identities(paths) | {
-                (entry.inode(), 0) for way in closed for entry in _may_hold_programs(way)
+                (entry.inode(), 0) for ancestor in closed for entry in _may_hold_programs(ancestor)
             }
         return _identities(paths)
 
     def body(self, version: Version, answer: RequestHandler) -> SandboxProcess:
-        terms = self.terms
-        servers = filter(None, (programs.on_host(s.command[0]) for s in terms.mcp.values()))
+        """Starts a body with the workspace, and with a network if the sandbox has one."""
+        settings = self.settings
+        servers = filter(None, (programs.on_host(s.command[0]) for s in settings.mcp.values()))
         proxies = {"http_proxy": GATEWAY, "https_proxy": GATEWAY, "no_proxy": "127.0.0.1,localhost"}
         proxies |= {name.upper(): value for name, value in proxies.items()}
         share = self.share()
-        self._guards = self._needed()
+        self._guards = self._needed_guards()
         job = replace(
             self._job(version.files, ("-m", "body"), LIFE_SECONDS),
             share=share,
             programs=(*self._programs, *map(str, servers)),
-            environment=(proxies if self.has_network else {}) | terms.environment,
+            environment=(proxies if self.has_network else {}) | settings.environment,
             gateway=(lambda _: None) if self.has_network else None,
         )
         return SandboxProcess(version.id, self._sandbox, job, answer, self.changed)
 
     def isolated(self, version: Version, module: str, answer: RequestHandler) -> SandboxProcess:
-        """With no workspace and no network."""
+        """Starts a body or kernel with no workspace and no network."""
         job = self._job(version.files, ("-m", module), LIFE_SECONDS)
         return SandboxProcess(version.id, self._sandbox, job, answer, self.changed)
 
     def python(self, files: Tree, arguments: Sequence[str]) -> Exit:
-        return self._sandbox.run(self._job(files, arguments, self.terms.gate_seconds))
+        """Runs Python on these files, isolated, and waits for it."""
+        return self._sandbox.run(self._job(files, arguments, self.settings.gate_seconds))
 
     def _job(self, files: Tree, arguments: Sequence[str], seconds: float) -> Job:
         limits = {"timeout_seconds": seconds, "cpus": backends.cores()}
@@ -144,22 +151,23 @@ class Sandboxes:
             files=files,
             command=(*PYTHON_COMMAND, *arguments),
             stdin=b"",
-            limits=self.terms.limits.model_copy(update=limits),
+            limits=self.settings.limits.model_copy(update=limits),
             secret=self._secret,
             tools=(str(PYTHON),),
         )
 
 
-def _check_narrow(folder: Path) -> None:
+def _check_workspace(folder: Path) -> None:
+    """Refuses a workspace that is too wide, or that is part of regraft or Python."""
     homes = Path.home().resolve().parent
     wide = (path.resolve() for path in (Path(tempfile.gettempdir()), homes, *WIDE))
-    roots = (path.resolve() for path in (home(), PACKAGE.parent, *LIBRARIES))
-    if any(map(folder.is_relative_to, roots)) or any(p.is_relative_to(folder) for p in wide):
+    own = (path.resolve() for path in (home(), PACKAGE.parent, *LIBRARIES))
+    if any(map(folder.is_relative_to, own)) or any(p.is_relative_to(folder) for p in wide):
         raise InputError(f"the agent cannot be given all of {folder}; go to a project's folder")
 
 
 def _is_for_credentials(path: Path) -> bool:
-    """At the top, a name is enough, unless it is that of a virtual environment."""
+    """Returns whether a top-level path is named like a credential, and is no virtualenv."""
     return looks_like_credential(path.name) and not os.path.exists(path / "pyvenv.cfg")  # noqa: PTH110
 
 
@@ -174,12 +182,13 @@ def _identities(paths: Sequence[Path]) -> set[tuple[int, int]]:
     found = set()
     for path in paths:
         with suppress(FileNotFoundError):
-            status = path.stat()  # a file that is saved twice can get its old number back
+            status = path.stat()  # a file that is saved twice can get its old inode back
             found.add((status.st_ino, 0 if path.is_dir() else status.st_ctime_ns))
     return found
 
 
 def _inside(folder: Path, paths: Sequence[Path]) -> tuple[Path, ...]:
+    """Returns the outermost of the paths that exist inside the folder, with links resolved."""
     real = {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}  # noqa: PTH110
     inside = {path for path in real if folder in path.parents}
     return tuple(sorted(path for path in inside if inside.isdisjoint(path.parents)))

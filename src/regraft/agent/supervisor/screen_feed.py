@@ -1,4 +1,4 @@
-"""What a screen shows of a conversation, from the record. Each read waits for the root's lock."""
+"""Reads what the chat's screen shows from the record. Each read takes the supervisor's lock."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +14,13 @@ from regraft.store.lineage import GENERATION, NOTE, TOOL
 from regraft.store.releases import EMPTY
 from regraft.store.versions import short
 
-MOST_PAST_CHANGES = 50
+MAX_PAST_CHANGES = 50
 
 
 @dataclass(frozen=True)
-class Status:
+class ChatStatus:
+    """The contents of the status bar."""
+
     version: str
     level: int
     spent: Spend
@@ -28,7 +30,9 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Change:
+class ShownChange:
+    """A change to the agent, as the transcript shows it."""
+
     title: str
     diff: str
 
@@ -38,30 +42,31 @@ def folder(conversation: Conversation) -> str:
 
 
 def tools(conversation: Conversation) -> list[str]:
+    """Returns the names of the agent's own active tools."""
     history = conversation.dialogue.history
     with history.lock:
-        standing = lineage.additions(history.record, TOOL)
-    return [target.removeprefix(TOOL) for target in standing]
+        active = lineage.additions(history.record, TOOL)
+    return [target.removeprefix(TOOL) for target in active]
 
 
 class ScreenFeed:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._history = conversation, conversation.dialogue.history
         with self._history.lock:
-            self._seen = self._history.position()
+            self._seen = self._history.last_seq()
         self._tools = tools(conversation)
 
-    def read(self) -> Status:
+    def read(self) -> ChatStatus:
         conversation, dialogue = self._conversation, self._conversation.dialogue
         with self._history.lock:
             version, level = self._history.active_id(), dialogue.level
         spent = conversation.account.spent()
-        return Status(
+        return ChatStatus(
             version, level, spent, conversation.context, dialogue.chosen.name, self._tools
         )
 
-    def changes(self) -> list[Change]:
-        """Those made since the last call, by anyone. Other folders' are left out."""
+    def changes(self) -> list[ShownChange]:
+        """Returns anyone's changes since the last call, except other folders' own."""
         with self._history.lock:
             every = lineage.changes(self._history.record, after=self._seen)
         if made := [one for one in every if one.kind != "adopted"]:
@@ -77,21 +82,21 @@ class ScreenFeed:
             if one.target in here or not one.target.startswith((GENERATION, NOTE))
         ]
 
-    def past(self, most: int) -> list[dict[str, Any] | Change]:
-        """The conversation's last entries, with the changes that it made among them."""
+    def past(self, limit: int) -> list[dict[str, Any] | ShownChange]:
+        """Returns the conversation's last entries, with the changes that it made among them."""
         name, record = self._conversation.name, self._history.record
         with self._history.lock:
-            entries = list(record.events(agent_events.ENTRY, subject=name))[-most:]
+            entries = list(record.events(agent_events.ENTRY, subject=name))[-limit:]
             since = lineage.changes(record, after=entries[0].seq) if entries else []
         made = [one for one in since if one.kind == "promoted" and one.run.startswith(f"{name}/")]
-        shown: dict[int, dict[str, Any] | Change] = {e.seq: e.body["entry"] for e in entries}
-        shown |= {one.seq: self._shown(one) for one in made[-MOST_PAST_CHANGES:]}
+        shown: dict[int, dict[str, Any] | ShownChange] = {e.seq: e.body["entry"] for e in entries}
+        shown |= {one.seq: self._shown(one) for one in made[-MAX_PAST_CHANGES:]}
         return [shown[seq] for seq in sorted(shown)]
 
-    def _shown(self, change: lineage.Change) -> Change:
+    def _shown(self, change: lineage.Change) -> ShownChange:
         what, summary = lineage.title(change.target), " ".join(change.description.split())
         if change.kind == "rolled_back":
-            return Change(f"Rolled back {what} from {short(change.retired)}: {summary}", "")
+            return ShownChange(f"Rolled back {what} from {short(change.retired)}: {summary}", "")
         versions = self._history.store.versions
         with self._history.lock:
             every = lineage.changes(self._history.record, change.target)
@@ -99,8 +104,8 @@ class ScreenFeed:
             try:
                 old, new = versions.get(before.version), versions.get(change.version)
             except Fault as damage:
-                return Change(f"Changed {what}: {summary}. It has no diff, since {damage}", "")
+                return ShownChange(f"Changed {what}: {summary}. It has no diff, since {damage}", "")
         if new.harness == EMPTY:
-            return Change(summary, "")
+            return ShownChange(summary, "")
         title = f"Changed {what} to {short(new.id)}: {summary}"
-        return Change(title, files.diff(old.files, new.files))
+        return ShownChange(title, files.diff(old.files, new.files))

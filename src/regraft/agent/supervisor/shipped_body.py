@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).parents[1]
 
 
 def _shipped(history: History) -> Version:
-    # Not read as a user's source is: installers make hard links.
+    # Not read as a user's source would be, which refuses the hard links that installers make.
     paths = (path for part in ("body", "kernel") for path in (PACKAGE / part).rglob("*"))
     files = {
         str(name): File(path.read_bytes())
@@ -24,6 +24,7 @@ def _shipped(history: History) -> Version:
 
 
 def adopt(history: History) -> Version:
+    """Makes the stock body the active version, and returns it."""
     with history.store.transaction():
         version, line = _shipped(history), history.line()
         if not line or line[-1].version != version.id:
@@ -36,13 +37,13 @@ def adopt(history: History) -> Version:
 
 
 def adopt_if_first(history: History) -> None:
-    """For a command that makes the store before the agent has run. `undo` needs a first body."""
+    """Adopts the stock body if the store has none yet, since `undo` needs a first version."""
     if not history.line():
         adopt(history)
 
 
 def follow_upgrade(history: History) -> list[str]:
-    """A stock body follows regraft. One that has changed itself stays, and its owner is told."""
+    """Adopts a new stock body, unless the agent has changed its own. Returns any warnings."""
     with history.store.transaction():
         version, line = _shipped(history), history.line()
         if history.record.last(agent_events.STOCKED, subject=version.id):

@@ -12,7 +12,7 @@ from regraft.agent.supervisor import opening, shipped_body
 from regraft.agent.supervisor.history import open_history
 from regraft.agent.supervisor.sandboxes import Sandboxes
 from regraft.agent.supervisor.secrets import Masks
-from regraft.agent.tools.broker import Broker, Reach
+from regraft.agent.tools.broker import Broker, Resources
 from regraft.models.gateway import Call, Gateway
 from regraft.models.messages import Request
 from regraft.models.profile import ModelProfile
@@ -26,31 +26,31 @@ from regraft.targets.config.overrides import Overrides
 def standalone(
     overrides: Overrides | None = None, progress: Progress | None = None
 ) -> Iterator[tuple[Store, Broker, str]]:
-    """Also gives a name for the changes that are made on it, which `undo` takes back together."""
+    """Yields (store, broker, group). `undo` rolls back the changes of one group together."""
     overrides, progress = overrides or Overrides(), progress or Progress()
-    terms, name = config.read(overrides, needs_model=False), f"owner-{secrets.token_hex(4)}"
+    settings, name = config.read(overrides, needs_model=False), f"owner-{secrets.token_hex(4)}"
     with open_history(create=True) as history, ExitStack() as stack:
         shipped_body.adopt_if_first(history)
 
         @cache
         def connect() -> tuple[Gateway, ModelProfile]:
-            terms = config.read(overrides)
-            open_gateway = opening.open_gateway(history.store, name, terms, progress)
-            return stack.enter_context(open_gateway), terms.model.profile
+            settings = config.read(overrides)
+            open_gateway = opening.open_gateway(history.store, name, settings, progress)
+            return stack.enter_context(open_gateway), settings.model.profile
 
         def ask(request: Request) -> Call:
             gateway, model = connect()
             masks = sandboxes().masks if sandboxes.cache_info().currsize else Masks()
-            return masks.around(lambda sent: gateway.call(model, sent, "tool"), request)
+            return masks.masked_call(lambda sent: gateway.call(model, sent, "tool"), request)
 
         @cache
-        def sandboxes() -> Sandboxes:  # which refuses some folders, so only if a tool asks for one
-            made = Sandboxes(terms, Path.cwd().resolve(), threading.Condition(), progress.warn)
-            stack.callback(made.share)  # which sets aside what a tool has left for git to run
+        def sandboxes() -> Sandboxes:  # made on demand, since it refuses some folders
+            made = Sandboxes(settings, Path.cwd().resolve(), threading.Condition(), progress.warn)
+            stack.callback(made.share)  # sets aside anything that a tool left for git to run
             return made
 
         def share() -> SharedFolder:
             return sandboxes().share()
 
-        yield history.store, Broker(terms.tools, Reach(ask, share, terms.secret)), name
+        yield history.store, Broker(settings.tools, Resources(ask, share, settings.secret)), name
         history.store.seal()

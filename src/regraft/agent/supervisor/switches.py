@@ -1,4 +1,7 @@
-"""What the owner can do from any terminal. An order goes on the record, which every root reads."""
+"""Stop, panic, undo and redo, which work from any terminal.
+
+An order goes on the record, which every conversation's supervisor reads.
+"""
 
 import os
 import signal
@@ -17,51 +20,58 @@ PATIENCE_SECONDS = 5
 UNDONE = "the owner undid it"
 
 
-def locks(history: History) -> Path:
-    """A conversation's root holds the lock of its name here."""
+def lock_folder(history: History) -> Path:
+    """Returns the folder in which each running conversation holds a lock."""
     return history.store.path / "conversations"
 
 
 def running(history: History) -> list[str]:
-    names = (path.stem for path in locks(history).glob("*.lock"))
-    return sorted(name for name in names if lease.is_held(locks(history), name))
+    """Returns the ids of the conversations that are running."""
+    names = (path.stem for path in lock_folder(history).glob("*.lock"))
+    return sorted(name for name in names if lease.is_held(lock_folder(history), name))
 
 
 def stop(history: History) -> list[str]:
-    """Gives the conversations that were running."""
+    """Ends the turn in every conversation. Returns the conversations that were running."""
     return _order(history, "stop")
 
 
 def panic(history: History) -> tuple[list[str], list[Change]]:
-    """Also gives what was rolled back. Stopping comes first, so that no change slips in after."""
+    """Ends every conversation, rolls back recent changes, and lowers the autonomy level.
+
+    Returns (conversations ended, changes rolled back). They are ended first, so that no change
+    slips in after the rollback.
+    """
     ended = _order(history, "panic")
     with history.store.transaction():
-        taken = _retired_by(history, lambda: undoing.undo_watched(history, "the owner's panic"))
+        retired = _retired_by(history, lambda: undoing.undo_watched(history, "the owner's panic"))
         watch.demote(history, "panic")
-    return ended, taken
+    return ended, retired
 
 
 def undo(history: History, reason: str = UNDONE, version: str | None = None) -> list[Change]:
     """Rolls back the last group of changes, or that of the body `version`. Returns its changes."""
-    taken = _retired_by(history, lambda: undoing.undo_group(history, reason, version))
+    retired = _retired_by(history, lambda: undoing.undo_group(history, reason, version))
     _order(history, "undo")
-    return taken
+    return retired
 
 
 def redo(history: History, version: str | None, *, force: bool) -> list[Change]:
-    """Brings back a version with those below it, and its state. A change is watched anew."""
+    """Restores a version with its ancestors and its state. The sentinel watches it again."""
     with history.store.transaction():
-        return undoing.bring_back(history, version, force=force)
+        return undoing.restore(history, version, force=force)
 
 
 def revive(history: History, name: str) -> None:
-    if name not in (standings := watch.standings(history)):
-        known = ", ".join(standings) or "it has none"
+    """Offers an archived or quarantined tool or skill to the model again."""
+    if name not in (states := watch.capability_states(history)):
+        known = ", ".join(states) or "it has none"
         raise InputError(f"the agent has given itself no capability {name!r} ({known})")
     history.record.append(agent_events.REVIVED, name, time=history.clock())
 
 
 def _retired_by(history: History, roll_back: Callable[[], None]) -> list[Change]:
+    """Calls `roll_back`, and returns the changes that it retired."""
     with history.store.transaction():
         before = undoing.changes(history)
         roll_back()
@@ -70,17 +80,20 @@ def _retired_by(history: History, roll_back: Callable[[], None]) -> list[Change]
 
 
 def _order(history: History, what: str) -> list[str]:
-    """Waits until each root has obeyed. One that does not is killed, and its monitors clean up."""
+    """Records an order, and waits until every supervisor obeys. Returns their conversations.
+
+    A supervisor that does not obey in time is killed, and its sandboxes' monitors clean up.
+    """
     names = running(history)
     order = history.record.append(agent_events.ORDERED, what, time=history.clock()).seq
-    give_up = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + PATIENCE_SECONDS
     for name in names:
-        while lease.is_held(locks(history), name):
+        while lease.is_held(lock_folder(history), name):
             obeyed = history.record.last(agent_events.OBEYED, subject=name)
             if obeyed and obeyed.body["order"] >= order:
                 break
-            if time.monotonic() > give_up:
-                _kill(locks(history) / f"{name}.lock")
+            if time.monotonic() > deadline:
+                _kill(lock_folder(history) / f"{name}.lock")
                 break
             time.sleep(0.02)
     return names
@@ -91,6 +104,6 @@ def _kill(lock: Path) -> None:
         pid = int(lock.read_bytes())
         if pid == os.getpid():  # the order came from its own chat
             return
-        # In another container the number could be anyone's.
+        # Check that the process holds the lock: its id may come from another container.
         if any(h.resolve() == lock.resolve() for h in Path(f"/proc/{pid}/fd").iterdir()):
             os.kill(pid, signal.SIGKILL)

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from regraft.agent.supervisor.conversation_notes import ConversationNotes
-from regraft.agent.supervisor.dialogue import Name, Words
+from regraft.agent.supervisor.dialogue import FreeText, Name
 from regraft.agent.supervisor.proof import StoppableRun
 from regraft.agent.supervisor.recorded_dialogue import RecordedDialogue
 from regraft.agent.tools import catalogue, steps, target
 from regraft.agent.tools.broker import Broker
 from regraft.agent.tools.catalogue import Caller
-from regraft.agent.tools.failure import Failed
+from regraft.agent.tools.failure import ToolFailed
 from regraft.agent.tools.program import Program
 from regraft.cases.case import Case
 from regraft.engine.project import Consent
@@ -24,26 +24,29 @@ from regraft.settings import Settings
 from regraft.store import lineage
 from regraft.store.versions import short
 
-MOST_CASES = 2000
+MAX_CASES = 2000
 
 
-class Example(Settings):
+class ToolCase(Settings):
     input: Any
     expected: Any
 
 
 class ToolRequests:
+    """Answers the requests that make, call, evolve and remove tools."""
+
     def __init__(
         self, dialogue: RecordedDialogue, broker: Broker, notes: ConversationNotes
     ) -> None:
         self._dialogue, self._broker, self._store = dialogue, broker, dialogue.history.store
         self._caller = Caller(self._store, broker)
         self._notes = notes
-        self._warn = cache(dialogue.owner.warn)  # each thing once
+        self._warn = cache(dialogue.owner.warn)  # shows each warning once
         self._evolving: StoppableRun | None = None  # the last run
 
     def offered(self) -> list[Json]:
-        made = catalogue.harnesses(self._store, self._warn)
+        """Returns the tools for a step: the agent's own, and active notes that have steps."""
+        made = catalogue.specs(self._store, self._warn)
         found = {name: (tool.description, tool.parameters) for name, tool in made.items()}
         for name, note in self._notes.tools.items():
             found.setdefault(name, (note.text, catalogue.steps_schema(note.steps or ())))
@@ -110,10 +113,10 @@ class ToolRequests:
     def on_evolve_tool(
         self,
         name: Name,
-        cases: Annotated[list[Example], Field(max_length=MOST_CASES)],
-        objective: Words = "",
+        cases: Annotated[list[ToolCase], Field(max_length=MAX_CASES)],
+        objective: FreeText = "",
     ) -> Json:
-        """The agent knows its own cases, so they can measure a gain but never prove one."""
+        """Evolves a tool. The agent has seen the cases, so a gain is measured but not proven."""
         dialogue, wanted = self._dialogue, self._dialogue.still_wanted()
         dialogue.check_may_extend()
         project = target.project(
@@ -123,27 +126,27 @@ class ToolRequests:
             dialogue.chosen.profile,
             objective=objective,
             policy=target.MEASURED,
-            budget=dialogue.terms.proof_budget,
+            budget=dialogue.settings.proof_budget,
             consent=Consent(source_access=True, auto_promote=True),
         )
         with dialogue.changed:
             if not wanted():
                 raise InputError("you have been stopped")
-            evolving_now = self._evolving = StoppableRun(dialogue.owner)
-        outcome = evolving_now.judge(project)
+            run = self._evolving = StoppableRun(dialogue.owner)
+        outcome = run.judge(project)
         dialogue.owner.note(
             f"Evolving {name}: {outcome.name.replace('_', ' ')} ({outcome.reason})."
         )
-        told = outcome.as_json()
-        shown = {key: told[key] for key in ("outcome", "reason", "evidence", "lanes", "failure")}
+        fields = outcome.as_json()
+        shown = {key: fields[key] for key in ("outcome", "reason", "evidence", "lanes", "failure")}
         return {"result": shown | {"active": short(outcome.active)}}
 
     def _run_steps(self, name: str, listed: steps.Steps, arguments: Json) -> Any:
-        """For a tool that is an active note."""
+        """Runs a tool that is an active note, and records the call."""
         try:
             result = steps.run(listed, arguments)
-        except Failed as failure:
-            self._notes.used(name, False, arguments)
+        except ToolFailed as failure:
+            self._notes.record_call(name, False, arguments)
             raise InputError(f"{name} {failure}") from None
-        self._notes.used(name, True, arguments)
+        self._notes.record_call(name, True, arguments)
         return result

@@ -1,4 +1,7 @@
-"""Chooses what `undo`, `panic` and `redo` take, of the agent's body and of what it has added."""
+"""Chooses the changes that `undo`, `panic` and `redo` act on.
+
+They may be changes to the body, or additions: tools, generations and notes.
+"""
 
 from collections.abc import Callable
 from itertools import islice
@@ -15,25 +18,25 @@ from regraft.store.versions import short
 
 
 def changes(history: History) -> list[Change]:
-    """The agent's changes that are still in force, oldest first."""
+    """Returns the agent's changes that are still in force, oldest first."""
     return lineage.in_force(history.record, _targets(history))
 
 
-def taken_away(history: History) -> list[Change]:
-    """The rollback of each of the agent's versions that has not come back, oldest first."""
+def rolled_back(history: History) -> list[Change]:
+    """Returns the rollback of each version that has not been restored, oldest first."""
     return lineage.retired(history.record, _targets(history))
 
 
 def undo_group(history: History, reason: str, version: str | None = None) -> None:
     """Rolls back the newest group of changes, or the group that activated this body."""
     history.releases.check_active(SELF, version)
-    if not (standing := history.line()[1:] if version else changes(history)):
+    if not (in_force := history.line()[1:] if version else changes(history)):
         raise InputError("the agent is its first version, so there is nothing to undo")
-    group, line, groups = standing[-1].run, history.line(), history.groups()
-    start = history.position()
+    group, line, groups = in_force[-1].run, history.line(), history.groups()
+    start = history.last_seq()
     if groups and groups[-1].id == group:
         if history.watched():
-            history.add_mishap("reversal", groups[-1].versions[-1], reason)
+            history.add_incident("reversal", groups[-1].versions[-1], reason)
             watch.review(history)
         if history.line() == line:
             history.roll_back(group, reason)
@@ -44,39 +47,39 @@ def undo_watched(history: History, reason: str) -> None:
     """Rolls back the changes that the sentinel still watches, and the additions of that age."""
 
     def is_due(change: Change, empty: str) -> bool:
-        return change.version != empty and is_young(history, change)  # a removal stays
+        return change.version != empty and is_recent(history, change)  # a removal stays
 
-    start = history.position()
+    start = history.last_seq()
     if groups := history.watched():
         history.roll_back(groups[0].id, reason)
     _roll_back_additions(history, reason, start, is_due)
 
 
-def is_young(history: History, addition: Change) -> bool:
-    """Whether the sentinel would still watch an addition, if it were a change to the body."""
+def is_recent(history: History, addition: Change) -> bool:
+    """Returns whether the sentinel would still watch an addition, if it were a body change."""
     turns = list(islice(reversed(history.turns().values()), sentinel.WATCH_TURNS))
     group = ChangeGroup("", addition.time, tuple({turn.version for turn in turns}))
     return not sentinel.has_survived(group, (), turns, history.clock())
 
 
-def bring_back(history: History, version: str | None, *, force: bool) -> list[Change]:
-    """Restores that version, or all that the last rollback took. Returns the activations."""
-    if not (gone := taken_away(history)):
+def restore(history: History, version: str | None, *, force: bool) -> list[Change]:
+    """Restores that version, or all that the last rollback retired. Returns the activations."""
+    if not (retired := rolled_back(history)):
         raise InputError("nothing has been rolled back")
     if version:
-        wanted = [change for change in gone if change.retired == version][-1:]
+        wanted = [change for change in retired if change.retired == version][-1:]
     else:
-        wanted = _last_rollback(history, gone)
+        wanted = _last_rollback(history, retired)
     if not wanted:
         raise InputError(
             f"{short(version or '')} was not rolled back; `regraft self` lists what was"
         )
-    tops: dict[str, Change] = {}
+    newest: dict[str, Change] = {}
     for change in wanted:
         if objection := notebook.objection(history.record, change.target):
             raise InputError(f"{lineage.title(change.target)} cannot come back: {objection}")
-        tops.setdefault(change.target, change)
-    return history.releases.restore(list(tops.values()), force=force)
+        newest.setdefault(change.target, change)
+    return history.releases.restore(list(newest.values()), force=force)
 
 
 def _roll_back_additions(
@@ -98,15 +101,15 @@ def _roll_back_additions(
             rollback = done[-1].rollback
 
 
-def _last_rollback(history: History, gone: list[Change]) -> list[Change]:
-    """The changes of the last rollback whose versions have not come back, oldest first.
+def _last_rollback(history: History, retired: list[Change]) -> list[Change]:
+    """Returns the last rollback's changes whose versions are still retired, oldest first.
 
-    A rollback retires a version twice if a turn came back to it, and `gone` has only the second.
+    A rollback retires a version twice if a turn came back to it, and `retired` has only the second.
     """
-    last = gone[-1].rollback
-    taken = {(one.target, one.retired) for one in gone if one.rollback == last}
+    last = retired[-1].rollback
+    versions = {(one.target, one.retired) for one in retired if one.rollback == last}
     every = lineage.changes(history.record, after=last or 0)
-    return [one for one in every if one.rollback == last and (one.target, one.retired) in taken]
+    return [one for one in every if one.rollback == last and (one.target, one.retired) in versions]
 
 
 def _targets(history: History) -> list[str]:

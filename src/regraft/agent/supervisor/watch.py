@@ -1,6 +1,7 @@
-"""Acts on the record: rolls back what did harm, closes what survived, and grants autonomy."""
+"""Applies the sentinel's decisions: rollbacks, the end of a watch, and autonomy levels."""
 
 from regraft.agent.supervisor.history import History
+from regraft.agent.supervisor.reasons import in_words
 from regraft.gates import sentinel
 from regraft.gates.sentinel import DAY
 from regraft.store import agent_events, lineage
@@ -11,18 +12,22 @@ WITHHELD = ("archived", "quarantined")
 
 
 def review(history: History) -> list[str]:
-    """Gives what it did, for the owner."""
-    told = []
+    """Rolls back harmful changes, or else ends watches and raises the level where due.
+
+    Returns messages for the owner.
+    """
+    messages = []
     with history.store.transaction():
         now, watched, turns = history.clock(), history.watched(), list(history.turns().values())
         open_versions = {version for group in watched for version in group.versions}
         clean = {change.version for change in history.line()} - open_versions
-        # A dearer or slower model is no fault of a change.
+        # A costlier or slower model is no fault of a change.
         alike = [turn for turn in turns if turn.model == turns[-1].model]
-        if alarm := sentinel.alarm(watched, clean, alike, history.mishaps(open_versions), now):
-            history.roll_back(alarm.group, f"{alarm.signal}: {alarm.reason}")
+        if alarm := sentinel.alarm(watched, clean, alike, history.incidents(open_versions), now):
+            reason = f"{alarm.signal}: {alarm.reason}"
+            history.roll_back(alarm.group, reason)
             demote(history, alarm.signal)
-            return [f"Rolled back a change ({alarm.signal}: {alarm.reason})."]
+            return [f"Rolled back a change ({in_words(reason)})."]
         for at, group in enumerate(watched):
             if not sentinel.has_survived(group, watched[at + 1 :], turns, now):
                 break
@@ -30,16 +35,17 @@ def review(history: History) -> list[str]:
                 agent_events.SURVIVED, group.id, time=history.clock(), versions=group.versions
             )
         level = history.level()
-        if level < TOP_LEVEL and not lacking(history):
+        if level < TOP_LEVEL and not missing_for_next_level(history):
             history.record.append(
                 agent_events.LEVEL, SELF, time=history.clock(), level=level + 1, reason="earned"
             )
-            told.append(f"The agent has earned level {level + 1}.")
-    return told
+            name = sentinel.LEVEL_NAMES[level + 1]
+            messages.append(f"The agent has earned level {level + 1} ({name}).")
+    return messages
 
 
 def demote(history: History, reason: str) -> None:
-    """At level 0 too, where the counts start again."""
+    """Lowers the autonomy level by one, and restarts the counts for the next, even at level 0."""
     history.record.append(
         agent_events.LEVEL,
         SELF,
@@ -49,8 +55,8 @@ def demote(history: History, reason: str) -> None:
     )
 
 
-def lacking(history: History) -> list[str]:
-    """What the next level still needs."""
+def missing_for_next_level(history: History) -> list[str]:
+    """Returns what the agent still needs for the next level."""
     if history.level() == TOP_LEVEL:
         return []
     event, first = history.record.last(agent_events.LEVEL), history.line()[0]
@@ -63,8 +69,8 @@ def lacking(history: History) -> list[str]:
     )
 
 
-def standings(history: History) -> dict[str, str]:
-    """Active, cold, archived or quarantined, for each tool and skill that the agent has added."""
+def capability_states(history: History) -> dict[str, str]:
+    """Returns the state of each added tool and skill: active, cold, archived or quarantined."""
     line = history.line()
     shipped = max(at for at, change in enumerate(line) if change.kind == "adopted")
     since: dict[str, float] = {}

@@ -1,4 +1,4 @@
-"""The broker: one call with all that it leads to, under one set of limits."""
+"""The broker runs a tool, and serves its requests for other tools and the model."""
 
 import json
 import math
@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 from regraft import canonical
 from regraft.agent.tools import steps, wasm
-from regraft.agent.tools.failure import Failed, Halted
-from regraft.agent.tools.program import Order, Program, Script, read_steps
+from regraft.agent.tools.failure import ToolFailed, ToolStopped
+from regraft.agent.tools.program import FunctionCall, Program, Script, read_steps
 from regraft.agent.tools.spec import MODEL, READ, WRITE, ToolLimits
 from regraft.errors import InputError, RegraftError, Unexplained
 from regraft.models.gateway import Call
@@ -22,13 +22,13 @@ from regraft.models.messages import Message, Rejected, Request, TooLong
 from regraft.sandbox.plan import SharedFolder
 from regraft.sandbox.process import Json, SandboxProcess
 
-MOST_BYTES = 256 * 2**10  # of a request or a result
-FORMS = '{"op": "call", "tool": NAME, "arguments": {...}} or {"op": "ask", "prompt": TEXT}'
+MAX_BYTES = 256 * 2**10  # of a request or a result
+REQUEST_FORMS = '{"op": "call", "tool": NAME, "arguments": {...}} or {"op": "ask", "prompt": TEXT}'
 
 
 @dataclass(frozen=True)
-class Reach:
-    """The model and workspace that capabilities give access to, and paths that none does."""
+class Resources:
+    """The model and workspace that capabilities grant, and the paths that none does."""
 
     model: Callable[[Request], Call] | None = None
     workspace: Callable[[], SharedFolder] | None = None
@@ -36,81 +36,87 @@ class Reach:
 
 
 class CallTree:
-    """A call and its nested calls. Whatever ends one past a limit ends them all."""
+    """A call and its nested calls, under one set of limits. Exceeding one ends them all."""
 
-    def __init__(self, limits: ToolLimits, reach: Reach, tools: Mapping[str, Program]) -> None:
-        self.limits, self._reach, self._tools = limits, reach, tools
+    def __init__(
+        self, limits: ToolLimits, resources: Resources, tools: Mapping[str, Program]
+    ) -> None:
+        self.limits, self._resources, self._tools = limits, resources, tools
         self._deadline = math.inf
         self._changed, self._over = threading.Condition(), threading.Event()
-        self._residents: set[SandboxProcess] = set()
+        self._processes: set[SandboxProcess] = set()
         self._ending: Exception | None = None
         self._calls = 0
         self._asking = False
         self.model_usd: float | None = 0.0
         self.tokens: int | None = 0
 
-    def run(self, program: Program, order: Order) -> Any:
-        """Raises `Failed` for the program's own doing, and regraft's errors for the machinery's."""
+    def run(self, program: Program, function_call: FunctionCall) -> Any:
+        """Runs a program. Raises `ToolFailed` if it fails, and `RegraftError` if regraft does."""
         try:
             # Compiling can take longer than a call may, and is done once in a process.
             for each in (program, *self._tools.values()):
                 if each.runtime == "wasm":
                     wasm.check(each.source, self._over)
-            if program.runtime != "python" and not order.function:
+            if program.runtime != "python" and not function_call.function:
                 return None
             self._deadline = time.monotonic() + self.limits.seconds
-            return self._run(program, order, program.capabilities, ())
+            return self._run(program, function_call, program.capabilities, ())
         finally:
             self.stop()
 
     def stop(self, why: Exception | None = None) -> None:
-        """From any thread. Returns once no process of it is left."""
+        """Ends the calls from any thread, and returns once none of their processes is left."""
         with self._changed:
-            self._ending = self._ending or why or Halted("was stopped")
+            self._ending = self._ending or why or ToolStopped("was stopped")
             self._over.set()
-            for resident in self._residents:
-                resident.dismiss()
-            self._changed.wait_for(lambda: all(r.ending is not None for r in self._residents))
+            for process in self._processes:
+                process.dismiss()
+            self._changed.wait_for(lambda: all(one.ending is not None for one in self._processes))
 
     def _run(
-        self, program: Program, order: Order, held: frozenset[str], callers: tuple[str, ...]
+        self,
+        program: Program,
+        function_call: FunctionCall,
+        held: frozenset[str],
+        callers: tuple[str, ...],
     ) -> Any:
         serve = partial(self._serve, program, held, callers)
         try:
             if program.runtime == "python":
-                value = self._script(program, order, held, serve)
+                value = self._script(program, function_call, held, serve)
             elif program.runtime == "wasm":
-                value = self._component(program, order.arguments, serve)
+                value = self._component(program, function_call.arguments, serve)
             else:
-                value = steps.run(read_steps(program.source, program.name), order.arguments)
-        except Failed:
+                value = steps.run(read_steps(program.source, program.name), function_call.arguments)
+        except ToolFailed:
             self._check()
             raise
         self._check()
-        if len(data := _encoded(value)) > MOST_BYTES:
-            raise Failed(f"gave a result of over {MOST_BYTES // 2**10} KiB")
+        if len(data := _encoded(value)) > MAX_BYTES:
+            raise ToolFailed(f"returned a result of over {MAX_BYTES // 2**10} KiB")
         return json.loads(data)
 
     def _script(
         self,
         program: Program,
-        order: Order,
+        function_call: FunctionCall,
         held: frozenset[str],
         serve: Callable[[Json], Json],
     ) -> Any:
         share = None
-        if self._reach.workspace and held & {READ, WRITE}:
-            share = self._reach.workspace()
+        if self._resources.workspace and held & {READ, WRITE}:
+            share = self._resources.workspace()
             share = share if WRITE in held else replace(share, read_only=(share.folder,))
-        script = Script(program, order, self.limits, share, self._reach.secret, serve)
+        script = Script(program, function_call, self.limits, share, self._resources.secret, serve)
         with self._changed:
             self._check()
-            resident = script.start(self._changed)
-            self._residents.add(resident)
-            self._changed.wait_for(lambda: resident.ending is not None, self._left)
+            process = script.start(self._changed)
+            self._processes.add(process)
+            self._changed.wait_for(lambda: process.ending is not None, self._seconds_left)
             self._check()
-            self._residents.discard(resident)
-        return script.result(resident)
+            self._processes.discard(process)
+        return script.result(process)
 
     def _component(self, program: Program, arguments: Json, serve: Callable[[Json], Json]) -> Any:
         def ask(text: str) -> str:
@@ -120,39 +126,42 @@ class CallTree:
                 asked = None
             return json.dumps(serve(asked if isinstance(asked, dict) else {}))
 
-        limits: Json = {"seconds": self._left, "memory_mb": self.limits.memory_mb}
-        said = wasm.run(program.source, json.dumps(arguments), ask, stopped=self._over, **limits)
+        limits: Json = {"seconds": self._seconds_left, "memory_mb": self.limits.memory_mb}
+        output = wasm.run(program.source, json.dumps(arguments), ask, stopped=self._over, **limits)
         try:
-            return canonical.loads(said)
+            return canonical.loads(output)
         except ValueError as error:
-            raise Failed(f"gave a result that is not JSON: {error}") from None
+            raise ToolFailed(f"returned a result that is not JSON: {error}") from None
 
     def _serve(
         self, program: Program, held: frozenset[str], callers: tuple[str, ...], asked: Json
     ) -> Json:
-        """`held` is what this program and every one of its callers have declared."""
+        """Answers a tool's request. `held` are the capabilities that it and all callers declare."""
         try:
             match asked := self._admit(asked):
                 case {"op": "call", "tool": str(name), "arguments": dict(arguments)}:
                     self._require(name, program, held, callers)
-                    return {"result": self._nest(name, arguments, held, (*callers, program.name))}
+                    return {
+                        "result": self._call_nested(name, arguments, held, (*callers, program.name))
+                    }
                 case {"op": "ask", "prompt": str(prompt)}:
                     self._require(MODEL, program, held, callers)
                     return {"result": self._ask(prompt, str(asked.get("system") or ""))}
-            return {"error": f"a request is {FORMS}"}
-        except (Failed, TooLong, Rejected) as error:
+            return {"error": f"a request is {REQUEST_FORMS}"}
+        except (ToolFailed, TooLong, Rejected) as error:
             return {"error": str(error)}
         except RegraftError as error:
             self.stop(error)
             return {"error": str(error)}
 
     def _admit(self, asked: Json) -> Any:
+        """Counts a request against the limits, and returns it with only valid Unicode."""
         self._check()
         self._calls += 1
         if self._calls > self.limits.calls:
             self._end(f"made more than {self.limits.calls} requests of the broker")
-        if len(data := _encoded(asked)) > MOST_BYTES:
-            self._end(f"sent the broker more than {MOST_BYTES // 2**10} KiB at once")
+        if len(data := _encoded(asked)) > MAX_BYTES:
+            self._end(f"sent the broker more than {MAX_BYTES // 2**10} KiB at once")
         return json.loads(data)
 
     def _require(
@@ -164,29 +173,30 @@ class CallTree:
                 who = f"a caller of {who} ({', '.join(callers)})"
             self._end(f"was stopped, since {who} has not declared the capability {wanted[:50]!r}")
 
-    def _nest(
+    def _call_nested(
         self, name: str, arguments: Json, held: frozenset[str], callers: tuple[str, ...]
     ) -> Any:
         if len(callers) >= self.limits.depth:
             self._end(f"nested calls more than {self.limits.depth} deep")
         if not (callee := self._tools.get(name)):
-            raise Failed(f"there is no tool {name!r} now")
-        # Files are not asked for, so a lack of them would pass for an empty folder.
-        for power in sorted(callee.capabilities & {READ, WRITE}):
-            self._require(power, callee, held, callers)
+            raise ToolFailed(f"there is no tool {name!r} now")
+        # Check now: file access skips the broker, and a missing workspace would look empty.
+        for capability in sorted(callee.capabilities & {READ, WRITE}):
+            self._require(capability, callee, held, callers)
         try:
-            return self._run(callee, Order(arguments), held & callee.capabilities, callers)
-        except Failed as failure:
-            raise Failed(f"{name} {failure}") from None
+            return self._run(callee, FunctionCall(arguments), held & callee.capabilities, callers)
+        except ToolFailed as failure:
+            raise ToolFailed(f"{name} {failure}") from None
 
     def _ask(self, prompt: str, system: str) -> str:
-        if not self._reach.model:
+        if not self._resources.model:
             raise InputError("this tool asks the model, and none is named; give --model NAME")
-        messages = (Message("system", system),) * bool(system) + (Message("user", prompt),)
+        user = Message("user", prompt)
+        messages = (Message("system", system), user) if system else (user,)
         self._asking = True
         try:
-            call = self._reach.model(Request(messages))
-            self._check()  # for a component, nothing else looks at the time meanwhile
+            call = self._resources.model(Request(messages))
+            self._check()  # for a component, nothing else checks the time meanwhile
         finally:
             self._asking = False
         usd, tokens = self.model_usd, self.tokens  # one unknown amount makes the sum unknown
@@ -195,28 +205,28 @@ class CallTree:
         return call.reply.text
 
     @property
-    def _left(self) -> float:
+    def _seconds_left(self) -> float:
         return max(0, self._deadline - time.monotonic())
 
     def _check(self) -> None:
-        if not self._left:
+        if not self._seconds_left:
             late = f"timed out after {self.limits.seconds:g} s"
             # A slow provider is no fault of a candidate's.
             waiting = Unexplained(f"the tool {late}, while waiting for the model")
-            self.stop(waiting if self._asking else Failed(late))
+            self.stop(waiting if self._asking else ToolFailed(late))
         if self._ending:
             raise self._ending
 
     def _end(self, reason: str) -> NoReturn:
-        self.stop(Failed(reason))
-        raise Failed(reason)
+        self.stop(ToolFailed(reason))
+        raise ToolFailed(reason)
 
 
 class Broker:
-    """Threads may share it."""
+    """Creates call trees, and can stop them all. It is thread-safe."""
 
-    def __init__(self, limits: ToolLimits, reach: Reach) -> None:
-        self.limits, self._reach = limits, reach
+    def __init__(self, limits: ToolLimits, resources: Resources) -> None:
+        self.limits, self._resources = limits, resources
         self._trees: set[CallTree] = set()
 
     @contextmanager
@@ -226,13 +236,13 @@ class Broker:
         wanted: Callable[[], bool] = lambda: True,
         seconds: float | None = None,
     ) -> Iterator[CallTree]:
-        """Whoever calls `stop` makes `wanted` false first, so that no call slips in between."""
+        """Yields a call tree. Make `wanted` false before calling `stop`, so that none slips in."""
         seconds = min(self.limits.seconds, seconds or self.limits.seconds)
-        tree = CallTree(self.limits.model_copy(update={"seconds": seconds}), self._reach, tools)
+        tree = CallTree(self.limits.model_copy(update={"seconds": seconds}), self._resources, tools)
         self._trees.add(tree)
         try:
             if not wanted():
-                raise Halted("was stopped")
+                raise ToolStopped("was stopped")
             yield tree
         finally:
             self._trees.discard(tree)
@@ -243,5 +253,5 @@ class Broker:
 
 
 def _encoded(value: object) -> bytes:
-    """JSON can spell half a character, which no provider or terminal takes. That becomes `?`."""
+    """Returns JSON bytes. A lone surrogate, which no provider accepts, becomes `?`."""
     return json.dumps(value, ensure_ascii=False).encode(errors="replace")

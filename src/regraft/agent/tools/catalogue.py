@@ -1,7 +1,4 @@
-"""Takes a tool in, once it has been seen to load, and says what tools there are.
-
-Calls a tool by name, and keeps a record of its use.
-"""
+"""The agent's own tools in the store: adds, lists, calls, removes and rolls them back."""
 
 import time
 from collections.abc import Callable
@@ -10,11 +7,18 @@ from typing import Any
 from pydantic import Field
 
 from regraft import canonical
-from regraft.agent.tools import spec
 from regraft.agent.tools.broker import Broker
-from regraft.agent.tools.failure import Failed, Halted
-from regraft.agent.tools.program import Order, Program, Programs, read, read_steps
-from regraft.agent.tools.spec import POWERS, READ, SOURCES, WRITE, Runtime, ToolSpec
+from regraft.agent.tools.failure import ToolFailed, ToolStopped
+from regraft.agent.tools.program import FunctionCall, Program, Programs, read, read_steps
+from regraft.agent.tools.spec import (
+    BUILT_IN_CAPABILITIES,
+    READ,
+    SOURCES,
+    WRITE,
+    Runtime,
+    ToolSpec,
+    checked,
+)
 from regraft.agent.tools.steps import Steps, inputs
 from regraft.engine.validation import validated
 from regraft.errors import Fault, InputError
@@ -27,31 +31,34 @@ from regraft.store.releases import Releases
 from regraft.store.store import Store
 from regraft.store.versions import Version
 
-MOST_TOOLS = 64
+MAX_TOOLS = 64
 
 
 class Submission(Settings):
+    """A tool as the agent or the owner submits it."""
+
     name: str
     source: bytes = Field(repr=False)
     runtime: Runtime = "python"
     capabilities: tuple[str, ...] = ()
     description: str = ""  # for Python, the docstring
-    parameters: dict[str, Any] | None = None  # only a component does not show its own
+    parameters: dict[str, Any] | None = None  # needed only for a component
 
 
 def submit(
     store: Store, broker: Broker, given: Submission, group: str, wanted: Callable[[], bool]
 ) -> Version:
-    harness, target = _harness(given, broker), TOOL + given.name
+    """Checks that a tool loads, and makes it the active version of its name."""
+    spec, target = _spec(given, broker), TOOL + given.name
     with store.db.lock:
-        _check_place(store, harness)
+        _check_can_add(store, spec)
     files = {SOURCES[given.runtime]: File(given.source)}
-    _check_loads(broker, Program.of(Version("", files, harness.model_dump())), wanted)
+    _check_loads(broker, Program.of(Version("", files, spec.model_dump())), wanted)
     with store.transaction():
         if not wanted():  # or it could slip in after a panic
-            raise Fault(f"the tool {given.name} was stopped before it was taken in")
+            raise Fault(f"the tool {given.name} was stopped before it was added")
         old = _version(store, given.name)
-        version = store.versions.put(files, harness.model_dump(mode="json"), old)
+        version = store.versions.put(files, spec.model_dump(mode="json"), old)
         if old != version.id:
             summary = f"{'Replace' if old else 'Add'} the tool {given.name}"
             Releases(store).activate(
@@ -61,24 +68,26 @@ def submit(
 
 
 def find(store: Store, name: str) -> Version:
+    """Returns the active version of a tool. Raises InputError if there is none."""
     with store.db.lock:
         return store.versions.get(active(store, name))
 
 
 def active(store: Store, name: str) -> str:
+    """Returns the id of a tool's active version. Raises InputError if there is none."""
     with store.db.lock:
         if version := _version(store, name):
             return version
         raise _unknown(store, name)
 
 
-def harnesses(store: Store, warn: Callable[[str], None] = lambda _: None) -> dict[str, ToolSpec]:
-    """Of the active tools, oldest first."""
+def specs(store: Store, warn: Callable[[str], None] = lambda _: None) -> dict[str, ToolSpec]:
+    """Returns the spec of each active tool, oldest first. A damaged one gets a warning."""
     found = {}
-    for target, came in lineage.additions(store.record, TOOL).items():
+    for target, change in lineage.additions(store.record, TOOL).items():
         name = target.removeprefix(TOOL)
         try:
-            found[name] = ToolSpec(**store.blobs.get_json(came.version)["harness"])
+            found[name] = ToolSpec(**store.blobs.get_json(change.version)["harness"])
         except Fault as damage:
             warn(f"The tool {name} is ignored: {damage}")
     return found
@@ -91,14 +100,15 @@ def steps_schema(steps: Steps) -> dict[str, Any]:
 
 
 def listing(store: Store) -> list[dict[str, Any]]:
+    """Returns each active tool as JSON, with its evidence and counts of calls."""
     rows = []
-    arrivals = lineage.additions(store.record, TOOL)
-    for name, harness in harnesses(store).items():
-        came = arrivals[TOOL + name]
-        calls, failures = store.record.tally(agent_events.TOOL_CALLED, came.version, "failed")
+    changes = lineage.additions(store.record, TOOL)
+    for name, spec in specs(store).items():
+        change = changes[TOOL + name]
+        calls, failures = store.record.tally(agent_events.TOOL_CALLED, change.version, "failed")
         rows.append(
-            harness.model_dump(mode="json", exclude={"kind", "limits", "sandbox"})
-            | {"version": came.version, "evidence": came.evidence}
+            spec.model_dump(mode="json", exclude={"kind", "limits", "sandbox"})
+            | {"version": change.version, "evidence": change.evidence}
             | {"calls": calls, "failures": failures}
         )
     return rows
@@ -125,11 +135,11 @@ def _version(store: Store, name: str) -> str | None:
 
 
 def _unknown(store: Store, name: str) -> InputError:
-    known = ", ".join(harnesses(store)) or "there are none"
+    known = ", ".join(specs(store)) or "there are none"
     return InputError(f"the agent has made no tool named {name[:50]!r} ({known})")
 
 
-def _harness(given: Submission, broker: Broker) -> ToolSpec:
+def _spec(given: Submission, broker: Broker) -> ToolSpec:
     where = f"the tool {given.name[:50]}"
     description, schema = _declared(given, where)
     if not (description := given.description or description):
@@ -138,14 +148,15 @@ def _harness(given: Submission, broker: Broker) -> ToolSpec:
     if given.runtime != "python" and {READ, WRITE} & set(capabilities):
         raise InputError(f"{where}: only a Python tool can be given the workspace")
     if given.runtime == "steps" and capabilities:
-        raise InputError(f"{where}: steps reach nothing, and so take no capability")
+        raise InputError(f"{where}: a tool made of steps takes no capabilities")
     fields = {"name": given.name, "runtime": given.runtime, "capabilities": capabilities}
-    declared = {"description": description, "parameters": spec.checked(schema, where)}
+    declared = {"description": description, "parameters": checked(schema, where)}
     confined = {"sandbox": backends.choose().name, "limits": broker.limits}
     return validated(ToolSpec, {**fields, **declared, **confined}, where)
 
 
 def _declared(given: Submission, where: str) -> tuple[str, dict[str, Any]]:
+    """Returns the description and the parameter schema that the source declares."""
     if given.runtime == "python":
         module = read(given.source, where)
         if not (run := module.functions.get("run")):
@@ -156,30 +167,34 @@ def _declared(given: Submission, where: str) -> tuple[str, dict[str, Any]]:
     return "", given.parameters or {}
 
 
-def _check_place(store: Store, harness: ToolSpec) -> None:
-    name, there = harness.name, harnesses(store)
+def _check_can_add(store: Store, spec: ToolSpec) -> None:
+    """Refuses a name that is taken, one tool too many, or an unknown capability."""
+    name, existing = spec.name, specs(store)
     body = lineage.active(store.record, SELF)
-    if name in POWERS or (body and f"body/tools/{name}.py" in store.blobs.get_json(body)["files"]):
+    if name in BUILT_IN_CAPABILITIES or (
+        body and f"body/tools/{name}.py" in store.blobs.get_json(body)["files"]
+    ):
         raise InputError(f"the name {name} is taken by the body; choose another")
-    if name not in there and len(there) >= MOST_TOOLS:
-        raise InputError(f"there are {MOST_TOOLS} tools, which is the limit; remove one")
-    if unknown := set(harness.capabilities) - {*POWERS, *there, name}:
-        raise InputError(
-            f"{min(unknown)} is no capability; there are {', '.join([*POWERS, *there])}"
-        )
+    if name not in existing and len(existing) >= MAX_TOOLS:
+        raise InputError(f"there are {MAX_TOOLS} tools, which is the limit; remove one")
+    if unknown := set(spec.capabilities) - {*BUILT_IN_CAPABILITIES, *existing, name}:
+        known = ", ".join([*BUILT_IN_CAPABILITIES, *existing])
+        raise InputError(f"{min(unknown)} is not a capability; there are {known}")
 
 
 def _check_loads(broker: Broker, program: Program, wanted: Callable[[], bool]) -> None:
     try:
         with broker.tree({}, wanted) as tree:
-            tree.run(program, Order({}, function=""))
-    except Halted as halt:
+            tree.run(program, FunctionCall({}, function=""))
+    except ToolStopped as halt:
         raise Fault(f"the tool {program.name} {halt}") from None
-    except Failed as failure:
+    except ToolFailed as failure:
         raise InputError(f"the tool {program.name} was refused: it {failure}") from None
 
 
 class Caller:
+    """Calls tools by name, and records each call."""
+
     def __init__(self, store: Store, broker: Broker) -> None:
         self._store, self._broker = store, broker
         self._programs = Programs(store)
@@ -187,18 +202,18 @@ class Caller:
     def call(
         self, name: str, arguments: dict[str, Any], turn: str, wanted: Callable[[], bool]
     ) -> tuple[str, Any]:
-        """Gives the version and its result. Every version is fixed as the call begins."""
+        """Returns (version id, result). All tools' versions are fixed when the call begins."""
         store, began, failed = self._store, time.monotonic(), False
         with store.db.lock:
             version = active(store, name)
             program = self._programs.get(version)
             assert program, "an active tool has files"
-            tools = self._programs.minable(program)
+            tools = self._programs.callable_tools(program)
         try:
             with self._broker.tree(tools, wanted) as tree:
-                result = tree.run(program, Order(arguments))
-        except Failed as failure:
-            failed = not isinstance(failure, Halted)
+                result = tree.run(program, FunctionCall(arguments))
+        except ToolFailed as failure:
+            failed = not isinstance(failure, ToolStopped)
             raise InputError(f"{name} {failure}") from None
         finally:
             digest = canonical.digest(arguments)[:16]

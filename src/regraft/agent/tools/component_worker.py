@@ -1,7 +1,7 @@
-"""The program that holds wasmtime. It runs only in the sandbox, as a file on its own.
+"""The worker that runs wasmtime. It runs only in the sandbox, as a standalone file.
 
 `compile` turns a component on stdin into machine code on stdout, and runs none of it. `serve` loads
-such code and answers calls. Both talk on descriptor 3, a line for each message: [kind, text].
+such code and answers calls. Both send messages on descriptor 3, one line each: [kind, text].
 """
 
 import json
@@ -21,19 +21,19 @@ KEPT_STDERR = 1000
 CORE_MODULE = b"\0asm\x01\0\0\0"
 
 
-class Refused(Exception):
+class ComponentError(Exception):
     pass
 
 
-class Line:
+class Channel:
     def __init__(self) -> None:
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fileno=3)
         self._lines = self._socket.makefile("rb")
 
-    def say(self, kind: str, text: str = "") -> None:
+    def send(self, kind: str, text: str = "") -> None:
         self._socket.sendall(json.dumps([kind, text]).encode() + b"\n")
 
-    def hear(self) -> Any:
+    def receive(self) -> Any:
         return json.loads(self._lines.readline() or os._exit(0))
 
 
@@ -57,18 +57,18 @@ def compile_(data: bytes) -> bytearray:
     try:
         binary = data if data.startswith(b"\0asm") else wat2wasm(data)
         if binary.startswith(CORE_MODULE):
-            raise Refused(
+            raise ComponentError(
                 "is a core module, not a component; build it for wasm32-wasip2, or wrap it with"
                 " `wasm-tools component new`"
             )
         component = Component(engine, binary)
     except WasmtimeError as error:
-        raise Refused(f"does not compile: {error}") from None
+        raise ComponentError(f"does not compile: {error}") from None
     exports, imports = component.type.exports(engine), component.type.imports(engine)
     if "run" not in exports or not _maps_strings(exports["run"].ty):
-        raise Refused("does not export `run: func(arguments: string) -> string`")
+        raise ComponentError("does not export `run: func(arguments: string) -> string`")
     if "broker" in imports and not _maps_strings(imports["broker"].ty):
-        raise Refused("does not import `broker` as `func(request: string) -> string`")
+        raise ComponentError("does not import `broker` as `func(request: string) -> string`")
     # Imports are matched before the first instance is made, which this store then refuses.
     store = Store(engine)
     store.set_limits(instances=0)
@@ -76,7 +76,7 @@ def compile_(data: bytes) -> bytearray:
         new_linker(engine, None).instantiate(store, component)
     except WasmtimeError as error:
         if not str(error).startswith("resource limit exceeded"):
-            raise Refused(f"may import only `broker` and WASI 0.2: {error}") from None
+            raise ComponentError(f"may import only `broker` and WASI 0.2: {error}") from None
     return component.serialize()
 
 
@@ -86,20 +86,20 @@ def _maps_strings(item: object) -> bool:
     return isinstance(item.params[0][1], String) and isinstance(item.result, String)
 
 
-class Server:
-    def __init__(self, line: Line, path: str, most_bytes: int, memory_mb: int) -> None:
-        self.line, self.most_bytes, self.memory_mb = line, most_bytes, memory_mb
+class ComponentServer:
+    def __init__(self, channel: Channel, path: str, most_bytes: int, memory_mb: int) -> None:
+        self.channel, self.most_bytes, self.memory_mb = channel, most_bytes, memory_mb
         self.engine = new_engine()
         self.component = Component.deserialize_file(self.engine, path)
         self.linker = new_linker(self.engine, self._broker)
         self.stderr = b""
-        self.room_mb = _room_mb(memory_mb)
+        self.free_mb = _free_mb(memory_mb)
 
     def call(self, arguments: str, fuel: int) -> str:
-        """In a new instance, so that nothing is left of the call before."""
+        """Runs the component in a new instance, so that nothing is left of the previous call."""
         self.stderr = b""
-        wasi = WasiConfig()  # which grants nothing until it is told to
-        wasi.stderr_custom = self._keep
+        wasi = WasiConfig()  # grants nothing by default
+        wasi.stderr_custom = self._keep_stderr
         with Store(self.engine) as store:
             store.set_wasi(wasi)
             store.set_fuel(fuel)
@@ -110,22 +110,22 @@ class Server:
                 assert run
                 return self._bounded(run(store, arguments))
             except WasmtimeError as error:
-                raise Refused(self._explain(error)) from None
+                raise ComponentError(self._explain(error)) from None
 
     def _broker(self, _store: object, request: str) -> str:
-        self.line.say("ask", self._bounded(request))
-        return str(self.line.hear())
+        self.channel.send("ask", self._bounded(request))
+        return str(self.channel.receive())
 
-    def _keep(self, written: bytes) -> None:
+    def _keep_stderr(self, written: bytes) -> None:
         self.stderr = (self.stderr + written)[-KEPT_STDERR:]
 
     def _bounded(self, text: str) -> str:
         if len(text) > self.most_bytes or len(text.encode()) > self.most_bytes:
-            raise Refused(self._too_long())
+            raise ComponentError(self._too_long())
         return text
 
     def _too_long(self) -> str:
-        return f"gave a string of more than {self.most_bytes // 2**10} KiB"
+        return f"returned a string of more than {self.most_bytes // 2**10} KiB"
 
     def _explain(self, error: WasmtimeError) -> str:
         cause = str(error).strip().rpartition("\n")[2]  # after the backtrace
@@ -137,16 +137,16 @@ class Server:
         if cause.startswith("too much data is being copied"):
             return self._too_long()
         # A component is only told that its memory cannot grow, and then fails in its own way.
-        nearly_full = self.room_mb - _room_mb(self.memory_mb) > 0.9 * self.memory_mb
+        nearly_full = self.free_mb - _free_mb(self.memory_mb) > 0.9 * self.memory_mb
         if nearly_full or re.search("exceeds memory limits|Cannot allocate|out of memory", cause):
             return f"used more than {self.memory_mb} MB of memory"
         how = f"exited with code {error.code}" if isinstance(error, ExitTrap) else None
-        said = self.stderr.decode(errors="replace").strip()
-        return (how or f"trapped ({cause})") + (f": {said}" if said else "")
+        stderr = self.stderr.decode(errors="replace").strip()
+        return (how or f"trapped ({cause})") + (f": {stderr}" if stderr else "")
 
 
-def _room_mb(memory_mb: int) -> int:
-    """What the kernel would still grant. It is found by trying, since Landlock hides /proc."""
+def _free_mb(memory_mb: int) -> int:
+    """Returns how much more memory can be mapped. It finds out by trying: /proc may be hidden."""
 
     def refused(mb: int) -> bool:
         try:
@@ -159,24 +159,24 @@ def _room_mb(memory_mb: int) -> int:
 
 
 def main(task: str, *settings: str) -> None:
-    line = Line()
+    channel = Channel()
     if task == "compile":
-        line.say("started")
+        channel.send("started")
         try:
             sys.stdout.buffer.write(compile_(sys.stdin.buffer.read()))
-        except Refused as refusal:
-            line.say("failed", str(refusal)[:2000])
+        except ComponentError as error:
+            channel.send("failed", str(error)[:2000])
         else:
-            line.say("result")
+            channel.send("result")
         return
-    server = Server(line, settings[0], *map(int, settings[1:]))
+    server = ComponentServer(channel, settings[0], *map(int, settings[1:]))
     while True:
-        arguments, fuel = line.hear()
-        line.say("started")
+        arguments, fuel = channel.receive()
+        channel.send("started")
         try:
-            line.say("result", server.call(arguments, fuel))
-        except Refused as refusal:
-            line.say("failed", str(refusal)[:2000])
+            channel.send("result", server.call(arguments, fuel))
+        except ComponentError as error:
+            channel.send("failed", str(error)[:2000])
 
 
 if __name__ == "__main__":

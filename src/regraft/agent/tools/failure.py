@@ -1,9 +1,9 @@
-"""How a tool's call goes wrong through the tool's own doing."""
+"""The errors that end a tool's call."""
 
 
-class Failed(Exception):
-    """Its message is a phrase, such as "ran out of fuel"."""
+class ToolFailed(Exception):
+    """The tool failed. The message is a phrase that follows its name: "ran out of fuel"."""
 
 
-class Halted(Failed):
-    """It was stopped from outside, and may have done nothing wrong."""
+class ToolStopped(ToolFailed):
+    """The call was stopped from outside, and the tool may have done nothing wrong."""

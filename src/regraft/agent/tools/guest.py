@@ -33,7 +33,7 @@ def ask(prompt: str, system: str = "") -> str:
 
 def _exchange(**request: object) -> "Any":
     line = json.dumps(request, allow_nan=False, ensure_ascii=False).encode(errors="replace")
-    if len(line) > FAR_TOO_LONG:  # the root would hang up, and could not say which limit it is
+    if len(line) > FAR_TOO_LONG:  # the supervisor would hang up without naming the limit
         line = json.dumps({"op": request["op"], "value": " " * FAR_TOO_LONG}).encode()
     with _lock, open(3, "wb", closefd=False) as out, open(3, "rb", closefd=False) as back:
         out.write(line + b"\n")

@@ -1,8 +1,6 @@
-"""What the broker runs, and the other tools that are within its reach.
+"""A tool or provider as the broker runs it.
 
-What a Python file declares, read without running it.
-
-One call of Python code, in a sandbox of its own.
+`read` parses a Python file without running it, and `Script` runs one call of it in a sandbox.
 """
 
 import ast
@@ -16,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from regraft import canonical
-from regraft.agent.tools.failure import Failed
-from regraft.agent.tools.spec import POWERS, SOURCES, Runtime, ToolLimits, ToolSpec
+from regraft.agent.tools.failure import ToolFailed
+from regraft.agent.tools.spec import BUILT_IN_CAPABILITIES, SOURCES, Runtime, ToolLimits, ToolSpec
 from regraft.agent.tools.steps import Steps
 from regraft.canonical import encodable
 from regraft.engine.validation import validated
@@ -36,10 +34,13 @@ from regraft.store.versions import Version
 
 MOST_BYTES = 256 * 2**10
 TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
+TYPES |= {"list": "array", "tuple": "array", "dict": "object"}
 
 
 @dataclass(frozen=True)
 class Program:
+    """The source of a tool or provider, with its runtime and capabilities."""
+
     name: str
     runtime: Runtime
     source: bytes
@@ -48,13 +49,13 @@ class Program:
 
     @staticmethod
     def of(tool: Version) -> "Program":
-        harness = ToolSpec.model_validate(tool.harness)
-        source = tool.files[SOURCES[harness.runtime]].data
-        granted = frozenset(harness.capabilities)
-        return Program(harness.name, harness.runtime, source, granted, harness.sandbox)
+        spec = ToolSpec.model_validate(tool.harness)
+        source = tool.files[SOURCES[spec.runtime]].data
+        granted = frozenset(spec.capabilities)
+        return Program(spec.name, spec.runtime, source, granted, spec.sandbox)
 
 
-class _Listed(Settings):
+class _StepsFile(Settings):
     steps: Steps
 
 
@@ -66,41 +67,38 @@ def read_steps(source: bytes, where: str) -> Steps:
     except ValueError as error:
         raise InputError(f"{where} is not JSON ({error}); write a list of steps") from None
     return validated(
-        _Listed, listed if isinstance(listed, dict) else {"steps": listed}, where
+        _StepsFile, listed if isinstance(listed, dict) else {"steps": listed}, where
     ).steps
 
 
 class Programs:
-    """Keeps the last few: a component may be tens of megabytes, and each reading is checked."""
+    """Loads tools from the store, with a cache: a component may be tens of megabytes."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self.get = lru_cache(8)(self._read)
 
-    def minable(self, program: Program) -> dict[str, Program]:
-        """The active version of each tool that it declares. Nested calls can reach no other."""
+    def callable_tools(self, program: Program) -> dict[str, Program]:
+        """Returns the active version of each tool that `program` declares, and so may call."""
         found = {}
         with self._store.db.lock:
-            for name in program.capabilities.difference(POWERS):
+            for name in program.capabilities.difference(BUILT_IN_CAPABILITIES):
                 active = lineage.active(self._store.record, lineage.TOOL + name)
                 if active and (tool := self.get(active)):
                     found[name] = tool
         return found
 
     def _read(self, version: str) -> Program | None:
-        """None for the empty version of a tool that has been taken away."""
+        """Returns a version's program, or None for the empty version of a removed tool."""
         tool = self._store.versions.get(version)
         return Program.of(tool) if tool.files else None
-
-
-TYPES |= {"list": "array", "tuple": "array", "dict": "object"}
 
 
 @dataclass(frozen=True)
 class Function:
     description: str
     schema: dict[str, Any]  # of its arguments
-    returns: str | None  # a type of JSON's
+    returns: str | None  # a JSON Schema type
 
     @property
     def arguments(self) -> list[str]:
@@ -109,6 +107,8 @@ class Function:
 
 @dataclass(frozen=True)
 class Outline:
+    """The docstring, functions and constants of a Python file."""
+
     description: str
     functions: dict[str, Function]
     _assigned: dict[str, ast.expr]
@@ -122,6 +122,7 @@ class Outline:
 
 
 def read(source: bytes, where: str) -> Outline:
+    """Parses Python source without running it. `where` names it in errors."""
     if len(source) > MOST_BYTES:
         raise InputError(f"{where} is over {MOST_BYTES // 2**10} KiB; make it shorter")
     if b"\0" in source:
@@ -155,7 +156,7 @@ def _function(node: ast.FunctionDef) -> Function:
 
 
 def _schema(hint: ast.expr | None) -> dict[str, Any]:
-    """Empty where the type is not one of JSON's."""
+    """Returns the JSON Schema of a type hint, which is empty if JSON has no such type."""
     match hint:
         case ast.BinOp(one, ast.BitOr(), ast.Constant(None)):
             return _schema(one)
@@ -174,38 +175,41 @@ def _description(node: ast.Module | ast.FunctionDef) -> str:
 
 
 @dataclass(frozen=True)
-class Order:
-    """Which function of a program to call, and with what."""
+class FunctionCall:
+    """The function of a program to call, and its arguments."""
 
     arguments: Json
-    function: str = "run"  # or none, to see that the code loads
-    stateful: bool = False  # give back `output`, and `state` as the function left that argument
+    function: str = "run"  # or "", to check only that the code loads
+    stateful: bool = False  # return `output`, and `state` as the function left it
 
 
 class Script:
+    """One call of Python code, in a sandbox of its own."""
+
     def __init__(
         self,
         program: Program,
-        order: Order,
+        function_call: FunctionCall,
         limits: ToolLimits,
         share: SharedFolder | None,
         secret: tuple[Path, ...],
         serve: Callable[[Json], Json],
     ) -> None:
         self._program, self._serve = program, serve
-        self._last_word: Json | None = None
+        self._final_request: Json | None = None
         self._sandbox = backends.choose(program.sandbox) if program.sandbox else UnsandboxedHost()
-        told = vars(order) | {
+        settings = vars(function_call) | {
             "folder": str(share.folder) if share else ".",
             "memory": limits.memory_mb * 2**20,
-            # The sandbox would take a repeated call for a trial's repeat, and start a new Python.
+            # Unique, or the sandbox would take this for a trial's repeat, and start a new Python.
             "call": secrets.token_hex(4),
         }
+        # Forking needs `site`. A job that shares a folder is not forked, and starts sooner without.
+        flags = ("-S", "-B") if share and program.sandbox else ("-B",)
         self._job = Job(
             files={"broker.py": _guest(), SOURCES["python"]: File(program.source)},
-            # A fork needs `site`. A job with a share is none, and starts sooner without.
-            command=(str(PYTHON), *["-S"] * bool(share and program.sandbox), "-B", "broker.py"),
-            stdin=json.dumps(told).encode(),
+            command=(str(PYTHON), *flags, "broker.py"),
+            stdin=json.dumps(settings).encode(),
             limits=Limits(timeout_seconds=limits.seconds + 1, memory_mb=limits.memory_mb),
             secret=secret,
             share=share,
@@ -217,17 +221,17 @@ class Script:
     def result(self, ended: SandboxProcess) -> Any:
         if ended.fault:
             raise ended.fault
-        match self._last_word:
+        match self._final_request:
             case {"op": "return", "value": value} if ended.ending == "exited":
                 return value
             case {"op": "fail", "reason": str(reason)}:
-                raise Failed(encodable(reason[:2500]))
-        raise Failed("exited without a result" if ended.ending == "exited" else ended.ending)
+                raise ToolFailed(encodable(reason[:2500]))
+        raise ToolFailed("exited without a result" if ended.ending == "exited" else ended.ending)
 
     def _answer(self, who: SandboxProcess, op: str, asked: Json) -> Json:
-        if op not in ("return", "fail") or self._last_word:
+        if op not in ("return", "fail") or self._final_request:
             return self._serve(asked | {"op": op})
-        self._last_word = asked | {"op": op}
+        self._final_request = asked | {"op": op}
         return {}
 
 

@@ -16,18 +16,18 @@ import re2
 from pydantic import AfterValidator, Field, model_validator
 
 from regraft import canonical
-from regraft.agent.tools.failure import Failed
+from regraft.agent.tools.failure import ToolFailed
 from regraft.settings import Settings
 
-MOST_STEPS = 32
-MOST_VALUE_BYTES = 256 * 2**10  # of each argument that is read, and each step's value
-MOST_GROUPS = 16
-MOST_MATCHES = 1000
-MOST_PROGRAM = 5000  # instructions of a compiled pattern
+MAX_STEPS = 32
+MAX_VALUE_BYTES = 256 * 2**10  # of each argument that is read, and each step's value
+MAX_GROUPS = 16
+MAX_MATCHES = 1000
+MAX_REGEX_INSTRUCTIONS = 5000  # instructions of a compiled pattern
 # At worst a search runs each instruction on each byte, for about 10 ns, and cannot be interrupted.
-MOST_SEARCH_WORK = 20_000_000
+MAX_SEARCH_WORK = 20_000_000
 # Each of many matches may read the rest of the text, so their cost is known only by trying.
-MOST_CPU_SECONDS = 0.25
+MAX_CPU_SECONDS = 0.25
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
 _SLOT = re.compile(r"\{\{([^{}]*)\}\}")
@@ -41,7 +41,7 @@ Name = Annotated[str, Field(pattern=f"^{_NAME}$")]
 Segment = str | int | None  # a key, an index, or every child
 
 
-class Step(Settings):
+class ToolStep(Settings):
     name: Name
     template: str | None = Field(default=None, max_length=16_384)
     regex: str | None = Field(default=None, max_length=512)
@@ -84,7 +84,7 @@ class Step(Settings):
             _segments(self.path)
 
 
-def _in_order(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+def _in_order(steps: tuple[ToolStep, ...]) -> tuple[ToolStep, ...]:
     taken: set[str] = set()
     for step in steps:
         taken.update(step.reads)
@@ -98,38 +98,39 @@ def _in_order(steps: tuple[Step, ...]) -> tuple[Step, ...]:
 
 
 Steps = Annotated[
-    tuple[Step, ...], Field(min_length=1, max_length=MOST_STEPS), AfterValidator(_in_order)
+    tuple[ToolStep, ...], Field(min_length=1, max_length=MAX_STEPS), AfterValidator(_in_order)
 ]
 
 
 def inputs(steps: Steps) -> list[str]:
-    """The names that must come as arguments, in the order of their first use."""
+    """Returns the names that must be passed as arguments, in the order of their first use."""
     made = {step.name for step in steps}
     return list(dict.fromkeys(name for step in steps for name in step.reads if name not in made))
 
 
 def run(steps: Steps, arguments: Mapping[str, Any]) -> Any:
-    deadline = time.thread_time() + MOST_CPU_SECONDS
+    """Runs the steps, and returns the last one's value."""
+    deadline = time.thread_time() + MAX_CPU_SECONDS
     values: dict[str, Any] = {}
     texts: dict[str, bytes] = {}
     for name in inputs(steps):
         if name not in arguments:
-            raise Failed(f"needs the argument {name!r}")
+            raise ToolFailed(f"needs the argument {name!r}")
         try:
             values[name], texts[name] = arguments[name], _text(arguments[name])
         except ValueError as error:
-            raise Failed(f"cannot read the argument {name!r}: {error}") from None
+            raise ToolFailed(f"cannot read the argument {name!r}: {error}") from None
     for step in steps:
         try:
             _in_time(deadline)
             value = _apply(step, values, texts, deadline)
             values[step.name], texts[step.name] = value, _text(value)
         except ValueError as error:
-            raise Failed(f"failed at step {step.name!r}: {error}") from None
+            raise ToolFailed(f"failed at step {step.name!r}: {error}") from None
     return values[steps[-1].name]
 
 
-def _apply(step: Step, values: dict[str, Any], texts: dict[str, bytes], deadline: float) -> Any:
+def _apply(step: ToolStep, values: dict[str, Any], texts: dict[str, bytes], deadline: float) -> Any:
     if step.template is not None:
         return _fill(step.template, texts)
     assert step.input is not None
@@ -149,13 +150,13 @@ def _text(value: Any) -> bytes:
 
 
 def _within_size(size: int) -> None:
-    if size > MOST_VALUE_BYTES:
-        raise ValueError(f"the value is over {MOST_VALUE_BYTES // 2**10} KiB")
+    if size > MAX_VALUE_BYTES:
+        raise ValueError(f"the value is over {MAX_VALUE_BYTES // 2**10} KiB")
 
 
 def _in_time(deadline: float) -> None:
     if time.thread_time() > deadline:
-        raise ValueError(f"the steps took more than {MOST_CPU_SECONDS} s of processor time")
+        raise ValueError(f"the steps took more than {MAX_CPU_SECONDS} s of processor time")
 
 
 def _fill(template: str, texts: dict[str, bytes]) -> str:
@@ -178,12 +179,13 @@ def _compile(regex: str) -> Any:
         raise ValueError(
             f"has a regex that RE2 refuses: {reason!r} (it has no lookaround or backreferences)"
         ) from None
-    if pattern.programsize > MOST_PROGRAM:
+    if pattern.programsize > MAX_REGEX_INSTRUCTIONS:
         raise ValueError(
-            f"has a regex of over {MOST_PROGRAM:,} instructions; use + or * for a large count"
+            f"has a regex of over {MAX_REGEX_INSTRUCTIONS:,} instructions; use + or * for a large"
+            " count"
         )
-    if pattern.groups > MOST_GROUPS:
-        raise ValueError(f"has a regex with over {MOST_GROUPS} groups; write the rest as (?:...)")
+    if pattern.groups > MAX_GROUPS:
+        raise ValueError(f"has a regex with over {MAX_GROUPS} groups; write the rest as (?:...)")
     if 0 < len(pattern.groupindex) < pattern.groups:
         raise ValueError("has a regex with named and unnamed groups; write the latter as (?:...)")
     return pattern
@@ -191,8 +193,8 @@ def _compile(regex: str) -> Any:
 
 def _extract(regex: str, text: bytes, every: bool, deadline: float) -> Any:
     pattern = _compile(regex)
-    if len(text) > (most := MOST_SEARCH_WORK // pattern.programsize):
-        raise ValueError(f"a regex of this size can search only {most:,} bytes; simplify it")
+    if len(text) > (limit := MAX_SEARCH_WORK // pattern.programsize):
+        raise ValueError(f"a regex of this size can search only {limit:,} bytes; simplify it")
     if not every:
         if match := pattern.search(text):
             return _captured(match)
@@ -202,13 +204,13 @@ def _extract(regex: str, text: bytes, every: bool, deadline: float) -> Any:
         _in_time(deadline)
         if match.end() > match.start():
             found.append(_captured(match))
-        if len(found) > MOST_MATCHES:
-            raise ValueError(f"the regex matches more than {MOST_MATCHES:,} times")
+        if len(found) > MAX_MATCHES:
+            raise ValueError(f"the regex matches more than {MAX_MATCHES:,} times")
     return found
 
 
 def _captured(match: Any) -> Any:
-    """Named groups give an object, several a list, one its text, and none the whole match."""
+    """Returns an object for named groups, a list for several, or else one text."""
     groups = [  # \C can cut a character in two
         None if group is None else group.decode(errors="replace")
         for group in match.groups() or [match.group()]
@@ -219,7 +221,7 @@ def _captured(match: Any) -> Any:
 
 
 def _segments(path: str) -> list[Segment]:
-    """No filters, unions or `..`: each part of a value is then visited at most once."""
+    """Parses a path. It allows no filters, unions or `..`, so nothing is visited twice."""
     if not path.startswith("$") or _SEGMENT.sub("", path[1:]):
         raise ValueError(
             "has a path that cannot be read; write $ and then any of .name, ['name'], [0], [-1]"

@@ -1,9 +1,7 @@
-"""Tools that are WebAssembly components, of the world in `tool.wit`.
+"""Runs tools that are WebAssembly components of the world in `tool.wit`.
 
-wasmtime runs in the sandbox and never in this process. It cannot be interrupted while it compiles
-or sleeps, it limits each memory but not their sum, and it aborts when an allocation fails.
-
-A sandboxed worker from the root's side. No wait on it outlasts a stop or a deadline.
+wasmtime runs in a sandboxed worker, never in this process. It cannot be interrupted while it
+compiles or sleeps, it limits each memory but not their sum, and it aborts when an allocation fails.
 """
 
 import json
@@ -24,41 +22,43 @@ from typing import Literal
 from pydantic import TypeAdapter, ValidationError
 
 from regraft import extras
-from regraft.agent.tools.failure import Failed, Halted
+from regraft.agent.tools.failure import ToolFailed, ToolStopped
 from regraft.errors import Fault
 from regraft.files import File, Tree
 from regraft.sandbox import backends
 from regraft.sandbox.job import Exit, Job, Limits, Link, Sandbox
 from regraft.sandbox.plan import MB, START_SECONDS, CleanupFailed
 
-LOOK_EVERY_SECONDS = 0.02
-MOST_LINE_BYTES = 2 * 2**20  # JSON can spell one byte of a string with six
+POLL_SECONDS = 0.02
+MAX_LINE_BYTES = 2 * 2**20  # JSON can spell one byte of a string with six
 Message = tuple[Literal["started", "ask", "result", "failed"], str]
-Look = Callable[[], None]
+Watchdog = Callable[[], None]
 """Called now and then during a wait, which it ends by raising."""
 
 _WORKER = "component_worker.py"
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
 
 MOST_BYTES = 32 * MB
-MOST_STRING_BYTES = 256 * 2**10
+MAX_STRING_BYTES = 256 * 2**10
 FUEL = 10 * 10**9  # about one for each instruction
 COMPILING = Limits(timeout_seconds=180, memory_mb=2048, output_bytes=64 * MB)
-MOST_COMPILING_CORES = 4
+MAX_COMPILING_CORES = 4
 RUNTIME_MB = 48  # for Python and wasmtime, on top of a component's own memory
-MOST_CACHED_BYTES = 256 * MB
-MOST_IDLE = 4
+MAX_CACHED_BYTES = 256 * MB
+MAX_IDLE = 4
 WORKER_SECONDS = 600  # then the sandbox ends it, unless a call that began in time still runs
 
 
 _lock = threading.Lock()
 
 
-class Gone(Exception):
-    """The worker has ended, and `Process.exit` tells how."""
+class WorkerGone(Exception):
+    """The worker has ended. `WorkerProcess.exit` says how."""
 
 
-class Process:
+class WorkerProcess:
+    """A sandboxed worker, as the supervisor sees it. No wait outlasts a stop or a deadline."""
+
     def __init__(self, arguments: list[str], given: Tree, stdin: bytes, limits: Limits) -> None:
         sandbox = backends.choose()
         self.ends_at = time.monotonic() + limits.timeout_seconds
@@ -66,7 +66,7 @@ class Process:
         self._exit: Future[Exit] = Future()
         self._line, line = socket.socketpair()
         self._stop_socket, stop_socket = socket.socketpair()
-        self._line.settimeout(LOOK_EVERY_SECONDS)
+        self._line.settimeout(POLL_SECONDS)
         command = (sys.executable, "-I", _WORKER, *arguments)
         job = Job(
             {**given, _WORKER: _worker()}, command, stdin, limits, link=Link(line, stop_socket)
@@ -83,49 +83,49 @@ class Process:
         else:
             self._exit.set_result(ended)
 
-    def say(self, message: object, look: Look) -> None:
+    def send(self, message: object, watchdog: Watchdog) -> None:
         unsent = memoryview(json.dumps(message).encode() + b"\n")
         while unsent:
-            look()
+            watchdog()
             try:
                 unsent = unsent[self._line.send(unsent) :]
             except TimeoutError:
                 continue
             except ConnectionError:
-                raise Gone from None
+                raise WorkerGone from None
 
-    def hear(self, look: Look) -> Message:
-        while (end := self._unread.find(b"\n")) < 0 and len(self._unread) <= MOST_LINE_BYTES:
-            look()
+    def receive(self, watchdog: Watchdog) -> Message:
+        while (end := self._unread.find(b"\n")) < 0 and len(self._unread) <= MAX_LINE_BYTES:
+            watchdog()
             try:
                 more = self._line.recv(2**16)
             except TimeoutError:
                 continue
             except ConnectionError:
-                raise Gone from None
+                raise WorkerGone from None
             if not more:
-                raise Gone
+                raise WorkerGone
             self._unread += more
         line = self._unread[: end + 1]
         del self._unread[: end + 1]
         try:
             return _MESSAGE.validate_json(line)
         except ValidationError:
-            raise Failed("broke the runtime that held it") from None
+            raise ToolFailed("broke its WebAssembly runtime") from None
 
-    def exit(self, look: Look) -> Exit:
-        """Raises what the sandbox raised."""
+    def exit(self, watchdog: Watchdog) -> Exit:
+        """Waits for the worker's exit, and returns it. Raises what the sandbox raised."""
         while not self._exit.done():
-            look()
+            watchdog()
             with suppress(TimeoutError):
-                self._exit.exception(LOOK_EVERY_SECONDS)
+                self._exit.exception(POLL_SECONDS)
         return self._exit.result()
 
     def end(self) -> None:
-        """Returns once nothing of it is running."""
+        """Ends the worker, and returns once none of its processes is left."""
         self._stop_socket.close()
         self._line.close()
-        # A sandbox that is ended as it starts reports a fault, which is none.
+        # A sandbox that is ended as it starts reports a false fault.
         if isinstance(fault := self._exit.exception(), CleanupFailed):
             raise fault
 
@@ -145,7 +145,7 @@ class _Compiled:
 class _Worker:
     code: bytes  # the only component that it ever runs
     memory_mb: int
-    process: Process
+    process: WorkerProcess
 
 
 # In this process's memory alone, where no tool can write. The latest to be used comes last.
@@ -156,7 +156,7 @@ _idle: list[_Worker] = []
 
 
 def check(data: bytes, stopped: threading.Event | None = None) -> None:
-    """Refuse what does not compile or has the wrong shape. None of its code runs."""
+    """Refuses a component that does not compile or has the wrong interface. Runs none of it."""
     _code(data, stopped or threading.Event())
 
 
@@ -170,34 +170,37 @@ def run(
     stopped: threading.Event,
     fuel: int = FUEL,
 ) -> str:
-    """`seconds` include the time in `ask`, but not that to compile or to start a sandbox.
+    """Calls the component, and returns its result.
 
-    `ask` is called on this thread and is not interrupted. What it raises ends the call.
+    `seconds` includes the time in `ask`, but not the time to compile or to start a sandbox. `ask`
+    is called on this thread and is not interrupted. An exception from it ends the call.
     """
     _bounded(arguments, "arguments")
     worker = _begin(_code(data, stopped), [arguments, fuel], seconds, memory_mb, stopped)
-    process, look = worker.process, _watchdog(stopped, seconds)
+    process, watchdog = worker.process, _watchdog(stopped, seconds)
     try:
-        kind, text = process.hear(look)
+        kind, text = process.receive(watchdog)
         while kind == "ask":
-            look()
-            process.say(_bounded(ask(text), "an answer"), look)
-            kind, text = process.hear(look)
+            watchdog()
+            process.send(_bounded(ask(text), "an answer"), watchdog)
+            kind, text = process.receive(watchdog)
     except BaseException as error:
         try:
-            if isinstance(error, Gone):
-                raise Failed(_why_it_ended(process.exit(_watchdog(stopped)), memory_mb)) from None
+            if isinstance(error, WorkerGone):
+                raise ToolFailed(
+                    _why_it_ended(process.exit(_watchdog(stopped)), memory_mb)
+                ) from None
             raise
         finally:
             process.end()
     _keep_idle(worker)
     if kind != "result":
-        raise Failed(_plain(text))
+        raise ToolFailed(_plain(text))
     return text
 
 
 def close() -> None:
-    """End the workers that wait for a call. Compiled code is kept."""
+    """Ends the idle workers. Compiled code is kept."""
     with _lock:
         idle, _idle[:] = _idle.copy(), []
     for worker in idle:
@@ -206,16 +209,16 @@ def close() -> None:
 
 def _code(data: bytes, stopped: threading.Event) -> bytes:
     if len(data) > MOST_BYTES:
-        raise Failed(f"is larger than {MOST_BYTES // MB} MiB")
+        raise ToolFailed(f"is larger than {MOST_BYTES // MB} MiB")
     with _lock:
         entry = _compiled[data] = _compiled.pop(data, _Compiled())
     if entry.code:
         return entry.code
-    look = _watchdog(stopped)
-    while not entry.compiling.acquire(timeout=LOOK_EVERY_SECONDS):
-        look()
+    watchdog = _watchdog(stopped)
+    while not entry.compiling.acquire(timeout=POLL_SECONDS):
+        watchdog()
     try:
-        entry.code = entry.code or _compile(data, look)
+        entry.code = entry.code or _compile(data, watchdog)
         return entry.code
     finally:
         entry.compiling.release()
@@ -224,60 +227,62 @@ def _code(data: bytes, stopped: threading.Event) -> bytes:
 
 def _trim() -> None:
     with _lock:
-        room = MOST_CACHED_BYTES
+        room = MAX_CACHED_BYTES
         for data, entry in reversed(_compiled.copy().items()):
             room -= len(data) + len(entry.code)
             if (room < 0 or not entry.code) and not entry.compiling.locked():
                 del _compiled[data]
 
 
-def _compile(data: bytes, look: Look) -> bytes:
+def _compile(data: bytes, watchdog: Watchdog) -> bytes:
     extras.require("wasm", "wasmtime", needed_by="A WebAssembly tool")
-    look()
-    cores = min(backends.cores(), MOST_COMPILING_CORES)
-    process = Process(["compile"], {}, data, COMPILING.model_copy(update={"cpus": cores}))
+    watchdog()
+    cores = min(backends.cores(), MAX_COMPILING_CORES)
+    process = WorkerProcess(["compile"], {}, data, COMPILING.model_copy(update={"cpus": cores}))
     try:
         try:
-            process.hear(look)
-        except Gone:
-            raise _not_started(process.exit(look)) from None
-        with suppress(Gone):
-            kind, text = process.hear(look)
+            process.receive(watchdog)
+        except WorkerGone:
+            raise _not_started(process.exit(watchdog)) from None
+        with suppress(WorkerGone):
+            kind, text = process.receive(watchdog)
             if kind != "result":
-                raise Failed(_plain(text))
-        ended = process.exit(look)
+                raise ToolFailed(_plain(text))
+        ended = process.exit(watchdog)
     finally:
         process.end()
     if ended.failure and len(ended.stdout) == COMPILING.output_bytes:
-        raise Failed(f"compiles to more than {COMPILING.output_bytes // MB} MiB")
+        raise ToolFailed(f"compiles to more than {COMPILING.output_bytes // MB} MiB")
     if ended.failure:
-        raise Failed(f"does not compile: the compiler {_why_it_ended(ended, COMPILING.memory_mb)}")
+        raise ToolFailed(
+            f"does not compile: the compiler {_why_it_ended(ended, COMPILING.memory_mb)}"
+        )
     return ended.stdout
 
 
 def _begin(
     code: bytes, call: object, seconds: float, memory_mb: int, stopped: threading.Event
 ) -> _Worker:
-    """A worker that has taken up the call. One that has died while idle is passed over."""
-    look = _watchdog(stopped)
+    """Returns a worker that has started the call. One that died while idle is replaced."""
+    watchdog = _watchdog(stopped)
     while True:
-        look()
-        idle = _take(code, seconds, memory_mb)
+        watchdog()
+        idle = _take_idle(code, seconds, memory_mb)
         worker = idle or _start(code, seconds, memory_mb)
         try:
-            with suppress(Gone):
-                worker.process.say(call, look)
-                worker.process.hear(look)
+            with suppress(WorkerGone):
+                worker.process.send(call, watchdog)
+                worker.process.receive(watchdog)
                 return worker
             if not idle:
-                raise _not_started(worker.process.exit(look))
+                raise _not_started(worker.process.exit(watchdog))
         except BaseException:
             worker.process.end()
             raise
         worker.process.end()
 
 
-def _take(code: bytes, seconds: float, memory_mb: int) -> _Worker | None:
+def _take_idle(code: bytes, seconds: float, memory_mb: int) -> _Worker | None:
     needed_until = time.monotonic() + seconds + 1
     with _lock:
         for at, worker in reversed(list(enumerate(_idle))):
@@ -291,54 +296,54 @@ def _start(code: bytes, seconds: float, memory_mb: int) -> _Worker:
     limits = Limits(
         timeout_seconds=seconds + START_SECONDS + WORKER_SECONDS, memory_mb=memory_mb + RUNTIME_MB
     )
-    arguments = ["serve", "code", str(MOST_STRING_BYTES), str(memory_mb)]
-    return _Worker(code, memory_mb, Process(arguments, {"code": File(code)}, b"", limits))
+    arguments = ["serve", "code", str(MAX_STRING_BYTES), str(memory_mb)]
+    return _Worker(code, memory_mb, WorkerProcess(arguments, {"code": File(code)}, b"", limits))
 
 
 def _keep_idle(worker: _Worker) -> None:
     with _lock:
         _idle.append(worker)
-        oldest = _idle.pop(0) if len(_idle) > MOST_IDLE else None
+        oldest = _idle.pop(0) if len(_idle) > MAX_IDLE else None
     if oldest:
         oldest.process.end()
 
 
-def _watchdog(stopped: threading.Event, seconds: float = math.inf) -> Look:
+def _watchdog(stopped: threading.Event, seconds: float = math.inf) -> Watchdog:
     deadline = time.monotonic() + seconds
 
-    def look() -> None:
+    def watchdog() -> None:
         if stopped.is_set():
-            raise Halted("was stopped")
+            raise ToolStopped("was stopped")
         if time.monotonic() > deadline:
-            raise Failed(f"timed out after {seconds:g} s")
+            raise ToolFailed(f"timed out after {seconds:g} s")
 
-    return look
+    return watchdog
 
 
 def _bounded(text: str, what: str) -> str:
     try:
-        if len(text) <= MOST_STRING_BYTES and len(text.encode()) <= MOST_STRING_BYTES:
+        if len(text) <= MAX_STRING_BYTES and len(text.encode()) <= MAX_STRING_BYTES:
             return text
     except UnicodeEncodeError:
-        raise Failed(f"was given {what} with text that is not valid Unicode") from None
-    raise Failed(f"was given {what} of more than {MOST_STRING_BYTES // 2**10} KiB")
+        raise ToolFailed(f"was given {what} with text that is not valid Unicode") from None
+    raise ToolFailed(f"was given {what} of more than {MAX_STRING_BYTES // 2**10} KiB")
 
 
 def _why_it_ended(ended: Exit, memory_mb: int) -> str:
-    said = ended.stderr.decode(errors="replace").strip()
-    if re.search("memory allocation of|MemoryError|MB of memory", f"{ended.failure} {said}"):
+    stderr = ended.stderr.decode(errors="replace").strip()
+    if re.search("memory allocation of|MemoryError|MB of memory", f"{ended.failure} {stderr}"):
         return f"used more than {memory_mb} MB of memory"
-    return _plain(f"{ended.failure or 'exited'}: {said[-500:]}".removesuffix(": "))
+    return _plain(f"{ended.failure or 'exited'}: {stderr[-500:]}".removesuffix(": "))
 
 
 def _not_started(ended: Exit) -> Fault:
-    said = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    stderr = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return Fault(
-        f"wasmtime did not start in the sandbox: {said or ended.failure}. Install regraft and its"
+        f"wasmtime did not start in the sandbox: {stderr or ended.failure}. Install regraft and its"
         " wasm extra in a virtual environment, which the sandbox can read."
     )
 
 
 def _plain(text: str) -> str:
-    """A component chooses its own names and last words."""
+    """Makes text from a component, which may hold anything, one printable line."""
     return " ".join("".join(c if c.isprintable() else " " for c in text[:2000]).split())

@@ -22,11 +22,11 @@ from regraft.ui.tui.transcript import Item, TranscriptView
 from regraft.ui.tui.views import Views
 
 TICK_SECONDS = 0.05
-AGAIN_SECONDS = 2
-ENDINGS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+DOUBLE_PRESS_SECONDS = 2
+EXIT_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
-class Chat(App[None]):
+class ChatApp(App[None]):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
 
@@ -37,13 +37,13 @@ class Chat(App[None]):
         welcome = bars.welcome(conversation.name, screen_feed.folder(conversation))
         session.transcript.add(Item("", "", welcome))
         self._transcript_view = TranscriptView(session.transcript)
-        self._controls = Controls(session, self._propose)
-        self._prompt = Prompt(self._send, self._offered, self._take, session.recall())
-        self._views = Views(lambda: session.seen, session.act)
+        self._controls = Controls(session, self._prefill)
+        self._prompt = Prompt(self._send, self._offered, self._intercept_key, session.recall())
+        self._views = Views(lambda: session.snapshot, session.act)
         self._consent, self._above, self._status = Bar(id="consent"), Bar(), Bar()
-        self._typing_at = session.seen  # what was on the screen when this message was begun
+        self._typing_snapshot = session.snapshot  # the snapshot when this message was begun
         self._last_item: Item | None = None
-        self._interrupted_at = -float(AGAIN_SECONDS)
+        self._interrupted_at = -float(DOUBLE_PRESS_SECONDS)
         self.signalled = False
         # Not Textual's bindings, which would overtake the keys that were typed before them.
         self._keys: dict[str, Callable[[], object]] = {
@@ -51,8 +51,8 @@ class Chat(App[None]):
             "ctrl+c": self._interrupt,
             "ctrl+g": self._controls.toggle,
             "ctrl+o": self._transcript_view.fold_all,
-            "ctrl+y": partial(self._answer, True),
-            "ctrl+n": partial(self._answer, False),
+            "ctrl+y": partial(self._answer_question, True),
+            "ctrl+n": partial(self._answer_question, False),
             "pageup": partial(self._transcript_view.page, -1),
             "pagedown": partial(self._transcript_view.page, 1),
             "ctrl+up": partial(self._views.move, -1),
@@ -74,9 +74,9 @@ class Chat(App[None]):
             yield self._status
 
     def on_mount(self) -> None:
-        for ending in ENDINGS:
-            if signal.getsignal(ending) != signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(ending, self._end_by_signal)
+        for number in EXIT_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, self._end_by_signal)
         self._consent.border_title = "regraft asks"
         self.app_resume_signal.subscribe(self, lambda _: self.refresh(layout=True), immediate=True)
         self._prompt.focus()
@@ -90,14 +90,14 @@ class Chat(App[None]):
     def on_descendant_blur(self) -> None:
         self._prompt.focus()
 
-    def _take(self, key: str) -> bool:
-        """Gives whether the key was not for the prompt."""
+    def _intercept_key(self, key: str) -> bool:
+        """Handles a key that is not for the prompt. Returns whether it was one."""
         if key in self._keys:
             self._keys[key]()
         elif key == "ctrl+d" and not self._prompt.text:
             self._send("/exit")
         else:
-            return not self._prompt.text and self._controls.take(key)
+            return not self._prompt.text and self._controls.intercept(key)
         return True
 
     def _escape(self) -> None:
@@ -112,39 +112,40 @@ class Chat(App[None]):
         elif self._controls.display:
             self._controls.toggle()
         elif self._prompt.text:
-            self._prompt.put_away()
-        elif time.monotonic() - self._interrupted_at < AGAIN_SECONDS:
+            self._prompt.clear_to_history()
+        elif time.monotonic() - self._interrupted_at < DOUBLE_PRESS_SECONDS:
             self._send("/exit")
         else:
             self._interrupted_at = time.monotonic()
 
-    def _answer(self, given: bool) -> None:
-        asked = self._session.inbox.consent
-        if asked and asked.is_read and not asked.answered.is_set():
-            self._session.transcript.note(f"{'Allowed' if given else 'Refused'} {asked.host}.")
-            asked.given = given
-            asked.answered.set()
+    def _answer_question(self, allowed: bool) -> None:
+        question = self._session.inbox.question
+        if question and question.is_read and not question.answered.is_set():
+            self._session.transcript.note(f"{'Allowed' if allowed else 'Refused'} {question.host}.")
+            question.allowed = allowed
+            question.answered.set()
 
     def _stop(self) -> None:
         self._session.stop()
         self._transcript_view.follow()
 
-    def _propose(self, text: str, seen: Snapshot) -> None:
+    def _prefill(self, text: str, snapshot: Snapshot) -> None:
+        """Puts a command in the prompt, for the owner to edit."""
         self._prompt.put(text)
-        self._typing_at = seen
+        self._typing_snapshot = snapshot
 
     def _offered(self) -> dict[str, str]:
-        return self._session.commands.offered(self._session.seen)
+        return self._session.commands.offered(self._session.snapshot)
 
     def _send(self, text: str) -> None:
         self._controls.display = False
         if text == "/harness":
             self._controls.toggle()
         else:
-            self._session.send(text, self._typing_at)
+            self._session.send(text, self._typing_snapshot)
         if text == "/help":
             self._session.transcript.output([bars.keys()])
-        self._typing_at = self._session.seen
+        self._typing_snapshot = self._session.snapshot
         self._transcript_view.follow()
 
     def _end_by_signal(self) -> None:
@@ -156,34 +157,37 @@ class Chat(App[None]):
         if session.over or self.signalled:
             self.exit()
             return
-        if session.keep_up(TICK_SECONDS / 2) or session.transcript.items[-1] is not self._last_item:
+        if session.sync(TICK_SECONDS / 2) or session.transcript.items[-1] is not self._last_item:
             self._last_item = session.transcript.items[-1]
             self._transcript_view.refresh()
         if not self._prompt.text:
-            self._typing_at = session.seen
+            self._typing_snapshot = session.snapshot
         found, chosen = self._prompt.menu()
         self._above.show(
             bars.menu(found, chosen) if chosen else bars.activity(session, self._hint())
         )
         self._status.show([bars.status(session, self.size.width - 2)])
-        if asked := session.inbox.consent:
-            asked.shown_at = asked.shown_at or time.monotonic()
-            self._consent.show(bars.consent(asked))
-        self._consent.display = bool(asked)
-        self._controls.keep_up()
+        if question := session.inbox.question:
+            question.shown_at = question.shown_at or time.monotonic()
+            self._consent.show(bars.host_question(question))
+        self._consent.display = bool(question)
+        self._controls.sync()
 
     def _hint(self) -> str:
-        if time.monotonic() - self._interrupted_at < AGAIN_SECONDS:
+        if time.monotonic() - self._interrupted_at < DOUBLE_PRESS_SECONDS:
             return "Ctrl-C again ends the chat"
         return "" if self._transcript_view.following else "More below: PgDn"
 
 
 def run(session: Session) -> bool:
-    """Gives whether a signal ended it. From then on none can cut the ending short."""
-    app = Chat(session)
+    """Runs the screen, and returns whether a signal ended it.
+
+    Later signals are ignored, so that none cuts the clean-up short.
+    """
+    app = ChatApp(session)
     app.run()
-    for ending in ENDINGS:
-        signal.signal(ending, signal.SIG_IGN)
+    for number in EXIT_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
     for job_control in (signal.SIGTSTP, signal.SIGCONT):  # or they would bring the screen back
         signal.signal(job_control, signal.SIG_DFL)
     if app.return_code:

@@ -1,4 +1,4 @@
-"""The lines around the prompt, which are the root's own."""
+"""The lines around the prompt. Only regraft writes them, never the agent."""
 
 import time
 
@@ -9,13 +9,14 @@ from textual.widgets import Static
 
 from regraft.store.versions import short
 from regraft.ui.tui.drawing import drawn
-from regraft.ui.tui.inbox import Consent
+from regraft.ui.tui.inbox import HostQuestion
 from regraft.ui.tui.session import Session
 from regraft.ui.tui.text import one_line, plain
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 MENU_ROWS, QUEUE_ROWS = 6, 2
-FULL = 0.8  # of the context
+FULL_CONTEXT = 0.8  # the share of the context at which the bar warns
+WARNING_STYLE = "not dim yellow"
 KEYS = {
     "Enter, Ctrl-J": "Send; start a new line",
     "↑ ↓, Tab": "Earlier messages; complete a command",
@@ -27,6 +28,8 @@ KEYS = {
 
 
 class Bar(Static):
+    """A few lines that are redrawn only when they change."""
+
     _shown: object = None
 
     def show(self, lines: list[Text]) -> None:
@@ -36,42 +39,46 @@ class Bar(Static):
             self.update(drawn(Group(*lines), width))
 
 
-def consent(asked: Consent) -> list[Text]:
-    key = "bold reverse" if asked.is_read else "dim"
+def host_question(question: HostQuestion) -> list[Text]:
+    key = "bold reverse" if question.is_read else "dim"
     return [
-        Text.assemble("Let the agent reach ", plain(asked.host, "bold"), "?"),
+        Text.assemble("Let the agent reach ", plain(question.host, "bold"), "?"),
         Text.assemble((" Ctrl-Y ", key), " Allow for this chat   ", (" Ctrl-N ", key), " Refuse"),
     ]
 
 
 def status(session: Session, width: int) -> Text:
-    reading = session.reading
+    """Returns the status bar, without the parts that do not fit in `width`."""
+    now = session.status
     parts = [
-        Text(f"version {short(reading.version)}"),
-        Text(f"level {reading.level}"),
-        Text(reading.spent.brief()),
-        Text(f"context {reading.context:.0%}", "not dim yellow" * (reading.context >= FULL)),
-        *[Text("host trusted", "not dim yellow")] * session.seen.trusted,
+        Text(f"version {short(now.version)}"),
+        Text(f"level {now.level}"),
+        Text(now.spent.brief()),
+        Text(f"context {now.context:.0%}", WARNING_STYLE if now.context >= FULL_CONTEXT else ""),
     ]
+    if session.snapshot.trusted:
+        parts.append(Text("host trusted", WARNING_STYLE))
     while len(parts) > 1 and Text(" · ").join(parts).cell_len > width:
         del parts[0]  # the warnings are last
     line = one_line("", "dim").append_text(Text(" · ").join(parts))
     if (room := width - line.cell_len - 2) >= 8:
-        model = one_line(reading.model)
+        model = one_line(now.model)
         model.truncate(room, overflow="ellipsis")
         line.append(" " * (room + 2 - model.cell_len)).append_text(model)
     return line
 
 
 def activity(session: Session, hint: str) -> list[Text]:
-    now, doing = time.monotonic(), [order.name for order in session.orders][:3]
-    if session.seen.pending:
+    """Returns the lines above the prompt: what is running, and the queued messages."""
+    now, doing = time.monotonic(), [invocation.name for invocation in session.running][:3]
+    if session.snapshot.pending:
         doing.append("preparing a generation")
     if session.began is not None:
         doing.insert(0, f"Working, {now - session.began:.0f} s")
     if doing and session.inbox.doing:
         doing.append(session.inbox.doing)
-    hint = hint or "Esc stops" * session.stoppable
+    if not hint and session.stoppable:
+        hint = "Esc stops"
     line = one_line("")
     if doing:
         line.append(f"{SPINNER[int(now * 8) % len(SPINNER)]} ", "cyan")

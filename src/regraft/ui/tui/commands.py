@@ -1,4 +1,4 @@
-"""The commands of a chat, for both of its forms. A generation's are always /PROVIDER:NAME."""
+"""The chat's commands, on the screen or line by line. A generation's are /PROVIDER:NAME."""
 
 import re
 import shlex
@@ -21,37 +21,41 @@ _CONTRIBUTED = re.compile(r"/(\w+):(\w+)")
 
 @dataclass(frozen=True)
 class Command:
+    """A built-in command. `takes` describes its arguments, and is empty if it has none."""
+
     about: str
     run: Callable[..., Shown]  # given the words after its name
     takes: str = ""
-    ends: bool = False  # the chat
+    ends: bool = False  # whether it ends the chat
 
 
 @dataclass(frozen=True)
-class Result:
+class CommandResult:
+    """What a command shows, and any message that it sends to the agent."""
+
     shown: Shown = field(default_factory=list)
     prompt: str = ""  # the agent's next message
 
 
 @dataclass(frozen=True)
 class Order:
-    """A command as it was given. Carrying it out may take long."""
+    """A command with its arguments, ready to run. Running it may take long."""
 
     name: str
-    carry_out: Callable[[], Result]
+    carry_out: Callable[[], CommandResult]
     ends: bool = False
     stop: Callable[[], None] | None = None  # from another thread
 
     @property
     def may_hang(self) -> bool:
-        """It waits for a model or a generation."""
+        """Whether the command waits for a model or a generation."""
         return bool(self.stop) or self.name == "/refine"
 
 
 class Commands:
     def __init__(self, conversation: Conversation, switches: dict[str, Command]) -> None:
-        self._conversation, self._harness = conversation, harness.Harness(conversation)
-        self._providers: set[str] = set()  # also those that have gone, whose commands are refused
+        self._conversation, self._harness = conversation, harness.HarnessCommand(conversation)
+        self._providers: set[str] = set()  # includes removed ones, whose commands are refused
         leave = Command("End the chat", list, ends=True)
         self._listed = {
             "/help": Command("List the commands", self._help),
@@ -62,43 +66,46 @@ class Commands:
         }
         self._all = self._listed | {"/quit": leave}
 
-    def offered(self, seen: Snapshot) -> dict[str, str]:
-        """What each does, by name. The root's come first."""
+    def offered(self, snapshot: Snapshot) -> dict[str, str]:
+        """Returns each command's description by name. The built-in ones come first."""
         return {name: command.about for name, command in self._listed.items()} | {
             f"/{part.provider}:{name}": f"(generation) {about}"
-            for part in seen.contributions
+            for part in snapshot.contributions
             for name, about in part.commands.items()
         }
 
-    def find(self, text: str, seen: Snapshot) -> Order | None:
-        """None for a message, which may begin with a path."""
+    def find(self, text: str, snapshot: Snapshot) -> Order | None:
+        """Returns the command that `text` invokes, or None for a message such as "/tmp is full"."""
         name, *words = text.split()
-        self._providers |= {part.provider for part in seen.contributions}
+        self._providers |= {part.provider for part in snapshot.contributions}
         if name == "/harness":
-            return Order(name, lambda: Result(self._harness.command(seen, *words)))
+            return Order(name, lambda: CommandResult(self._harness.command(snapshot, *words)))
         if command := self._all.get(name):
             if words and not command.takes:
                 raise InputError(f"{name} takes nothing after it")
-            tries = name == "/refine" and "verify" in words[:2]
-            stop = self._conversation.notes.stop if tries else None
-            return Order(name, lambda: Result(command.run(*words)), command.ends, stop)
+            runs_trials = name == "/refine" and "verify" in words[:2]
+            stop = self._conversation.notes.stop if runs_trials else None
+            return Order(name, lambda: CommandResult(command.run(*words)), command.ends, stop)
         found = _CONTRIBUTED.fullmatch(name)
         if found and (not words or found[1] in self._providers):
-            return self.contributed(seen, found[1], found[2], text.removeprefix(name).strip())
+            return self.contributed(snapshot, found[1], found[2], text.removeprefix(name).strip())
         if not words and re.fullmatch(r"/[\w?:-]*", name):
-            raise InputError(f"{name} is not a command; there are {', '.join(self.offered(seen))}")
+            raise InputError(
+                f"{name} is not a command; there are {', '.join(self.offered(snapshot))}"
+            )
         return None
 
-    def contributed(self, seen: Snapshot, provider: str, name: str, text: str) -> Order:
-        run = partial(self._conversation.generations.command, seen.ticket, provider, name, text)
+    def contributed(self, snapshot: Snapshot, provider: str, name: str, text: str) -> Order:
+        """Returns the invocation of a provider's command."""
+        run = partial(self._conversation.generations.command, snapshot.ticket, provider, name, text)
         typed = f"/{provider}:{name}"
 
-        def carry_out() -> Result:
+        def carry_out() -> CommandResult:
             response = run()
             shown = [harness.quoted(typed, response.text)] if response.text else []
             # The record, the model and the owner all see whose words these are.
             prompt = response.prompt.strip() and f"[from {typed}] {response.prompt}"
-            return Result(shown, prompt)
+            return CommandResult(shown, prompt)
 
         return Order(typed, carry_out, stop=self._conversation.generations.stop)
 

@@ -1,6 +1,6 @@
-"""/harness on the screen. It is drawn from a snapshot, so it needs nothing of a generation.
+"""The /harness panel. It is drawn from a snapshot, so it runs none of a generation's code.
 
-It never takes the keyboard from the prompt, where /panic can always be typed.
+It never takes the focus from the prompt, where /panic can always be typed.
 """
 
 from collections.abc import Callable
@@ -10,15 +10,15 @@ from textual import events
 from textual.content import Content
 from textual.widget import Widget
 
-from regraft.agent.generations.declarations import Action, Snapshot
+from regraft.agent.generations.declarations import ActionBlock, Snapshot
 from regraft.ui.tui import harness
 from regraft.ui.tui.drawing import draw
 from regraft.ui.tui.session import Session
 from regraft.ui.tui.text import one_line
 
 CLOSE = "Close"
-LEAST_CHOICES = 5  # in sight
-Choices = dict[str, tuple[str, Callable[[], object]]]  # by label: what follows it, what it does
+MIN_CHOICES = 5  # rows kept for the choices
+Choices = dict[str, tuple[str, Callable[[], object]]]  # by label: its suffix, and its action
 
 
 class Controls(Widget):
@@ -36,19 +36,19 @@ class Controls(Widget):
 
     def toggle(self) -> None:
         self.display, self._chosen = not self.display, CLOSE
-        self.keep_up()
+        self.sync()
         self.refresh()
 
-    def keep_up(self) -> None:
-        now = (self._session.seen, self._session.reading.tools)
+    def sync(self) -> None:
+        now = (self._session.snapshot, self._session.status.tools)
         if self.display and (now != self._shown or not self._choices):
-            self._shown, self._choices = now, self._offer(now[0])
+            self._shown, self._choices = now, self._build_choices(now[0])
             # A key that was meant for one choice must not land on another.
             self._chosen = self._chosen if self._chosen in self._choices else CLOSE
             self.refresh()
 
-    def take(self, key: str) -> bool:
-        """Gives whether the key was for this."""
+    def intercept(self, key: str) -> bool:
+        """Handles a key if it is for this panel. Returns whether it was."""
         if not self.display or key not in ("up", "down", "enter"):
             return False
         if key == "enter":
@@ -63,7 +63,7 @@ class Controls(Widget):
     def render(self) -> Content:
         (width, height), labels = self.size, list(self._choices)
         facts = draw(harness.summary(*self._shown), width)
-        if len(facts) > (room := max(1, height - 1 - min(len(labels), LEAST_CHOICES))):
+        if len(facts) > (room := max(1, height - 1 - min(len(labels), MIN_CHOICES))):
             facts[room - 1 :] = [Content.styled("… /harness show has the rest", "dim")]
         room = max(1, height - 1 - len(facts))
         labels = labels[max(0, labels.index(self._chosen) - room + 1) :][:room]
@@ -80,33 +80,33 @@ class Controls(Widget):
         label = self._rows[place.y] if place and place.y < len(self._rows) else None
         if label and label in self._choices:
             self._chosen = label
-            self.take("enter")
+            self.intercept("enter")
 
-    def _offer(self, seen: Snapshot) -> Choices:
-        def giving(words: str) -> tuple[str, Callable[[], object]]:
-            return "", partial(self._session.send, f"/harness {words}", seen)
+    def _build_choices(self, snapshot: Snapshot) -> Choices:
+        def sending(words: str) -> tuple[str, Callable[[], object]]:
+            return "", partial(self._session.send, f"/harness {words}", snapshot)
 
         choices: Choices = {CLOSE: ("", lambda: None)}
-        if seen.active or seen.previous:
-            choices["Roll back the generation"] = giving("rollback")
-        if seen.active or seen.pending:
-            choices["Disable the generation"] = giving("disable")
-        if seen.trusted:
-            choices["Withdraw host trust"] = giving("distrust")
+        if snapshot.active or snapshot.previous:
+            choices["Roll back the generation"] = sending("rollback")
+        if snapshot.active or snapshot.pending:
+            choices["Disable the generation"] = sending("disable")
+        if snapshot.trusted:
+            choices["Withdraw host trust"] = sending("distrust")
         else:
-            choices["Trust generations on the host…"] = giving("trust")
-        for name, value in harness.settings(seen).items():
-            now = harness.spelt(value)
+            choices["Trust generations on the host…"] = sending("trust")
+        for name, value in harness.settings(snapshot).items():
+            now = harness.format_value(value)
             edit: Callable[[], object] = partial(
-                self._to_prompt, f"/harness set {name} {now}", seen
+                self._to_prompt, f"/harness set {name} {now}", snapshot
             )
             if isinstance(value, bool):
-                edit = giving(f"set {name} {harness.spelt(not value)}")[1]
+                edit = sending(f"set {name} {harness.format_value(not value)}")[1]
             choices[f"Set {name}"] = (f"= {now}", edit)
-        for part in seen.contributions:
+        for part in snapshot.contributions:
             for block in part.blocks:
-                if isinstance(block, Action):
-                    act = partial(self._session.act, seen, part.provider, block)
+                if isinstance(block, ActionBlock):
+                    act = partial(self._session.act, snapshot, part.provider, block)
                     label = f"Run /{part.provider}:{block.command} {block.label}"
                     # Buttons may differ in nothing but their text.
                     choices[f"{label} ({block.text})" if block.text else label] = ("", act)

@@ -1,4 +1,4 @@
-"""The one way in which others' text reaches the screen: as lines with nothing live in them."""
+"""Renders untrusted text for the screen, as lines with no links, markup or control codes."""
 
 from rich.console import Console, RenderableType
 from rich.segment import Segment
@@ -15,11 +15,13 @@ _THEME = Theme({f"markdown.{name}": style for name, style in _STYLES.items()})
 
 
 def draw(what: RenderableType, width: int) -> list[Content]:
+    """Renders to a list of lines."""
     console = Console(width=max(width, 8), height=25, markup=False, emoji=False, theme=_THEME)
     return [_line(segments) for segments in console.render_lines(what, pad=False)]
 
 
 def drawn(what: RenderableType, width: int) -> Content:
+    """Renders to one block."""
     return Content("\n").join(draw(what, width))
 
 

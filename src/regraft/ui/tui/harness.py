@@ -1,4 +1,4 @@
-"""/harness in words, and a generation's views as things to draw."""
+"""The /harness command, and the rendering of a generation's views."""
 
 import json
 from collections.abc import Iterator
@@ -21,23 +21,23 @@ from regraft.ui.tui.text import one_line, plain
 from regraft.wording import counted, safe
 
 USAGE = "write /harness [show | rollback | disable | trust | distrust | set PROVIDER:NAME VALUE]"
-BAR = 20
-MOST_ROWS = 50  # of a table
-MOST_SHOWN = 30_000  # characters of views in `show`; no key is read while they are drawn
+BAR_WIDTH = 20
+MAX_ROWS = 50  # of a table
+MAX_SHOWN = 30_000  # characters of views in `show`; no key is read while they are drawn
 
 
-class Harness:
+class HarnessCommand:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._generations = conversation, conversation.generations
         self._warned = False
 
-    def command(self, seen: Snapshot, *words: str) -> list[RenderableType]:
+    def command(self, snapshot: Snapshot, *words: str) -> list[RenderableType]:
         match words:
             case [] | ["show"]:
                 return self._show(self._generations.snapshot())
             case ["rollback"]:
-                if seen.ticket != self._generations.snapshot().ticket:
-                    raise InputError("the generation has just been replaced; look again")
+                if snapshot.ticket != self._generations.snapshot().ticket:
+                    raise InputError("the generation has just been replaced; see /harness show")
                 self._generations.roll_back()
                 return [plain("The generation is rolled back.")]
             case ["disable"]:  # whichever it is by now
@@ -50,16 +50,16 @@ class Harness:
                 return [plain("Generations may no longer run on the host in this folder.")]
             case ["set", name, *typed] if ":" in name:
                 provider, _, setting = name.partition(":")
-                self._generations.set(seen.ticket, provider, setting, value := " ".join(typed))
+                self._generations.set(snapshot.ticket, provider, setting, value := " ".join(typed))
                 return [plain(f"{name} is now {value or 'empty'}.")]
         raise InputError(USAGE)
 
-    def _show(self, seen: Snapshot) -> list[RenderableType]:
+    def _show(self, snapshot: Snapshot) -> list[RenderableType]:
         shown: list[RenderableType] = [
-            summary(seen, screen_feed.tools(self._conversation), whole=True)
+            summary(snapshot, screen_feed.tools(self._conversation), with_settings=True)
         ]
-        room, left_out = MOST_SHOWN, 0
-        for part in seen.contributions:
+        room, left_out = MAX_SHOWN, 0
+        for part in snapshot.contributions:
             view = []
             for block, what in blocks(part):
                 if room > 0:
@@ -93,48 +93,51 @@ class Harness:
         ]
 
 
-def settings(seen: Snapshot) -> dict[str, Value]:
+def settings(snapshot: Snapshot) -> dict[str, Value]:
     return {
         f"{part.provider}:{name}": value
-        for part in seen.contributions
+        for part in snapshot.contributions
         for name, value in part.settings.items()
     }
 
 
-def spelt(value: Value) -> str:
+def format_value(value: Value) -> str:
+    """Formats a setting's value as the owner would type it."""
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def summary(seen: Snapshot, tools: list[str], *, whole: bool = False) -> Table:
+def summary(snapshot: Snapshot, tools: list[str], *, with_settings: bool = False) -> Table:
     rows = Table.grid(padding=(0, 2), expand=True)
     rows.add_column(style="dim", width=9, no_wrap=True)
     rows.add_column(ratio=1)
     for title, one in (
-        ("active", seen.active),
-        ("previous", seen.previous),
-        ("pending", seen.pending),
+        ("active", snapshot.active),
+        ("previous", snapshot.previous),
+        ("pending", snapshot.pending),
     ):
         rows.add_row(title, one_line(f"{short(one.version)} {one.label}" if one else "none"))
-    if seen.error:
-        rows.add_row("failed", plain(" ".join(seen.error[:300].split()), "red"))
-    rows.add_row("host", plain("trusted", "bold yellow") if seen.trusted else "not trusted")
+    if snapshot.error:
+        rows.add_row("failed", plain(" ".join(snapshot.error[:300].split()), "red"))
+    rows.add_row("host", plain("trusted", "bold yellow") if snapshot.trusted else "not trusted")
     rows.add_row("tools", plain(", ".join(tools) or "none of its own"))
-    for part in seen.contributions:
-        roles = ("on the host" if part.on_host else "sandboxed", "drives" * part.drives, part.error)
+    for part in snapshot.contributions:
+        drives = "drives" if part.drives else ""
+        roles = ("on the host" if part.on_host else "sandboxed", drives, part.error)
         rows.add_row("provider", one_line(f"{part.provider}: {', '.join(filter(None, roles))}"))
-        for name, value in part.settings.items() if whole else ():
-            rows.add_row("setting", one_line(f"{part.provider}:{name} = {spelt(value)}"))
+        for name, value in part.settings.items() if with_settings else ():
+            rows.add_row("setting", one_line(f"{part.provider}:{name} = {format_value(value)}"))
     return rows
 
 
 def quoted(source: str, what: RenderableType) -> RenderableType:
-    """In a frame that says whose it is, so that it cannot pass for the root's words."""
+    """Frames a generation's output and names its source, so it cannot pass for regraft's."""
     body = plain(what) if isinstance(what, str) else what
     title = plain(f"generation: {source}")
     return Panel(body, box.ROUNDED, title=title, title_align="left", border_style="blue")
 
 
 def blocks(part: Contribution) -> Iterator[tuple[Block | None, RenderableType]]:
+    """Yields each block of a provider's view with its rendering, after any error."""
     if part.error:
         yield None, one_line(f"{part.provider} has no view: {part.error}", "red")
     for block in part.blocks:
@@ -143,21 +146,21 @@ def blocks(part: Contribution) -> Iterator[tuple[Block | None, RenderableType]]:
 
 def _block(provider: str, block: Block) -> RenderableType:
     match block:
-        case declarations.Text():
+        case declarations.TextBlock():
             return Markdown(block.text) if block.kind == "markdown" else plain(block.text)
-        case declarations.Progress():
-            done = round(block.value * BAR)
+        case declarations.ProgressBlock():
+            done = round(block.value * BAR_WIDTH)
             line = Text(no_wrap=True, overflow="ellipsis").append("━" * done, "green")
-            line.append("─" * (BAR - done), "dim").append(f" {block.value:4.0%} ")
+            line.append("─" * (BAR_WIDTH - done), "dim").append(f" {block.value:4.0%} ")
             return line.append_text(one_line(block.label))
-        case declarations.Action():
+        case declarations.ActionBlock():
             line = one_line("").append(f"/{provider}:{block.command}", "cyan underline")
             return line.append(" ").append_text(one_line(block.label))
-        case declarations.Table():
+        case declarations.TableBlock():
             grid = Table(box=None, show_header=bool(block.columns), pad_edge=False)
             for column in block.columns:
                 grid.add_column(one_line(str(column)))
-            for row in block.rows[:MOST_ROWS]:
+            for row in block.rows[:MAX_ROWS]:
                 grid.add_row(*(one_line(str(cell)) for cell in row))
-            more = len(block.rows) - MOST_ROWS
+            more = len(block.rows) - MAX_ROWS
             return Group(grid, Text(f"… {counted(more, 'more row')}", "dim")) if more > 0 else grid

@@ -1,4 +1,4 @@
-"""Markdown that is only ever text: no HTML, no live links, and a bounded cost to draw."""
+"""Renders Markdown as plain styled text: no HTML, no live links, and a bounded cost."""
 
 import re
 from typing import ClassVar
@@ -14,8 +14,8 @@ from regraft.wording import safe
 
 # A reply is drawn in pieces, so that a new word costs one piece and not the whole.
 PIECE, LONGEST_PIECE = 1000, 6000
-MOST_TOKENS = 3000  # a few thousand characters can spell a table of 65,000 cells
-# A lexer's pattern that ran away would hold up every thread, so only well-worn ones are used.
+MAX_TOKENS = 3000  # a few thousand characters can spell a table of 65,000 cells
+# A slow pattern in a lexer would block every thread, so only widely used lexers are allowed.
 HIGHLIGHTED = re.compile(
     "py|python|sh|bash|shell|js|javascript|ts|typescript|json|toml|yaml|diff|go|rust|c|sql|css"
 )
@@ -57,7 +57,7 @@ class _Document(markdown.Markdown):
 
 
 class Markdown:
-    """Parsed only when it is drawn, which most of a flood never is."""
+    """Markdown that is parsed only when it is drawn, which most of a very long reply never is."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -69,11 +69,11 @@ class Markdown:
         for token in inline:
             if token.type == "softbreak":  # models mean their line breaks
                 token.type = "hardbreak"
-        yield document if len(document.parsed) + len(inline) <= MOST_TOKENS else Text(text)
+        yield document if len(document.parsed) + len(inline) <= MAX_TOKENS else Text(text)
 
 
 def split(text: str) -> tuple[str, str]:
-    """A first piece that later text cannot change, and the rest. The rest may be empty."""
+    """Splits off a first piece that later text cannot change. Returns (piece, rest)."""
     fence, language, at, after_gap = "", "", 0, False
     for line in text[:LONGEST_PIECE].split("\n")[:-1]:
         if at >= PIECE and after_gap and not fence and line[:1].strip():

@@ -1,4 +1,4 @@
-"""Where the owner types: several lines, a history, and completion of commands."""
+"""The input box: several lines, a history, and completion of commands."""
 
 from collections.abc import Callable
 
@@ -17,25 +17,30 @@ EDITS = {
 
 
 class Prompt(TextArea):
-    """Each key has its whole effect before the next is looked at, however fast they come."""
+    """The input box. Each key takes full effect before the next is read, however fast they come."""
 
     def __init__(
         self,
         send: Callable[[str], None],
         offered: Callable[[], dict[str, str]],
         intercept: Callable[[str], bool],
-        said: list[str],
+        earlier: list[str],
     ) -> None:
-        """`intercept` sees each key first, and gives whether it has taken it."""
+        """`intercept` sees each key first, and returns whether it has handled it."""
         super().__init__(highlight_cursor_line=False, placeholder="A message, or / for commands")
         self.cursor_blink = False
-        self._send, self._offered, self._intercept, self._said = send, offered, intercept, said
+        self._send, self._offered, self._intercept, self._earlier = (
+            send,
+            offered,
+            intercept,
+            earlier,
+        )
         self._back = 0  # how far into the history
         self._draft = ""
         self._chosen: str | None = None
 
     def menu(self) -> tuple[dict[str, str], str | None]:
-        """The commands that begin with what has been typed, and the one that Tab would take."""
+        """Returns the commands that begin with the text, and the one that Tab would choose."""
         typed = self.text
         if not typed.startswith("/") or self._back:
             return {}, None
@@ -44,13 +49,15 @@ class Prompt(TextArea):
         return found, next((name for name in wanted if name in found), None)
 
     def put(self, text: str) -> None:
+        """Replaces the text."""
         self.replace(safe(text), (0, 0), self.document.end)
         self.move_cursor(self.document.end)
         self._chosen = None
 
-    def put_away(self) -> None:
-        if self._said[-1:] != [self.text]:
-            self._said.append(self.text)
+    def clear_to_history(self) -> None:
+        """Clears the text, and keeps it in the history."""
+        if self._earlier[-1:] != [self.text]:
+            self._earlier.append(self.text)
         self._back = 0
         self.put("")
 
@@ -90,7 +97,7 @@ class Prompt(TextArea):
         if chosen and chosen != self.text:
             self.put(chosen)  # half a name runs nothing
         elif text := self.text.strip():
-            self.put_away()
+            self.clear_to_history()
             self._send(text)
 
     def _step(self, by: int) -> None:
@@ -102,7 +109,7 @@ class Prompt(TextArea):
             self.action_cursor_up()
         elif by > 0 and not self._back:
             self.action_cursor_down()
-        elif self._back - by <= len(self._said):
+        elif self._back - by <= len(self._earlier):
             self._draft = self._draft if self._back else self.text
             self._back -= by
-            self.put(self._said[-self._back] if self._back else self._draft)
+            self.put(self._earlier[-self._back] if self._back else self._draft)

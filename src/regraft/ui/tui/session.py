@@ -1,6 +1,6 @@
 """Runs turns and commands in threads of their own, so that the screen never waits for one.
 
-Those threads only post to the inbox. All else here belongs to the thread that draws.
+Those threads only post to the inbox. Everything else here belongs to the thread that draws.
 """
 
 import threading
@@ -9,33 +9,36 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from regraft.agent.generations.declarations import Action, Snapshot
+from regraft.agent.generations.declarations import ActionBlock, Snapshot
 from regraft.agent.supervisor.body_runner import Stopped
 from regraft.agent.supervisor.conversation import Conversation
-from regraft.agent.supervisor.screen_feed import Change, ScreenFeed
+from regraft.agent.supervisor.screen_feed import ScreenFeed, ShownChange
 from regraft.errors import InputError, RegraftError
-from regraft.ui.tui.commands import Commands, Order, Result
+from regraft.ui.tui.commands import CommandResult, Commands, Order
 from regraft.ui.tui.inbox import Inbox
-from regraft.ui.tui.transcript import MOST_ITEMS, Transcript
+from regraft.ui.tui.transcript import MAX_ITEMS, Transcript
 
-LOOK_SECONDS = 0.2
+POLL_SECONDS = 0.2
 PATIENCE_SECONDS = 5  # at the end, for work that is still going on
 
 
 class Session:
+    """The state of a chat on the screen: its transcript, queue and running commands."""
+
     def __init__(self, conversation: Conversation, inbox: Inbox, commands: Commands) -> None:
         self.conversation, self.inbox, self.commands = conversation, inbox, commands
         self.transcript, self._feed = Transcript(), ScreenFeed(conversation)
-        self.reading, self.seen = self._feed.read(), conversation.generations.snapshot()
+        self.status, self.snapshot = self._feed.read(), conversation.generations.snapshot()
         self.queue: deque[str] = deque()
-        self.began: float | None = None  # the turn that is going on
-        self.orders: dict[Order, threading.Event] = {}  # being carried out, until that is set
-        self.ending: Order | None = None  # for the caller to carry out, once the screen is gone
+        self.began: float | None = None  # when the running turn began
+        # The running commands; each event is set at its end.
+        self.running: dict[Order, threading.Event] = {}
+        self.ending: Order | None = None  # the command that ended the chat, for the caller to run
         self.bug: Exception | None = None
         self._stopping = False
         self._threads: list[threading.Thread] = []
         self._closed = threading.Event()
-        self._start(self._watch)
+        self._start(self._poll_feed)
 
     @property
     def over(self) -> bool:
@@ -43,88 +46,89 @@ class Session:
 
     @property
     def stoppable(self) -> bool:
-        return self.began is not None or any(order.stop for order in self.orders)
+        return self.began is not None or any(invocation.stop for invocation in self.running)
 
     @property
-    def _held(self) -> bool:
-        """A /stop that is still on its way would end a turn that began after it."""
-        return self.began is not None or any(order.name == "/stop" for order in self.orders)
+    def _must_queue(self) -> bool:
+        """Whether a new message must be queued. A pending /stop would end a turn begun after it."""
+        return self.began is not None or any(one.name == "/stop" for one in self.running)
 
     def recall(self) -> list[str]:
-        """Put the conversation's past in the transcript. Gives the owner's messages."""
-        for past in self._feed.past(2 * MOST_ITEMS):
-            if isinstance(past, Change):
+        """Puts the conversation's past in the transcript. Returns the owner's messages."""
+        for past in self._feed.past(2 * MAX_ITEMS):
+            if isinstance(past, ShownChange):
                 self.transcript.change(past)
             else:
-                self.transcript.recall(past)
+                self.transcript.add_past_entry(past)
         self.transcript.end_turn()
         return self.conversation.dialogue.owner_messages
 
-    def keep_up(self, seconds: float) -> bool:
-        """Gives whether the transcript has changed."""
-        self.seen = self.conversation.generations.snapshot()
+    def sync(self, seconds: float) -> bool:
+        """Applies updates for up to `seconds`. Returns whether the transcript changed."""
+        self.snapshot = self.conversation.generations.snapshot()
         return self.inbox.deliver(self.transcript, seconds)
 
-    def send(self, text: str, seen: Snapshot | None = None) -> None:
-        """What the owner has entered, while they saw that snapshot."""
+    def send(self, text: str, snapshot: Snapshot | None = None) -> None:
+        """Handles a message or command. `snapshot` is what the owner saw while typing it."""
         try:
-            order = self.commands.find(text, seen or self.seen)
+            invocation = self.commands.find(text, snapshot or self.snapshot)
         except InputError as error:
             self.transcript.note(str(error), "yellow")
             return
-        if order and order.ends:
+        if invocation and invocation.ends:
             # Keys still arrive until the screen is gone, and none may take a panic back.
-            self.ending = order if order.name == "/panic" else self.ending or order
+            self.ending = invocation if invocation.name == "/panic" else self.ending or invocation
             self.stop()
-        elif not order:
+        elif not invocation:
             self._ask(text)
         else:
             self.transcript.message(text)
-            if order.name == "/stop":
+            if invocation.name == "/stop":
                 self.stop()
-            self.carry_out(order)
+            self.carry_out(invocation)
 
-    def act(self, seen: Snapshot, provider: str, action: Action) -> None:
-        order = self.commands.contributed(seen, provider, action.command, action.text)
-        self.transcript.message(f"{order.name} {action.text}")
-        self.carry_out(order)
+    def act(self, snapshot: Snapshot, provider: str, action: ActionBlock) -> None:
+        """Runs the command behind a view's button."""
+        invocation = self.commands.contributed(snapshot, provider, action.command, action.text)
+        self.transcript.message(f"{invocation.name} {action.text}")
+        self.carry_out(invocation)
 
-    def carry_out(self, order: Order) -> None:
+    def carry_out(self, invocation: Order) -> None:
         def work() -> None:
-            result = Result()
+            result = CommandResult()
             try:
-                result = order.carry_out()
+                result = invocation.carry_out()
             finally:
                 over.set()
-                self.inbox.post(lambda _: self._carried_out(order, result))
+                self.inbox.post(lambda _: self._command_ended(invocation, result))
 
-        over = self.orders[order] = threading.Event()
-        self._start(work, awaited=not order.may_hang)
+        over = self.running[invocation] = threading.Event()
+        self._start(work, awaited=not invocation.may_hang)
 
     def stop(self) -> None:
-        def insist(stop: Callable[[], None], over: threading.Event) -> None:
+        def keep_stopping(stop: Callable[[], None], over: threading.Event) -> None:
             while not over.is_set():  # the work may not have begun yet
                 stop()
                 over.wait(0.05)
 
         self._drop_queue()
         self._stopping = True
-        for order, over in self.orders.items():
-            if order.stop:
-                self._start(partial(insist, order.stop, over))
-        self._start(partial(insist, self.conversation.stop, self.inbox.turn_over))
+        for invocation, over in self.running.items():
+            if invocation.stop:
+                self._start(partial(keep_stopping, invocation.stop, over))
+        self._start(partial(keep_stopping, self.conversation.stop, self.inbox.turn_over))
 
     def close(self) -> None:
         self.stop()
         self._closed.set()
-        give_up = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + PATIENCE_SECONDS
         for thread in self._threads:
-            thread.join(max(0, give_up - time.monotonic()))
+            thread.join(max(0, deadline - time.monotonic()))
 
     def _ask(self, text: str) -> None:
         if self.over:
             return
-        if self._held:
+        if self._must_queue:
             self.queue.append(text)
             return
         self.transcript.message(text)
@@ -136,8 +140,8 @@ class Session:
         try:
             self.inbox.show_entry({"kind": "done", "text": self.conversation.ask(text).text})
         except RegraftError as error:
-            self._tell(error)
-            if not self._stopping:  # what was queued counted on this turn
+            self._show_error(error)
+            if not self._stopping:  # the queued messages assumed that this turn would succeed
                 self.inbox.post(lambda _: self._drop_queue())
         finally:
             self.inbox.turn_over.set()
@@ -149,7 +153,7 @@ class Session:
         self._ask_next()
 
     def _ask_next(self) -> None:
-        if self.queue and not self._held:
+        if self.queue and not self._must_queue:
             self._ask(self.queue.popleft())
 
     def _drop_queue(self) -> None:
@@ -159,21 +163,21 @@ class Session:
             )
         self.queue.clear()
 
-    def _carried_out(self, order: Order, result: Result) -> None:
-        del self.orders[order]
+    def _command_ended(self, invocation: Order, result: CommandResult) -> None:
+        del self.running[invocation]
         self.inbox.doing = ""
         self.transcript.output(result.shown)
         if result.prompt:
             self._ask(result.prompt)
         self._ask_next()
 
-    def _watch(self) -> None:
-        while not self._closed.wait(LOOK_SECONDS):
-            self.reading = self._feed.read()
+    def _poll_feed(self) -> None:
+        while not self._closed.wait(POLL_SECONDS):
+            self.status = self._feed.read()
             for change in self._feed.changes():
                 self.inbox.post(partial(Transcript.change, change=change))
 
-    def _tell(self, error: Exception) -> None:
+    def _show_error(self, error: Exception) -> None:
         colour = "yellow" if isinstance(error, InputError | Stopped) else "red"
         self.inbox.post(partial(Transcript.note, text=str(error), colour=colour))
 
@@ -182,10 +186,12 @@ class Session:
             try:
                 work()
             except (RegraftError, OSError) as error:
-                self._tell(error)
+                self._show_error(error)
             except Exception as error:
                 self.bug = error
 
         thread = threading.Thread(target=guarded, daemon=True)
-        self._threads = [one for one in self._threads if one.is_alive()] + [thread] * awaited
+        self._threads = [one for one in self._threads if one.is_alive()]
+        if awaited:
+            self._threads.append(thread)
         thread.start()

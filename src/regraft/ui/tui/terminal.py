@@ -1,4 +1,4 @@
-"""Textual's driver, made to outlast a terminal that goes away or sends what is not UTF-8."""
+"""Textual's driver, made to survive a terminal that goes away or sends invalid UTF-8."""
 
 import os
 from contextlib import suppress
@@ -10,7 +10,7 @@ STDOUT = 1
 
 
 class _Screen:
-    """Textual's writer dies at an error, and its app then waits for it for ever."""
+    """A writer that ignores errors. Textual's dies at one, and its app then waits for ever."""
 
     def __init__(self) -> None:
         self._pending: list[str] = []

@@ -1,4 +1,4 @@
-"""Users', models' and tools' text, made fit for a terminal."""
+"""Makes text from users, models and tools safe for a terminal."""
 
 from rich.text import Text
 

@@ -1,8 +1,6 @@
-"""What has happened in a conversation, as a bounded list of things to draw.
+"""The conversation as a bounded list of items, and the widget that scrolls through it.
 
-The first two columns are the root's. Nothing that the agent writes can put a mark there.
-
-A window on the transcript. Only what is in sight is drawn, so its length costs nothing.
+The first two columns hold regraft's own marks. Nothing that the agent writes can appear there.
 """
 
 import json
@@ -16,15 +14,15 @@ from textual import events
 from textual.content import Content
 from textual.widget import Widget
 
-from regraft.agent.supervisor.screen_feed import Change
+from regraft.agent.supervisor.screen_feed import ShownChange
 from regraft.ui.tui import markdown
 from regraft.ui.tui.drawing import draw
 from regraft.ui.tui.text import diff_lines, one_line, plain
 from regraft.wording import counted, not_yet_shown
 
-MOST_ITEMS = 2000
-MOST_CHARACTERS, MOST_LINES = 30_000, 1000  # of one item
-GLIMPSE = 12  # lines of a diff or a long message that show while it is folded
+MAX_ITEMS = 2000
+MAX_CHARACTERS, MAX_LINES = 30_000, 1000  # of one item
+PREVIEW_LINES = 12  # lines of a diff or a long message that show while it is folded
 Json = dict[str, Any]
 
 
@@ -34,33 +32,35 @@ Place = tuple[int, int]  # an item, and a line of it
 
 @dataclass(eq=False)
 class Item:
+    """One message, reply, call or change, with the mark in its margin."""
+
     mark: str
     style: str
     body: RenderableType
-    whole: RenderableType | None = None  # in place of the body, once it is unfolded
+    full_body: RenderableType | None = None  # in place of the body, once it is unfolded
     kind: str = ""  # no gap comes between two of one kind
     unfolded: bool = False
     gap: bool = True
     _drawn: tuple[object, object, list[Content]] = (None, None, [])
 
     def lines(self, width: int) -> list[Content]:
-        what = self.whole if self.unfolded and self.whole else self.body
+        what = self.full_body if self.unfolded and self.full_body else self.body
         if self._drawn[0] is not what or self._drawn[1] != (width, self.mark):
-            mark = "▾" if self.mark == "▸" and what is self.whole else self.mark
+            mark = "▾" if self.mark == "▸" and what is self.full_body else self.mark
             first = Content.assemble((f"{mark:2}", self.style))
             lines = draw(what, width - 2)
             lines = [(Content("  ") if n else first) + line for n, line in enumerate(lines)]
-            self._drawn = (what, (width, self.mark), [Content("")] * self.gap + lines)
+            self._drawn = (what, (width, self.mark), [Content(""), *lines] if self.gap else lines)
         return self._drawn[2]
 
 
 class Transcript:
     def __init__(self) -> None:
         self.items: list[Item] = []
-        self.unfolded = False  # what a new item is
+        self.unfolded = False  # whether a new item starts unfolded
         self._reply: Item | None = None  # the piece that is still growing
         self._growing = self._last_reply = ""
-        self._heard: list[str] = []  # all of the reply that is growing
+        self._streamed: list[str] = []  # all of the reply that is growing
         self._arguments: dict[str, Any] = {}  # of the model's last calls
         self._running: dict[str, Item] = {}
 
@@ -68,9 +68,9 @@ class Transcript:
         item.gap = bool(self.items) and not (item.kind and item.kind == self.items[-1].kind)
         item.unfolded = self.unfolded
         self.items.append(item)
-        if len(self.items) > MOST_ITEMS:
+        if len(self.items) > MAX_ITEMS:
             left_out = plain("What came before is only on the record.", "dim")
-            self.items[: MOST_ITEMS // 10] = [Item("·", "dim", left_out, gap=False)]
+            self.items[: MAX_ITEMS // 10] = [Item("·", "dim", left_out, gap=False)]
         return item
 
     def message(self, text: str) -> None:
@@ -80,9 +80,9 @@ class Transcript:
         mark = "·" if colour in ("cyan", "dim") else "!"
         lines = _lines(text, colour)
         # The last line of a traceback names its cause.
-        chief = [*lines[:-1][: GLIMPSE - 1], *lines[-1:]]
+        summary = [*lines[:-1][: PREVIEW_LINES - 1], *lines[-1:]]
         style = "dim" if colour == "dim" else f"ansi_{colour}"
-        item = _folded(mark, style, lines, chief, len(lines) - len(chief))
+        item = _folded(mark, style, lines, summary, len(lines) - len(summary))
         item.kind = "note"
         self.add(item)
 
@@ -90,7 +90,7 @@ class Transcript:
         if shown:
             self.add(Item("·", "ansi_cyan", Group(*shown)))
 
-    def change(self, change: Change) -> None:
+    def change(self, change: ShownChange) -> None:
         lines = diff_lines(_clip(change.diff)) if change.diff else []
         # Of a file's two names, the new one is enough.
         for at in range(len(lines) - 3, -1, -1):
@@ -100,7 +100,7 @@ class Transcript:
         changed = [line.copy() for line in lines if line.plain[:1] not in (" ", "@", "\\")]
         # Removed lines give way, or a long rewrite would show only what is gone.
         removed = [at for at, line in enumerate(changed) if line.plain[:1] == "-"]
-        hidden = removed[::-1][: max(0, 1 + len(changed) - GLIMPSE)]
+        hidden = removed[::-1][: max(0, 1 + len(changed) - PREVIEW_LINES)]
         for at in hidden:
             del changed[at]
         for line in changed:
@@ -108,8 +108,9 @@ class Transcript:
         title = plain(change.title, "magenta")
         self.add(_folded("±", "bold ansi_magenta", [title, *lines], [title, *changed], len(hidden)))
 
-    def hear(self, text: str) -> None:
-        self._heard.append(text)
+    def stream(self, text: str) -> None:
+        """Appends a piece of the reply that is streaming."""
+        self._streamed.append(text)
         self._growing += text
         while self._growing.strip():
             piece, rest = markdown.split(self._growing)
@@ -120,8 +121,8 @@ class Transcript:
             self._reply, self._growing = self.add(Item("", "", "")), rest
         self._growing = self._growing[-markdown.PIECE :]
 
-    def read(self, entry: Json) -> None:
-        """The body may have written anything."""
+    def add_entry(self, entry: Json) -> None:
+        """Shows a new entry. The body wrote it, so its shape is not trusted."""
         text, call = _text(entry, "text"), _text(entry, "call")
         match entry["kind"]:
             case "assistant":
@@ -139,14 +140,15 @@ class Transcript:
             case "summary":
                 self.note("The conversation so far was summarised, to make room.", "dim")
 
-    def recall(self, entry: Json) -> None:
+    def add_past_entry(self, entry: Json) -> None:
+        """Shows an entry of a resumed conversation, including the owner's messages and errors."""
         if entry["kind"] == "owner":
             self.end_turn()
             self.message(entry["text"])
         elif entry["kind"] == "done" and (error := _text(entry, "error")):
             self.note(error, "red")
         else:
-            self.read(entry)
+            self.add_entry(entry)
 
     def end_turn(self) -> None:
         for item in self._running.values():
@@ -155,8 +157,8 @@ class Transcript:
         self._end_reply("", "")
 
     def _end_reply(self, text: str, new: str) -> None:
-        self.hear(not_yet_shown(new, "".join(self._heard)))
-        self._heard.clear()
+        self.stream(not_yet_shown(new, "".join(self._streamed)))
+        self._streamed.clear()
         self._reply, self._growing, self._last_reply = None, "", text
 
     def _start(self, call: str, tool: str, brief: str) -> None:
@@ -168,9 +170,11 @@ class Transcript:
             head.pad_left(2)  # a sub-agent's, whose results are not kept
             self.add(Item("", "", head, kind="call"))
             return
-        given = Padding(Group(*_lines(_spelt(self._arguments.get(call)), "dim")), (0, 0, 0, 2))
+        given = Padding(
+            Group(*_lines(_format_arguments(self._arguments.get(call)), "dim")), (0, 0, 0, 2)
+        )
         self._running[call] = self.add(Item("◌", "ansi_cyan", head, Group(head, given), "call"))
-        if len(self._running) > GLIMPSE:
+        if len(self._running) > PREVIEW_LINES:
             del self._running[next(iter(self._running))]
 
     def _finish(self, call: str, text: str) -> None:
@@ -180,26 +184,27 @@ class Transcript:
             self._start(call, name, text)
         if item := self._running.pop(call, None):
             failed = text.startswith("Error")
-            _end_call(item, "ansi_red" if failed else "ansi_green", "failed" * failed)
-            item.whole = Group(item.whole or "", Padding(plain(_clip(text)), (0, 0, 0, 2)))
+            _end_call(item, "ansi_red" if failed else "ansi_green", "failed" if failed else "")
+            item.full_body = Group(item.full_body or "", Padding(plain(_clip(text)), (0, 0, 0, 2)))
 
 
 def _end_call(item: Item, style: str, outcome: str) -> None:
-    """In a word too, since a terminal may have no colours."""
+    """Marks a call as ended, with a word as well as a colour, since a terminal may have none."""
     item.mark, item.style = "▸", style
     if outcome:
         assert isinstance(item.body, Text)
-        said = one_line("").append(f"{outcome}: ", style.removeprefix("ansi_"))
-        item.body = said.append_text(item.body)
+        label = one_line("").append(f"{outcome}: ", style.removeprefix("ansi_"))
+        item.body = label.append_text(item.body)
 
 
 def _folded(
-    mark: str, style: str, lines: list[Text], chief: list[Text] | None = None, hidden: int = 0
+    mark: str, style: str, lines: list[Text], summary: list[Text] | None = None, hidden: int = 0
 ) -> Item:
-    glimpse = (chief or lines)[:GLIMPSE]
-    if more := len(chief or lines) - len(glimpse) + hidden:
-        glimpse.append(Text(f"… {counted(more, 'more line')} (Ctrl-O)", "dim"))
-    return Item(mark, style, Group(*glimpse), Group(*lines))
+    """Returns an item that shows only its first lines, or `summary`, until it is unfolded."""
+    preview = (summary or lines)[:PREVIEW_LINES]
+    if more := len(summary or lines) - len(preview) + hidden:
+        preview.append(Text(f"… {counted(more, 'more line')} (Ctrl-O)", "dim"))
+    return Item(mark, style, Group(*preview), Group(*lines))
 
 
 def _text(holder: object, name: str) -> str:
@@ -212,13 +217,13 @@ def _lines(text: str, style: str) -> list[Text]:
 
 
 def _clip(text: str) -> str:
-    kept = "\n".join(text[:MOST_CHARACTERS].split("\n")[:MOST_LINES])
+    kept = "\n".join(text[:MAX_CHARACTERS].split("\n")[:MAX_LINES])
     if kept == text:
         return text.rstrip("\n")
     return f"{kept}\n[the record has {counted(len(text) - len(kept), 'more character')}]"
 
 
-def _spelt(call: object) -> str:
+def _format_arguments(call: object) -> str:
     given = _text(call, "arguments")
     try:
         return "\n".join(f"{name}: {value}" for name, value in json.loads(given).items())
@@ -227,6 +232,8 @@ def _spelt(call: object) -> str:
 
 
 class TranscriptView(Widget):
+    """Shows the transcript. Only the visible items are drawn, so its length costs nothing."""
+
     def __init__(self, transcript: Transcript) -> None:
         super().__init__()
         self._transcript = transcript
@@ -269,7 +276,7 @@ class TranscriptView(Widget):
 
     def on_click(self, event: events.Click) -> None:
         item = self._rows[event.y] if event.y < len(self._rows) else None
-        if item and item.whole and not self.screen.get_selected_text():
+        if item and item.full_body and not self.screen.get_selected_text():
             top, item.unfolded = self._first(), not item.unfolded
             self._hold(top)
 
@@ -292,7 +299,7 @@ class TranscriptView(Widget):
         return self._moved((items.index(item), line), 0) if item in items else (0, 0)
 
     def _last(self) -> Place:
-        """Where the last screenful begins."""
+        """Returns where the last screenful begins."""
         return self._moved((len(self._transcript.items), 0), -self.size.height)
 
     def _moved(self, place: Place, lines: int) -> Place:

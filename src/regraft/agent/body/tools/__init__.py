@@ -24,7 +24,7 @@ def load() -> list[Tool]:
 
 
 def run(step: Step, call: Json, cut: bool) -> str:
-    """Whatever goes wrong is the result."""
+    """Runs one tool call, and returns its result. An error is returned as the result too."""
     if cut:
         return CUT_OFF
     try:
@@ -39,7 +39,7 @@ def run(step: Step, call: Json, cut: bool) -> str:
         root.append("started", call=step.call, tool=tool.name, brief=brief, uses=uses)
         result = tool.run(step, arguments)
         text = result if isinstance(result, str) else json.dumps(result, default=str)
-    except (Exception, SystemExit) as error:  # if the root is gone, the next request exits again
+    except (Exception, SystemExit) as error:  # with no supervisor, the next request exits again
         text = f"Error: {type(error).__name__}: {error}"
     text = clip(text, step.most) or "(no output)"
     try:
@@ -50,6 +50,7 @@ def run(step: Step, call: Json, cut: bool) -> str:
 
 
 def _tool(name: str) -> Tool:
+    """Loads a tool's module, and builds its schema from the signature of `run`."""
     module = importlib.import_module(f"{__name__}.{name}")
     function, code = module.run, module.run.__code__
     hints = get_type_hints(function)

@@ -8,7 +8,7 @@ from .. import files, root
 ACTIONS = ["make_tool", "list_tools", "show_tool", "evolve_tool", "roll_back_tool", "remove_tool"]
 ACTIONS += ["submit_generation", "show_generation", "roll_back_generation", "disable_generation"]
 ACTIONS += ["note"]
-MOST_BYTES = 11 * 2**20  # as much as fits on the root's line
+MOST_BYTES = 11 * 2**20  # the most that fits in one request, as base64
 
 
 def run(action: str, arguments: dict[str, Any] | None = None) -> object:

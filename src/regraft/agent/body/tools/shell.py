@@ -45,7 +45,7 @@ def run(step: Step, command: str, timeout: float = 120) -> str:
 
 
 def _output(process: "subprocess.Popen[bytes]", pipe: int, deadline: float) -> Iterator[bytes]:
-    """Follows the process, not the pipe, which a background job may hold open for ever."""
+    """Yields output until the process ends. A background job may hold the pipe open for ever."""
     while process.poll() is None and time.monotonic() < deadline:
         if select.select([pipe], [], [], 0.01)[0]:
             yield os.read(pipe, 2**16)
