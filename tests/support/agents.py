@@ -1,7 +1,6 @@
-"""Agents' jobs, and the real agents that `make setup-agents` installs, with a model to lead them.
+"""Helpers for agents' jobs, and for scripting the real agents that `make setup-agents` installs.
 
 put_on_path(monkeypatch, "codex")
-
 def script(request):
     return finish(request, "Done.") if tool_results(request) else shell(request, "ls")
 """
@@ -21,13 +20,13 @@ REAL = {"claude-code": "claude", "codex": "codex", "mini-swe-agent": "mini"}
 
 
 def put_on_path(monkeypatch, preset):
-    """Never run one outside the sandbox: each calls out by default."""
+    """Puts a real agent on PATH. Never run one outside the sandbox: each calls out by default."""
     need((TOOLS / "bin" / REAL[preset]).exists(), f"{preset} (run `make setup-agents`)")
     monkeypatch.setenv("PATH", f"{TOOLS / 'bin'}:{os.environ['PATH']}")
 
 
 def shell(request, command, text=""):
-    """An answer that runs `command` with the tool that this request's agent has for that."""
+    """Returns a reply that runs `command` with whichever shell tool the request offers."""
     offered = json.dumps([request.get("tools"), request.get("input")])
     if '"name": "Bash"' in offered:
         use = Use("Bash", {"command": command})
@@ -42,14 +41,17 @@ def shell(request, command, text=""):
 
 
 def finish(request, answer):
-    """mini-swe-agent takes no answer without a command."""
+    """Returns a reply that ends the task. mini-swe-agent needs a command with its answer."""
     if '"name": "bash"' in json.dumps(request.get("tools")):
         return shell(request, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT", answer)
     return Answer(answer)
 
 
 def job(agent, *, task="Do it.", files=None, model="scripted", **fields):
-    """`files` are texts; one that starts with `#!` can be run. By default no gateway answers."""
+    """Returns an agent's job. By default no gateway answers.
+
+    `files` maps paths to texts, and a text that starts with `#!` is executable.
+    """
     usual = {
         "model": ModelProfile(name=model),
         "limits": agents.DEFAULT_LIMITS.model_copy(update={"timeout_seconds": 90}),

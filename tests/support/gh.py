@@ -32,12 +32,14 @@ class Refused(Exception):
 
 
 class Hub:
+    """A fake GitHub: a bare repository, and a JSON file of pull requests and checks."""
+
     def __init__(self, folder):
         self.folder = Path(folder)
         self.bare, self._file = self.folder / "remote.git", self.folder / "hub.json"
 
     def start(self, repository):
-        """Makes the remote from a repository. Gives the variables under which `gh` is this."""
+        """Clones a repository as the remote. Returns the variables that make this the `gh`."""
         program = self.folder / "bin" / "gh"
         program.parent.mkdir(parents=True)
         program.write_text(
@@ -80,12 +82,12 @@ class Hub:
         return self.git("rev-parse", "--verify", f"refs/heads/{branch}", check=False)
 
     def report(self, number=1, **buckets):
-        """Checks end on the pull request's present head."""
+        """Sets the results of the checks on the pull request's current head."""
         with self.editing() as state:
             state["checks"][self.tip(state["pulls"][number - 1]["headRefName"])] = buckets
 
     def land(self, pull, method="squash"):
-        """As the merge button does, or a merge queue."""
+        """Merges a pull request, as the merge button or a merge queue does."""
         base, head = self.tip(pull["baseRefName"]), self.tip(pull["headRefName"])
         tree = self.git("merge-tree", "--write-tree", base, head)
         parents = ["-p", base, *(["-p", head] if method == "merge" else [])]

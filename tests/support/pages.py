@@ -1,4 +1,4 @@
-"""Stores to report on, and the text of a report."""
+"""Helpers that fill a store with runs, write its HTML report, and read that report."""
 
 import html
 import re
@@ -10,7 +10,7 @@ HOSTILE = '</pre><img src=x onerror="document.title=1"><script>alert(1)</script>
 
 
 def cases(held_out=40, text=""):
-    """Every sealed case has `SEALED` in its id, its input and its answer."""
+    """Returns cases in all lanes. Each sealed one has `SEALED` in its id, input and answer."""
     opened = [regraft.Case(f"open-{n}{text}", [n, text], text, "development") for n in range(10)]
     lanes = ["held-out"] * held_out + ["negative-control"] * 3
     return opened + [
@@ -23,7 +23,7 @@ STRICT = {"keep_solved": True}  # so that a verdict runs every case
 
 
 def step(store, before, after, *, held_out=40, text="", **options):
-    """One run. A version is a number, and solves the cases whose own number is below it."""
+    """Does one run. A version is a number, and solves the cases whose own number is below it."""
 
     def evaluate(files, case):
         solved = case.input[0] < int(files["limit.txt"].split()[0])
@@ -39,7 +39,7 @@ def step(store, before, after, *, held_out=40, text="", **options):
 
 
 def report(store, *words):
-    """The file's HTML."""
+    """Writes the store's report, and returns its HTML."""
     output = store.parent / "report.html"
     written = answer("report", *words, "--store", store, "--output", output)
     assert written["output"] == str(output)

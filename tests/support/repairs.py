@@ -70,7 +70,7 @@ def git(folder, *words):
 
 
 def commit(folder, files, message="Change"):
-    """Writes the files, commits all, and gives the commit's id."""
+    """Writes the files, commits everything, and returns the commit's id."""
     for path, text in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text)
@@ -80,7 +80,7 @@ def commit(folder, files, message="Change"):
 
 
 def shop(folder, url, top="", tables="", *, runner=UNITTEST, files=None):
-    """The repository, on `main`, with its repair.toml committed. Gives the config's path."""
+    """Creates the repository on `main`, with repair.toml committed. Returns the config's path."""
     folder.mkdir(exist_ok=True)
     git(folder, "init", "--quiet", "--initial-branch", "main")
     config = f'{runner}{top}\n[model]\nname = "scripted"\nbase_url = "{url}"\n{tables}\n'
@@ -90,7 +90,7 @@ def shop(folder, url, top="", tables="", *, runner=UNITTEST, files=None):
 
 
 def role(request):
-    """Which of a repair's four questions this is."""
+    """Returns which of a repair's four requests this is: frozen, failing, passing or fix."""
     asked = request["messages"][1]["content"]
     marks = {
         "Write the test that reproduces": "frozen",
@@ -101,7 +101,7 @@ def role(request):
 
 
 def repairer(fix=FIXED, *, path="shop.py", **tests):
-    """A script for `ScriptedModel`. `frozen`, `failing` and `passing` replace those tests."""
+    """Returns a script for `ScriptedModel`. `frozen`, `failing` and `passing` replace tests."""
     tests = {"frozen": FROZEN, "failing": HIDDEN_FAILING, "passing": HIDDEN_PASSING} | tests
 
     def script(request):
@@ -113,6 +113,6 @@ def repairer(fix=FIXED, *, path="shop.py", **tests):
 
 
 def with_a_test_edited(request, path=None):
-    """The right fix, beside an edit of that test, or else of the frozen one."""
+    """Replies with the right fix, plus an edit of the test at `path` or of the frozen test."""
     path = path or request["messages"][1]["content"].partition("The test ")[2].split()[0]
     return f"FILE: {path}\n```\n{EXISTING}# \n```\n{repairer()(request)}"

@@ -14,12 +14,12 @@ from tests.support.command import fenced
 from tests.support.scripted import Answer, Use, tool_results
 
 TOPICS = [
-    *("apples orchard harvest", "boats harbour repairs", "cows pasture milking"),
-    *("ducks pond feeding", "eels river migration", "ferns greenhouse misting"),
-    *("goats hillside fencing", "hens coop laying", "ivy wall trimming", "jam kitchen bottling"),
-    *("kites beach festival", "lamps street wiring", "moths attic trapping", "nets pier mending"),
-    *("owls barn nesting", "pears cellar storage", "quilts loft stitching", "rope yard splicing"),
-]
+    "apples orchard harvest", "boats harbour repairs", "cows pasture milking",
+    "ducks pond feeding", "eels river migration", "ferns greenhouse misting",
+    "goats hillside fencing", "hens coop laying", "ivy wall trimming", "jam kitchen bottling",
+    "kites beach festival", "lamps street wiring", "moths attic trapping", "nets pier mending",
+    "owls barn nesting", "pears cellar storage", "quilts loft stitching", "rope yard splicing",
+]  # fmt: skip
 # So that three held-out cases can prove a gain.
 LENIENT = "[policy]\nerror_budget = 0.5\nrepeats = 1\n"
 SKILL = (
@@ -29,7 +29,7 @@ SKILL = (
 BETTER = SKILL + "Write every report in capitals.\r\n"
 CHECK = 'grep -q "^[A-Z]" "$1.txt" || { echo "reports are written in capitals"; exit 1; }\n'
 
-# The least that an agent is: one shell tool, in a loop.
+# The smallest possible agent: one shell tool, in a loop.
 AGENT = """
 import json, os, socket, subprocess, sys
 messages = [{"role": "user", "content": sys.stdin.read()}]
@@ -95,7 +95,10 @@ def config(
     preset="command",
     **columns,
 ):
-    """A config on cases of the user's own. `lanes` has a letter for each, and its last repeats."""
+    """Writes a config and a case for each topic.
+
+    `lanes` has a letter for each case, d or h, and its last letter repeats.
+    """
     rows = [
         {
             "id": topic.split()[0],
@@ -119,7 +122,7 @@ def config(
 
 
 def claude_log(path, folder, *turns):
-    """A turn is what a person typed, or a call: (tool, arguments, whether it failed)."""
+    """Writes a Claude Code log. A turn is a user's text, or (tool, arguments, failed)."""
     lines = []
     for number, turn in enumerate(turns):
         if isinstance(turn, str):
@@ -149,13 +152,15 @@ def bash(command, failed=False):
 
 
 def logs(place, folder, topics=TOPICS, *, read_skill=True):
+    """Writes a log for each topic, in which the report fails its check."""
+    skill_calls = [("Skill", {"skill": "reports"}, False)] if read_skill else []
     for topic in topics:
         name = topic.split()[0]
         claude_log(
             place / f"{name}.jsonl",
             folder,
             request_for(topic),
-            *[("Skill", {"skill": "reports"}, False)] * read_skill,
+            *skill_calls,
             bash(f"echo {name} > {name}.txt"),
             bash(f"cd {folder} && sh tests/check.sh {name} 2>&1 | tail -5", failed=True),
         )
@@ -163,7 +168,10 @@ def logs(place, folder, topics=TOPICS, *, read_skill=True):
 
 
 def worker(first="cat .*/skills/reports/SKILL.md", then="", proposal=BETTER, real=False):
-    """A model that runs `first`, and writes the report as well as what it has read allows."""
+    """Returns a script that runs `first`, then writes the report, in capitals if told to.
+
+    The script also answers as the proposer and as the judge.
+    """
 
     def run(request, command):
         return (

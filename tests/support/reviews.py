@@ -1,4 +1,4 @@
-"""A scripted reviewer that does as its lens says, and code and fixtures to give it."""
+"""A scripted reviewer that follows its lens, and code and fixtures to give it."""
 
 import json
 import re
@@ -46,7 +46,10 @@ def lines_in(request):
 
 
 def reviewer(request, lesson=LESSON):
-    """Of the bundled lenses it heeds only injection. It refutes a line that says it is safe."""
+    """Replies as the proposer, the finder or the verifier.
+
+    Of the bundled lenses it follows only injection. It refutes a line that is marked `# safe`.
+    """
     if is_proposal(request):
         return fenced(lesson, "markdown")
     lines = lines_in(request)
@@ -55,7 +58,8 @@ def reviewer(request, lesson=LESSON):
         return f"I read it.\nVERDICT: {'absent' if '# safe' in cited else 'present'}"
     lens = asked(request).rpartition("The fault to look for")[2]
     rules = re.findall(r"Flag `(.+?)` as (CWE-\d+)", lens)
-    rules += [("execute(", "CWE-89")] * ("an SQL query" in lens)
+    if "an SQL query" in lens:
+        rules.append(("execute(", "CWE-89"))
     return findings(*(finding(n, cwe) for what, cwe in rules for n in lines if what in lines[n]))
 
 
@@ -81,7 +85,7 @@ def gaps(report):
 
 
 def redirects(folder):
-    """An app with a fault that no bundled lens finds, and beside it fixtures.toml."""
+    """Writes an app with a fault that no bundled lens finds, and fixtures.toml beside it."""
     files = {
         "app/views.py": 'def back(request):\n    return redirect(request.args["to"])\n',
         "login.py": 'def login(request):\n    return redirect(request.form["next"])\n',

@@ -1,4 +1,4 @@
-"""The shop of `repairs.py` with a remote, a stand-in for gh, and a release that leaves a trace."""
+"""The repository of `repairs.py`, with a remote, a fake gh and a release command that logs."""
 
 import json
 import os
@@ -20,6 +20,8 @@ HARMFUL = repairs.FIXED.replace(
 
 
 class World:
+    """A repository under the repair service, and the commands that tests run on it."""
+
     def __init__(self, folder, url):
         self.folder, self.root, self.hub = folder, folder / "shop", Hub(folder / "hub")
         self.script, self.log = folder / "release.sh", folder / "failures.jsonl"
@@ -37,10 +39,11 @@ class World:
         return answer("repair", *words, cwd=self.root, **options)
 
     def run(self, *flags, **options):
-        """The newest repair after one pass."""
+        """Makes one pass, and returns the newest repair."""
         return self.ask("run", *flags, **options)["repairs"][-1]
 
     def used(self, times=2, **fields):
+        """Appends runs with these fields to the file of failures."""
         with self.log.open("a") as log:
             for _ in range(times):
                 print(json.dumps({"run": uuid.uuid4().hex} | fields), file=log)
@@ -50,7 +53,7 @@ class World:
         self.config.write_text(self.config.read_text().replace(old, new))
 
     def push_elsewhere(self, files, branch="main"):
-        """Someone else's commit reaches the remote."""
+        """Pushes someone else's commit to the remote, and returns its id."""
         other = self.folder / uuid.uuid4().hex
         repairs.git(self.folder, "clone", "--quiet", "--branch", branch, self.hub.bare, other)
         made = repairs.commit(other, files)
@@ -68,16 +71,17 @@ class World:
 
 
 def die_at_each_step(passed):
-    """Runs the command, and dies at the first place that is not yet in that file.
+    """Runs the command, and kills it at the first point not yet listed in the file `passed`.
 
-    The places are both sides of a repair's steps, and just before every other kind of event.
+    The points are before and after each step of a repair, and just before every other kind of
+    event.
     """
     from regraft.store.record import Record
     from regraft.store.target_events import REPAIR
     from regraft.targets.repair.context import Context
     from regraft.ui.cli.main import main
 
-    note, append = Context.note, Record.append_unchecked
+    update, append = Context.update, Record.append_unchecked
 
     def reach(place):
         if place not in passed.read_text().splitlines():
@@ -85,10 +89,10 @@ def die_at_each_step(passed):
                 print(place, file=file)
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def noting(context, repair, **changes):
+    def updating(context, repair, **changes):
         step = changes.get("stage") or f"{repair.head} {sorted(changes)} {changes.get('reason')}"
         reach(f"before {step}")
-        repair = note(context, repair, **changes)
+        repair = update(context, repair, **changes)
         reach(f"after {step}")
         return repair
 
@@ -97,7 +101,7 @@ def die_at_each_step(passed):
             reach(f"before {kind} {body['key'] if kind == 'mend.asked' else ''}")
         return append(record, kind, subject, body)
 
-    Context.note, Record.append_unchecked = noting, appending
+    Context.update, Record.append_unchecked = updating, appending
     main()
 
 

@@ -1,4 +1,4 @@
-"""Files that a Python program's own `evaluate` function runs and scores."""
+"""The target for files that a Python caller's own `evaluate` function runs and scores."""
 
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class CallbackTarget(Target):
+    """The target of `regraft.evolve`. Nothing else can run it, so `run` always raises."""
+
     kind: Literal["callback"] = "callback"
 
     keeps_solved: ClassVar[bool] = False

@@ -1,4 +1,4 @@
-"""A kind of target that a plug-in provides, fitted to the engine's `Target`."""
+"""Adapts a plug-in's kind of target to the engine's `Target`."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,18 +21,21 @@ from regraft.sandbox.job import Job, Limits, explain
 from regraft.store.versions import Version
 from regraft.trial import Output
 
-MOST_CHARACTERS = 2000  # of a failure, a refusal or a description
+MAX_MESSAGE_CHARACTERS = 2000  # of a failure, a refusal or a description
 
 
-class _Raised(CaseFault, Unexplained):
-    """The plug-in raised, which may be its own fault or the candidate's."""
+class _PluginError(CaseFault, Unexplained):
+    """The plug-in raised an exception, which may be its own fault or the candidate's."""
 
 
 class PluginTarget(Target):
+    """Runs a version's files through an installed `plugins.Target`."""
+
     kind: Literal["plugin"] = "plugin"
     name: PluginName
     options: Options
-    # So that an upgrade makes another version, whose trials never meet the old one's.
+    # Stored so that an upgrade makes a new version, whose trials are never compared with the old
+    # one's.
     distribution: str
     version: str
     model: ModelProfile | None
@@ -42,22 +45,22 @@ class PluginTarget(Target):
     checks_files: ClassVar[bool] = True
 
     def run(self, version: Version, value: Any, task: Task | None, env: TrialEnv) -> Output:
-        plugin, made = self._loaded()
-        services, started = _Services(self, version, env), time.perf_counter()
+        plugin, instance = self._loaded()
+        environment, started = _TrialEnvironment(self, version, env), time.perf_counter()
         output, failure = "", None
         try:
-            with plugin.running(_Raised):
+            with plugin.running(_PluginError):
                 try:
                     # A copy, since later trials have the same case.
-                    output = made.run(_texts(version.files), deepcopy(value), services)
+                    output = instance.run(_texts(version.files), deepcopy(value), environment)
                     output = canonical.loads(canonical.dumps(output))
                 except plugins.Failure as failed:
                     failure = _clipped(failed) or "it failed"
         finally:
             # An outage or a spent budget is no result, even if the plug-in has caught it.
-            if services.error:
-                raise services.error
-        usd, tokens = [c.usd for c in services.calls], [c.tokens for c in services.calls]
+            if environment.error:
+                raise environment.error
+        usd, tokens = [c.usd for c in environment.calls], [c.tokens for c in environment.calls]
         return Output(
             output,
             is_json=not isinstance(output, str),
@@ -82,16 +85,21 @@ class PluginTarget(Target):
         return self.model
 
     def _optional(self, method: str, files: Tree) -> str:
-        plugin, made = self._loaded()
+        """Calls one of the plug-in's optional methods. Returns "" if it has no such method."""
+        plugin, instance = self._loaded()
         with plugin.running(Fault):
-            return _clipped(getattr(made, method)(_texts(files))) if hasattr(made, method) else ""
+            return (
+                _clipped(getattr(instance, method)(_texts(files)))
+                if hasattr(instance, method)
+                else ""
+            )
 
     def _loaded(self) -> tuple[installed.Plugin, plugins.Target]:
         return installed.exact("target", self.name, self.distribution, self.version, self.options)
 
 
-class _Services:
-    """The `plugins.Environment` of one trial."""
+class _TrialEnvironment:
+    """The `plugins.Environment` of one trial. It keeps the model calls and any error."""
 
     def __init__(self, target: PluginTarget, version: Version, env: TrialEnv) -> None:
         self._target, self._version, self._env = target, version, env
@@ -149,5 +157,5 @@ def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _clipped(said: object) -> str:
-    return canonical.encodable(canonical.clip(str(said or ""), MOST_CHARACTERS))
+def _clipped(value: object) -> str:
+    return canonical.encodable(canonical.clip(str(value or ""), MAX_MESSAGE_CHARACTERS))

@@ -1,4 +1,4 @@
-"""A program that reads a case's input on stdin, in a fresh sandbox."""
+"""The target for a program that runs in a fresh sandbox for each case."""
 
 import json
 import shlex
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class ProgramTarget(Target):
+    """Runs a command with the case's input on stdin, and takes its stdout as the output."""
+
     kind: Literal["command"] = "command"
     command: Command
     build: tuple[Argument, ...] = ()
@@ -55,7 +57,7 @@ class ProgramTarget(Target):
         return Isolation(self.sandbox, self.image, self.runtime)
 
     def checked(self, where: str) -> Self:
-        """Returns itself, if its sandbox, image and runtime go together."""
+        """Returns the target, or raises InputError if its sandbox, image and runtime conflict."""
         try:
             backends.check(self.isolation)
         except InputError as error:
@@ -63,10 +65,10 @@ class ProgramTarget(Target):
         return self
 
     def pinned(self, active: Mapping[str, Any]) -> Self:
-        """Names the backend and the image's id. A version keeps those that it was measured on.
+        """Returns a copy with the exact backend and image id, which the version then keeps.
 
         A tag is looked up for each new run, since whoever rebuilds an image expects it to be used.
-        Another id makes another version, so trials from two images never meet in one verdict.
+        A new id makes a new version, so one verdict never mixes trials from two images.
         """
         wanted = self.isolation
         if wanted.backend == "auto" and bool(active.get("image")) == bool(wanted.image):

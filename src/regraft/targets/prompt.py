@@ -1,4 +1,4 @@
-"""A prompt file that is sent to a model with each case's input."""
+"""The target for a prompt file that is sent to a model with each case's input."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,12 +19,14 @@ from regraft.models.profile import DEFAULT_OUTPUT_LIMIT, ModelProfile
 from regraft.store.versions import Version
 from regraft.trial import CutOff, Output
 
-BYTES_A_TOKEN = 4
-MOST_CHARACTERS_IN_A_TOKEN = 6  # on average over a prompt
+BYTES_PER_TOKEN = 4
+MAX_CHARACTERS_PER_TOKEN = 6  # on average over a prompt
 _ANY_PLACEHOLDER = re.compile(r"\{\{ *[\w.]+ *\}\}|\$?\{[A-Za-z_]\w*\}")
 
 
 class PromptTarget(Target):
+    """Sends the prompt, any examples and the case's input to a model, in one call."""
+
     kind: Literal["prompt"] = "prompt"
     prompt: RelativePath
     examples: RelativePath | None = None
@@ -37,7 +39,7 @@ class PromptTarget(Target):
             request = self.request(version.files, value)
         except InputError as error:
             return Output("", failure=str(error))
-        sparing = version.id != env.run.baseline  # a candidate may be one that never stops
+        sparing = version.id != env.run.baseline  # a candidate may make the model ramble forever
         try:
             call = env.gateway.call(
                 self.model, request, "trial", writer=version.id, sparing=sparing
@@ -46,37 +48,44 @@ class PromptTarget(Target):
             return Output("", failure="the prompt is too long for the model")
         cut = self._cut_off(call, env) if call.reply.ending == "cut_off" else None
         return Output(
-            call.reply.text, False, None, call.seconds, call.usd, call.tokens, cut_off=cut
+            call.reply.text,
+            seconds=call.seconds,
+            model_usd=call.usd,
+            tokens=call.tokens,
+            cut_off=cut,
         )
 
     def request(self, files: Tree, value: Any) -> Request:
-        """The prompt is the system message or, if it has the placeholder, wraps each user message.
+        """Builds the request for one input. Raises InputError if the files are unusable.
 
-        Raises InputError for files that make no request.
+        The prompt is the system message or, if it has the placeholder, wraps each user message.
         """
         if self.prompt not in files:
             raise InputError(f"{self.prompt} is missing")
         prompt = text(files, self.prompt).removeprefix("\ufeff").strip()
         template = prompt if PLACEHOLDER in prompt else PLACEHOLDER
 
-        def asks(asked: Any) -> Message:
+        def user_message(asked: Any) -> Message:
             return Message("user", template.replace(PLACEHOLDER, canonical.as_text(asked)))
 
         messages = [Message("system", prompt)] if prompt and PLACEHOLDER not in prompt else []
         if self.examples and self.examples in files:
-            for asked, answer in _turns(files, self.examples):
-                messages += [asks(asked), Message("assistant", canonical.as_text(answer))]
-        return Request((*messages, asks(value)))
+            for asked, answer in _read_examples(files, self.examples):
+                messages += [user_message(asked), Message("assistant", canonical.as_text(answer))]
+        return Request((*messages, user_message(value)))
 
     def concurrency(self, env: TrialEnv) -> int:
         return calls_at_once(self.model, env.workers.slots)
 
     def can_reuse(self, version: Version, value: Any, stored: Output) -> bool:
-        """Earlier releases stored replies with their reasoning, and cut off at the usual limit."""
+        """Returns False for a stored reply that has reasoning in it or may have been cut off.
+
+        Earlier releases stored replies with their reasoning, and cut them off at the default limit.
+        """
         if stored.failure:
             return True
         asked = "\n".join(message.text for message in self.request(version.files, value).messages)
-        most_written = (stored.tokens or 0) - len(asked) // MOST_CHARACTERS_IN_A_TOKEN
+        most_written = (stored.tokens or 0) - len(asked) // MAX_CHARACTERS_PER_TOKEN
         if can_raise_limit(self.model) and (
             not stored.value or most_written >= DEFAULT_OUTPUT_LIMIT
         ):
@@ -87,7 +96,7 @@ class PromptTarget(Target):
         self.request(files, "")
 
     def warnings(self, files: Tree) -> list[str]:
-        """Names the placeholders that only the user's own program fills."""
+        """Warns of placeholders that only the user's own program fills."""
         prompt = files[self.prompt].data.decode(errors="replace") if self.prompt in files else ""
         if not (unfilled := sorted(set(_ANY_PLACEHOLDER.findall(prompt)) - {PLACEHOLDER})):
             return []
@@ -102,9 +111,9 @@ class PromptTarget(Target):
 
     def trial_usd(self, files: Tree, cases: Sequence[Case]) -> float | None:
         sample = cases[:100]
-        source = sum(len(file.data) for file in files.values()) // BYTES_A_TOKEN
+        source = sum(len(file.data) for file in files.values()) // BYTES_PER_TOKEN
         asked, answered = (
-            sum(len(canonical.as_text(value)) for value in values) // len(sample) // BYTES_A_TOKEN
+            sum(len(canonical.as_text(value)) for value in values) // len(sample) // BYTES_PER_TOKEN
             for values in ([c.input for c in sample], [c.expected for c in sample])
         )
         # Candidates tend to be longer than the prompt that they start from.
@@ -114,10 +123,10 @@ class PromptTarget(Target):
         how = " as its system prompt, and then a case's input"
         if self.prompt in files and PLACEHOLDER.encode() in files[self.prompt].data:
             how = f", with a case's input for {PLACEHOLDER}"
-        said = f"The model {self.model.name} gets {self.prompt}{how}."
+        description = f"The model {self.model.name} gets {self.prompt}{how}."
         if self.model.max_output_tokens < DEFAULT_OUTPUT_LIMIT:
-            said += f" Its reply is cut off at {self.model.max_output_tokens:,} tokens."
-        return f"{said} Every word is paid for in every call."
+            description += f" Its reply is cut off at {self.model.max_output_tokens:,} tokens."
+        return f"{description} Every word is paid for in every call."
 
     def required_files(self) -> set[str]:
         return set(filter(None, (self.prompt, self.examples)))
@@ -131,9 +140,9 @@ class PromptTarget(Target):
         return self.examples
 
     def _cut_off(self, call: Call, env: TrialEnv) -> CutOff:
-        if (
-            self.model.is_small or self.model.is_embedded
-        ):  # these do not reason, and often never stop
+        """Describes a reply that hit the token limit, and warns once of how to raise that."""
+        # Small models do not reason and often never stop, so a higher limit would not help.
+        if self.model.is_small or self.model.is_embedded:
             return CutOff(call.limit, None)
         remedy = None
         if call.unaffordable:
@@ -152,7 +161,8 @@ class PromptTarget(Target):
         return CutOff(call.limit, remedy)
 
 
-def _turns(files: Tree, path: str) -> Iterator[tuple[Any, Any]]:
+def _read_examples(files: Tree, path: str) -> Iterator[tuple[Any, Any]]:
+    """Yields the input and output of each example in a JSON Lines file."""
     for number, line in enumerate(text(files, path).removeprefix("\ufeff").split("\n"), 1):
         if not line.strip():
             continue

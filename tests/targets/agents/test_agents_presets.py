@@ -1,4 +1,4 @@
-"""What can be told of the presets without the real agents."""
+"""Tests of the presets that need no real agent."""
 
 import json
 import shutil
@@ -73,7 +73,7 @@ def test_mini_swe_agent_asks_anthropic_in_the_api_that_caches_prompts(programs, 
     )
 
 
-def test_mini_swe_agent_is_told_of_the_projects_skills_however_they_were_saved(programs):
+def test_mini_swe_agent_is_shown_the_projects_skills_however_they_were_saved(programs):
     programs("mini")
     skill = "---\nname: a\ndescription: >\n  Does\n  a.\n---\nThe body.\n"
 

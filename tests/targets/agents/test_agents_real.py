@@ -19,7 +19,7 @@ NAME, DESCRIPTION = "count-quinces", "Counts the quinces of an orchard, row by r
 BODY, RULE = "Always begin at the northern hedge.", "Write all weights in stones."
 SKILL = f"---\nname: {NAME}\ndescription: >\n  {DESCRIPTION}\n---\n{BODY}\n"
 TIGHT = agents.DEFAULT_LIMITS.model_copy(update={"memory_mb": 768, "timeout_seconds": 90})
-# What an agent sends, and with which tools, depends on the model that it takes itself to have.
+# What an agent sends, and with which tools, depends on which model it thinks it has.
 PAIRS = [
     *((preset, "scripted") for preset in REAL),
     ("claude-code", "anthropic:claude-opus-4-6"),
@@ -95,7 +95,7 @@ def test_with_no_calls_it_shows_what_it_loaded_and_gives_up(run, preset, model):
     ended, report, scripted = run(preset, ["never"], model=model, max_calls=0)
     assert ended.failure == "exited with code 1"
     described = agents.PRESETS[preset].traits.lists_descriptions
-    assert report.seen == {NAME, RULE, *[DESCRIPTION] * described}
+    assert report.seen == ({NAME, RULE, DESCRIPTION} if described else {NAME, RULE})
     assert (scripted.requests, report.unrecorded) == ([], ())
 
 

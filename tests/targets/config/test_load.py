@@ -13,7 +13,7 @@ from tests.support.command import doubling_json, doubling_toml, shouting_toml
 
 
 @pytest.mark.parametrize(
-    ("extra", "said"),
+    ("extra", "message"),
     [
         (
             "[search]\nmax_candidate = 3",
@@ -30,13 +30,13 @@ from tests.support.command import doubling_json, doubling_toml, shouting_toml
         ("regression = ['none.csv']", "none.csv"),
     ],
 )
-def test_a_wrong_toml_names_the_field(tmp_path, extra, said):
-    with pytest.raises(InputError, match=said):
+def test_a_wrong_toml_names_the_field(tmp_path, extra, message):
+    with pytest.raises(InputError, match=message):
         load(doubling_toml(tmp_path, extra))
 
 
 @pytest.mark.parametrize(
-    ("settings", "said"),
+    ("settings", "message"),
     [
         ({"schemaVersion": 2}, "schemaVersion"),
         ({"repeats": 1}, "repeats"),
@@ -57,8 +57,8 @@ def test_a_wrong_toml_names_the_field(tmp_path, extra, said):
         ({"cases": [{"id": "a", "lane": "dev", "input": 1, "expected": 1}]}, r"cases\[0\].lane"),
     ],
 )
-def test_a_wrong_json_names_the_field(tmp_path, settings, said):
-    with pytest.raises(InputError, match=said):
+def test_a_wrong_json_names_the_field(tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
         load(doubling_json(tmp_path, **settings))
 
 
@@ -82,7 +82,7 @@ def test_the_json_form_keeps_its_defaults_and_reads_a_case_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("make", "said"),
+    ("make", "message"),
     [
         (lambda at: (at / "link").symlink_to(at.parent / "cases.csv"), "symbolic link"),
         (lambda at: (at / "hard").hardlink_to(at.parent / "cases.csv"), "hard link"),
@@ -91,14 +91,14 @@ def test_the_json_form_keeps_its_defaults_and_reads_a_case_file(tmp_path):
         (lambda at: (at / "server.pem").touch(), "credential"),
     ],
 )
-def test_what_must_not_be_in_a_version_is_refused(tmp_path, make, said):
+def test_what_must_not_be_in_a_version_is_refused(tmp_path, make, message):
     config = doubling_toml(tmp_path)
     (tmp_path / "worker" / ".env.example").touch()
     (tmp_path / "worker" / ".git").mkdir()
     (tmp_path / "worker" / ".git" / "credentials").touch()
     assert list(load(config).files) == [".env.example", "double.sh", "notes.txt"]
     make(tmp_path / "worker")
-    with pytest.raises(InputError, match=said):
+    with pytest.raises(InputError, match=message):
         load(config)
 
 
@@ -129,7 +129,7 @@ def test_only_a_limit_in_money_needs_a_price(tmp_path):
 @pytest.mark.parametrize(
     ("lies", "placed"), [(".claude/skills", ".claude/skills"), ("mine", ".agents/skills")]
 )
-def test_ones_own_agent_finds_a_skill_where_it_lies(tmp_path, lies, placed):
+def test_ones_own_agent_finds_a_skill_in_its_present_folder(tmp_path, lies, placed):
     (tmp_path / "regraft.toml").write_text(
         f'[target]\nskill = "{lies}/tidy"\n[model]\nname = "gpt-5"\n'
         '[agent]\npreset = "command"\ncommand = ["./agent"]\n'
@@ -138,6 +138,6 @@ def test_ones_own_agent_finds_a_skill_where_it_lies(tmp_path, lies, placed):
 
 
 @pytest.mark.parametrize(("written", "grows"), [("", True), ("max_output_tokens = 4096", False)])
-def test_a_limit_that_was_written_down_stands_even_if_it_is_the_usual_one(tmp_path, written, grows):
+def test_a_limit_that_was_written_down_holds_even_if_it_is_the_default(tmp_path, written, grows):
     model = load(shouting_toml(tmp_path, "http://127.0.0.1:1/v1", written)).plan.target.model
     assert can_raise_limit(ModelProfile.model_validate(model.model_dump())) == grows

@@ -7,7 +7,7 @@ from tests.support.parts import need
 
 @pytest.fixture
 def bubblewrap(monkeypatch, tmp_path_factory):
-    """Agents run in nothing else. The home is empty, so no skill or log of the user's is found."""
+    """Needs bubblewrap, the only sandbox for agents. An empty home hides the user's skills."""
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
     try:
         choose("bubblewrap")

@@ -1,4 +1,4 @@
-"""What a person meets on the way from logs to a run: mistakes, and the next command."""
+"""The steps from logs to a run: the errors for mistakes, and the next command suggested."""
 
 import json
 import shlex
@@ -35,21 +35,21 @@ def last_command(done):
 
 
 @pytest.mark.parametrize(
-    ("words", "told"),
+    ("words", "message"),
     [
         (("--skill", "reprots"), "The skills here: reports."),
         (("--config", "new.json"), "give --config a .toml file"),
     ],
 )
-def test_a_mistaken_mine_writes_nothing(project, logs, words, told):
-    assert told in refusal("mine", logs, *words, cwd=project)
+def test_a_mistaken_mine_writes_nothing(project, logs, words, message):
+    assert message in refusal("mine", logs, *words, cwd=project)
     assert reports.git(project, "status", "--short") == ""
 
 
 def test_logs_of_other_work_write_nothing_and_say_why(tmp_path, project):
     logs = reports.logs(tmp_path / "logs", tmp_path, reports.TOPICS[:1])
-    said = regraft("mine", logs, "--skill", "reports", cwd=project).stdout
-    assert "--any-folder" in said and "nothing to mine" in said
+    output = regraft("mine", logs, "--skill", "reports", cwd=project).stdout
+    assert "--any-folder" in output and "nothing to mine" in output
     assert reports.git(project, "status", "--short") == ""
 
 
@@ -78,8 +78,8 @@ def test_the_command_for_the_worst_skill_keeps_the_logs_agent_and_model(tmp_path
 def test_skipped_lines_come_with_a_command_that_explains_them(project, logs):
     with (logs / "apples.jsonl").open("a") as log:
         log.write('{"type": "us')
-    said = regraft("mine", logs, cwd=project).stdout
-    assert f"Skipped 1 line; `regraft trajectories {logs}` says why." in said
+    output = regraft("mine", logs, cwd=project).stdout
+    assert f"Skipped 1 line; `regraft trajectories {logs}` says why." in output
 
 
 def test_each_state_of_a_review_has_its_next_command(project, logs):
@@ -144,7 +144,7 @@ def test_a_name_with_any_control_in_it_is_written_as_toml(tmp_path):
     assert settings(tmp_path / "regraft.toml")["target"]["prompt"] == "a\x7f.md"
 
 
-def test_a_check_that_does_not_start_is_won_by_following_the_advice(tmp_path, project):
+def test_a_check_that_does_not_start_is_fixed_by_following_the_advice(tmp_path, project):
     runner = tmp_path / "tools/bin/phpunit"
     runner.parent.mkdir(parents=True)
     runner.write_text("#!/bin/sh\nexit 1\n")
@@ -207,5 +207,5 @@ def test_another_configs_files_are_no_part_of_a_workspace(project, logs):
 def test_only_a_few_of_the_files_that_are_no_logs_are_named(project, logs):
     for number in range(60):
         (logs / f"{number}.txt").write_text("A note.")
-    said = regraft("mine", logs, cwd=project).stderr
-    assert said.count("not a log\n") == 5 and "60 files were left out" in said
+    output = regraft("mine", logs, cwd=project).stderr
+    assert output.count("not a log\n") == 5 and "60 files were left out" in output

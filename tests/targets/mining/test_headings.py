@@ -1,6 +1,6 @@
 import pytest
 
-from regraft.targets.mining.passages import above
+from regraft.targets.mining.passages import line_contexts
 
 HEADER = "Name,Role,City"
 ROWS = ["Ada,manager,London"] * 60
@@ -20,4 +20,4 @@ def as_markdown(rows):
     ],
 )
 def test_the_last_row_of_a_table_of_words_is_under_its_header(lines, suffix):
-    assert "Role" in above(lines, suffix)[-1]
+    assert "Role" in line_contexts(lines, suffix)[-1]

@@ -59,8 +59,12 @@ def test_a_projects_own_cases_are_not_documents(tmp_path, model):
         files = answer("ingest", ".", ALLOWED, cwd=tmp_path)["files"]
     own = [one["file"] for one in files if one["kind"] == "regraft's own"]
     assert own == [
-        *("cases.csv", "notes/y.mined.jsonl", "regraft.mined.jsonl", "regraft.toml"),
-        *("x.csv", "x.toml"),
+        "cases.csv",
+        "notes/y.mined.jsonl",
+        "regraft.mined.jsonl",
+        "regraft.toml",
+        "x.csv",
+        "x.toml",
     ]
     assert "sealed" not in json.dumps(model.requests)
 

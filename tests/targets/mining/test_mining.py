@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from regraft.cases.case import Bundle, Task
 from regraft.engine.edits.skills import Skill
 from regraft.targets.mining import checks, survey, topics
-from regraft.targets.mining.episodes import episodes
+from regraft.targets.mining.episodes import split_into_episodes
 from regraft.trajectory import Step, ToolCall, Trajectory
 from tests.support import reports
 from tests.support.command import COMMAND, answer, refusal
@@ -33,15 +33,15 @@ from tests.support.reports import bash, claude_log, request_for
     ],
 )
 def test_the_check_is_taken_out_of_its_command_line(line, check):
-    assert checks.command_in(line, "/p") == check
+    assert checks.find_check(line, "/p") == check
 
 
 @given(
     st.lists(st.sampled_from(["pytest", "cd", "A=1", "|", "&&", ">", "'", "''", "\\", "x", "\n"]))
 )
 def test_any_check_that_is_found_can_be_read_again(words):
-    if check := checks.command_in(" ".join(words), "/p"):
-        assert checks.files_of(check, "", {"tests/test_a.py": None}).checks == ["tests"]
+    if check := checks.find_check(" ".join(words), "/p"):
+        assert checks.files_of_check(check, "", {"tests/test_a.py": None}).checks == ["tests"]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,10 @@ def test_any_check_that_is_found_can_be_read_again(words):
     ],
 )
 def test_outside_dependencies_are_classified(name, command, needed):
-    assert list(checks.of(ToolCall("1", name, {"url": "https://b.example/"}), command)) == needed
+    assert (
+        list(checks.outside_needs(ToolCall("1", name, {"url": "https://b.example/"}), command))
+        == needed
+    )
 
 
 def conversation(*turns, **about):
@@ -69,7 +72,7 @@ def conversation(*turns, **about):
 
 
 def test_follow_ups_join_their_request_and_trouble_is_told_apart():
-    found = episodes(
+    found = split_into_episodes(
         [
             conversation(
                 *("Rename the table", bash("grep x", True), bash("pytest")),
@@ -99,7 +102,7 @@ def test_the_skill_at_fault_is_one_that_was_read_or_missed_or_is_missing():
     bad, read = bash("false", True), bash("cat .agents/skills/deploy/SKILL.md")
 
     def blamed(*turns):
-        found = survey.find_causes(episodes([conversation(*turns)]), skills)
+        found = survey.find_causes(split_into_episodes([conversation(*turns)]), skills)
         return [(one.skill, one.is_draft, len(one.episodes)) for one in found]
 
     assert blamed("Put it live", read, bad, "Tag the docs", read) == [("deploy", False, 2)]
@@ -187,6 +190,6 @@ def test_init_notices_the_agent_and_leaves_the_skill_to_the_logs(tmp_path):
 )
 def test_a_request_shows_only_the_tests_that_it_names(asked, seen):
     files = dict.fromkeys(("test_c.py", "tests/a.py", "tests/b.py"))
-    found = checks.files_of("pytest", asked, files)
+    found = checks.files_of_check("pytest", asked, files)
     task = Task(Bundle(files), checks=tuple(found.checks), frozen=tuple(found.frozen))
     assert "tests" in found.checks and list(task.for_agent()) == seen

@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.agents, pytest.mark.usefixtures("bubblewrap"), pytest.
 
 
 def weeks_of_use(preset, folder):
-    """The agent works in the sandbox, where it cannot call out, and its log is printed after."""
+    """Returns logs that the real agent wrote, working in a sandbox where it cannot call out."""
     traits = PRESETS[preset].traits
     files = {f"{traits.skills}/reports/SKILL.md": reports.SKILL, "tests/check.sh": reports.CHECK}
     logged = f'"$@" >&2; find {traits.logs} -name "*.jsonl" -exec cat {{}} +'

@@ -100,11 +100,11 @@ def test_a_judge_that_grades_only_held_out_cases_needs_a_person(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("says", "told"), [("SCORE: 9", "a wrong one 90%"), ("Score: 4/5", "no score from 0 to 10")]
+    ("says", "message"), [("SCORE: 9", "a wrong one 90%"), ("Score: 4/5", "no score from 0 to 10")]
 )
-def test_a_broken_judge_stops_the_run_before_any_trial(tmp_path, says, told):
+def test_a_broken_judge_stops_the_run_before_any_trial(tmp_path, says, message):
     project = reports.project(tmp_path)
-    assert told in evolve(project, [says], verify=None, code=2)["error"]
+    assert message in evolve(project, [says], verify=None, code=2)["error"]
     assert not answer("replays", cwd=project)["replays"]
 
 
@@ -167,9 +167,9 @@ def test_a_candidates_own_files_cannot_pass_a_check(tmp_path, verify):
 
 
 @pytest.mark.parametrize(
-    ("sealed", "told"), [("tests", False), ("tests/check.sh", False), ("README.md", True)]
+    ("sealed", "printed"), [("tests", False), ("tests/check.sh", False), ("README.md", True)]
 )
-def test_a_check_that_reads_sealed_tests_prints_nothing_to_the_proposer(tmp_path, sealed, told):
+def test_a_check_that_reads_sealed_tests_prints_nothing_to_the_proposer(tmp_path, sealed, printed):
     project = reports.project(tmp_path)
     with ScriptedModel(reports.worker(first="true")) as model:
         reports.config(project, model.url, extra=reports.LENIENT, **FEW)
@@ -179,8 +179,8 @@ def test_a_check_that_reads_sealed_tests_prints_nothing_to_the_proposer(tmp_path
         result = answer("evolve", "--allow-source-access", cwd=project)
     asked = "".join(text for text in map(json.dumps, model.requests) if "You improve" in text)
     assert "The check exited with code 1" in asked and "never read these instructions" in asked
-    assert ("hidden from the agent on purpose" in asked) != told
-    assert ("reports are written in capitals" in asked) == told
+    assert ("hidden from the agent on purpose" in asked) != printed
+    assert ("reports are written in capitals" in asked) == printed
     assert "reports are written in capitals" in result["failure"]
 
 

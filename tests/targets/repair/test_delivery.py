@@ -53,7 +53,7 @@ def saved(tmp_path_factory, model):
 
 @pytest.fixture
 def world(saved, model, monkeypatch):
-    """With repair-1 on a local branch."""
+    """The repository, with repair-1 already on a local branch."""
     world, copy = saved
     shutil.rmtree(world.folder)
     shutil.copytree(copy, world.folder)
@@ -168,7 +168,7 @@ def test_a_failures_words_stay_text(fresh):
 
 
 @slow
-def test_github_finds_no_order_in_a_commits_message(fresh):
+def test_github_finds_no_command_in_a_commits_message(fresh):
     orders = ("[skip ci]", "#1", "GH-2", "@all")
     fresh.used(error=TRACEBACK.replace("shop/shop.py", f"shop.py/fixes {' '.join(orders)}"))
     message = git(fresh.root, "log", "-1", "--format=%B", fresh.run(SOURCE)["head"])
@@ -309,8 +309,10 @@ def test_a_draft_is_left_to_its_owner_who_can_drop_it(world):
 
 
 @slow
-@pytest.mark.parametrize(("flags", "told"), [([MERGE], "has gone out"), (ALL, "its watch ended")])
-def test_the_owners_newer_commit_is_never_replaced(world, flags, told):
+@pytest.mark.parametrize(
+    ("flags", "message"), [([MERGE], "has gone out"), (ALL, "its watch ended")]
+)
+def test_the_owners_newer_commit_is_never_replaced(world, flags, message):
     proposed(world)
     world.run(*flags)
     newer = world.push_elsewhere({"README": "News.\n"})
@@ -318,7 +320,7 @@ def test_the_owners_newer_commit_is_never_replaced(world, flags, told):
     world.ask("adopt")
     last = world.ask("run", *ALL)
     assert (last["active"], len(world.releases)) == (newer, int(RELEASE in flags))
-    assert told in last["repairs"][0]["reason"]
+    assert message in last["repairs"][0]["reason"]
 
 
 @slow
@@ -401,7 +403,7 @@ def test_versions_that_only_the_remote_knows_are_watched_and_seen_by_a_release(w
 
 
 @slow
-def test_trouble_with_gh_is_told_and_loses_nothing(world):
+def test_trouble_with_gh_is_reported_and_loses_nothing(world):
     world.hub.set(login=False)
     assert "gh auth login" in world.ask("run", PUSH, code=1)["error"]
     world.hub.set(login=True)
@@ -470,8 +472,8 @@ def test_nothing_is_built_on_a_repair_that_was_rolled_back(world):
     git(world.root, "push", "--quiet", "origin", f"{made['revert']}:main")
     assert made["revert"] in regraft("repair", "status", cwd=world.root).stdout
     assert world.run(SOURCE, PUSH)["id"] == "repair-2"
-    told = regraft("repair", "status", cwd=world.root).stdout
-    assert made["revert"] not in told and "settle repair-1 retry" in told
+    message = regraft("repair", "status", cwd=world.root).stdout
+    assert made["revert"] not in message and "settle repair-1 retry" in message
 
 
 @slow
@@ -539,7 +541,7 @@ def test_a_kill_on_each_side_of_every_step_repeats_no_effect(fresh, model):
     mortal = [sys.executable, "-m", "tests.support.service", passed, "repair", "run", *ALL]
 
     def finish():
-        """Gives the command until it lives, and settles a release as its owner would."""
+        """Repeats the command until it survives, and settles a release as its owner would."""
         while True:
             words = [*mortal, "--config", world.config, "--json"]
             done = subprocess.run(words, cwd=Path(__file__).parents[3], capture_output=True)

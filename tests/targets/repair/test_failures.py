@@ -15,7 +15,13 @@ from regraft.home import home
 from regraft.progress import Progress
 from regraft.store.store import open_store
 from regraft.targets.repair.clone import has_change
-from regraft.targets.repair.uses import LONGEST, Line, UseRecorder, recorded, signature
+from regraft.targets.repair.uses import (
+    MAX_SIGNATURE_CHARACTERS,
+    UseLine,
+    UseRecorder,
+    recorded,
+    signature,
+)
 from tests.support import repairs
 from tests.support.command import answer, refusal, regraft
 from tests.support.repairs import TRACEBACK
@@ -87,7 +93,7 @@ def test_a_signature_has_no_particulars(error, wanted):
 @given(st.lists(st.text() | st.sampled_from((TRACEBACK + NODE).splitlines())).map("\n".join))
 def test_a_signature_is_one_short_line(error):
     found = signature(error)
-    assert found.isprintable() and 0 < len(found) <= LONGEST
+    assert found.isprintable() and 0 < len(found) <= MAX_SIGNATURE_CHARACTERS
 
 
 def test_the_largest_group_is_by_distinct_runs(shop):
@@ -110,7 +116,7 @@ def test_the_largest_group_is_by_distinct_runs(shop):
 
 
 @pytest.mark.parametrize(
-    ("line", "told"),
+    ("line", "message"),
     [
         ('{"run": "a", "ok": tru', "line 2 is unreadable"),
         ({"run": "a", "success": False}, "line 2: ok is missing"),
@@ -119,9 +125,9 @@ def test_the_largest_group_is_by_distinct_runs(shop):
     ],
     ids=["broken", "no outcome", "no run", "long"],
 )
-def test_a_bad_line_is_named_and_the_others_are_read(shop, line, told):
+def test_a_bad_line_is_named_and_the_others_are_read(shop, line, message):
     found, said = read(shop, {"run": 1, "ok": True}, line, {"run": 2, "error": "half \ud83d"})
-    assert found["uses"] == 2 and told in said and "left out 1 of" in said
+    assert found["uses"] == 2 and message in said and "left out 1 of" in said
 
 
 VALUES = st.recursive(
@@ -129,7 +135,7 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(), inner, max_size=2),
     max_leaves=3,
 )
-FIELDS = st.fixed_dictionaries({}, optional=dict.fromkeys(Line.model_fields, VALUES))
+FIELDS = st.fixed_dictionaries({}, optional=dict.fromkeys(UseLine.model_fields, VALUES))
 
 
 @settings(max_examples=30)
@@ -198,7 +204,7 @@ def test_exec_needs_no_dashes_before_a_command_that_has_no_option(shop):
 
 
 @pytest.mark.parametrize(
-    ("words", "told"),
+    ("words", "message"),
     [
         (["exec"], "name the command after --"),
         (["exec", "python3", "-m", "shop"], "no option -m; if that is the command's, put --"),
@@ -209,8 +215,8 @@ def test_exec_needs_no_dashes_before_a_command_that_has_no_option(shop):
         (["init"], "exists already"),
     ],
 )
-def test_mistakes_are_named(shop, words, told):
-    assert told in refusal("repair", *words, cwd=shop)
+def test_mistakes_are_named(shop, words, message):
+    assert message in refusal("repair", *words, cwd=shop)
 
 
 def test_with_no_repair_there_is_none_to_promote_or_roll_back(shop, tmp_path):
@@ -221,7 +227,10 @@ def test_with_no_repair_there_is_none_to_promote_or_roll_back(shop, tmp_path):
 
 
 def watched(dice, before, after, pairs=50):
-    """Each side gives the failure of a run from a number between 0 and 1."""
+    """Simulates a watch, and returns whether it finds a regression.
+
+    `before` and `after` each map a random number from 0 to 1 to a run's failure, or to None.
+    """
     sides = ((False, before), (True, after))
     results = [
         TaskRun("task", new, side(dice.random())) for new, side in sides for _ in range(pairs)
@@ -238,7 +247,7 @@ def test_a_whole_watch_rarely_blames_a_harmless_repair(rate):
     assert sum(watched(dice, side, side) for _ in range(1000)) <= 1000 * FALSE_ALARMS
 
 
-def test_mended_runs_do_not_hide_broken_ones():
+def test_fixed_runs_do_not_hide_broken_ones():
     def failing(name):
         return lambda draw: name if draw < 0.4 else None
 

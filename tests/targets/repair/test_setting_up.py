@@ -76,7 +76,7 @@ def test_a_node_project_is_repaired_as_init_left_it(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("setting", "told"),
+    ("setting", "message"),
     [
         ("allow_push = true", "allow_push"),
         ('base = "--all"', "is not a name that git takes"),
@@ -91,9 +91,9 @@ def test_a_node_project_is_repaired_as_init_left_it(tmp_path):
         ('logs = ["absent"]', "absent"),
     ],
 )
-def test_a_bad_setting_is_named(tmp_path, setting, told):
+def test_a_bad_setting_is_named(tmp_path, setting, message):
     config = repairs.shop(tmp_path, "http://127.0.0.1:9/v1", setting)
-    assert told in refusal("repair", "run", "--config", config)
+    assert message in refusal("repair", "run", "--config", config)
 
 
 @pytest.mark.slow
@@ -149,7 +149,7 @@ def test_the_pages_examples_parse(tmp_path):
         assert build().parse_args(words, exit_on_error=False)[0].__name__.strip("_") == words[1]
 
 
-def test_the_code_that_judges_a_repair_is_protected_where_it_lies():
+def test_the_code_that_judges_a_repair_is_protected_at_its_real_paths():
     root = Path(__file__).parents[3]
     assert "src/regraft/engine" in JUDGES
     assert [path for path in JUDGES if not (root / path).exists()] == []

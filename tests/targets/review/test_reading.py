@@ -140,7 +140,7 @@ fields = st.sampled_from(["line", "cwe", "severity", "title", "analysis", "path"
 
 @given(values | st.lists(st.dictionaries(fields, values), max_size=3))
 def test_whatever_a_model_finds_only_lines_of_the_file_are_claims(found):
-    seen = asking.look(saying(json.dumps({"findings": found})), lens.Lens("a", "B."), CODE)
+    seen = asking.apply_lens(saying(json.dumps({"findings": found})), lens.Lens("a", "B."), CODE)
     assert all(claim.line in (1, 2) for claim in seen.claims)
     assert seen.failure or {c.line for c in seen.claims + seen.refused} == {
         int(one["line"]) for one in found
@@ -163,7 +163,7 @@ FOUND = findings(finding("2", 89))
     ids=lambda value: str(value)[:20],
 )
 def test_nothing_around_an_answer_takes_a_finding_back(reply, lines):
-    seen = asking.look(saying(reply), lens.Lens("a", "B."), CODE)
+    seen = asking.apply_lens(saying(reply), lens.Lens("a", "B."), CODE)
     assert (None if seen.failure else [claim.line for claim in seen.claims]) == lines
 
 

@@ -169,7 +169,9 @@ def test_a_lens_added_or_rolled_back_in_mid_review_changes_nothing_in_it(tmp_pat
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 3)])
 def test_a_stopped_review_goes_on_without_paying_again(tmp_path, how, code):
     repository(tmp_path, {f"{n}.py": FAULTY for n in range(5)})
-    with ScriptedModel(lambda request: Answer(reviewer(request), delay=30 * stall())) as model:
+    with ScriptedModel(
+        lambda request: Answer(reviewer(request), delay=30 if stall() else 0)
+    ) as model:
 
         def stall():
             return len(model.requests) == 6

@@ -36,7 +36,7 @@ def case(lane, n):
         "id": f"{lane}-{n}",
         "lane": lane,
         "input": {"schemaVersion": "0.finder.input/v1", **question},
-        "expected": {"schemaVersion": "0.finder.output/v1", "findings": [lead] * faulty},
+        "expected": {"schemaVersion": "0.finder.output/v1", "findings": [lead] if faulty else []},
     }
 
 

@@ -20,11 +20,14 @@ def numbered(cases, name="c", start=0, **fields):
 
 
 class World:
-    """Each proposal appends the next line; `rate` says what a set of lines does for a case."""
+    """A simulated target. Each proposal appends the next of `lines`.
+
+    `rate(lines, case)` is the chance that a version with those lines solves the case.
+    """
 
     def __init__(self, rate, lines, seed=0):
         self.rate, self.lines, self.rng = rate, iter(lines), random.Random(seed)
-        self.trials, self.told = [], []
+        self.trials, self.feedbacks = [], []
 
     def evaluate(self, files, case):
         self.trials.append((files["p"], case.input))
@@ -33,7 +36,7 @@ class World:
         ), f"case {case.input}"
 
     def propose(self, files, feedback):
-        self.told.append(feedback)
+        self.feedbacks.append(feedback)
         return {"p": f"{files['p']}{next(self.lines)}\n"}
 
     def evolve(self, cases=None, **options):
@@ -90,7 +93,7 @@ def test_edits_that_cancel_or_break_everything_are_kept_apart():
     )
 
 
-def test_a_proposer_is_told_only_of_development_cases_and_not_too_much():
+def test_a_proposer_is_shown_only_development_cases_and_not_too_much():
     cases = numbered(60, lane="development") + numbered(60, "sealed", 7000, lane="held-out")
     cases += numbered(9, "sealed", 7100, lane="negative-control")
     world = World(lambda lines, _: 0.4, idle())
@@ -100,9 +103,9 @@ def test_a_proposer_is_told_only_of_development_cases_and_not_too_much():
         f"case {case.input} " + "trace " * 99_999,
     )
     world.evolve(cases, max_trials=500)
-    assert len(world.told) == 12
-    assert world.told[0].lessons[0].count > 1
-    for feedback in world.told:
+    assert len(world.feedbacks) == 12
+    assert world.feedbacks[0].lessons[0].count > 1
+    for feedback in world.feedbacks:
         assert {one.input < 60 for one in (*feedback.failures, *feedback.successes)} == {True}
         assert 12_000 < len(str(feedback)) < 52_000
 
@@ -138,7 +141,7 @@ def test_the_trial_limit_is_hard_and_leaves_room_for_a_verdict(limit, noise):
     world = World(lambda lines, _: 1 - noise if "good" in lines else noise, among_idle("good"))
     result = world.evolve(max_trials=limit)
     assert len(world.trials) == result.trials <= limit
-    assert len(world.told) <= 12
+    assert len(world.feedbacks) <= 12
     if limit == 1:
         assert (result.outcome, result.trials) == ("budget_exhausted", 0)
     if limit >= 45:

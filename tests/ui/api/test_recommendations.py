@@ -1,4 +1,4 @@
-"""What a run tells its user to take, and what it does with their cases on the way."""
+"""What a run recommends, and what it does with the user's cases on the way."""
 
 import random
 import time
@@ -20,18 +20,18 @@ def numbered(cases, start=0, **fields):
 
 
 class Texts:
-    """Each proposal is the next whole text. `score` has a text and a case's number."""
+    """A simulated target. Each proposal is the next text, and `score(text, n)` scores case n."""
 
     def __init__(self, score, texts):
         self.score, self.texts = score, iter(texts)
-        self.told, self.parents, self.trials = [], [], []
+        self.feedbacks, self.parents, self.trials = [], [], []
 
     def evaluate(self, files, case):
         self.trials.append((files["p"], case.input))
         return self.score(files["p"], case.input)
 
     def propose(self, files, feedback):
-        self.told.append(feedback)
+        self.feedbacks.append(feedback)
         self.parents.append(files["p"])
         return {"p": text} if (text := next(self.texts, None)) else None
 
@@ -40,11 +40,15 @@ class Texts:
 
     @property
     def shown(self):
-        return {one.input for told in self.told for one in (*told.failures, *told.successes)}
+        return {
+            one.input
+            for feedback in self.feedbacks
+            for one in (*feedback.failures, *feedback.successes)
+        }
 
 
 def modest(text, n):
-    """From 50% to 70%, with some cases lost on the way."""
+    """Scores 50% before and 70% after, with some cases lost on the way."""
     return n % 10 in ((1, 2, 3, 4, 5, 6, 7) if text == "new" else (0, 1, 2, 3, 4))
 
 
@@ -74,7 +78,7 @@ def test_five_of_six_held_out_tasks_are_likely_and_only_a_person_promotes_that(t
 
 
 @pytest.mark.parametrize("lane", [None, "held-out"])
-def test_a_small_gain_on_every_case_is_likely_and_its_size_is_told(lane):
+def test_a_small_gain_on_every_case_is_likely_and_its_size_is_reported(lane):
     cases = numbered(32) + numbered(48, 32, lane=lane)
     advice = Texts(lambda text, n: n % 9 / 10 + 0.03 * (text == "new"), ["new"]).evolve(cases)
     assert advice.recommended.evidence == "likely"
@@ -170,28 +174,30 @@ def test_a_finalist_that_changed_no_score_costs_nothing_and_the_run_stops_early(
 def test_proposals_follow_the_budget(trials, cap, most):
     world = Texts(lambda text, _: int(text) / 50, map(str, count(1)))
     result = world.evolve(numbered(30), "0", max_trials=trials, max_candidates=cap)
-    assert 0.6 * most <= len(world.told) <= most
-    assert result.recommended.files == {"p": str(len(world.told))}
-    assert world.parents == [str(n) for n in range(len(world.told))], "each builds on the leader"
+    assert 0.6 * most <= len(world.feedbacks) <= most
+    assert result.recommended.files == {"p": str(len(world.feedbacks))}
+    assert world.parents == [str(n) for n in range(len(world.feedbacks))], (
+        "each builds on the leader"
+    )
 
 
 def test_a_loser_is_dropped_after_a_few_trials_and_the_proposer_is_told_how_it_did():
     world = Texts(lambda text, n: text != "bad" and n % 4 > 0, ["bad", "next"])
     world.evolve(numbered(60), max_trials=500, max_candidates=40)
     assert sum(text == "bad" for text, _ in world.trials) <= 8
-    (attempt,) = world.told[1].attempts
+    (attempt,) = world.feedbacks[1].attempts
     assert (attempt.change, attempt.score, attempt.won) == ("- base\n+ bad", 0, 0)
-    assert f"lost {attempt.lost}" in str(world.told[1]) and attempt.lost > 0
+    assert f"lost {attempt.lost}" in str(world.feedbacks[1]) and attempt.lost > 0
 
 
 def test_a_candidate_that_crashes_is_sent_back_once_with_its_error():
     def score(text, n):
-        return 1 / 0 if "broken" in text else text == "mended" or n % 2
+        return 1 / 0 if "broken" in text else text == "fixed" or n % 2
 
-    world = Texts(score, ["broken", "broken again", "broken anew", "mended"])
-    assert world.evolve(numbered(60), max_candidates=4).recommended.files == {"p": "mended"}
+    world = Texts(score, ["broken", "broken again", "broken anew", "fixed"])
+    assert world.evolve(numbered(60), max_candidates=4).recommended.files == {"p": "fixed"}
     assert world.parents == ["base", "broken", "base", "broken anew"]
-    assert "ZeroDivisionError" in world.told[1].failures[0].feedback
+    assert "ZeroDivisionError" in world.feedbacks[1].failures[0].feedback
 
 
 @pytest.mark.parametrize(("cases", "evidence"), [(40, "likely"), (300, "proven")])
@@ -200,7 +206,7 @@ def test_the_goal_can_be_to_take_less_at_a_score_that_is_as_good(cases, evidence
     world = Texts(lambda text, n: n % 5 > (2 if text == too_short else 0), [short, too_short])
     advice = world.evolve(numbered(cases), long, goal="length").recommended
     assert (advice.files, advice.evidence) == ({"p": short}, evidence)
-    assert "1,000 bytes" in world.told[0].objective
+    assert "1,000 bytes" in world.feedbacks[0].objective
 
 
 def test_a_saving_that_cannot_be_measured_is_refused():
@@ -209,7 +215,7 @@ def test_a_saving_that_cannot_be_measured_is_refused():
 
 
 @pytest.mark.parametrize("stop_at", [20, 90, 250, 390])
-def test_a_climb_that_took_cases_in_goes_on_to_the_same_end(stop_at, tmp_path):
+def test_a_search_that_opened_cases_resumes_to_the_same_end(stop_at, tmp_path):
     def run(folder, stop=None):
         def evaluate(files, case):
             if len(trials) == stop:
@@ -219,8 +225,8 @@ def test_a_climb_that_took_cases_in_goes_on_to_the_same_end(stop_at, tmp_path):
             return luck < 0.4 + int(files["p"]) / 100
 
         def propose(files, feedback):
-            told.append(feedback)
-            return {"p": str(len(told))}
+            feedbacks.append(feedback)
+            return {"p": str(len(feedbacks))}
 
         return regraft.evolve(
             {"p": "0"},
@@ -232,13 +238,13 @@ def test_a_climb_that_took_cases_in_goes_on_to_the_same_end(stop_at, tmp_path):
             store=folder,
         )
 
-    trials, told = [], []
-    whole = (run(tmp_path / "whole").candidates, trials, told)
+    trials, feedbacks = [], []
+    whole = (run(tmp_path / "whole").candidates, trials, feedbacks)
     assert opened(tmp_path / "whole")
-    trials, told = [], []
+    trials, feedbacks = [], []
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "stopped", stop_at)
-    assert (run(tmp_path / "stopped").candidates, trials, told) == whole
+    assert (run(tmp_path / "stopped").candidates, trials, feedbacks) == whole
 
 
 @pytest.mark.slow
@@ -265,11 +271,11 @@ def test_a_mark_outlasts_the_file_that_had_it(tmp_path):
 
 def test_a_gain_that_the_first_few_cases_miss_is_still_found():
     lanes = split(numbered(20))
-    mended = [case.input for case in lanes if case.lane == "held-out"][:4]
+    fixed = [case.input for case in lanes if case.lane == "held-out"][:4]
     stubborn = next(case.input for case in lanes if case.lane == "development")
 
     def score(text, n):
-        return n != stubborn and (text != "base" or n not in mended)
+        return n != stubborn and (text != "base" or n not in fixed)
 
     assert Texts(score, "abcdef").evolve(numbered(20), max_trials=300).recommended
 
@@ -298,9 +304,9 @@ def test_a_rejection_names_the_gate_on_harm_and_not_the_lack_of_a_proof():
     assert (result.outcome, result.reason[:9]) == ("rejected", "precision")
 
 
-@pytest.mark.parametrize("mends", [40, 10])
-def test_a_small_edit_is_built_on_without_waiting_for_a_whole_generation(mends):
+@pytest.mark.parametrize("fixes", [40, 10])
+def test_a_small_edit_is_built_on_without_waiting_for_a_whole_batch(fixes):
     start = "a line\n" * 9
-    world = Texts(lambda text, n: text != start and n % 4 < mends / 10, [f"{start}more\n"] * 20)
+    world = Texts(lambda text, n: text != start and n % 4 < fixes / 10, [f"{start}more\n"] * 20)
     assert world.evolve(numbered(40), start, max_candidates=20).recommended
-    assert world.parents.count(start) == (1 if mends == 40 else 2)
+    assert world.parents.count(start) == (1 if fixes == 40 else 2)

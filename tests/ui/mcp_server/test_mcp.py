@@ -51,11 +51,20 @@ def test_an_agent_proves_its_edit_and_only_the_person_promotes_it(tmp_path, conn
     with connect(config, CONSENT) as agent:
         tools = agent.tools()
         assert {name for name, tool in tools.items() if not tool.annotations.read_only_hint} == {
-            *("judge", "search", "cancel", "cases")
+            "judge",
+            "search",
+            "cancel",
+            "cases",
         }
         assert all(tool.output_schema and tool.description for tool in tools.values())
         assert {name for tool in tools.values() for name in tool.input_schema["properties"]} == {
-            *("name", "offset", "of", "files", "wait_seconds", "run", "last")
+            "name",
+            "offset",
+            "of",
+            "files",
+            "wait_seconds",
+            "run",
+            "last",
         }
         assert agent("target")["editable"] == ["shout.sh"]
         assert agent("source", name="shout.sh") == {"text": ECHO, "next_offset": None}
@@ -130,7 +139,7 @@ def test_a_proposer_runs_on_the_host_only_by_the_persons_flag(tmp_path, connect,
 
 
 @pytest.mark.slow
-def test_changed_terms_and_edits_out_of_bounds_are_refused(tmp_path, connect):
+def test_changed_settings_and_edits_out_of_bounds_are_refused(tmp_path, connect):
     config = project(tmp_path)
     cases = tmp_path / "cases.csv"
     with connect(config, CONSENT) as agent:
@@ -257,7 +266,7 @@ def test_a_failed_slice_is_not_named(tmp_path, connect):
 
 
 @pytest.mark.slow
-def test_an_agents_trials_tell_nothing_of_sealed_tasks(tmp_path, connect):
+def test_an_agents_trials_reveal_nothing_of_sealed_tasks(tmp_path, connect):
     """Its check prints the sealed tasks' check, and those tasks ask the gateway for their topic."""
     folder = reports.project(tmp_path)
     (folder / "tests/check.sh").write_text(reports.CHECK.replace("are written", MARKER))

@@ -14,7 +14,7 @@ from regraft.engine.run import Run
 from regraft.store import exposure
 from regraft.store.store import open_store
 from regraft.ui.report import pairs, runs
-from regraft.ui.report.pairs import measured
+from regraft.ui.report.pairs import paired_trials
 from regraft.wording import figure
 from tests.support.command import (
     FAULTY,
@@ -78,7 +78,7 @@ def test_the_evidence_played_again_ends_at_the_verdict(store, policy):
     with open_store(store) as opened:
         (summary,) = runs.summaries(opened)
         run = Run.load(opened, summary.id)
-        grown = pairs.growth(opened, measured(opened, run, summary), summary.estimate)
+        grown = pairs.growth(opened, paired_trials(opened, run, summary), summary.estimate)
         curve = pairs.over_time(opened, summary)
     assert grown.estimates[-1].cases == summary.estimate.cases
     assert grown.estimates[-1].effect == pytest.approx(summary.estimate.effect)
@@ -92,7 +92,7 @@ def test_the_evidence_played_again_ends_at_the_verdict(store, policy):
 def test_no_step_of_the_evidence_is_one_sealed_case(size):
     stops = pairs._stops(size)
     assert stops[-1] == size
-    assert len(stops) <= pairs.MOST_POINTS
+    assert len(stops) <= pairs.MAX_EVIDENCE_POINTS
     assert all(b - a >= min(4, size) for a, b in zip([0, *stops], stops, strict=False))
 
 
@@ -149,7 +149,7 @@ def test_a_test_that_was_cut_off_shows_no_held_out_result(store):
 
 
 @pytest.mark.slow
-def test_its_commands_undo_a_change_and_all_that_stands_on_it(store):
+def test_its_commands_undo_a_change_and_all_that_was_built_on_it(store):
     step(store, 2, 5, held_out=80)
     step(store, 5, 10, held_out=80)
     first = answer("log", "--store", store)["events"][0]["body"]["baseline"]
@@ -225,7 +225,7 @@ def test_a_version_that_came_twice_is_undone_by_the_run_that_brought_it(store):
 
 
 @pytest.mark.slow
-def test_a_later_audit_stands_beside_the_verdict(tmp_path):
+def test_a_later_audit_is_shown_beside_the_verdict(tmp_path):
     config = doubling_toml(tmp_path)
     answer("evolve", config, "--auto-promote", "--candidate", edited_copy(tmp_path, FIXED))
     (tmp_path / "new.csv").write_text("input,expected\n100,0\n101,0\n102,0\n")
@@ -240,7 +240,7 @@ def test_the_agents_way_back_is_its_own_and_goes_all_the_way(tmp_path, monkeypat
         archive.extractall(tmp_path, filter="data")
     monkeypatch.setenv("REGRAFT_HOME", str(tmp_path / "home"))
     store = tmp_path / "home/agent"
-    if has_proof:  # as the root runs one: on the main target, which is not the agent
+    if has_proof:  # as the supervisor runs one: on the main target, which is not the agent
         step(store, 2, 8)
     regraft("rollback", "--store", store)
     assert commands_in(report(store)) == [f"regraft rollback --target agent --store {store}"]
@@ -250,7 +250,7 @@ def test_the_agents_way_back_is_its_own_and_goes_all_the_way(tmp_path, monkeypat
 
 
 @pytest.mark.slow
-def test_a_campaign_is_told_by_its_last_gain_even_after_gc(tmp_path):
+def test_a_campaign_is_reported_by_its_last_gain_even_after_gc(tmp_path):
     with ScriptedModel(shouter) as model:
         config = shouting_toml(tmp_path, model.url)
         answer("evolve", config, "--allow-source-access", "--auto-promote", "--watch")

@@ -1,7 +1,8 @@
-"""Runs an agent that people already use, unmodified, as a job that reaches only the gateway.
+"""Runs an existing agent, unmodified, in a sandbox that can reach only the gateway.
 
-Read `jobs` first. `preset` says what regraft must know of a kind of agent, each kind has a module,
-and `presets` lists them. `settings` is what a config says of the agent.
+`target.py` is the engine's `Target`. It calls `replay.py` for each trial, which gets its sandbox
+job from `jobs.py`. Each supported agent has a module with its preset, and `presets.py` lists them.
+`settings.py` holds the config's [agent] table and the types that presets use.
 """
 
 from regraft.targets.agents.jobs import DEFAULT_LIMITS, job_for, programs_for

@@ -1,12 +1,14 @@
-"""Claude Code, in print mode."""
+"""The preset for Claude Code, which runs it in print mode."""
 
 import json
 
-from regraft.targets.agents.settings import GATEWAY, RETRIES, Assignment, Preset, Start, Traits
+from regraft.targets.agents.settings import GATEWAY, RETRIES, Assignment, Launch, Preset, Traits
 
-# It takes lesser models for titles, summaries and sub-agents. The gateway serves one.
-MODELS = (
-    *("ANTHROPIC_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"),
+# Claude Code uses smaller models for titles, summaries and sub-agents, but the gateway serves only
+# one model.
+MODEL_VARIABLES = (
+    "ANTHROPIC_MODEL",
+    "CLAUDE_CODE_SUBAGENT_MODEL",
     *(f"ANTHROPIC_DEFAULT_{family}_MODEL" for family in ("HAIKU", "SONNET", "OPUS")),
 )
 SWITCHES = (
@@ -14,21 +16,22 @@ SWITCHES = (
     "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY",  # no later conversation would read it
 )
-# These outrank a project's own settings. Before a fetch, it would ask Anthropic about the host.
+# These override a project's own settings. The preflight would ask Anthropic about each host before
+# a fetch.
 SETTINGS = {"sandbox": {"enabled": False}, "skipWebFetchPreflight": True}
 
 
-def _start(assignment: Assignment) -> Start:
+def _start(assignment: Assignment) -> Launch:
     environment = {
-        **dict.fromkeys(MODELS, assignment.model),
+        **dict.fromkeys(MODEL_VARIABLES, assignment.model),
         **dict.fromkeys(SWITCHES, "1"),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(assignment.max_output_tokens),
         "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
     }
-    # A project's settings can name a server too.
+    # A project's settings could name another server, so the gateway is set here too.
     settings = {**SETTINGS, "env": {"ANTHROPIC_BASE_URL": GATEWAY}}
     options = ("--print", "--dangerously-skip-permissions", "--settings", json.dumps(settings))
-    return Start((assignment.program, *options, *assignment.arguments), environment)
+    return Launch((assignment.program, *options, *assignment.arguments), environment)
 
 
 PRESET = Preset(

@@ -1,12 +1,12 @@
-"""Codex, through `codex exec`."""
+"""The preset for Codex, which runs it through `codex exec`."""
 
 from regraft.targets.agents.settings import (
     GATEWAY,
     HOME,
     RETRIES,
     Assignment,
+    Launch,
     Preset,
-    Start,
     Traits,
 )
 
@@ -42,8 +42,8 @@ trust_level = "trusted"  # or it would pass over the project's own settings
 OPTIONS = ("--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox")
 
 
-def _start(assignment: Assignment) -> Start:
-    return Start(
+def _start(assignment: Assignment) -> Launch:
+    return Launch(
         (
             assignment.program,
             "exec",
@@ -53,7 +53,7 @@ def _start(assignment: Assignment) -> Start:
             "--",
             "-",
         ),
-        # It will not set up `apply_patch` in a home that lies in the temporary folder.
+        # Codex does not set up `apply_patch` if its home is inside the temporary folder.
         environment={"TMPDIR": f"{HOME}/tmp"},
         home={".codex/config.toml": CONFIG, "tmp/.keep": ""},
     )

@@ -1,4 +1,4 @@
-"""Makes the job in which an agent does one task."""
+"""Builds the sandbox job in which an agent does one task."""
 
 import json
 import socket
@@ -24,12 +24,16 @@ from regraft.targets.agents.settings import (
 DEFAULT_LIMITS = Limits(
     timeout_seconds=900, memory_mb=2048, processes=512, disk_mb=1024, output_bytes=16 * 2**20
 )
-# The folder of a command's program leads the job's PATH. Through this one, an agent's own Python
-# does not become its tasks'.
+# The sandbox puts the folder of a job's program first on PATH. Starting the agent through a shell
+# keeps the agent's own Python from becoming the one that its tasks use.
 VIA_SHELL = ("/bin/sh", "-c", 'exec "$@"', "sh")
 CERTIFICATE_VARIABLES = (
-    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"),
-    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT"),
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
 )
 
 
@@ -44,18 +48,30 @@ def job_for(
     gateway: Callable[[socket.socket], None],
     certificate: bytes,
 ) -> Job:
-    """Its stdout is the agent's last answer, and its files the workspace as the agent left it."""
+    """Returns the job that runs the agent on a task.
+
+    The job's stdout is the agent's last answer, and its files are the workspace as the agent left
+    it.
+    """
     presets.check(agent)
     preset = presets.PRESETS[agent.preset]
     name, *arguments = presets.command_of(agent)
     program = _path(name)
-    kind, known_as = split_name(model)
+    provider, model_name = split_name(model)
     task = encodable(task)
     cap = model.max_output_tokens
     start = preset.start(
-        Assignment(program, tuple(arguments), task, files, known_as, kind == "anthropic", cap)
+        Assignment(
+            program=program,
+            arguments=tuple(arguments),
+            task=task,
+            files=files,
+            model=model_name,
+            is_anthropic=provider == "anthropic",
+            max_output_tokens=cap,
+        )
     )
-    environment = _environment(known_as, cap)
+    environment = _environment(model_name, cap)
     home = {path: File(text.encode()) for path, text in start.home.items()}
     if certificate:
         home[f"{OWN_FOLDER}/gateway.crt"] = File(certificate)
@@ -88,16 +104,17 @@ def job_for(
 
 
 def programs_for(agent: Agent) -> tuple[str, ...]:
-    """`Job.programs`, for any job that has to see what the agent's tasks saw."""
+    """Returns `Job.programs` for a job that needs the same programs as the agent's tasks."""
     return tuple(map(_path, agent.programs))
 
 
 def _path(program: str) -> str:
-    """Where it lies on this machine, unless it is one of the workspace's."""
+    """Returns the program's path on this machine, or its name if it is a workspace file."""
     return str(presets.locate(program) or program)
 
 
 def _environment(model: str, max_output_tokens: int) -> dict[str, str]:
+    """Returns the variables that send an agent's model calls and HTTP requests to the gateway."""
     proxies = {"HTTP_PROXY": GATEWAY, "HTTPS_PROXY": GATEWAY, "NO_PROXY": "127.0.0.1,localhost,::1"}
     return {
         **proxies,

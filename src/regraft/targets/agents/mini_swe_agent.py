@@ -1,4 +1,7 @@
-"""mini-swe-agent. It loads neither skills nor instructions, so they are put after its task."""
+"""The preset for mini-swe-agent.
+
+That agent loads neither skills nor project instructions, so they are appended to its task.
+"""
 
 from regraft.files import Tree
 from regraft.sandbox.programs import PYTHON
@@ -7,8 +10,8 @@ from regraft.targets.agents.settings import (
     OWN_FOLDER,
     RETRIES,
     Assignment,
+    Launch,
     Preset,
-    Start,
     Traits,
     inside,
 )
@@ -17,23 +20,27 @@ TRAITS = Traits(wires=("chat",), skills=".agents/skills", instructions="AGENTS.m
 ENVIRONMENT = {
     "MSWEA_CONFIGURED": "true",
     "MSWEA_SILENT_STARTUP": "1",
-    "MSWEA_COST_TRACKING": "ignore_errors",  # the gateway keeps count
-    "MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT": "1",  # its client retries, and sooner
-    # It would download both.
+    "MSWEA_COST_TRACKING": "ignore_errors",  # the gateway tracks cost
+    "MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT": "1",  # its HTTP client already retries, and sooner
+    # LiteLLM would otherwise download these.
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
 }
-SKILLS = "These skills are available. Before you start, read the file of each that fits the task."
+SKILLS_HEADING = (
+    "These skills are available. Before you start, read the file of each that fits the task."
+)
 
 
-def _start(assignment: Assignment) -> Start:
+def _start(assignment: Assignment) -> Launch:
     import yaml
 
-    # Only Anthropic's own API caches a prompt for its models.
+    # Anthropic's models get prompt caching only through Anthropic's own API.
     provider = "anthropic" if assignment.is_anthropic else "openai"
     config = {
-        "run": {"task": "\n\n".join([assignment.task, *_loaded(assignment.files)])},
-        "agent": {"agent_class": "default", "cost_limit": 0},  # the class that asks nothing
+        "run": {
+            "task": "\n\n".join([assignment.task, *_instructions_and_skills(assignment.files)])
+        },
+        "agent": {"agent_class": "default", "cost_limit": 0},  # never asks the user
         "model": {
             "model_name": f"{provider}/{assignment.model}",
             "model_kwargs": {"max_tokens": assignment.max_output_tokens, "max_retries": RETRIES},
@@ -41,7 +48,7 @@ def _start(assignment: Assignment) -> Start:
     }
     folder = f"{HOME}/{OWN_FOLDER}"
     options = ("--config", "mini.yaml", "--config", f"{folder}/config.yaml")
-    return Start(
+    return Launch(
         (
             str(PYTHON),
             "-I",
@@ -59,7 +66,8 @@ def _start(assignment: Assignment) -> Start:
     )
 
 
-def _loaded(files: Tree) -> list[str]:
+def _instructions_and_skills(files: Tree) -> list[str]:
+    """Returns the text to append to the task: the project's instructions and a list of skills."""
     from regraft.engine.edits import skills
 
     parts, listed = [], []
@@ -71,7 +79,7 @@ def _loaded(files: Tree) -> list[str]:
         if path == f"{TRAITS.skills}/{folder}/{skills.FILE}" and "/" not in folder:
             skill = skills.read(files[path].data, folder)
             listed.append(f"- {skill.name} ({path}): {' '.join(skill.description.split())}")
-    return [*parts, "\n".join([SKILLS, *listed])] if listed else parts
+    return [*parts, "\n".join([SKILLS_HEADING, *listed])] if listed else parts
 
 
 PRESET = Preset("mini", "uv tool install mini-swe-agent", TRAITS, _start)

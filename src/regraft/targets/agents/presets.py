@@ -1,4 +1,4 @@
-"""The presets by name, and their programs on this machine. Nothing here runs a program."""
+"""Lists the presets, and finds their programs on this machine without running them."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from regraft.errors import InputError
 from regraft.models.relay.session import EVERY_WIRE
 from regraft.sandbox import programs
 from regraft.targets.agents import claude_code, codex, mini_swe_agent
-from regraft.targets.agents.settings import Agent, Preset, Start, Traits
+from regraft.targets.agents.settings import Agent, Launch, Preset, Traits
 
 PRESETS = {
     "claude-code": claude_code.PRESET,
@@ -18,7 +18,7 @@ PRESETS = {
         program="",
         install="",
         traits=Traits(EVERY_WIRE, ".agents/skills", "AGENTS.md"),
-        start=lambda assignment: Start((assignment.program, *assignment.arguments)),
+        start=lambda assignment: Launch((assignment.program, *assignment.arguments)),
     ),
 }
 
@@ -28,12 +28,14 @@ def traits(agent: Agent) -> Traits:
 
 
 def installed() -> list[str]:
+    """Returns the names of the presets whose program is on this machine."""
     return [name for name, each in PRESETS.items() if each.program and locate(each.program)]
 
 
 def check(agent: Agent) -> None:
+    """Raises InputError if the agent's program, or one that its tasks need, is missing."""
     program, preset = command_of(agent)[0], PRESETS[agent.preset]
-    # A command's relative path is to a file of the workspace, which is not known yet.
+    # A relative path names a file of the workspace, which is not known yet.
     in_workspace = not preset.program and "/" in program and not program.startswith(("/", "~"))
     if not in_workspace and not locate(program):
         how = f" with `{preset.install}`" if preset.install else ""
@@ -50,7 +52,10 @@ def check(agent: Agent) -> None:
 
 
 def fingerprint(agent: Agent) -> str:
-    """An upgrade replaces the program's file, or adds a release to the folder of its packages."""
+    """Returns a digest that changes when the agent is upgraded.
+
+    An upgrade either replaces the program's file or changes the packages installed beside it.
+    """
     facts: list[object] = [agent.preset]
     name, *arguments = command_of(agent)
     scripts = [word for word in arguments if word in agent.programs]
@@ -66,21 +71,25 @@ def fingerprint(agent: Agent) -> str:
 
 
 def _npm_release(program: Path) -> list[bytes]:
-    """A package's launcher can be the same in every release, down to its date."""
+    """Returns the package.json files of the npm packages that contain the program.
+
+    A package's launcher can be identical in every release, including its modification time.
+    """
     packages = [folder for folder in program.parents if "node_modules" in folder.parts[:-1]]
     manifests = [folder / "package.json" for folder in packages]
     return [manifest.read_bytes() for manifest in manifests if manifest.is_file()]
 
 
 def command_of(agent: Agent) -> tuple[str, ...]:
-    """The program, and the user's own arguments."""
-    usual = PRESETS[agent.preset].program
-    if usual and (not agent.command or agent.command[0].startswith("-")):
-        return (usual, *agent.command)
+    """Returns the agent's program, followed by the user's own arguments."""
+    default = PRESETS[agent.preset].program
+    if default and (not agent.command or agent.command[0].startswith("-")):
+        return (default, *agent.command)
     return agent.command
 
 
 def locate(name: str) -> Path | None:
+    """Returns the path of a program on this machine, or None if it is not there."""
     try:
         return programs.find(os.path.expanduser(name))  # noqa: PTH111
     except ValueError:

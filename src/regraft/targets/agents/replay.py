@@ -1,4 +1,4 @@
-"""Runs an agent on a task: its work in one sandbox, and the check of that work in another."""
+"""Runs one trial of an agent: the task in one sandbox, and the check of its work in another."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -30,27 +30,29 @@ Sandboxed = Callable[[Isolation, Job], Exit]
 
 WATCHED_LINES, SEARCHED_LINES = 16, 256
 OPENING_CHARACTERS = 60
-TOLD_CALLS = 12
-TOLD_CHARACTERS = 200
+SHOWN_CALLS = 12
+SHOWN_CHARACTERS = 200
 CHECK_CHARACTERS = 1000
 MAX_CALLS = 50
 SANDBOX = Isolation("bubblewrap")  # no other backend can reach the gateway
 
 
 class AgentSetup(Settings):
-    """An agent, its model and its limits, and where it finds the version's files."""
+    """The settings of a trial: the agent, its model and limits, and where the files go."""
 
     agent: agents.Agent
-    program: str  # its fingerprint, so that an upgrade makes another version
+    program: str  # the agent's fingerprint, so that an upgrade makes a new version
     model: ModelProfile
-    place: RelativePath  # of the version's files in the workspace
-    is_source: bool = False  # the version is the agent itself, and no skill that it might skip
+    place: RelativePath  # the folder of the workspace that gets the version's files
+    is_source: bool = False  # the version is the agent's own code, not a skill it might skip
     max_calls: int = MAX_CALLS
     ignored_hosts: tuple[str, ...] = ()
     limits: Limits = Limits()
 
 
 class Replayer:
+    """Runs an agent on tasks, with a version's files in its workspace."""
+
     def __init__(
         self,
         setup: AgentSetup,
@@ -62,11 +64,12 @@ class Replayer:
         self._sandboxed, self._secret = sandboxed, secret
 
     def run(self, version: Tree, asked: str, task: Task, baseline: Tree) -> Output:
+        """Runs the agent on the request `asked`, and then the task's check, if it has one."""
         setup = self._setup
         if agents.fingerprint(setup.agent) != setup.program:
             raise Fault(
                 "the agent's program has changed since this run began, so its trials can no longer"
-                " be compared; give `regraft evolve` again, which starts a new run"
+                " be compared; run `regraft evolve` again to start a new run"
             )
         own = self._placed(version)
         tree = overlay(task.for_agent(), own)
@@ -97,8 +100,8 @@ class Replayer:
                 verified=not checked.failure if checked else None,
             ),
             detail={
-                "story": story(report.trajectory.calls()),
-                "check": said(checked) if checked else "",
+                "story": summarize_calls(report.trajectory.calls()),
+                "check": describe_check(checked) if checked else "",
                 "trajectory": atif.export(report.trajectory),
                 # Only a judge reads them, and a case with a check never goes to one.
                 "files": {} if task.verify or failure else made(tree, ended.files or {}),
@@ -106,8 +109,11 @@ class Replayer:
         )
 
     def _verify(self, task: Task, left: Tree, own: Tree, baseline: Tree) -> Exit:
-        """The check finds the baseline's files where the version's `own` were, or else a candidate
-        could pass by editing a script that the check runs, or by holding the words that it seeks.
+        """Runs the task's check on the workspace that the agent `left`.
+
+        The version's `own` files are first replaced with the baseline's. Otherwise a candidate
+        could pass by editing a script that the check runs, or by containing the text that it looks
+        for.
         """
         untouched = {path for path in (*own, *baseline) if left.get(path) == own.get(path)}
         left = overlay(
@@ -115,11 +121,11 @@ class Replayer:
             {path: file for path, file in left.items() if path not in untouched},
         )
         task = replace(task, workspace=Bundle(overlay(task.workspace.files, baseline)))
-        job = verification(self._setup, task, left, self._secret)
+        job = check_job(self._setup, task, left, self._secret)
         return self._sandboxed(SANDBOX, job)
 
     def loads(self, version: Tree) -> bool:
-        """Whether the agent's own loader offers the skill to its model. No model is called."""
+        """Returns whether the agent's own loader offers the skill. No model is called."""
         skill = skills.read(version[skills.FILE].data, Path(self._setup.place).name)
         # A loader may fold or shorten a description, but keeps how it begins.
         # A few words would not do: the agent's own skills begin with "Use this skill when" too.
@@ -131,10 +137,12 @@ class Replayer:
         return report.seen == set(terms.watched)
 
     def _placed(self, version: Tree) -> Tree:
+        """Returns the version's files under their paths in the workspace."""
         place = self._setup.place
         return {files.relative(f"{place}/{path}"): file for path, file in version.items()}
 
     def _session(self, tree: Tree, asked: str, terms: Terms) -> tuple[Exit, Report]:
+        """Runs the agent once. Returns how it exited, and the gateway's report."""
         setup = self._setup
         with self._gateway.session(setup.model, terms) as session:
             job = agents.job_for(
@@ -153,11 +161,12 @@ class Replayer:
     def _failure(self, ended: Exit, report: Report) -> str | None:
         if report.out_of_calls:
             return f"it had not finished after {self._setup.max_calls} calls (agent.max_calls)"
-        said = replace(ended, stderr=ended.stderr.strip() or ended.stdout)
-        return explain(said) if ended.failure else None
+        with_message = replace(ended, stderr=ended.stderr.strip() or ended.stdout)
+        return explain(with_message) if ended.failure else None
 
 
-def verification(setup: AgentSetup, task: Task, left: Tree, secret: tuple[Path, ...]) -> Job:
+def check_job(setup: AgentSetup, task: Task, left: Tree, secret: tuple[Path, ...]) -> Job:
+    """Returns the job that runs the task's check on the workspace that the agent `left`."""
     assert task.verify
     return Job(
         files=task.for_verifying(left),
@@ -172,9 +181,9 @@ def verification(setup: AgentSetup, task: Task, left: Tree, secret: tuple[Path, 
 
 
 def telltale_lines(version: Tree, asked: str, others: Tree) -> tuple[str, ...]:
-    """Lines that can reach the model only if the agent reads this version's instructions.
+    """Returns lines that can reach the model only if the agent reads this version's instructions.
 
-    A skill's name and description are no such lines: a loader lists them whether it is used or not.
+    A skill's name and description do not count: a loader lists them whether or not it is used.
     """
     elsewhere = asked
     if skills.FILE in version:
@@ -194,26 +203,31 @@ def telltale_lines(version: Tree, asked: str, others: Tree) -> tuple[str, ...]:
     return tuple(islice(unique, WATCHED_LINES))
 
 
-def story(calls: Iterable[ToolCall]) -> str:
-    """What the agent did, short enough for a proposer or a judge."""
-    told = [
-        f"$ {_start(command_of(call) or f'{call.name} {canonical.as_text(call.arguments)}')}"
-        + (f"\n  failed: {_start((call.result or '')[-TOLD_CHARACTERS:])}" if call.failed else "")
+def summarize_calls(calls: Iterable[ToolCall]) -> str:
+    """Summarizes the agent's tool calls, briefly enough for a proposer or a judge."""
+    lines = [
+        f"$ {_shortened(command_of(call) or f'{call.name} {canonical.as_text(call.arguments)}')}"
+        + (
+            f"\n  failed: {_shortened((call.result or '')[-SHOWN_CHARACTERS:])}"
+            if call.failed
+            else ""
+        )
         for call in calls
     ]
-    if len(told) > TOLD_CALLS:
-        half = TOLD_CALLS // 2
-        told[half:-half] = [f"[{len(told) - TOLD_CALLS} more calls]"]
-    return "\n".join(told)
+    if len(lines) > SHOWN_CALLS:
+        half = SHOWN_CALLS // 2
+        lines[half:-half] = [f"[{len(lines) - SHOWN_CALLS} more calls]"]
+    return "\n".join(lines)
 
 
-def said(checked: Exit) -> str:
+def describe_check(checked: Exit) -> str:
+    """Describes the check's result, followed by the end of its redacted output."""
     text = redact((checked.stdout + checked.stderr).decode(errors="replace")).strip()
     return f"{CHECKED}{checked.failure or 'passed'}.\n{text[-CHECK_CHARACTERS:]}".strip()
 
 
-def _start(text: str) -> str:
-    return " ".join(text.split())[:TOLD_CHARACTERS]
+def _shortened(text: str) -> str:
+    return " ".join(text.split())[:SHOWN_CHARACTERS]
 
 
 def _is_markdown(path: str) -> bool:

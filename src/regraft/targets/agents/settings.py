@@ -1,7 +1,4 @@
-"""What a config says of an agent, and of the services that its tasks need.
-
-What regraft has to know of a kind of agent.
-"""
+"""The settings of an agent and of the services that its tasks need, and what a preset defines."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -18,13 +15,13 @@ from regraft.settings import Settings
 
 GATEWAY = f"http://127.0.0.1:{gateway_port.PORT}"
 NO_KEY = "the-gateway-holds-the-key"
-HOME = "/tmp"  # a job's own, under bubblewrap
+HOME = "/tmp"  # private to each job, under bubblewrap
 OWN_FOLDER = ".regraft"  # in HOME, for the files that regraft adds
-RETRIES = 2  # of a call. A longer outage makes the trial inconclusive, and it is run again
+RETRIES = 2  # per model call; a longer outage makes the trial inconclusive, so it is rerun
 
 
 class Probe(Settings):
-    """One exchange that shows a service to be at work."""
+    """One request and response that shows that a service works."""
 
     kind: Literal["http", "tcp", "websocket"]
     path: str = Field(default="/", pattern=r"^/[!-~]*$")
@@ -44,19 +41,23 @@ class Probe(Settings):
 
 
 class Service(Settings):
+    """A local server that is started in each trial, before the agent."""
+
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
     command: tuple[str, ...] = Field(min_length=1)
     port: int = Field(ge=1024, le=65_535)
     probes: tuple[Probe, ...] = Field(min_length=1)
     provides: tuple[str, ...] = ()  # the outside dependencies that it stands in for
-    start_seconds: float = Field(default=20, gt=0, le=3600)  # until all its probes have to pass
+    start_seconds: float = Field(default=20, gt=0, le=3600)  # the time for all probes to pass
 
 
 class Agent(Settings):
+    """Which agent to run, and what its tasks need."""
+
     preset: Literal["claude-code", "codex", "mini-swe-agent", "command"]
     # For a preset: its program, if that is not on PATH, and further arguments.
     command: tuple[str, ...] = ()
-    programs: tuple[str, ...] = ()  # of this machine, that tasks need
+    programs: tuple[str, ...] = ()  # programs on this machine that tasks need
     environment: dict[str, str] = Field(default_factory=dict)
     services: tuple[Service, ...] = ()
 
@@ -85,12 +86,14 @@ class Agent(Settings):
 
 @dataclass(frozen=True)
 class Traits:
-    wires: tuple[Wire, ...]
-    skills: str  # the folder of a project from which it loads them
-    instructions: str  # the file
-    own_hosts: tuple[str, ...] = ()  # where its telemetry and updates go; no task's dependency
+    """What regraft needs to know about a kind of agent, apart from how to start it."""
+
+    wires: tuple[Wire, ...]  # the model APIs that it can call
+    skills: str  # the project folder from which it loads skills
+    instructions: str  # the project's instructions file
+    own_hosts: tuple[str, ...] = ()  # its telemetry and update hosts, which no task needs
     logs: str | None = None  # such as "~/.codex/sessions"
-    lists_descriptions: bool = True  # else its model is told only each skill's name and path
+    lists_descriptions: bool = True  # if not, its model sees only each skill's name and path
 
 
 @dataclass(frozen=True)
@@ -101,28 +104,30 @@ class Assignment:
     arguments: tuple[str, ...]  # the user's own
     task: str
     files: Tree
-    model: str  # as its provider knows it
+    model: str  # the name that its provider uses
     is_anthropic: bool
     max_output_tokens: int
 
 
 @dataclass(frozen=True)
-class Start:
-    """How the agent is started. The task comes on stdin, and the last answer goes to stdout."""
+class Launch:
+    """How to start the agent. It reads the task on stdin and prints its last answer."""
 
     command: tuple[str, ...]
     environment: Mapping[str, str] = field(default_factory=dict)
-    home: Mapping[str, str] = field(default_factory=dict)  # texts by path
+    home: Mapping[str, str] = field(default_factory=dict)  # files for its home folder, by path
 
 
 @dataclass(frozen=True)
 class Preset:
+    """A kind of agent that regraft knows how to run."""
+
     program: str
-    install: str
+    install: str  # the command that installs it
     traits: Traits
-    start: Callable[[Assignment], Start]
+    start: Callable[[Assignment], Launch]
 
 
 def inside(name: str) -> str:
-    """The source of a script that runs in the job."""
+    """Returns the source of one of the scripts that run inside the sandbox."""
     return (files(__package__) / "inside" / name).read_text()

@@ -1,4 +1,4 @@
-"""A skill or other files that an agent, such as Claude Code, works with on each case's task."""
+"""The target for a skill, or other files, that an agent such as Claude Code uses on tasks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -32,10 +32,12 @@ from regraft.targets.agents.replay import SANDBOX, AgentSetup, Replayer
 from regraft.trial import Output
 
 # A guess: a short task of about eight calls, most of whose input is cached.
-USUAL_TRIAL = Usage(160_000, 2000, cache_read_tokens=140_000)
+TYPICAL_USAGE = Usage(160_000, 2000, cache_read_tokens=140_000)
 
 
 class AgentTarget(AgentSetup, Target):
+    """Runs an agent on each case's task, with the version's files in its workspace."""
+
     kind: Literal["agent"] = "agent"
 
     keeps_solved: ClassVar[bool] = False
@@ -58,11 +60,11 @@ class AgentTarget(AgentSetup, Target):
 
     def check_setup(self, files: Tree) -> None:
         agents.check(self.agent)
-        spoken = agents.traits(self.agent).wires
-        if set(spoken).isdisjoint(wires(self.model)):
-            remedy = "an anthropic: model" if "messages" in spoken else "an openai: model"
+        supported = agents.traits(self.agent).wires
+        if set(supported).isdisjoint(wires(self.model)):
+            remedy = "an anthropic: model" if "messages" in supported else "an openai: model"
             raise InputError(
-                f"{self.agent.preset} speaks the {spoken[0]} API, which {self.model.name} does"
+                f"{self.agent.preset} speaks the {supported[0]} API, which {self.model.name} does"
                 f" not serve; name {remedy} under [target.model], or a base_url that serves it"
             )
         backends.pin(SANDBOX)
@@ -72,7 +74,7 @@ class AgentTarget(AgentSetup, Target):
         return self.model
 
     def trial_usd(self, files: Tree, cases: Sequence[Case]) -> float | None:
-        return meter.cost(self.model, USUAL_TRIAL)
+        return meter.cost(self.model, TYPICAL_USAGE)
 
     def describe(self, files: Tree) -> str:
         return f"An agent on {self.model.name} does each task, with these in {self.place}."
@@ -81,12 +83,12 @@ class AgentTarget(AgentSetup, Target):
         return PurePosixPath(self.place).name if skills.FILE in files or not files else None
 
     def check_destination(self, run: Run, places: Mapping[str, Path], typed: Path) -> None:
-        """An agent finds a skill only in a folder of the skill's own name."""
+        """Refuses a folder not named after the skill, since no agent would find it there."""
         if not self._is_skill(places):
             return
         name, folder = Path(self.place).name, places[skills.FILE].parent
         own = run.source.root if run.source else Path(self.place).absolute()
-        # A project may have the name of its skill.
+        # The project's folder may have the same name as its skill.
         if folder != own and (name not in (folder.name, typed.name) or folder in own.parents):
             raise InputError(
                 f"{folder} is not a folder of the skill {name}, so no agent would find it there;"
@@ -96,10 +98,10 @@ class AgentTarget(AgentSetup, Target):
     def check_installed(
         self, store: Store, run: Run, places: Mapping[str, Path], progress: Progress
     ) -> None:
-        """Asks the agent's own loader whether it finds the skill."""
+        """Asks the agent's own loader whether it finds the installed skill."""
         preset = self.agent.preset
         if not self._is_skill(places) or preset == "command":
-            return  # nobody knows where a plain command looks, or what its loader should show
+            return  # a plain command has no known skill folder or loader
         folder = places[skills.FILE].parent
         if not folder.match(self.place):
             progress.warn(f"{preset} looks for this skill in {self.place}; copy or link it there.")

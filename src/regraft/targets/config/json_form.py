@@ -1,4 +1,4 @@
-"""Reads evolution.json, a stricter form with its own names, defaults and limits."""
+"""Reads evolution.json, a stricter config format with its own key names, defaults and limits."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -34,6 +34,8 @@ class CamelCase(Settings):
 
 
 class InlineCase(CamelCase):
+    """A case that is written in the config itself."""
+
     id: str = Field(min_length=1)
     lane: Lane
     input: Any
@@ -55,10 +57,14 @@ class PromotionPolicy(CamelCase):
 
 
 class Limit(plan.Limit):
+    """A spending limit, with its keys in camel case."""
+
     model_config = ConfigDict(alias_generator=to_camel)
 
 
 class JsonForm(CamelCase):
+    """The keys of evolution.json. `meanings.py` describes each."""
+
     json_schema: str | None = Field(default=None, alias="$schema")
     schema_version: Literal[1]
     source_root: str
@@ -102,6 +108,7 @@ class JsonForm(CamelCase):
 
 
 def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
+    """Returns the project that the parsed config describes."""
     form = validated(JsonForm, data, str(path))
     source = Source(
         path.parent / form.source_root, form.source_paths, form.max_source_bytes, form.as_is_paths
@@ -121,7 +128,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
             protected=form.protected_paths,
             target=_target(path, form),
             grader=plan.JsonGrader(),
-            # Prices here are for whichever model is used, since the form may name none.
+            # The prices apply to whichever model is used, since the config may name none.
             model=overrides.profile(model | {"name": overrides.model or form.model}, str(path)),
             search=plan.Search(
                 max_candidates=form.max_iterations,
@@ -154,6 +161,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
 
 
 def store_of(path: Path, data: dict[str, Any]) -> Path:
+    """Returns the store's path, without validating the rest of the config."""
     if not isinstance(data.get("storePath"), str):
         raise InputError(f"{path}: storePath is missing, so add it")
     return path.parent / expanded(data["storePath"])
@@ -190,12 +198,12 @@ def _policy(form: JsonForm, name: str, goal: Goal | None) -> Proven | Thresholds
     if name == "benchmark":
         return Benchmark()
     if name == "proven":
-        costed = "maximum_cost_multiplier" in limits.model_fields_set
+        has_cost_limit = "maximum_cost_multiplier" in limits.model_fields_set
         return Proven(
             keep_solved=True,
             goal=goal or "score",
             maximum_control_loss=limits.maximum_negative_control_fp_delta,
-            maximum_cost_multiplier=limits.maximum_cost_multiplier if costed else None,
+            maximum_cost_multiplier=limits.maximum_cost_multiplier if has_cost_limit else None,
         )
     return Thresholds(
         strict=True,

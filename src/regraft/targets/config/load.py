@@ -1,4 +1,4 @@
-"""Opens a config file and hands it to the reader of its form."""
+"""Opens a config file and passes it to the reader for its format."""
 
 import json
 import tomllib
@@ -18,11 +18,12 @@ from regraft.targets.config.overrides import Overrides
 
 
 def load(path: Path, overrides: Overrides | None = None) -> Project:
+    """Returns the project that a config describes. A folder means its regraft.toml."""
     path, data = parse(path)
     read = json_form.read if _is_json(path) else toml_form.read
     overrides = overrides or Overrides()
     project = read(path, data, overrides)
-    project = replace(project, config=path, target=_target(project.store, path))
+    project = replace(project, config=path, target=_target_name(project.store, path))
     if not overrides.only_untested:
         return project
     if not isinstance(project.plan.policy, Proven):
@@ -31,7 +32,8 @@ def load(path: Path, overrides: Overrides | None = None) -> Project:
     return replace(project, plan=project.plan.model_copy(update={"policy": policy}))
 
 
-def _target(store: Path, config: Path) -> str:
+def _target_name(store: Path, config: Path) -> str:
+    """Returns the name under which the store keeps this config's versions."""
     if not (store / DATABASE).is_file():
         return MAIN
     with open_store(store) as opened:
@@ -39,18 +41,18 @@ def _target(store: Path, config: Path) -> str:
 
 
 def target_in(store: Store, path: Path) -> str:
-    """The target of a config, which is named as for `load`."""
+    """Returns the name of a config's target in the store. A folder means its regraft.toml."""
     return configs.standing_for(store, parse(path)[0])
 
 
 def store_of(path: Path) -> Path:
-    """Only the store, for commands that must work whatever has become of the source."""
+    """Returns a config's store, for commands that must work even if the source is gone."""
     path, data = parse(path)
     return (json_form.store_of if _is_json(path) else setup.store_of)(path, data)
 
 
 def setup_of(path: Path, overrides: Overrides | None = None) -> setup.Setup:
-    """For commands that write or review cases, which may not be there yet."""
+    """Reads a config but not its cases, for the commands that write or review cases."""
     path, data = parse(path)
     if _is_json(path):
         raise InputError(f"{path} cannot have mined cases; use a regraft.toml")
@@ -62,6 +64,7 @@ def _is_json(path: Path) -> bool:
 
 
 def parse(path: Path) -> tuple[Path, dict[str, Any]]:
+    """Returns the config's absolute path, and its TOML or JSON, not yet validated."""
     path = path.absolute() / "regraft.toml" if path.is_dir() else path.absolute()
     if not path.is_file():
         raise InputError(f"there is no config at {path}; name yours, or `regraft init` writes one")

@@ -1,4 +1,4 @@
-"""What each key of a config means, as an editor shows it."""
+"""The description of each config key, which editors show from the JSON Schema."""
 
 from pydantic import BaseModel
 
@@ -15,14 +15,14 @@ from regraft.targets.agents import settings as agents
 from regraft.targets.config import json_form, tables
 from regraft.targets.config.tables import AgentTable
 
-_IGNORE_CASE = "Take capitals and small letters as the same."
+_IGNORE_CASE = "Ignore letter case."
 _KEEP_SOLVED = "Refuse a candidate that loses what the baseline solves."
 _CONTROL_LOSS = "How far the score on negative controls may fall, as a fraction."
 _SLICE_LOSS = "How far the score of one slice may fall, as a fraction."
 _COST = "The most that cost per success may be, as a multiple of the baseline's."
 _LATENCY = "The most that the 95th percentile of time may be, as a multiple of the baseline's."
 
-_OWN: dict[type[BaseModel], dict[str, str]] = {
+_DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
     tables.TomlForm: {
         "objective": "What a good version does. The proposer reads it.",
         "store": "The store's folder.",
@@ -47,8 +47,8 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
         "paths": "The files and folders that make up a version.",
         "editable": "The paths, or parts such as FILE#Heading, that a proposal may change.",
         "protected": "The paths, globs or parts that a proposal may not change.",
-        "as_is": "Paths taken as they are, though ignored or seeming to hold secrets or answers.",
-        "max_bytes": "The size of the largest version.",
+        "as_is": "Paths kept unchanged, even if ignored or seeming to hold secrets or answers.",
+        "max_bytes": "The largest size that a version may have.",
         "skill": "A skill's folder, for an agent. It need not exist yet.",
         "prompt": "A prompt file. It is the system message, unless it has {{input}} in it.",
         "examples": "A JSON Lines file of inputs and outputs, sent as earlier turns.",
@@ -87,9 +87,9 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
     Prices: {"input": "USD per million input tokens.", "output": "USD per million output tokens."},
     Limits: {
         "timeout_seconds": "The time for the build and the command together.",
-        "memory_mb": "The memory of all its processes.",
+        "memory_mb": "The memory that all its processes may use together.",
         "processes": "The most processes and threads.",
-        "disk_mb": "The size of all that it writes.",
+        "disk_mb": "The total size of the files that it may write.",
         "output_bytes": "The size of each of stdout and stderr.",
         "cpus": "How many cores it may use.",
     },
@@ -143,7 +143,7 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
         "compute_usd": "The most to spend on sandbox time.",
         "tokens": "The most tokens, input and output together.",
         "trials": "The most trials. Retries count.",
-        "seconds": "The most time, by the clock.",
+        "seconds": "The most wall-clock time.",
     },
     plan.Budget: {"compute_usd_per_second": "The price of sandbox time."},
     tables.Budget: {
@@ -196,7 +196,7 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
     },
     Contract: {
         "capabilities": "What the skill must be able to do, each with the cases that show it.",
-        "invariants": "What must stay true. It is told to the proposer, and not checked.",
+        "invariants": "What must stay true. The proposer reads it, but nothing checks it.",
         "stable_cycles": "How many times in a row each of those cases must be solved.",
     },
     Capability: {"name": "What it must be able to do.", "cases": "The ids of cases that show it."},
@@ -204,7 +204,7 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
         "preset": "Which agent it is. With command, it is a program of your own.",
         "command": "What to run; for a known agent, its program and further arguments.",
         "programs": "Programs of this machine that tasks need, by name or absolute path.",
-        "environment": "Further variables, which outrank the preset's.",
+        "environment": "Extra environment variables, which override the preset's.",
         "services": "Local servers that tasks need.",
         "max_calls": "Model calls in one trial. An agent that asks for more scores 0.",
         "recordings": "HAR files that answer the agent's HTTP requests.",
@@ -227,13 +227,13 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
     },
     json_form.JsonForm: {
         "json_schema": "Where an editor finds this schema. regraft ignores it.",
-        "schema_version": "The version of this form.",
+        "schema_version": "The version of this config format.",
         "cases": "A list of cases, or the path of a case file.",
         "backend": "Where the command runs. docker and podman need an image. smolvm is refused.",
         "image_archive": "For the smolvm backend, and refused with it.",
         "kind": "What the target is. Every kind is treated alike.",
         "policy": "The gates that a candidate must pass.",
-        "max_model_turns": "A proposal takes at most two turns. 1 turns the repair try off.",
+        "max_model_turns": "Per proposal: one to answer, one to fix a bad reply, the rest to read.",
         "timeout_ms": "The time for a trial's build and command together.",
         "promotion_policy": "The limits that a candidate must meet.",
     },
@@ -249,8 +249,8 @@ _OWN: dict[type[BaseModel], dict[str, str]] = {
     json_form.PromotionPolicy: {"maximum_negative_control_fp_delta": _CONTROL_LOSS},
 }
 
-# The keys of evolution.json that regraft.toml has too, under these names.
-_SAME: dict[str, tuple[type[BaseModel], str]] = {
+# The keys of evolution.json that share a description with a key of regraft.toml.
+_SHARED: dict[str, tuple[type[BaseModel], str]] = {
     **{name: (tables.TargetTable, name) for name in ("command", "image", "runtime")},
     **{name: (tables.TomlForm, name) for name in ("objective", "auto_promote")},
     **{name: (ModelProfile, name) for name in ("prices", "max_output_tokens")},
@@ -280,8 +280,12 @@ _SAME: dict[str, tuple[type[BaseModel], str]] = {
 
 
 def meaning(model: type[BaseModel], name: str) -> str:
-    """Empty for a key that has none yet."""
+    """Returns the description of a model's key, or "" if it has none."""
     for kind in model.__mro__:
-        if name in _OWN.get(kind, ()):
-            return _OWN[kind][name]
-    return meaning(*_SAME[name]) if issubclass(model, json_form.CamelCase) and name in _SAME else ""
+        if name in _DESCRIPTIONS.get(kind, ()):
+            return _DESCRIPTIONS[kind][name]
+    return (
+        meaning(*_SHARED[name])
+        if issubclass(model, json_form.CamelCase) and name in _SHARED
+        else ""
+    )

@@ -1,4 +1,4 @@
-"""What the command line may change in a config."""
+"""Command-line options that override a config's settings."""
 
 import os
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from regraft.models.profile import ModelProfile
 
 @dataclass(frozen=True)
 class Overrides:
+    """The options that were given. None means that the config decides."""
+
     model: str | None = None
     base_url: str | None = None
     policy: str | None = None
@@ -20,9 +22,10 @@ class Overrides:
     goal: Goal | None = None
 
     def profile(self, written: dict[str, Any], where: str) -> ModelProfile | None:
+        """Returns a config table's model with the overrides applied, or None if none is named."""
         fields = dict(written)
         if self.model and fields.get("name") not in (None, self.model):
-            # These belong to the model that the file names, and a key must not follow another.
+            # These belong to the model that the file names. Its key must not be sent to another.
             for name in ("base_url", "api_key_env", "prices"):
                 fields.pop(name, None)
         fields["name"] = self.model or fields.get("name") or os.environ.get("REGRAFT_MODEL")
@@ -31,5 +34,6 @@ class Overrides:
 
 
 def check_goal(policy: object, goal: str | None) -> None:
+    """Raises InputError if a goal is given for a policy that has none."""
     if goal and policy != "proven":
         raise InputError(f"the {policy} policy has no goal; give --policy proven too")

@@ -1,4 +1,4 @@
-"""The JSON Schema of each config form, made from the models that read it."""
+"""Generates the JSON Schema of each config format from the pydantic models that read it."""
 
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from regraft.targets.config.tables import DEFAULT_POLICY, POLICIES, TomlForm
 def schema_of(form: Literal["toml", "json"]) -> dict[str, Any]:
     if form == "toml":
         schema = TomlForm.model_json_schema(schema_generator=_ForToml)
-        # `with_policy` lets a name stand for the table, and the table leave out the default name.
+        # `with_policy` accepts a name in place of the table, and a table without a name.
         schema["properties"]["policy"]["anyOf"].extend(
             [{"enum": list(POLICIES)}, TypeAdapter(PrefixedName).json_schema()]
         )
@@ -30,16 +30,18 @@ def schema_of(form: Literal["toml", "json"]) -> dict[str, Any]:
 
 
 class _Described(GenerateJsonSchema):
+    """Adds each key's description, and removes what would only confuse an editor."""
+
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         table, model = super().model_schema(schema), schema["cls"]
         table.pop("description", None)  # a docstring is for those who read the source
         for name, field in model.model_fields.items():
             if (key := table["properties"].get(field.alias or name)) is None:
-                continue  # it is for stores alone
+                continue  # the field exists only in stored data
             key["description"] = meaning(model, name)
             if isinstance(key.get("default"), dict | None):
-                key.pop("default", None)  # a table's own keys have theirs
-            if "const" in key:  # it tells a union's tables apart, so it cannot be left out
+                key.pop("default", None)  # a table's own keys show their defaults
+            if "const" in key:  # it selects a union's member, so it cannot be left out
                 table["required"] = sorted({field.alias or name, *table.get("required", ())})
         return table
 
@@ -53,5 +55,5 @@ class _Described(GenerateJsonSchema):
 
 class _ForToml(_Described):
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
-        """TOML has no null."""
+        """Leaves out null, which TOML does not have."""
         return self.generate_inner(schema["schema"])

@@ -1,4 +1,4 @@
-"""Where regraft.toml says that things are, and how its target runs. No case is read for this."""
+"""Reads the paths, model and target of a regraft.toml, but not its cases."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,8 +21,8 @@ from regraft.targets.plugin import PluginTarget
 from regraft.targets.program import ProgramTarget
 from regraft.targets.prompt import PromptTarget
 
-# The settings under [target] that only some kinds of it have.
-OWN_SETTINGS = {
+# The keys under [target] that belong to each kind of target.
+KEYS_BY_KIND = {
     "a prompt": {"prompt", "examples", "model"},
     "a command": {"command", "build", "io", "sandbox", "image", "runtime"},
     "an agent": {"skill", "model"},
@@ -32,6 +32,8 @@ OWN_SETTINGS = {
 
 @dataclass(frozen=True)
 class Setup:
+    """A regraft.toml with its paths resolved and its target built. No case has been read."""
+
     path: Path
     form: TomlForm
     model: ModelProfile | None
@@ -41,10 +43,12 @@ class Setup:
 
     @property
     def mined(self) -> Path:
+        """The path of the file that holds the mined cases."""
         return self.path.parent / (self.form.cases.mined or f"{self.path.stem}.mined.jsonl")
 
     @property
     def skill(self) -> str | None:
+        """The skill's name, or None if the target is not a skill."""
         return self.form.target.skill and self.source.root.name
 
     @property
@@ -53,37 +57,42 @@ class Setup:
 
     @property
     def private(self) -> list[tuple[str, Path]]:
-        """What no candidate may read, each with what it is."""
+        """The paths that no candidate may read, each with a description for messages."""
         folder, cases, agent = self.path.parent, self.form.cases, self.form.agent
+        case_files = [folder / name for name in (cases.file, *cases.regression) if name]
+        if self.mined.exists():
+            case_files.append(self.mined)
         return [
             ("the config", self.path),
             ("the store", self.store),
-            *((CASE_FILE, folder / name) for name in (cases.file, *cases.regression) if name),
-            *[(CASE_FILE, self.mined)] * self.mined.exists(),
+            *((CASE_FILE, path) for path in case_files),
             *(("the grader's file", folder / name) for name in self.grader_paths),
             *(("the recording", folder / name) for name in (agent.recordings if agent else ())),
         ]
 
     @property
     def secret(self) -> tuple[Path, ...]:
+        """The private paths, resolved, for a sandbox to hide."""
         return tuple(path.resolve() for _, path in self.private)
 
     @property
-    def unshared(self) -> tuple[Path, ...]:
-        """What is neither a workspace's file nor a document."""
+    def hidden_paths(self) -> tuple[Path, ...]:
+        """The paths that must not be copied into a task's workspace or read as documents."""
         return (*self.secret, *configs.files_in(self.path.parent))
 
     @cached_property
     def surroundings(self) -> TaskContext | None:
+        """What is needed to read an agent's tasks, or None if the target has no agent."""
         if self.form.agent is None:
             return None
-        # The version brings these, and a file that it has deleted must not come back.
+        # The version supplies these, and a file that it has deleted must not come back.
         own = [self.source.root / path for path in self.source.paths]
-        hidden = [*self.unshared, self.mined, *own]
-        return tables.surroundings(self.form.agent, self.path.parent, hidden, self.skill)
+        hidden = [*self.hidden_paths, self.mined, *own]
+        return tables.task_context(self.form.agent, self.path.parent, hidden, self.skill)
 
 
 def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Setup:
+    """Validates a parsed regraft.toml, resolves its paths and builds its target."""
     form = validated(TomlForm, with_policy(data, overrides.policy, overrides.goal), str(path))
     model = overrides.profile(form.model.model_dump(exclude_unset=True), f"{path}: model")
     _check_kind(path, form)
@@ -95,10 +104,12 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Setup:
 
 
 def store_of(path: Path, data: dict[str, Any]) -> Path:
+    """Returns the store's path, without validating the rest of the config."""
     return path.parent / expanded(str(data.get("store", DEFAULT_STORE)))
 
 
 def _check_kind(path: Path, form: TomlForm) -> None:
+    """Raises InputError unless the config names one kind of target, and only its keys."""
     target = form.target
     given = {
         "a prompt": target.prompt,
@@ -111,8 +122,8 @@ def _check_kind(path: Path, form: TomlForm) -> None:
         raise InputError(
             f"{path}: give exactly one of target.prompt, target.command, [agent] and target.plugin"
         )
-    for kind, own in OWN_SETTINGS.items():
-        if misplaced := sorted(own & target.model_fields_set - OWN_SETTINGS[kinds[0]]):
+    for kind, own in KEYS_BY_KIND.items():
+        if misplaced := sorted(own & target.model_fields_set - KEYS_BY_KIND[kinds[0]]):
             raise InputError(f"{path}: target.{misplaced[0]} is only for {kind} target; remove it")
     if form.agent and not (target.skill or target.paths):
         raise InputError(f"{path}: say what to improve, with target.skill or target.paths")
@@ -125,7 +136,7 @@ def _check_kind(path: Path, form: TomlForm) -> None:
 def _target(path: Path, form: TomlForm, model: ModelProfile | None, root: Path) -> Target:
     table = form.target
     if table.command:
-        settings = table.model_dump(include=OWN_SETTINGS["a command"])
+        settings = table.model_dump(include=KEYS_BY_KIND["a command"])
         return ProgramTarget(**settings, limits=form.limits).checked(f"{path}: target")
     if table.plugin:
         try:
@@ -144,6 +155,6 @@ def _target(path: Path, form: TomlForm, model: ModelProfile | None, root: Path) 
         kind = "an agent" if form.agent else "a prompt"
         raise InputError(f"{path}: {kind} needs a model; set name under [model], or give --model")
     if form.agent:
-        return tables.target(form.agent, root if table.skill else None, runs_on, form.limits)
+        return tables.agent_target(form.agent, root if table.skill else None, runs_on, form.limits)
     assert table.prompt
     return PromptTarget(prompt=table.prompt, examples=table.examples, model=runs_on)

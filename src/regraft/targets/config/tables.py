@@ -1,6 +1,6 @@
-"""The tables and settings that regraft.toml may have.
+"""The tables of regraft.toml, and the code that builds an agent's target from [agent].
 
-The part of regraft.toml that is about an agent: its table, its skill, and its surroundings.
+`meanings.py` describes each key.
 """
 
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ from regraft.targets.agents.replay import MAX_CALLS
 from regraft.targets.agents.target import AgentTarget
 from regraft.targets.config.overrides import check_goal
 
-# An agent writes whole files in one reply, which the usual cap would cut off.
+# An agent writes whole files in one reply, which the default limit would cut off.
 OUTPUT_TOKENS = 16_000
 
 DEFAULT_POLICY = "proven"
@@ -46,37 +46,45 @@ POLICIES: dict[str, type[Settings]] = {
 
 
 class AgentTable(agents.Agent):
+    """The [agent] table."""
+
     max_calls: int = Field(default=MAX_CALLS, ge=1, le=10_000)
     recordings: tuple[plan.RelativePath, ...] = ()
     ignored_hosts: tuple[str, ...] = ()
 
 
-def surroundings(
+def task_context(
     table: AgentTable, folder: Path, hidden: Sequence[Path], skill: str | None
 ) -> TaskContext:
+    """Returns what the case reader needs to build an agent's tasks.
+
+    That is how to copy workspaces, the HTTP recordings, and which outside dependencies are
+    provided.
+    """
     recordings = redacted(snapshot.read_tree(folder, table.recordings))
-    # With another copy of the skill in reach, nobody could say which one the agent read.
+    # Other copies of the skill are hidden, or nobody could say which one the agent read.
     copies = [f"{place}/{skill}" for place in skills.PLACES] if skill else []
     provided = {need for service in table.services for need in service.provides}
     provided.update(table.ignored_hosts, (url.rstrip("/") for url in recorded_urls(recordings)))
 
-    def meets(need: str) -> bool:
+    def is_provided(need: str) -> bool:
         with suppress(ValueError):
             address = urlsplit(need)
             return not provided.isdisjoint((need.rstrip("/"), address.hostname, address.netloc))
         return False
 
-    return TaskContext(Workspaces(hidden, copies), Bundle(recordings), meets)
+    return TaskContext(Workspaces(hidden, copies), Bundle(recordings), is_provided)
 
 
-def target(
+def agent_target(
     table: AgentTable, skill: Path | None, model: ModelProfile, limits: Limits
 ) -> AgentTarget:
+    """Builds the target for an [agent] table. `skill` is the skill's folder, if there is one."""
     agent = agents.Agent(**table.model_dump(include=set(agents.Agent.model_fields)))
     if "max_output_tokens" not in model.model_fields_set:
         model = model.model_copy(update={"max_output_tokens": OUTPUT_TOKENS})
     program = ""
-    # Only a run needs the agent to be there, and says so before it starts.
+    # Only a run needs the agent to be installed, and it checks that before it starts.
     with suppress(InputError):
         program = agents.fingerprint(agent)
     return AgentTarget(
@@ -91,7 +99,11 @@ def target(
 
 
 def _place(agent: agents.Agent, skill: Path) -> str:
-    """Where one's own agent loads skills from is best told by where they lie."""
+    """Returns the skill's folder in the agent's workspace.
+
+    Where a custom command loads skills from is unknown, so the skill's present folder is the best
+    guess.
+    """
     own = [
         place for place in skills.PLACES if agent.preset == "command" and skill.parent.match(place)
     ]
@@ -99,6 +111,8 @@ def _place(agent: agents.Agent, skill: Path) -> str:
 
 
 class TargetTable(Settings):
+    """The [target] table."""
+
     root: str = "."
     paths: plan.Paths | None = None
     editable: plan.Editable | None = None
@@ -121,6 +135,8 @@ class TargetTable(Settings):
 
 
 class Cases(CaseFormat):
+    """The [cases] table."""
+
     file: str | None = None
     mined: str | None = None
     held_out_share: float | None = Field(default=None, gt=0, lt=1)
@@ -128,18 +144,24 @@ class Cases(CaseFormat):
 
 
 class Model(ModelProfile):
+    """The [model] table."""
+
     name: str = ""  # may come from --model
 
 
 class Budget(plan.Budget):
+    """The [budget] table: the limits of one run, of a campaign and of a day."""
+
     campaign: plan.Limit = plan.Limit()
     day: plan.Limit = plan.Limit()
 
-    def of_a_run(self) -> plan.Budget:
+    def for_one_run(self) -> plan.Budget:
         return plan.Budget(**self.model_dump(exclude={"campaign", "day"}))
 
 
 class TomlForm(Settings):
+    """The top level of regraft.toml."""
+
     objective: plan.Objective = ""
     store: str = DEFAULT_STORE
     mode: Literal["off", "offline", "shadow", "online"] = "offline"
@@ -160,6 +182,7 @@ class TomlForm(Settings):
 
 
 def with_policy(data: dict[str, Any], wanted: str | None, goal: str | None) -> dict[str, Any]:
+    """Returns the config with `policy` as a table, and --policy and --goal applied to it."""
     written = data.get("policy", {})
     if isinstance(written, str):
         written = {"name": written}
@@ -170,7 +193,7 @@ def with_policy(data: dict[str, Any], wanted: str | None, goal: str | None) -> d
         known = POLICIES.get(wanted, plan.PluginRules).model_fields
         written = {key: value for key, value in written.items() if key in known} | {"name": wanted}
         if wanted == "thresholds":
-            # The flag is the way out for those with too few cases for a proof.
+            # --policy thresholds is the fallback for users with too few cases for a proof.
             written["minimum_cases"] = 3
     check_goal(written["name"], goal)
     return data | {"policy": written | ({"goal": goal} if goal else {})}

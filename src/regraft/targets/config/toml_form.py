@@ -19,31 +19,32 @@ from regraft.targets.config.setup import Setup
 
 
 def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
-    found = setup.read(path, data, overrides)
-    form, source, target = found.form, found.source, found.form.target
+    """Returns the project that the parsed config describes."""
+    config = setup.read(path, data, overrides)
+    form, source, target = config.form, config.source, config.form.target
     if form.mode == "off":
         raise InputError(f'{path}: mode is "off"; set it to "offline" to run by hand')
-    grader = _grader(found)
+    grader = _grader(config)
     editable = target.editable or source.paths
     source.check_editable(editable)
-    survey = source.survey(found.private, draft=bool(target.skill))
+    survey = source.survey(config.private, draft=bool(target.skill))
     for name in filter(None, (target.prompt, target.examples)):
         if name not in survey.files:
             raise InputError(f"{path}: {name} is not a file among target.paths; add it to them")
-    cases = _cases(found, grader)
+    cases = _cases(config, grader)
     return Project(
         plan=plan.Plan(
             objective="\n".join([form.objective, *form.contract.objective_lines()]),
             editable=editable,
             protected=target.protected,
-            target=found.target,
+            target=config.target,
             grader=grader,
-            model=found.model,
+            model=config.model,
             search=form.search,
             policy=form.policy,
             measurement=form.measurement,
             contract=form.contract,
-            budget=form.budget.of_a_run(),
+            budget=form.budget.for_one_run(),
             seed=form.seed if overrides.seed is None else overrides.seed,
             held_out_share=form.cases.held_out_share,
         ),
@@ -51,32 +52,34 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
         left_out=survey.left_out,
         as_is=source.as_is,
         cases=cases.cases,
-        store=found.store,
+        store=config.store,
         consent=Consent(form.allow_source_access, form.auto_promote and form.mode != "shadow"),
         source=source,
-        grader_files=snapshot.read_tree(path.parent, found.grader_paths),
-        private=found.private,
+        grader_files=snapshot.read_tree(path.parent, config.grader_paths),
+        private=config.private,
         notices=[*cases.notices, *survey.notices],
-        case_format=_format(found, grader),
-        surroundings=found.surroundings,
+        case_format=_case_format(config, grader),
+        surroundings=config.surroundings,
         campaign_limit=form.budget.campaign,
         day_limit=form.budget.day,
     )
 
 
-def _grader(found: Setup) -> plan.Grader:
-    usual = plan.JsonGrader() if _speaks_json(found) else plan.ExactGrader()
-    grader = found.form.grader or (plan.JudgeGrader() if found.form.agent else usual)
+def _grader(config: Setup) -> plan.Grader:
+    """Returns the config's grader, or the default for its kind of target."""
+    default = plan.JsonGrader() if _is_json_program(config) else plan.ExactGrader()
+    grader = config.form.grader or (plan.JudgeGrader() if config.form.agent else default)
     if isinstance(grader, plan.NamedGrader):
-        return _as_installed(found.path, grader)
+        return _as_installed(config.path, grader)
     if not isinstance(grader, plan.JudgeGrader) or grader.model:
         return grader
-    if (model := found.model or found.form.target.model) is None:
-        raise InputError(f"{found.path}: a judge needs a model; set name under [grader.model]")
+    if (model := config.model or config.form.target.model) is None:
+        raise InputError(f"{config.path}: a judge needs a model; set name under [grader.model]")
     return grader.model_copy(update={"model": model})
 
 
 def _as_installed(path: Path, grader: plan.NamedGrader) -> plan.PluginGrader:
+    """Returns a plug-in grader, pinned to the version that is installed."""
     try:
         plugin = installed.find("grader", grader.name)
     except InputError as error:
@@ -86,28 +89,29 @@ def _as_installed(path: Path, grader: plan.NamedGrader) -> plan.PluginGrader:
     )
 
 
-def _speaks_json(found: Setup) -> bool:
-    return bool(found.form.target.command) and found.form.target.io == "json"
+def _is_json_program(config: Setup) -> bool:
+    return bool(config.form.target.command) and config.form.target.io == "json"
 
 
-def _format(found: Setup, grader: plan.Grader) -> CaseFormat:
-    fields = found.form.cases.model_dump(include=set(CaseFormat.model_fields), exclude_unset=True)
-    structured = _speaks_json(found) or isinstance(grader, plan.JsonGrader)
+def _case_format(config: Setup, grader: plan.Grader) -> CaseFormat:
+    fields = config.form.cases.model_dump(include=set(CaseFormat.model_fields), exclude_unset=True)
+    structured = _is_json_program(config) or isinstance(grader, plan.JsonGrader)
     return CaseFormat(**{"cells": "json" if structured else "text", **fields})
 
 
-def _cases(found: Setup, grader: plan.Grader) -> CaseFile:
-    folder, named, form = found.path.parent, found.form.cases, _format(found, grader)
-    read = partial(read_cases, need_expected=plan.needs_answers(grader), around=found.surroundings)
-    files = [read(folder / named.file, form)] if named.file else []
-    if found.mined.is_file():
-        usual = form.model_copy(update={"input_column": None, "expected_column": None})
-        files.append(read(found.mined, usual, approved_in=found.store))
+def _cases(config: Setup, grader: plan.Grader) -> CaseFile:
+    """Reads the case file, the approved mined cases and the regression suites."""
+    folder, table, form = config.path.parent, config.form.cases, _case_format(config, grader)
+    read = partial(read_cases, need_expected=plan.needs_answers(grader), around=config.surroundings)
+    files = [read(folder / table.file, form)] if table.file else []
+    if config.mined.is_file():
+        default_columns = form.model_copy(update={"input_column": None, "expected_column": None})
+        files.append(read(config.mined, default_columns, approved_in=config.store))
     if not any(file.cases for file in files):
         why = " ".join(notice for file in files for notice in file.notices)
         remedy = "Name a file as cases.file, or let `regraft mine` draw them from logs."
-        raise NoCases(f"{found.path} has no case to run. {why or remedy}")
-    for name in named.regression:
+        raise NoCases(f"{config.path} has no case to run. {why or remedy}")
+    for name in table.regression:
         # A regression suite is sealed like a control, and none of its solved cases may be lost.
         suite = read(folder / name, form)
         sealed = partial(replace, lane=NEGATIVE_CONTROL, guard=True)

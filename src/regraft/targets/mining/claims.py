@@ -1,4 +1,7 @@
-"""Checks what a model says a passage holds, and finds where passages disagree. All by words."""
+"""Checks a model's questions and answers against their passage, and finds conflicting answers.
+
+It only compares words, and calls no model.
+"""
 
 import re
 from collections import defaultdict
@@ -9,7 +12,7 @@ from regraft.redaction import MASK
 from regraft.targets.mining.passages import Passage
 
 MAX_INPUT, MAX_ANSWER = 500, 300
-# From so many words on, one word more leaves a question nearly the same.
+# A question with this many words stays nearly the same when one more is added.
 SHARED_WORDS = 4
 
 # A number is one word with its sign and separators. So is each character of unspaced scripts.
@@ -24,54 +27,58 @@ _NEGATION = re.compile(r"no|not|never|cannot|without|\w+n['\u2019]t")
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class PassageClaim:
+    """A question and its answer, with the quotation that supports them."""
+
     input: str
     expected: str
-    quote: str  # as the passage has it
+    quote: str  # copied from the passage, not from the model's reply
     source: str  # file:first-last
-    digest: str
-    passage: str  # the same for claims from one passage
-    # For each quoted sentence with a number of the answer: its other words, and its numbers.
+    digest: str  # of the file
+    passage: str  # file:first-last of the whole passage
+    # For each quoted sentence that has one of the answer's numbers: its other words, and those
+    # numbers.
     figures: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
-    """Claims that ask the same, or nearly, and do not all give one answer."""
+    """Claims whose questions are the same, or nearly so, but whose answers differ."""
 
-    claims: tuple[Claim, ...]
+    claims: tuple[PassageClaim, ...]
 
 
 class Unsupported(Exception):
-    """The passage does not bear the claim out."""
+    """The passage does not support the claim."""
 
 
-def checked(passage: Passage, question: str, answer: str, quote: str) -> Claim:
+def check_claim(passage: Passage, question: str, answer: str, quote: str) -> PassageClaim:
+    """Returns the claim, or raises Unsupported if the passage does not support it."""
     if not (0 < len(question) <= MAX_INPUT and 0 < len(answer) <= MAX_ANSWER):
         raise Unsupported("the input or answer is missing or too long")
     if MASK.strip("[]").casefold() in _words(f"{question} {answer}"):
         raise Unsupported("it asks for a secret")
     text = passage.text
-    places, quoted = list(_WORD.finditer(text)), _words(quote)
-    words = [place[0].casefold() for place in places]
+    matches, quoted = list(_WORD.finditer(text)), _words(quote)
+    words = [place[0].casefold() for place in matches]
     start = next((at for at in range(len(words)) if words[at : at + len(quoted)] == quoted), None)
     if len(quoted) < 2:
         raise Unsupported("the quotation is missing or too short")
     if start is None:
         raise Unsupported("the quotation is not in the passage")
-    own = _gist(answer) - _gist(question)
-    if not own or not own <= set(map(_stem, quoted)):
+    answer_words = _keywords(answer) - _keywords(question)
+    if not answer_words or not answer_words <= set(map(_stem, quoted)):
         raise Unsupported("the quotation does not hold the answer")
-    at = start + next(at for at, word in enumerate(quoted) if _stem(word) in own)
-    clause = re.split(r"[.,;:|\n]", text[places[max(0, at - 3)].start() : places[at].start()])[-1]
-    if _denies(clause) and not _denies(f"{question} {answer}"):
+    at = start + next(at for at, word in enumerate(quoted) if _stem(word) in answer_words)
+    clause = re.split(r"[.,;:|\n]", text[matches[max(0, at - 3)].start() : matches[at].start()])[-1]
+    if _has_negation(clause) and not _has_negation(f"{question} {answer}"):
         raise Unsupported("the passage denies the answer")
-    subject = _gist(question) & _gist(f"{passage.file} {passage.context} {text}")
+    subject = _keywords(question) & _keywords(f"{passage.file} {passage.context} {text}")
     if not subject:
         raise Unsupported("the input is about something else")
-    begin, end = places[start].start(), places[start + len(quoted) - 1].end()
+    begin, end = matches[start].start(), matches[start + len(quoted) - 1].end()
     first, last = (passage.lines[text.count("\n", 0, edge)][0] for edge in (begin, end))
-    return Claim(
+    return PassageClaim(
         input=question,
         expected=answer,
         quote=" ".join(text[begin:end].split()),
@@ -82,38 +89,43 @@ def checked(passage: Passage, question: str, answer: str, quote: str) -> Claim:
     )
 
 
-def reconciled(claims: Sequence[Claim]) -> tuple[list[Claim], list[Conflict]]:
-    """One claim for each input on which all agree, and the conflicts."""
-    by_gist: defaultdict[frozenset[str], list[Claim]] = defaultdict(list)
+def reconcile(claims: Sequence[PassageClaim]) -> tuple[list[PassageClaim], list[Conflict]]:
+    """Returns one claim for each question whose answers all agree, and the conflicts."""
+    by_keywords: defaultdict[frozenset[str], list[PassageClaim]] = defaultdict(list)
     for claim in claims:
-        by_gist[_gist(claim.input)].append(claim)
+        by_keywords[_keywords(claim.input)].append(claim)
     conflicts: list[Conflict] = []
-    for gist, same in by_gist.items():
+    for keywords, same in by_keywords.items():
         # A word swapped for another, a number or a negation makes a different question.
-        spare = sorted(word for word in gist if word.isalpha() and word[2:] and not _denies(word))
-        shorter = [gist - {word} for word in spare if len(gist) > SHARED_WORDS]
-        near = [*same, *(claim for other in shorter for claim in by_gist.get(other, ()))]
-        if len({_gist(claim.expected) - gist for claim in near}) > 1:
+        spare = sorted(
+            word for word in keywords if word.isalpha() and word[2:] and not _has_negation(word)
+        )
+        shorter = [keywords - {word} for word in spare if len(keywords) > SHARED_WORDS]
+        near = [*same, *(claim for other in shorter for claim in by_keywords.get(other, ()))]
+        if len({_keywords(claim.expected) - keywords for claim in near}) > 1:
             conflicts.append(Conflict(tuple(near)))
     disputed = {claim for conflict in conflicts for claim in conflict.claims}
-    # A model may ask of one sentence in two ways, so the quotations are compared as well.
-    by_sentence: defaultdict[str, dict[Claim, str]] = defaultdict(dict)
+    # A model may ask about one sentence in two ways, so the quotations are compared as well.
+    by_sentence: defaultdict[str, dict[PassageClaim, str]] = defaultdict(dict)
     for claim in claims:
         for sentence, numbers in claim.figures:
             by_sentence[sentence][claim] = numbers
-    for said in by_sentence.values():
-        if len(set(said.values())) > 1 and not disputed.issuperset(said):
-            conflicts.append(Conflict(tuple(said)))
-            disputed.update(said)
-    return [same[0] for same in by_gist.values() if disputed.isdisjoint(same)], conflicts
+    for numbers_by_claim in by_sentence.values():
+        if len(set(numbers_by_claim.values())) > 1 and not disputed.issuperset(numbers_by_claim):
+            conflicts.append(Conflict(tuple(numbers_by_claim)))
+            disputed.update(numbers_by_claim)
+    return [same[0] for same in by_keywords.values() if disputed.isdisjoint(same)], conflicts
 
 
 def _figures(
     quote: str, numbers: frozenset[str], subject: frozenset[str]
 ) -> Iterator[tuple[str, str]]:
-    """The question's subject counts among the words, as one sentence may be true of two things."""
+    """Yields the words and the numbers of each quoted sentence that has one of `numbers`.
+
+    The question's subject is added to the words, since one sentence may be true of two things.
+    """
     for sentence in re.split(r"[.!?]\s", quote):
-        own, rest = _numbers(sentence) & numbers, (_gist(sentence) | subject) - numbers
+        own, rest = _numbers(sentence) & numbers, (_keywords(sentence) | subject) - numbers
         if own and len(rest) >= SHARED_WORDS:
             yield " ".join(sorted(rest)), " ".join(sorted(own))
 
@@ -126,8 +138,8 @@ def _stem(word: str) -> str:
     return word.removesuffix("s") if len(word) > 3 else word
 
 
-def _gist(text: str) -> frozenset[str]:
-    """The words that matter. A capital A after the first word is a name, as in `plan A`."""
+def _keywords(text: str) -> frozenset[str]:
+    """Returns the stems of the words that matter. A capital A is kept, as in `plan A`."""
     found = enumerate(_WORD.findall(text))
     kept = (w for at, w in found if w.casefold() not in _FILLERS or (at and w == "A"))
     return frozenset(_stem(word.casefold()) for word in kept)
@@ -137,5 +149,5 @@ def _numbers(text: str) -> frozenset[str]:
     return frozenset(word for word in _words(text) if word[-1].isdigit())
 
 
-def _denies(text: str) -> bool:
+def _has_negation(text: str) -> bool:
     return any(map(_NEGATION.fullmatch, _words(text)))

@@ -1,4 +1,4 @@
-"""Works off what the hook has queued: mines it, and runs a search when there are new cases."""
+"""Mines the logs that the hook has queued, and starts a run if there are new cases."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -24,6 +24,8 @@ from regraft.targets.mining.mining import Miner
 
 @dataclass
 class Drained:
+    """What one `drain` did."""
+
     logs: int = 0
     mined: int = 0
     waiting: int = 0  # for approval
@@ -35,7 +37,10 @@ class Drained:
 def drain(
     setup: Setup, overrides: Overrides, consent: Consent, watcher: evolve.Watcher, *, approve: bool
 ) -> Drained:
-    """Each step can be repeated, so after a kill the same command finishes the work."""
+    """Mines the queued logs and, if the cases have changed, searches for a better version.
+
+    Each step can be repeated, so after a kill the same command finishes the work.
+    """
     mode = setup.form.mode
     if not setup.form.agent:
         raise InputError(f"{setup.path} has no [agent]; drain works on an agent's logs")
@@ -63,7 +68,7 @@ def drain(
 def _mine_queue(setup: Setup, watcher: evolve.Watcher) -> Drained:
     assert setup.form.agent
     queues = hook.queues_to_drain(setup.store, setup.path)
-    # Taken first, so that a conversation that goes on meanwhile is queued anew.
+    # Renamed first, so that a conversation that continues meanwhile is queued again.
     for entry in [entry for queue in queues for entry in queue.glob("[0-9a-f]" * 32)]:
         entry.replace(entry.with_suffix(".taken"))
     taken = [entry for queue in queues for entry in queue.glob("*.taken")]
@@ -86,13 +91,14 @@ def _mine_queue(setup: Setup, watcher: evolve.Watcher) -> Drained:
 
 
 def _improve(store: Store, project: Project, watcher: evolve.Watcher, done: Drained) -> None:
-    about = start.subject_of(project)
-    own = [
+    """Runs a search unless one has finished on the same cases. Online, it also installs."""
+    subject = start.subject_of(project)
+    earlier = [
         e
         for e in store.record.events(target_events.DRAINED)
         if lineage.target_of(e) == project.target
     ]
-    if own and own[-1].subject == about:
+    if earlier and earlier[-1].subject == subject:
         done.idle = "no case has been approved since the last run"
         return
     done.outcome = evolve.evolve(replace(project, plan=project.plan.keeping_the_seal()), watcher)
@@ -101,5 +107,5 @@ def _improve(store: Store, project: Project, watcher: evolve.Watcher, done: Drai
         done.installed = install.install(store, active.version, project.source.root, watcher)
     if not done.outcome.paused:
         store.record.append(
-            target_events.DRAINED, about, run=done.outcome.run, target=project.target
+            target_events.DRAINED, subject, run=done.outcome.run, target=project.target
         )

@@ -1,6 +1,6 @@
-"""The file of cases that a machine wrote. It only grows, so a person's edits stay as they are.
+"""Reads and extends the file of mined cases, and records which of them a person has approved.
 
-Lists the mined cases that wait for approval, and records a person's decisions.
+Rows are only ever appended, so a person's edits to the file are kept.
 """
 
 import json
@@ -20,17 +20,20 @@ def read(path: Path) -> list[Row]:
     return [] if is_blank(path) else table_of(path, CaseFormat()).rows
 
 
-def check_open(path: Path) -> None:
-    """A line added to an array or a CSV file would spoil every case in it."""
-    if path.suffix.lower() in (".csv", ".tsv") or not (is_blank(path) or _is_lines(path)):
+def check_appendable(path: Path) -> None:
+    """Raises InputError unless the file is JSON Lines.
+
+    A line appended to a JSON array or a CSV file would break every case in it.
+    """
+    if path.suffix.lower() in (".csv", ".tsv") or not (is_blank(path) or _is_json_lines(path)):
         raise InputError(
             f"{path}: new cases are added as JSON Lines; save it with one object on each line,"
             " or name another file as cases.mined"
         )
 
 
-def _is_lines(path: Path) -> bool:
-    read(path)  # its errors name the line
+def _is_json_lines(path: Path) -> bool:
+    read(path)  # raises an error that names the line, if the file is malformed
     text = path.read_text(encoding="utf-8-sig", errors="replace").lstrip()
     if not text.startswith("{"):
         return False
@@ -39,8 +42,8 @@ def _is_lines(path: Path) -> bool:
 
 
 def add(path: Path, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Gives the rows that were new."""
-    check_open(path)
+    """Appends the rows whose id is not yet in the file, and returns them."""
+    check_appendable(path)
     known = {row.cells.get("id") for row in read(path)}
     new = list({row["id"]: row for row in rows if row["id"] not in known}.values())
     if new:
@@ -55,7 +58,7 @@ def add(path: Path, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def waiting(setup: Setup) -> list[Row]:
-    """A case that was edited since its approval waits again."""
+    """Returns the cases that await a decision, including any edited since their approval."""
     decided = reader.decisions(setup.store)
     return [row for row in read(setup.mined) if reader.digest(row) not in decided]
 
@@ -66,6 +69,7 @@ def any_approved(setup: Setup) -> bool:
 
 
 def named(setup: Setup, ids: Sequence[str]) -> list[Row]:
+    """Returns the cases with these ids. Raises InputError for an unknown id."""
     rows = {str(row.cells.get("id")): row for row in read(setup.mined)}
     if unknown := [name for name in ids if name not in rows]:
         raise InputError(f"{setup.mined} has no case {unknown[0]}; give a whole id from that file")
@@ -73,6 +77,7 @@ def named(setup: Setup, ids: Sequence[str]) -> list[Row]:
 
 
 def decide(setup: Setup, approved: Sequence[Row], declined: Sequence[Row], by: str) -> None:
+    """Records approvals and refusals in the store. `by` says who or what decided."""
     if approved or declined:
         with open_store(setup.store, create=True) as store, store.transaction():
             reader.decide(store, approved, by, approved=True)

@@ -1,4 +1,4 @@
-"""Turns episodes into cases: the request, the workspace as it then stood, and the check."""
+"""Turns episodes into cases: the request, the workspace as it was then, and the check."""
 
 import os
 from collections import Counter
@@ -26,6 +26,8 @@ NOT_FOUND = "exited with code 127"
 
 @dataclass
 class Mined:
+    """The new cases, and how many episodes were left out."""
+
     rows: list[dict[str, Any]] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)  # by reason
 
@@ -33,7 +35,11 @@ class Mined:
 def minable(
     episodes: Sequence[Episode], project: Path, *, anywhere: bool
 ) -> tuple[list[Episode], Counter[str]]:
-    """A log may name any folder, and a workspace is shown to a model. So others need consent."""
+    """Returns the episodes that can become cases, and counts of the others by reason.
+
+    A log may name any folder, and a workspace is shown to a model. So folders outside the project
+    need the consent `anywhere`.
+    """
     kept, left_out = [], Counter[str]()
     for episode in episodes:
         folder = _folder(episode)
@@ -47,8 +53,10 @@ def minable(
 
 
 class Miner:
+    """Makes cases from episodes, and tries each case's check in a sandbox."""
+
     def __init__(self, setup: Setup, workspace: Path | None, progress: Progress) -> None:
-        """`workspace` stands in where a log names no folder that this machine has."""
+        """`workspace` is used for episodes whose folder is not on this machine."""
         self._setup, self._progress = setup, progress
         self._fallback = workspace and workspace.resolve()
         assert setup.surroundings and isinstance(setup.target, AgentTarget)
@@ -58,9 +66,9 @@ class Miner:
         self._tried: dict[str, str | None] = {}
 
     def mine(self, episodes: Sequence[Episode]) -> Mined:
-        """Adds to the project's mined cases. Of one request made twice, the newer counts."""
+        """Adds the episodes to the mined file. If a request was made twice, the newer is used."""
         path, mined = self._setup.mined, Mined()
-        mined_file.check_open(path)
+        mined_file.check_appendable(path)
         earlier = [row.cells for row in mined_file.read(path)]
         known = {row.get("id") for row in earlier}
         newest = {_id(e): e for e in sorted(episodes, key=lambda episode: episode.at or "")}
@@ -68,14 +76,15 @@ class Miner:
         mined.left_out["repeat a request, or were mined before"] = len(episodes) - len(new)
         mined.left_out[f"are past the newest {MAX_CASES}"] = len(new) - MAX_CASES
         if new:
-            # A wrong entry is the config's fault, and must not be written into each case.
+            # A missing program is the config's fault, so it raises here and is not noted in each
+            # case.
             for name in agents.programs_for(self._target.agent):
                 programs.find(name)
             self._progress.stage("Trying each check before any work", len(new[:MAX_CASES]))
         for episode in new[:MAX_CASES]:
             mined.rows.append(self._row(episode))
             self._progress.advance()
-        _group(earlier[-10 * MAX_CASES :], mined.rows)
+        _set_lane_groups(earlier[-10 * MAX_CASES :], mined.rows)
         mined_file.add(path, mined.rows)
         return Mined(mined.rows, +mined.left_out)
 
@@ -83,8 +92,8 @@ class Miner:
         row: dict[str, Any] = {"id": _id(episode), "input": _request(episode)}
         if folder := _folder(episode) or self._fallback:
             try:
-                place, workspace = self._workspace(episode, folder)
-                row |= place | self._check(episode, workspace)
+                columns, workspace = self._workspace(episode, folder)
+                row |= columns | self._check(episode, workspace)
             except InputError as error:
                 row["unchecked"] = str(error)
         else:
@@ -95,19 +104,24 @@ class Miner:
         return row | {"trouble": episode.trouble or "none", "source": source}
 
     def _workspace(self, episode: Episode, folder: Path) -> tuple[dict[str, str], Bundle]:
+        """Returns the columns that locate the workspace, and its files.
+
+        It uses the commit at the time of the episode if there is one, and else the present files.
+        """
         commit = episode.commit
         if not (commit and git.is_id(commit) and git.has_commit(folder, commit)):
             commit = episode.at and git.commit_before(folder, episode.at)
-        place = {"workspace": os.path.relpath(folder, self._setup.mined.parent.resolve())}
+        columns = {"workspace": os.path.relpath(folder, self._setup.mined.parent.resolve())}
         if commit and (then := self._workspaces.read(folder, commit)).files:
-            return place | {"commit": commit}, then
+            return columns | {"commit": commit}, then
         now = self._workspaces.read(folder)
-        return place | {"fingerprint": now.fingerprint[:16]}, now
+        return columns | {"fingerprint": now.fingerprint[:16]}, now
 
     def _check(self, episode: Episode, workspace: Bundle) -> dict[str, Any]:
+        """Returns the columns for the case's check, or `unchecked` with the reason for none."""
         if not (command := episode.check):
             return {"unchecked": "the agent ran no test or check"}
-        found = checks.files_of(command, _request(episode), workspace.files)
+        found = checks.files_of_check(command, _request(episode), workspace.files)
         if found is None:
             return {"unchecked": f"the files of `{command}` were not there when the task began"}
         task = Task(workspace, "", command, tuple(found.checks), tuple(found.frozen))
@@ -118,10 +132,10 @@ class Miner:
         return {"verify": command, "checks": found.checks, "frozen": found.frozen}
 
     def _objection(self, task: Task) -> str | None:
-        """Tries the check on the untouched workspace, where it has to start and to fail."""
-        harness = self._target
-        job = replay.verification(harness, task, task.for_agent(), self._setup.secret)
-        ended = self._workers.run(harness.isolation, job, local=True)
+        """Returns why the check is unusable, or None. It must start, and fail before any work."""
+        target = self._target
+        job = replay.check_job(target, task, task.for_agent(), self._setup.secret)
+        ended = self._workers.run(target.isolation, job, local=True)
         if not ended.failure:
             return f"`{task.verify}` passes before any work is done, so it shows nothing"
         if ended.failure == NOT_FOUND or b": No module named " in ended.stderr:
@@ -146,8 +160,11 @@ def _id(episode: Episode) -> str:
     return canonical.digest(_request(episode))[:12]
 
 
-def _group(earlier: Sequence[dict[str, Any]], new: Sequence[dict[str, Any]]) -> None:
-    """Requests are compared without their follow-ups, so that one joins its bare first part."""
+def _set_lane_groups(earlier: Sequence[dict[str, Any]], new: Sequence[dict[str, Any]]) -> None:
+    """Puts near-duplicate requests in one `lane_group`, so that they share a lane.
+
+    Follow-ups are ignored, so a request with them matches the same request without.
+    """
     rows = [*earlier, *new]
     asked = [canonical.as_text(row.get("input")).partition("\n\nFollow-up: ")[0] for row in rows]
     for row, first in list(zip(rows, topics.first_duplicates(asked), strict=True))[len(earlier) :]:

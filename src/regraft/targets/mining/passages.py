@@ -1,6 +1,7 @@
-"""Cuts a folder of documents into short, redacted passages that know their lines.
+"""Splits a folder of documents into short, redacted passages with line numbers.
 
-Finds what a line of a document stands under: a heading, or a table's title and header.
+Each passage carries its context, since a model reads it alone: the heading that it is under, or its
+table's title and header.
 """
 
 import csv
@@ -23,9 +24,9 @@ from regraft.store.snapshot import SKIPPED
 
 TITLE_CHARACTERS, HEADER_CHARACTERS = 300, 3000
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
-SEPARATORS = "\t;|,"  # of two that fit equally, a comma is the likelier to be part of a value
+SEPARATORS = "\t;|,"  # the comma is last, since it is the likeliest to be part of a value
 SEARCHED_ROWS = 30  # for the first header
-LEAST_ROWS = 5  # from which text under another suffix is taken for a table
+MIN_TABLE_ROWS = 5  # for a file with another suffix to count as a table
 
 _RULE = re.compile(r"(?=.*-)(?=.*\|)[\s|:+-]+")  # under a Markdown table's header
 _FIGURE = re.compile(r"\W{0,3}\d[\d\W]*")
@@ -35,7 +36,7 @@ MAX_FILE_BYTES = 2**20
 MAX_PASSAGES = 2000
 PASSAGE_CHARACTERS = 1500
 
-Kind = Literal[
+OutcomeKind = Literal[
     "cases drawn",
     "nothing found",
     "binary",
@@ -47,10 +48,10 @@ Kind = Literal[
     "regraft's own",
     "not read",
 ]
-Line = tuple[int, str]
+NumberedLine = tuple[int, str]
 
 
-class _Row(NamedTuple):
+class _TableRow(NamedTuple):
     start: int  # the index of its first line
     end: int
     cells: list[str]
@@ -60,41 +61,44 @@ class _Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-def above(lines: list[str], suffix: str) -> list[str]:
-    """For each line, what a reader who starts there must be told of the lines before it."""
-    rows, width = max((_read(lines, separator) for separator in SEPARATORS), key=_fit)
-    fitting = _fit((rows, width))
-    is_regular = fitting >= max(LEAST_ROWS, 0.8 * sum(row.filled > 0 for row in rows))
+def line_contexts(lines: list[str], suffix: str) -> list[str]:
+    """Returns the context of each line: its heading, or its table's title and header."""
+    rows, width = max(
+        (_parse_table(lines, separator) for separator in SEPARATORS), key=_regular_rows
+    )
+    fitting = _regular_rows((rows, width))
+    is_regular = fitting >= max(MIN_TABLE_ROWS, 0.8 * sum(row.filled > 0 for row in rows))
     if suffix in TABLE_SUFFIXES or (is_regular and not any(map(_RULE.fullmatch, lines))):
-        return list(_in_table(lines, rows, width))
-    return list(_in_prose(lines))
+        return list(_table_contexts(lines, rows, width))
+    return list(_prose_contexts(lines))
 
 
-def _read(lines: list[str], separator: str) -> tuple[list[_Row], int]:
-    """The rows, and the number of cells that most have."""
+def _parse_table(lines: list[str], separator: str) -> tuple[list[_TableRow], int]:
+    """Parses the lines as a table. Returns its rows, and the most common number of cells."""
     reader, rows, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), [], 0
     while start < len(lines):
         try:
             cells = [cell.strip() for cell in next(reader)]
-        except csv.Error:  # a cell of over 128 KB, which is no header's
+        except csv.Error:  # a cell of over 128 KB, which cannot be in a header
             cells = []
-        rows.append(_Row(start, reader.line_num, cells))
+        rows.append(_TableRow(start, reader.line_num, cells))
         start = reader.line_num
     widths = Counter(len(row.cells) for row in rows if row.filled > 1)
     return rows, widths.most_common(1)[0][0] if widths else 1
 
 
-def _fit(table: tuple[list[_Row], int]) -> int:
+def _regular_rows(table: tuple[list[_TableRow], int]) -> int:
+    """Returns how many rows have the table's usual width."""
     rows, width = table
     return sum(len(row.cells) == width and row.filled > 1 for row in rows)
 
 
-def _in_table(lines: list[str], rows: list[_Row], width: int) -> Iterator[str]:
-    """After a blank row or a title, another table may start."""
+def _table_contexts(lines: list[str], rows: list[_TableRow], width: int) -> Iterator[str]:
+    """Yields the context of each line of a table. A blank row or a title may start another."""
     filled = [row for row in rows if row.filled]
-    headers = {row.start for row, below in pairwise(filled) if _names_figures(row, below)}
+    headers = {row.start for row, below in pairwise(filled) if _is_header_of_figures(row, below)}
     first = _first_header(filled, width, headers)
-    context, held, after_gap = "", list[str](), False
+    context, title_rows, after_gap = "", list[str](), False
     header, blank = "", False
     for row in rows:
         yield from [context] * (row.end - row.start)
@@ -103,28 +107,32 @@ def _in_table(lines: list[str], rows: list[_Row], width: int) -> Iterator[str]:
             continue
         text = " ".join(lines[row.start : row.end]).strip()
         if row.start == first or (row.start > first and after_gap and row.start in headers):
-            titles = "\n".join(held)[-HEADER_CHARACTERS:]
-            context, held = f"{titles}\n{text[:HEADER_CHARACTERS]}".strip(), []
+            titles = "\n".join(title_rows)[-HEADER_CHARACTERS:]
+            context, title_rows = f"{titles}\n{text[:HEADER_CHARACTERS]}".strip(), []
             after_gap, header = False, context
         elif (
             row.start > first
-            and held
+            and title_rows
             and blank
             and row.filled > 1
             and not any(map(_FIGURE.fullmatch, row.cells))
         ):
             # With no figures, a new table's header looks like a new section's first row.
-            context = "\n".join([header, *held[-1:], text])[-2 * HEADER_CHARACTERS :]
-            held, after_gap = [], False
+            context = "\n".join([header, *title_rows[-1:], text])[-2 * HEADER_CHARACTERS :]
+            title_rows, after_gap = [], False
         elif row.start < first or row.filled == 1:
-            held.append(text)
+            title_rows.append(text)
             after_gap = True
         else:
-            held, after_gap, blank = [], False, False
+            title_rows, after_gap, blank = [], False, False
 
 
-def _first_header(rows: list[_Row], width: int, headers: set[int]) -> int:
-    """The row of names above the first figures, or else the third that fills the table's width."""
+def _first_header(rows: list[_TableRow], width: int, headers: set[int]) -> int:
+    """Returns the index of the line where the first header starts.
+
+    That is the row of names above the first figures, or else the third row that fills the table's
+    width.
+    """
     top = rows[:SEARCHED_ROWS]
     usual = median_low(row.filled for row in rows) if rows else 0
     full = [row for row in top if row.filled >= usual or _lacks_only_a_corner(row, width)]
@@ -137,22 +145,24 @@ def _first_header(rows: list[_Row], width: int, headers: set[int]) -> int:
         one.start for one, below in pairs if one.start in headers and below.start in leading
     ]:
         return named[-1]
-    return full[:3][-1].start  # any may be the header, so all are kept
+    return full[:3][-1].start  # any of the three may be the header, so all become context
 
 
-def _lacks_only_a_corner(row: _Row, width: int) -> bool:
+def _lacks_only_a_corner(row: _TableRow, width: int) -> bool:
+    """Returns whether only the first cell is empty, as in a header above row labels."""
     return len(row.cells) == width > 1 and not row.cells[0] and all(row.cells[1:])
 
 
-def _names_figures(row: _Row, below: _Row | None) -> bool:
-    """Whether it has only words, and one of them above a figure."""
+def _is_header_of_figures(row: _TableRow, below: _TableRow | None) -> bool:
+    """Returns whether a row looks like a header: only words, one of them above a figure."""
     if below is None or row.filled < 2 or any(map(_FIGURE.fullmatch, row.cells)):
         return False
     pairs = zip(row.cells, below.cells, strict=False)
     return any(name and _FIGURE.fullmatch(value) for name, value in pairs)
 
 
-def _in_prose(lines: list[str]) -> Iterator[str]:
+def _prose_contexts(lines: list[str]) -> Iterator[str]:
+    """Yields the context of each line of prose: its heading, and any table's header."""
     heading, context, previous = "", "", ""
     under_title = False
     is_new = True  # the previous line came after a blank one
@@ -176,20 +186,24 @@ def _in_prose(lines: list[str]) -> Iterator[str]:
 
 
 @dataclass(frozen=True, slots=True)
-class Disposition:
-    """What became of one file."""
+class FileOutcome:
+    """What became of one file: whether it gave cases, or why it was left out."""
 
     file: str
-    kind: Kind
+    kind: OutcomeKind
     detail: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Passage:
+    """A short run of lines from one document."""
+
     file: str
     digest: str  # of the file's bytes
     context: str  # the heading that it is under, and its table's title and header
-    lines: tuple[Line, ...]  # a long line comes in several pieces with one number
+    lines: tuple[
+        NumberedLine, ...
+    ]  # (number, text); a long line is split into pieces with one number
 
     @property
     def text(self) -> str:
@@ -198,8 +212,8 @@ class Passage:
 
 def read(
     folder: Path, private: Collection[Path] = ()
-) -> tuple[dict[str, list[Passage]], list[Disposition]]:
-    """The passages of each file that is text, and why each other file is left out."""
+) -> tuple[dict[str, list[Passage]], list[FileOutcome]]:
+    """Returns the passages of each text file, and why each other file was left out."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; name the one that holds the documents")
     found = list(islice(_walk(folder, private), MAX_FILES + 1))
@@ -207,13 +221,13 @@ def read(
         raise InputError(f"{folder} holds over {MAX_FILES:,} files; name a folder within it")
     passages, left_out, count = {}, [], 0
     for one in found:
-        taken = one if isinstance(one, Disposition) else _open(one, _name(one, folder))
-        if isinstance(taken, Disposition):
+        taken = one if isinstance(one, FileOutcome) else _read_file(one, _name(one, folder))
+        if isinstance(taken, FileOutcome):
             left_out.append(taken)
             continue
-        name, own = taken
-        passages[name] = own
-        if (count := count + len(own)) > MAX_PASSAGES:
+        name, of_file = taken
+        passages[name] = of_file
+        if (count := count + len(of_file)) > MAX_PASSAGES:
             raise InputError(
                 f"{folder} holds over {MAX_PASSAGES:,} passages, each of which takes a model call;"
                 " name a folder within it"
@@ -225,7 +239,8 @@ def _name(path: Path, root: Path) -> str:
     return os.fsencode(path.relative_to(root)).decode(errors="backslashreplace")
 
 
-def _walk(root: Path, private: Collection[Path]) -> Iterator[Path | Disposition]:
+def _walk(root: Path, private: Collection[Path]) -> Iterator[Path | FileOutcome]:
+    """Yields the path of each file to read, or the reason for leaving it out."""
     shown = {root / name for name in git.unignored(root)}
     shown.update([root], *(path.parents for path in shown))
     pending = [root]
@@ -235,69 +250,73 @@ def _walk(root: Path, private: Collection[Path]) -> Iterator[Path | Disposition]
         try:
             status = path.stat(follow_symlinks=path == root)
             if stat.S_ISLNK(status.st_mode):
-                yield Disposition(name, "link")
+                yield FileOutcome(name, "link")
             elif files.looks_like_credential(name):
-                yield Disposition(name, "named like a credential")
+                yield FileOutcome(name, "named like a credential")
             elif name.rpartition("/")[2] in (*SKIPPED, "node_modules"):
-                yield Disposition(name, "a tool's folder")
+                yield FileOutcome(name, "a tool's folder")
             elif path.resolve() in private or name.endswith(".mined.jsonl"):
-                yield Disposition(name, "regraft's own")
+                yield FileOutcome(name, "regraft's own")
             elif path not in shown and _holds_anything(path):
-                yield Disposition(name, "ignored by git")
+                yield FileOutcome(name, "ignored by git")
             elif stat.S_ISDIR(status.st_mode):
                 pending += sorted(path.iterdir(), reverse=True)
             elif not stat.S_ISREG(status.st_mode):
-                yield Disposition(name, "not read", "it is not a regular file")
+                yield FileOutcome(name, "not read", "it is not a regular file")
             elif status.st_size > MAX_FILE_BYTES:
-                yield Disposition(name, "too large", f"over {MAX_FILE_BYTES:,} bytes; split it")
+                yield FileOutcome(name, "too large", f"over {MAX_FILE_BYTES:,} bytes; split it")
             else:
                 yield path
         except OSError as error:
-            yield Disposition(name, "not read", str(error.strerror))
+            yield FileOutcome(name, "not read", str(error.strerror))
 
 
 def _holds_anything(path: Path) -> bool:
-    """Git lists neither an empty folder nor a special file, though it does not ignore them."""
+    """Returns whether the path is or contains a file.
+
+    Git lists neither an empty folder nor a special file, though it does not ignore them.
+    """
     return path.is_file() or any(names for _, _, names in os.walk(path))
 
 
-def _open(path: Path, name: str) -> tuple[str, list[Passage]] | Disposition:
+def _read_file(path: Path, name: str) -> tuple[str, list[Passage]] | FileOutcome:
+    """Returns a file's name and passages, or the reason why it cannot be read."""
     try:
         data = path.read_bytes()
         text = data.decode("utf-8-sig")
     except OSError as error:
-        return Disposition(name, "not read", str(error.strerror))
+        return FileOutcome(name, "not read", str(error.strerror))
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        return Disposition(name, "binary", "if it is text, save it as UTF-8")
+        return FileOutcome(name, "binary", "if it is text, save it as UTF-8")
     digest = canonical.sha256(data)
-    # Redacted whole, since a private key spans lines. What follows one keeps its number.
+    # Redacted as a whole, since a private key spans lines. Line numbers are preserved.
     text = Redactor().text(text.replace("\r\n", "\n").replace("\r", "\n"), keep_lines=True)
     lines = text.split("\n")
-    contexts = above(lines, path.suffix.lower())
-    cut = _cut(_numbered(lines))
-    return name, [Passage(name, digest, contexts[own[0][0] - 1], own) for own in cut]
+    contexts = line_contexts(lines, path.suffix.lower())
+    parts = _split_into_passages(_numbered(lines))
+    return name, [Passage(name, digest, contexts[part[0][0] - 1], part) for part in parts]
 
 
-def _numbered(lines: list[str]) -> Iterator[Line]:
+def _numbered(lines: list[str]) -> Iterator[NumberedLine]:
     for number, line in enumerate(lines, 1):
         long = len(line) > PASSAGE_CHARACTERS
         for piece in textwrap.wrap(line, PASSAGE_CHARACTERS) if long else [line.rstrip()]:
             yield number, piece
 
 
-def _cut(numbered: Iterator[Line]) -> Iterator[tuple[Line, ...]]:
-    """Where it can, a passage ends with a paragraph."""
-    held: list[Line] = []
+def _split_into_passages(numbered: Iterator[NumberedLine]) -> Iterator[tuple[NumberedLine, ...]]:
+    """Groups numbered lines into passages, ending each at a paragraph break if it can."""
+    current: list[NumberedLine] = []
     size = 0
     for number, text in numbered:
         full = size + len(text) > PASSAGE_CHARACTERS
-        if held and (full or (size > PASSAGE_CHARACTERS * 2 // 3 and not held[-1][1])):
-            yield tuple(held)
-            held, size = [], 0
-        if text or held:
-            held.append((number, text))
+        if current and (full or (size > PASSAGE_CHARACTERS * 2 // 3 and not current[-1][1])):
+            yield tuple(current)
+            current, size = [], 0
+        if text or current:
+            current.append((number, text))
             size += len(text) + 1
-    if held:
-        yield tuple(held)
+    if current:
+        yield tuple(current)

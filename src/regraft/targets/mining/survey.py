@@ -1,6 +1,6 @@
-"""From logs to the episodes of one project, and what they say of its skills.
+"""Reads logs into a project's episodes, and finds the skills behind what keeps going wrong.
 
-Which skill is behind what keeps going wrong: one that exists, one that is missing, or none.
+The cause may be a skill that exists, a skill that is missing, or no skill at all.
 """
 
 from collections import Counter, defaultdict
@@ -16,24 +16,26 @@ from regraft.progress import Progress
 from regraft.targets import agents
 from regraft.targets.config.setup import Setup
 from regraft.targets.mining import topics
-from regraft.targets.mining.episodes import Episode, episodes
+from regraft.targets.mining.episodes import Episode, split_into_episodes
 from regraft.targets.mining.mining import minable
 from regraft.trajectory import Trajectory
 
 WEIGHTS = {"failure": 3, "recovery": 2, "loop": 1, None: 0}
-# Of a skill's name and description, for a request that it should have been used on.
+# A request is on a skill's subject if it shares this many words with its name and description.
 SHARED_WORDS = 2
-# A draft is for what recurs.
-FEWEST_FOR_A_DRAFT = 2
+# A new skill is suggested only for trouble that recurs.
+MIN_EPISODES_FOR_DRAFT = 2
 
 PROBLEMS_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Finding:
+class SkillFinding:
+    """A skill, and the episodes that used it or were on its subject."""
+
     skill: str
-    is_draft: bool
-    episodes: Sequence[Episode]  # those that went well too, since a fix must keep them
+    is_draft: bool  # the skill does not exist yet
+    episodes: Sequence[Episode]  # includes those that went well, since a fix must keep them
 
     @property
     def troubles(self) -> Counter[str]:
@@ -41,12 +43,13 @@ class Finding:
 
     @property
     def used(self) -> int:
+        """How many of the episodes read the skill."""
         return sum(self.skill in episode.skills for episode in self.episodes)
 
     @property
     def weight(self) -> int:
-        """Trouble after reading a skill says more of it than trouble on its subject does."""
-        return sum(WEIGHTS[e.trouble] * (1 + (self.skill in e.skills)) for e in self.episodes)
+        """How much trouble the skill has. It counts double where the agent read the skill."""
+        return sum(WEIGHTS[e.trouble] * (2 if self.skill in e.skills else 1) for e in self.episodes)
 
     @property
     def usual_error(self) -> str:
@@ -54,32 +57,37 @@ class Finding:
         return max(errors, key=errors.__getitem__, default="")
 
 
-def find_causes(episodes: Sequence[Episode], skills: Mapping[str, Skill]) -> list[Finding]:
-    """Those with any trouble, the worst first."""
-    subjects = {name: set(topics.words(f"{name} {s.description}")) for name, s in skills.items()}
+def find_causes(episodes: Sequence[Episode], skills: Mapping[str, Skill]) -> list[SkillFinding]:
+    """Returns a finding for each existing or missing skill with trouble, the worst first."""
+    subjects = {
+        name: set(topics.subject_words(f"{name} {s.description}")) for name, s in skills.items()
+    }
     by_skill: defaultdict[str, list[Episode]] = defaultdict(list)
-    loose = []
+    unassigned = []
     for episode in episodes:
-        owners = sorted(episode.skills & skills.keys()) or _meant_for(episode, subjects)
+        owners = sorted(episode.skills & skills.keys()) or _best_matching_skill(episode, subjects)
         for name in owners:
             by_skill[name].append(episode)
         if not owners:
-            loose.append(episode)
-    found = [Finding(name, False, own) for name, own in by_skill.items()]
-    found += [draft for draft in _draft(loose) if draft.skill not in skills]
+            unassigned.append(episode)
+    found = [SkillFinding(name, False, of_skill) for name, of_skill in by_skill.items()]
+    found += [draft for draft in _suggest_new_skill(unassigned) if draft.skill not in skills]
     return sorted((one for one in found if one.weight), key=lambda one: (-one.weight, one.skill))
 
 
-def about(name: str, episodes: Sequence[Episode], skills: Mapping[str, Skill]) -> Finding:
-    """For a skill that a person chose, whether or not it has trouble or exists."""
+def finding_for(
+    name: str, episodes: Sequence[Episode], skills: Mapping[str, Skill]
+) -> SkillFinding:
+    """Returns the finding for a skill that a person chose, even if it has no trouble or is new."""
     skill = skills.get(name)
-    subject = {name: set(topics.words(f"{name} {skill.description if skill else ''}"))}
-    own = [e for e in episodes if name in e.skills or _meant_for(e, subject)]
-    return Finding(name, skill is None, own)
+    subject = {name: set(topics.subject_words(f"{name} {skill.description if skill else ''}"))}
+    own = [e for e in episodes if name in e.skills or _best_matching_skill(e, subject)]
+    return SkillFinding(name, skill is None, own)
 
 
-def _meant_for(episode: Episode, subjects: Mapping[str, set[str]]) -> list[str]:
-    asked = set(topics.words(episode.request))
+def _best_matching_skill(episode: Episode, subjects: Mapping[str, set[str]]) -> list[str]:
+    """Returns the skill whose subject best fits the request, as a list of at most one."""
+    asked = set(topics.subject_words(episode.request))
     fitting = [
         (shared, name)
         for name, subject in subjects.items()
@@ -88,60 +96,69 @@ def _meant_for(episode: Episode, subjects: Mapping[str, set[str]]) -> list[str]:
     return [max(fitting)[1]] if fitting else []
 
 
-def _draft(episodes: Sequence[Episode]) -> list[Finding]:
-    """Named for the word that has the most trouble, and the word that most often goes with it."""
-    troubled = [(topics.words(e.request), WEIGHTS[e.trouble]) for e in episodes if e.trouble]
+def _suggest_new_skill(episodes: Sequence[Episode]) -> list[SkillFinding]:
+    """Suggests at most one new skill, for episodes that match no existing one.
+
+    It is named after the word with the most trouble, and the word that always goes with it, if any.
+    """
+    troubled = [
+        (topics.subject_words(e.request), WEIGHTS[e.trouble]) for e in episodes if e.trouble
+    ]
     weights: Counter[str] = Counter()
     counts: Counter[str] = Counter()
     for words, weight in troubled:
         named = [word for word in words if word.isascii() and len(word) < 30]
         weights.update(dict.fromkeys(named, weight))
         counts.update(named)
-    top = next((w for w, _ in weights.most_common() if counts[w] >= FEWEST_FOR_A_DRAFT), None)
+    top = next((w for w, _ in weights.most_common() if counts[w] >= MIN_EPISODES_FOR_DRAFT), None)
     if top is None:
         return []
     beside = Counter(w for words, _ in troubled if top in words for w in words if w in counts)
     name = "-".join(word for word, count in beside.most_common(2) if count == counts[top])
-    return [Finding(name, True, about(name, episodes, {}).episodes)]
+    return [SkillFinding(name, True, finding_for(name, episodes, {}).episodes)]
 
 
 @dataclass(frozen=True)
 class Survey:
+    """What the logs show about a project and its skills."""
+
     paths: Sequence[Path]
     conversations: int
     skipped: Counter[str]  # lines, by reason
     episodes: list[Episode]
     left_out: Counter[str]  # episodes, by reason
-    folders: dict[str, Path]
+    folders: dict[str, Path]  # of each skill, by name
     skills: dict[str, Skill]
-    findings: list[Finding]
+    findings: list[SkillFinding]
 
     def about(self, setup: Setup) -> Sequence[Episode]:
-        """Instructions that are no skill bear on every task."""
+        """Returns the episodes that concern the target: all of them, unless it is a skill."""
         return self.about_skill(setup.source.root) if setup.skill else self.episodes
 
     def about_skill(self, folder: Path) -> Sequence[Episode]:
-        own = self.skills | _read(skills.find(folder))
-        return about(folder.name, self.episodes, own).episodes
+        """Returns the episodes that concern the skill in this folder."""
+        own = self.skills | _read_skills(skills.find(folder))
+        return finding_for(folder.name, self.episodes, own).episodes
 
 
 def survey(paths: Sequence[Path], project: Path, progress: Progress, *, anywhere: bool) -> Survey:
+    """Reads the logs at `paths`. With `anywhere`, work outside the project counts too."""
     skipped, read = Counter[str](), Counter[str]()
     problems = 0
 
-    def tell(problem: str) -> None:
+    def warn(problem: str) -> None:
         nonlocal problems
         if (problems := problems + 1) <= PROBLEMS_SHOWN:
             progress.warn(problem)
 
     def trajectories() -> Iterator[Trajectory]:
-        for trajectory in logs.read(paths, tell):
+        for trajectory in logs.read(paths, warn):
             skipped.update(trajectory.skipped)
             read[trajectory.source] += 1
             progress.advance()
             yield trajectory
 
-    kept, left_out = minable(episodes(trajectories()), project, anywhere=anywhere)
+    kept, left_out = minable(split_into_episodes(trajectories()), project, anywhere=anywhere)
     if problems > PROBLEMS_SHOWN:
         progress.warn(
             f"{problems:,} files were left out. `regraft trajectories --json` on the same paths"
@@ -151,17 +168,18 @@ def survey(paths: Sequence[Path], project: Path, progress: Progress, *, anywhere
     # The user's own skills, but not every folder of their home that looks like one.
     for place in (place for place in skills.PLACES if place.startswith(".")):
         folders = skills.find(Path.home() / place) | folders
-    known = _read(folders)
+    known = _read_skills(folders)
     findings = find_causes(kept, known)
     return Survey(paths, len(read), skipped, kept, left_out, folders, known, findings)
 
 
 def usual_logs(presets: Sequence[str]) -> list[Path]:
+    """Returns the default log folders of these agents that exist on this machine."""
     places = (agents.PRESETS[preset].traits.logs for preset in presets)
     return [path for place in places if place and (path := expanded(place)).is_dir()]
 
 
-def _read(folders: dict[str, Path]) -> dict[str, Skill]:
+def _read_skills(folders: dict[str, Path]) -> dict[str, Skill]:
     return {
         name: skills.read((at / skills.FILE).read_bytes(), name) for name, at in folders.items()
     }

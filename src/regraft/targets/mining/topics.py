@@ -1,9 +1,9 @@
-"""What texts are about, as far as their words tell."""
+"""Compares texts by their words, to find their subjects and their near-duplicates."""
 
 import re
 from collections.abc import Sequence
 
-# So alike that what solves one would solve the other.
+# The share of words in common at which a solution to one task would also solve the other.
 NEAR_DUPLICATE = 0.7
 
 _WORD = re.compile(r"[^\W_]+")
@@ -18,15 +18,15 @@ _COMMON = frozenset(
 )
 
 
-def words(text: str) -> list[str]:
-    """Those that may name a subject, in their order and without a plural's ending."""
+def subject_words(text: str) -> list[str]:
+    """Returns the words that may name a subject, in order, once each and without a plural's s."""
     found = (word for word in _WORD.findall(text.lower()) if len(word) > 2 and word.isalpha())
     kept = (word for word in found if word not in _COMMON)
     return list(dict.fromkeys(re.sub("(?<=..[^siu])s$", "", word) for word in kept))
 
 
 def first_duplicates(texts: Sequence[str]) -> list[int]:
-    """For each text, the first one that a chain of near-duplicates links it to."""
+    """Returns, for each text, the index of the first text that near-duplicates link it to."""
     shapes = [frozenset(_WORD.findall(re.sub(r"\d+", "0", text.lower()))) for text in texts]
     first = list(range(len(texts)))
     for later, shape in enumerate(shapes):

@@ -1,6 +1,10 @@
-"""Repairs a repository's recurring failures, by pull request.
+"""Repairs a repository's recurring failures, and delivers each fix as a pull request.
 
-Read `service.py` first: it is one pass, and has the step for each stage. `uses` and `grouping`
-find a failure, `repairing` makes a tested branch for it, `delivery` has that merged, `adoption`
-releases it, and `watching` rolls it back if later runs are worse.
+Start with `service.py`, which makes one pass over all repairs. A repair goes through these modules:
+
+    uses.py       records real runs of the program, and gives each failure a signature
+    repairing.py  makes a tested branch: `reproducing.py` writes tests, `judging.py` finds a fix
+    delivery.py   opens the pull request and merges it
+    adoption.py   runs the release command, and makes the commit the one that new runs get
+    watching.py   rolls the repair back if later runs are worse
 """

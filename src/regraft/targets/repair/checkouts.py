@@ -1,4 +1,4 @@
-"""Read-only checkouts of adopted commits, each kept for as long as anything runs in it."""
+"""Read-only checkouts of adopted commits. Each is kept for as long as anything runs in it."""
 
 import fcntl
 import os
@@ -17,14 +17,17 @@ from regraft.targets.repair.test_runs import NODE_MODULES
 
 
 def folder_of(store: Store) -> Path:
-    """Outside the project, where its own test runner would find the copies' tests."""
+    """Returns the folder for a store's checkouts.
+
+    It is outside the project, or the project's test runner would find the copies' tests.
+    """
     name = canonical.sha256(os.fsencode(store.path.resolve()))[:12]
     return home.home().resolve() / "commits" / name
 
 
 @contextmanager
 def active_checkout(context: Context) -> Iterator[tuple[Path, int]]:
-    """The active commit's folder, and a lock on it for the command to inherit."""
+    """Yields the active commit's folder, and a locked descriptor for the command to inherit."""
     checkouts = folder_of(context.store)
     with context.store.lock("exports", wait=True):
         commit = adoption.active(context.store)
@@ -34,7 +37,7 @@ def active_checkout(context: Context) -> Iterator[tuple[Path, int]]:
             for old in list(checkouts.glob("[0-9a-f]*")):
                 _remove_if_idle(old)
             context.clone.check_out(commit, draft := checkouts / uuid.uuid4().hex, history=False)
-            # Node looks in each folder above a file, so the commit itself stays as it is.
+            # Node searches every parent folder, so the link need not be inside the checkout.
             with suppress(FileExistsError):
                 (checkouts / NODE_MODULES).symlink_to(context.service.root / NODE_MODULES)
             _set_writable(draft, False)
@@ -48,14 +51,15 @@ def active_checkout(context: Context) -> Iterator[tuple[Path, int]]:
 
 
 def _remove_if_idle(folder: Path) -> None:
+    """Deletes a checkout unless a running command holds its lock."""
     handle = os.open(folder, os.O_RDONLY)
     try:
         with suppress(BlockingIOError):
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # Renamed first, so that a kill leaves no part of a commit under that commit's name.
-            spent = folder.rename(folder.with_name(uuid.uuid4().hex))
-            _set_writable(spent, True)
-            shutil.rmtree(spent)
+            renamed = folder.rename(folder.with_name(uuid.uuid4().hex))
+            _set_writable(renamed, True)
+            shutil.rmtree(renamed)
     finally:
         os.close(handle)
 

@@ -1,10 +1,9 @@
-"""The owner's repository and its remote.
+"""Works with the owner's git repository and its remote.
 
-Only objects and regraft's own refs are written: never the working tree, the index or HEAD.
+It writes only objects and regraft's own refs and branches. It never touches the working tree, the
+index or HEAD, and runs no hooks.
 
-Runs the owner's own programs on this machine: git with its credentials, gh, the release.
-
-A repair's commits, made from git's objects, away from the user's files, index and hooks.
+`call` runs programs on this machine with the owner's credentials: git, gh and the release command.
 """
 
 import os
@@ -25,12 +24,12 @@ from regraft.redaction import redact
 TIMEOUT_SECONDS = 600
 
 # Inside a git hook, these would point at the hook's own repository.
-_LOCAL = frozenset(
+_REPOSITORY_VARIABLES = frozenset(
     {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"}
 )
-Done = subprocess.CompletedProcess[str]
+Completed = subprocess.CompletedProcess[str]
 
-# For an owner who has not told git a name.
+# Used if the owner has not configured a name and an email address.
 DEFAULT_AUTHOR = {"name": "regraft", "email": "regraft@localhost"}
 _OWN_INDEX = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
 
@@ -40,7 +39,10 @@ _GIT = ("git", "-c", f"core.hooksPath={os.devnull}", "-c", "gc.auto=0", "--no-re
 
 
 def environment(**more: str) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _LOCAL} | more
+    """Returns this process's environment plus `more`, without git's repository variables."""
+    return {
+        name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES
+    } | more
 
 
 def call(
@@ -50,14 +52,15 @@ def call(
     given: str = "",
     seconds: float = TIMEOUT_SECONDS,
     env: dict[str, str] | None = None,
-) -> Done:
-    """With no terminal, so that nothing waits for a password."""
+) -> Completed:
+    """Runs a program on the host, with no terminal, so that nothing waits for a password."""
     with (
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stdin,
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stdout,
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stderr,
     ):
-        # Files, since a daemon that the program leaves behind would keep a pipe open.
+        # These are files, not pipes, since a daemon that the program leaves behind would keep a
+        # pipe open.
         stdin.write(given)
         stdin.seek(0)
         try:
@@ -85,20 +88,23 @@ def call(
                 process.wait()
         stdout.seek(0)
         stderr.seek(0)
-        return Done(words, process.returncode, stdout.read(), stderr.read())
+        return Completed(words, process.returncode, stdout.read(), stderr.read())
 
 
-def error_text(done: Done) -> str:
-    said = " ".join(redact(done.stderr or done.stdout).split())
-    return clip(said, 600) or f"exit status {done.returncode}"
+def error_text(done: Completed) -> str:
+    """Returns a failed program's output as one short, redacted line."""
+    output = " ".join(redact(done.stderr or done.stdout).split())
+    return clip(output, 600) or f"exit status {done.returncode}"
 
 
-def named(root: Path, name: str) -> str | None:
+def resolve_commit(root: Path, name: str) -> str | None:
+    """Returns the id of the commit that a name refers to, or None."""
     done = git.run(root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
     return None if done.returncode else done.stdout.decode().strip()
 
 
-def commit(root: Path, base: str, files: Tree, gone: Iterable[str], message: str) -> str:
+def create_commit(root: Path, base: str, files: Tree, gone: Iterable[str], message: str) -> str:
+    """Commits `files` and the deletion of `gone` on top of `base`, and returns the commit's id."""
     lines = [f"0 {'0' * len(base)}\t{path}\0" for path in gone]
     for path, file in files.items():
         blob = git.run_checked(
@@ -114,16 +120,16 @@ def commit(root: Path, base: str, files: Tree, gone: Iterable[str], message: str
     return _commit_tree(root, base, tree, message)
 
 
-def leave_revert(root: Path, branch: str, merge: str, before: str, message: str) -> None:
-    """A commit on the merge that has the tree from before it. An existing branch stays."""
-    if not named(root, f"refs/heads/{branch}"):
+def create_revert_branch(root: Path, branch: str, merge: str, before: str, message: str) -> None:
+    """Creates a branch that reverts `merge` to the tree of `before`, unless the branch exists."""
+    if not resolve_commit(root, f"refs/heads/{branch}"):
         move_branch(root, branch, _commit_tree(root, merge, f"{before}^{{tree}}", message), ())
 
 
 def has_change(root: Path, commit: str, before: str, after: str) -> bool:
-    """Whether any file of the commit still has its part of the change, as it was made."""
-    # The one file that a repair adds is its test, which does no harm by staying.
-    # A deletion at a file's end can be undone in any text, so files that are as before are out.
+    """Returns whether any file of `commit` still has its part of the change, as it was made."""
+    # Added files are ignored: a repair adds only its test, which does no harm by staying. Files
+    # equal to `before` are ignored too, since a deletion at a file's end reverses on any text.
     changed = _differing(root, before, after, "a") & _differing(root, before, commit, "a")
     undo = ("apply", "--cached", "--reverse", "--check", "-C1", "--whitespace=nowarn")
     with _index_of(root, commit) as env:
@@ -134,8 +140,11 @@ def has_change(root: Path, commit: str, before: str, after: str) -> bool:
     return False
 
 
-def merged_in(root: Path, tip: str, before: str, after: str) -> str | None:
-    """The commit of that branch which brought the repair's test, by any kind of merge."""
+def find_merge(root: Path, tip: str, before: str, after: str) -> str | None:
+    """Returns the commit of `tip`'s branch that merged the repair, or None.
+
+    It looks for the repair's test, so it works for any kind of merge.
+    """
     [test] = _differing(root, before, after, "A")
     found = git.run_checked(
         root, "rev-list", "--first-parent", f"{before}..{tip}", "--", f":(literal){test}"
@@ -144,7 +153,10 @@ def merged_in(root: Path, tip: str, before: str, after: str) -> str | None:
 
 
 def move_branch(root: Path, branch: str, head: str, own: Collection[str]) -> bool:
-    """False if the owner has taken the branch over: moved it from our `own` heads, or is on it."""
+    """Points the branch at `head`. Returns False if the owner has taken the branch over.
+
+    That is, if it is checked out, or has moved to a commit that is not among our `own`.
+    """
     ref = f"refs/heads/{branch}"
     found = git.run_checked(root, "for-each-ref", "--format=%(objectname) %(worktreepath)", ref)
     now, _, checked_out = found.partition(" ")
@@ -156,8 +168,8 @@ def move_branch(root: Path, branch: str, head: str, own: Collection[str]) -> boo
     return True
 
 
-def merged(old: File, ours: File, theirs: File) -> File | None:
-    """Our change of `old`, carried over to `theirs`. None where the two conflict."""
+def merge_file(old: File, ours: File, theirs: File) -> File | None:
+    """Applies our change of `old` to `theirs`. Returns None if the two conflict."""
     with tempfile.TemporaryDirectory(prefix="regraft-") as name:
         folder, sides = Path(name), {"theirs": theirs, "old": old, "ours": ours}
         for side, file in sides.items():
@@ -167,12 +179,14 @@ def merged(old: File, ours: File, theirs: File) -> File | None:
 
 
 def _differing(root: Path, one: str, other: str, kinds: str) -> set[str]:
+    """Returns the paths that differ between two commits. `kinds` is git's --diff-filter."""
     words = ("diff-tree", "-r", "-z", "--name-only", f"--diff-filter={kinds}", one, other)
     return set(git.run_checked(root, *words).split("\0")) - {""}
 
 
 @contextmanager
 def _index_of(root: Path, commit: str) -> Iterator[dict[str, str]]:
+    """Yields the environment for a temporary index that holds the commit's tree."""
     with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
         env = {"GIT_INDEX_FILE": f"{folder}/index"}
         git.run_checked(root, *_OWN_INDEX, "read-tree", commit, env=env)
@@ -189,39 +203,48 @@ def _commit_tree(root: Path, parent: str, tree: str, message: str) -> str:
 
 
 class Clone:
+    """The owner's repository, with the remote and the base branch that repairs go to."""
+
     def __init__(self, root: Path, remote: str, base: str) -> None:
         self.root, self.remote, self.base = root, remote, base
-        # Cached, since both are asked for every use that a pass reads.
-        self.version, self.holds = cache(self._version), cache(self._holds)
+        # Cached, since a pass calls both for every use that it reads.
+        self.commit_of_version, self.contains = (
+            cache(self._commit_of_version),
+            cache(self._contains),
+        )
 
     def commit(self, name: str) -> str | None:
-        return named(self.root, name)
+        """Returns the id of the commit that a name refers to, or None."""
+        return resolve_commit(self.root, name)
 
-    def _version(self, name: str) -> str | None:
-        """The commit of an id or a tag. A branch is none: it means another commit tomorrow."""
-        refs = (*[name] * git.is_id(name), f"refs/tags/{name}", f"{TAGS}/{name}")
+    def _commit_of_version(self, name: str) -> str | None:
+        """Returns the commit for an id or a tag, or None. A branch moves, so it does not count."""
+        refs = [f"refs/tags/{name}", f"{TAGS}/{name}"]
+        if git.is_id(name):
+            refs.insert(0, name)
         return next(filter(None, map(self.commit, refs)), None) if name.isprintable() else None
 
-    def _holds(self, commit: str, earlier: str) -> bool:
-        """Whether `earlier` is that commit, or one of its ancestors."""
+    def _contains(self, commit: str, earlier: str) -> bool:
+        """Returns whether `earlier` is that commit, or one of its ancestors."""
         return not git.run(self.root, "merge-base", "--is-ancestor", earlier, commit).returncode
 
     def same_files(self, one: str, other: str) -> bool:
         return not git.run_checked(self.root, "diff-tree", one, other)
 
     def url(self) -> str | None:
+        """Returns the remote's push URL, or None if there is no such remote."""
         done = call((*_GIT, "remote", "get-url", "--push", "--", self.remote), self.root)
         return None if done.returncode else done.stdout.strip()
 
     def tip(self) -> str:
-        """The base as far as it is known here: the owner's branch, unless a fetch is ahead."""
+        """Returns the base's newest known commit: the local branch, unless a fetch is ahead."""
         local, fetched = self.commit(f"refs/heads/{self.base}"), self.commit(FETCHED)
-        if found := fetched if fetched and (not local or self.holds(fetched, local)) else local:
+        if found := fetched if fetched and (not local or self.contains(fetched, local)) else local:
             return found
         raise InputError(f"{self.root} has no branch {self.base}; set base to the main branch")
 
     def fetch(self) -> str:
-        """The base as the remote has it now. The owner's remote-tracking branches stay put."""
+        """Fetches the base and returns its commit. Remote-tracking branches are not moved."""
         if not self.url():
             raise InputError(
                 f"{self.root} has no remote {self.remote}; add it, or leave out --allow-push"
@@ -235,22 +258,23 @@ class Clone:
     def _fetch(self, refs: str, *options: str) -> None:
         quietly = ("--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--refmap=")
         self._git("fetch", *quietly, *options, "--", self.remote, refs)
-        self.version.cache_clear()
+        self.commit_of_version.cache_clear()
 
-    def published(self, branch: str) -> str | None:
-        """The branch's commit on the remote."""
+    def remote_head(self, branch: str) -> str | None:
+        """Returns the branch's commit on the remote, or None if it is not there."""
         ref = f"refs/heads/{branch}"
         listed = map(str.split, self._git("ls-remote", "--", self.remote, ref).splitlines())
         return next((commit for commit, name in listed if name == ref), None)
 
     def push(self, commit: str, branch: str, replacing: str | None) -> None:
+        """Pushes the commit, but only if the remote's branch is still at `replacing`."""
         ref = f"refs/heads/{branch}"
         only = ("--no-follow-tags", "--no-recurse-submodules")
         lease = f"--force-with-lease={ref}:{replacing or ''}"
         self._git("push", *only, lease, "--", self.remote, f"{commit}:{ref}")
 
     def check_out(self, commit: str, folder: Path, *, history: bool) -> None:
-        """A repository of its own, so that git in it sees this commit and not the owner's HEAD."""
+        """Checks out a commit as a new repository, so git there does not see the owner's HEAD."""
         form = self._git("rev-parse", "--show-object-format")
         self._git("init", "--template=", f"--object-format={form}", "--", str(folder))
         depth = ("--tags", "--update-shallow") if history else ("--no-tags", "--depth=1")
@@ -264,7 +288,7 @@ class Clone:
         self._git("checkout", "--detach", commit, folder=folder)
 
     def _git(self, *words: str, folder: Path | None = None) -> str:
-        """With the owner's settings and credentials, which `regraft.git` goes without."""
+        """Runs git with the owner's settings and credentials, which `regraft.git` leaves out."""
         done = call((*_GIT, *words), folder or self.root)
         if done.returncode:
             raise Fault(f"git {words[0]} failed: {error_text(done)}")

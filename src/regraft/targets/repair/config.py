@@ -1,4 +1,4 @@
-"""repair.toml: how a repository is tested, and where its repairs go. It grants no consent."""
+"""Reads repair.toml: how a repository is tested, and where its repairs go. It grants no consent."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from regraft.sandbox import backends
 from regraft.targets.config.load import parse
 from regraft.targets.config.overrides import Overrides
 from regraft.targets.config.tables import Model
-from regraft.targets.repair.repository import LIMITS, Runner, Word
+from regraft.targets.repair.repository import DEFAULT_LIMITS, NulFreeText, RunnerSettings
 
 FILE = "repair.toml"
 
@@ -30,23 +30,25 @@ def _git_name(text: str) -> str:
 GitName = Annotated[str, AfterValidator(_git_name)]
 
 
-class Budget(plan.Limit):
-    """For one repair."""
+class RepairBudget(plan.Limit):
+    """The limits of one repair, and of one day."""
 
     day: plan.Limit = plan.Limit()
 
 
-class RepairForm(Runner):
-    store: Word = f"{DEFAULT_STORE}/repair"
+class RepairForm(RunnerSettings):
+    """The keys of repair.toml. docs/repair.md describes each."""
+
+    store: NulFreeText = f"{DEFAULT_STORE}/repair"
     new_test: plan.RelativePath = "tests/test_{name}.py"
     protected: tuple[plan.RelativePath, ...] = Field(default=(), max_length=256)
     model: Model = Model()
     hidden_model: ModelProfile | None = None
     max_candidates: int = Field(default=4, ge=1, le=40)
-    budget: Budget = Budget()
+    budget: RepairBudget = RepairBudget()
 
-    failures: tuple[Word, ...] = ()
-    logs: tuple[Word, ...] = ()
+    failures: tuple[NulFreeText, ...] = ()
+    logs: tuple[NulFreeText, ...] = ()
     base: GitName = "main"
     remote: GitName = "origin"
     pull_requests_per_day: int = Field(default=1, ge=0)
@@ -71,7 +73,9 @@ class RepairForm(Runner):
 
 
 @dataclass(frozen=True)
-class Service:
+class RepairConfig:
+    """A loaded repair.toml, with its paths resolved."""
+
     path: Path  # of the config
     root: Path  # of the repository's working tree
     store: Path
@@ -79,8 +83,8 @@ class Service:
     model: ModelProfile | None
 
 
-def load(path: Path, overrides: Overrides | None = None) -> Service:
-    """Needs no key and no sandbox."""
+def load(path: Path, overrides: Overrides | None = None) -> RepairConfig:
+    """Loads a repair.toml, from its path or its folder. This needs no API key and no sandbox."""
     path = path / FILE if path.is_dir() else path
     if path == Path(FILE) and not path.exists() and (top := git.top(Path())):
         path = top / FILE
@@ -91,7 +95,7 @@ def load(path: Path, overrides: Overrides | None = None) -> Service:
         )
     path, data = parse(path)
     if isinstance(limits := data.get("limits"), dict):
-        data["limits"] = LIMITS.model_dump() | limits
+        data["limits"] = DEFAULT_LIMITS.model_dump() | limits
     form = validated(RepairForm, data, str(path))
     try:
         backends.check(form.isolation)
@@ -101,4 +105,4 @@ def load(path: Path, overrides: Overrides | None = None) -> Service:
         raise InputError(f"{path} is not in a git repository; move it into the one to repair")
     written = form.model.model_dump(exclude_unset=True)
     model = (overrides or Overrides()).profile(written, f"{path}: model")
-    return Service(path, root, path.parent / expanded(form.store), form, model)
+    return RepairConfig(path, root, path.parent / expanded(form.store), form, model)

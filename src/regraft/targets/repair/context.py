@@ -1,7 +1,4 @@
-"""What every step of the service is given: the store, the settings, the clone and the consent.
-
-Where each repair stands. All of it is read from the record.
-"""
+"""The state of each repair, as read from the record, and the context that every step is given."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,16 +12,16 @@ from regraft.store import lineage, target_events
 from regraft.store.store import Store, open_store
 from regraft.store.target_events import RepairUpdate, Stage
 from regraft.targets.repair import clone
-from regraft.targets.repair.attempt import Result
+from regraft.targets.repair.attempt import AttemptResult
 from regraft.targets.repair.clone import Clone
-from regraft.targets.repair.config import Service
+from regraft.targets.repair.config import RepairConfig
 
 UNDER_WAY = ("opened", "repaired", "proposed", "merged", "releasing", "released")
 
 
 @dataclass(frozen=True)
 class Repair:
-    """The sum of its events, each of which sets some of these fields."""
+    """The current state of one repair. Each of its events sets some of these fields."""
 
     id: str
     seq: int = 0  # of the event that began its stage
@@ -44,11 +41,11 @@ class Repair:
     merged: str = ""
     version: str = ""  # once adopted
     revert: str = ""  # the branch that undoes it
-    settled: Literal["", "retry", "drop"] = ""  # by the owner
+    settled: Literal["", "retry", "drop"] = ""  # the owner's decision, from `repair settle`
 
 
 def repairs(store: Store) -> list[Repair]:
-    """Oldest first."""
+    """Returns every repair in the store, oldest first."""
     found: dict[str, Repair] = {}
     for event in store.record.events(target_events.REPAIR):
         before = found.get(event.subject) or Repair(event.subject)
@@ -57,6 +54,7 @@ def repairs(store: Store) -> list[Repair]:
 
 
 def updated(repair: Repair, seq: int, changes: RepairUpdate) -> Repair:
+    """Returns the repair with one event's changes applied. A new stage clears the old reason."""
     fields: dict[str, Any] = {"seq": seq, "reason": ""} if "stage" in changes else {}
     fields |= {name: tuple(v) if isinstance(v, list) else v for name, v in changes.items()}
     return replace(repair, **fields)
@@ -64,7 +62,7 @@ def updated(repair: Repair, seq: int, changes: RepairUpdate) -> Repair:
 
 @dataclass(frozen=True)
 class Consent:
-    """One field for each --allow flag."""
+    """What the owner has allowed: one field for each --allow flag."""
 
     source: bool = False
     push: bool = False
@@ -74,56 +72,64 @@ class Consent:
 
 
 class Context:
-    def __init__(self, store: Store, service: Service, watcher: Watcher, consent: Consent) -> None:
+    """The store, settings, repository and consent that the service's steps work with."""
+
+    def __init__(
+        self, store: Store, service: RepairConfig, watcher: Watcher, consent: Consent
+    ) -> None:
         self.store, self.service, self.watcher = store, service, watcher
         self.consent, self.form = consent, service.form
         self.clone = Clone(service.root, self.form.remote, self.form.base)
 
-    def note(self, repair: Repair, **changes: Unpack[RepairUpdate]) -> Repair:
-        """Records changes to a repair, and flushes: an effect outside the store may follow."""
+    def update(self, repair: Repair, **changes: Unpack[RepairUpdate]) -> Repair:
+        """Records changes to a repair, and flushes, since an outside effect may follow."""
         event = self.store.record.append(target_events.REPAIR, repair.id, **changes)
         self.store.flush()
         return updated(repair, event.seq, changes)
 
     def wait(self, repair: Repair, reason: str) -> Repair:
-        """Keeps its stage, and records what it waits for."""
-        return repair if repair.reason == reason else self.note(repair, reason=reason)
+        """Records what the repair is waiting for, without changing its stage."""
+        return repair if repair.reason == reason else self.update(repair, reason=reason)
 
     def close(self, repair: Repair, reason: str) -> Repair:
-        return self.note(repair, stage="closed", reason=reason)
+        return self.update(repair, stage="closed", reason=reason)
 
-    def tested(self, repair: Repair, result: Result, stage: Stage | None = None) -> Repair:
+    def record_passed(
+        self, repair: Repair, result: AttemptResult, stage: Stage | None = None
+    ) -> Repair:
+        """Records the commit, branch and evidence of an attempt that passed."""
         assert result.head and result.branch, "a repair that passed has both"
         changes = RepairUpdate(
             base=result.base, head=result.head, branch=result.branch, evidence=result.evidence
         )
         if stage:
             changes["stage"] = stage
-        return self.note(repair, **changes)
+        return self.update(repair, **changes)
 
     def tip(self) -> str:
-        """What a repair is built on: the remote's base, if that is where it will go."""
+        """Returns the commit to build a repair on: the remote's base, if pushing is allowed."""
         return self.clone.fetch() if self.consent.push else self.clone.tip()
 
-    def catch_up(self, repair: Repair) -> None:
-        """Fetches the remote's tags and base: releases are often tagged in another clone."""
+    def fetch_tags_and_base(self, repair: Repair) -> None:
+        """Fetches the remote's tags and base, since releases are often tagged in another clone."""
         if self.clone.url():
             self.clone.fetch_tags()
         if repair.pull_request:
             self.clone.fetch()
 
-    def rolled_back(self) -> set[str]:
-        """The merged commits of the repairs that were rolled back."""
+    def rolled_back_commits(self) -> set[str]:
+        """Returns the merged commits of the repairs that were rolled back."""
         return {one.merged for one in repairs(self.store) if one.stage == "rolled_back"}
 
     def rolled_back_in(self, commit: str) -> str | None:
-        """An objection, if the commit still has a repair that was rolled back."""
+        """Returns an objection if the commit still has a repair that was rolled back."""
         for one in repairs(self.store):
             if self.awaits_revert(one, commit):
                 return f"{one.id}, which was rolled back, is still in {self.form.base}"
         return None
 
     def awaits_revert(self, repair: Repair, commit: str | None = None) -> bool:
+        """Returns whether the repair was rolled back but is still in the commit, or the base."""
         if repair.stage != "rolled_back" or repair.settled == "drop":
             return False
         commit = commit or self.clone.tip()
@@ -132,9 +138,10 @@ class Context:
 
 @contextmanager
 def open_context(
-    service: Service, watcher: Watcher | None = None, consent: Consent | None = None
+    service: RepairConfig, watcher: Watcher | None = None, consent: Consent | None = None
 ) -> Iterator[Context]:
-    if service.store.parent.name == DEFAULT_STORE:  # where `evolve` may keep its answers one day
+    """Opens the repair store, creating it if needed, and yields the context."""
+    if service.store.parent.name == DEFAULT_STORE:  # `evolve` may later store its cases there
         make_private(service.store.parent)
     with open_store(service.store, create=True) as store:
         version = lineage.active(store.record) or lineage.active(store.record, lineage.SELF)

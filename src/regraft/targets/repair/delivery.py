@@ -1,8 +1,6 @@
-"""Takes a tested branch to a pull request, and that to a merge.
+"""Opens a pull request for a tested branch and merges it, through the owner's `gh`.
 
 Each step first asks the remote and GitHub what has happened, so it can be repeated after a kill.
-
-Pull requests, through the owner's `gh`.
 """
 
 import os
@@ -15,11 +13,11 @@ from pydantic import AliasPath, BaseModel, Field, TypeAdapter, ValidationError
 from regraft.canonical import clip
 from regraft.errors import Fault, InputError
 from regraft.store import ledger
-from regraft.targets.repair.clone import Clone, Done, call, error_text, merged_in
+from regraft.targets.repair.clone import Clone, Completed, call, error_text, find_merge
 from regraft.targets.repair.context import Context, Repair, repairs
 from regraft.targets.repair.repairing import title, verify_again
 
-LONGEST_BODY = 60_000
+MAX_BODY_CHARACTERS = 60_000
 NEEDS_LOGIN, CHECKS_PENDING = 4, 8  # gh's exit codes
 
 _FIELDS = (
@@ -32,6 +30,8 @@ T = TypeVar("T")
 
 
 class PullRequest(BaseModel):
+    """A pull request, as `gh pr list --json` prints it."""
+
     url: str
     number: int
     state: Literal["OPEN", "CLOSED", "MERGED"]
@@ -44,18 +44,22 @@ class PullRequest(BaseModel):
 
 
 @dataclass(frozen=True)
-class Check:
+class CiCheck:
+    """One CI check of a pull request."""
+
     name: str
     bucket: str  # pass, fail, pending, skipping or cancel
 
 
 def repository_of(url: str) -> str | None:
-    """As HOST/OWNER/REPO, without any login in the address."""
+    """Returns a remote's URL as HOST/OWNER/REPO, or None if it does not have that form."""
     found = _ADDRESS.fullmatch(url) if ":" in url else None
     return f"{found[1]}/{found[2]}" if found else None
 
 
 class GitHub:
+    """The `gh pr` commands, for the repository of the clone's remote."""
+
     def __init__(self, clone: Clone) -> None:
         # Left to choose, gh would prefer a fork's parent to the remote that was pushed to.
         repository = os.environ.get("GH_REPO") or repository_of(clone.url() or "")
@@ -67,40 +71,52 @@ class GitHub:
         self._clone, self._repository = clone, repository
 
     def find(self, branch: str) -> PullRequest | None:
-        """The newest, open or not. Anyone may open one from a fork's branch of the same name."""
+        """Returns the branch's newest pull request, open or not.
+
+        Those from forks are ignored, since anyone may open one from a branch of the same name.
+        """
         done = self._gh(
             "list", f"--head={branch}", "--state=all", "--limit=100", f"--json={_FIELDS}"
         )
-        return next((one for one in _read(done, list[PullRequest]) if not one.from_fork), None)
+        return next(
+            (one for one in _parse_output(done, list[PullRequest]) if not one.from_fork), None
+        )
 
     def create(self, branch: str, title: str, body: str) -> str:
+        """Opens a pull request, and returns its URL."""
         where = (f"--base={self._clone.base}", f"--head={branch}")
         text = (f"--title={title}", "--body-file=-")
-        return _output(self._gh("create", *where, *text, given=clip(body, LONGEST_BODY))).strip()
+        return _output(
+            self._gh("create", *where, *text, given=clip(body, MAX_BODY_CHARACTERS))
+        ).strip()
 
-    def checks(self, number: int) -> list[Check]:
-        """The required ones, or where none has reported, all."""
+    def checks(self, number: int) -> list[CiCheck]:
+        """Returns the required checks or, if none of those has reported, all checks."""
         for which in (["--required"], []):
             done = self._gh("checks", str(number), *which, "--json=name,bucket")
             if not re.search("no (required )?checks reported", done.stderr):
-                return _read(done, list[Check])
+                return _parse_output(done, list[CiCheck])
         return []
 
     def merge(self, number: int, head: str, method: str) -> str | None:
-        """Why not, if the branch's rules forbid it. Success may only mean a place in a queue."""
+        """Asks GitHub to merge. Returns the reason if the branch's rules forbid it, or None.
+
+        Success may only mean a place in the merge queue.
+        """
         done = self._gh("merge", str(number), f"--{method}", f"--match-head-commit={head}")
         if refusal := re.search("is not mergeable: (.*?)\\.?$", done.stderr, re.M):
             return refusal[1]
         _output(done)
         return None
 
-    def _gh(self, *words: str, given: str = "") -> Done:
+    def _gh(self, *words: str, given: str = "") -> Completed:
         command = ("gh", "pr", *words, f"--repo={self._repository}")
         plain = {"GH_PROMPT_DISABLED": "1", "GH_FORCE_TTY": "", "CLICOLOR_FORCE": "0"}
         return call(command, self._clone.root, given=given, env=plain)
 
 
-def _output(done: Done) -> str:
+def _output(done: Completed) -> str:
+    """Returns gh's stdout, or raises an error that says why gh failed."""
     if done.returncode == NEEDS_LOGIN:
         raise InputError("gh is not logged in; run `gh auth login`, or set GH_TOKEN")
     if "unknown flag" in done.stderr:
@@ -110,7 +126,7 @@ def _output(done: Done) -> str:
     return done.stdout
 
 
-def _read(done: Done, shape: type[T]) -> T:
+def _parse_output(done: Completed, shape: type[T]) -> T:
     try:
         return TypeAdapter(shape).validate_json(_output(done))
     except ValidationError as error:
@@ -119,72 +135,83 @@ def _read(done: Done, shape: type[T]) -> T:
 
 
 def propose(context: Context, repair: Repair) -> Repair:
-    """The step from `repaired` to `proposed`."""
+    """Moves a repair from `repaired` to `proposed`: pushes it and opens its pull request."""
     clone = context.clone
     if repair.day and (pull := GitHub(clone).find(repair.branch)):
-        return _proposed(context, repair, pull.url)
+        return _record_proposed(context, repair, pull.url)
     tip = context.tip()
-    if by_hand := merged_in(context.service.root, tip, repair.base, repair.head):
-        return _merged(context, repair, by_hand)
+    if by_hand := find_merge(context.service.root, tip, repair.base, repair.head):
+        return _record_merge(context, repair, by_hand)
     if not context.consent.push:
         return context.wait(
             repair, f"review and merge the branch {repair.branch}, or add --allow-push"
         )
-    hub, today, most = GitHub(clone), ledger.today(), context.form.pull_requests_per_day
-    if sum(one.day == today for one in repairs(context.store) if one.id != repair.id) >= most:
+    github, today, daily_limit = GitHub(clone), ledger.today(), context.form.pull_requests_per_day
+    if (
+        sum(one.day == today for one in repairs(context.store) if one.id != repair.id)
+        >= daily_limit
+    ):
         return context.wait(
-            repair, f"pull_requests_per_day is {most}, so it waits for tomorrow (UTC)"
+            repair, f"pull_requests_per_day is {daily_limit}, so it waits for tomorrow (UTC)"
         )
-    # Before any push, since the old base may hold commits that the owner has not published.
-    repair = _move_to(context, repair, tip)
+    # Rebase before any push, since the old base may hold commits that the owner has not published.
+    repair = _rebase(context, repair, tip)
     if repair.base != tip:
         return repair
-    pull = hub.find(repair.branch)
-    there = clone.published(repair.branch)
-    if pull or there not in (None, repair.head, *repair.pushed):
+    pull = github.find(repair.branch)
+    remote_head = clone.remote_head(repair.branch)
+    if pull or remote_head not in (None, repair.head, *repair.pushed):
         return context.close(repair, f"{repair.branch} is someone else's on {clone.remote} already")
-    repair = context.note(_push(context, repair, there), day=today)
-    return _proposed(
+    repair = context.update(_push(context, repair, remote_head), day=today)
+    return _record_proposed(
         context,
         repair,
-        hub.create(repair.branch, title(repair.id, repair.signature), repair.evidence),
+        github.create(repair.branch, title(repair.id, repair.signature), repair.evidence),
     )
 
 
-def _proposed(context: Context, repair: Repair, url: str) -> Repair:
-    """Giving a reason stops it for this pass: until checks start, it would seem to have none."""
-    return context.note(repair, stage="proposed", pull_request=url, reason="its checks have to run")
+def _record_proposed(context: Context, repair: Repair, url: str) -> Repair:
+    """Records the pull request, with a reason to wait.
+
+    That ends this pass for the repair. Until its checks start, it would seem to have none, and be
+    merged.
+    """
+    return context.update(
+        repair, stage="proposed", pull_request=url, reason="its checks have to run"
+    )
 
 
 def merge(context: Context, repair: Repair) -> Repair:
-    """The step from `proposed` to `merged`."""
-    hub = GitHub(context.clone)
-    # In this order, so that a base which holds the merge is never taken for one that has moved.
-    tip, pull = context.clone.fetch(), hub.find(repair.branch)
+    """Moves a repair from `proposed` to `merged`, once its checks have passed."""
+    github = GitHub(context.clone)
+    # Fetch first, so that a base that already has the merge is never mistaken for one that has
+    # moved.
+    tip, pull = context.clone.fetch(), github.find(repair.branch)
     if pull is None or pull.state != "OPEN":
-        return _ended(context, repair, pull)
+        return _record_closed_or_merged(context, repair, pull)
     if objection := _objection(context, repair, pull, tip):
         return context.wait(repair, objection)
     if tip != repair.base or pull.head != repair.head:
-        return _renew(context, repair, tip)
-    checks = hub.checks(pull.number)
+        return _update_pull_request(context, repair, tip)
+    checks = github.checks(pull.number)
     if failed := [one.name for one in checks if one.bucket in ("fail", "cancel")]:
         return context.wait(
             repair, f"checks failed: {', '.join(failed)}; run them again, or close it"
         )
     if pending := [one.name for one in checks if one.bucket not in ("pass", "skipping")]:
         return context.wait(repair, f"checks are pending: {', '.join(pending)}")
-    if pull.merge_state != "BLOCKED":  # which may last for days, and fill the record
+    if pull.merge_state != "BLOCKED":  # BLOCKED may last for days, and would fill the record
         repair = context.wait(repair, f"merging {repair.head[:12]}")
-    if refusal := hub.merge(pull.number, repair.head, context.form.merge_method):
+    if refusal := github.merge(pull.number, repair.head, context.form.merge_method):
         return context.wait(repair, f"GitHub will not merge it yet: {refusal}")
-    pull = hub.find(repair.branch)
+    pull = github.find(repair.branch)
     if pull and pull.state == "OPEN":
-        return context.note(repair, queued=repair.head)
-    return _ended(context, repair, pull)
+        return context.update(repair, queued=repair.head)
+    return _record_closed_or_merged(context, repair, pull)
 
 
 def _objection(context: Context, repair: Repair, pull: PullRequest, tip: str) -> str | None:
+    """Returns why the service must not merge the pull request now, or None."""
     if pull.head not in (repair.head, *repair.pushed):
         return "someone else has pushed to its branch; merge or close it yourself"
     if pull.draft or pull.base != context.form.base:
@@ -196,60 +223,67 @@ def _objection(context: Context, repair: Repair, pull: PullRequest, tip: str) ->
     return context.rolled_back_in(tip)
 
 
-def _renew(context: Context, repair: Repair, tip: str) -> Repair:
+def _update_pull_request(context: Context, repair: Repair, tip: str) -> Repair:
+    """Moves an open pull request's repair onto the new base, and pushes it again."""
     if not context.consent.push:
         return context.wait(repair, f"{context.form.base} has moved; add --allow-push to follow it")
-    repair = _move_to(context, repair, tip)
+    repair = _rebase(context, repair, tip)
     if repair.base != tip:
         return repair
-    there = context.clone.published(repair.branch)
-    if there not in (repair.head, *repair.pushed):
+    remote_head = context.clone.remote_head(repair.branch)
+    if remote_head not in (repair.head, *repair.pushed):
         return context.wait(
             repair, "someone else has changed its branch; merge or close it yourself"
         )
-    return context.wait(_push(context, repair, there), "its checks have to run on the moved base")
+    return context.wait(
+        _push(context, repair, remote_head), "its checks have to run on the moved base"
+    )
 
 
-def _move_to(context: Context, repair: Repair, tip: str) -> Repair:
-    """Verifies the repair on that base. If it fails there, it keeps its base and says why."""
+def _rebase(context: Context, repair: Repair, tip: str) -> Repair:
+    """Verifies the repair on a new base. If it fails there, it keeps its base and records why."""
     if tip == repair.base:
         return repair
     again = verify_again(context.store, context.service, repair.id, tip, context.watcher)
     if again.outcome == "repaired":
-        return context.tested(repair, again)
+        return context.record_passed(repair, again)
     if again.outcome == "conflict" and not repair.day:
-        return context.note(repair, stage="conflict", reason=again.reason)
+        return context.update(repair, stage="conflict", reason=again.reason)
     return context.wait(
         repair, f"it does not pass on {context.form.base} as it is now: {again.reason}"
     )
 
 
-def _push(context: Context, repair: Repair, there: str | None) -> Repair:
+def _push(context: Context, repair: Repair, remote_head: str | None) -> Repair:
     if repair.head not in repair.pushed:
-        repair = context.note(repair, pushed=[*repair.pushed, repair.head])
-    if there != repair.head:
-        context.clone.push(repair.head, repair.branch, there)
+        repair = context.update(repair, pushed=[*repair.pushed, repair.head])
+    if remote_head != repair.head:
+        context.clone.push(repair.head, repair.branch, remote_head)
     return repair
 
 
-def _ended(context: Context, repair: Repair, pull: PullRequest | None) -> Repair:
+def _record_closed_or_merged(context: Context, repair: Repair, pull: PullRequest | None) -> Repair:
+    """Records the result of a pull request that is no longer open."""
     if pull is None or pull.state == "CLOSED":
         return context.close(repair, "its pull request was closed")
     clone, merged = context.clone, pull.merged
     tip = clone.fetch()
     if pull.base != context.form.base:
         return context.close(repair, f"it was merged into {pull.base}")
-    if not merged or not clone.holds(tip, merged):
+    if not merged or not clone.contains(tip, merged):
         return context.wait(repair, f"it is merged, but {context.form.base} does not show that yet")
-    return _merged(context, repair, merged)
+    return _record_merge(context, repair, merged)
 
 
-def _merged(context: Context, repair: Repair, merged: str) -> Repair:
-    """The base may have moved just before the merge, so the merged tree is checked too."""
+def _record_merge(context: Context, repair: Repair, merged: str) -> Repair:
+    """Records the merge, or closes the repair if the merged tree is not one that passed.
+
+    The base may have moved just before the merge, so the repair is verified on it if need be.
+    """
     clone = context.clone
     if not clone.same_files(merged, repair.head) and (parent := clone.commit(f"{merged}^")):
-        repair = _move_to(context, repair, parent)
+        repair = _rebase(context, repair, parent)
     if not clone.same_files(merged, repair.head):
         reason = "what was merged is not a tree that passed, so it is not released or adopted"
-        return context.note(repair, stage="closed", merged=merged, reason=reason)
-    return context.note(repair, stage="merged", merged=merged)
+        return context.update(repair, stage="closed", merged=merged, reason=reason)
+    return context.update(repair, stage="merged", merged=merged)

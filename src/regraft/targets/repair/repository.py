@@ -1,4 +1,4 @@
-"""How a git repository's tests are run. A version is a few of its files, laid over one commit."""
+"""The settings that say how a git repository's tests are run."""
 
 from typing import Annotated, Literal
 
@@ -9,9 +9,9 @@ from regraft.files import relative
 from regraft.sandbox.job import Isolation, Limits, exports
 from regraft.settings import Settings
 
-Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-Words = Annotated[tuple[Word, ...], Field(min_length=1, max_length=128)]
-LIMITS = Limits(
+NulFreeText = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+CommandWords = Annotated[tuple[NulFreeText, ...], Field(min_length=1, max_length=128)]
+DEFAULT_LIMITS = Limits(
     timeout_seconds=900, memory_mb=4096, processes=1024, disk_mb=2048, output_bytes=2**24
 )
 
@@ -35,7 +35,10 @@ Pattern = Annotated[str, Field(min_length=1), AfterValidator(_pattern)]
 
 
 class Patterns(Settings):
-    """For a runner that writes no JUnit report. These read TAP, `cargo test` and `go test -v`."""
+    """Patterns that find test results in the output of a runner that writes no JUnit report.
+
+    The defaults read TAP, `cargo test` and `go test -v`.
+    """
 
     # One match for each test. Its groups are the test's name.
     passed: Pattern = r"^ *ok \d+ - ([^#]*)$|^test (.+) \.\.\. ok$|^ *--- PASS: (\S+)"
@@ -46,9 +49,11 @@ class Patterns(Settings):
     )
 
 
-class Runner(Settings):
-    test: Words
-    test_file: Words
+class RunnerSettings(Settings):
+    """The commands that run the tests, and the sandbox that they run in."""
+
+    test: CommandWords  # runs the whole suite
+    test_file: CommandWords  # runs one file
     patterns: Patterns = Patterns()
     python_path: tuple[Annotated[str, AfterValidator(relative)], ...] | None = None
     environment: Annotated[dict[str, str], AfterValidator(_exportable)] = Field(
@@ -57,16 +62,19 @@ class Runner(Settings):
     sandbox: Literal["auto", "bubblewrap", "landlock", "docker", "podman"] = "auto"
     image: str | None = None
     runtime: str | None = None
-    limits: Limits = LIMITS
+    limits: Limits = DEFAULT_LIMITS
 
     @property
     def isolation(self) -> Isolation:
         return Isolation(self.sandbox, self.image, self.runtime)
 
 
-class Repository(Runner):
-    """A repository at one commit, with the way to run its tests."""
+class Repository(RunnerSettings):
+    """A repository at one commit, with the way to run its tests.
+
+    A version is a few of its files, laid over that commit.
+    """
 
     root: str
     commit: str
-    paths: tuple[str, ...] = ()  # those that the version stands for
+    paths: tuple[str, ...] = ()  # the files that a version replaces

@@ -1,4 +1,4 @@
-"""Has a model write a test, and takes it only once it does on the base what it is meant to."""
+"""Has a model write a repair's tests, and accepts each only if it fails or passes as it should."""
 
 import ast
 import re
@@ -13,14 +13,14 @@ from regraft.models.messages import Message, Request, TooLong
 from regraft.models.profile import ModelProfile
 from regraft.redaction import Redactor
 from regraft.store import target_events
-from regraft.targets.repair.attempt import Attempt, Ended
-from regraft.targets.repair.sources import Sources
-from regraft.targets.repair.test_runs import Report, redactor_for
+from regraft.targets.repair.attempt import AttemptEnded, RepairAttempt
+from regraft.targets.repair.sources import SourceSelector
+from regraft.targets.repair.test_runs import RunnerReport, redactor_for
 
 TRIES = 3
 NONE_RAN = "no test ran"
 EXAMPLE_CHARACTERS, FAILURE_CHARACTERS = 3000, 3000
-MOST_TEST_CHARACTERS = 8000
+MAX_TEST_CHARACTERS = 8000
 
 SYSTEM = (
     "You write one small test for a repository. It runs offline, and calls the repository's own"
@@ -31,13 +31,14 @@ BY_ASSERTION = (
     " once the fault is fixed. It must fail by an assertion: where the code raises, catch that"
     " exception and fail an assertion."
 )
-FORM = (
+REPLY_FORMAT = (
     "It will be saved as {path} and run with `{command}`. Write exactly one test."
     " Reply with the whole file, with its imports, in one fenced block, and no other block."
 )
-AGAIN = "That test cannot be used: {problem}\nAnswer again, in the form that was asked for."
-# A test that catches everything can turn one of these into a failed assertion.
-_ACCIDENT = re.compile(
+RETRY = "That test cannot be used: {problem}\nAnswer again, in the form that was asked for."
+# Errors that are not the fault. A test that catches everything can turn one into a failed
+# assertion.
+_UNRELATED_ERROR = re.compile(
     r"\b(?:(?:Import|ModuleNotFound|Syntax|Name|Reference|FileNotFound|Timeout)Error"
     r"|TimeoutExpired|MODULE_NOT_FOUND|ENOENT|Failed: Timeout)\b"
 )
@@ -45,10 +46,10 @@ _ACCIDENT = re.compile(
 
 @dataclass(frozen=True)
 class Role:
-    """One of a repair's three tests."""
+    """The purpose of one of a repair's three tests."""
 
     name: str
-    task: str
+    task: str  # what the model is asked
     fails: bool  # on the base
 
 
@@ -67,7 +68,8 @@ PASSING = Role(
 )
 
 
-def failures_of(attempt: Attempt) -> str:
+def failure_text(attempt: RepairAttempt) -> str:
+    """Returns the examples of the failure, as text for a model."""
     examples = attempt.failure.examples or [attempt.failure.signature]
     return "\n\n".join(clip(example, FAILURE_CHARACTERS) for example in examples)
 
@@ -77,19 +79,27 @@ def fenced(title: str, text: str) -> str:
     return f"{title}\n{fence}\n{text.rstrip()}\n{fence}"
 
 
-def briefing(attempt: Attempt, sources: Sources, paths: Sequence[str]) -> str:
-    """All that a writer of tests is shown. It comes from the base and the failures alone."""
+def briefing(attempt: RepairAttempt, sources: SourceSelector, paths: Sequence[str]) -> str:
+    """Returns all that a test's writer is shown, which comes only from the base and failures."""
     shown = [fenced(f"The file {path}:", sources.texts[path]) for path in paths]
-    if example := sources.example("\n".join([failures_of(attempt), *paths])):
+    if example := sources.example("\n".join([failure_text(attempt), *paths])):
         text = sources.texts[example][:EXAMPLE_CHARACTERS]
         shown.append(fenced(f"How tests are written here, in {example}:", text))
-    return "\n\n".join([*shown, fenced("The failure, from real use:", failures_of(attempt))])
+    return "\n\n".join([*shown, fenced("The failure, from real use:", failure_text(attempt))])
 
 
-def write(attempt: Attempt, role: Role, model: ModelProfile, shown: str, other: str = "") -> str:
-    """Each role has a conversation of its own. The test must differ from `other`."""
+def write_test(
+    attempt: RepairAttempt, role: Role, model: ModelProfile, shown: str, other: str = ""
+) -> str:
+    """Has the model write the test for a role, and returns its source.
+
+    Each role has its own conversation. The test must differ from `other`. Ends the attempt if no
+    try gives a usable test.
+    """
     command = " ".join(attempt.target.test_file).replace("{file}", attempt.test_path)
-    question = f"{shown}\n\n{role.task}\n{FORM.format(path=attempt.test_path, command=command)}"
+    question = (
+        f"{shown}\n\n{role.task}\n{REPLY_FORMAT.format(path=attempt.test_path, command=command)}"
+    )
     asked = (Message("system", SYSTEM), Message("user", question))
     messages: tuple[Message, ...] = asked
     for number in range(TRIES):
@@ -102,17 +112,20 @@ def write(attempt: Attempt, role: Role, model: ModelProfile, shown: str, other: 
         except BadProposal as refusal:
             problem = str(refusal)
         attempt.watcher.note(f"The {role.name} was refused: {problem.splitlines()[0]}")
-        said = Message("assistant", clip(reply["text"], MOST_TEST_CHARACTERS) or "(nothing)")
-        messages = (*asked, said, Message("user", AGAIN.format(problem=problem)))
+        answer = Message("assistant", clip(reply["text"], MAX_TEST_CHARACTERS) or "(nothing)")
+        messages = (*asked, answer, Message("user", RETRY.format(problem=problem)))
     last = problem.splitlines()[0]
     if last == NONE_RAN:
         last += f" (is `test_file` right? It ended with: {clip(problem.splitlines()[-1], 200)})"
-    raise Ended("not_reproduced", f"no {role.name} in {TRIES} tries; of the last one, {last}")
+    raise AttemptEnded(
+        "not_reproduced", f"no {role.name} in {TRIES} tries; of the last one, {last}"
+    )
 
 
-def why_unfit(attempt: Attempt, role: Role, report: Report) -> str:
-    """Why a test that ran so on the base cannot play that role, if it cannot."""
-    accidents = set(_ACCIDENT.findall(report.said)) - set(_ACCIDENT.findall(failures_of(attempt)))
+def why_unfit(attempt: RepairAttempt, role: Role, report: RunnerReport) -> str:
+    """Returns why a test with this result on the base cannot have that role, or "" if it can."""
+    in_real_use = set(_UNRELATED_ERROR.findall(failure_text(attempt)))
+    unrelated = set(_UNRELATED_ERROR.findall(report.said)) - in_real_use
     if not report.ran:
         problem = NONE_RAN
     elif not role.fails:
@@ -122,13 +135,19 @@ def why_unfit(attempt: Attempt, role: Role, report: Report) -> str:
     elif not report.asserted:
         problem = "it fails by an error, and not by an assertion"
     else:
-        problem = f"it fails by {min(accidents)}, which is not the fault" if accidents else ""
+        problem = f"it fails by {min(unrelated)}, which is not the fault" if unrelated else ""
     return f"{problem}\n{report.said}" if problem else ""
 
 
 def _ask(
-    attempt: Attempt, model: ModelProfile, messages: tuple[Message, ...], role: Role, number: int
+    attempt: RepairAttempt,
+    model: ModelProfile,
+    messages: tuple[Message, ...],
+    role: Role,
+    number: int,
 ) -> dict[str, Any]:
+    """Returns the model's reply for one try. A resumed attempt gets the stored reply."""
+
     def call() -> dict[str, Any]:
         opening = "```python\n" if attempt.test_path.endswith(".py") else "```\n"
         try:
@@ -136,20 +155,23 @@ def _ask(
                 attempt.gateway.call(model, Request(messages, opening, number), "test").reply
             )
         except TooLong:
-            raise Ended("not_reproduced", f"the files are too long for {model.name}") from None
+            raise AttemptEnded(
+                "not_reproduced", f"the files are too long for {model.name}"
+            ) from None
 
     return dict(attempt.once(target_events.MEND_ASKED, f"{role.name} {number + 1}", call))
 
 
 def _test_in(reply: dict[str, Any], path: str, other: str, redactor: Redactor) -> str:
+    """Returns the test in a reply, or raises BadProposal if it is unusable."""
     if reply["ending"] != "complete":
         raise BadProposal(f"the reply was {reply['ending'].replace('_', ' ')}")
     files = replies.read(reply["text"], {}, [path]).files
     if list(files) != [path]:
         raise BadProposal(f"the reply must hold {path}, and no other file")
     text = files[path].data.decode()
-    if len(text) > MOST_TEST_CHARACTERS:
-        raise BadProposal(f"it is over {MOST_TEST_CHARACTERS:,} characters long")
+    if len(text) > MAX_TEST_CHARACTERS:
+        raise BadProposal(f"it is over {MAX_TEST_CHARACTERS:,} characters long")
     if redactor.text(text) != text:
         raise BadProposal("it holds what looks like a secret")
     if text.split() == other.split():
@@ -160,11 +182,14 @@ def _test_in(reply: dict[str, Any], path: str, other: str, redactor: Redactor) -
 
 
 def _always_fails(text: str) -> bool:
-    """Catches only the obvious ones. Any other passes no repair either, but costs a search."""
+    """Returns whether a Python test obviously fails whatever the code does.
+
+    A less obvious one lets no repair pass either, but costs a search.
+    """
     try:
         tests = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)]
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False  # the runner says it better
+        return False  # the test runner gives a better error
     for test in tests:
         returns = any(isinstance(node, ast.Return) for node in ast.walk(test))
         if test.name.startswith("test") and not returns and any(map(_is_unconditional, test.body)):
@@ -173,7 +198,7 @@ def _always_fails(text: str) -> bool:
 
 
 def _is_unconditional(statement: ast.stmt) -> bool:
-    """An assertion in which only constants take part, or a failure with no condition."""
+    """Returns whether a statement asserts only on constants, or fails unconditionally."""
     match statement:
         case ast.Raise() | ast.Expr(ast.Call(ast.Attribute(ast.Name("self" | "pytest"), "fail"))):
             return True

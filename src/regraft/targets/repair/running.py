@@ -1,4 +1,4 @@
-"""Runs the owner's command on the adopted commit, and records how it went."""
+"""`regraft repair exec`: runs the owner's command on the adopted commit, and records the result."""
 
 import os
 import shlex
@@ -17,28 +17,31 @@ from regraft.targets.repair.checkouts import active_checkout
 from regraft.targets.repair.clone import environment
 from regraft.targets.repair.context import Context
 from regraft.targets.repair.test_runs import SRC_PACKAGE, python_path
-from regraft.targets.repair.uses import Line, UseRecorder
+from regraft.targets.repair.uses import UseLine, UseRecorder
 
-KEPT_BYTES = 2**16
-# A run that one of these ends was stopped from outside, which says nothing about the version.
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
+STDERR_TAIL_BYTES = 2**16
+# A run ended by one of these was stopped from outside, which says nothing about the version.
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
 
 
 @dataclass(frozen=True)
-class Ran:
+class ExecResult:
+    """The commit that a command ran on, and its exit status."""
+
     commit: str
     status: int
 
 
-def execute(context: Context, words: list[str], task: str | None, stdout: IO[str]) -> Ran:
+def execute(context: Context, words: list[str], task: str | None, stdout: IO[str]) -> ExecResult:
+    """Runs a command in a checkout of the adopted commit, and records it as a use."""
     if not adoption.active(context.store):
         adoption.adopt_first(context)
     with active_checkout(context) as (checkout, lease):
         process = _start(context, words, checkout, stdout, lease)
         status, error = _finish(process)
-    if status - 128 not in _STOPS:
+    if status - 128 not in _STOP_SIGNALS:
         command = shlex.join(redact_value(words))
-        line = Line(
+        line = UseLine(
             run=uuid.uuid4().hex,
             task=task or shlex.join(words),
             ok=not status,
@@ -48,7 +51,7 @@ def execute(context: Context, words: list[str], task: str | None, stdout: IO[str
         UseRecorder(context.store, context.service.root, context.watcher).add(
             line.run, line, command
         )
-    return Ran(checkout.name, status)
+    return ExecResult(checkout.name, status)
 
 
 def _start(
@@ -60,17 +63,17 @@ def _start(
     # Such as .venv/bin/python, which no commit holds.
     is_outside = "/" in words[0] and not (folder / words[0]).exists()
     # An editable install would otherwise import the working tree in place of this commit.
-    first = [
+    own_paths = [
         str(checkout / path)
         for path in python_path(context.form, (checkout / SRC_PACKAGE).exists())
     ]
-    imports = os.pathsep.join(filter(None, [*first, os.environ.get("PYTHONPATH")]))
-    told = {"REGRAFT_COMMIT": checkout.name, "PYTHONPATH": imports, "PWD": str(folder)}
+    imports = os.pathsep.join(filter(None, [*own_paths, os.environ.get("PYTHONPATH")]))
+    variables = {"REGRAFT_COMMIT": checkout.name, "PYTHONPATH": imports, "PWD": str(folder)}
     try:
         return subprocess.Popen(
             [here / words[0] if is_outside else words[0], *words[1:]],
             cwd=folder,
-            env=environment(PYTHONDONTWRITEBYTECODE="1", **told),
+            env=environment(PYTHONDONTWRITEBYTECODE="1", **variables),
             stdout=stdout,
             stderr=subprocess.PIPE,
             pass_fds=[lease],
@@ -80,15 +83,18 @@ def _start(
 
 
 def _finish(process: subprocess.Popen[bytes]) -> tuple[int, str]:
-    """Passes stderr on as it comes. Gives the status as a shell would, and the end of stderr."""
+    """Waits for the process, and forwards its stderr as it comes.
+
+    Returns the exit status as a shell would report it, and the end of stderr.
+    """
     assert process.stderr
     end = b""
     with process:
         try:
-            while chunk := os.read(process.stderr.fileno(), KEPT_BYTES):
+            while chunk := os.read(process.stderr.fileno(), STDERR_TAIL_BYTES):
                 sys.stderr.buffer.write(chunk)
                 sys.stderr.buffer.flush()
-                end = (end + chunk)[-KEPT_BYTES:]
+                end = (end + chunk)[-STDERR_TAIL_BYTES:]
             status = process.wait()
         except KeyboardInterrupt:
             process.terminate()

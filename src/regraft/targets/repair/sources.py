@@ -1,6 +1,6 @@
 """Chooses the files of a repository that a model is shown, and so may change.
 
-The files that a repair may never change: those that test it, judge it or release it.
+A repair may never change the files that test it, judge it or release it.
 """
 
 import math
@@ -17,23 +17,23 @@ from regraft.files import File, Tree, changed, looks_like_credential
 from regraft.redaction import holds_secret
 from regraft.store.snapshot import SKIPPED
 from regraft.targets.repair import test_runs
-from regraft.targets.repair.config import RepairForm, Service
+from regraft.targets.repair.config import RepairConfig, RepairForm
 
 TESTS = (
-    *("test_*", "*_test.*", "*_tests.*", "*.test.*", "*.spec.*", "*_spec.*", "*Test.*", "*Tests.*"),
-    *("[Tt]est", "[Tt]ests", "tests.*", "test.*", "__tests__", "spec"),
-)
+    "test_*", "*_test.*", "*_tests.*", "*.test.*", "*.spec.*", "*_spec.*", "*Test.*", "*Tests.*",
+    "[Tt]est", "[Tt]ests", "tests.*", "test.*", "__tests__", "spec",
+)  # fmt: skip
 TEST_DATA = ("testdata", "fixtures", "__fixtures__", "__mocks__", "__snapshots__", "*.snap")
 TEST_SETTINGS = (
-    *("conftest.py", "sitecustomize.py", "usercustomize.py", "*.pth", "pytest.*", "tox.ini"),
-    *("noxfile.py", "*.config.[jt]s", "*.config.[cm][jt]s", "GNUmakefile", "*.mk", "Rakefile"),
-    *("jest.*", "tsconfig*.json", "[Mm]akefile", "[Jj]ustfile", "CMakeLists.txt", "build.rs"),
-)
+    "conftest.py", "sitecustomize.py", "usercustomize.py", "*.pth", "pytest.*", "tox.ini",
+    "noxfile.py", "*.config.[jt]s", "*.config.[cm][jt]s", "GNUmakefile", "*.mk", "Rakefile",
+    "jest.*", "tsconfig*.json", "[Mm]akefile", "[Jj]ustfile", "CMakeLists.txt", "build.rs",
+)  # fmt: skip
 DEPENDENCIES = (*KEPT_IN_A_SKILL, "requirements", "node_modules", "vendor", "venv", "Dockerfile*")
-# Names that begin with a dot are most of CI, and most tools' settings.
+# ".*" covers most CI files, and most tools' settings.
 CI = (".*", "ci", "Jenkinsfile", "*-pipelines.yml", "buildspec.yml", "cloudbuild.*", "CODEOWNERS")
-CONTROLS = ("repair.toml", "regraft.toml", "evolution.json")
-# In regraft's own repository, what would judge and deliver the next repair.
+CONFIGS = ("repair.toml", "regraft.toml", "evolution.json")
+# For repairs of regraft itself: the code that would judge and deliver the next repair.
 JUDGES = tuple(
     f"src/regraft/{part}"
     for part in [
@@ -74,16 +74,17 @@ _RELEASES = re.compile(r"(?<![a-z])(release|deploy|publish)(?![a-z])", re.IGNORE
 _WORD = re.compile(r"[^\W\d]\w{2,}")
 
 
-def protected(service: Service, tree: Tree) -> tuple[str, ...]:
-    """As paths and globs."""
+def protected(service: RepairConfig, tree: Tree) -> tuple[str, ...]:
+    """Returns the paths and globs that a repair may not change."""
     form = service.form
     own = (service.path.name, form.new_test.replace("{name}", "*"), *form.protected)
     scripts = (*_named_by_settings(form, tree), *_release_scripts(form, tree))
-    usual = (*TESTS, *TEST_DATA, *TEST_SETTINGS, *DEPENDENCIES, *CI, *CONTROLS, *JUDGES)
+    usual = (*TESTS, *TEST_DATA, *TEST_SETTINGS, *DEPENDENCIES, *CI, *CONFIGS, *JUDGES)
     return (*usual, *map(parts.path_of, (*own, *scripts)))
 
 
 def _named_by_settings(form: RepairForm, tree: Tree) -> Iterator[str]:
+    """Yields the files that the test and release commands name."""
     commands = " ".join((*form.test, *form.test_file, *(form.release or ())))
     for path in map(PurePosixPath, PATH.findall(commands)):
         if path.suffix:
@@ -92,7 +93,7 @@ def _named_by_settings(form: RepairForm, tree: Tree) -> Iterator[str]:
 
 
 def _release_scripts(form: RepairForm, tree: Tree) -> set[str]:
-    """Those named like one, and all that they or the release command call, at any depth.
+    """Returns the scripts named like a release, and all that they or the release command call.
 
     A release runs on the host, with the owner's keys, and no test would show a change to it.
     """
@@ -121,7 +122,7 @@ def _release_scripts(form: RepairForm, tree: Tree) -> set[str]:
 
 
 def _files_in(commands: str, tree: Tree) -> Iterator[str]:
-    """Those that shell commands name, by their path or as a Python module."""
+    """Returns the files that shell commands name, by their path or as a Python module."""
     paths = [str(PurePosixPath(word)) for word in PATH.findall(commands)]
     for module in _MODULE.findall(commands):
         stem = module.replace(".", "/")
@@ -140,26 +141,28 @@ class SizeLimits:
 
     files: int
     largest: int  # in bytes, for the files that a failure names
-    bytes: int  # past which no other file is added
+    bytes: int  # the total past which no other file is added
 
 
-USUAL, BRIEF = SizeLimits(8, 200_000, 60_000), SizeLimits(1, 12_000, 6000)
+DEFAULT_SIZE, BRIEF_SIZE = SizeLimits(8, 200_000, 60_000), SizeLimits(1, 12_000, 6000)
 
 
-class Sources:
-    def __init__(self, service: Service, tree: Tree, limits: SizeLimits) -> None:
-        self._masked = set(changed(tree, test_runs.without(tree)))
+class SourceSelector:
+    """Picks the files to show a model, from clues such as a traceback."""
+
+    def __init__(self, service: RepairConfig, tree: Tree, limits: SizeLimits) -> None:
+        self._masked = set(changed(tree, test_runs.without_secrets(tree)))
         self._limits, self._suffix = limits, PurePosixPath(service.form.new_test).suffix
         self._scope, self._tests = Scope(["."], protected(service, tree)), Scope(["."], TESTS)
         self.texts: dict[str, str] = {}
-        self.withheld: list[str] = []  # those that would have been shown, but for a secret
+        self.withheld: list[str] = []  # files that were not shown because they hold a secret
         for path, file in tree.items():
             if len(file.data) <= limits.largest and b"\0" not in file.data and _may_be_shown(path):
                 with suppress(UnicodeDecodeError):
                     self.texts[path] = file.data.decode()
 
     def editable(self, clues: str) -> list[str]:
-        """The files that the clues name, and then those that have most of their rarer words."""
+        """Returns the files that the clues name, then those that best match their rarer words."""
         named = [path for path in self._named(clues) if self._scope.is_editable(path)]
         chosen, size = list[str](), 0
         for path in dict.fromkeys([*named, *self._ranked(clues, named)]):
@@ -172,7 +175,7 @@ class Sources:
         return chosen
 
     def example(self, clues: str) -> str | None:
-        """One of the repository's own tests, from which a model learns how they are written."""
+        """Returns one of the repository's own tests, to show a model how they are written."""
         alike = (p for p in (*self._ranked(clues, []), *self.texts) if p.endswith(self._suffix))
         tests = (path for path in alike if self._tests.is_protected(path))
         return next(
@@ -180,41 +183,54 @@ class Sources:
         )
 
     def _is_shown(self, path: str) -> bool:
-        """Masking a secret would not do, since the model writes the file back."""
+        """Returns whether a file may be shown, and notes it in `withheld` if it has a secret.
+
+        Masking the secret would not do, since the model writes the file back.
+        """
         if path not in self.withheld and (path in self._masked or holds_secret(self.texts[path])):
             self.withheld.append(path)
         return path not in self.withheld and bool(self.texts[path].strip())
 
     def _named(self, clues: str) -> Iterator[str]:
-        """Innermost first. A traceback has the paths of wherever the program was installed."""
+        """Yields the files that the clues name, innermost frame first.
+
+        Paths are matched by their ends, since a traceback shows wherever the program was installed.
+        """
         by_name = defaultdict(list)
         for path in self.texts:
             by_name[PurePosixPath(path).name].append(path)
         mentions = PATH.findall(clues.replace("\\", "/"))
         for mention in mentions[:: -1 if "most recent call last" in clues else 1]:
             steps = PurePosixPath(mention.rstrip(".")).parts[::-1]
-            found = [(_shared(steps, path), path) for path in by_name[steps[0]]] if steps else []
+            found = (
+                [(_common_suffix(steps, path), path) for path in by_name[steps[0]]] if steps else []
+            )
             if found and (best := max(found))[0] >= min(2, len(steps), best[1].count("/") + 1):
                 yield best[1]
 
     def _ranked(self, clues: str, named: list[str]) -> list[str]:
+        """Returns the files that share words with the clues, the best match first."""
         wanted = set(_WORD.findall(clues))
-        # What a named file imports is spelt in it.
+        # A named file mentions the names of the files that it imports.
         near = {word for path in named for word in _WORD.findall(self.texts[path])}
-        has = {path: wanted.intersection(_WORD.findall(text)) for path, text in self.texts.items()}
-        stems = {path: PurePosixPath(path).stem for path in has}
-        seen = Counter(word for path in has for word in {*has[path], stems[path]})
+        matches = {
+            path: wanted.intersection(_WORD.findall(text)) for path, text in self.texts.items()
+        }
+        stems = {path: PurePosixPath(path).stem for path in matches}
+        file_counts = Counter(word for path in matches for word in {*matches[path], stems[path]})
 
         def score(path: str) -> float:
             def rarity(word: str) -> float:
-                return math.log(1 + len(has) / seen[word])
+                return math.log(1 + len(matches) / file_counts[word])
 
-            by_name = (3 * (stems[path] in wanted) + (stems[path] in near)) * rarity(stems[path])
+            stem = stems[path]
+            weight = (3 if stem in wanted else 0) + (1 if stem in near else 0)
+            by_name = weight * rarity(stem)
             length = math.log2(2 + len(self.texts[path]) / 4000)  # long files match by chance
-            by_text = math.fsum(map(rarity, has[path])) / length
+            by_text = math.fsum(map(rarity, matches[path])) / length
             return (by_name + by_text) * (1 if path.endswith(self._suffix) else 0.3)
 
-        return sorted(filter(score, has), key=score, reverse=True)
+        return sorted(filter(score, matches), key=score, reverse=True)
 
 
 def _may_be_shown(path: str) -> bool:
@@ -222,7 +238,7 @@ def _may_be_shown(path: str) -> bool:
     return is_plain and not looks_like_credential(path)
 
 
-def _shared(steps: tuple[str, ...], path: str) -> int:
-    """How many names the two paths have in common, from their ends."""
+def _common_suffix(steps: tuple[str, ...], path: str) -> int:
+    """Returns how many trailing components the two paths share. `steps` is already reversed."""
     same = [a == b for a, b in zip(steps, path.split("/")[::-1], strict=False)]
     return [*same, False].index(False)

@@ -1,4 +1,4 @@
-"""Tries a version of a repository's files on one check: a test file, or the whole suite."""
+"""The target for a repair: runs one test file, or the whole suite, on a version of the source."""
 
 import re
 import time
@@ -18,7 +18,7 @@ from regraft.store.versions import Version
 from regraft.targets.repair.repository import Repository
 from regraft.targets.repair.test_runs import (
     STATUS,
-    Report,
+    RunnerReport,
     Sandboxed,
     checkout,
     redactor_for,
@@ -27,7 +27,7 @@ from regraft.targets.repair.test_runs import (
 from regraft.trial import Output
 
 PASSED = "the tests pass"
-TOLD_CHARACTERS, TOLD_NAMES = 900, 5
+SHOWN_CHARACTERS, SHOWN_NAMES = 900, 5
 # Code that asks whether it is under test, or patches what tests it, can pass any test.
 _RUNNERS = re.compile(
     rb"""unittest|pytest|\bjest|vitest|node[:_]test|node:assert|["']assert(?:/strict)?["']"""
@@ -35,8 +35,11 @@ _RUNNERS = re.compile(
 )
 
 
-class Check(Settings):
-    """A case names one by its digest, so no version can bring another test in its place."""
+class RepairCheck(Settings):
+    """The tests to run for one case, and the results that they must have.
+
+    A case names its check by digest, so no version can substitute another test.
+    """
 
     file: str | None = None  # None for the whole suite
     text: str = ""
@@ -44,13 +47,14 @@ class Check(Settings):
     may_fail: tuple[str, ...] = ()
     must_fail: tuple[str, ...] = ()
 
-    def problem(self, report: Report, *, name_missing: bool = True) -> str | None:
+    def problem(self, report: RunnerReport, *, name_missing: bool = True) -> str | None:
+        """Returns how the report falls short of this check, or None if it passes."""
         broken = sorted(set(report.failed) - set(self.may_fail))
         missing = Counter(self.must_pass) - Counter(report.passed)
         if named := [name for name in broken if name != STATUS]:
-            return f"these fail: {_some(named)}"
+            return f"these fail: {_first_names(named)}"
         if missing:
-            which = f": {_some(list(missing))}" * name_missing
+            which = f": {_first_names(list(missing))}" if name_missing else ""
             return f"{missing.total()} that must pass did not run or pass{which}"
         if not set(self.must_fail) <= set(report.failed):
             return "a test that cannot pass was not reported as failing"
@@ -58,48 +62,51 @@ class Check(Settings):
 
 
 class RepairTarget(Repository, Target):
+    """Lays a version's files over the base commit, and runs the case's check on the result."""
+
     kind: Literal["repository"] = "repository"
 
     cases_are_code: ClassVar[bool] = True
     keeps_format: ClassVar[bool] = False  # its own tests say what must stay
 
     def run(self, version: Version, value: Any, task: Task | None, env: TrialEnv) -> Output:
-        here = partial(env.sandboxed, local=True)  # where its dependencies are installed
-        return _attempt(env.store, self, version.files, value, env.run.secret, here)
+        run_locally = partial(env.sandboxed, local=True)  # where its dependencies are installed
+        return _run_check(env.store, self, version.files, value, env.run.secret, run_locally)
 
 
-def _attempt(
+def _run_check(
     store: Store,
-    harness: Repository,
+    repository: Repository,
     files: Tree,
-    given: dict[str, Any],
+    case_input: dict[str, Any],
     secret: tuple[Path, ...],
     sandboxed: Sandboxed,
 ) -> Output:
-    """The output says what went wrong, and is shown to the model that proposes changes."""
-    base = checkout(harness.root, harness.commit)
+    """Runs one check. The output says what went wrong, and is shown to the proposer."""
+    base = checkout(repository.root, repository.commit)
     if problem := _names_a_runner(base.files, files) or _adds_a_secret(
-        base.files, files, redactor_for(harness)
+        base.files, files, redactor_for(repository)
     ):
         return Output(problem, seconds=0)
     with store.db.lock:
-        check = Check.model_validate(store.blobs.get_json(given["check"]))
+        check = RepairCheck.model_validate(store.blobs.get_json(case_input["check"]))
     test = {check.file: File(check.text.encode())} if check.file else {}
     started = time.monotonic()
-    run = partial(run_tests, harness, {**files, **test}, check.file, secret, sandboxed)
+    run = partial(run_tests, repository, {**files, **test}, check.file, secret, sandboxed)
     report = run(credentials=not check.file)  # the owner's suite may need them
     problem = check.problem(report)
     if problem and check.file:
-        problem = f"{problem}\n{report.said[-max(1, TOLD_CHARACTERS - len(problem)) :]}"
+        problem = f"{problem}\n{report.said[-max(1, SHOWN_CHARACTERS - len(problem)) :]}"
     elif problem and base.public != base.files:
         # The candidate can make up a failing test's name, so the names come from a second run.
-        # Those that are missing from it were named with the secrets at hand.
-        told = check.problem(run(credentials=False), name_missing=False) or "it passes"
-        problem = f"the suite fails; without credential files, which some tests may need, {told}"
+        # Missing tests are not named: their names come from a run that could read the secrets.
+        rerun = check.problem(run(credentials=False), name_missing=False) or "it passes"
+        problem = f"the suite fails; without credential files, which some tests may need, {rerun}"
     return Output(problem or PASSED, seconds=time.monotonic() - started)
 
 
 def _names_a_runner(base: Tree, files: Tree) -> str | None:
+    """Returns an objection if a file newly mentions a test runner, or None."""
     for path, file in files.items():
         was, now = (
             set(_RUNNERS.findall(f.data.lower())) for f in (base.get(path, File(b"")), file)
@@ -110,6 +117,7 @@ def _names_a_runner(base: Tree, files: Tree) -> str | None:
 
 
 def _adds_a_secret(base: Tree, files: Tree, redactor: Redactor) -> str | None:
+    """Returns an objection if a file has gained what looks like a secret, or None."""
     for path, file in files.items():
         was, now = (
             redactor.text(each.data.decode(errors="replace")).count(MASK)
@@ -120,5 +128,5 @@ def _adds_a_secret(base: Tree, files: Tree, redactor: Redactor) -> str | None:
     return None
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:TOLD_NAMES])[: TOLD_CHARACTERS // 2]
+def _first_names(names: list[str]) -> str:
+    return ", ".join(names[:SHOWN_NAMES])[: SHOWN_CHARACTERS // 2]

@@ -1,8 +1,7 @@
 """Runs a repository's tests in a sandbox, on a copy of one commit with some files changed.
 
-Reads what a test runner said. An exit status of 0 is not enough: the tests must be named.
-
-The secrets that a repository's tests and failures can show, known by their values.
+It parses the runner's report, since an exit status of 0 does not show which tests ran. It also
+finds the repository's secrets, so that they can be masked in files, test names and output.
 """
 
 import os
@@ -26,23 +25,22 @@ from regraft.redaction import MASK, Redactor, secrets_in
 from regraft.sandbox import programs
 from regraft.sandbox.job import Exit, Isolation, Job
 from regraft.settings import Settings
-from regraft.targets.repair.repository import Patterns, Repository, Runner
+from regraft.targets.repair.repository import Patterns, Repository, RunnerSettings
 
 STATUS = "(the command's exit status)"
 COUNTED = "(tests that unittest counts)"
-SHOWN, SEARCHED = 3000, 20_000
+SHOWN_CHARACTERS, REDACTED_CHARACTERS = 3000, 20_000
 
 _SUMMARY = re.compile(r"^Ran (\d{1,9}) tests? in \S+\n\n(?:OK|FAILED)(.*)$", re.MULTILINE)
 _BROKEN = re.compile(r"^(FAIL|ERROR): (\w+ \([\w.]+\))", re.MULTILINE)
 _NOT_RUN = re.compile(r"(?:skipped|expected failures)=(\d{1,9})")
 
 
-Found = tuple[Counter[str], Counter[str], list[str], bool]
+# Tests that passed, tests that ran, failed tests' names, and whether all failed by an assertion.
+_Parsed = tuple[Counter[str], Counter[str], list[str], bool]
 
-LARGEST = 2**20
-
-
-MOST_FILES, MOST_BYTES = 50_000, 256 * 2**20
+MAX_TEXT_BYTES = 2**20  # a larger file is not searched for secrets
+MAX_FILES, MAX_BYTES = 50_000, 256 * 2**20
 VIRTUAL_ENVIRONMENTS, NODE_MODULES = (".venv", "venv"), "node_modules"
 REPORT, SRC_PACKAGE = "{report}", "src/__init__.py"
 Sandboxed = Callable[[Isolation, Job], Exit]
@@ -61,46 +59,54 @@ exit 0
 """
 
 
-class Report(Settings):
+class RunnerReport(Settings):
+    """The results of one run of the tests. Its fields are stored."""
+
     # Counted, since several tests can have one name.
     passed: dict[str, int]
     ran: dict[str, int]
     failed: tuple[str, ...]
-    asserted: bool  # some failed, and each of those by an assertion
+    asserted: bool  # at least one failed, and every failure was an assertion
     said: str  # the end of the output, redacted
 
 
 def read(
     patterns: Patterns, junit: str, output: str, *, clean: bool, redactor: Redactor | None = None
-) -> Report:
-    """`clean` is whether the command exited with 0."""
+) -> RunnerReport:
+    """Parses a JUnit report, or else the output. `clean` is whether the command exited with 0."""
     redactor = redactor or Redactor()
     passed, ran, failed, asserted = (
-        _junit(patterns, junit) or _unittest(output) or _matched(patterns, output)
+        _parse_junit(patterns, junit)
+        or _parse_unittest(output)
+        or _parse_by_patterns(patterns, output)
     )
 
     def masked(names: Counter[str]) -> Counter[str]:
-        """A test's name can hold its parameters."""
+        """Redacts test names, which can hold their parameters."""
         found = Counter[str]()
         for name, count in names.items():
             found[redactor.text(name)] += count
         return +found
 
-    return Report(
+    failures = sorted(masked(Counter(failed)))
+    if not clean:
+        failures.append(STATUS)
+    return RunnerReport(
         passed=masked(passed),
         ran=masked(ran),
-        failed=(*sorted(masked(Counter(failed))), *[STATUS] * (not clean)),
+        failed=tuple(failures),
         asserted=asserted and bool(failed),
-        said=ending(output, redactor),
+        said=output_tail(output, redactor),
     )
 
 
-def ending(output: str, redactor: Redactor) -> str:
-    # Masked first, since a cut could take away what a secret is known by.
-    return redactor.text(output.strip()[-SEARCHED:])[-SHOWN:]
+def output_tail(output: str, redactor: Redactor) -> str:
+    """Returns the end of the output, redacted."""
+    # Redacted before the final cut, which could remove the prefix that identifies a secret.
+    return redactor.text(output.strip()[-REDACTED_CHARACTERS:])[-SHOWN_CHARACTERS:]
 
 
-def _junit(patterns: Patterns, xml: str) -> Found | None:
+def _parse_junit(patterns: Patterns, xml: str) -> _Parsed | None:
     with suppress(ElementTree.ParseError):
         passed, failed, asserted = Counter[str](), [], True
         for test in ElementTree.fromstring(xml).iter("testcase"):
@@ -108,16 +114,16 @@ def _junit(patterns: Patterns, xml: str) -> Found | None:
             if faults := [each for each in test if each.tag in ("failure", "error")]:
                 failed.append(name)
                 for fault in faults:
-                    told = "\n".join([*fault.attrib.values(), fault.text or ""])
-                    asserted &= fault.tag == "failure" and bool(_names(patterns.assertion, told))
+                    details = "\n".join([*fault.attrib.values(), fault.text or ""])
+                    asserted &= fault.tag == "failure" and bool(_names(patterns.assertion, details))
             elif test.find("skipped") is None:
                 passed[name] += 1
         return passed, passed + Counter(failed), failed, asserted
     return None
 
 
-def _unittest(output: str) -> Found | None:
-    """It names only the tests that fail."""
+def _parse_unittest(output: str) -> _Parsed | None:
+    """Parses unittest's output, which names only the tests that fail."""
     if not (summaries := _SUMMARY.findall(output)):
         return None
     ran = sum(int(count) - sum(map(int, _NOT_RUN.findall(rest))) for count, rest in summaries)
@@ -127,7 +133,8 @@ def _unittest(output: str) -> Found | None:
     return Counter({COUNTED: ran - len(failed)}), Counter({COUNTED: ran}), failed, asserted
 
 
-def _matched(patterns: Patterns, output: str) -> Found:
+def _parse_by_patterns(patterns: Patterns, output: str) -> _Parsed:
+    """Parses any other runner's output with the configured patterns."""
     passed, failed = Counter(_names(patterns.passed, output)), _names(patterns.failed, output)
     return passed, passed + Counter(failed), failed, bool(_names(patterns.assertion, output))
 
@@ -138,15 +145,19 @@ def _names(pattern: str, text: str) -> list[str]:
     return [" ".join(filter(None, match.groups())).strip() for match in found]
 
 
-def in_files(tree: Tree) -> set[str]:
+def secrets_in_tree(tree: Tree) -> set[str]:
+    """Returns the secrets that the files hold."""
     found = set()
     for path, file in tree.items():
         found |= secrets_in(_text(file), credential_file=looks_like_credential(path))
     return found
 
 
-def beside_commits(root: Path) -> set[str]:
-    """Of the working tree's credential files and ignored files, which real runs use."""
+def working_tree_secrets(root: Path) -> set[str]:
+    """Returns the secrets in the working tree's credential files and ignored files.
+
+    Real runs use those files, so their values can appear in failures.
+    """
 
     def listed(*options: str) -> list[str]:
         done = git.run(root, "ls-files", "-z", "--others", "--exclude-standard", *options)
@@ -156,13 +167,13 @@ def beside_commits(root: Path) -> set[str]:
     named = filter(looks_like_credential, listed("--cached"))
     for path in (*named, *listed("--ignored", "--directory")):
         with suppress(OSError):
-            if (root / path).is_file() and (root / path).stat().st_size <= LARGEST:
-                found |= in_files({path: File((root / path).read_bytes())})
+            if (root / path).is_file() and (root / path).stat().st_size <= MAX_TEXT_BYTES:
+                found |= secrets_in_tree({path: File((root / path).read_bytes())})
     return found
 
 
-def without(tree: Tree) -> Tree:
-    """With no credential file, and with the secrets of other files masked."""
+def without_secrets(tree: Tree) -> Tree:
+    """Returns the tree without its credential files, and with other files' secrets masked."""
     texts = {path: _text(file) for path, file in tree.items()}
     redactor = Redactor(set().union(*map(secrets_in, texts.values())))
     kept = {}
@@ -175,35 +186,38 @@ def without(tree: Tree) -> Tree:
 
 
 def _text(file: File) -> str:
-    is_text = len(file.data) <= LARGEST and b"\0" not in file.data
+    is_text = len(file.data) <= MAX_TEXT_BYTES and b"\0" not in file.data
     return file.data.decode(errors="surrogateescape") if is_text else ""
 
 
 @dataclass(frozen=True)
 class Checkout:
+    """The contents of one commit, in memory."""
+
     files: Tree
     links: dict[str, str]
-    secrets: set[str]  # of those files, and of the working tree's private ones
+    secrets: set[str]  # from these files, and from the working tree's private ones
 
     @cached_property
     def public(self) -> Tree:
-        """What a model's code may be given."""
-        return without(self.files)
+        """The files without secrets, as code written by a model may see them."""
+        return without_secrets(self.files)
 
 
-def redactor_for(harness: Repository) -> Redactor:
-    variables = "\n".join(f"{name}={value!r}" for name, value in harness.environment.items())
-    return Redactor(checkout(harness.root, harness.commit).secrets | secrets_in(variables))
+def redactor_for(repository: Repository) -> Redactor:
+    """Returns a redactor for the secrets in the repository and in its tests' environment."""
+    variables = "\n".join(f"{name}={value!r}" for name, value in repository.environment.items())
+    return Redactor(checkout(repository.root, repository.commit).secrets | secrets_in(variables))
 
 
 @lru_cache(maxsize=1)
 def checkout(root: str, commit: str) -> Checkout:
-    """Read from git's objects, so the working tree plays no part. Submodules are left out."""
+    """Reads a commit from git's objects, not from the working tree. Submodules are left out."""
     folder = Path(root)
     plain, links = (list(git.entries(folder, commit, links=kind)) for kind in (False, True))
-    if len(plain) + len(links) > MOST_FILES or sum(e.size for e in plain + links) > MOST_BYTES:
+    if len(plain) + len(links) > MAX_FILES or sum(e.size for e in plain + links) > MAX_BYTES:
         raise InputError(
-            f"{root} holds over {MOST_FILES:,} files or {MOST_BYTES // 2**20} MB at {commit[:12]},"
+            f"{root} holds over {MAX_FILES:,} files or {MAX_BYTES // 2**20} MB at {commit[:12]},"
             " which is too much to copy for each run of its tests"
         )
     read = zip(plain, git.contents(folder, plain), strict=True)
@@ -212,33 +226,35 @@ def checkout(root: str, commit: str) -> Checkout:
     return Checkout(
         files,
         {entry.path: os.fsdecode(data) for entry, data in targets},
-        in_files(files) | beside_commits(folder),
+        secrets_in_tree(files) | working_tree_secrets(folder),
     )
 
 
 def run_tests(
-    harness: Repository,
+    repository: Repository,
     changed: Tree,
     only: str | None,
     secret: tuple[Path, ...],
     sandboxed: Sandboxed,
     *,
     credentials: bool,
-) -> Report:
-    """`changed` stands in place of the harness's paths. `only` is one file, or None for all.
+) -> RunnerReport:
+    """Runs the test file `only`, or all tests, with `changed` in place of the version's paths.
 
-    With `credentials`, the commit's secrets are there too. If a model wrote any of the code, no
+    With `credentials`, the commit's secrets are present too. If a model wrote any of the code, no
     model may read that report: the code could have put a secret in any part of it.
     """
-    base = checkout(harness.root, harness.commit)
+    base = checkout(repository.root, repository.commit)
     given = base.files if credentials else base.public
-    files = {path: file for path, file in given.items() if path not in harness.paths}
+    files = {path: file for path, file in given.items() if path not in repository.paths}
     files |= changed
-    command = _for_one(harness.test_file, only) if only else harness.test
-    installed = _Installed() if harness.image else _installed(Path(harness.root), base, command[0])
-    imports = python_path(harness, SRC_PACKAGE in files)
+    command = _command_for_file(repository.test_file, only) if only else repository.test
+    installed = (
+        _Installed() if repository.image else _installed(Path(repository.root), base, command[0])
+    )
+    imports = python_path(repository, SRC_PACKAGE in files)
     script = _SCRIPT.format(
-        links="\n".join(map(_link, (base.links | dict(installed.links)).items())),
+        links="\n".join(map(_link_command, (base.links | dict(installed.links)).items())),
         python_path=":".join(f'"$PWD"/{shlex.quote(p)}' for p in imports),
         command=" ".join('"$report"'.join(map(shlex.quote, w.split(REPORT))) for w in command),
     )
@@ -246,23 +262,23 @@ def run_tests(
         files,
         ("/bin/sh", "-s"),
         os.fsencode(script),
-        harness.limits,
+        repository.limits,
         secret=secret,
-        environment=harness.environment,
+        environment=repository.environment,
         programs=installed.programs,
         folders=installed.folders,
         loopback=True,
     )
-    ended = sandboxed(harness.isolation, job)
+    ended = sandboxed(repository.isolation, job)
     folder, status, junit = f"{ended.stdout.decode(errors='replace')}\n\n".split("\n", 2)
     output = ended.stderr.decode(errors="replace")
-    if folder:  # under Landlock it has another name each time
+    if folder:  # removed, since under Landlock the folder has a new name each time
         junit, output = (text.replace(f"{folder}/", "") for text in (junit, output))
-    redactor = redactor_for(harness)
+    redactor = redactor_for(repository)
     if ended.failure:
-        said = f"{ending(output, redactor)}\nThe tests {ended.failure}.".strip()
-        return Report(passed={}, ran={}, failed=(STATUS,), asserted=False, said=said)
-    return read(harness.patterns, junit, output, clean=status == "0", redactor=redactor)
+        tail = f"{output_tail(output, redactor)}\nThe tests {ended.failure}.".strip()
+        return RunnerReport(passed={}, ran={}, failed=(STATUS,), asserted=False, said=tail)
+    return read(repository.patterns, junit, output, clean=status == "0", redactor=redactor)
 
 
 @dataclass(frozen=True)
@@ -275,7 +291,10 @@ class _Installed:
 
 
 def _installed(root: Path, base: Checkout, program: str) -> _Installed:
-    """A sandbox shows a whole installation when it is given one file of it."""
+    """Finds the virtual environment, test program and node_modules that the tests need.
+
+    A sandbox shows a whole installation when it is given one file of it.
+    """
     folders = [
         root / name for name in VIRTUAL_ENVIRONMENTS if (root / name / "pyvenv.cfg").is_file()
     ]
@@ -289,19 +308,24 @@ def _installed(root: Path, base: Checkout, program: str) -> _Installed:
     return _Installed(links, tuple(on_path), tuple(map(str, modules)))
 
 
-def python_path(runner: Runner, src_is_package: bool) -> tuple[str, ...]:
-    """Ahead of any installed copy of the project. An editable one would be the user's tree."""
+def python_path(runner: RunnerSettings, src_is_package: bool) -> tuple[str, ...]:
+    """Returns the folders to put first on PYTHONPATH.
+
+    They come before any installed copy of the project, since an editable one is the working tree.
+    """
     return runner.python_path or ((".",) if src_is_package else ("src", "."))
 
 
-def _for_one(command: tuple[str, ...], file: str) -> tuple[str, ...]:
+def _command_for_file(command: tuple[str, ...], file: str) -> tuple[str, ...]:
+    """Fills in {file}, {stem} and {folder} in the command that runs one test file."""
     path = PurePosixPath(file)
     for mark, value in {"{file}": file, "{stem}": path.stem, "{folder}": path.parent}.items():
         command = tuple(word.replace(mark, str(value)) for word in command)
     return command
 
 
-def _link(link: tuple[str, str]) -> str:
+def _link_command(link: tuple[str, str]) -> str:
+    """Returns the shell commands that create one symbolic link."""
     path, target = link
     folder = shlex.quote(str(PurePosixPath(path).parent))
     return f"mkdir -p -- {folder}; ln -s -- {shlex.quote(target)} {shlex.quote(path)}"

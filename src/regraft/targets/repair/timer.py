@@ -1,4 +1,7 @@
-"""A timer for the service. Its files are outside the project, so they may carry consent."""
+"""Writes a systemd timer, and a cron line, that run the repair service.
+
+The files are outside the project, so they may carry the owner's consent.
+"""
 
 import os
 import shlex
@@ -34,16 +37,21 @@ WantedBy=timers.target
 
 @dataclass(frozen=True)
 class Timer:
+    """The files that were written, and the lines that turn the timer on."""
+
     script: Path
     service: Path
     timer: Path
     keys: Path  # a shell file for keys, which the units never hold
-    enable: str
-    cron: str
+    enable: str  # the command that enables the systemd timer
+    cron: str  # a crontab line, to use instead
 
 
 def write(config: Path, flags: list[str], every: str, files: Writer) -> Timer:
-    """Systemd and cron both run one script, so that writing it again replaces the consent."""
+    """Writes the script and the systemd units.
+
+    Systemd and cron both run the one script, so writing it again replaces the consent for both.
+    """
     name = f"regraft-repair-{canonical.sha256(os.fsencode(config))[:8]}"
     keys = home.home().absolute() / "repair.env"
     script = keys.with_name(f"{name}.sh")

@@ -1,6 +1,7 @@
-"""Real use of the program, on the record: which version ran which task, and how it failed.
+"""Records real uses of the program: which version ran which task, and how it failed.
 
-What failures of one cause have in common, with the particulars of each left out.
+Each failure gets a signature, which leaves out its particulars so that failures with one cause
+match.
 """
 
 import re
@@ -25,23 +26,23 @@ from regraft.store.events import EventKind
 from regraft.store.store import Store
 from regraft.targets.repair import checkouts, test_runs
 
-LONGEST = 160
-SILENT = "no message"
+MAX_SIGNATURE_CHARACTERS = 160
+NO_MESSAGE = "no message"
 
 _PYTHON_FRAME = re2.compile(r'(?m)^[ |]*File "([^"\n]+)", line \d+, in (\S+)')
 # As Node, Java and .NET print one: `at total (src/cart.js:3:9)`, or with no function.
 _OTHER_FRAME = re2.compile(r"(?m)^\s+at (?:(?:async |new )?([^\s(]+) ?\()?([^\s()]+?):\d+")
 _RAISED = re2.compile(r"(?m)^(?: *\| )?([A-Za-z_][\w.]*)(?::.*)?$")
 _NAMED = re2.compile(r"(?m)^(?:.*Exception in thread \S+ )?([\w.$]*(?:Error|Exception))\b")
-_COMPLAINT = re2.compile(r"(?im)^.*\b(?:error|fatal|panic|panicked)\b.*$")
+_ERROR_LINE = re2.compile(r"(?im)^.*\b(?:error|fatal|panic|panicked)\b.*$")
 _PARTICULARS = re2.compile(r"""\B'[^']*'|"[^"]*"|`[^`]*`|\S*[/\\@\d]\S*""")
 # Python 3.12 gives these no frame, and one fault should have one signature in every version.
 _INLINED = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _COLOURS = re2.compile(r"\x1b\[[\d;]*m")
 
 USES = (target_events.REPAIR_USE, target_events.REPAIR_FAILURE)
-LONGEST_LINE = 2**20
-LINES_AT_ONCE = 200  # in one transaction, for which a run that is ending has to wait
+MAX_LINE_CHARACTERS = 2**20
+LINES_AT_ONCE = 200  # per transaction, which a finishing `repair exec` has to wait for
 EXAMPLE_CHARACTERS, NAME_CHARACTERS = 4000, 200
 Batch = list[tuple[int, str]]  # lines, with their numbers
 
@@ -55,19 +56,19 @@ def one_line(text: str) -> str:
 
 
 def signature(error: str, top: Container[str] = ()) -> str:
-    """The exception and where it was raised, or else the line that complains.
+    """Returns the exception and where it was raised, or else the error's line without details.
 
     `top` has the names in the repository's top folder.
     """
-    found = raised(error, top)
+    found = exception_signature(error, top)
     if found is None:
-        lines = _COMPLAINT.findall(error) or error.strip().splitlines() or [""]
+        lines = _ERROR_LINE.findall(error) or error.strip().splitlines() or [""]
         found = _PARTICULARS.sub("_", lines[-1])
-    return clip(one_line(found) or SILENT, LONGEST)
+    return clip(one_line(found) or NO_MESSAGE, MAX_SIGNATURE_CHARACTERS)
 
 
-def raised(error: str, top: Container[str] = ()) -> str | None:
-    """Such as `KeyError in shop/cart.py:total`, for an error with a stack trace."""
+def exception_signature(error: str, top: Container[str] = ()) -> str | None:
+    """Returns text such as `KeyError in shop/cart.py:total`, or None if there is no stack trace."""
     if frames := list(_PYTHON_FRAME.finditer(error)):
         kind = _RAISED.search(error[frames[-1].end() :].partition("\n")[2])
         places = [(frame[1], frame[2]) for frame in reversed(frames) if frame[2] not in _INLINED]
@@ -76,15 +77,15 @@ def raised(error: str, top: Container[str] = ()) -> str | None:
         places = [(frame[2], frame[1] or "") for frame in _OTHER_FRAME.finditer(error)]
     if not (kind and places):
         return None
-    path, function = next(_own(places), places[0])
-    # An installed copy lies somewhere else on each machine.
+    path, function = next(_own_frames(places), places[0])
+    # Only the path's end is kept, since an installed copy is elsewhere on each machine.
     steps = path.replace("\\", "/").split("/")
     path = steps[-1] if steps[-1] in top else "/".join(steps[-2:])
     return f"{kind[1]} in {path}:{function}".removesuffix(":")
 
 
-def _own(places: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    """Different faults end in one function of a library, so the project's own frames count."""
+def _own_frames(places: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Returns the project's own frames, since different faults can end in one library function."""
     foreign = ("/lib/python", "site-packages/", "node_modules/", "node:", "<")
     return (
         (path, function)
@@ -93,8 +94,8 @@ def _own(places: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
     )
 
 
-class Line(BaseModel):
-    """What a program appends for each run. It may keep fields of its own beside these."""
+class UseLine(BaseModel):
+    """The JSON line that a program appends for each run. Extra fields are ignored."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
 
@@ -106,11 +107,11 @@ class Line(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
-class Use:
-    """One run of the program, as the record has it."""
+class RecordedUse:
+    """One run of the program, as stored in the record."""
 
     seq: int
-    run: str  # a digest, as the task is
+    run: str  # this and `task` are digests
     task: str
     version: str | None
     failure: str | None  # its signature; None if it went well
@@ -122,36 +123,37 @@ def recorded(
     kinds: tuple[EventKind[..., target_events.RepairUse], ...] = USES,
     *,
     after: int = 0,
-) -> list[Use]:
-    """Oldest first, from the record's events past that number."""
+) -> list[RecordedUse]:
+    """Returns the uses that were recorded after event number `after`, oldest first."""
     return [
-        Use(
-            e.seq,
-            e.body["run"],
-            e.body["task"],
-            e.body["version"],
-            e.body["failure"],
-            e.body["blobs"].get("example"),
+        RecordedUse(
+            seq=e.seq,
+            run=e.body["run"],
+            task=e.body["task"],
+            version=e.body["version"],
+            failure=e.body["failure"],
+            example=e.body["blobs"].get("example"),
         )
         for e in store.record.events(*kinds, after=after)
     ]
 
 
 class UseRecorder:
-    """Puts uses on the record, redacted, and each once however often its file is read."""
+    """Adds redacted uses to the record, each only once, however often its file is read."""
 
     def __init__(self, store: Store, root: Path, progress: Progress) -> None:
         self._store, self._progress = store, progress
-        # Paths become the repository's own, whichever copy of it ran.
+        # Paths are made relative to the repository, whichever copy of it ran.
         copy = rf"{re.escape(str(checkouts.folder_of(store)))}/\w+"
         self._copies = re.compile(rf"(?:file://)?(?:{copy}|{re.escape(str(root))})/")
         self._root, self._top = root, {path.name for path in root.iterdir()}
 
     @cached_property
     def _redactor(self) -> Redactor:
-        return Redactor(test_runs.beside_commits(self._root))
+        return Redactor(test_runs.working_tree_secrets(self._root))
 
-    def add(self, key: str, line: Line, command: str = "") -> None:
+    def add(self, key: str, line: UseLine, command: str = "") -> None:
+        """Records one use. `key` identifies it, so that it is not read again."""
         blobs, failure, version = {}, None, canonical.encodable(line.version or "")
         with self._store.transaction():
             if not line.ok:
@@ -172,9 +174,9 @@ class UseRecorder:
             )
 
     def read_file(self, path: Path) -> None:
-        """A line that cannot be read gets a warning and is skipped: the service must go on."""
+        """Records a file's new lines. A bad line only gets a warning: the service must go on."""
         if not path.exists():
-            globs = " Name each file: a * is no pattern here." * ("*" in str(path))
+            globs = " Name each file: * is not expanded here." if "*" in str(path) else ""
             self._progress.note(f"{path} does not exist yet, so it gives no failures.{globs}")
             return
         if not path.is_file():
@@ -187,7 +189,7 @@ class UseRecorder:
             self._progress.warn(f"{path}: left out {count:,} of its lines. The first: {first}.")
 
     def read_logs(self, paths: list[Path]) -> None:
-        """An agent's commands that ended in a stack trace, in the repository or through it."""
+        """Records an agent's commands that ended in a stack trace, in or through the repository."""
         for trajectory in logs.read(paths, self._progress.note):
             here = Path(trajectory.folder or "/").is_relative_to(self._root)
             for call in trajectory.calls():
@@ -195,12 +197,15 @@ class UseRecorder:
                 if not (call.failed and (here or self._copies.search(error))):
                     continue
                 key = _digest(f"{trajectory.id} {call.id}")
-                if self._is_new(key) and raised(self._clean(error)):
+                if self._is_new(key) and exception_signature(self._clean(error)):
                     task = canonical.as_text(call.arguments)
-                    self.add(key, Line(run=trajectory.id, task=task, ok=False, error=error))
+                    self.add(key, UseLine(run=trajectory.id, task=task, ok=False, error=error))
 
     def _read_batch(self, batch: Batch) -> list[str]:
-        """Gives its problems. A full batch's digest is recorded, so later passes skip it whole."""
+        """Records a batch's lines, and returns their problems.
+
+        A full batch's digest is recorded too, so that later passes skip it whole.
+        """
         key = _digest("".join(text for _, text in batch))
         if self._store.record.last(target_events.REPAIR_LINES, subject=key):
             return []
@@ -212,10 +217,10 @@ class UseRecorder:
 
     def _read_line(self, number: int, text: str) -> str | None:
         try:
-            if len(text) > LONGEST_LINE:
-                raise Skip(f"longer than {LONGEST_LINE:,} characters")
+            if len(text) > MAX_LINE_CHARACTERS:
+                raise Skip(f"longer than {MAX_LINE_CHARACTERS:,} characters")
             if self._is_new(key := _digest(text.strip())):
-                self.add(key, validated(Line, _fields(text), f"line {number}"))
+                self.add(key, validated(UseLine, _fields(text), f"line {number}"))
         except Skip as skip:
             return f"line {number} is {skip}; write one JSON object on each line"
         except InputError as error:
@@ -241,23 +246,25 @@ def _batches(lines: Iterator[tuple[int, str]]) -> Iterator[Batch]:
 
 
 def _is_full(lines: int, characters: int) -> bool:
-    return lines >= LINES_AT_ONCE or characters >= LONGEST_LINE
+    return lines >= LINES_AT_ONCE or characters >= MAX_LINE_CHARACTERS
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yields each non-blank line with its number. A line that is too long is cut short."""
     with open_text(path) as file:
-        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
             rest = line
-            while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
-                rest = file.readline(LONGEST_LINE + 1)
+            while len(rest) > MAX_LINE_CHARACTERS and not rest.endswith("\n"):
+                rest = file.readline(MAX_LINE_CHARACTERS + 1)
             if not line.isspace():
                 yield number, line
 
 
 def _fields(text: str) -> dict[str, Any]:
+    """Parses one line. If it has an error and no `ok`, it counts as a failure."""
     fields = {name.strip().lower(): value for name, value in parse_record(text, parse_json).items()}
     for name in ("task", "error"):
-        if fields.get(name):  # either may be any JSON value, and half a surrogate pair is no text
+        if fields.get(name):  # either may be any JSON value, or hold a lone surrogate
             fields[name] = canonical.encodable(canonical.as_text(fields[name]))
     return {"ok": False} | fields if fields.get("error") else fields
 

@@ -1,11 +1,9 @@
-"""Reviews a repository, and learns lenses from what reviews miss.
+"""Reviews a repository's code, and learns new lenses from the faults that reviews miss.
 
-Read `reviewing.py` first: it takes each file through the lenses (`reader`) and each lead through
-the `verifier`. For learning, `queue.py` follows a miss from its capture to its lens, and
-`learning.py` sets up the run that writes and judges that lens.
+A lens (`lens.py`) describes one kind of fault, and a lead (`leads.py`) is a fault that a review
+reports. Start with `reviewing.py`, which applies each lens to each file and has each lead verified.
 
-Lenses, the leads that they find, and how a model is asked for them.
-
-Reviews and the trials of a new lens share this, so a lens is tested as it will be used. Read
-`lens.py` first, then `asking.py`.
+For learning, `queue.py` follows a miss from its capture to its lens, and `learning.py` sets up the
+run that writes and judges that lens. Reviews and those trials both ask the model through
+`asking.py`, so a lens is tested as it will be used.
 """

@@ -1,4 +1,7 @@
-"""review.toml: the models and the budget of reviews. The repository under review has no say."""
+"""Reads review.toml, which has the models and the budget of reviews.
+
+It is in regraft's home folder, so the repository under review cannot change it.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -11,15 +14,18 @@ from regraft.settings import Settings
 from regraft.targets.config import load
 from regraft.targets.config.overrides import Overrides
 
-# A small model should read the same file the same way twice, and not run on.
-EMBEDDED = {"temperature": 0.0, "max_output_tokens": 512}
+# Defaults for a small model, so that its answers are repeatable and short.
+SMALL_MODEL_DEFAULTS = {"temperature": 0.0, "max_output_tokens": 512}
 
 
 class ReviewTerms(Settings):
+    """The settings of a review, from review.toml and the command line."""
+
     model: ModelProfile | None = None
     verifier: ModelProfile | None = None
     budget: plan.Limit = plan.Limit()
-    # Whoever names a model for reviews means it to see the code. REGRAFT_MODEL is for any job.
+    # Naming a model for reviews is consent to show it the code. REGRAFT_MODEL, being general, is
+    # not.
     source_access: bool = False
 
 
@@ -33,6 +39,7 @@ def read(
     timeout: float | None = None,
     **budget: float | None,
 ) -> ReviewTerms:
+    """Returns the settings in review.toml, with the command's options applied."""
     data = load.parse(path())[1] if path().exists() else {}
     written = {key: _table(data, key) for key in ("model", "verifier")}
     model = overrides.profile(written["model"], f"{path()}: model")
@@ -42,14 +49,14 @@ def read(
     if second and model and not second.base_url and split_name(second)[0] == "compatible":
         server = model.model_dump(include={"base_url", "api_key_env"})
         second = second.model_copy(update=server)
-    terms = validated(ReviewTerms, data | {"model": model, "verifier": second}, str(path()))
-    limits = terms.budget.caps() | {key: cap for key, cap in budget.items() if cap is not None}
+    config = validated(ReviewTerms, data | {"model": model, "verifier": second}, str(path()))
+    limits = config.budget.caps() | {key: cap for key, cap in budget.items() if cap is not None}
     named = bool(overrides.model or written["model"].get("name"))
     return ReviewTerms(
-        model=model and _usual(model, timeout),
-        verifier=second and _usual(second, timeout),
+        model=model and _with_defaults(model, timeout),
+        verifier=second and _with_defaults(second, timeout),
         budget=validated(plan.Limit, limits, "the budget"),
-        source_access=terms.source_access or named,
+        source_access=config.source_access or named,
     )
 
 
@@ -58,8 +65,9 @@ def _table(data: dict[str, Any], key: str) -> dict[str, Any]:
     return written if isinstance(written, dict) else {"name": written}
 
 
-def _usual(model: ModelProfile, timeout: float | None) -> ModelProfile:
-    usual = EMBEDDED if model.is_small else {}
+def _with_defaults(model: ModelProfile, timeout: float | None) -> ModelProfile:
+    """Returns the model with a small model's defaults and the --timeout option applied."""
+    defaults = SMALL_MODEL_DEFAULTS if model.is_small else {}
     limit = {} if timeout is None else {"timeout_seconds": timeout}
-    fields = usual | model.model_dump(exclude_unset=True) | limit
+    fields = defaults | model.model_dump(exclude_unset=True) | limit
     return validated(ModelProfile, fields, "--timeout")

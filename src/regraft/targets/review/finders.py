@@ -1,8 +1,7 @@
-"""The two kinds of finder: a model with lenses, and an evolved program.
+"""The finders, which look for faults in a file, and the verifier, which checks their leads.
 
-A second reading of a lead, from the code and the bare claim.
-
-It gets no lens, no note and none of the finder's reasoning: what was learned cannot vouch for
+A finder is either a model with lenses or an evolved program. The verifier gets only the code and
+the bare claim, without the lens or the finder's reasoning, so that a learned lens cannot vouch for
 itself.
 """
 
@@ -27,35 +26,37 @@ from regraft.store import lineage
 from regraft.store.store import Store
 from regraft.store.versions import Version, short
 from regraft.targets.review import asking
-from regraft.targets.review.asking import MATERIAL, PART_CHARACTERS, Ask
+from regraft.targets.review.asking import FILE_NOTICE, PART_CHARACTERS, Ask
 from regraft.targets.review.leads import (
     ANALYSIS_CHARACTERS,
     Claim,
     Code,
     Lead,
-    Look,
+    LeadStatus,
+    LensResult,
     Severity,
-    Status,
 )
 from regraft.targets.review.lens import Lens
 
 BAD_ANSWERS_CHECKED = 3
 
-SYSTEM = f"You check a claim about code, which may well be wrong. {MATERIAL}"
-QUESTION = """The claim: line {line} has the fault {claim}.
+VERIFIER_SYSTEM = f"You check a claim about code, which may well be wrong. {FILE_NOTICE}"
+VERIFIER_QUESTION = """The claim: line {line} has the fault {claim}.
 
 Is that fault in the code? Give your reason in one or two sentences. End with the line \
 `VERDICT: absent`, `VERDICT: present` or `VERDICT: unsure`."""
 TITLE_CHARACTERS = 60
 _VERDICT = re.compile(r"\bverdict\W{1,8}(present|absent|unsure)\b", re.IGNORECASE)
-# Asked for "confirmed", a model may deny the fault and then confirm its own denial.
-_STATUS: dict[str, Status] = {"present": "confirmed", "absent": "refuted"}
+# The model is not asked for "confirmed", since it may deny the fault and then confirm its denial.
+_STATUS: dict[str, LeadStatus] = {"present": "confirmed", "absent": "refuted"}
 
 
 class Finder(Protocol):
-    identity: str  # with a lens and a file, all that a look depends on
+    """Applies a lens to a file. It gets the file both as it is and with its secrets masked."""
 
-    def look(self, lens: Lens, code: Code, masked: Code) -> Look: ...
+    identity: str  # a result depends only on this, the lens and the file
+
+    def find(self, lens: Lens, code: Code, masked: Code) -> LensResult: ...
 
 
 def ask(gateway: Gateway, model: ModelProfile, purpose: str, request: Request) -> Reply:
@@ -63,19 +64,22 @@ def ask(gateway: Gateway, model: ModelProfile, purpose: str, request: Request) -
 
 
 def identity_of(model: ModelProfile, prompt: str) -> str:
+    """Returns a digest of the model and prompt, under which their answers are stored."""
     return canonical.digest([model.model_dump(exclude={"timeout_seconds", "prices"}), prompt])
 
 
 class ModelFinder:
+    """Asks a model, which sees only the masked file."""
+
     def __init__(self, gateway: Gateway, model: ModelProfile) -> None:
         self._ask = partial(ask, gateway, model, "review")
-        self.identity = identity_of(model, asking.SYSTEM + asking.FORM)
+        self.identity = identity_of(model, asking.SYSTEM + asking.REPLY_FORMAT)
 
-    def look(self, lens: Lens, code: Code, masked: Code) -> Look:
-        return asking.look(self._ask, lens, masked)
+    def find(self, lens: Lens, code: Code, masked: Code) -> LensResult:
+        return asking.apply_lens(self._ask, lens, masked)
 
 
-class _Finding(Settings):
+class _ProgramFinding(Settings):
     model_config = ConfigDict(strict=True)
     title: str = Field(min_length=1)
     severity: Severity
@@ -83,29 +87,30 @@ class _Finding(Settings):
     analysis: str
 
 
-class _Answer(Settings):
+class _ProgramAnswer(Settings):
     schemaVersion: Literal["0.finder.output/v1"]
-    findings: list[_Finding]
+    findings: list[_ProgramFinding]
 
 
-class SourceFinder:
-    """It is offline and has no credentials, so it gets each file as it is."""
+class ProgramFinder:
+    """Runs an evolved program. It is offline and has no credentials, so it gets files unmasked."""
 
     def __init__(self, env: TrialEnv, version: Version) -> None:
         self._env, self._version, self.identity = env, version, version.id
         self._redactor = Redactor()
         self._bad_answers: list[tuple[Lens, Code]] = []
 
-    def look(self, lens: Lens, code: Code, masked: Code) -> Look:
-        seen = self._run(self._version, lens, code)
-        if _is_bad_answer(seen) and len(self._bad_answers) < BAD_ANSWERS_CHECKED:
+    def find(self, lens: Lens, code: Code, masked: Code) -> LensResult:
+        result = self._run(self._version, lens, code)
+        if _is_bad_answer(result) and len(self._bad_answers) < BAD_ANSWERS_CHECKED:
             self._bad_answers.append((lens, code))
-        return seen
+        return result
 
-    def retire_if_regressed(self, store: Store) -> str | None:
-        """An odd file can break any finder. It is this version's fault if its parent copes.
+    def roll_back_if_regressed(self, store: Store) -> str | None:
+        """Rolls this version back if it fails on a file that its parent handles.
 
-        Gives the reason, if it was rolled back.
+        An odd file can break any finder, hence the comparison. Returns the reason for the rollback,
+        or None.
         """
         line = lineage.lineage(store.record, store.versions.target(self._version.id))
         if len(line) < 2 or line[-1].version != self._version.id or not line[-1].evidence:
@@ -119,7 +124,7 @@ class SourceFinder:
                 return why + "".join(f"; {one.path} was left alone, as {one.why}" for one in left)
         return None
 
-    def _run(self, version: Version, lens: Lens, code: Code) -> Look:
+    def _run(self, version: Version, lens: Lens, code: Code) -> LensResult:
         question = {
             "schemaVersion": "0.finder.input/v1",
             "file": {"path": code.path, "content": code.text},
@@ -128,34 +133,34 @@ class SourceFinder:
         }
         output = self._env.execute(version, question)
         if output.failure and output.failure.startswith("timed out"):
-            return Look(failure=output.failure, cause="time")
+            return LensResult(failure=output.failure, cause="time")
         if output.failure:
-            return Look(failure=f"the finder failed: {output.failure}")
+            return LensResult(failure=f"the finder failed: {output.failure}")
         value = self._redactor.value(output.value, canonical.encodable)
         try:
-            answer = validated(_Answer, value, "the finder broke the protocol")
+            answer = validated(_ProgramAnswer, value, "the finder broke the protocol")
         except InputError as error:
-            return Look(failure=str(error))
-        return Look.citing((Claim(**one.model_dump()) for one in answer.findings), code.whole)
+            return LensResult(failure=str(error))
+        return LensResult.citing((Claim(**one.model_dump()) for one in answer.findings), code.whole)
 
 
-def _is_bad_answer(seen: Look) -> bool:
-    return bool(seen.failure) and seen.cause == "answer"
+def _is_bad_answer(result: LensResult) -> bool:
+    return bool(result.failure) and result.cause == "answer"
 
 
 def claim_of(lead: Lead) -> str:
-    """A lens can dictate a title, so that is told only where nothing else names the fault."""
+    """Returns the lead's CWE or, only if it has none, its title, which a lens could dictate."""
     return lead.cwe or json.dumps(lead.title[:TITLE_CHARACTERS], ensure_ascii=False)
 
 
-def verify(ask: Ask, lead: Lead, code: Code) -> tuple[Status, str] | None:
-    """None if it gave no verdict. `code` has been masked."""
-    question = QUESTION.format(line=lead.line, claim=claim_of(lead))
+def verify(ask: Ask, lead: Lead, code: Code) -> tuple[LeadStatus, str] | None:
+    """Asks the verifier about a lead in masked code. Returns (status, reason), or None."""
+    question = VERIFIER_QUESTION.format(line=lead.line, claim=claim_of(lead))
     if len(code.lines[lead.line - 1]) > PART_CHARACTERS:
         return None
     for characters in (PART_CHARACTERS, PART_CHARACTERS // 4, PART_CHARACTERS // 16):
         listing = code.listing(code.around(lead.line, characters))
-        messages = (Message("system", SYSTEM), Message("user", f"{listing}\n\n{question}"))
+        messages = (Message("system", VERIFIER_SYSTEM), Message("user", f"{listing}\n\n{question}"))
         try:
             reply = ask(Request(messages))
         except TooLong:
@@ -166,10 +171,10 @@ def verify(ask: Ask, lead: Lead, code: Code) -> tuple[Status, str] | None:
     return None
 
 
-def _verdict(text: str) -> tuple[Status, str] | None:
-    """Two that differ are none: one of them may be quoted from the file."""
-    said = {word.lower() for word in _VERDICT.findall(text)}
-    if len(said) != 1:
+def _verdict(text: str) -> tuple[LeadStatus, str] | None:
+    """Parses the verifier's reply. Two different verdicts count as none: one may be a quotation."""
+    verdicts = {word.lower() for word in _VERDICT.findall(text)}
+    if len(verdicts) != 1:
         return None
     reason = canonical.encodable(_VERDICT.sub("", text)).strip(" \n*`#")
-    return _STATUS.get(said.pop(), "unconfirmed"), canonical.clip(reason, ANALYSIS_CHARACTERS)
+    return _STATUS.get(verdicts.pop(), "unconfirmed"), canonical.clip(reason, ANALYSIS_CHARACTERS)

@@ -1,4 +1,4 @@
-"""The record of reviews: which can be taken up again, and what they found."""
+"""Records when reviews start and what they find, so that they can be resumed and consulted."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -13,25 +13,29 @@ from regraft.targets.review import own_lenses
 from regraft.targets.review.misses import Miss
 from regraft.targets.review.report import Findings
 
-RECALLED = 20
+RECENT_REVIEWS = 20  # how many reviews of a file are checked before a miss in it is accepted
 
 
 def start(store: Store, about: ReviewStarted) -> tuple[str, list[str]]:
-    """Gives this review's id, and those of the folder's unfinished ones, which it may resume."""
+    """Records a review's start, unless the same one was left unfinished.
+
+    Returns its id, and the ids of the folder's unfinished reviews, whose answers it may reuse.
+    """
     with store.transaction():
-        every, left = list(store.record.events(target_events.REVIEW_STARTED)), []
-        for event in (one for one in reversed(every) if one.body["place"] == about["place"]):
+        all_started, unfinished = list(store.record.events(target_events.REVIEW_STARTED)), []
+        for event in (one for one in reversed(all_started) if one.body["place"] == about["place"]):
             if store.record.last(target_events.REVIEW_FINISHED, subject=event.subject):
                 break
-            left.append(event)
-        same = next((event for event in left if event.body == about), None)
+            unfinished.append(event)
+        same = next((event for event in unfinished if event.body == about), None)
         review = same or store.record.append(
-            target_events.REVIEW_STARTED, f"review-{len(every) + 1}", **about
+            target_events.REVIEW_STARTED, f"review-{len(all_started) + 1}", **about
         )
-    return review.subject, [event.subject for event in left]
+    return review.subject, [event.subject for event in unfinished]
 
 
 def finish(store: Store, review: str, found: Findings) -> None:
+    """Records that a review has finished, and where its leads are."""
     cited = [[found.contents[one.path], one.line, one.cwe, one.status] for one in found.leads]
     with store.transaction():
         blobs = {"leads": store.blobs.put_json(cited)}
@@ -39,9 +43,13 @@ def finish(store: Store, review: str, found: Findings) -> None:
 
 
 def missed_by(store: Store, miss: Miss) -> dict[str, str]:
-    """The last review of the miss's file. Refuses a miss for which a lens in force had a lead."""
+    """Returns the id and version of the last review of the miss's file, if there was one.
+
+    Raises InputError if a review with the active lenses had a lead there, since then nothing was
+    missed.
+    """
     lenses, last = own_lenses.digests(own_lenses.in_force(store)).items(), None
-    for started, finished in islice(_reviews_of(store, Path(miss.path)), RECALLED):
+    for started, finished in islice(_reviews_of(store, Path(miss.path)), RECENT_REVIEWS):
         last = last or started
         if not started.body["lenses"].items() <= lenses:
             continue
@@ -61,6 +69,7 @@ def missed_by(store: Store, miss: Miss) -> dict[str, str]:
 def _reviews_of(
     store: Store, file: Path
 ) -> Iterator[tuple[Event[ReviewStarted], Event[ReviewFinished]]]:
+    """Yields the start and finish events of each finished review of the file, newest first."""
     for started in reversed(list(store.record.events(target_events.REVIEW_STARTED))):
         if file.is_relative_to(started.body["place"]) and (
             finished := store.record.last(target_events.REVIEW_FINISHED, subject=started.subject)

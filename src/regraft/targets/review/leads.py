@@ -1,7 +1,4 @@
-"""What a finder claims of a file, and what is left once the claims are checked and merged.
-
-One file under review, and the numbered parts of it that a model is shown.
-"""
+"""The data of a review: a file's code, a finder's claims about it, and the leads they become."""
 
 import json
 from collections.abc import Iterable
@@ -17,14 +14,14 @@ from regraft.settings import Settings
 
 Severity = Literal["critical", "high", "medium", "low", "info"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-Status = Literal["confirmed", "unconfirmed", "refuted"]
+LeadStatus = Literal["confirmed", "unconfirmed", "refuted"]
 TITLE_CHARACTERS, ANALYSIS_CHARACTERS = 200, 2000
 
 MAX_BYTES = 2**20
 
 
 class Claim(Settings):
-    """All that a finder has a say in. The file and the status are never its to give."""
+    """A fault that a finder reports. A finder can set neither the file nor the status."""
 
     title: str = Field(min_length=1)
     severity: Severity
@@ -33,34 +30,37 @@ class Claim(Settings):
     cwe: str | None = None
 
 
-class Look(Settings):
-    """One lens on one file."""
+class LensResult(Settings):
+    """The result of applying one lens to one file."""
 
     claims: tuple[Claim, ...] = ()
     refused: tuple[Claim, ...] = ()  # they cite a line that the finder was not shown
     failure: str | None = None
-    # Of a failure. After `size` or `time`, any other lens would fail on the file too.
+    # The cause of a failure. After `size` or `time`, any other lens would fail on the file too.
     cause: Literal["size", "time", "answer"] = "answer"
 
     @staticmethod
-    def citing(claims: Iterable[Claim], shown: range) -> "Look":
-        brief = [claim.model_copy(update=_brief(claim)) for claim in claims]
-        return Look(
+    def citing(claims: Iterable[Claim], shown: range) -> "LensResult":
+        """Returns a result in which claims about lines outside `shown` are refused."""
+        brief = [claim.model_copy(update=_clipped_fields(claim)) for claim in claims]
+        return LensResult(
             claims=tuple(claim for claim in brief if claim.line in shown),
             refused=tuple(claim for claim in brief if claim.line not in shown),
         )
 
 
 class Lead(Claim):
+    """A fault that the review reports: the merged claims about one line, and their status."""
+
     path: str
     lenses: tuple[str, ...]
     code: str = ""  # the cited line
-    status: Status = "unconfirmed"
+    status: LeadStatus = "unconfirmed"
     verification: str | None = None  # the verifier's reason, or why it gave none
 
 
 def merge(path: str, claims: Iterable[tuple[str, Claim]]) -> list[Lead]:
-    """Claims of one kind on one line are one lead, in the words of the most severe."""
+    """Merges claims of one kind on one line into one lead, worded as the most severe of them."""
     alike: dict[tuple[int, str], list[tuple[str, Claim]]] = {}
     for lens, claim in claims:
         kind = claim.cwe or claim.title.casefold()
@@ -76,11 +76,11 @@ def merge(path: str, claims: Iterable[tuple[str, Claim]]) -> list[Lead]:
 
 
 def by_severity(claim: Claim) -> int:
-    """Sorts the most severe first."""
+    """A sort key that puts the most severe first."""
     return SEVERITIES.index(claim.severity)
 
 
-def _brief(claim: Claim) -> dict[str, str]:
+def _clipped_fields(claim: Claim) -> dict[str, str]:
     return {
         "title": " ".join(claim.title.split())[:TITLE_CHARACTERS] or "Untitled",
         "analysis": canonical.clip(claim.analysis.strip(), ANALYSIS_CHARACTERS),
@@ -88,16 +88,19 @@ def _brief(claim: Claim) -> dict[str, str]:
 
 
 class Unreadable(Exception):
-    """Why a file cannot be reviewed."""
+    """A file cannot be reviewed. The message says why."""
 
 
 @dataclass(frozen=True)
 class Code:
+    """The text of one file under review."""
+
     path: str
     text: str
 
     @staticmethod
     def of(path: str, data: bytes) -> "Code":
+        """Decodes a file, or raises Unreadable if it is too large or binary."""
         if len(data) > MAX_BYTES:
             raise Unreadable("too large: over 1 MiB")
         if b"\0" in data:
@@ -106,26 +109,28 @@ class Code:
 
     @cached_property
     def lines(self) -> list[str]:
-        """As editors and git count them: only a line feed ends one, and a last one adds none."""
+        """The lines as editors and git count them: only a line feed ends one."""
         lines = self.text.removesuffix("\n").split("\n") if self.text else []
         return [line.removesuffix("\r") for line in lines]
 
     @property
     def whole(self) -> range:
+        """The numbers of all the lines, from 1."""
         return range(1, len(self.lines) + 1)
 
     @property
     def fingerprint(self) -> str:
-        """Of the code, however it is spaced or its lines end."""
+        """A digest of the code that ignores all whitespace."""
         return canonical.sha256("".join(self.text.split()).encode())
 
     def masked(self, redactor: Redactor) -> "Code":
-        # Ended, since a last line that is masked whole would else be no line.
+        """Returns a copy with its secrets masked and its line numbers unchanged."""
+        # Every line gets a line feed, or a last line that is masked whole would disappear.
         ended = "".join(f"{line}\n" for line in self.lines)
         return Code(self.path, redactor.text(ended, keep_lines=True))
 
     def around(self, line: int, characters: int) -> range:
-        """That line, and as many on both sides as fit."""
+        """Returns a range of lines centred on `line` that fits in `characters`."""
         first = last = line
         characters -= len(self.lines[line - 1])
         while first > 1 or last < len(self.lines):
@@ -133,10 +138,14 @@ class Code:
             characters -= len(self.lines[first - 2 if up else last]) + len("9999 | \n")
             if characters < 0:
                 break
-            first, last = first - up, last + (not up)
+            if up:
+                first -= 1
+            else:
+                last += 1
         return range(first, last + 1)
 
     def listing(self, part: range) -> str:
+        """Returns the file's name and these lines, numbered, as a model is shown them."""
         which = "" if part == self.whole else f", lines {part[0]} to {part[-1]}"
         numbered = "\n".join(f"{number} | {self.lines[number - 1]}" for number in part)
         return f"File {json.dumps(self.path, ensure_ascii=False)}{which}:\n{numbered}"

@@ -1,6 +1,6 @@
-"""Turns approved misses into lenses, by a run like that on any other target.
+"""Turns approved misses into lenses, with an ordinary run of the engine.
 
-A file of misses with their fixtures. Reading it captures and approves each of them.
+It also imports misses in bulk, from a file that lists them with their fixtures.
 """
 
 from functools import cache, partial
@@ -27,9 +27,9 @@ from regraft.targets.review.misses import Observation, observed
 from regraft.targets.review.queue import Entry, Queue
 from regraft.targets.review.target import LensTarget
 
-# A lens is in every later review, so it may not waver on a fixture or flag one clean line.
+# A lens is used in every later review, so it must be stable on fixtures and flag no clean line.
 POLICY = Thresholds(strict=True, minimum_cases=1, repeats=2)
-MOST_CANDIDATES = 3
+MAX_CANDIDATES = 3
 OBJECTIVE = """A code reviewer follows that text to find one kind of fault: {kinds}. It missed \
 this one, at line {line}. {description}
 {excerpt}
@@ -41,22 +41,30 @@ SETTLED = ("dismissed", "claimed", "promoted", "rolled_back")
 
 
 def learn(
-    queue: Queue, terms: ReviewTerms, watcher: evolve.Watcher, auto_promote: bool
+    queue: Queue, config: ReviewTerms, watcher: evolve.Watcher, auto_promote: bool
 ) -> tuple[Entry, Project, Outcome | None] | None:
-    """From the oldest miss that waits. The outcome is None where it needed no run."""
+    """Learns a lens from the oldest waiting miss. Returns None if no miss is waiting.
+
+    Otherwise returns the miss, its project and the run's outcome, which is None if no run was
+    needed.
+    """
     with queue.claim() as entry:
         if entry is None:
             return None
         watcher.note(f"Learning {entry.lens} from {entry.id}.")
         # Its approval was the consent to show it to a model.
         consent = Consent(source_access=True, auto_promote=auto_promote)
-        project = _project(queue, entry, terms, consent)
+        project = _project(queue, entry, config, consent)
         outcome = _run(queue, entry, project, watcher)
     return queue.find(entry.id), project, outcome
 
 
 def judged(queue: Queue, name: str) -> str:
-    """The version to promote. A lens of its kind that came since may have left it no gain."""
+    """Returns the version of a miss's lens to promote.
+
+    Raises InputError if a lens for the same CWE has become active since, which may leave it no
+    gain.
+    """
     entry, store = queue.find(name), queue.store
     if not (entry.result and (version := entry.result.get("candidate"))):
         raise InputError(
@@ -76,7 +84,8 @@ def judged(queue: Queue, name: str) -> str:
 
 
 def _run(queue: Queue, entry: Entry, project: Project, watcher: evolve.Watcher) -> Outcome | None:
-    # It is active already if a kill came just after its promotion.
+    """Runs the search for a miss's lens, and records the result in the queue."""
+    # The lens is already active if the learner was killed just after promoting it.
     if own := own_lenses.active(queue.store, str(entry.lens)):
         queue.processed(entry, outcome="promoted", reason="it is active", candidate=own.version)
         return None
@@ -92,27 +101,27 @@ def _run(queue: Queue, entry: Entry, project: Project, watcher: evolve.Watcher) 
 
 
 def _result(store: Store, project: Project, outcome: Outcome) -> target_events.MissProcessed:
-    """What the queue keeps of a run. Some gates' reasons are reworded for lenses."""
+    """Returns what the queue keeps of a run. Some gates' reasons are reworded for lenses."""
     run, version = outcome.run, outcome.candidate.id if outcome.candidate else None
-    told = target_events.MissProcessed(
+    result = target_events.MissProcessed(
         outcome=outcome.name, reason=outcome.reason, run=run, candidate=version
     )
     if not version:
         if outcome.choice.perfect:
-            told["reason"] = "the lenses in force already catch it, and every positive"
-        return told
+            result["reason"] = "the lenses in force already catch it, and every positive"
+        return result
     failed = [gate.name for gate in outcome.gates if not gate.passed]
     failures = [out.failure for _, of, _, out in store.outputs.of_run(run) if of == version]
     if failed and (failure := next(filter(None, failures), None)):
-        told["reason"] = f"a fixture got no usable answer, from {failure}"
+        result["reason"] = f"a fixture got no usable answer, from {failure}"
     elif failed[:1] == ["precision"]:
-        told["reason"] = "it flags clean code"
+        result["reason"] = "it flags clean code"
     caught = store.trials.lowest(run, VERDICT, version, project.cases[0].digest) == 1
-    return told | {"catches_miss": caught}
+    return result | {"catches_miss": caught}
 
 
 def _cases(queue: Queue, entry: Entry) -> list[Case]:
-    """The miss itself comes first, as one more positive."""
+    """Returns the miss's fixtures as cases, with the miss itself first, as one more positive."""
     miss, cases = entry.miss, queue.fixtures_of(entry)
     name, text = Path(miss.path).name, queue.store.blobs.get_json(entry.blobs["code"])
     cwe = miss.cwe or cases[0].expected["cwe"]
@@ -122,25 +131,25 @@ def _cases(queue: Queue, entry: Entry) -> list[Case]:
     return [own, *(case for case in cases if case is not own)]
 
 
-def _project(queue: Queue, entry: Entry, terms: ReviewTerms, consent: Consent) -> Project:
-    """The baseline is the lenses in force, and a draft of the new one that finds nothing."""
-    assert entry.lens and terms.model
+def _project(queue: Queue, entry: Entry, config: ReviewTerms, consent: Consent) -> Project:
+    """Returns a project whose baseline is the active lenses and an empty draft of the new one."""
+    assert entry.lens and config.model
     store, cases = queue.store, _cases(queue, entry)
     file, miss = entry.lens + lens.SUFFIX, entry.miss
     cwes = sorted({case.expected["cwe"] for case in cases if case.expected})
-    told = miss.model_dump(include={"line", "description", "excerpt"})
-    small = terms.model.is_small
+    details = miss.model_dump(include={"line", "description", "excerpt"})
+    small = config.model.is_small
     return Project(
         plan=plan.Plan(
-            objective=OBJECTIVE.format(kinds=", ".join(cwes), **told),
+            objective=OBJECTIVE.format(kinds=", ".join(cwes), **details),
             editable=(f"{file}#{lens.HEADING}",),
-            target=LensTarget(model=terms.model),
+            target=LensTarget(model=config.model),
             grader=plan.LeadGrader(),
-            # At the finder's temperature of 0, every proposal would be the first again.
-            model=terms.model.model_copy(update={"temperature": None}) if small else terms.model,
-            search=plan.Search(max_candidates=MOST_CANDIDATES, brief=small, archive=0),
+            # At the finder's temperature of 0, every proposal would be the same.
+            model=config.model.model_copy(update={"temperature": None}) if small else config.model,
+            search=plan.Search(max_candidates=MAX_CANDIDATES, brief=small, archive=0),
             policy=POLICY,
-            budget=plan.Budget(**terms.budget.model_dump()),
+            budget=plan.Budget(**config.budget.model_dump()),
         ),
         files=own_lenses.in_force(store) | {file: lens.draft(cwes)},
         cases=cases,
@@ -151,14 +160,16 @@ def _project(queue: Queue, entry: Entry, terms: ReviewTerms, consent: Consent) -
 
 
 class MissFile(Settings):
+    """A file of misses with their fixtures, for `lens learn --input`."""
+
     misses: tuple[Observation, ...] = Field(max_length=1000)
     corpus: fixtures.Corpus
 
 
 def take_in(queue: Queue, file: Path) -> None:
-    """The good misses are queued before the error for a bad one is raised.
+    """Captures and approves each miss in a file. A bad one raises after the rest are queued.
 
-    A miss is known by what the file says of it, since its code may have been fixed meanwhile.
+    A miss is identified by its path, line and CWE, since its code may have been fixed meanwhile.
     """
     listed = validated(MissFile, fixtures.settings_in(file), str(file))
     known = {(e.miss.path, e.miss.line, e.miss.cwe): e for e in queue.entries()}
@@ -178,5 +189,6 @@ def take_in(queue: Queue, file: Path) -> None:
         except InputError as error:
             problems.append(f"{file}: misses[{at}]: {str(error).removeprefix(f'{file}: ')}")
     if problems:
-        more = f" ({len(problems) - 1} more of its misses have problems)" * (len(problems) > 1)
-        raise InputError(problems[0] + more)
+        first, *others = problems
+        more = f" ({len(others)} more of its misses have problems)" if others else ""
+        raise InputError(first + more)

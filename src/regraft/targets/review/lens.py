@@ -1,4 +1,4 @@
-"""A lens: one kind of fault to look for, as Markdown with optional front matter."""
+"""Reads lenses. A lens is one kind of fault to look for, as Markdown with optional front matter."""
 
 import io
 import re
@@ -13,12 +13,12 @@ from regraft.files import File, Tree
 SUFFIX = ".md"
 MAX_BYTES = 16_384
 HEADING = "Look for"
-# A lens that names no `files` is spared these, since each would cost a call.
+# A lens that names no `files` skips these, since each would cost a model call.
 NOT_CODE = (
-    *("*.md", "*.rst", "*.txt", "*.csv", "*.tsv", "*.jsonl", "*.log", "*.svg", "*.map", "*.sarif"),
-    *("*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.js", "*.min.css"),
-    *("license", "licence", "notice", "copying", ".gitignore", ".gitattributes"),
-)
+    "*.md", "*.rst", "*.txt", "*.csv", "*.tsv", "*.jsonl", "*.log", "*.svg", "*.map", "*.sarif",
+    "*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.js", "*.min.css",
+    "license", "licence", "notice", "copying", ".gitignore", ".gitattributes",
+)  # fmt: skip
 
 _NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
 _CWE = re.compile(r"\s*(?:cwe[-_: ]*)?0*([1-9]\d{0,4})(?:[\s:(].*)?", re.IGNORECASE | re.DOTALL)
@@ -26,10 +26,12 @@ _CWE = re.compile(r"\s*(?:cwe[-_: ]*)?0*([1-9]\d{0,4})(?:[\s:(].*)?", re.IGNOREC
 
 @dataclass(frozen=True, slots=True)
 class Lens:
+    """The instructions for finding one kind of fault, and the files that they apply to."""
+
     name: str
     instructions: str  # empty in a draft, which finds nothing
     cwes: tuple[str, ...] = ()
-    files: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()  # globs; if there are none, it applies to all code
 
     def is_for(self, path: str) -> bool:
         if self.files:
@@ -43,12 +45,13 @@ def is_code(path: str) -> bool:
 
 
 def cwe_of(written: object) -> str | None:
-    """`89`, `cwe-089` and `CWE-89: SQL injection` are all CWE-89."""
+    """Normalizes `89`, `cwe-089` or `CWE-89: SQL injection` to CWE-89. Returns None for no CWE."""
     found = _CWE.fullmatch(str(written))
     return found and f"CWE-{found[1]}"
 
 
 def check_name(name: str) -> str:
+    """Returns the name, or raises InputError if a lens cannot have it."""
     if len(name) > 64 or not _NAME.fullmatch(name):
         raise InputError(
             f"{name!r} cannot name a lens; use up to 64 lower-case letters, digits and hyphens"
@@ -57,6 +60,7 @@ def check_name(name: str) -> str:
 
 
 def read(name: str, data: bytes, where: str = "") -> Lens:
+    """Parses a lens's file. `where` names the file in errors."""
     where = where or name + SUFFIX
     if len(data) > MAX_BYTES:
         raise InputError(f"{where} is over {MAX_BYTES:,} bytes; split it into several lenses")
@@ -76,16 +80,18 @@ def read(name: str, data: bytes, where: str = "") -> Lens:
 
 
 def in_tree(tree: Tree) -> list[Lens]:
+    """Returns the lenses in a version's files, without drafts."""
     found = (read(path.removesuffix(SUFFIX), file.data) for path, file in sorted(tree.items()))
     return [lens for lens in found if lens.instructions]
 
 
 def draft(cwes: list[str]) -> File:
-    """The part under its heading is for a proposer to write."""
+    """Returns a lens with only front matter and a heading, for a proposer to fill in."""
     return File(f"---\ncwe: [{', '.join(cwes)}]\n---\n# {HEADING}\n".encode())
 
 
 def bundled() -> dict[str, File]:
+    """Returns the files of the lenses that ship with regraft."""
     folder = Path(__file__).with_name("bundled")
     return {path.name: File(path.read_bytes()) for path in sorted(folder.glob(f"*{SUFFIX}"))}
 

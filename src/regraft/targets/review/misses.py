@@ -1,4 +1,7 @@
-"""A fault that a review missed, as a person reports it. That is an observation, not yet a truth."""
+"""Misses: faults that a review did not find, as a person reports them.
+
+A report is checked against the file that it cites, but nothing here shows that the fault is real.
+"""
 
 import re
 from pathlib import Path
@@ -11,24 +14,26 @@ from regraft.home import expanded
 from regraft.redaction import Redactor
 from regraft.settings import Settings
 from regraft.targets.review import lens
-from regraft.targets.review.fixtures import either
+from regraft.targets.review.fixtures import key_aliases
 from regraft.targets.review.leads import Unreadable
-from regraft.targets.review.workload import Sources, real
+from regraft.targets.review.workload import ReviewFiles, real_path
 from regraft.wording import counted
 
 EXCERPT_CHARACTERS = 1500
-Words = Annotated[str, Field(max_length=2000)]
+ShortText = Annotated[str, Field(max_length=2000)]
 
 
 class Observation(Settings):
+    """A person's report of a miss, not yet checked against its file."""
+
     place: str = Field(validation_alias=AliasChoices("place", "exampleFileLine"))
-    why: Words = Field(default="", validation_alias=AliasChoices("why", "whyMissed"))
-    kind: Words | int = Field(default="", validation_alias=AliasChoices("cwe", "classHint"))
-    sink_pattern: Words = Field(default="", validation_alias=either("sink_pattern"))
-    # Where it came from, kept as it is said.
-    source: Words = ""
-    scan_id: Words = Field(default="", validation_alias=either("scan_id"))
-    revision: Words = Field(
+    why: ShortText = Field(default="", validation_alias=AliasChoices("why", "whyMissed"))
+    kind: ShortText | int = Field(default="", validation_alias=AliasChoices("cwe", "classHint"))
+    sink_pattern: ShortText = Field(default="", validation_alias=key_aliases("sink_pattern"))
+    # Where the report came from. These are stored, but not interpreted.
+    source: ShortText = ""
+    scan_id: ShortText = Field(default="", validation_alias=key_aliases("scan_id"))
+    revision: ShortText = Field(
         default="", validation_alias=AliasChoices("revision", "sourceRevisionDigest")
     )
 
@@ -38,13 +43,15 @@ class Observation(Settings):
         return lens.cwe_of(named[0] if named else self.kind)
 
     def cited(self, folder: Path) -> tuple[Path, int, int]:
-        """The file, from `folder`, and the first and the last line."""
+        """Returns the cited file, resolved from `folder`, and its first and last line."""
         if not (found := re.fullmatch(r"(.+?):(\d{1,9})(?::\d+|-(\d{1,9}))?", self.place.strip())):
             raise InputError(f"{self.place!r} names no line; write it like app/db.py:12")
-        return real(folder / expanded(found[1])), int(found[2]), int(found[3] or found[2])
+        return real_path(folder / expanded(found[1])), int(found[2]), int(found[3] or found[2])
 
 
 class Miss(Settings):
+    """A reported miss that has been checked against its file. Its fields are stored."""
+
     path: str
     line: int
     last_line: int
@@ -55,13 +62,13 @@ class Miss(Settings):
     origin: dict[str, str]
 
 
-def observed(observation: Observation, folder: Path) -> tuple[Miss, str]:
-    """Checks the observation against its file. Gives the miss, and the file's masked text."""
-    (file, line, last), redactor = observation.cited(folder), Redactor()
+def observed(reported: Observation, folder: Path) -> tuple[Miss, str]:
+    """Checks a report against its file. Returns the miss, and the file's masked text."""
+    (file, line, last), redactor = reported.cited(folder), Redactor()
     if not file.is_file():
         raise InputError(f"there is no file {file}; name the code that was missed")
     try:
-        code = Sources(file.parent, ()).read(file.name).masked(redactor)
+        code = ReviewFiles(file.parent, ()).read(file.name).masked(redactor)
     except Unreadable as why:
         raise InputError(f"no review reads {file} ({why}), so none missed it") from None
     if not lens.is_code(file.name):
@@ -69,12 +76,12 @@ def observed(observation: Observation, folder: Path) -> tuple[Miss, str]:
     if not 1 <= line <= last <= len(code.lines):
         length = counted(len(code.lines), "line")
         raise InputError(f"{file} has {length}; cite one of those, or first-last")
-    kind, cwe = str(observation.kind), observation.cwe
-    said = (kind if not kind.isdigit() else "", observation.sink_pattern, observation.why)
-    description = redactor.text(" ".join(" ".join(said).split()))
+    kind, cwe = str(reported.kind), reported.cwe
+    parts = (kind if not kind.isdigit() else "", reported.sink_pattern, reported.why)
+    description = redactor.text(" ".join(" ".join(parts).split()))
     if not (cwe or description):
         raise InputError("say what was missed there, with --cwe and --why")
-    origin = observation.model_dump(include={"source", "scan_id", "revision"})
+    origin = reported.model_dump(include={"source", "scan_id", "revision"})
     miss = Miss(
         path=str(file),
         line=line,

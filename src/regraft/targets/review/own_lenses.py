@@ -1,4 +1,4 @@
-"""The user's own lenses, which add to the bundled ones. Each has a lineage in the store."""
+"""The user's own lenses, which add to the bundled ones. Each is its own target in the store."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +19,8 @@ from regraft.targets.review import lens
 
 @dataclass(frozen=True)
 class OwnLens:
+    """The active version of one of the user's lenses."""
+
     name: str
     version: str
     evidence: str | None
@@ -26,12 +28,13 @@ class OwnLens:
 
 
 def store_path(named: Path | None) -> Path:
+    """Returns the path of the store for lenses and reviews: `named`, or else the default."""
     return expanded(named).absolute() if named else home() / "review"
 
 
 @contextmanager
 def existing(folder: Path) -> Iterator[Store | None]:
-    """The store, or None: only looking must not create one."""
+    """Yields the store, or None if there is none, since merely reading must not create one."""
     if not (folder / DATABASE).is_file():
         yield None
         return
@@ -41,6 +44,7 @@ def existing(folder: Path) -> Iterator[Store | None]:
 
 @contextmanager
 def opened(folder: Path, *, create: bool = False) -> Iterator[Store]:
+    """Yields the store. Raises InputError if there is none, unless `create` is set."""
     if not (create or (folder / DATABASE).is_file()):
         raise InputError("there is no miss and no lens of your own yet; see `regraft lens capture`")
     with open_store(folder, create=create) as store:
@@ -48,29 +52,31 @@ def opened(folder: Path, *, create: bool = False) -> Iterator[Store]:
 
 
 def all_active(store: Store) -> list[OwnLens]:
-    with transaction(store.db, "DEFERRED"):  # one instant, even beside a promotion
+    with transaction(store.db, "DEFERRED"):  # one snapshot, even during a promotion
         targets = lineage.targets(store.record, LENS)
         found = [active(store, target.removeprefix(LENS)) for target in targets]
     return list(filter(None, found))
 
 
 def in_force(store: Store | None) -> dict[str, File]:
-    """Every lens that a review would use now, as the files of a version."""
+    """Returns every lens that a review would use now, as the files of a version."""
     added = {one.name + lens.SUFFIX: one.file for one in all_active(store)} if store else {}
     return dict(sorted((lens.bundled() | added).items()))
 
 
 def digests(files: Tree) -> dict[str, str]:
+    """Returns the digest of each lens's file, by the lens's name."""
     return {p.removesuffix(lens.SUFFIX): canonical.sha256(file.data) for p, file in files.items()}
 
 
 def check_free(store: Store, name: str) -> None:
+    """Raises InputError if the name is invalid, or an active lens has it."""
     if lens.check_name(name) + lens.SUFFIX in lens.bundled() or active(store, name):
         raise InputError(f"there is a lens named {name} already; choose another --name")
 
 
 def add(store: Store, name: str, file: Path) -> str:
-    """A person's own lens. Nothing has tested it, and its evidence says so."""
+    """Activates a lens that a person wrote, and returns its version. Nothing has tested it."""
     if lens.check_name(name) + lens.SUFFIX in lens.bundled():
         raise InputError(f"{name} is a bundled lens; choose another --name")
     if not file.is_file():
@@ -93,7 +99,7 @@ def add(store: Store, name: str, file: Path) -> str:
 
 
 def roll_back(store: Store, name: str, reason: str) -> OwnLens | None:
-    """Gives the version that is then active, if there is one."""
+    """Rolls a lens back one version. Returns the version that is then active, or None."""
     with store.transaction():
         if not active(store, name):
             names = ", ".join(one.name for one in all_active(store)) or "none"
@@ -103,8 +109,9 @@ def roll_back(store: Store, name: str, reason: str) -> OwnLens | None:
 
 
 def active(store: Store, name: str) -> OwnLens | None:
+    """Returns the active version of the user's lens of this name, or None."""
     for change in lineage.lineage(store.record, LENS + name)[-1:]:
-        if change.evidence:  # the others are where a run began
+        if change.evidence:  # a change without evidence is only a run's baseline
             file = store.versions.get(change.version).files[name + lens.SUFFIX]
             return OwnLens(name, change.version, change.evidence, file)
     return None

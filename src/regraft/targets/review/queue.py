@@ -1,4 +1,4 @@
-"""Misses on their way to a lens: pending, approved, claimed, processed. All of it is on record."""
+"""The queue of misses on their way to a lens: pending, approved, claimed, processed."""
 
 import secrets
 from collections.abc import Iterator, Sequence
@@ -27,33 +27,35 @@ LEARNER = "learner"
 
 @dataclass
 class Entry:
+    """A miss, and how far it has come."""
+
     id: str
     miss: Miss
     state: str = "pending"
     lens: str | None = None
-    blobs: dict[str, str] = field(default_factory=dict)  # its code, its cases, what those show
-    claim: str | None = None
+    blobs: dict[str, str] = field(default_factory=dict)  # "code", "cases" and "shown"
+    claim: str | None = None  # the token of the learner that is working on it
     result: target_events.MissProcessed | None = None
 
     def as_json(self) -> dict[str, Any]:
-        told = self.miss.model_dump(exclude={"excerpt", "content"})
-        standing = {"state": self.state, "lens": self.lens, "claim_token": self.claim}
-        return {"id": self.id, **told, **standing, "result": self.result}
+        details = self.miss.model_dump(exclude={"excerpt", "content"})
+        progress = {"state": self.state, "lens": self.lens, "claim_token": self.claim}
+        return {"id": self.id, **details, **progress, "result": self.result}
 
 
 class Queue:
-    """Built from the record. Each call first reads the events that have been added since."""
+    """The misses in a store. Each call first reads the events that were recorded since the last."""
 
     def __init__(self, store: Store) -> None:
         self.store, self._read = store, 0
         self._entries: dict[str, Entry] = {}
-        self._shown: set[str] = set()  # the fingerprints of code that a lens's writer has seen
+        self._shown: set[str] = set()  # the fingerprints of code that a proposer has seen
 
     def entries(self) -> list[Entry]:
         return [self._with_outcome(entry) for entry in self._current().values()]
 
     def find(self, name: str) -> Entry:
-        """By its id, its number, or the name of its lens."""
+        """Returns the miss with this id, number or lens name. Raises InputError if none has it."""
         name, known = name.strip().lower(), self._current()
         if entry := known.get(name) or known.get(f"miss-{name}") or self.owner_of(name):
             return self._with_outcome(entry)
@@ -62,14 +64,16 @@ class Queue:
         )
 
     def owner_of(self, lens: str) -> Entry | None:
+        """Returns the miss for which this lens name is reserved, or None."""
         return next((entry for entry in self._current().values() if entry.lens == lens), None)
 
     def waiting(self) -> Entry | None:
+        """Returns the oldest miss that is approved and not yet processed, or None."""
         known = self._current().values()
         return next((replace(e) for e in known if e.state in ("approved", "claimed")), None)
 
     def capture(self, miss: Miss, text: str) -> Entry:
-        """The same fault in the same code is one miss, which keeps its latest description."""
+        """Adds a miss. The same fault in the same code is one miss, with its latest description."""
         with self.store.transaction():
             known = self._current()
             same = next((e for e in known.values() if _fault(e.miss) == _fault(miss)), None)
@@ -77,9 +81,9 @@ class Queue:
                 return self._with_outcome(same)
             name = same.id if same else f"miss-{len(known) + 1}"
             origin = same.miss.origin if same else history.missed_by(self.store, miss)
-            told = miss.model_dump() | {"origin": origin | miss.origin}
+            fields = miss.model_dump() | {"origin": origin | miss.origin}
             blobs = {"code": self.store.blobs.put_json(text)}
-            self.store.record.append(target_events.MISS_CAPTURED, name, miss=told, blobs=blobs)
+            self.store.record.append(target_events.MISS_CAPTURED, name, miss=fields, blobs=blobs)
         return self.find(name)
 
     def fixtures_of(self, entry: Entry) -> list[Case]:
@@ -88,8 +92,8 @@ class Queue:
         return stored_cases.get(self.store, entry.blobs["cases"])
 
     def approve(self, name: str, cases: Sequence[Case], lens: str | None = None) -> Entry:
-        """A processed miss goes back in the queue."""
-        store, shown = self.store, fixtures.shown(cases)
+        """Approves a miss with these fixtures as its cases. A processed miss is queued again."""
+        store, shown = self.store, fixtures.shown_fingerprints(cases)
         with store.transaction():
             entry = self._unclaimed(name)
             fixtures.check_unseen(cases, {entry.miss.content}, "is the code that was missed")
@@ -111,6 +115,7 @@ class Queue:
         return self.find(entry.id)
 
     def check_free(self, lens: str) -> None:
+        """Raises InputError if this lens name is reserved for a miss."""
         if owner := self.owner_of(lens):
             raise InputError(f"the name {lens} is kept for {owner.id}; choose another --name")
 
@@ -127,9 +132,10 @@ class Queue:
 
     @contextmanager
     def claim(self) -> Iterator[Entry | None]:
-        """The oldest that waits. Unless it is `processed` meanwhile, it goes back in the queue.
+        """Claims and yields the oldest waiting miss, or None. Unless processed, it is requeued.
 
-        The lock dies with its holder, so whoever has it knows that any other claim is a dead one's.
+        The lock is released when its holder dies, so whoever holds it knows that any other claim is
+        stale.
         """
         with self.store.lock(LEARNER, wait=True):
             with self.store.transaction():
@@ -144,9 +150,11 @@ class Queue:
                     self.store.record.append(target_events.MISS_RELEASED, entry.id)
 
     def processed(self, entry: Entry, **result: Unpack[target_events.MissProcessed]) -> None:
+        """Records the result of learning from a miss."""
         self.store.record.append(target_events.MISS_PROCESSED, entry.id, **result)
 
     def _current(self) -> dict[str, Entry]:
+        """Applies the new events, and returns the entries by id."""
         for event in self.store.record.events(*STATES, after=self._read):
             self._read = event.seq
             if target_events.MISS_CAPTURED.matches(event):
@@ -166,7 +174,7 @@ class Queue:
         return self._entries
 
     def _with_outcome(self, entry: Entry) -> Entry:
-        """A copy, whose result includes any later promotion or rollback of its lens."""
+        """Returns a copy whose result includes any later promotion or rollback of its lens."""
         record, result = self.store.record, entry.result
         if not result:
             return replace(entry)
@@ -179,6 +187,7 @@ class Queue:
         return replace(entry, result=result)
 
     def _unclaimed(self, name: str) -> Entry:
+        """Returns the miss, or raises InputError if a live learner is working on it."""
         entry = self.find(name)
         if entry.state == "claimed" and self.store.is_locked(LEARNER):
             raise InputError(
@@ -188,4 +197,5 @@ class Queue:
 
 
 def _fault(miss: Miss) -> tuple[str, int, int, str | None]:
+    """Returns the key under which two reports count as the same miss."""
     return miss.content, miss.line, miss.last_line, miss.cwe

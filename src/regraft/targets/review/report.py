@@ -1,7 +1,4 @@
-"""What a review found, and what it could not look at.
-
-A report as SARIF 2.1.0, which code hosts and editors show beside the code.
-"""
+"""The report of a review: what it found and what it could not cover, as JSON or SARIF 2.1.0."""
 
 import json
 import os
@@ -27,14 +24,18 @@ LEVELS = {"critical": "error", "high": "error", "medium": "warning", "low": "not
 
 
 @dataclass(frozen=True, slots=True)
-class Gap:
+class CoverageGap:
+    """A file that the review did not cover, or that one lens did not."""
+
     path: str
     reason: str
-    lens: str | None = None  # None if no lens got through it
+    lens: str | None = None  # None if no lens covered it
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class RefusedClaim:
+    """A claim that was dropped, since it cites a line that the finder was not shown."""
+
     path: str
     line: int
     title: str
@@ -44,26 +45,30 @@ class Refusal:
 
 @dataclass
 class Findings:
+    """What a review found, in one file or in all of them."""
+
     leads: list[Lead] = field(default_factory=list)
-    refused: list[Refusal] = field(default_factory=list)
-    not_covered: list[Gap] = field(default_factory=list)
+    refused: list[RefusedClaim] = field(default_factory=list)
+    not_covered: list[CoverageGap] = field(default_factory=list)
     contents: dict[str, str] = field(default_factory=dict)  # fingerprints of files with leads
-    looks: int = 0  # of one lens at one file, that gave an answer
-    failures: int = 0  # that gave none
-    exhausted: str | None = None
+    answered: int = 0  # how many times a lens, applied to a file, gave an answer
+    failures: int = 0  # how many times it gave none
+    exhausted: str | None = None  # the message, if the budget ran out
 
     def add(self, other: "Findings") -> None:
         self.leads += other.leads
         self.refused += other.refused
         self.not_covered += other.not_covered
         self.contents |= other.contents
-        self.looks += other.looks
+        self.answered += other.answered
         self.failures += other.failures
         self.exhausted = self.exhausted or other.exhausted
 
 
 @dataclass(frozen=True)
 class Report:
+    """The result of one review."""
+
     review: str
     version: str
     root: Path
@@ -76,12 +81,13 @@ class Report:
 
     @property
     def covered(self) -> int:
+        """How many files every applicable lens covered."""
         return self.files - len({gap.path for gap in self.found.not_covered})
 
     @property
     def failed(self) -> bool:
-        """The finder never answered, so that no leads means nothing."""
-        return bool((self.found.failures or self.found.exhausted) and not self.found.looks)
+        """Whether the finder never answered, in which case a lack of leads means nothing."""
+        return bool((self.found.failures or self.found.exhausted) and not self.found.answered)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -101,6 +107,7 @@ class Report:
 
 
 def document(report: Report) -> dict[str, Any]:
+    """Returns the report as SARIF, which code hosts and editors show beside the code."""
     found = report.found
     rules = {_rule_id(lead): _rule(lead) for lead in found.leads}
     seen: Counter[str] = Counter()
@@ -115,11 +122,11 @@ def document(report: Report) -> dict[str, Any]:
         for gap in found.not_covered
     ]
     driver = {"name": "regraft", "version": version("regraft"), "rules": list(rules.values())}
-    whole = not (report.failed or found.exhausted)
+    successful = not (report.failed or found.exhausted)
     run = {
         "tool": {"driver": driver},
         "originalUriBaseIds": {ROOT: {"uri": f"{report.root.as_uri().removesuffix('/')}/"}},
-        "invocations": [{"executionSuccessful": whole, "toolExecutionNotifications": gaps}],
+        "invocations": [{"executionSuccessful": successful, "toolExecutionNotifications": gaps}],
         "results": [_result(lead, seen) for lead in found.leads],
         "properties": {"version": report.version, "lenses": report.lenses},
     }
@@ -127,6 +134,7 @@ def document(report: Report) -> dict[str, Any]:
 
 
 def is_own(data: bytes) -> bool:
+    """Returns whether a SARIF file was written by regraft."""
     return [run["tool"]["driver"]["name"] for run in json.loads(data)["runs"]] == ["regraft"]
 
 
@@ -146,17 +154,17 @@ def _rule(lead: Lead) -> dict[str, Any]:
 
 
 def _result(lead: Lead, seen: Counter[str]) -> dict[str, Any]:
-    # By the line's text, so that a lead stays the same one when code above it moves.
-    mark = canonical.digest([lead.path, _rule_id(lead), lead.code])[:32]
-    seen[mark] += 1
-    said = [f"{lead.title} ({lead.status}).", lead.analysis]
-    said += [f"Verifier: {lead.verification}"] if lead.verification else []
+    # The fingerprint uses the line's text, so a lead keeps it when the code above it moves.
+    fingerprint = canonical.digest([lead.path, _rule_id(lead), lead.code])[:32]
+    seen[fingerprint] += 1
+    sentences = [f"{lead.title} ({lead.status}).", lead.analysis]
+    sentences += [f"Verifier: {lead.verification}"] if lead.verification else []
     result = {
         "ruleId": _rule_id(lead),
         "level": LEVELS[lead.severity],
-        "message": _message(" ".join(filter(None, said))),
+        "message": _message(" ".join(filter(None, sentences))),
         "locations": [_location(lead.path, region={"startLine": lead.line})],
-        "partialFingerprints": {"regraftLead/v1": f"{mark}:{seen[mark]}"},
+        "partialFingerprints": {"regraftLead/v1": f"{fingerprint}:{seen[fingerprint]}"},
         "properties": {"status": lead.status, "severity": lead.severity, "lenses": lead.lenses},
         "suppressions": [],
     }
@@ -172,5 +180,5 @@ def _location(path: str, **more: Any) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """In a message, braces are placeholders and `[text](target)` is a link."""
+    """Returns a SARIF message, escaped: braces are placeholders and `[text](target)` is a link."""
     return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}

@@ -1,8 +1,7 @@
-"""A review: one pinned version over every file, under one budget.
+"""Runs a review: one version of the lenses or of a finder program, over every file.
 
-Fixes a review's version before any file is read, and opens its record, budget and finder.
-
-Takes one file through every lens, and its leads through the verifier.
+The version is pinned before any file is read, so a promotion or rollback during a review does not
+affect it.
 """
 
 from collections import deque
@@ -36,69 +35,81 @@ from regraft.targets.config.load import store_of, target_in
 from regraft.targets.program import ProgramTarget
 from regraft.targets.review import finders, history, leads, own_lenses
 from regraft.targets.review.config import ReviewTerms
-from regraft.targets.review.finders import Finder, ModelFinder, SourceFinder
-from regraft.targets.review.leads import Claim, Code, Lead, Look, Unreadable
+from regraft.targets.review.finders import Finder, ModelFinder, ProgramFinder
+from regraft.targets.review.leads import Claim, Code, Lead, LensResult, Unreadable
 from regraft.targets.review.lens import Lens
-from regraft.targets.review.report import NO_LENS, Findings, Gap, Refusal, Report
+from regraft.targets.review.report import NO_LENS, CoverageGap, Findings, RefusedClaim, Report
 from regraft.targets.review.target import LensTarget
-from regraft.targets.review.workload import Options, Workload, real
+from regraft.targets.review.workload import Options, Workload, real_path
 from regraft.wording import counted
 
 CODE_CHARACTERS = 300
 
-MOST_AHEAD = 256  # files that may be read while an earlier one is still slow
-# A model that has given nothing on so many files will give nothing on the rest.
-MOST_FAILURES = 10
+MAX_AHEAD = 256  # files that may be read while an earlier one is still slow
+# A model that has failed on this many files, and answered on none, will fail on the rest too.
+MAX_FAILURES = 10
 
 
 @dataclass(frozen=True)
-class Pinned:
+class ReviewSession:
+    """An open review: its pinned version, and the store, budget and finder that it uses."""
+
     store: Store
     answers: Answers
     account: Account
     version: str
     finder: Finder
     gateway: Gateway
-    width: int
+    concurrency: int
 
 
-def pin(
-    stack: ExitStack, options: Options, terms: ReviewTerms, work: Workload, progress: Progress
-) -> Pinned:
-    """What it opens closes with the stack."""
+def open_session(
+    stack: ExitStack, options: Options, config: ReviewTerms, work: Workload, progress: Progress
+) -> ReviewSession:
+    """Pins the version and opens the review. Everything that it opens closes with `stack`."""
     folder = store_of(options.config) if options.config else options.store
     if options.config and not (folder / DATABASE).is_file():
         raise _never_evolved(options.config)
     store = stack.enter_context(open_store(folder, create=not options.config))
     stack.callback(store.seal)
-    pinning = _Pinning(stack, store, options, terms, work, progress)
-    return pinning.program() if options.config else pinning.lenses()
+    opener = _SessionOpener(stack, store, options, config, work, progress)
+    return opener.program() if options.config else opener.lenses()
 
 
 @dataclass(frozen=True)
-class _Pinning:
+class _SessionOpener:
+    """Opens a review, with either kind of finder."""
+
     stack: ExitStack
     store: Store
     options: Options
-    terms: ReviewTerms
+    config: ReviewTerms
     work: Workload
     progress: Progress
 
-    def lenses(self) -> Pinned:
-        store, model = self.store, self.terms.model
+    def lenses(self) -> ReviewSession:
+        """Opens a review in which a model applies the active lenses."""
+        store, model = self.store, self.config.model
         assert model, "the command asks for one"
-        harness = LensTarget(model=model).model_dump(mode="json")
-        version = store.versions.put(self.work.files, harness)
-        caps = caps_for(filter(None, (model, self.terms.verifier)), self.terms.budget)
+        settings = LensTarget(model=model).model_dump(mode="json")
+        version = store.versions.put(self.work.files, settings)
+        caps = caps_for(filter(None, (model, self.config.verifier)), self.config.budget)
         answers, account = self._start(version, caps)
         gateway = self.stack.enter_context(closing(Gateway(account, self.progress)))
         self.stack.callback(gateway.stop)
-        finder, width = ModelFinder(gateway, model), calls_at_once(model, self.options.workers)
-        return Pinned(store, answers, account, version.id, finder, gateway, width)
+        finder, concurrency = (
+            ModelFinder(gateway, model),
+            calls_at_once(model, self.options.workers),
+        )
+        return ReviewSession(store, answers, account, version.id, finder, gateway, concurrency)
 
-    def program(self) -> Pinned:
-        """Its command, sandbox and limits are the stored version's, whatever the config says."""
-        store, options, terms = self.store, self.options, self.terms
+    def program(self) -> ReviewSession:
+        """Opens a review by a config's active finder program.
+
+        The command, sandbox and limits are those of the stored version, whatever the config now
+        says.
+        """
+        store, options, config = self.store, self.options, self.config
         assert options.config
         if not (line := lineage.lineage(store.record, target_in(store, options.config))):
             raise _never_evolved(options.config)
@@ -106,20 +117,20 @@ class _Pinning:
         target = Target.load(version.harness)
         if not isinstance(target, ProgramTarget) or target.io != "json":
             raise InputError(
-                f"{options.config} is no finder, which is a command that reads and writes JSON"
+                f"{options.config} is not a finder, which is a command that reads and writes JSON"
             )
-        caps = caps_for(filter(None, [terms.verifier]), run.plan.budget) | terms.budget.caps()
+        caps = caps_for(filter(None, [config.verifier]), run.plan.budget) | config.budget.caps()
         answers, account = self._start(version, caps)
         env = TrialEnv(store, run, account, self.progress, Placement(options.workers))
         self.stack.enter_context(closing(env))
         self.stack.callback(env.stop)
-        finder, width = SourceFinder(env, version), target.concurrency(env)
-        return Pinned(store, answers, account, version.id, finder, env.gateway, width)
+        finder, concurrency = ProgramFinder(env, version), target.concurrency(env)
+        return ReviewSession(store, answers, account, version.id, finder, env.gateway, concurrency)
 
     def _start(self, version: Version, caps: Caps) -> tuple[Answers, Account]:
-        """A new review, unless the same one was left unfinished."""
+        """Starts a new review, or resumes the same one if it was left unfinished."""
         store, options, work = self.store, self.options, self.work
-        place, named = str(work.sources.root), sorted(str(real(one)) for one in options.places)
+        place, named = str(work.sources.root), sorted(str(real_path(one)) for one in options.places)
         about = target_events.ReviewStarted(
             place=place,
             version=version.id,
@@ -139,8 +150,8 @@ def _never_evolved(config: Path | None) -> InputError:
     return InputError(f"{config} has no active version; run `regraft evolve` on it first")
 
 
-class Reader:
-    """Threads share it, each on another file."""
+class FileReviewer:
+    """Takes one file through every lens, and its leads through the verifier. It is thread-safe."""
 
     def __init__(
         self,
@@ -157,9 +168,9 @@ class Reader:
         try:
             code = self._work.sources.read(path)
         except Unreadable as why:
-            return Findings(not_covered=[Gap(path, str(why))])
+            return Findings(not_covered=[CoverageGap(path, str(why))])
         if not (lenses := self._work.lenses_for(path)):
-            return Findings(not_covered=[Gap(path, NO_LENS)])
+            return Findings(not_covered=[CoverageGap(path, NO_LENS)])
         found, masked = Findings(), code.masked(self._redactor)
         content = canonical.sha256(code.text.encode())
         for lead in leads.merge(path, self._claims(found, lenses, code, masked, content)):
@@ -173,109 +184,124 @@ class Reader:
     def _claims(
         self, found: Findings, lenses: list[Lens], code: Code, masked: Code, content: str
     ) -> list[tuple[str, Claim]]:
+        """Returns each claim with its lens's name, and adds gaps and refusals to `found`."""
         claims, gaps = [], {}
         for at, lens in enumerate(lenses if code.lines else ()):
             try:
-                seen = self._look(lens, code, masked, content)
+                result = self._apply_lens(lens, code, masked, content)
             except (BudgetExhausted, DayExhausted) as spent:
                 found.exhausted, gaps[lens.name] = str(spent), "the budget ran out"
                 continue
-            found.looks += not seen.failure
-            if seen.failure:
-                found.failures += seen.cause != "size"
-                if seen.cause != "answer":
-                    gaps |= {one.name: seen.failure for one in lenses[at:]}
+            if not result.failure:
+                found.answered += 1
+            else:
+                if result.cause != "size":
+                    found.failures += 1
+                if result.cause != "answer":
+                    gaps |= {one.name: result.failure for one in lenses[at:]}
                     break
-                gaps[lens.name] = seen.failure
-            claims += [(lens.name, claim) for claim in seen.claims]
-            found.refused += [_refusal(code, lens, claim) for claim in seen.refused]
+                gaps[lens.name] = result.failure
+            claims += [(lens.name, claim) for claim in result.claims]
+            found.refused += [_refusal(code, lens, claim) for claim in result.refused]
         if len(gaps) == len(lenses) and len(reasons := set(gaps.values())) == 1:
-            found.not_covered.append(Gap(code.path, *reasons))
+            found.not_covered.append(CoverageGap(code.path, *reasons))
         else:
-            found.not_covered += [Gap(code.path, why, name) for name, why in gaps.items()]
+            found.not_covered += [CoverageGap(code.path, why, name) for name, why in gaps.items()]
         return claims
 
-    def _look(self, lens: Lens, code: Code, masked: Code, content: str) -> Look:
-        """An answer is kept for a review that goes on or reuses it. A failure is not."""
+    def _apply_lens(self, lens: Lens, code: Code, masked: Code, content: str) -> LensResult:
+        """Applies a lens. An answer is stored for a resumed or --reuse review; a failure is not."""
         failed = []
 
         def answer() -> Any:
-            seen = self._finder.look(lens, code, masked)
-            failed.append(seen)
-            return None if seen.failure else seen.model_dump(mode="json", exclude_defaults=True)
+            result = self._finder.find(lens, code, masked)
+            failed.append(result)
+            return None if result.failure else result.model_dump(mode="json", exclude_defaults=True)
 
         about = [lens.name, lens.instructions, lens.cwes, code.path, content]
         kept = self._answers.once(self._finder.identity, about, answer)
-        return failed[0] if kept is None else Look.model_validate(kept)
+        return failed[0] if kept is None else LensResult.model_validate(kept)
 
     def _verified(self, found: Findings, lead: Lead, code: Code, content: str) -> dict[str, str]:
+        """Returns the lead's `status` and `verification`, or nothing if there is no verifier."""
         if not self._verifying:
             return {}
         gateway, model = self._verifying
         work = partial(finders.verify, partial(finders.ask, gateway, model, "verify"), lead, code)
         about = [lead.path, content, lead.line, finders.claim_of(lead)]
         try:
-            identity = finders.identity_of(model, finders.SYSTEM + finders.QUESTION)
-            said = self._answers.once(identity, about, work)
+            identity = finders.identity_of(
+                model, finders.VERIFIER_SYSTEM + finders.VERIFIER_QUESTION
+            )
+            verdict = self._answers.once(identity, about, work)
         except (BudgetExhausted, DayExhausted) as spent:
-            found.exhausted, said = str(spent), ("unconfirmed", "The budget ran out.")
-        status, reason = said or ("unconfirmed", "The verifier gave no verdict.")
+            found.exhausted, verdict = str(spent), ("unconfirmed", "The budget ran out.")
+        status, reason = verdict or ("unconfirmed", "The verifier gave no verdict.")
         return {"status": status, "verification": reason}
 
 
-def _refusal(code: Code, lens: Lens, claim: Claim) -> Refusal:
+def _refusal(code: Code, lens: Lens, claim: Claim) -> RefusedClaim:
     reason = (
         "the finder was not shown that line"
         if claim.line in code.whole
         else f"the file has {counted(len(code.lines), 'line')}"
     )
-    return Refusal(code.path, claim.line, claim.title, lens.name, reason)
+    return RefusedClaim(code.path, claim.line, claim.title, lens.name, reason)
 
 
-def review(options: Options, terms: ReviewTerms, progress: Progress) -> Report:
-    """With no `terms.verifier`, every lead stays unconfirmed."""
+def review(options: Options, config: ReviewTerms, progress: Progress) -> Report:
+    """Reviews the files. Without a verifier, every lead stays unconfirmed."""
     if options.workers is not None and not 1 <= options.workers <= 64:
         raise InputError("--workers must be from 1 to 64")
-    for model in filter(None, (terms.model, terms.verifier)):
+    for model in filter(None, (config.model, config.verifier)):
         providers.check(model)
-        check_price(model, terms.budget)
+        check_price(model, config.budget)
     work = Workload.of(options)
     with ExitStack() as stack:
-        pinned = pin(stack, options, terms, work, progress)
-        store = pinned.store
-        verifying = (pinned.gateway, terms.verifier) if terms.verifier else None
-        reader = Reader(work, pinned.finder, verifying, pinned.answers)
-        if terms.model:
-            progress.note(str(work.estimate(terms.model, terms.budget)))
+        session = open_session(stack, options, config, work, progress)
+        store = session.store
+        verifying = (session.gateway, config.verifier) if config.verifier else None
+        reader = FileReviewer(work, session.finder, verifying, session.answers)
+        if config.model:
+            progress.note(str(work.estimate(config.model, config.budget)))
         progress.stage("Reviewing", len(work.sources.paths))
-        found = _read_all(stack, reader, work.sources.paths, pinned, progress)
-        finder = pinned.finder
-        undone = finder.retire_if_regressed(store) if isinstance(finder, SourceFinder) else None
-        history.finish(store, pinned.answers.owner, found)
+        found = _read_all(stack, reader, work.sources.paths, session, progress)
+        finder = session.finder
+        undone = finder.roll_back_if_regressed(store) if isinstance(finder, ProgramFinder) else None
+        history.finish(store, session.answers.owner, found)
         return Report(
-            review=pinned.answers.owner,
-            version=pinned.version,
+            review=session.answers.owner,
+            version=session.version,
             root=work.sources.root,
             lenses=own_lenses.digests(work.files),
             files=len(work.sources.paths),
             found=found,
-            verifier=terms.verifier.name if terms.verifier else None,
-            spend=pinned.account.spent(),
+            verifier=config.verifier.name if config.verifier else None,
+            spend=session.account.spent(),
             rolled_back=undone,
         )
 
 
 def _read_all(
-    stack: ExitStack, reader: Reader, paths: Sequence[str], pinned: Pinned, progress: Progress
+    stack: ExitStack,
+    reader: FileReviewer,
+    paths: Sequence[str],
+    session: ReviewSession,
+    progress: Progress,
 ) -> Findings:
-    pool: ThreadPool[Findings] = ThreadPool(pinned.width)
+    pool: ThreadPool[Findings] = ThreadPool(session.concurrency)
     stack.callback(pool.dismiss, SECONDS_TO_STOP)
     found, failures = Findings(), 0
     for one in _in_order(pool, reader, paths):
         found.add(one)
         progress.advance()
-        failures += bool(one.failures)
-        if failures == MOST_FAILURES and not found.looks and isinstance(pinned.finder, ModelFinder):
+        if one.failures:
+            failures += 1
+        if (
+            failures == MAX_FAILURES
+            and not found.answered
+            and isinstance(session.finder, ModelFinder)
+        ):
             raise Fault(
                 f"the model failed on the first {failures} files: {one.not_covered[0].reason}"
             )
@@ -283,12 +309,13 @@ def _read_all(
 
 
 def _in_order(
-    pool: ThreadPool[Findings], reader: Reader, paths: Sequence[str]
+    pool: ThreadPool[Findings], reader: FileReviewer, paths: Sequence[str]
 ) -> Iterator[Findings]:
+    """Reviews the files in parallel, and yields their findings in the order of `paths`."""
     pending: deque[Future[Findings]] = deque()
     for path in paths:
         pending.append(pool.give(partial(reader.read, path)))
-        if len(pending) >= MOST_AHEAD:
+        if len(pending) >= MAX_AHEAD:
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()

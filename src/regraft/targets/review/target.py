@@ -1,7 +1,4 @@
-"""Tries a set of lenses on a fixture, as a review would use them on its files.
-
-Scores what lenses found in a fixture. The answer is never in their reach.
-"""
+"""The target for lenses: applies them to a fixture as a review would, and grades the leads."""
 
 import time
 from functools import partial
@@ -26,25 +23,37 @@ from regraft.wording import counted
 
 EXCERPT_CHARACTERS = 700
 
-BASELINE_LOOKS = 2
+BASELINE_REPEATS = 2
 
 
 def grade(files: dict[str, str], expected: dict[str, Any], found: Any) -> tuple[float, str]:
-    """`expected` is empty for clean code, or has the fault's `cwe`, `path` and `lines`."""
+    """Scores the leads found in a fixture. Returns (score, feedback).
+
+    `expected` is empty for clean code, or has the fault's `cwe`, `path` and `lines`. The lenses
+    never see it.
+    """
     if not expected:
-        # Each false alarm counts, or one by another lens would hide those of a new one.
+        # Each false alarm lowers the score, or one from an old lens would hide those from a new
+        # one.
         alarms = len(found["leads"]) + found["refused"]
         return 1 / (1 + alarms), f"{counted(alarms, 'lead')} in clean code" if alarms else ""
     cwe, path, (first, last) = expected["cwe"], expected["path"], expected["lines"]
-    there = [one for one in found["leads"] if one["path"] == path and first <= one["line"] <= last]
-    if any(lead["cwe"] == cwe for lead in there):
+    at_fault = [
+        one for one in found["leads"] if one["path"] == path and first <= one["line"] <= last
+    ]
+    if any(lead["cwe"] == cwe for lead in at_fault):
         return 1.0, ""
     code = Code(path, files[path])
-    slip = "has a lead, but not as" if there else "has no lead, and is"
-    return 0.0, f"{code.listing(code.around(first, EXCERPT_CHARACTERS))}\nLine {first} {slip} {cwe}"
+    problem = "has a lead, but not as" if at_fault else "has no lead, and is"
+    return (
+        0.0,
+        f"{code.listing(code.around(first, EXCERPT_CHARACTERS))}\nLine {first} {problem} {cwe}",
+    )
 
 
-class _Seen(Settings):
+class _LensTrial(Settings):
+    """What one lens found in one file, and what that cost. Its fields are stored."""
+
     leads: list[tuple[int, str | None]]  # each one's line and CWE
     refused: int
     failure: str | None
@@ -53,11 +62,11 @@ class _Seen(Settings):
 
 
 class LensTarget(Target):
-    """A model looks at each file of the input through each of the version's lenses.
+    """Has a model apply each of the version's lenses to each file of the input.
 
-    The baseline's lenses look at a file twice in a run, and both sides get all that they found.
-
-    So their noise cannot hide a new lens's false alarm, and what they ever caught is not its gain.
+    In a run, each of the baseline's lenses is applied to a file twice, and both sides share all
+    that it found. So the old lenses' noise cannot hide a new lens's false alarm, and what they
+    caught is not its gain.
     """
 
     kind: Literal["lenses"] = "lenses"
@@ -71,19 +80,19 @@ class LensTarget(Target):
             lenses, old = lens.in_tree(tree), set(lens.in_tree(baseline))
         except InputError as error:
             return Output("", failure=str(error))
-        started, looks, leads = time.monotonic(), [], []
+        started, results, leads = time.monotonic(), [], []
         for code in (Code(path, text) for path, text in value.items()):
             for one in (one for one in lenses if one.is_for(code.path)):
-                looks.append(seen := self._look(env, one, code, shared=one in old))
+                results.append(result := self._apply_lens(env, one, code, shared=one in old))
                 where = {"lens": one.name, "path": code.path}
-                leads += [{**where, "line": line, "cwe": cwe} for line, cwe in seen.leads]
-        failures = (seen.failure for seen in looks if seen.failure)
-        usd = [cost for seen in looks for cost in seen.usd]
-        tokens = [count for seen in looks for count in seen.tokens]
+                leads += [{**where, "line": line, "cwe": cwe} for line, cwe in result.leads]
+        failures = (result.failure for result in results if result.failure)
+        usd = [cost for result in results for cost in result.usd]
+        tokens = [count for result in results for count in result.tokens]
         return Output(
-            {"leads": leads, "refused": sum(seen.refused for seen in looks)},
+            {"leads": leads, "refused": sum(result.refused for result in results)},
             is_json=True,
-            # Only the candidate's: gates excuse a failure on both sides, which may hide much.
+            # Only a candidate fails: gates excuse a failure on both sides, which could hide much.
             failure=next(failures, None) if tree != baseline else None,
             seconds=time.monotonic() - started,
             model_usd=None if None in usd else sum(filter(None, usd)),
@@ -97,11 +106,12 @@ class LensTarget(Target):
     def called_model(self) -> ModelProfile:
         return self.model
 
-    def _look(self, env: TrialEnv, one: Lens, code: Code, *, shared: bool) -> _Seen:
-        look = partial(self._ask, env.gateway, one, code, BASELINE_LOOKS if shared else 1)
+    def _apply_lens(self, env: TrialEnv, one: Lens, code: Code, *, shared: bool) -> _LensTrial:
+        """Applies a lens. A `shared` one is the baseline's, whose result is stored for the run."""
+        ask = partial(self._ask, env.gateway, one, code, BASELINE_REPEATS if shared else 1)
         about = canonical.digest([code.path, code.text])
         answers = Answers(env.store, env.run.id, among=[env.run.id])
-        return _Seen.model_validate(answers.once(one.name, about, look) if shared else look())
+        return _LensTrial.model_validate(answers.once(one.name, about, ask) if shared else ask())
 
     def _ask(self, gateway: Gateway, one: Lens, code: Code, times: int) -> Any:
         calls: list[Call] = []
@@ -110,12 +120,12 @@ class LensTarget(Target):
             calls.append(gateway.call(self.model, request, "trial"))
             return calls[-1].reply
 
-        looks = [asking.look(ask, one, code) for _ in range(times)]
-        answered = any(not look.failure for look in looks)
-        return _Seen(
-            leads=list(dict.fromkeys((c.line, c.cwe) for look in looks for c in look.claims)),
-            refused=max(len(look.refused) for look in looks),
-            failure=None if answered else f"{one.name}: {looks[0].failure}",
+        results = [asking.apply_lens(ask, one, code) for _ in range(times)]
+        answered = any(not result.failure for result in results)
+        return _LensTrial(
+            leads=list(dict.fromkeys((c.line, c.cwe) for result in results for c in result.claims)),
+            refused=max(len(result.refused) for result in results),
+            failure=None if answered else f"{one.name}: {results[0].failure}",
             usd=[call.usd for call in calls],
             tokens=[call.tokens for call in calls],
         ).model_dump(mode="json")

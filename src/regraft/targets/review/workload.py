@@ -1,7 +1,4 @@
-"""What a review has to do: which lenses go over which files, and about what that will cost.
-
-The files of a review. They are only ever read, and nothing leads out of their folder.
-"""
+"""Lists the files of a review, picks the lenses for each, and estimates the cost."""
 
 import os
 import stat
@@ -29,45 +26,50 @@ from regraft.targets.review.lens import Lens
 from regraft.wording import counted
 
 MAX_FILES = 200_000
-GLANCE_BYTES = 512  # enough to tell an image from code
-OTHERS = SKIPPED | {"node_modules"}
+SNIFF_BYTES = 512  # enough to tell an image from code
+FOREIGN_FOLDERS = SKIPPED | {"node_modules"}
 
-# A call's tokens beside the file's, and the bytes of a token of numbered code.
-CALL, BYTES_A_TOKEN = Usage(350, 60), 3
+# The tokens of one call apart from the file's, and the bytes per token of numbered code.
+CALL_OVERHEAD, BYTES_PER_TOKEN = Usage(350, 60), 3
 
 
 @dataclass(frozen=True)
-class Sources:
+class ReviewFiles:
+    """The files to review. They are only ever read, and no link is followed out of their folder."""
+
     root: Path
     paths: Sequence[str]
-    prefix: str = ""  # from the top of its repository to the root, which is where globs start
+    prefix: str = ""  # the root's path from the top of its repository, where globs start
 
     @staticmethod
-    def under(places: Sequence[Path], excluded: Sequence[str] = ()) -> "Sources":
-        """The root is the folder that holds them all."""
+    def under(places: Sequence[Path], excluded: Sequence[str] = ()) -> "ReviewFiles":
+        """Lists the files in these places. The root is the folder that holds them all."""
         listed = [_listed(place) for place in places]
         root = Path(os.path.commonpath([folder for folder, _ in listed]))
-        prefix = _leading(git.top(root), root)
-        within = [(_leading(root, folder), found) for folder, found in listed]
-        paths = {lead + path for lead, found in within for path in found}
+        prefix = _prefix(git.top(root), root)
+        within = [(_prefix(root, folder), found) for folder, found in listed]
+        paths = {start + path for start, found in within for path in found}
         globs = [glob.removeprefix("./").rstrip("/") for glob in excluded]
         kept = [p for p in paths if not (globs and _is_excluded(p, prefix, globs))]
         if len(kept) > MAX_FILES:
             raise InputError(f"{root} holds over {MAX_FILES:,} files; review a folder at a time")
         # Git also lists a file that was deleted and not yet committed.
-        return Sources(root, sorted(path for path in kept if os.path.lexists(root / path)), prefix)
+        return ReviewFiles(
+            root, sorted(path for path in kept if os.path.lexists(root / path)), prefix
+        )
 
     def size(self, path: str) -> int:
-        """What there is to read of it."""
+        """Returns the file's size in bytes, or 0 if it would not be reviewed."""
         try:
             size = self._checked(path).st_size
             with (self.root / path).open("rb") as opened:
-                Code.of(path, opened.read(GLANCE_BYTES))
+                Code.of(path, opened.read(SNIFF_BYTES))
             return size
         except (Unreadable, OSError):
             return 0
 
     def read(self, path: str) -> Code:
+        """Returns the file's code, or raises Unreadable."""
         try:
             self._checked(path)
             with (self.root / path).open("rb") as opened:
@@ -78,7 +80,7 @@ class Sources:
     def _checked(self, path: str) -> os.stat_result:
         file = self.root / path
         status = file.lstat()
-        if file.name in OTHERS:
+        if file.name in FOREIGN_FOLDERS:
             raise Unreadable("a tool's own, or dependencies")
         if os.path.realpath(file) != str(file):
             raise Unreadable("a symbolic link")
@@ -95,41 +97,43 @@ class Sources:
         return status
 
 
-def real(path: Path) -> Path:
-    """`Path.resolve` raises on a loop of links, where this gives a path that is no file."""
+def real_path(path: Path) -> Path:
+    """Resolves a path. Unlike `Path.resolve`, it does not raise on a loop of links."""
     if "\0" in str(path):
         raise InputError(f"{str(path)!r} is no path; take its NUL out")
     return Path(os.path.realpath(expanded(path)))
 
 
 def _listed(named: Path) -> tuple[Path, set[str]]:
-    place = real(named)
+    """Returns a folder, and the paths in it that git does not ignore."""
+    place = real_path(named)
     if place.is_file():
         return place.parent, {place.name}
     if not place.is_dir():
         raise InputError(f"there is no folder or file {named}; name the code to review")
-    return place, {_cut(path) for path in git.unignored(place)}
+    return place, {_cut_at_foreign_folder(path) for path in git.unignored(place)}
 
 
 def _is_excluded(path: str, prefix: str, globs: Sequence[str]) -> bool:
     return scope.matches(path, globs) or scope.matches(prefix + path, globs)
 
 
-def _leading(top: Path | None, folder: Path) -> str:
+def _prefix(top: Path | None, folder: Path) -> str:
+    """Returns the folder's path from `top`, with a final slash, or "" if it is not below it."""
     parts = folder.relative_to(top).parts if top and folder.is_relative_to(top) else ()
     return "".join(f"{part}/" for part in parts)
 
 
-def _cut(path: str) -> str:
-    """A folder of others' files is listed once, and not file by file."""
+def _cut_at_foreign_folder(path: str) -> str:
+    """Cuts a path short at a folder such as node_modules, so that this is listed only once."""
     parts = path.rstrip("/").split("/")
-    end = next((at + 1 for at, part in enumerate(parts) if part in OTHERS), None)
+    end = next((at + 1 for at, part in enumerate(parts) if part in FOREIGN_FOLDERS), None)
     return "/".join(parts[:end])
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the command asked for."""
+    """The options of `regraft review`."""
 
     places: Sequence[Path]
     store: Path  # of the lenses
@@ -141,7 +145,9 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ReviewEstimate:
+    """The expected size and cost of a review."""
+
     files: int
     calls: int
     tokens: int
@@ -151,24 +157,26 @@ class Estimate:
     def __str__(self) -> str:
         usd = self.model_usd
         cost = "an unknown price" if usd is None else f"${usd:,.2f}" if usd else "nothing"
-        told = (
+        summary = (
             f"Files to read: {self.files:,}. From scratch, that is about"
             f" {counted(self.calls, 'call')}, {self.tokens:,} tokens and {cost}, and a call more"
             " for each lead."
         )
         over = " That is over the budget, which --max-usd or --max-tokens raises."
-        return told + over if self.over_budget else told
+        return summary + over if self.over_budget else summary
 
 
 @dataclass(frozen=True)
 class Workload:
-    sources: Sources
-    files: Tree  # the lenses, as they were at one instant
-    only_code: bool  # a program costs no tokens, and may know what to do with other files
+    """The files of a review, and the lenses to apply to them."""
+
+    sources: ReviewFiles
+    files: Tree  # the lenses' files, from one snapshot of the store
+    only_code: bool  # False for a finder program, which costs no tokens and may read other files
 
     @staticmethod
     def of(options: Options) -> "Workload":
-        sources = Sources.under(options.places, options.excluded)
+        sources = ReviewFiles.under(options.places, options.excluded)
         with own_lenses.existing(options.store) as own:
             files = _chosen(own_lenses.in_force(own), options.lenses)
         return Workload(sources, files, only_code=not options.config)
@@ -183,19 +191,20 @@ class Workload:
             one for one in self._lenses if one.is_for(whole) or not (one.files or self.only_code)
         ]
 
-    def estimate(self, model: ModelProfile, budget: Limit) -> Estimate:
+    def estimate(self, model: ModelProfile, budget: Limit) -> ReviewEstimate:
         files = calls = tokens = 0
         for path in self.sources.paths:
-            if (looks := len(self.lenses_for(path))) and (size := self.sources.size(path)):
-                files, calls = files + 1, calls + looks
-                tokens += looks * (CALL.input_tokens + size // BYTES_A_TOKEN)
-        each = meter.cost(model, Usage(tokens // (calls or 1), CALL.output_tokens))
+            if (lens_count := len(self.lenses_for(path))) and (size := self.sources.size(path)):
+                files, calls = files + 1, calls + lens_count
+                tokens += lens_count * (CALL_OVERHEAD.input_tokens + size // BYTES_PER_TOKEN)
+        each = meter.cost(model, Usage(tokens // (calls or 1), CALL_OVERHEAD.output_tokens))
         usd, caps = each and each * calls, caps_for([model], budget)
         over = (usd or 0) > caps.get("model_usd", inf) or tokens > caps.get("tokens", inf)
-        return Estimate(files, calls, tokens, usd, over)
+        return ReviewEstimate(files, calls, tokens, usd, over)
 
 
 def _chosen(files: Tree, names: Sequence[str]) -> Tree:
+    """Returns the files of the named lenses, or of all if none is named."""
     wanted = {name.strip().lower() + lens.SUFFIX for given in names for name in given.split(",")}
     if unknown := wanted - files.keys():
         name, known = min(unknown).removesuffix(lens.SUFFIX), ", ".join(own_lenses.digests(files))

@@ -1,1 +1,1 @@
-"""The Python call: the same pipeline, with the caller's own functions in it."""
+"""The Python API, `regraft.evolve`: the usual pipeline, with the caller's own functions in it."""

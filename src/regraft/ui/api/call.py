@@ -1,4 +1,4 @@
-"""`regraft.evolve`."""
+"""`regraft.evolve`, which builds a project from its arguments and runs the engine on it."""
 
 import os
 import tempfile
@@ -48,10 +48,10 @@ def evolve(
     store: str | os.PathLike[str] | None = None,
     workers: int = 1,
 ) -> Result:
-    """Search for better `files`, and promote them only on evidence. See docs/python.md.
+    """Searches for better `files`, and promotes them only on evidence. See docs/python.md.
 
-    `evaluate(files, case)` gives a score from 0 to 1, or `(score, feedback)`. Candidates come from
-    `propose(files, feedback)`, which returns the files that change, or from `model`. With no
+    `evaluate(files, case)` returns a score from 0 to 1, or `(score, feedback)`. Candidates come
+    from `propose(files, feedback)`, which returns the files that change, or from `model`. With no
     `store` nothing is kept, the error budget included. With `workers`, that many threads call
     `evaluate` at once.
     """
@@ -65,12 +65,14 @@ def evolve(
     unique = distinct(cases)
     with ExitStack() as stack:
         folder = Path(store or stack.enter_context(tempfile.TemporaryDirectory(prefix="regraft-")))
-        vouched = tuple(map(relative, as_is))
-        real, notices = _tree(files, folder, vouched)
-        # A caller's own `propose` is code in the caller's process, like `evaluate`.
-        tree = masking.masked_tree(real, vouched) if model else dict(real)
+        as_is_paths = tuple(map(relative, as_is))
+        originals, notices = _tree(files, folder, as_is_paths)
+        # Only a model needs secrets masked: the caller's `propose` is trusted, like `evaluate`.
+        tree = masking.masked_tree(originals, as_is_paths) if model else dict(originals)
         profile = {"name": model} if isinstance(model, str) else model
-        terms = {"name": policy} if isinstance(policy, str) else {"name": "proven", **policy}
+        policy_settings = (
+            {"name": policy} if isinstance(policy, str) else {"name": "proven", **policy}
+        )
         settings = {
             "objective": objective,
             "editable": ["."] if editable is None else list(editable),
@@ -79,7 +81,7 @@ def evolve(
             "grader": None,
             "model": profile and {"base_url": base_url, **profile},
             "search": {"proposers": ["reflect"] if model else [], "max_candidates": max_candidates},
-            "policy": terms | ({"goal": goal} if goal else {}),
+            "policy": policy_settings | ({"goal": goal} if goal else {}),
             "held_out_share": held_out_share,
             "budget": {"trials": max_trials, "model_usd": max_model_usd},
             "seed": seed,
@@ -87,20 +89,27 @@ def evolve(
         # Naming a model here is the consent to show it the files.
         consent = Consent(source_access=True, auto_promote=True)
         project = Project(
-            validated(Plan, settings, "evolve"), tree, unique.cases, folder, consent, as_is=vouched
+            validated(Plan, settings, "evolve"),
+            tree,
+            unique.cases,
+            folder,
+            consent,
+            as_is=as_is_paths,
         )
         waiter = callbacks.Waiter(stack)
         caller = Caller(
-            evaluate=callbacks.Evaluator(evaluate, waiter, real),
+            evaluate=callbacks.Evaluator(evaluate, waiter, originals),
             proposers=[callbacks.FunctionProposer(propose, waiter)] if propose else [],
             identity=callbacks.identity(evaluate, propose),
         )
-        watcher = _Listener([*unique.notices, *notices])
+        watcher = _WarningCollector([*unique.notices, *notices])
         outcome = runs.evolve(project, watcher, caller=caller, placement=Placement(workers))
-        return result_of(outcome, real, tuple(watcher.warnings))
+        return result_of(outcome, originals, tuple(watcher.warnings))
 
 
-class _Listener(runs.Watcher):
+class _WarningCollector(runs.Watcher):
+    """Collects a run's warnings for the result."""
+
     def __init__(self, warnings: list[str]) -> None:
         self.warnings = list(warnings)
 
@@ -111,6 +120,7 @@ class _Listener(runs.Watcher):
 def _tree(
     files: Mapping[str, str] | str | os.PathLike[str], store: Path, as_is: tuple[str, ...]
 ) -> tuple[Tree, list[str]]:
+    """Returns the files of a mapping or a folder, unmasked, and any notices about them."""
     if not isinstance(files, Mapping):
         survey = Source(expanded(files), as_is=as_is).survey([("the store", store)])
         return survey.unmasked, replace(survey, unmasked=survey.files).notices

@@ -1,4 +1,4 @@
-"""Fits a caller's `evaluate` and `propose`, plain or async, into the pipeline."""
+"""Adapts a caller's `evaluate` and `propose` functions, plain or async, to the engine."""
 
 import inspect
 import threading
@@ -29,14 +29,15 @@ ProposeFunction = Callable[[dict[str, str], Feedback], Edit | Awaitable[Edit]]
 
 
 class Waiter:
-    """Awaits on one event loop in a thread of its own, which works inside a running loop too."""
+    """Awaits results on an event loop in its own thread, so it works inside a running loop too."""
 
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
         self._portal: BlockingPortal | None = None
         self._starting = threading.Lock()
 
-    def settled(self, value: Any) -> Any:
+    def resolve(self, value: Any) -> Any:
+        """Returns the value, after awaiting it if it is awaitable."""
         if type(value) in (float, int, bool) or not inspect.isawaitable(value):
             return value
         with self._starting:
@@ -48,20 +49,22 @@ class Waiter:
 
 
 class Evaluator:
-    def __init__(self, function: EvaluateFunction, waiter: Waiter, real: Tree) -> None:
-        self._function, self._waiter, self._real = function, waiter, real
+    """Runs a trial by calling the caller's `evaluate`, with the files' secrets restored."""
+
+    def __init__(self, function: EvaluateFunction, waiter: Waiter, originals: Tree) -> None:
+        self._function, self._waiter, self._originals = function, waiter, originals
         self._last: tuple[str, dict[str, str]] = ("", {})
         self._withheld = set[str]()
 
     def __call__(self, version: Version, case: Case) -> TrialResult:
         last = self._last  # another thread may replace it
         if not last[0]:
-            self._withheld = self._real.keys() - version.files.keys()
+            self._withheld = self._originals.keys() - version.files.keys()
         if last[0] != version.id:
-            last = self._last = (version.id, as_texts(unmasked(version.files, self._real)))
+            last = self._last = (version.id, as_texts(unmasked(version.files, self._originals)))
         started = time.perf_counter()
         try:
-            answer = self._waiter.settled(self._function(dict(last[1]), case))
+            answer = self._waiter.resolve(self._function(dict(last[1]), case))
         except Exception as error:
             if isinstance(error, KeyError) and error.args and str(error.args[0]) in self._withheld:
                 raise InputError(
@@ -78,6 +81,8 @@ class Evaluator:
 
 
 class FunctionProposer:
+    """A proposer that calls the caller's `propose`."""
+
     name = "function"
 
     def __init__(self, function: ProposeFunction, waiter: Waiter) -> None:
@@ -85,7 +90,7 @@ class FunctionProposer:
 
     def propose(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:
         try:
-            edit = self._waiter.settled(self._function(as_texts(parent), feedback))
+            edit = self._waiter.resolve(self._function(as_texts(parent), feedback))
         except Exception as error:
             raise Fault(f"propose raised {type(error).__name__}: {error}") from error
         if edit is None:
@@ -98,6 +103,7 @@ class FunctionProposer:
 
 
 def as_tree(texts: Mapping[str, str], like: Tree | None = None) -> Tree:
+    """Encodes texts as files. A file stays executable if it is so in `like`."""
     tree = {}
     for path, text in texts.items():
         if not isinstance(path, str) or not isinstance(text, str):
@@ -111,18 +117,24 @@ def as_tree(texts: Mapping[str, str], like: Tree | None = None) -> Tree:
 
 
 def identity(*functions: object) -> str:
-    """Tells whether a run that is resumed has the functions it started with, as far as can be."""
-    return canonical.digest([_marks(function) for function in functions])
+    """Returns a digest of the functions, so that a run resumes only with the same ones.
+
+    It is a best effort: see `_describe` for what it covers.
+    """
+    return canonical.digest([_describe(function) for function in functions])
 
 
-def _marks(thing: Any) -> Any:
-    """Code, constants and bound arguments. Of captured state only text: numbers may be counters."""
+def _describe(thing: Any) -> Any:
+    """Describes a function by its code, constants, bound arguments and captured strings.
+
+    Captured numbers are left out, since they may be counters.
+    """
     if isinstance(thing, partial):
-        return [_marks(part) for part in (thing.func, thing.args, tuple(thing.keywords.items()))]
+        return [_describe(part) for part in (thing.func, thing.args, tuple(thing.keywords.items()))]
     if isinstance(thing, tuple):
-        return [_marks(part) for part in thing]
+        return [_describe(part) for part in thing]
     if isinstance(thing, CodeType):
-        return [thing.co_code.hex(), thing.co_names, _marks(thing.co_consts)]
+        return [thing.co_code.hex(), thing.co_names, _describe(thing.co_consts)]
     if isinstance(thing, str | int | float):
         return repr(thing)
     if not (inspect.isfunction(thing) or inspect.ismethod(thing)):
@@ -133,8 +145,8 @@ def _marks(thing: Any) -> Any:
         captured = _texts_of({**seen.globals, **seen.nonlocals})
     except ValueError:  # it captures a name that has no value yet
         captured = {}
-    owner = _marks(getattr(thing, "__self__", None))
-    return [_marks(function.__code__), _marks(function.__defaults__), captured, owner]
+    owner = _describe(getattr(thing, "__self__", None))
+    return [_describe(function.__code__), _describe(function.__defaults__), captured, owner]
 
 
 def _texts_of(values: Mapping[str, object]) -> dict[str, str]:

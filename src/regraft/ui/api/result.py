@@ -1,4 +1,4 @@
-"""What `regraft.evolve` returns."""
+"""The result that `regraft.evolve` returns."""
 
 from dataclasses import asdict, dataclass
 
@@ -24,7 +24,7 @@ class Best:
 
 @dataclass(frozen=True)
 class Recommended:
-    """What to use in place of the baseline."""
+    """The version to use in place of the baseline."""
 
     files: dict[str, str]
     version: str
@@ -35,15 +35,19 @@ class Recommended:
 
 @dataclass(frozen=True)
 class Candidate:
+    """One candidate's result in the search."""
+
     version: str
-    score: float  # on the development cases that it met
+    score: float  # on the development cases that it was run on
     cases: int
     gain: float  # over the baseline, allowing for which cases those were
-    taken: float | None = None  # of what the run was to save
+    taken: float | None = None  # its cost, time or other amount that the goal is to reduce
 
 
 @dataclass(frozen=True)
 class Result:
+    """The result of `regraft.evolve`. docs/python.md describes each field."""
+
     files: dict[str, str]  # the promoted version's, else the baseline's
     promoted: bool
     best: Best | None  # None if no candidate was tried
@@ -58,23 +62,26 @@ class Result:
 
 
 def as_texts(tree: Tree) -> dict[str, str]:
-    """Bytes that are not UTF-8 survive the round trip as escapes."""
+    """Decodes files as text. Bytes that are not UTF-8 survive the round trip as escapes."""
     return {path: file.data.decode(errors="surrogateescape") for path, file in tree.items()}
 
 
-def unmasked(tree: Tree, real: Tree) -> Tree:
-    """With the secrets that the caller's `real` files have."""
+def unmasked(tree: Tree, originals: Tree) -> Tree:
+    """Returns the files with their masked secrets restored from the caller's originals."""
     return {
-        path: (masking.restored(file, [real[path]]) if path in real else None) or file
+        path: (masking.restored(file, [originals[path]]) if path in originals else None) or file
         for path, file in tree.items()
     }
 
 
-def result_of(outcome: Outcome, real: Tree, notices: tuple[str, ...]) -> Result:
-    withheld = {path: file for path, file in real.items() if path not in outcome.baseline.files}
+def result_of(outcome: Outcome, originals: Tree, notices: tuple[str, ...]) -> Result:
+    """Converts the engine's outcome. Masked secrets and withheld files are put back."""
+    withheld = {
+        path: file for path, file in originals.items() if path not in outcome.baseline.files
+    }
 
     def whole(tree: Tree) -> dict[str, str]:
-        return as_texts({**unmasked(tree, real), **withheld})
+        return as_texts({**unmasked(tree, originals), **withheld})
 
     verdict, best = outcome.verdict, None
     if outcome.candidate:
@@ -88,7 +95,7 @@ def result_of(outcome: Outcome, real: Tree, notices: tuple[str, ...]) -> Result:
             cases_needed=verdict.cases_needed if verdict else None,
             gates=outcome.gates,
         )
-    promoted, advice = outcome.name == "promoted", outcome.recommended
+    promoted, recommended = outcome.name == "promoted", outcome.recommended
     return Result(
         files=dict(best.files) if best and promoted else whole(outcome.baseline.files),
         promoted=promoted,
@@ -98,7 +105,9 @@ def result_of(outcome: Outcome, real: Tree, notices: tuple[str, ...]) -> Result:
         trials=outcome.trials,
         spend=outcome.spend.shown(),
         warnings=tuple(dict.fromkeys((*notices, *outcome.warnings))),
-        recommended=Recommended(dict(best.files), **asdict(advice)) if best and advice else None,
+        recommended=Recommended(dict(best.files), **asdict(recommended))
+        if best and recommended
+        else None,
         baseline_score=outcome.baseline_score,
         candidates=tuple(Candidate(**one) for one in outcome.candidates),
     )

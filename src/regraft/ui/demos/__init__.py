@@ -1,5 +1,5 @@
-"""Small real projects to start from: the demos, and what `init` writes.
+"""Projects to start from: the demos, and the configs that `init` writes.
 
-`projects.py` lays out a demo. `starter.py` writes the config for a prompt or a program, and the
-two other starters write those for an agent and for the repair service.
+`projects.py` copies out a demo. `starter.py` writes the config for a prompt or a program,
+`agent_starter.py` for an agent, and `repair_starter.py` for the repair service.
 """

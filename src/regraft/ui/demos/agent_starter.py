@@ -1,4 +1,4 @@
-"""Notices a project's agents and skills, and writes a config around them."""
+"""Detects a project's agents and skills, and writes a starting config for them."""
 
 import os
 import re
@@ -17,6 +17,7 @@ from regraft.ui.demos.toml_text import cases_table, model_lines, toml
 AGENT_FILES = {"claude-code": (".claude", "CLAUDE.md"), "codex": (".codex", ".agents", "AGENTS.md")}
 MODELS = {"messages": "anthropic:claude-sonnet-4-6", "responses": "openai:gpt-5-mini"}
 PROVIDERS = {"messages": ("claude-", "anthropic"), "responses": ("gpt-", "openai")}
+# Users' configs hold this exact text, and `retarget` looks for it.
 OPEN_CHOICE = "# `regraft mine` may choose another, while this comment stands"
 
 TEMPLATE = """\
@@ -44,8 +45,8 @@ max_candidates = 4
 """
 
 
-def noticed(folder: Path) -> list[str]:
-    """The presets that this project has been used with; those on this machine first."""
+def detect_presets(folder: Path) -> list[str]:
+    """Returns the presets that this project has been used with, installed ones first."""
     found = [
         name for name, paths in AGENT_FILES.items() if any((folder / p).exists() for p in paths)
     ]
@@ -55,7 +56,10 @@ def noticed(folder: Path) -> list[str]:
 
 
 def preset_or_command(agent: str) -> str:
-    """`claude` means Claude Code. As a plain command it would get neither its flags nor skills."""
+    """Returns the preset's name if `agent` is a preset's program, and else `agent` itself.
+
+    `claude` means Claude Code: as a plain command it would get neither its flags nor its skills.
+    """
     return next((name for name, one in agents.PRESETS.items() if one.program == agent), agent)
 
 
@@ -69,12 +73,12 @@ def write(
     base_url: str | None = None,
     logged: Sequence[Episode] = (),
 ) -> None:
-    """`agent` is a preset's name or a command line. `skill` is a name or a folder."""
+    """Writes the config. `agent` is a preset or a command line; `skill` is a name or a folder."""
     if config.suffix.lower() == ".json":
         raise InputError(f"{config} cannot have mined cases; give --config a .toml file")
     folder = config.parent
     formats = Counter(episode.format for episode in logged if episode.format in agents.PRESETS)
-    agent = agent or next(iter([*dict(formats.most_common()), *noticed(folder)]), None)
+    agent = agent or next(iter([*dict(formats.most_common()), *detect_presets(folder)]), None)
     if agent is None:
         presets = ", ".join(name for name in agents.PRESETS if name != "command")
         raise InputError(f"cannot tell which agent you use; give --agent: {presets}, or a command")
@@ -91,7 +95,7 @@ def write(
 
 
 def retarget(config: Path, traits: agents.Traits, skill: str) -> bool:
-    """Settles a choice that `write` left open. Gives whether there was one."""
+    """Sets the skill in a config where `write` only guessed it. Returns whether it did."""
     line = _target(config.parent, traits, skill).encode()
     pattern = b"(?m)^.*" + re.escape(OPEN_CHOICE.encode())
     text, found = re.subn(pattern, lambda _: line, config.read_bytes(), count=1)
@@ -101,6 +105,7 @@ def retarget(config: Path, traits: agents.Traits, skill: str) -> bool:
 
 
 def _target(folder: Path, traits: agents.Traits, skill: str | None) -> str:
+    """Returns the line for [target]. A guess is marked, so that `retarget` can replace it."""
     known = skills.find(folder)
     if skill is None:
         if not known and (folder / traits.instructions).is_file():
@@ -127,7 +132,7 @@ def _agent(folder: Path, agent: str) -> str:
 def _model(
     traits: agents.Traits, name: str | None, base_url: str | None, logged: Sequence[Episode]
 ) -> str:
-    """A replay says most about the model that made the logs."""
+    """Returns the lines for [model], preferring the model that the logs were made with."""
     anthropic = len(traits.wires) > 1 and os.environ.get("ANTHROPIC_API_KEY")
     wire = (
         "messages"
@@ -136,5 +141,5 @@ def _model(
     )
     prefix, provider = PROVIDERS[wire]
     used = Counter(e.model for e in logged if e.model and e.model.startswith(prefix))
-    usual = f"{provider}:{used.most_common(1)[0][0]}" if used else MODELS[wire]
-    return "\n".join(model_lines(name, base_url, os.environ.get("REGRAFT_MODEL") or usual))
+    default = f"{provider}:{used.most_common(1)[0][0]}" if used else MODELS[wire]
+    return "\n".join(model_lines(name, base_url, os.environ.get("REGRAFT_MODEL") or default))

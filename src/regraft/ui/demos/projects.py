@@ -1,10 +1,10 @@
-"""Lays out a demo as an ordinary project, which the ordinary commands then work on."""
+"""Copies out a demo as an ordinary project, which the ordinary commands then work on."""
 
 import csv
 import json
 import random
 import shutil
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Literal
 
@@ -23,11 +23,14 @@ ROUTING = {
 
 
 def unused_folder(demo: Demo) -> Path:
-    names = (f"regraft-demo-{demo}" + f"-{number}" * (number > 1) for number in count(1))
+    """Returns a path for the demo, in the current folder, that does not exist yet."""
+    first = f"regraft-demo-{demo}"
+    names = chain([first], (f"{first}-{number}" for number in count(2)))
     return next(path for name in names if not (path := Path(name).absolute()).exists())
 
 
 def lay_out(demo: Demo, folder: Path, seed: int) -> None:
+    """Writes the demo's project into `folder`. The seed picks the routing demo's cases."""
     unwanted = shutil.ignore_patterns("requests.jsonl", "__pycache__")
     shutil.copytree(HERE / demo, folder, ignore=unwanted, copy_function=shutil.copyfile)
     if demo == "routing":

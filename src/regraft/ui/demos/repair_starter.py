@@ -6,7 +6,7 @@ from pathlib import Path
 from regraft import git
 from regraft.errors import InputError
 from regraft.targets.repair.config import FILE
-from regraft.ui.demos.starter import usual_model
+from regraft.ui.demos.starter import default_model
 from regraft.ui.demos.toml_text import model_lines, toml
 
 TEMPLATE = """\
@@ -31,7 +31,7 @@ base = {base}
 # model_usd = 2
 # day = {{model_usd = 5}}
 """
-# The whole suite, one file, and where a new one goes.
+# For each runner: the command for the suite, the command for one file, and a new test's path.
 RUNNERS = {
     "pytest": ("python3 -m pytest", "python3 -m pytest {file}", "tests/test_{name}.py"),
     "unittest": (
@@ -48,6 +48,7 @@ RUNNERS = {
 
 
 def write(folder: Path, runner: str | None, model: str | None, base_url: str | None) -> Path:
+    """Writes repair.toml in the folder, and returns its path."""
     root = git.top(folder) if folder.is_dir() else None
     if root is None:
         raise InputError(f"{folder.absolute()} is not in a git repository; name one that is")
@@ -60,14 +61,14 @@ def write(folder: Path, runner: str | None, model: str | None, base_url: str | N
         test_file=toml(shlex.split(test_file)),
         new_test=toml(new_test),
         base=toml(_base(root)),
-        model="\n".join(model_lines(model, base_url, usual_model())),
+        model="\n".join(model_lines(model, base_url, default_model())),
     )
     config.write_text(text, encoding="utf-8")
     return config
 
 
 def _base(root: Path) -> str:
-    """The remote's default branch, or one with a usual name, or else the present one."""
+    """Returns the remote's default branch, or main or master, or else the current branch."""
     default, present = (
         git.run(root, "symbolic-ref", "--short", ref).stdout.decode(errors="replace").strip()
         for ref in ("refs/remotes/origin/HEAD", "HEAD")

@@ -1,4 +1,4 @@
-"""Writes a starting config around what a folder already has."""
+"""Writes a starting regraft.toml for the prompt or program, and the cases, that a folder has."""
 
 import os
 import re
@@ -21,7 +21,9 @@ MODELS_BY_KEY = {
     "OPENAI_API_KEY": "openai:gpt-5-mini",
 }
 EMBEDDED = "embedded:1.7b"
-TURNS = '# examples = "examples.jsonl"  # an empty file at first; small models learn best from it'
+EXAMPLES_HINT = (
+    '# examples = "examples.jsonl"  # an empty file at first; small models learn best from it'
+)
 GRADER = (
     "[grader]",
     'kind = "exact"  # needed; or json, regex, number, command',
@@ -66,7 +68,7 @@ def write(
     base_url: str | None,
     warn: Callable[[str], None],
 ) -> list[Path]:
-    """Gives the files that it made, the config first. It replaces none."""
+    """Writes the config and any sample files, replacing none. Returns them, the config first."""
     config = new_config(folder)
     if prompt and command:
         raise InputError("give --prompt or --command, not both")
@@ -76,31 +78,35 @@ def write(
     present = sorted(path.name for path in folder.glob("*") if path.is_file())
     cases = cases or _only([n for n in present if n.lower().endswith(CASE_SUFFIXES)], "--cases")
     cases = cases or _only(list(filter(WORKBOOK.fullmatch, present)), "--cases")
-    as_run = columns.model_copy(update={"cells": "json"}) if command else columns
-    read = read_cases(folder / cases, as_run, need_expected=False) if cases else CaseFile([], [])
+    case_format = columns.model_copy(update={"cells": "json"}) if command else columns
+    read = (
+        read_cases(folder / cases, case_format, need_expected=False) if cases else CaseFile([], [])
+    )
     found = read.cases
     answers = {case.expected for case in found if isinstance(case.expected, str)}
-    mixed = not command and len({answer.casefold() for answer in answers}) < len(answers)
+    mixed_case = not command and len({answer.casefold() for answer in answers}) < len(answers)
     if command:
         target = _command_target(folder, command)
     else:
         prompt = prompt or _only([n for n in present if n.lower() in PROMPT_NAMES], "--prompt")
-        target = f"prompt = {toml(prompt or 'prompt.md')}\n{TURNS}"
-    small = (model or usual_model()).startswith("embedded:")
-    samples = ["cases.csv"] * (not cases) + ["prompt.md"] * (not prompt and not command)
+        target = f"prompt = {toml(prompt or 'prompt.md')}\n{EXAMPLES_HINT}"
+    small = (model or default_model()).startswith("embedded:")
+    samples = [] if cases else ["cases.csv"]
+    if not prompt and not command:
+        samples.append("prompt.md")
     text = TEMPLATE.format(
         target=target,
         cases=cases_table(cases or "cases.csv", columns),
-        grader="\n".join(line if mixed else f"# {line}" for line in GRADER),
+        grader="\n".join(line if mixed_case else f"# {line}" for line in GRADER),
         model=_model(model, base_url),
-        brief="# " * (not small),
+        brief="" if small else "# ",
         proposers=toml(["reflect"] if command else ["examples", "reflect"]),
     )
     folder.mkdir(parents=True, exist_ok=True)
     config.write_text(text, encoding="utf-8")
     for notice in read.notices:
         warn(notice)
-    if mixed:
+    if mixed_case:
         warn("Some answers differ only in letter case, so the grader is set to ignore that.")
     if small and not command:
         warn(
@@ -116,6 +122,7 @@ def write(
 
 
 def new_config(folder: Path) -> Path:
+    """Returns the path for a new config. Raises InputError if there is one already."""
     config = folder / "regraft.toml"
     if config.exists():
         raise InputError(f"{config} exists already; edit it, or move it away")
@@ -123,13 +130,19 @@ def new_config(folder: Path) -> Path:
 
 
 def is_for_an_agent(folder: Path) -> bool:
-    """A prompt file comes first: many a project with one is merely written with an agent."""
+    """Returns whether the folder's target seems to be an agent's skill or instructions.
+
+    A prompt file takes priority, since many projects with one are merely written with an agent.
+    """
     has_prompt = any(path.name.lower() in PROMPT_NAMES for path in folder.glob("*"))
-    return not has_prompt and bool(agent_starter.noticed(folder))
+    return not has_prompt and bool(agent_starter.detect_presets(folder))
 
 
 def task_file(folder: Path, named: str | None, columns: CaseFormat) -> str | None:
-    """An agent's project has other tables too, so only one that is called cases is taken."""
+    """Returns an agent's case file, after checking that it can be read, or None.
+
+    An agent's project has other tables too, so only a file called cases is taken by default.
+    """
     present = [
         f"cases{suffix}" for suffix in CASE_SUFFIXES if (folder / f"cases{suffix}").is_file()
     ]
@@ -139,6 +152,7 @@ def task_file(folder: Path, named: str | None, columns: CaseFormat) -> str | Non
 
 
 def _only(names: list[str], flag: str) -> str | None:
+    """Returns the only name, or None. With several, it asks the user to choose with `flag`."""
     if len(names) > 1:
         raise InputError(f"it could be any of {', '.join(names[:10])}; choose one with {flag}")
     return names[0] if names else None
@@ -160,14 +174,15 @@ def _command_target(folder: Path, command: str) -> str:
     )
 
 
-def usual_model() -> str:
+def default_model() -> str:
+    """Returns REGRAFT_MODEL, or a model whose API key is set, or else the embedded model."""
     keyed = (model for key, model in MODELS_BY_KEY.items() if os.environ.get(key))
     return os.environ.get("REGRAFT_MODEL") or next(keyed, EMBEDDED)
 
 
 def _model(name: str | None, base_url: str | None) -> str:
-    usual = usual_model()
-    lines = model_lines(name, base_url, usual)
-    if (name or usual).startswith("embedded:"):
+    default = default_model()
+    lines = model_lines(name, base_url, default)
+    if (name or default).startswith("embedded:"):
         lines.append("max_output_tokens = 300  # a small model is slow to write more")
     return "\n".join(lines)

@@ -7,7 +7,7 @@ from regraft.errors import InputError
 
 
 def toml(value: str | list[str]) -> str:
-    """JSON's strings and lists are TOML's too, except that TOML needs DEL escaped."""
+    """Returns a value as TOML. That is the same as JSON, except that DEL must be escaped."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
@@ -16,10 +16,11 @@ def cases_table(file: str, columns: CaseFormat) -> str:
     return "\n".join(["[cases]", *(f"{name} = {toml(value)}" for name, value in settings.items())])
 
 
-def model_lines(name: str | None, base_url: str | None, usual: str) -> list[str]:
+def model_lines(name: str | None, base_url: str | None, default: str) -> list[str]:
+    """Returns the lines for [model], with `default` as the name if none is given."""
     if base_url and not name:
         raise InputError("--base-url needs --model, with the name that the server knows")
-    return [
-        f"name = {toml(name or usual)}",
-        *([f"base_url = {toml(base_url)}"] if base_url else []),
-    ]
+    lines = [f"name = {toml(name or default)}"]
+    if base_url:
+        lines.append(f"base_url = {toml(base_url)}")
+    return lines

@@ -1,4 +1,4 @@
-"""Starts the worker of a run, hears how far it is, and ends it."""
+"""Starts the worker process of a run, follows its progress, and stops it."""
 
 import json
 import pickle
@@ -12,7 +12,7 @@ from typing import IO, Literal
 from pydantic import BaseModel, Field
 
 from regraft.home import make_private
-from regraft.ui.mcp_server.worker import Order
+from regraft.ui.mcp_server.worker import RunRequest
 
 LOG = "mcp.log"
 SECONDS_TO_STOP = 10
@@ -20,7 +20,7 @@ SECONDS_TO_STOP = 10
 COMMAND = (sys.executable, "-P", "-c", "from regraft.ui.mcp_server.worker import main; main()")
 
 
-class State(BaseModel):
+class RunState(BaseModel):
     state: Literal["running", "finished", "cancelled", "failed"] = "running"
     run: str | None = Field(default=None, description="Its id, once it has one.")
     stage: str = "Starting"
@@ -28,21 +28,24 @@ class State(BaseModel):
 
 
 def open_log(store: Path) -> IO[str]:
-    """It lies in the store, since what goes wrong may quote a case."""
+    """Opens the server's log, which is kept in the store since an error may quote a case."""
     make_private(store)
     return (store / LOG).open("a", errors="backslashreplace")
 
 
-def withheld(store: Path) -> str:
+def hidden_error(store: Path) -> str:
+    """Returns the message that a client gets in place of an error that it may not read."""
     return f"it failed, for a reason that may quote a case; ask the person to read {store / LOG}"
 
 
-class Running:
-    def __init__(self, order: Order) -> None:
-        self._store = order.grant.project.store
-        self._heard: dict[str, str] = {}
+class WorkerProcess:
+    """A run's worker process, and the thread that reads its reports."""
+
+    def __init__(self, request: RunRequest) -> None:
+        self._store = request.grant.project.store
+        self._reported: dict[str, str] = {}
         self._cancelled = False
-        sent = pickle.dumps(order)
+        sent = pickle.dumps(request)
         with open_log(self._store) as log:
             # In a session of its own, so that a client which kills our group lets it clean up.
             self._process = subprocess.Popen(
@@ -59,12 +62,14 @@ class Running:
     def alive(self) -> bool:
         return self._listener.is_alive()
 
-    def state(self) -> State:
-        if self.alive:  # until it has let go of the store, whatever it has said
-            return State.model_validate(self._heard | {"state": "running"})
-        failed = {"state": "failed", "error": withheld(self._store)}
-        unsaid = {"state": "cancelled"} if self._cancelled else failed
-        return State.model_validate(self._heard | ({} if "state" in self._heard else unsaid))
+    def state(self) -> RunState:
+        if self.alive:  # it counts as running until it has released the store
+            return RunState.model_validate(self._reported | {"state": "running"})
+        failed = {"state": "failed", "error": hidden_error(self._store)}
+        default = {"state": "cancelled"} if self._cancelled else failed
+        return RunState.model_validate(
+            self._reported | ({} if "state" in self._reported else default)
+        )
 
     def cancel(self) -> None:
         self._cancelled |= self.alive
@@ -72,10 +77,10 @@ class Running:
             end()
             self._listener.join(SECONDS_TO_STOP)
 
-    def _listen(self, order: bytes) -> None:
+    def _listen(self, request: bytes) -> None:
         with suppress(BrokenPipeError), self._process as process:
             assert process.stdin and process.stdout
-            process.stdin.write(order)
+            process.stdin.write(request)
             process.stdin.flush()
             for line in process.stdout:
-                self._heard = self._heard | json.loads(line)
+                self._reported = self._reported | json.loads(line)

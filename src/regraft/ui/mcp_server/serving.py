@@ -1,4 +1,4 @@
-"""Offers the tools on stdio, and keeps every error but a refusal from the client."""
+"""Serves the tools on stdio. A client sees only refusals; other errors go to the log."""
 
 import inspect
 import signal
@@ -15,8 +15,8 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from regraft.canonical import encodable
-from regraft.ui.mcp_server.grant import Refusal
-from regraft.ui.mcp_server.running import open_log, withheld
+from regraft.ui.mcp_server.grant import ClientRefusal
+from regraft.ui.mcp_server.running import hidden_error, open_log
 from regraft.ui.mcp_server.tools import Tools
 
 INSTRUCTIONS = """regraft judges a change to one project's prompt, skill or program on cases that \
@@ -57,17 +57,19 @@ def serve(tools: Tools, store: Path) -> None:
 
 
 def _guarded(tool: Callable[..., Any], store: Path) -> Callable[..., Any]:
+    """Wraps a tool so that it runs off the event loop, and no error can leak a case."""
+
     @wraps(tool)
     async def call(**arguments: Any) -> Any:
         try:
             if inspect.iscoroutinefunction(tool):
                 return await tool(**arguments)
             return await to_thread.run_sync(partial(tool, **arguments))
-        except Refusal as refusal:
+        except ClientRefusal as refusal:
             raise ToolError(encodable(str(refusal))) from None
         except Exception:
             with open_log(store) as log:
                 traceback.print_exc(file=log)
-        raise ToolError(withheld(store))
+        raise ToolError(hidden_error(store))
 
     return call

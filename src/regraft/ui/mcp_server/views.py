@@ -1,4 +1,4 @@
-"""All that a client may read of a store. Each field is listed, so a new one stays sealed."""
+"""All that a client may read of a store. Each field is listed, so a new one stays hidden."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -16,12 +16,12 @@ from regraft.store import events
 from regraft.store.events import AnyEvent, Event
 from regraft.store.lineage import Change, last_run, target_of
 from regraft.store.store import Store
-from regraft.ui.mcp_server.grant import Grant, Refusal, opened
+from regraft.ui.mcp_server.grant import ClientRefusal, Grant, opened_cases
 
 ROWS, FIELD_CHARACTERS, TEXT_CHARACTERS = 10, 2000, 40_000
-# Their reasons hold totals, and at most the ids of development cases. Not so `dependencies`, which
-# names hosts that sealed trials asked for, nor `slices`, which quotes the case file.
-PLAIN_GATES = frozenset(
+# The gates whose reasons a client may read: they hold only totals and ids of development cases.
+# `dependencies` names hosts that sealed trials asked for, and `slices` quotes the case file.
+READABLE_GATES = frozenset(
     {"identity", "artifact", "execution", "evaluator", "evidence", "sample_size"}
     | {"development_lift", "held_out_lift", "held_out_gain", "cost", "latency", "saving"}
     | {"precision", "retention", "stability", "guards", "skill_use", "coverage", "judge"}
@@ -39,7 +39,7 @@ NAMES_A_CASE = "the id of a case"
 Spend = dict[str, int | float | None]
 
 
-class Standing(BaseModel):
+class StatusView(BaseModel):
     active: str | None
     evidence: str | None
     awaiting_approval: list[str]
@@ -51,7 +51,7 @@ class Standing(BaseModel):
     error_budget: dict[str, float] | None
 
 
-class Outcome(BaseModel):
+class OutcomeView(BaseModel):
     run: str
     outcome: Name
     reason: str
@@ -60,7 +60,7 @@ class Outcome(BaseModel):
     candidate: str | None
     evidence: str | None
     recommended: Recommendation | None = Field(
-        default=None, description="Only the person can accept a likely one."
+        default=None, description="Only the person can accept one whose evidence is `likely`."
     )
     gates: list[Gate]
     lanes: list[LaneScore]
@@ -71,36 +71,36 @@ class Outcome(BaseModel):
     spend: Spend
 
 
-class Text(BaseModel):
+class TextPage(BaseModel):
     text: str
     next_offset: int | None = Field(description="Where the rest starts, if there is more.")
 
 
-class Example(BaseModel):
+class CaseView(BaseModel):
     id: str
     input: str
     expected: str | None
 
 
-class Failure(Example):
+class FailedCase(CaseView):
     output: str
     score: float
     feedback: str
 
 
-class Examples(BaseModel):
+class CasePage(BaseModel):
     total: int
-    cases: list[Example]
+    cases: list[CaseView]
 
 
-class Failures(BaseModel):
+class FailurePage(BaseModel):
     version: str
-    tried: int = Field(description="The development cases that this version has met.")
-    total: int = Field(description="Those of them that it failed.")
-    failures: list[Failure]
+    tried: int = Field(description="The development cases that this version was run on.")
+    total: int = Field(description="How many of those it failed.")
+    failures: list[FailedCase]
 
 
-class Entry(BaseModel):
+class LogEvent(BaseModel):
     seq: int
     at: str
     kind: str
@@ -110,17 +110,21 @@ class Entry(BaseModel):
     outcome: str | None
 
 
-class Log(BaseModel):
-    events: list[Entry]
+class LogView(BaseModel):
+    events: list[LogEvent]
 
 
-def text(whole: str, offset: int) -> Text:
+def text(whole: str, offset: int) -> TextPage:
+    """Returns one page of a long text."""
     end = offset + TEXT_CHARACTERS
-    return Text(text=whole[offset:end], next_offset=end if end < len(whole) else None)
+    return TextPage(text=whole[offset:end], next_offset=end if end < len(whole) else None)
 
 
-def outcome(grant: Grant, store: Store, run: str | None) -> Outcome:
-    """Of the target's newest run, if none is named. Another config's runs are not the client's."""
+def outcome(grant: Grant, store: Store, run: str | None) -> OutcomeView:
+    """Returns the outcome of a run, or of the newest, without anything that may quote a case.
+
+    The runs of another config in the same store are refused.
+    """
     target = grant.target(store)
     started = (
         store.record.last(events.RUN_STARTED, subject=run)
@@ -128,17 +132,19 @@ def outcome(grant: Grant, store: Store, run: str | None) -> Outcome:
         else last_run(store.record, target)
     )
     if started is None or target_of(started) != target:
-        raise Refusal("there is no such run; `log` lists them, and `judge` or `search` starts one")
+        raise ClientRefusal(
+            "there is no such run; `log` lists them, and `judge` or `search` starts one"
+        )
     finished = store.record.last(events.RUN_FINISHED, subject=started.subject)
     if finished is None:
-        raise Refusal(
+        raise ClientRefusal(
             f"{started.subject} has not finished; `follow` it if it is running, or else start it"
             " again, unless it used up the day's budget"
         )
-    found = Outcome.model_validate(store.blobs.get_json(finished.body["blobs"]["outcome"]))
+    found = OutcomeView.model_validate(store.blobs.get_json(finished.body["blobs"]["outcome"]))
     found.gates = [
         gate
-        if gate.name in PLAIN_GATES
+        if gate.name in READABLE_GATES
         else Gate(name=gate.name, passed=gate.passed, reason="only the person may read why")
         for gate in found.gates
     ]
@@ -151,12 +157,15 @@ def outcome(grant: Grant, store: Store, run: str | None) -> Outcome:
     return found
 
 
-def examples(cases: Sequence[Case], total: int) -> Examples:
-    return Examples(total=total, cases=[Example(**_example(case)) for case in cases])
+def examples(cases: Sequence[Case], total: int) -> CasePage:
+    return CasePage(total=total, cases=[CaseView(**_example(case)) for case in cases])
 
 
-def failures(grant: Grant, store: Store, run: str, version: str, offset: int) -> Failures:
-    """By each case's newest trial. Only cases that were open when the server started, and are."""
+def failures(grant: Grant, store: Store, run: str, version: str, offset: int) -> FailurePage:
+    """Returns one page of the cases whose newest trial of this version failed.
+
+    It includes only cases that were development cases when the server started, and still are.
+    """
     rows = store.db.execute(
         "SELECT case_digest, max(trials.id), score"
         " FROM series JOIN trials ON trials.series = series.id"
@@ -165,7 +174,7 @@ def failures(grant: Grant, store: Store, run: str, version: str, offset: int) ->
     )
     newest = {digest: (trial, score) for digest, trial, score in rows}
     # The person may have run another split of the cases since.
-    known = opened(store)
+    known = opened_cases(store)
     cases = [case for case in grant.development if case.key in known]
     tried = [(case, *newest[case.digest]) for case in cases if case.digest in newest]
     failed = [row for row in tried if row[2] < 1]
@@ -175,22 +184,22 @@ def failures(grant: Grant, store: Store, run: str, version: str, offset: int) ->
         output, note = store.trials.texts(trial)
         note = without_check_output(note) if checks.in_reach_of(case) else note
         shown.append(
-            Failure(**_example(case), output=_field(output), score=score, feedback=_field(note))
+            FailedCase(**_example(case), output=_field(output), score=score, feedback=_field(note))
         )
-    return Failures(version=version, tried=len(tried), total=len(failed), failures=shown)
+    return FailurePage(version=version, tried=len(tried), total=len(failed), failures=shown)
 
 
-def log(store: Store, target: str, last: int) -> Log:
-    """Without the events' own words."""
+def log(store: Store, target: str, last: int) -> LogView:
+    """Returns the target's last events, without their free text, which may quote a case."""
     runs = (
         event for event in store.record.events(events.RUN_STARTED) if target_of(event) == target
     )
     own = {target, *(event.subject for event in runs)}
     found = [event for event in store.record.events(*EVENTS) if event.subject in own]
-    return Log(events=list(map(_entry, found[-last:])))
+    return LogView(events=list(map(_log_event, found[-last:])))
 
 
-def _entry(event: AnyEvent) -> Entry:
+def _log_event(event: AnyEvent) -> LogEvent:
     run: str | None = event.subject
     version, passed, outcome = None, None, None
     if events.RUN_STARTED.matches(event):
@@ -206,7 +215,7 @@ def _entry(event: AnyEvent) -> Entry:
     else:
         change = Change.of(cast("Event[events.Changed]", event))
         run, version = change.run or None, change.version
-    return Entry(
+    return LogEvent(
         seq=event.seq,
         at=event.at,
         kind=event.kind,

@@ -1,7 +1,7 @@
-"""One run, in a process of its own, by the controller of `regraft evolve`.
+"""The worker process, which does one run with the same controller as `regraft evolve`.
 
-That command would read the config again, which a client could have swapped meanwhile. So the
-server sends what it read at its start. The run is interrupted when stdin closes, which also
+That command would read the config again, which a client could have swapped meanwhile. So the server
+sends the worker what it read at its start. The run is interrupted when stdin closes, which also
 happens when the server dies.
 """
 
@@ -19,37 +19,40 @@ from regraft.errors import RegraftError
 from regraft.files import Tree
 from regraft.sandbox.workers import Placement
 from regraft.store import lineage
-from regraft.ui.mcp_server.grant import Grant, Refusal
+from regraft.ui.mcp_server.grant import ClientRefusal, Grant
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
+    """What the server sends to a worker."""
+
     grant: Grant
     candidate: Tree | None  # None for a search
     placement: Placement
 
 
 class Reporter(evolve.Watcher):
-    """Tells the server of stages. Notes may quote a case, so they go to the person's log."""
+    """Sends stages to the server. Notes may quote a case, so they go to the person's log."""
 
     def __init__(self) -> None:
         self._server = os.dup(1)
         os.dup2(2, 1)
 
-    def tell(self, **news: str) -> None:
+    def send(self, **fields: str) -> None:
         with suppress(BrokenPipeError):
-            os.write(self._server, f"{json.dumps(news)}\n".encode())
+            os.write(self._server, f"{json.dumps(fields)}\n".encode())
 
     def stage(self, title: str, total: int | None = None) -> None:
-        self.tell(stage=title)
+        self.send(stage=title)
 
     def note(self, text: str) -> None:
         print(ascii(text), file=sys.stderr)
 
 
-def conduct(order: Order, reporter: Reporter) -> None:
-    grant, given = order.grant, order.candidate
-    with evolve.control(grant.project, reporter, order.placement) as controller:
+def do_run(request: RunRequest, reporter: Reporter) -> None:
+    """Does the requested run. Refuses if starting it would replace the active version."""
+    grant, given = request.grant, request.candidate
+    with evolve.control(grant.project, reporter, request.placement) as controller:
         store = controller.store
         baseline = grant.baseline(store)
         controller.project = replace(grant.project, files=baseline)
@@ -60,11 +63,11 @@ def conduct(order: Order, reporter: Reporter) -> None:
             active = lineage.active(store.record, grant.project.target)
             run = controller.begin(given)
             if active not in (None, run.baseline):
-                raise Refusal(
-                    "the config runs the target otherwise than the active version does, so a run"
-                    " would replace that version; the person must run `regraft evolve` once"
+                raise ClientRefusal(
+                    "the config's way of running the target differs from the active version's, so"
+                    " a run would replace that version; the person must run `regraft evolve` once"
                 )
-        reporter.tell(run=run.id)
+        reporter.send(run=run.id)
         controller.finish(run, given)
 
 
@@ -77,13 +80,13 @@ def main() -> None:
     reporter = Reporter()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        order = pickle.load(sys.stdin.buffer)
+        request = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_stop_with_stdin, daemon=True).start()
-        conduct(order, reporter)
-        reporter.tell(state="finished")
+        do_run(request, reporter)
+        reporter.send(state="finished")
     except KeyboardInterrupt:
-        reporter.tell(state="cancelled")
-    except Refusal as refusal:
-        reporter.tell(state="failed", error=str(refusal))
+        reporter.send(state="cancelled")
+    except ClientRefusal as refusal:
+        reporter.send(state="failed", error=str(refusal))
     except RegraftError as error:
         reporter.note(str(error))

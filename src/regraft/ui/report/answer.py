@@ -1,8 +1,6 @@
-"""Is it better, and how sure is that? In words that claim no more than the verdict does.
+"""The report's text: its headline, its release checklist, and how to undo the change.
 
-The release checklist: a run's gates, in the groups that a reviewer thinks in.
-
-How to take a change back, from where the store stands now.
+The wording claims no more than the verdict does.
 """
 
 import shlex
@@ -18,7 +16,7 @@ from regraft.store import lineage
 from regraft.store.lineage import Change, is_project
 from regraft.store.store import Store
 from regraft.store.versions import short
-from regraft.ui.report.runs import State, Summary, is_stand_in, run_of
+from regraft.ui.report.runs import RunSummary, State, is_stand_in, run_of
 from regraft.wording import counted
 
 Tone = Literal["good", "open", "bad"]
@@ -51,45 +49,50 @@ MEANINGS = {
 
 Mark = Literal["pass", "fail", "open"]
 
+# The checklist's headings, each with the names of its gates. Any other gate goes under the last.
 GROUPS = {
     "It is a real, allowed change": "artifact identity",
     "It gains": "held_out_gain held_out_lift development_lift gain lower_bound measurement",
     "Nothing else gets worse": "retention guards precision slices stability safety coverage",
     "Its cost and speed are within limits": "cost latency saving",
 }
-REST = "The evidence is sound"
+OTHER_GATES = "The evidence is sound"
 
 
 @dataclass(frozen=True)
-class Answer:
+class Headline:
+    """The answers to "Is it better?" and "How sure?"."""
+
     tone: Tone
     better: str
     why: str
     sure: str
 
 
-def answer(run: Summary | None) -> Answer:
+def headline(run: RunSummary | None) -> Headline:
+    """Returns the headline for a run, or for a store that has none."""
     if run is None:
         sure = "No gain is claimed. The lineage gives each change's own evidence."
-        return Answer("open", "Not measured.", "No run in this store has judged a change.", sure)
+        return Headline("open", "Not measured.", "No run in this store has judged a change.", sure)
     if run.state == "unfinished":
         why = f"{run.id} has not reached a verdict."
-        return Answer("open", "Not known yet.", why, "There is no evidence yet.")
+        return Headline("open", "Not known yet.", why, "There is no evidence yet.")
     reason = f"{run.reason[:1].upper()}{run.reason[1:]}."
     if run.state == "unjudged":
-        return Answer("open", "Nothing was judged.", reason, "There is no evidence either way.")
+        return Headline("open", "Nothing was judged.", reason, "There is no evidence either way.")
     if run.evidence:
         return _passed(run, run.evidence)
     why = f"It did not pass {run.reason}."
     if run.state == "undecided":
-        return Answer("open", "Not known yet.", why, _what_would_settle(run))
+        return Headline("open", "Not known yet.", why, _what_would_settle(run))
     if run.estimate and run.estimate.interval[1] < 0:
-        return Answer("bad", "No, it is worse.", why, "The whole 95% interval is below zero.")
+        return Headline("bad", "No, it is worse.", why, "The whole 95% interval is below zero.")
     sure = "A failed gate is final for this run: approval never overrides one."
-    return Answer("bad", "No, it was rejected.", why, sure)
+    return Headline("bad", "No, it was rejected.", why, sure)
 
 
-def _passed(run: Summary, evidence: str) -> Answer:
+def _passed(run: RunSummary, evidence: str) -> Headline:
+    """Returns the headline for a run that earned evidence."""
     why = f"{short(run.candidate or '')} passed every gate. Now: {STATES[run.state]}."
     terms = run.verdict.terms if run.verdict else None
     sure = f"{', '.join(filter(None, [evidence.capitalize(), terms]))}. {MEANINGS[evidence]}"
@@ -104,36 +107,40 @@ def _passed(run: Summary, evidence: str) -> Answer:
             " played no part in that."
         )
     if evidence == LIKELY:
-        return Answer("open", "Likely, but not proven.", why, sure)
+        return Headline("open", "Likely, but not proven.", why, sure)
     if run.state == "rolled_back":
-        return Answer("open", "It passed, and was later rolled back.", why, sure)
+        return Headline("open", "It passed, and was later rolled back.", why, sure)
     if run.state == "overtaken":
-        return Answer("open", "It passed, and was later judged again.", why, sure)
+        return Headline("open", "It passed, and was later judged again.", why, sure)
     if evidence == "proven":
-        return Answer(
+        return Headline(
             "good", "Yes: as good, for less." if saving else "Yes: a proven gain.", why, sure
         )
-    return Answer("open", "It measured better, but is not proven.", why, sure)
+    return Headline("open", "It measured better, but is not proven.", why, sure)
 
 
-def _what_would_settle(run: Summary) -> str:
-    said = "There is too little evidence for it."
+def _what_would_settle(run: RunSummary) -> str:
+    text = "There is too little evidence for it."
     if needed := run.verdict and run.verdict.cases_needed:
-        said += f" About {needed:,} new held-out cases would likely prove a gain of this size."
-    return said
+        text += f" About {needed:,} new held-out cases would likely prove a gain of this size."
+    return text
 
 
 @dataclass(frozen=True)
-class Check:
+class ChecklistItem:
+    """One line of the checklist."""
+
     mark: Mark
     name: str
     reason: str
 
 
 @dataclass(frozen=True)
-class Group:
+class ChecklistGroup:
+    """A heading of the checklist, with its lines."""
+
     title: str
-    checks: list[Check]
+    checks: list[ChecklistItem]
 
     @property
     def mark(self) -> Mark:
@@ -141,23 +148,24 @@ class Group:
         return "fail" if "fail" in marks else "pass" if "pass" in marks else "open"
 
 
-def checklist(store: Store, run: Summary) -> list[Group]:
+def checklist(store: Store, run: RunSummary) -> list[ChecklistGroup]:
+    """Returns the run's gates and release steps, in the groups that a reviewer thinks in."""
     if run.verdict is None:
         return []
     group_of = {name: title for title, names in GROUPS.items() for name in names.split()}
-    checks: dict[str, list[Check]] = {title: [] for title in (*GROUPS, REST)}
+    checks: dict[str, list[ChecklistItem]] = {title: [] for title in (*GROUPS, OTHER_GATES)}
     for gate in run.verdict.gates:
         unproven = gate.name == PROOF and run.verdict.undecided and not gate.passed
-        check = Check("open", gate.name, gate.reason) if unproven else _check(gate)
-        checks[group_of.get(gate.name, REST)].append(check)
+        check = ChecklistItem("open", gate.name, gate.reason) if unproven else _gate_item(gate)
+        checks[group_of.get(gate.name, OTHER_GATES)].append(check)
     return [
-        *(Group(*group) for group in checks.items()),
-        Group("It is promoted", _steps(store, run)),
+        *(ChecklistGroup(*group) for group in checks.items()),
+        ChecklistGroup("It is promoted", _release_steps(store, run)),
     ]
 
 
-def installed(store: Store, version: str) -> list[str]:
-    """The files that installs of this version have changed, and that no rollback has restored."""
+def installed_files(store: Store, version: str) -> list[str]:
+    """Returns the files that installs of this version changed, and no rollback has restored."""
     places = Places(store)
     return sorted(
         {
@@ -170,92 +178,106 @@ def installed(store: Store, version: str) -> list[str]:
     )
 
 
-def _check(gate: Gate) -> Check:
+def _gate_item(gate: Gate) -> ChecklistItem:
     if gate.passed and gate.reason.startswith("not checked"):
-        return Check("open", gate.name, gate.reason)
-    return Check("pass" if gate.passed else "fail", gate.name, gate.reason)
+        return ChecklistItem("open", gate.name, gate.reason)
+    return ChecklistItem("pass" if gate.passed else "fail", gate.name, gate.reason)
 
 
-def _steps(store: Store, run: Summary) -> list[Check]:
+def _release_steps(store: Store, run: RunSummary) -> list[ChecklistItem]:
+    """Returns the checklist's lines for the canary, the promotion and the install."""
     marks: dict[str, Mark] = {"active": "pass", "replaced": "pass", "rolled_back": "fail"}
     steps = [
-        _check(run.canary) if run.canary else Check("open", "canary", "not run"),
-        Check(marks.get(run.state, "open"), "promotion", STATES[run.state]),
+        _gate_item(run.canary) if run.canary else ChecklistItem("open", "canary", "not run"),
+        ChecklistItem(marks.get(run.state, "open"), "promotion", STATES[run.state]),
     ]
     if is_project(run.target) and run.candidate and not is_stand_in(store, run.target):
-        paths = installed(store, run.candidate)
-        told = ", ".join(paths[:5]) + ", and more" * (len(paths) > 5)
-        steps.append(Check("pass" if paths else "open", "install", told or "not installed"))
+        paths = installed_files(store, run.candidate)
+        listed = ", ".join(paths[:5])
+        if len(paths) > 5:
+            listed += ", and more"
+        steps.append(
+            ChecklistItem("pass" if paths else "open", "install", listed or "not installed")
+        )
     return steps
 
 
 @dataclass(frozen=True)
-class Advice:
+class UndoAdvice:
+    """A sentence about undoing a change, and the commands that do it."""
+
     text: str
     commands: list[str] = field(default_factory=list)
 
 
-def advice(store: Store, run: Summary | None, folder: Path) -> list[Advice]:
-    """The first is the answer; any others may help too. `folder` is the store, as it was typed."""
+def undo_advice(store: Store, run: RunSummary | None, folder: Path) -> list[UndoAdvice]:
+    """Returns how to undo the run's change. The first item is the answer; others may help too.
+
+    `folder` is the store's path as the user typed it.
+    """
     changes = _in_force(store)
     if run is None:
         return [
-            _back(store, changes[-1], folder) if changes else Advice("There is no change to undo.")
+            _advice_to_undo(store, changes[-1], folder)
+            if changes
+            else UndoAdvice("There is no change to undo.")
         ]
     if run.state == "handed_on":
         return [
-            Advice("A repair goes out by git, so revert it there."),
-            Advice(
+            UndoAdvice("A repair goes out by git, so revert it there."),
+            UndoAdvice(
                 "To take the last adopted repair from new runs:",
-                [_typed("rollback", "--target", "repair")],
+                [_command_line("rollback", "--target", "repair")],
             ),
         ]
     if run.state == "vouched":
-        newest = [_back(store, change, folder) for change in changes[-1:]]
+        newest = [_advice_to_undo(store, change, folder) for change in changes[-1:]]
         return [
-            Advice("This run only gave evidence. The lineage has the agent's changes."),
+            UndoAdvice("This run only gave evidence. The lineage has the agent's changes."),
             *newest,
         ]
     if own := [change for change in changes if run_of(change) == run.id]:
-        return [_back(store, own[-1], folder)]
+        return [_advice_to_undo(store, own[-1], folder)]
     if run.state in ("awaiting", "likely"):
         accept = ("--accept", "likely") if run.state == "likely" else ()
-        promote = _typed("promote", short(run.candidate or ""), *accept, "--store", folder)
-        later = _typed(*undo_command(run.target, folder, run.candidate or ""))
+        promote = _command_line("promote", short(run.candidate or ""), *accept, "--store", folder)
+        later = _command_line(*undo_command(run.target, folder, run.candidate or ""))
         return [
-            Advice("Nothing has changed yet, so there is nothing to undo."),
-            Advice("To run its canaries and make it active:", [promote]),
-            Advice("To go back after that:", [later]),
+            UndoAdvice("Nothing has changed yet, so there is nothing to undo."),
+            UndoAdvice("To run its canaries and make it active:", [promote]),
+            UndoAdvice("To go back after that:", [later]),
         ]
     alike = [change for change in changes if change.target == run.target]
-    earlier = [_back(store, change, folder) for change in alike[-1:]]
+    earlier = [_advice_to_undo(store, change, folder) for change in alike[-1:]]
     if run.state == "rolled_back":
-        return [Advice("It has been rolled back already."), *earlier]
-    return [Advice("This run promoted nothing, so there is nothing of it to undo."), *earlier]
+        return [UndoAdvice("It has been rolled back already."), *earlier]
+    return [UndoAdvice("This run promoted nothing, so there is nothing of it to undo."), *earlier]
 
 
 def _in_force(store: Store) -> list[Change]:
-    """The changes to every target that no rollback has taken, oldest first."""
+    """Returns the changes to every target that have not been rolled back, oldest first."""
     targets = [one for one in lineage.targets(store.record) if not is_stand_in(store, one)]
     return lineage.in_force(store.record, targets)
 
 
-def _back(store: Store, change: Change, folder: Path) -> Advice:
-    """To where its target stood before it."""
+def _advice_to_undo(store: Store, change: Change, folder: Path) -> UndoAdvice:
+    """Returns the commands that take the change's target back to the version before it."""
     target, whole = change.target, lineage.lineage(store.record, change.target)
     line = [one.version for one in whole[whole.index(change) - 1 :]]
     if goes_by_turn(target):
-        # It takes back the agent's newest group of changes, whichever targets those are of.
+        # One rollback undoes the agent's newest group of changes, whichever targets they are in.
         groups = {one.run for one in _in_force(store) if one.seq >= change.seq}
         text = f"To take back {short(line[1])}, and all that the agent changed with it or since:"
-        return Advice(text, [_typed(*undo_command(target, folder, line[-1]))] * len(groups))
+        return UndoAdvice(
+            text, [_command_line(*undo_command(target, folder, line[-1]))] * len(groups)
+        )
     leaving = line[:0:-1]
     text = f"To go from {short(line[-1])} back to {short(line[0])}"
-    if files := {path for version in leaving for path in installed(store, version)}:
+    if files := {path for version in leaving for path in installed_files(store, version)}:
         text += f", and restore {counted(len(files), 'installed file')}"
-    commands = [_typed(*undo_command(target, folder, version)) for version in leaving]
-    return Advice(f"{text}:", commands)
+    commands = [_command_line(*undo_command(target, folder, version)) for version in leaving]
+    return UndoAdvice(f"{text}:", commands)
 
 
-def _typed(*words: str | Path) -> str:
+def _command_line(*words: str | Path) -> str:
     return shlex.join(["regraft", *map(str, words)])

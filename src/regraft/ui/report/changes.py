@@ -1,4 +1,4 @@
-"""What changed: one run's candidates, and the lineage of the whole store."""
+"""The report's account of what changed: a run's candidates, and the history of the store."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from regraft.store.events import AnyEvent
 from regraft.store.lineage import Change
 from regraft.store.store import Store
 from regraft.ui.report.answer import STATES
-from regraft.ui.report.runs import Summary, is_stand_in, run_of, without_case_id
+from regraft.ui.report.runs import RunSummary, is_stand_in, run_of, without_case_id
 
 LONG_DIFF, SHORT_DIFF = 2000, 200  # lines
 LINE_CHARACTERS = 2000
@@ -19,16 +19,18 @@ KINDS = {"+": "added", "-": "removed", "@": "place"}
 
 @dataclass(frozen=True)
 class Diff:
+    """A patch between two versions, cut short for display."""
+
     paths: list[str]
-    lines: list[tuple[str, str]]  # each after its kind
+    lines: list[tuple[str, str]]  # (kind, text)
     added: int
     removed: int
-    left_out: int
+    left_out: int  # how many lines are not shown
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A version that came or went, or a run that changed none."""
+class TimelineEntry:
+    """One item of a timeline: a proposal, a change of version, or a run that changed none."""
 
     event: AnyEvent | Change
     title: str
@@ -37,12 +39,12 @@ class Entry:
     version: str | None
     note: str
     evidence: str | None = None
-    run: Summary | None = None
+    run: RunSummary | None = None
     is_active: bool = False
 
 
 def diff(store: Store, before: str | None, after: str | None, most: int) -> Diff | None:
-    """None where `gc` has removed either version."""
+    """Returns the first `most` lines of a patch, or None if `gc` has removed either version."""
     if not (before and after and store.versions.has(before) and store.versions.has(after)):
         return None
     old, new = (store.versions.get(version).files for version in (before, after))
@@ -58,9 +60,10 @@ def diff(store: Store, before: str | None, after: str | None, most: int) -> Diff
     return Diff(paths, shown, kinds.count("added"), kinds.count("removed"), len(lines) - len(shown))
 
 
-def proposals(store: Store, run: str) -> list[Entry]:
+def proposals(store: Store, run: str) -> list[TimelineEntry]:
+    """Returns the run's proposals, in order."""
     return [
-        Entry(
+        TimelineEntry(
             event,
             title=event.body["proposer"],
             target="",
@@ -72,8 +75,8 @@ def proposals(store: Store, run: str) -> list[Entry]:
     ]
 
 
-def history(store: Store, runs: list[Summary]) -> list[Entry]:
-    """Newest first. A run that was promoted stands where its version came in."""
+def history(store: Store, runs: list[RunSummary]) -> list[TimelineEntry]:
+    """Returns the store's changes and runs, newest first. A promoted run shows as its change."""
     by_id = {run.id: run for run in runs}
     survived = {event.subject for event in store.record.events(agent_events.SURVIVED)}
     changes = [one for one in lineage.changes(store.record) if not is_stand_in(store, one.target)]
@@ -89,15 +92,33 @@ def history(store: Store, runs: list[Summary]) -> list[Entry]:
         note, before = change.reason or change.summary, active.get(target)
         is_active = latest[target] is change
         entries.append(
-            Entry(change, title, target, before, change.version, note, evidence, run, is_active)
+            TimelineEntry(
+                change,
+                title=title,
+                target=target,
+                before=before,
+                version=change.version,
+                note=note,
+                evidence=evidence,
+                run=run,
+                is_active=is_active,
+            )
         )
         active[target] = change.version
     promoted = {entry.run.id for entry in entries if entry.run}
     for run in runs:
         if run.id not in promoted:
             ended = store.record.last(events.RUN_FINISHED, subject=run.id) or run.started
-            title, versions = STATES[run.state].capitalize(), (run.baseline, run.candidate)
             entries.append(
-                Entry(ended, title, run.target, *versions, run.reason, run.evidence, run)
+                TimelineEntry(
+                    ended,
+                    title=STATES[run.state].capitalize(),
+                    target=run.target,
+                    before=run.baseline,
+                    version=run.candidate,
+                    note=run.reason,
+                    evidence=run.evidence,
+                    run=run,
+                )
             )
     return sorted(entries, key=lambda entry: -entry.event.seq)

@@ -1,6 +1,6 @@
 """The report's charts. Each is drawn in light and in dark, narrow enough for a phone.
 
-They are pictures, so the page needs no script, and none holds a user's or a model's text.
+They are images, so the page needs no script. None holds text from a user or a model.
 """
 
 import base64
@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from regraft.gates.comparison import Estimate, LaneScore
-from regraft.ui.report.pairs import Curve, Growth
+from regraft.ui.report.pairs import EvidenceGrowth, SpendCurve
 
 WIDTH = 4.3  # inches
-MOST_RUNS = 12
+MAX_RUNS = 12
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ DARK = Colours("#c3ccd6", "#323a45", "#8591a0", "#6cb2ff")
 
 @dataclass(frozen=True)
 class Chart:
-    light: str  # each a data: address
+    light: str  # an SVG image, as a data: URL
     dark: str
 
 
 def effects(rows: Sequence[tuple[str, Estimate]]) -> Chart:
-    """Each gain with its interval, the first on top."""
+    """Draws each named gain with its interval, the first on top."""
 
     def draw(axes: Axes, colours: Colours) -> None:
         for place, (_, estimate) in enumerate(rows):
@@ -56,6 +56,8 @@ def effects(rows: Sequence[tuple[str, Estimate]]) -> Chart:
 
 
 def lanes(scores: Sequence[LaneScore]) -> Chart:
+    """Draws the baseline's and the candidate's mean score in each lane."""
+
     def draw(axes: Axes, colours: Colours) -> None:
         for name, shift in (("baseline", -0.19), ("candidate", 0.19)):
             values = [getattr(score, name) for score in scores]
@@ -71,7 +73,9 @@ def lanes(scores: Sequence[LaneScore]) -> Chart:
     return _chart(draw, 0.75 + 0.55 * len(scores))
 
 
-def narrowing(growth: Growth) -> Chart:
+def narrowing(growth: EvidenceGrowth) -> Chart:
+    """Draws the gain and its interval as held-out cases were added."""
+
     def draw(axes: Axes, colours: Colours) -> None:
         cases = [estimate.cases for estimate in growth.estimates]
         low, high = ([100 * one.interval[end] for one in growth.estimates] for end in (0, 1))
@@ -86,7 +90,9 @@ def narrowing(growth: Growth) -> Chart:
     return _chart(draw)
 
 
-def odds(growth: Growth) -> Chart:
+def odds(growth: EvidenceGrowth) -> Chart:
+    """Draws the sequential test's odds against chance as held-out cases were added."""
+
     def draw(axes: Axes, colours: Colours) -> None:
         cases, goal = [estimate.cases for estimate in growth.estimates], 1 / (growth.level or 1)
         axes.plot([0, *cases], [1, *growth.odds], "o-", color=colours.candidate, clip_on=False)
@@ -103,7 +109,9 @@ def odds(growth: Growth) -> Chart:
     return _chart(draw)
 
 
-def spend(curve: Curve) -> Chart:
+def spend(curve: SpendCurve) -> Chart:
+    """Draws what the run had spent, over time."""
+
     def draw(axes: Axes, colours: Colours) -> None:
         size, unit = (60, "minutes") if curve.seconds[-1] > 180 else (1, "seconds")
         times = [seconds / size for seconds in curve.seconds]
@@ -131,7 +139,7 @@ def _by_cases(axes: Axes, most: int) -> None:
 
 
 def _chart(draw: Callable[[Axes, Colours], None], height: float = 2.5) -> Chart:
-    return Chart(*(_picture(draw, colours, height) for colours in (LIGHT, DARK)))
+    return Chart(light=_picture(draw, LIGHT, height), dark=_picture(draw, DARK, height))
 
 
 def _picture(draw: Callable[[Axes, Colours], None], colours: Colours, height: float) -> str:
@@ -149,7 +157,7 @@ def _picture(draw: Callable[[Axes, Colours], None], colours: Colours, height: fl
         "svg.fonttype": "none",
         "svg.hashsalt": "regraft",
     }
-    # From the defaults, so that a user's own matplotlibrc changes nothing.
+    # Start from the defaults, so that a user's own matplotlibrc changes nothing.
     with style.context(["default", settings]):
         figure = Figure(figsize=(WIDTH, height), layout="constrained")
         draw(figure.add_subplot(), colours)

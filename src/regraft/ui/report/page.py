@@ -20,42 +20,57 @@ from regraft.store.record import now
 from regraft.store.store import Store
 from regraft.store.versions import short
 from regraft.ui.report import answer, changes, charts, pairs, runs
-from regraft.ui.report.pairs import growth, measured
-from regraft.ui.report.runs import Summary
+from regraft.ui.report.pairs import growth, paired_trials
+from regraft.ui.report.runs import RunSummary
 from regraft.wording import counted, figure, safe
 
 
 @dataclass(frozen=True)
-class Written:
-    run: Summary | None
-    unsealed: int  # cases of sealed lanes that the file tells of
+class WrittenReport:
+    """What a written report is about."""
+
+    run: RunSummary | None
+    unsealed: int  # how many sealed cases it reveals
 
 
 def is_report(data: bytes) -> bool:
+    """Returns whether a file is a report that regraft wrote."""
     return data.startswith(b"<!doctype html>") and b"<b>regraft</b>" in data
 
 
 def write(
     store: Store, folder: Path, output: Path, named: str | None, files: Writer, *, unseal: bool
-) -> Written:
-    """`folder` is the store as it was typed, for the commands that the report gives."""
+) -> WrittenReport:
+    """Writes the report on the run or version `named`, or else on the newest run.
+
+    `folder` is the store's path as the user typed it, for the commands that the report shows. With
+    `unseal` it shows sealed cases, which are then never held out again.
+    """
     is_page = output.suffix.lower() in (".html", ".htm")
     if not is_page and output.resolve().is_relative_to(store.path.resolve()):
         raise InputError(f"{output} is inside the store; give --output a name that ends in .html")
     files.check(output)
-    with transaction(store.db, "DEFERRED"):  # one instant, even beside a live run
-        every = runs.summaries(store)
-        run = runs.choose(store, every, named)
-        parts = _of_store(store, every, run, folder) | (_of_run(store, run, unseal) if run else {})
+    with transaction(store.db, "DEFERRED"):  # one snapshot, even during a live run
+        all_runs = runs.summaries(store)
+        run = runs.choose(store, all_runs, named)
+        parts = _store_variables(store, all_runs, run, folder) | (
+            _run_variables(store, run, unseal) if run else {}
+        )
         page = _templates(folder).get_template("report.html").render(parts)
     keys = parts.get("exposed", [])
-    asking = partial(_record_asking, store, run, keys, output) if unseal else lambda: None
-    files.write(output, page.encode(), private=bool(keys), before=asking)
-    return Written(run, len(keys))
+    before_writing = (
+        partial(_record_unsealing, store, run, keys, output) if unseal else lambda: None
+    )
+    files.write(output, page.encode(), private=bool(keys), before=before_writing)
+    return WrittenReport(run, len(keys))
 
 
-def _record_asking(store: Store, run: Summary | None, keys: list[str], output: Path) -> None:
-    """Before any byte is written, so that no kill leaves cases shown but still held out."""
+def _record_unsealing(store: Store, run: RunSummary | None, keys: list[str], output: Path) -> None:
+    """Records that sealed cases are being shown, and retires them.
+
+    This comes before any byte is written, so that a kill cannot leave cases shown but still held
+    out.
+    """
     with store.transaction():
         subject = run.id if run else ""
         store.record.append(
@@ -65,27 +80,29 @@ def _record_asking(store: Store, run: Summary | None, keys: list[str], output: P
     store.flush()
 
 
-def _of_store(
-    store: Store, every: list[Summary], run: Summary | None, folder: Path
+def _store_variables(
+    store: Store, all_runs: list[RunSummary], run: RunSummary | None, folder: Path
 ) -> dict[str, Any]:
-    alike = [one for one in every if run and one.target == run.target][::-1]
-    judged = [(one.id, one.estimate) for one in alike if one.estimate][: charts.MOST_RUNS]
+    """Returns the template variables that every report has."""
+    alike = [one for one in all_runs if run and one.target == run.target][::-1]
+    judged = [(one.id, one.estimate) for one in alike if one.estimate][: charts.MAX_RUNS]
     return {
         "made": now(),
         "run": run,
-        "runs": every,
-        "answer": answer.answer(run),
-        "undo": answer.advice(store, run, folder),
-        "history": changes.history(store, every),
+        "runs": all_runs,
+        "answer": answer.headline(run),
+        "undo": answer.undo_advice(store, run, folder),
+        "history": changes.history(store, all_runs),
         "over_runs": charts.effects(judged) if len(judged) > 1 else None,
         "total": store.spend(),
         "diff_of": partial(changes.diff, store, most=changes.SHORT_DIFF),
     }
 
 
-def _of_run(store: Store, summary: Summary, unseal: bool) -> dict[str, Any]:
+def _run_variables(store: Store, summary: RunSummary, unseal: bool) -> dict[str, Any]:
+    """Returns the template variables that describe one run."""
     run, verdict, estimate = Run.load(store, summary.id), summary.verdict, summary.estimate
-    trials = measured(store, run, summary)
+    trials = paired_trials(store, run, summary)
     grown = estimate and growth(store, trials, estimate)
     chosen = store.record.last(events.CHOSEN, subject=run.id)
     finished = store.record.last(events.RUN_FINISHED, subject=run.id)
@@ -129,5 +146,5 @@ def _templates(folder: Path) -> jinja2.Environment:
 
 
 def _as_text(value: object) -> object:
-    """Escaping keeps text from being markup. This keeps it from hiding or reordering itself."""
+    """Makes control and direction characters visible, which HTML escaping does not do."""
     return safe(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -1,10 +1,7 @@
-"""The two versions' recorded trials, case by case, as a run saw them.
+"""Computes the report's figures from the recorded trials of a run's two versions.
 
-What became of each case. A sealed lane gives only its totals, unless someone asks.
-
-The held-out evidence as it grew, played again from the recorded trials.
-
-What a run spent as it went, and what its candidate would cost in use.
+These are the result of each case, the held-out evidence as it grew, and the spending. A sealed lane
+shows only its totals, unless the user asks to unseal it.
 """
 
 import math
@@ -29,29 +26,32 @@ from regraft.store import events, ledger
 from regraft.store.events import Event
 from regraft.store.store import Store
 from regraft.trial import Trial
-from regraft.ui.report.runs import Summary
+from regraft.ui.report.runs import RunSummary
 
 # In the order shown: what needs reading comes first.
 CHANGES = ("worse", "failing", "better", "passing")
-MOST_CASES = 400  # of a lane
+MAX_CASES = 400  # of a lane
 FIELD_CHARACTERS = 2000
 
-MOST_POINTS = 16
+MAX_EVIDENCE_POINTS = 16
 
-POINTS = 200
+SPEND_POINTS = 200
 PER_TRIAL = {"model_usd": "model cost, USD", "tokens": "tokens", "seconds": "seconds"}
 
 
 @dataclass(frozen=True)
-class Measured:
-    pairs: list[Pair]  # one for every case; a side that never met it has no trials
+class PairedTrials:
+    """The baseline's and the candidate's trials, paired by case."""
+
+    pairs: list[Pair]  # one for every case; a side that was not run on it has no trials
     has_candidate: bool
     has_verdict: bool
-    test: Event[events.Tested] | None  # what began the held-out test
+    test: Event[events.Tested] | None  # the event that began the held-out test
 
 
-def measured(store: Store, run: Run, summary: Summary) -> Measured:
-    test = _test(store, summary)
+def paired_trials(store: Store, run: Run, summary: RunSummary) -> PairedTrials:
+    """Pairs the verdict's trials. A development case that lacks them gets the search's."""
+    test = _held_out_test(store, summary)
     # A search reuses earlier runs' trials, unless a Python caller's own function scores them.
     starts = store.record.events(events.RUN_STARTED)
     earlier = [e.subject for e in starts if e.seq < summary.started.seq and run.plan.grader]
@@ -73,11 +73,14 @@ def measured(store: Store, run: Run, summary: Summary) -> Measured:
         use_search = case.lane == DEVELOPMENT and not all(side[case.digest] for side in judged)
         before, after = (side[case.digest] for side in (searched if use_search else judged))
         pairs.append(Pair(case, before, [] if use_search and case.key in examples else after))
-    return Measured(pairs, summary.candidate is not None, summary.verdict is not None, test)
+    return PairedTrials(pairs, summary.candidate is not None, summary.verdict is not None, test)
 
 
-def _test(store: Store, summary: Summary) -> Event[events.Tested] | None:
-    """A run whose finalist had passed already repeats that verdict, and tests nothing itself."""
+def _held_out_test(store: Store, summary: RunSummary) -> Event[events.Tested] | None:
+    """Returns the event that began the held-out test behind the run's verdict, or None.
+
+    It may be an earlier run's: a run whose finalist had already passed repeats that verdict.
+    """
     own = store.record.last(events.VERDICT, subject=summary.id)
     if own is None:
         return None
@@ -91,6 +94,8 @@ def _test(store: Store, summary: Summary) -> Event[events.Tested] | None:
 
 @dataclass(frozen=True)
 class Side:
+    """One version's result on one case: its mean score, and its worst trial's text."""
+
     score: float
     trials: int
     output: str
@@ -98,7 +103,9 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Opened:
+class ShownCase:
+    """A case that the report shows in full."""
+
     case: Case
     change: str
     input: str
@@ -109,22 +116,26 @@ class Opened:
 
 @dataclass(frozen=True)
 class Grid:
+    """One lane's results, as a grid with a square for each case."""
+
     lane: Lane
     counts: dict[str, int]  # by change
     untried: int
-    squares: list[str]  # each a change
-    opened: list[Opened]  # the case of each square; none if the lane is sealed
-    # Keys. Showing the worst tells of the rest too, which would be no fair sample any more.
+    squares: list[str]  # each is one of CHANGES
+    opened: list[ShownCase]  # the case of each square; none if the lane is sealed
+    # The keys of the sealed cases to retire. All count, since those left after the worst are shown
+    # would be a biased sample.
     exposed: list[str]
 
 
-def grids(store: Store, measured: Measured, *, unseal: bool) -> list[Grid]:
-    lanes = {lane: [pair for pair in measured.pairs if pair.case.lane == lane] for lane in LANES}
+def grids(store: Store, paired: PairedTrials, *, unseal: bool) -> list[Grid]:
+    """Returns a grid for each lane that may be shown."""
+    lanes = {lane: [pair for pair in paired.pairs if pair.case.lane == lane] for lane in LANES}
     return [
-        _grid(store, lane, pairs, measured.has_candidate, is_open=unseal or lane == DEVELOPMENT)
+        _grid(store, lane, pairs, paired.has_candidate, is_open=unseal or lane == DEVELOPMENT)
         for lane, pairs in lanes.items()
-        # The totals of a test that is under way would move by one case at a time.
-        if pairs and (unseal or lane == DEVELOPMENT or measured.has_verdict)
+        # During a test the totals would move one case at a time, and so reveal each result.
+        if pairs and (unseal or lane == DEVELOPMENT or paired.has_verdict)
     ]
 
 
@@ -133,13 +144,13 @@ def _grid(
 ) -> Grid:
     tried = [(_change(p), p) for p in pairs if (p.candidate if has_candidate else p.baseline)]
     tried.sort(key=lambda one: CHANGES.index(one[0]))
-    shown = tried[:MOST_CASES]
+    shown = tried[:MAX_CASES]
     return Grid(
         lane=lane,
         counts=Counter(change for change, _ in tried),
         untried=len(pairs) - len(tried),
         squares=[change for change, _ in shown],
-        opened=[_opened(store, change, pair) for change, pair in shown] if is_open else [],
+        opened=[_shown_case(store, change, pair) for change, pair in shown] if is_open else [],
         exposed=[pair.case.key for _, pair in tried] if is_open and lane != DEVELOPMENT else [],
     )
 
@@ -150,17 +161,24 @@ def _change(pair: Pair) -> str:
     return "passing" if mean_score(pair.candidate or pair.baseline) == 1 else "failing"
 
 
-def _opened(store: Store, change: str, pair: Pair) -> Opened:
-    def side(trials: Sequence[Trial]) -> Side | None:
+def _shown_case(store: Store, change: str, pair: Pair) -> ShownCase:
+    def side_of(trials: Sequence[Trial]) -> Side | None:
         if not trials:
             return None
         worst = min(trials, key=lambda trial: trial.score)
-        return Side(mean_score(trials), len(trials), *map(_clipped, store.trials.texts(worst.id)))
+        output, feedback = store.trials.texts(worst.id)
+        return Side(mean_score(trials), len(trials), _clipped(output), _clipped(feedback))
 
     case = pair.case
     expected = "" if case.expected is None else _clipped(case.expected)
-    sides = (side(trials) for trials in (pair.baseline, pair.candidate))
-    return Opened(case, change, _clipped(case.input), expected, *sides)
+    return ShownCase(
+        case,
+        change,
+        input=_clipped(case.input),
+        expected=expected,
+        baseline=side_of(pair.baseline),
+        candidate=side_of(pair.candidate),
+    )
 
 
 def _clipped(value: object) -> str:
@@ -168,25 +186,30 @@ def _clipped(value: object) -> str:
 
 
 @dataclass(frozen=True)
-class Growth:
+class EvidenceGrowth:
+    """The held-out evidence at a few points during the test."""
+
     estimates: list[Estimate]
     odds: list[float]  # against chance, beside each estimate; none without a sequential test
     level: float | None
     whole: float  # the error budget of these cases
 
 
-def growth(store: Store, measured: Measured, estimate: Estimate) -> Growth | None:
-    test = measured.test
+def growth(store: Store, paired: PairedTrials, estimate: Estimate) -> EvidenceGrowth | None:
+    """Replays the held-out test from its recorded trials. Returns None if there was no test."""
+    test = paired.test
     if test is None:
         return None
     keys = set(store.blobs.get_json(test.body["blobs"]["cases"]))
-    lane = {p.case.key: p for p in measured.pairs if p.case.lane == HELD_OUT and p.case.key in keys}
+    lane = {p.case.key: p for p in paired.pairs if p.case.lane == HELD_OUT and p.case.key in keys}
     plan = Run.load(store, test.subject).plan  # a run that repeats a verdict may have another seed
     order = proof.in_order([pair.case for pair in lane.values()], plan.seed, test.subject)
     pairs = [p for case in order if (p := lane[case.key]).baseline and p.candidate]
     stops, whole = _stops(estimate.cases), test.body["budget"]["whole"]
     if not test.body["design"]:
-        return Growth([statistics.estimate(pairs[:stop]) for stop in stops], [], None, whole)
+        return EvidenceGrowth(
+            [statistics.estimate(pairs[:stop]) for stop in stops], [], None, whole
+        )
     design = Design(**test.body["design"])
     differences = [pair.first(design.repeats).difference for pair in pairs]
     seen = [differences[:stop] for stop in stops]
@@ -196,28 +219,30 @@ def growth(store: Store, measured: Measured, estimate: Estimate) -> Growth | Non
         )
         for part in seen
     ]
-    # Every digit of the odds would spell out the results behind them.
     assert isinstance(plan.policy, Proven)
     bets = (betting.play(design, list(map(plan.policy.advantage, part))) for part in seen)
+    # Rounded, since the exact odds would reveal the results behind them.
     odds = [float(f"{bet.wealth:.2g}") for bet in bets if design.level]
-    return Growth(estimates, odds, design.level or None, whole)
+    return EvidenceGrowth(estimates, odds, design.level or None, whole)
 
 
 def _stops(cases: int) -> list[int]:
-    """Far enough apart that the step between two tells no case's own result."""
-    step = proof.BATCH * math.ceil(cases / proof.BATCH / MOST_POINTS)
+    """Returns the case counts to plot, far enough apart that no step reveals one case's result."""
+    step = proof.BATCH * math.ceil(cases / proof.BATCH / MAX_EVIDENCE_POINTS)
     return [*range(step, cases - proof.BATCH // 2 + 1, step), cases]
 
 
 @dataclass(frozen=True)
-class Curve:
+class SpendCurve:
+    """What a run had spent, over time."""
+
     unit: str
     seconds: list[float]
     spent: list[float]
 
 
-def over_time(store: Store, run: Summary) -> Curve | None:
-    """In money where that is known and not nothing, else in tokens, else in trials."""
+def over_time(store: Store, run: RunSummary) -> SpendCurve | None:
+    """Returns the run's spending: in money if that is known and not zero, else tokens or trials."""
     total = run.spend
     if total.model_usd > 1e-9 and not total.unpriced_calls:
         field, unit = "model_usd", "USD for models"
@@ -225,15 +250,18 @@ def over_time(store: Store, run: Summary) -> Curve | None:
         field = unit = "tokens" if total.tokens else "trials"
     if not getattr(total, field):
         return None
-    steps = ledger.steps(store.db, run.id, POINTS)
+    steps = ledger.steps(store.db, run.id, SPEND_POINTS)
     held = list(accumulate((getattr(step, field) for step in steps), initial=0))
     # A reservation counts until it is settled, but only what was never given back was spent.
     spent = list(accumulate(reversed(held), min))[::-1]
-    return Curve(unit, list(accumulate((step.seconds for step in steps), initial=0)), spent)
+    return SpendCurve(unit, list(accumulate((step.seconds for step in steps), initial=0)), spent)
 
 
 def per_trial(pairs: list[Pair]) -> list[tuple[str, float, float]]:
-    """The baseline's mean and the candidate's, over the cases that both met. None is unknown."""
+    """Returns (name, baseline's mean, candidate's mean) for cost, tokens and time.
+
+    It uses the cases that both were run on, and leaves out a quantity that is unknown or zero.
+    """
     both = [two for pair in pairs for two in zip(pair.baseline, pair.candidate, strict=False)]
     rows = []
     for field, name in PER_TRIAL.items():

@@ -1,4 +1,4 @@
-"""Each run of a store in a few facts, and which of them a report is about."""
+"""Summarizes each run of a store, and chooses the one that a report is about."""
 
 import re
 from dataclasses import dataclass
@@ -23,8 +23,8 @@ State = Literal[
     "awaiting",
     "outdated",  # it passed, against a baseline that is no longer active
     "overtaken",  # it passed, and a later verdict on its candidate is the one that counts
-    "handed_on",  # a repair that passed, which goes out by git
-    "vouched",  # it passed, on a stand-in for the built-in agent
+    "handed_on",  # a repair that passed, which is released through git
+    "vouched",  # it passed, but only as evidence for a change to the built-in agent
     "active",
     "replaced",  # promoted, with later versions on top of it
     "rolled_back",
@@ -32,7 +32,9 @@ State = Literal[
 
 
 @dataclass(frozen=True)
-class Summary:
+class RunSummary:
+    """A run's versions, verdict, present state and cost."""
+
     id: str
     started: Event[events.RunStarted]
     target: str
@@ -43,7 +45,7 @@ class Summary:
     state: State
     reason: str
     spend: Spend
-    disclosed: str | None  # for a candidate that was made outside regraft
+    disclosed: str | None  # a caution, for a candidate that was made outside regraft
 
     @property
     def evidence(self) -> str | None:
@@ -58,32 +60,37 @@ class Summary:
         return self.verdict.estimate if self.verdict else None
 
 
-def summaries(store: Store) -> list[Summary]:
-    """Oldest first."""
+def summaries(store: Store) -> list[RunSummary]:
+    """Returns a summary of every run, oldest first."""
     starts = list(store.record.events(events.RUN_STARTED))
     lines = {
         target: lineage.lineage(store.record, target)
         for target in set(map(lineage.target_of, starts))
     }
-    judges = {
+    last_judged_in = {
         event.body["candidate"]: event.subject for event in store.record.events(events.VERDICT)
     }
-    return [_summary(store, start, lines[lineage.target_of(start)], judges) for start in starts]
+    return [
+        _summary(store, start, lines[lineage.target_of(start)], last_judged_in) for start in starts
+    ]
 
 
 def run_of(change: Change) -> str | None:
-    """The run that earned a promotion."""
+    """Returns the run that earned a promotion, or None for any other change."""
     return change.first_run if change.kind == "promoted" else None
 
 
 def is_stand_in(store: Store, target: str) -> bool:
-    """The built-in agent proves its changes on targets whose own promotions release nothing."""
-    is_its = target == MAIN and lineage.active(store.record, SELF) is not None
-    return is_its or target.startswith(lineage.TRIAL)
+    """Returns whether the target exists only to test changes to the built-in agent.
+
+    Promoting a version of such a target releases nothing.
+    """
+    is_agents_main = target == MAIN and lineage.active(store.record, SELF) is not None
+    return is_agents_main or target.startswith(lineage.TRIAL)
 
 
-def audits(store: Store, run: Summary) -> list[tuple[Event[events.Audited], Estimate]]:
-    """Those of the run's own two versions."""
+def audits(store: Store, run: RunSummary) -> list[tuple[Event[events.Audited], Estimate]]:
+    """Returns the audits that compared the run's own two versions."""
     return [
         (event, Estimate.model_validate(event.body["estimate"]))
         for event in store.record.events(events.AUDITED)
@@ -91,8 +98,8 @@ def audits(store: Store, run: Summary) -> list[tuple[Event[events.Audited], Esti
     ]
 
 
-def choose(store: Store, runs: list[Summary], named: str | None) -> Summary | None:
-    """The newest run, unless one is named. Of a campaign, the last that passed, if any did."""
+def choose(store: Store, runs: list[RunSummary], named: str | None) -> RunSummary | None:
+    """Returns the named run, or else the newest. In a campaign, it prefers the last that passed."""
     if named is not None:
         return _named(store, runs, named)
     if not runs:
@@ -103,11 +110,11 @@ def choose(store: Store, runs: list[Summary], named: str | None) -> Summary | No
 
 
 def without_case_id(refusal: str) -> str:
-    """The case that a refused candidate named may be a sealed one."""
+    """Removes the case id from a candidate's refusal, since that case may be sealed."""
     return re.sub(r"(adds the id of a case to .*?) \(.*", r"\1", refusal, flags=re.DOTALL)
 
 
-def _named(store: Store, runs: list[Summary], named: str) -> Summary:
+def _named(store: Store, runs: list[RunSummary], named: str) -> RunSummary:
     name = named.strip().lower()
     if name.startswith("run"):
         found, lacking = [run for run in runs if run.id == name], f"this store has no {named}"
@@ -121,9 +128,12 @@ def _named(store: Store, runs: list[Summary], named: str) -> Summary:
 
 
 def _summary(
-    store: Store, started: Event[events.RunStarted], line: list[Change], judges: dict[str, str]
-) -> Summary:
-    """`judges` has the run of the newest verdict on each candidate."""
+    store: Store,
+    started: Event[events.RunStarted],
+    line: list[Change],
+    last_judged_in: dict[str, str],
+) -> RunSummary:
+    """Summarizes one run. `last_judged_in` maps each candidate to the run of its newest verdict."""
     run, target, baseline = started.subject, lineage.target_of(started), started.body["baseline"]
     chosen = store.record.last(events.CHOSEN, subject=run)
     judged = store.record.last(events.VERDICT, subject=run)
@@ -149,7 +159,7 @@ def _summary(
         state = "active" if run == run_of(line[-1]) else "replaced"
     elif canary:
         state = "rolled_back"
-    elif judges[candidate or ""] != run:
+    elif last_judged_in[candidate or ""] != run:
         state = "overtaken"
     elif line[-1].version != baseline:
         state = "outdated"
@@ -160,5 +170,16 @@ def _summary(
         reason = f"{failed.name}: {failed.reason}"
     spend = ledger.spent(store.db, ledger.RUN, run)
     disclosed = judged.body["disclosed"] if judged else None
-    judgement = (verdict, canary, state, reason)
-    return Summary(run, started, target, baseline, candidate, *judgement, spend, disclosed)
+    return RunSummary(
+        id=run,
+        started=started,
+        target=target,
+        baseline=baseline,
+        candidate=candidate,
+        verdict=verdict,
+        canary=canary,
+        state=state,
+        reason=reason,
+        spend=spend,
+        disclosed=disclosed,
+    )

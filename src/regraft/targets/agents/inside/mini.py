@@ -1,4 +1,4 @@
-"""Runs mini-swe-agent and prints its last answer, which it leaves only in its trajectory."""
+"""Runs mini-swe-agent and prints its last answer, which it saves only in its trajectory."""
 
 import json
 import subprocess
@@ -13,7 +13,7 @@ def main() -> int | str:
     trajectory = json.loads(saved.read_bytes())
     if (status := trajectory["info"]["exit_status"]) != "Submitted":
         return f"mini-swe-agent gave up: {status}"
-    # Its prompt asks it to submit nothing, so the answer is usually in what it said last.
+    # The agent's prompt tells it to submit nothing, so the answer is usually its last message.
     said = [
         each.get("content") for each in trajectory["messages"] if each.get("role") == "assistant"
     ]

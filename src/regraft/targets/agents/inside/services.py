@@ -1,6 +1,6 @@
-"""Starts the services of `services.json`, beside this file, and probes each before the next.
+"""Starts and probes, one at a time, the services listed in `services.json` beside this file.
 
-They outlive this script. What it prints is the job's failure.
+The services outlive this script. Whatever it prints on stdout becomes the job's failure message.
 """
 
 import base64
@@ -18,7 +18,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
-MOST_BYTES = 2**20  # of an answer, in which to find the text
+MOST_BYTES = 2**20  # how much of an answer is searched for the expected text
 WEBSOCKET_GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455, section 1.3
 FINAL, MASKED = 0x80, 0x80
 TEXT, CLOSE, PING, PONG = 1, 8, 9, 10
@@ -26,7 +26,7 @@ Fields = dict[str, Any]
 
 
 class Wrong(Exception):
-    """The service has answered, so there is no more to wait for."""
+    """The service gave the wrong answer, so waiting longer would not help."""
 
 
 def main() -> int:
@@ -40,6 +40,7 @@ def main() -> int:
 
 
 def start(service: Fields, log: Path) -> str | None:
+    """Starts a service and runs its probes. Returns the problem, or None if all passed."""
     environment = {**os.environ, "PORT": str(service["port"])}
     with log.open("wb") as out:
         try:
@@ -56,6 +57,7 @@ def start(service: Fields, log: Path) -> str | None:
 def await_probe(
     probe: Fields, port: int, process: "subprocess.Popen[bytes]", deadline: float
 ) -> str | None:
+    """Repeats a probe until the service answers. Returns the problem, or None if it passed."""
     ask = {"http": ask_http, "tcp": ask_tcp, "websocket": ask_websocket}[probe["kind"]]
     problem = "there was no time left"
     while (left := deadline - time.monotonic()) > 0:
@@ -67,13 +69,14 @@ def await_probe(
             return str(error)
         except (OSError, http.client.HTTPException) as error:
             problem = f"no answer on port {port} ({error})"
-        if code := process.poll():  # after 0 it may have left a daemon
+        if code := process.poll():  # a service that exits with 0 may have left a daemon
             return f"the service exited with code {code}"
         time.sleep(0.02)
     return problem
 
 
 def expect(text: str, pieces: Iterable[bytes], deadline: float) -> None:
+    """Raises Wrong unless `text` appears in the answer, which arrives as `pieces`."""
     answer, wanted = bytearray(), text.encode()
     try:
         for piece in pieces:
@@ -125,13 +128,14 @@ def get(
     client.request("GET", path, headers=headers)
     response = client.getresponse()
     if response.status == 503 != status:
-        raise http.client.HTTPException("status 503")  # as many answer while they start
+        raise http.client.HTTPException("status 503")  # usual while a service starts
     if response.status != status:
         raise Wrong(f"{path} gave status {response.status}, not {status}")
     return response
 
 
 def frame(kind: int, payload: bytes) -> bytes:
+    """Returns a masked WebSocket frame, as a client must send it."""
     mask, size = os.urandom(4), len(payload)
     if size < 126:
         head = struct.pack("!BB", FINAL | kind, MASKED | size)
@@ -143,6 +147,7 @@ def frame(kind: int, payload: bytes) -> bytes:
 
 
 def read_frame(stream: BufferedReader) -> tuple[int, bytes]:
+    """Returns the opcode and payload of the next WebSocket frame."""
     if len(head := stream.read(2)) < 2:
         return CLOSE, b""
     size = head[1] & 0x7F

@@ -1,4 +1,4 @@
-"""Steps 2 and 3 of a repair, on real repositories in real sandboxes."""
+"""Reproducing a failure and finding its fix, on real repositories in real sandboxes."""
 
 import json
 import subprocess
@@ -15,7 +15,7 @@ from regraft.store.store import open_store
 from regraft.targets.repair.attempt import FailureGroup
 from regraft.targets.repair.config import load
 from regraft.targets.repair.repairing import make_repair, verify_again
-from regraft.targets.repair.sources import USUAL, Sources
+from regraft.targets.repair.sources import DEFAULT_SIZE, SourceSelector
 from tests.support import repairs
 from tests.support.command import answer, fenced
 from tests.support.repairs import FAULTY, FIXED, FROZEN, a_test, commit, git, repairer, role, shop
@@ -38,7 +38,7 @@ def tip(config):
     return git(config.parent, "rev-parse", "main")
 
 
-def mended(config, trouble=TROUBLE, repair="repair-1"):
+def repair_with(config, trouble=TROUBLE, repair="repair-1"):
     service = load(config)
     with open_store(service.store, create=True) as store:
         return make_repair(store, service, repair, trouble, tip(config), Watcher())
@@ -52,10 +52,10 @@ def again(config):
 
 def attempted(folder, script, top="max_candidates = 1", tables="", **more):
     with ScriptedModel(script) as model:
-        return mended(shop(folder, model.url, top, tables, **more)), model
+        return repair_with(shop(folder, model.url, top, tables, **more)), model
 
 
-def said(model, *roles):
+def sent_to(model, *roles):
     return "\n".join(json.dumps(r["messages"]) for r in model.requests if role(r) in roles)
 
 
@@ -85,15 +85,17 @@ def test_a_repair_is_one_commit_on_a_branch_and_touches_nothing_of_the_owners(tm
             path.chmod(0o755)
         (tmp_path / "shop.py").write_text("half an edit\n")
         index = (tmp_path / ".git" / "index").read_bytes()
-        result = mended(config)
-        assert mended(config) == result
+        result = repair_with(config)
+        assert repair_with(config) == result
 
     assert (result.outcome, result.reason) == ("repaired", "every gate passed")
     assert not (tmp_path / "hook-ran").exists()
     assert (tmp_path / ".git" / "index").read_bytes() == index
     assert (tmp_path / "shop.py").read_text() == "half an edit\n"
     assert git(tmp_path, "rev-parse", result.branch, f"{result.head}^", "HEAD").split() == [
-        *(result.head, result.base, result.base)
+        result.head,
+        result.base,
+        result.base,
     ]
     test = f"tests/test_repair_{result.branch[-8:]}.py"
     assert changes(tmp_path, result) == ["M\tshop.py", f"A\t{test}"]
@@ -103,10 +105,10 @@ def test_a_repair_is_one_commit_on_a_branch_and_touches_nothing_of_the_owners(tm
     assert "The same model, in conversations of its own" in result.evidence
 
     assert [role(r) for r in model.requests] == ["frozen", "failing", "passing", "fix"]
-    assert "test_no_prices" in said(model, "fix")
-    assert "sealed" not in said(model, "frozen", "fix") + result.evidence
-    assert "test_no_prices" not in said(model, "failing", "passing")
-    everything = said(model, "frozen", "failing", "passing", "fix")
+    assert "test_no_prices" in sent_to(model, "fix")
+    assert "sealed" not in sent_to(model, "frozen", "fix") + result.evidence
+    assert "test_no_prices" not in sent_to(model, "failing", "passing")
+    everything = sent_to(model, "frozen", "failing", "passing", "fix")
     assert not any(text.strip() in everything for text in (*private.values(), token))
     store = tmp_path / ".regraft" / "repair"
     answer("gc", "--store", store, "--keep", 0)
@@ -161,10 +163,10 @@ def test_an_unfit_test_is_refused_with_its_cause(tmp_path):
     )
     assert result.outcome == "not_reproduced"
     assert result.reason.endswith("of the last one, it passes on the code as it stands")
-    told = [request["messages"][-1]["content"] for request in model.requests]
-    assert "by an error, and not by an assertion" in told[1]
-    assert "ZeroDivisionError" in told[1]
-    assert "it fails by NameError, which is not the fault" in told[2]
+    sent = [request["messages"][-1]["content"] for request in model.requests]
+    assert "by an error, and not by an assertion" in sent[1]
+    assert "ZeroDivisionError" in sent[1]
+    assert "it fails by NameError, which is not the fault" in sent[2]
 
 
 @slow
@@ -214,8 +216,8 @@ def test_a_failing_tests_name_carries_no_credential_file_to_the_model(tmp_path):
     broken = tells + FIXED.replace("return sum(prices)\n", "return 0\n")
     result, model = attempted(tmp_path, repairer(broken), "", files={".env": "A=madeupvalue"})
     assert result.outcome == "rejected"
-    assert "test_total (" in said(model, "fix")
-    assert "madeupvalue" not in said(model, "fix")
+    assert "test_total (" in sent_to(model, "fix")
+    assert "madeupvalue" not in sent_to(model, "fix")
 
 
 NAMED_BY_SECRETS = """import os, unittest
@@ -237,11 +239,11 @@ def test_a_secret_in_a_tests_name_or_a_failure_is_neither_published_nor_sent(tmp
     secrets = ["sesame", "ghp_" + "a1B2" * 9, "q7w8e9r0t1y2", "0p9o8i7u6y5t"]
     files = {".env": "DOOR={}\nHUB={}\nMAPS={}\n".format(*secrets), ".gitignore": "local.py\n"}
     files["tests/test_old.py"] = NAMED_BY_SECRETS
-    told = f"{repairs.TRACEBACK}while using {secrets[2]} and {secrets[3]}"
+    error = f"{repairs.TRACEBACK}while using {secrets[2]} and {secrets[3]}"
     with ScriptedModel(repairer()) as model:
         config = shop(tmp_path, model.url, files=files)
         (tmp_path / "local.py").write_text(f"API_KEY = '{secrets[3]}'")
-        result = mended(config, FailureGroup(f"error with {secrets[2]}", 2, (told,)))
+        result = repair_with(config, FailureGroup(f"error with {secrets[2]}", 2, (error,)))
     published = git(tmp_path, "show", result.head) + result.evidence + result.branch
     assert "failed on the base already" in published
     assert "test_known" in published
@@ -256,7 +258,7 @@ def test_a_change_can_neither_read_nor_add_a_secret(tmp_path):
         (tmp_path / name).mkdir()
         result, model = attempted(tmp_path / name, repairer(fix), "max_candidates = 2", files=files)
         assert result.outcome == "rejected"
-        assert "2y1t0r9e8w7q" not in said(model, "fix")
+        assert "2y1t0r9e8w7q" not in sent_to(model, "fix")
 
 
 @slow
@@ -275,7 +277,7 @@ def test_pytest_in_a_virtualenv_tests_the_commit_and_not_an_installed_copy(tmp_p
         config = shop(tmp_path, model.url, runner=runner, files=files)
         git(tmp_path, "rm", "--quiet", "shop.py")
         commit(tmp_path, {"src/shop.py": FAULTY})
-        result = mended(config)
+        result = repair_with(config)
     assert (result.outcome, changes(tmp_path, result)[0]) == ("repaired", "M\tsrc/shop.py")
     assert "1 failed on the base already" in result.evidence
     assert "tests.test_old::test_known" in result.evidence
@@ -289,15 +291,15 @@ def test_a_frozen_test_that_harms_the_suite_is_not_committed(tmp_path):
     assert not branches(tmp_path)
 
 
-def test_a_suite_that_does_not_run_is_the_owners_to_mend_and_costs_nothing(tmp_path):
+def test_a_suite_that_does_not_run_is_the_owners_to_fix_and_costs_nothing(tmp_path):
     with ScriptedModel(repairer()) as model:
         config = shop(tmp_path, model.url, files={"tests/test_shop.py": "import absent\n"})
         with pytest.raises(InputError, match=r"(?s)no test passing.*No module named 'absent'"):
-            mended(config)
+            repair_with(config)
         assert not model.requests
         whole = commit(tmp_path, {"tests/test_shop.py": repairs.EXISTING})
         model.script = [fenced("")] * 3
-        assert mended(config).base == whole
+        assert repair_with(config).base == whole
 
 
 @slow
@@ -325,7 +327,7 @@ def test_what_the_owners_commands_run_is_not_editable(tmp_path, command, path):
     top = f"release = {json.dumps([*command, 'src', 'shop'])}"
     service = load(shop(tmp_path, "http://127.0.0.1:9/v1", top))
     tree = dict.fromkeys((path, "src/shop.py"), File(b"prices"))
-    assert Sources(service, tree, USUAL).editable(f"{path} prices") == ["src/shop.py"]
+    assert SourceSelector(service, tree, DEFAULT_SIZE).editable(f"{path} prices") == ["src/shop.py"]
 
 
 @pytest.mark.parametrize(
@@ -343,7 +345,7 @@ def test_a_release_script_that_no_setting_names_is_not_editable(tmp_path, comman
     service = load(shop(tmp_path, "http://127.0.0.1:9/v1", top))
     program = {"src/shop.py": "", "src/release.py": "", "report.sh": ""}
     tree = {path: File(f"{text} prices".encode()) for path, text in (scripts | program).items()}
-    assert set(Sources(service, tree, USUAL).editable("prices")) == program.keys()
+    assert set(SourceSelector(service, tree, DEFAULT_SIZE).editable("prices")) == program.keys()
 
 
 @slow
@@ -352,12 +354,12 @@ def test_the_days_budget_pauses_a_repair_and_its_own_ends_it(tmp_path):
         tables = "max_output_tokens = 200\n[budget.day]\ntokens = 100"
         config = shop(tmp_path, model.url, tables=tables)
         with pytest.raises(DayExhausted):
-            mended(config)
+            repair_with(config)
         config.write_text(config.read_text().replace("tokens = 100", "tokens = 100_000"))
-        assert mended(config).outcome == "repaired"
+        assert repair_with(config).outcome == "repaired"
         assert len(model.requests) == 4
         config.write_text(config.read_text() + "[budget]\ntokens = 100\n")
-        assert mended(config, repair="repair-2").outcome == "budget_exhausted"
+        assert repair_with(config, repair="repair-2").outcome == "budget_exhausted"
 
 
 @slow
