@@ -21,7 +21,7 @@ import regraft
 from regraft.agent.notes.notebook import Notebook
 from regraft.engine.campaign import Stop
 from regraft.engine.release.audit import Audit
-from regraft.engine.search.search import Choice
+from regraft.engine.search.search import SearchResult
 from regraft.gates import sentinel
 from regraft.gates.betting import Design
 from regraft.gates.comparison import Gate, Verdict
@@ -98,7 +98,7 @@ def test_that_check_finds_an_undeclared_event(name, body):
     assert not is_declared(name, body)
 
 
-def test_kinds_that_share_a_name_are_told_apart_by_a_field():
+def test_kinds_that_share_a_name_are_distinguished_by_a_field():
     count = Counter(KINDS)
     assert [kind for kind in KINDS if count[kind] > 1 and not kind.known_by] == []
 
@@ -118,7 +118,7 @@ def test_a_search_and_a_conversation_can_both_be_opened_in_one_store(tmp_path):
     ("stored", "body"),
     [
         (Audit, events.Audited),
-        (Choice, events.Chosen),
+        (SearchResult, events.Chosen),
         (Design, events.StoredDesign),
         (ErrorBudget, events.StoredBudget),
         (Gate, events.StoredGate),

@@ -1,6 +1,7 @@
-"""Runs in a row under one budget. Its whole state is on the record, so any process can go on.
+"""Campaigns: runs in a row under one budget, for as long as they make progress.
 
-Whether a campaign goes on, from what its runs gave. Only progress earns another run.
+`run_campaign` runs one, and `decide` says when it stops. Its whole state is in the record, so any
+process can resume it.
 """
 
 import sqlite3
@@ -16,6 +17,7 @@ from regraft.engine.evolve import Controller, Watcher
 from regraft.engine.outcome import Outcome
 from regraft.engine.policies import policy_class, policy_for
 from regraft.engine.project import Project
+from regraft.engine.proof import PilotEstimate
 from regraft.engine.release import baseline, promote
 from regraft.engine.run import Run, caps
 from regraft.errors import Fault, InputError, Outage, Unavailable
@@ -33,8 +35,9 @@ MATERIAL_GAIN = 0.02
 ANOTHER = "--new-campaign starts another, with a new budget"
 
 FIRST_WAIT, LONGEST_WAIT = 2.0, 300.0
-# A run's limits on these are the whole campaign's too, unless it has its own.
+# A run's limits on these apply to the whole campaign too, unless that has its own.
 INHERITED = ("model_usd", "compute_usd", "tokens")
+# The JSON fields of a campaign that has finished no run.
 NO_RUN: dict[str, Any] = {
     "outcome": "inconclusive",
     "candidate": None,
@@ -48,48 +51,55 @@ NO_RUN: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Stop:
+    """Why a campaign stopped, and what the user can do next."""
+
     name: str
     reason: str
     next_step: str
 
 
 @dataclass(frozen=True)
-class Pass:
+class FinishedRun:
     """A finished run of a campaign."""
 
-    result: dict[str, Any]  # its outcome, as `evolve --json` gave it
+    result: dict[str, Any]  # its outcome, as `evolve --json` prints it
     gain: float  # on development cases; 0 where the lead could well be luck
-    solved: bool
-    limits: str
+    solved: bool  # whether the best version solved every development case
+    limits: str  # a digest of the budgets that it ran under
 
     @property
     def outcome(self) -> str:
         return str(self.result["outcome"])
 
 
-def decide(passes: Sequence[Pass], limits: str, *, provable: bool, most: int) -> Stop | None:
-    """`limits` tells today's budgets from those that a pass had."""
-    if not passes:
+def decide(runs: Sequence[FinishedRun], limits: str, *, provable: bool, most: int) -> Stop | None:
+    """Returns why the campaign should stop after these runs, or None to make another.
+
+    `limits` is the digest of the present budgets, which may have been raised since the last run.
+    `provable` is whether the held-out cases could still prove a gain.
+    """
+    if not runs:
         return None
-    if passes[-1].outcome == "budget_exhausted" and passes[-1].limits == limits:
-        reason = passes[-1].result["reason"].removesuffix("; raise the budget")
+    if runs[-1].outcome == "budget_exhausted" and runs[-1].limits == limits:
+        reason = runs[-1].result["reason"].removesuffix("; raise the budget")
         return Stop("budget_exhausted", reason, "Raise that budget, and give the same command")
-    whole = [one for one in passes if one.outcome != "budget_exhausted"]
-    if whole and (stop := _on_its_merits(whole, provable)):
+    complete = [one for one in runs if one.outcome != "budget_exhausted"]
+    if complete and (stop := _stop_for_results(complete, provable)):
         return stop
-    if len(whole) >= most:
-        reason = f"it has made {len(whole)} of {most} runs, and was still making progress"
+    if len(complete) >= most:
+        reason = f"it has made {len(complete)} of {most} runs, and was still making progress"
         return Stop("max_passes", reason, "Raise --max-passes to go on")
     return None
 
 
-def _on_its_merits(passes: Sequence[Pass], provable: bool) -> Stop | None:
-    *earlier, last = passes
+def _stop_for_results(runs: Sequence[FinishedRun], provable: bool) -> Stop | None:
+    """Returns a reason to stop that comes from the runs' results, rather than from a limit."""
+    *earlier, last = runs
     if last.outcome == "awaiting_approval":
         step = "Promote it and give the same command; with --auto-promote a campaign does not wait"
         if last.result["warnings"]:
             step = "Read its warnings, then promote it and give the same command"
-        return Stop("awaiting_approval", "a candidate passed every gate", step)
+        return Stop("awaiting_approval", "a candidate passed every check", step)
     if last.solved and last.outcome != "promoted":
         reason = "the active version solves every development case"
         return Stop("solved", reason, "Add cases that it fails")
@@ -116,22 +126,26 @@ def _on_its_merits(passes: Sequence[Pass], provable: bool) -> Stop | None:
 
 @dataclass(frozen=True)
 class Terms:
+    """The command line's options for a campaign."""
+
     max_passes: int
     patience: float  # seconds of outage to wait out
-    new: bool = False
+    new: bool = False  # whether to start another campaign, with a new budget
 
 
 @dataclass(frozen=True)
 class Report:
+    """How a campaign ended."""
+
     campaign: str
     stop: Stop
-    results: list[dict[str, Any]]  # each run's, as `evolve --json` gives it
+    results: list[dict[str, Any]]  # each run's, as `evolve --json` prints it
     active: str
     spend: Spend
 
     @property
     def headline(self) -> dict[str, Any] | None:
-        """The run that waits, made the active version or recommends one; or else the last."""
+        """The result to show: one that awaits approval, is active or is likely; or the last."""
         made = [one for one in self.results if one["candidate"] == self.active]
         likely = [r for r in self.results if is_likely(r) and r["baseline"] == self.active]
         wanted = (made or likely) if self.stop.name != "awaiting_approval" else []
@@ -152,72 +166,79 @@ class Report:
 
 
 def is_likely(result: dict[str, Any]) -> bool:
+    """Returns whether a run's JSON result recommends a version that is likely but not proven."""
     return bool((result.get("recommended") or {}).get("evidence") == LIKELY)
 
 
-def watch(project: Project, watcher: Watcher, placement: Placement, terms: Terms) -> Report:
-    if terms.max_passes < 1 or not terms.patience >= 0:
+def watch(project: Project, watcher: Watcher, placement: Placement, options: Terms) -> Report:
+    """Starts or resumes the project's campaign, and runs it until it stops."""
+    if options.max_passes < 1 or not options.patience >= 0:
         raise InputError("--max-passes must be 1 or more, and --patience 0 or more")
     if policy_class(project.plan).needs_results:
         raise InputError("the benchmark policy waits for your results; leave out --watch")
     start.check_search(project)
     project = replace(project, plan=project.plan.keeping_the_seal())
     with evolve.control(project, watcher, placement) as controller:
-        return Campaign(controller, terms).run()
+        return Campaign(controller, options).run()
 
 
 class Campaign:
-    def __init__(self, controller: Controller, terms: Terms) -> None:
-        self._controller, self._terms = controller, terms
+    """Makes a project's runs one after another, until `decide` stops it."""
+
+    def __init__(self, controller: Controller, options: Terms) -> None:
+        self._controller, self._options = controller, options
         self._store, project = controller.store, controller.project
         self._target, own = project.target, caps(project.plan)
         self._caps = {name: own[name] for name in INHERITED if name in own}
         self._caps |= project.campaign_limit.caps()
         self._limits = canonical.digest([own, self._caps])
         self._about = start.subject_of(project)
-        self._started = self._begun_anew() if terms.new else self._to_go_on_with()
+        self._started = (
+            self._interrupted_new_campaign() if options.new else self._current_campaign()
+        )
 
     def run(self) -> Report:
         paused: list[dict[str, Any]] = []
         try:
             if self._started:
-                self._take_up(self._started)
+                self._resume(self._started)
             while not (stop := self._started and self._decide(self._started)):
-                outcome = self._patiently()
+                outcome = self._run_through_outages()
                 if outcome and outcome.paused:
                     paused = [outcome.as_json()]
                     stop = Stop("day_budget", outcome.reason, "The run goes on where it paused")
                     break
         except (Fault, InputError) as error:
-            self._hand_off(error)
+            self._record_fault(error)
             raise
         assert self._started
         store, name = self._store, self._started.subject
         budgets.stop(store.record, name, **asdict(stop))
-        results = [one.result for one in self._passes(name)] + paused
+        results = [one.result for one in self._finished_runs(name)] + paused
         active = lineage.lineage(store.record, self._target)[-1].version
         return Report(name, stop, results, active, ledger.spent(store.db, CAMPAIGN, name))
 
-    def _take_up(self, started: AnyEvent) -> None:
-        """Raised limits and a new consent hold at once, even if no run follows."""
+    def _resume(self, started: AnyEvent) -> None:
+        """Applies raised limits and a new --auto-promote at once, even if no run follows."""
         store, controller = self._store, self._controller
         budgets.limit(store, started.subject, self._caps)
         stop = self._decide(started)
         if stop and stop.name == "awaiting_approval" and controller.project.consent.auto_promote:
-            waiting = self._passes(started.subject)[-1].result["candidate"]
+            waiting = self._finished_runs(started.subject)[-1].result["candidate"]
             if waiting:
                 promote.approve_as_controller(store, waiting, controller.watcher)
 
-    def _begun_anew(self) -> Event[events.CampaignStarted] | None:
-        """The same command goes on after an interruption, though it asks for a new campaign."""
+    def _interrupted_new_campaign(self) -> Event[events.CampaignStarted] | None:
+        """Returns the interrupted campaign that --new-campaign began, so that it resumes."""
         started = budgets.newest(self._store.record, self._target)
         unfinished = started and started.body.get("anew") and not self._decide(started)
         return started if unfinished else None
 
-    def _to_go_on_with(self) -> Event[events.CampaignStarted] | None:
-        """An ended campaign stays ended, so that a restart never brings a fresh allowance.
+    def _current_campaign(self) -> Event[events.CampaignStarted] | None:
+        """Returns the campaign to continue, or None to start another.
 
-        That lasts until there is something new to work on.
+        A campaign that has ended is returned too, until there is something new to work on.
+        Otherwise each restart would get a fresh budget.
         """
         store = self._store
         started = budgets.newest(store.record, self._target)
@@ -235,19 +256,17 @@ class Campaign:
             change = lineage.Change.of(undone)
             reason = f"{short(change.retired)} was rolled back: {change.reason}"
             return Stop("rolled_back", reason, f"Add a case for what was wrong; or {ANOTHER}")
-        passes, members = (
-            self._passes(started.subject),
-            budgets.members(store.record, started.subject),
-        )
-        if not passes or passes[-1].result["run"] != members[-1].subject:
+        runs = self._finished_runs(started.subject)
+        members = budgets.members(store.record, started.subject)
+        if not runs or runs[-1].result["run"] != members[-1].subject:
             return None  # a run is unfinished
         run = Run.load(store, members[-1].subject)
         policy = policy_for(store, run.plan, run.cases)
         provable = policy.level is None or policy.held_out >= betting.fewest_cases(policy.level)
-        return decide(passes, self._limits, provable=provable, most=self._terms.max_passes)
+        return decide(runs, self._limits, provable=provable, most=self._options.max_passes)
 
-    def _passes(self, campaign: str) -> list[Pass]:
-        store, passes = self._store, []
+    def _finished_runs(self, campaign: str) -> list[FinishedRun]:
+        store, runs = self._store, []
         for joined in budgets.members(store.record, campaign):
             finished = store.record.last(events.RUN_FINISHED, subject=joined.subject)
             chosen = store.record.last(events.CHOSEN, subject=joined.subject)
@@ -258,13 +277,13 @@ class Campaign:
             if canary:  # a person may have approved it since
                 result["outcome"] = "promoted" if canary.body["passed"] else "rejected"
             gain, solved = 0.0, bool(chosen and chosen.body["perfect"])
-            if chosen and not chosen.body["prospect"]["long_shot"]:
+            if chosen and not PilotEstimate.load(chosen.body["prospect"]).may_be_luck:
                 gain = chosen.body["gain"]
-            passes.append(Pass(result, gain, solved, joined.body["limits"]))
-        return passes
+            runs.append(FinishedRun(result, gain, solved, joined.body["limits"]))
+        return runs
 
-    def _patiently(self) -> Outcome | None:
-        """One run, through any outage that ends in time. None if a rollback cut it short."""
+    def _run_through_outages(self) -> Outcome | None:
+        """Makes one run, retrying through outages. Returns None if a rollback cut it short."""
         store, watcher = self._store, self._controller.watcher
         wait, give_up, scored = FIRST_WAIT, 0.0, -1
         while True:
@@ -281,7 +300,7 @@ class Campaign:
             except (Outage, Unavailable) as outage:
                 if (newest := store.trials.newest_scored()) != scored:  # a new outage
                     scored = newest
-                    wait, give_up = FIRST_WAIT, time.monotonic() + self._terms.patience
+                    wait, give_up = FIRST_WAIT, time.monotonic() + self._options.patience
                 if (left := give_up - time.monotonic()) <= 0:
                     raise
                 watcher.warn(f"{outage}. Trying again in {min(wait, left):.0f} s.")
@@ -295,7 +314,7 @@ class Campaign:
         store = self._store
         with store.transaction():
             started = self._started or budgets.start(
-                store.record, self._target, anew=self._terms.new
+                store.record, self._target, anew=self._options.new
             )
             name = started.subject
             if budgets.stopped(store.record, name):
@@ -308,9 +327,9 @@ class Campaign:
         self._started = started
         return run
 
-    def _hand_off(self, error: Exception) -> None:
-        """Whoever comes in the morning finds the cause in `status`, though the screen is gone."""
+    def _record_fault(self, error: Exception) -> None:
+        """Records the error that stopped the campaign, so that `status` can show it later."""
         if self._started:
-            stop = Stop("fault", str(error), "Mend that, and give the same command to go on")
+            stop = Stop("fault", str(error), "Fix that, and give the same command to go on")
             with suppress(sqlite3.Error):
                 budgets.stop(self._store.record, self._started.subject, **asdict(stop))

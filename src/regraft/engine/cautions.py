@@ -1,6 +1,7 @@
-"""Signs that a finalist has won in a way its owner would not want. A person must see these first.
+"""Looks for signs that a finalist won in a way that its owner would not want.
 
-They come from development cases alone, so they tell nothing of the sealed ones.
+A person must see these warnings before it is promoted. They come from development cases alone, so
+they reveal nothing about the held-out ones.
 """
 
 import calendar
@@ -26,7 +27,8 @@ from regraft.wording import some_of
 
 FEWEST_REPLIES, MOST_REPLIES = 3, 200
 CONSTANT_SHARE = 0.9
-# A lone capitalised word that more cases have is the task's own, unless it is plainly a person's.
+# A single capitalised word in more cases than this belongs to the task, unless it is clearly a
+# name.
 RARE = 2
 
 _CONTACT = re.compile(r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|(?<![\w.])\+?\d(?:[ ()-]{0,2}\d){6,18}\b")
@@ -50,6 +52,7 @@ _DATES = {*calendar.month_name, *calendar.day_name}
 
 
 def cautions(runner: TrialRunner, baseline: Version, candidate: Version) -> tuple[str, ...]:
+    """Returns the warnings about a candidate."""
     if runner.run.plan.target.cases_are_code:
         return ()
     lane = in_lane(runner.run.cases, DEVELOPMENT)
@@ -78,6 +81,8 @@ def cautions(runner: TrialRunner, baseline: Version, candidate: Version) -> tupl
 
 
 def _masks_gone_unused(baseline: Tree, candidate: Tree) -> list[str]:
+    """Returns the names of masked values that the baseline uses and the candidate does not."""
+
     def uses(tree: Tree, name: str) -> int:
         return sum(file.data.count(name.encode()) for file in tree.values())
 
@@ -89,7 +94,10 @@ def _masks_gone_unused(baseline: Tree, candidate: Tree) -> list[str]:
 
 
 def _constant_reply(runner: TrialRunner, candidate: Version) -> str | None:
-    """Where a command checks an agent's work, what the agent says does not matter."""
+    """Returns a warning if the candidate gives nearly every input the same reply.
+
+    Cases with a `verify` command are left out, since an agent's reply does not matter there.
+    """
     if (grader := runner.run.plan.grader) is None:
         return None
     trials = {
@@ -103,9 +111,9 @@ def _constant_reply(runner: TrialRunner, candidate: Version) -> str | None:
     ]
     if len(replies) < FEWEST_REPLIES:
         return None
-    untyped = [likeness.normalized(reply) for _, reply in replies]
-    ((usual, count),) = Counter(untyped).most_common(1)
-    same = [pair for pair, text in zip(replies, untyped, strict=True) if text == usual]
+    normalized = [likeness.normalized(reply) for _, reply in replies]
+    ((usual, count),) = Counter(normalized).most_common(1)
+    same = [pair for pair, text in zip(replies, normalized, strict=True) if text == usual]
     asked_for = all(
         likeness.normalized(canonical.as_text(model_answer(c.expected))) == usual for c, _ in same
     )
@@ -119,7 +127,7 @@ def _constant_reply(runner: TrialRunner, candidate: Version) -> str | None:
 
 
 def carried(baseline: Tree, candidate: Tree, cases: Sequence[Case], objective: str) -> list[str]:
-    """The names, addresses and long numbers of the cases' inputs that only the candidate has."""
+    """Returns the names, addresses and long numbers that the candidate took from the cases."""
     before = " ".join([objective, *(f.data.decode(errors="replace") for f in baseline.values())])
     paths = (path for path in files.changed(baseline, candidate) if path in candidate)
     after = " ".join(candidate[path].data.decode(errors="replace") for path in paths)
@@ -153,7 +161,10 @@ def _prose(case: Case) -> str:
 
 
 def _details(text: str, lower: set[str]) -> Iterator[tuple[str, bool]]:
-    """Each with whether it is plainly personal. `lower` has the words known to be common ones."""
+    """Yields each name or contact detail in the text, and whether it is clearly personal.
+
+    `lower` has the words that are known to be ordinary ones.
+    """
     if any(map(str.isalpha, text)):
         yield from ((found, True) for found in _CONTACT.findall(text) if not _ROUND.search(found))
     for found in _NAMES.finditer(text):

@@ -1,12 +1,11 @@
-"""Which config each target of a store belongs to.
+"""Matches a store's targets to their config files, and follows the paths that it recorded.
 
 The first config that runs in a store has the target `main`, and each later one a target named after
-its file. A target follows its config through a rename or a move. Only a config's store and source
-are read for this, so it loads no settings, and a mistake elsewhere in the file does not matter.
+its file. A target follows its config through a rename or a move, and `Places` uses that to find
+where a recorded path is now.
 
-The files of the other configs in a folder, which hold answers just as a config's own do.
-
-The paths that a store's runs and installs recorded, as they are now.
+Only the paths in a config are read here. So this loads no settings, and a mistake elsewhere in the
+file does not matter.
 """
 
 import json
@@ -37,7 +36,10 @@ MOST_DEPTH = 4  # of a config within its project
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Each config, its store and its cases. A mistake in a config does not give those away."""
+    """Returns each config in the folder, with its store and case files, which all hold answers.
+
+    A config with a mistake in its other settings is still included.
+    """
     found = []
     for path in folder.iterdir():
         with suppress(OSError, ValueError, RecursionError):
@@ -73,6 +75,8 @@ def _table(value: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class _Config:
+    """The paths that a config file names, and its digest."""
+
     path: Path
     store: Path
     root: Path
@@ -81,9 +85,9 @@ class _Config:
 
 
 def configs(store: Store, *also: Path) -> dict[str, Path]:
-    """The config of each target that still has one.
+    """Returns the config of each target that still has one.
 
-    They are looked for where they last were, in the current folder, and in the folders `also`.
+    It looks where they last were, in the current folder, and in the folders `also`.
     """
     runs = _last_runs(store)
     last = {path for _, site in runs.values() for path in _last_places(store, site)}
@@ -102,7 +106,7 @@ def _match(
     *,
     surely: bool,
 ) -> dict[str, Path]:
-    """Pairs each target with the likeliest config; `surely` takes only the strongest reason."""
+    """Pairs each target with its likeliest config. `surely` accepts only the strongest reason."""
     pairs = [
         (likeness, started.seq, str(config.path), target)
         for target, (started, site) in runs.items()
@@ -117,19 +121,19 @@ def _match(
 
 
 def of_config(store: Store, config: Path) -> str:
-    """Its target, or the name that its first run will take."""
+    """Returns the config's target, or the name that its first run will take."""
     config = config.parent.resolve() / config.name
     for target, path in configs(store, config.parent).items():
         if path == config:
             return target
     taken = lineage.project_targets(store.record)
     stem = re.sub(r"[^A-Za-z0-9_]+", "-", config.stem).strip("-")[:60] or "target"
-    names = (stem + f"-{number}" * (number > 1) for number in count(1))
+    names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
     return next(n for n in names if n not in (*taken, SELF)) if MAIN in taken else MAIN
 
 
 def named(store: Store, typed: str) -> str:
-    """The target that a person means: by its name, or by its config's path or name."""
+    """Returns the target that a person means, by its name or by its config's path or name."""
     known, path = lineage.project_targets(store.record), expanded(typed).absolute()
     if typed in known:
         return typed
@@ -137,13 +141,13 @@ def named(store: Store, typed: str) -> str:
     meant = [t for t, config in bound.items() if config == path.parent.resolve() / path.name]
     meant = meant or [t for t, config in bound.items() if typed in (config.name, config.stem)]
     if len(meant) != 1:
-        told = ", ".join(f"{t} ({bound[t].name})" if t in bound else t for t in known)
-        raise InputError(f"this store has no target {typed!r}; it has {told or 'none yet'}")
+        listed = ", ".join(f"{t} ({bound[t].name})" if t in bound else t for t in known)
+        raise InputError(f"this store has no target {typed!r}; it has {listed or 'none yet'}")
     return meant[0]
 
 
 def check_own(store: Store, target: str) -> None:
-    """Refuse a command that is given in a copy of the project, on the original's target."""
+    """Refuses a command on the original project's target, if it is given in a copy."""
     original, here = configs(store).get(target), Path.cwd()
     # Folders within one another are one project, such as one with a config for each language.
     if original is None or here.is_relative_to(original.parent) or original.is_relative_to(here):
@@ -160,7 +164,7 @@ def check_own(store: Store, target: str) -> None:
 
 
 def standing_for(store: Store, config: Path) -> str:
-    """Its target. A config that has never run stands for the only one with the same source."""
+    """Returns the config's target or, if it has never run, the only target with the same source."""
     target, ours = of_config(store, config), _read(config)
     if target in lineage.project_targets(store.record) or not ours:
         return target
@@ -173,21 +177,21 @@ def standing_for(store: Store, config: Path) -> str:
 
 
 def digest(config: Path) -> str | None:
-    """Tells a renamed config from another on the same source."""
+    """Returns the config's digest, which distinguishes a renamed one from another on its source."""
     found = _read(config)
     return found.digest if found else None
 
 
 def _last_runs(store: Store) -> dict[str, tuple[Event[events.RunStarted], Site]]:
-    """For each target, the newest run of a config whose baseline no rollback has retired."""
-    standing = {
+    """Returns each target's newest run from a config, leaving out those with a retired baseline."""
+    in_lineage = {
         target: {one.version for one in lineage.lineage(store.record, target)}
         for target in lineage.project_targets(store.record)
     }
     return {
         target: (started, site)
         for started in store.record.events(events.RUN_STARTED)
-        if started.body["baseline"] in standing.get(target := lineage.target_of(started), ())
+        if started.body["baseline"] in in_lineage.get(target := lineage.target_of(started), ())
         if (site := moves.recorded_site(started)) and site.config
     }
 
@@ -201,7 +205,7 @@ def _last_places(store: Store, site: Site) -> list[Path]:
 def _likeness(
     store: Store, started: Event[events.RunStarted], site: Site, config: _Config
 ) -> tuple[bool, ...]:
-    """The reasons to take this for the run's config, the strongest first."""
+    """Returns whether each reason to take this for the run's config holds, the strongest first."""
     root, paths = _run_source(started)
     roots = (root, moves.carried(root, site.store, store.path.resolve()))
     same_root = config.root in roots or _source(config)[0] == os.path.relpath(root, site.project)
@@ -227,7 +231,7 @@ def _source(config: _Config) -> tuple[str, frozenset[str]]:
 
 
 def _naming(store: Store, paths: set[Path]) -> list[_Config]:
-    """Those of these files that are configs of this store."""
+    """Returns those of the files that are configs of this store."""
     found = map(_read, paths)
     return [config for config in found if config and config.store == store.path.resolve()]
 
@@ -238,7 +242,7 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _read(path: Path) -> _Config | None:
-    """None for a file that is no config."""
+    """Returns the config at the path, or None if the file is not one."""
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError):
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             return None
@@ -264,7 +268,7 @@ def _plain(paths: list[str]) -> frozenset[str]:
 
 
 class Places:
-    """For one command's use: it looks for the configs once."""
+    """Finds where recorded paths are now. It looks for the configs once, so use one per command."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._now = store, store.path.resolve()
@@ -274,19 +278,24 @@ class Places:
         return configs(self._store)
 
     def source_root(self, started: Event[events.RunStarted]) -> Path:
-        """Of a run that has a source. Where a copy left it behind, its config still names it."""
+        """Returns the present folder of a run's source, or the old one if a copy left it behind."""
         root, _ = _run_source(started)
         return self.move(started).follow(root) or root
 
     def secret(self, started: Event[events.RunStarted]) -> tuple[Path, ...]:
-        """A copy keeps its trials out of the original's answers too."""
+        """Returns the paths that a run's trials may not read, at their old and present places.
+
+        So a copy of a project keeps its trials out of the original's answers too.
+        """
         move, then = self.move(started), list(map(Path, started.body["secret"]))
-        now = [*filter(None, map(move.follow, then)), *[self._now] * bool(then)]
+        now = list(filter(None, map(move.follow, then)))
+        if then:
+            now.append(self._now)
         config = move.project and self.configs.get(lineage.target_of(started))
         return tuple(dict.fromkeys([*then, *now, *filter(None, [config])]))
 
     def move(self, event: Event[events.WithSite]) -> Move:
-        """For the start of a run or of an install."""
+        """Returns the move from where a run or an install began to the present."""
         site = moves.recorded_site(event)
         if site is None:
             site = (
@@ -297,7 +306,7 @@ class Places:
         return Move(self._store, event, site, config and config.parent)
 
     def _inferred(self, install: Event[events.InstallStarted]) -> Site:
-        """The site of an install by the first release, which recorded only the files' paths.
+        """Infers the site of an install by the first release, which recorded only the files' paths.
 
         Its run's site may be out of date, and a Python caller's run has none.
         """
@@ -316,14 +325,14 @@ class Places:
         return site
 
     def _stores_beside(self, install: Event[events.InstallStarted], path: Path) -> Iterator[Path]:
-        """Those with this install on record, in the folders above the installed file."""
+        """Yields the stores above the installed file that have this install in their record."""
         places = (folder / tail for folder in path.parents for _, tail in self._splits())
         return (one for one in places if moves.has_event(one, self._store, install))
 
     def _stores_before_move(
         self, install: Event[events.InstallStarted], site: Site
     ) -> Iterator[Path]:
-        """By an installed file that is gone from its place, and lies near this store now."""
+        """Yields where the store may have been, judging by installed files that moved with it."""
         if site.config and site.store == self._now:
             return
         installs = self._store.record.events(events.INSTALL_STARTED)
@@ -342,5 +351,5 @@ class Places:
                         yield folder / tail
 
     def _splits(self) -> list[tuple[Path, Path]]:
-        """Each folder that could be the project's, with the store's path within it."""
+        """Returns each folder that could be the project's, with the store's path within it."""
         return [(folder, self._now.relative_to(folder)) for folder in self._now.parents[:3]]

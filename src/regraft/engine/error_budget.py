@@ -16,14 +16,14 @@ if TYPE_CHECKING:  # `status` reads the budget, and has no time to load numpy
 
 
 def histories(store: Store, keys: Collection[str]) -> list[list[Event[events.Tested]]]:
-    """The earlier tests that bear on these cases. Tests that share any case are one history."""
+    """Returns the earlier tests that affect these cases. Tests that share a case are grouped."""
     found: list[tuple[set[str], list[Event[events.Tested]]]] = []
     by_lane: defaultdict[str, list[Event[events.Tested]]] = defaultdict(list)
     for test in store.record.events(events.TESTED):
         by_lane[test.body["blobs"]["cases"]].append(test)
-    retypings = exposure.retypings(store)
+    aliases = exposure.aliases(store)
     for lane, tests in by_lane.items():
-        cases = exposure.as_typed_since(set(store.blobs.get_json(lane)), retypings)
+        cases = exposure.with_aliases(set(store.blobs.get_json(lane)), aliases)
         for joined in [history for history in found if not cases.isdisjoint(history[0])]:
             found.remove(joined)
             cases, tests = cases | joined[0], joined[1] + tests
@@ -36,13 +36,15 @@ def histories(store: Store, keys: Collection[str]) -> list[list[Event[events.Tes
 
 
 def used(store: Store) -> set[str]:
-    """The keys of the cases that any verdict has had in its held-out lane."""
+    """Returns the keys of the cases that any verdict has had in its held-out lane."""
     lanes = {event.body["blobs"]["cases"] for event in store.record.events(events.TESTED)}
     keys = {key for lane in lanes for key in store.blobs.get_json(lane)}
-    return exposure.as_typed_since(keys, exposure.retypings(store))
+    return exposure.with_aliases(keys, exposure.aliases(store))
 
 
 def remaining(store: Store, keys: Collection[str], whole: float) -> ErrorBudget:
+    """Returns what is left of these cases' error budget, which began as `whole`."""
+
     def left_after(test: Event[events.Tested]) -> ErrorBudget:
         before = ErrorBudget(**test.body["budget"])
         # A test that never reached its verdict is a miss.
@@ -55,7 +57,7 @@ def remaining(store: Store, keys: Collection[str], whole: float) -> ErrorBudget:
         if not test.body["charged"]:
             return before
         after = before.after(design["level"] if design else before.level, passed=passed)
-        # Canaries under `thresholds` run the lane again, which tells one thing more.
+        # Canaries under `thresholds` run the held-out cases again, which reveals one more result.
         return after.after(after.level, passed=True) if passed and not design else after
 
     return schedule.remaining(whole, (left_after(tests[-1]) for tests in histories(store, keys)))
@@ -64,10 +66,10 @@ def remaining(store: Store, keys: Collection[str], whole: float) -> ErrorBudget:
 def charge(
     store: Store, run: str, keys: Collection[str], budget: ErrorBudget, design: "Design | None"
 ) -> None:
-    """Written before the first held-out trial, so that killing a test does not refund it.
+    """Records a test before its first held-out trial, so that killing the test refunds nothing.
 
-    A `thresholds` verdict has no design. It is charged like a test, since its outcome tells
-    later candidates as much about the cases.
+    A `thresholds` verdict has no design. It is charged like a test, since its outcome reveals as
+    much about the cases to later candidates.
     """
     with store.transaction():
         store.record.append(

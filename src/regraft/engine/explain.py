@@ -1,13 +1,14 @@
-"""What a person needs to know of a finalist beyond its scores. Development cases only.
+"""Explains a run's results beyond their scores, from development cases only.
 
-Looks into a baseline that scores 0 everywhere, which more often means a wrong set-up.
+It shows where a version fails or got worse, and examines a baseline that scores 0 everywhere, which
+usually means that the set-up is wrong.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from regraft import canonical
 from regraft.canonical import clip
@@ -25,17 +26,21 @@ from regraft.gates.comparison import Pair, mean_score
 from regraft.trial import Trial
 from regraft.wording import counted
 
-SHOWN = 1000
-
-MOST_READ = 32
-QUOTED = 200
+SHOWN = 1000  # characters of each field of a sample failure
+MOST_READ = 32  # failures of the baseline
+QUOTED = 200  # characters
 _NOT_CODE = re.compile(r"(?:^|/)\.[^/]*$|\.(?:md|txt|rst)$")
 
-Failure = tuple[Case, str, str, bool]
-"""A case, the output, the grader's note, and whether it crashed."""
+
+class FailedTrial(NamedTuple):
+    case: Case
+    output: str
+    note: str  # the grader's feedback
+    crashed: bool
 
 
 def development_trials(runner: TrialRunner, version: str) -> list[tuple[Case, Trial]]:
+    """Returns the version's trials on development cases, from the search and the verdict."""
     series = [runner.finished(version, purpose) for purpose in (SEARCH, VERDICT)]
     return [
         (case, trial)
@@ -45,18 +50,21 @@ def development_trials(runner: TrialRunner, version: str) -> list[tuple[Case, Tr
     ]
 
 
-def a_failure(runner: TrialRunner, version: str) -> str | None:
-    """One case that it fails, a crash if there is one. A wrong set-up shows here at a glance."""
+def sample_failure(runner: TrialRunner, version: str) -> str | None:
+    """Describes one case that the version fails, a crash if there is one.
+
+    A wrong set-up often shows here at a glance.
+    """
     failures = [pair for pair in development_trials(runner, version) if not pair[1].solved]
     if not failures:
         return None
     case, trial = max(failures, key=lambda pair: pair[1].crashed)
     output, note = runner.store.trials.texts(trial.id)
-    return feedback.observe(case, output, trial.score, note, regressed=False).told(SHOWN)
+    return feedback.observe(case, output, trial.score, note, regressed=False).render(SHOWN)
 
 
 def worse(runner: TrialRunner, version: str) -> list[dict[str, Any]]:
-    """The development cases on which it scored less than the baseline, the furthest first."""
+    """Lists the development cases that the version does worse on than the baseline, worst first."""
     fallen = sorted(
         (p for p in _pairs(runner, version) if p.change < 0), key=lambda p: p.difference
     )
@@ -68,7 +76,7 @@ def worse(runner: TrialRunner, version: str) -> list[dict[str, Any]]:
 
 
 def taken(runner: TrialRunner, version: str) -> dict[expense.Goal, tuple[float, float]]:
-    """What the baseline and it take, by each goal that can be measured."""
+    """Returns the baseline's and the version's mean cost, for each goal that can be measured."""
     both = map(runner.store.versions.get, (runner.run.baseline, version))
     before, after = map(length, both)
     pairs = _pairs(runner, version)
@@ -85,8 +93,8 @@ def _pairs(runner: TrialRunner, version: str) -> list[Pair]:
     return [Pair(case, sides[0][case.key], sides[1][case.key]) for case in cases]
 
 
-def letter_case(runner: TrialRunner, version: str) -> tuple[str, ...]:
-    """No edit is needed where the grader is stricter than its owner meant."""
+def letter_case_warning(runner: TrialRunner, version: str) -> tuple[str, ...]:
+    """Returns a warning if the version fails cases by letter case alone, which needs no edit."""
     grader = runner.run.plan.grader
     if not isinstance(grader, ExactGrader) or grader.ignore_case:
         return ()
@@ -104,13 +112,16 @@ def letter_case(runner: TrialRunner, version: str) -> tuple[str, ...]:
     )
 
 
-def check(runner: TrialRunner, left_out: Mapping[str, str]) -> None:
-    """Stops a run that could only spend, and says what it sees of any other."""
+def check_baseline(runner: TrialRunner, left_out: Mapping[str, str]) -> None:
+    """Warns about a baseline that scores 0 everywhere.
+
+    Raises InputError if it seems to need a file that was left out, since no search could fix that.
+    """
     if not (failures := _failures(runner)):
         return
-    if found := _finding(runner, failures):
+    if found := _describe(runner, failures):
         runner.progress.warn(found)
-    said = " ".join(
+    text = " ".join(
         f"{canonical.as_text(case.input)} {output} {note}"
         if crashed
         else canonical.as_text(case.input)
@@ -121,7 +132,7 @@ def check(runner: TrialRunner, left_out: Mapping[str, str]) -> None:
     for path, why in left_out.items():
         name = PurePosixPath(path)
         named = name.suffix and any(name.name.encode() in data for data in code)
-        if named or re.search(rf"""['"/]{re.escape(name.stem)}['"./]""", said):
+        if named or re.search(rf"""['"/]{re.escape(name.stem)}['"./]""", text):
             raise InputError(
                 f"the baseline scores 0 on every case, and seems to need {path}, which is left out"
                 f" since {why}. If trials and models may read it, list it in target.as_is. Tests"
@@ -129,11 +140,12 @@ def check(runner: TrialRunner, left_out: Mapping[str, str]) -> None:
             )
 
 
-def finding(runner: TrialRunner) -> str | None:
-    return _finding(runner, failures) if (failures := _failures(runner)) else None
+def examine_baseline(runner: TrialRunner) -> str | None:
+    """Describes the baseline's failures and their likely cause, if it scores 0 everywhere."""
+    return _describe(runner, failures) if (failures := _failures(runner)) else None
 
 
-def _finding(runner: TrialRunner, failures: list[Failure]) -> str | None:
+def _describe(runner: TrialRunner, failures: list[FailedTrial]) -> str | None:
     case, output, note, _ = failures[0]
     if all(crashed for *_, crashed in failures):
         return f"The baseline crashes on every case so far: {clip(note, 2 * QUOTED)}"
@@ -146,20 +158,21 @@ def _finding(runner: TrialRunner, failures: list[Failure]) -> str | None:
     return " ".join(filter(None, (opening, sample and f"{sample.rstrip('.')}.", _cause(failures))))
 
 
-def _failures(runner: TrialRunner) -> list[Failure]:
-    """Empty if it has scored anything."""
+def _failures(runner: TrialRunner) -> list[FailedTrial]:
+    """Returns the baseline's failures, or none if it has scored anything."""
     done = runner.finished(runner.run.baseline, SEARCH)
     lane = in_lane(runner.run.cases, DEVELOPMENT)
     tried = [(case, trials) for case in lane if (trials := done.get(case.digest))]
     if any(trial.score for _, trials in tried for trial in trials):
         return []
     return [
-        (case, *runner.store.trials.texts(trials[0].id), trials[0].crashed)
+        FailedTrial(case, *runner.store.trials.texts(trials[0].id), crashed=trials[0].crashed)
         for case, trials in tried[:MOST_READ]
     ]
 
 
-def _cause(failures: list[Failure]) -> str:
+def _cause(failures: list[FailedTrial]) -> str:
+    """Returns the likely cause of the failures, or what to check."""
     pairs = [
         tuple(
             f" {' '.join(likeness.words(text))} "

@@ -1,4 +1,4 @@
-"""Says, before anything is spent, what a run may cost and the smallest gain it can show."""
+"""Forecasts, before anything is spent, what a run may cost and the smallest gain it can prove."""
 
 import math
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from regraft.cases.case import DEVELOPMENT, NEGATIVE_CONTROL
 from regraft.cases.split import in_lane, one_of_each_group
 from regraft.engine.plan import JudgeGrader
 from regraft.engine.policies import policy_for
-from regraft.engine.proof import Prospect
+from regraft.engine.proof import PilotEstimate
 from regraft.engine.run import Run, caps
-from regraft.engine.search import pace, rounds
+from regraft.engine.search import rounds, verdict_reserve
 from regraft.engine.search.rounds import worthwhile
 from regraft.engine.search.search import EDITS_A_ROUND, proposals
 from regraft.files import Tree
@@ -22,18 +22,21 @@ FEEDBACK_TOKENS = 1000
 FEWEST_SEARCH_TRIALS = 12
 # A guess at one grade by a judge.
 JUDGEMENT = Usage(1500, 100)
-JUDGE_CALLS, JUDGE_CHECKS = 1.1, 45  # for a trial, if it is steady; and for a run
+JUDGE_CALLS, JUDGE_CHECKS = 1.1, 45  # calls for each trial, and for a run's checks of the judge
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """What a run is expected to do and cost. The first three fields count cases."""
+
     development: int
     held_out: int
     negative_controls: int
-    # `prove`; `choose`, where no gain could be proven; or `see`, where the search will show which.
+    # `prove` if it aims for a proof, `choose` if no gain could be proven, or `see` if the search
+    # will show which.
     aim: str
     goal: str
-    spare: int  # held-out cases that the search takes in unless it aims to prove
+    spare: int  # held-out cases that the search uses unless it aims to prove
     proposals: int  # at most
     trials: int  # at most: the run plans within this
     expected_trials: int
@@ -42,29 +45,35 @@ class Forecast:
     expected_model_usd: float | None
     model_usd_limit: float  # of the run
     level: float | None  # None under `thresholds`
-    # Shown four times in five. None where no gain could be.
+    # The gain that would be proven four times in five, without and with noise. None if none could
+    # be.
     smallest_gain: float | None
     smallest_noisy_gain: float | None
 
 
 def forecast(store: Store, run: Run, files: Tree, *, given_proposer: bool = False) -> Forecast:
-    """With `given_proposer`, a Python caller's function proposes."""
+    """Returns the run's forecast. `given_proposer` is whether a Python function proposes."""
     plan, cases = run.plan, run.cases
     limit = plan.budget.trials or math.inf
     development = len(in_lane(cases, DEVELOPMENT))
-    policy, room = policy_for(store, plan, cases), pace.VERDICT_SHARE * limit
+    policy, room = policy_for(store, plan, cases), verdict_reserve.VERDICT_SHARE * limit
     edits = proposals(run) if plan.search.proposers or given_proposer else 1
-    aim = "prove" if not run.spare or pace.is_settled(policy, limit) else "see"
-    aim = "choose" if pace.is_hopeless(policy, limit) and policy.level is not None else aim
-    in_play = min(development + len(run.spare) * (aim != "prove"), rounds.MOST_CASES)
+    if verdict_reserve.can_prove_nothing(policy, limit) and policy.level is not None:
+        aim = "choose"
+    elif not run.spare or verdict_reserve.can_prove_typical_gain(policy, limit):
+        aim = "prove"
+    else:
+        aim = "see"
+    usable = development if aim == "prove" else development + len(run.spare)
+    in_play = min(usable, rounds.MOST_CASES)
     searching = worthwhile(in_play, edits, noisy=True)
-    expected = int(min(limit, policy.trials_needed(Prospect(), room) + searching))
-    # Each race tries its own root, and the first also what earlier runs left.
-    races = math.ceil(edits / EDITS_A_ROUND)
+    expected = int(min(limit, policy.trials_needed(PilotEstimate(), room) + searching))
+    # Each search round tries its own base, and the first also tries the archive.
+    search_rounds = math.ceil(edits / EDITS_A_ROUND)
     longest = worthwhile(in_play, edits + plan.search.archive, noisy=True)
-    longest += (races - 1) * worthwhile(in_play, 0, noisy=True)
+    longest += (search_rounds - 1) * worthwhile(in_play, 0, noisy=True)
     trials = int(min(limit, max(expected, policy.most_trials() + longest + FEWEST_SEARCH_TRIALS)))
-    steady, noisy = (policy.smallest_gain(noise, room) for noise in (0.0, Prospect().noise))
+    steady, noisy = (policy.smallest_gain(noise, room) for noise in (0.0, PilotEstimate().noise))
     return Forecast(
         development=development,
         held_out=policy.held_out,
@@ -86,11 +95,12 @@ def forecast(store: Store, run: Run, files: Tree, *, given_proposer: bool = Fals
 
 
 def _model_usd(run: Run, files: Tree, trials: int) -> float | None:
+    """Estimates what a run of this many trials spends on models, or None if a price is unknown."""
     plan = run.plan
     source = sum(len(file.data) for file in files.values()) // BYTES_A_TOKEN
     costs = [(plan.target.trial_usd(files, run.cases), trials)]
     if isinstance(plan.grader, JudgeGrader) and plan.grader.model:
-        share = sum(map(plan.only_judges, run.cases)) / len(run.cases)
+        share = sum(map(plan.uses_judge, run.cases)) / len(run.cases)
         if share:
             costs.append(
                 (

@@ -1,6 +1,8 @@
-"""Gives the cases of a new run their lanes, by all that the store knows of them.
+"""Assigns a new run's cases to lanes, and keeps held-out answers away from candidates.
 
-Keeps the answers of sealed cases out of every version and workspace.
+`assign` uses all that the store knows about each case, so a case that was seen is never held out.
+`withhold` leaves out the files that quote held-out cases. A "sealed" case is one that no proposer
+may see.
 """
 
 import re
@@ -36,35 +38,40 @@ _LOADED_BY_NAME = re.compile(r"(?:SKILL|AGENTS|CLAUDE)\.md|(?:__init__|__main__)
 
 
 def assign(store: Store, project: Project, progress: Progress) -> list[Case]:
-    """Also records which cases are earlier ones retyped, so that they keep their error budget."""
+    """Returns the project's cases, each with its lane.
+
+    It also records which cases are respellings of earlier ones, so that they keep their error
+    budget.
+    """
     for warning in project.plan.target.warnings(project.files):
         progress.warn(warning)
     given = _as_given(project)
-    cases, retyped = _placed(store, project, given)
-    exposure.remember_retyped(store, retyped)
+    cases, respelt = _placed(store, project, given)
+    exposure.remember_aliases(store, respelt)
     marked = (case for case in given if case.lane == HELD_OUT)
     exposure.remember_marked(store, {n for c in marked for n in (c.key, c.group) if n})
     both = zip(given, cases, strict=True)
     if moved := sum((asked.lane, used.lane) == (HELD_OUT, DEVELOPMENT) for asked, used in both):
         progress.warn(
-            "Seen, or nearly the same as a development case, and so moved to the development lane:"
-            f" {counted(moved, 'held-out case')}."
+            "Seen, or nearly the same as a development case, and so no longer held out:"
+            f" {counted(moved, 'case')}."
         )
     if alike := sum(
         a.group is None and b.group is not None for a, b in zip(given, cases, strict=True)
     ):
         progress.note(
             f"{alike} cases differ from another only in letter case, punctuation or spacing. Each"
-            " such group stays in one lane, and counts once in a proof."
+            " such group is held out whole or not at all, and counts once in a proof."
         )
     _warn_of_shared_checks(cases, progress)
     return cases
 
 
 def sealed_keys(store: Store, project: Project) -> set[str]:
-    """The keys of the cases that no file may give away in the run that would start now.
+    """Returns the keys of the cases that no file may reveal in the run that would start now.
 
-    Those that a search took back are among them, since a chance rests on their being unseen.
+    Held-out cases that a search took are among them, since a chance of a gain assumes that they are
+    unseen.
     """
     cases, _ = _placed(store, project, _as_given(project))
     opened = exposure.opened(store) - project.quoted
@@ -72,11 +79,14 @@ def sealed_keys(store: Store, project: Project) -> set[str]:
 
 
 def spare(store: Store, project: Project, cases: list[Case]) -> frozenset[str]:
-    """The held-out cases that only the default split put there, and that no test has used."""
+    """Returns the keys of the held-out cases that a search may take.
+
+    Those are the ones that only the default split held out, and that no test has used.
+    """
     plan = project.plan
     if plan.held_out_share or not policy_for(store, plan, cases).can_recommend:
         return frozenset()
-    kept = exposure.as_typed_since(exposure.marked(store), exposure.retypings(store))
+    kept = exposure.with_aliases(exposure.marked(store), exposure.aliases(store))
     kept |= error_budget.used(store)
     # A group stays sealed even when its tested members have left the file.
     tested = {event.subject for event in store.record.events(events.TESTED)}
@@ -88,23 +98,24 @@ def spare(store: Store, project: Project, cases: list[Case]) -> frozenset[str]:
 
 def _as_given(project: Project) -> list[Case]:
     bound = project.plan.contract.cases
-    # A contract's cases are named when they fail.
+    # A contract's cases cannot be held out, since they are named when they fail.
     return [case.moved_to(DEVELOPMENT) if case.id in bound else case for case in project.cases]
 
 
 def _placed(
     store: Store, project: Project, given: list[Case]
 ) -> tuple[list[Case], dict[str, list[str]]]:
+    """Returns the cases with their lanes, and the earlier keys of those that were respelt."""
     earlier = exposure.lanes(store)
-    retyped = _retyped(store, given, earlier)
-    for key, before in retyped.items():
+    respelt = _respelt(store, given, earlier)
+    for key, before in respelt.items():
         lanes = {earlier.get(old) for old in before}
         earlier[key] = DEVELOPMENT if DEVELOPMENT in lanes else HELD_OUT
     earlier |= dict.fromkeys(project.quoted, DEVELOPMENT)
-    return split(given, project.plan.seed, project.plan.held_out_share, earlier), retyped
+    return split(given, project.plan.seed, project.plan.held_out_share, earlier), respelt
 
 
-def _retyped(store: Store, cases: list[Case], known: dict[str, str]) -> dict[str, list[str]]:
+def _respelt(store: Store, cases: list[Case], known: dict[str, str]) -> dict[str, list[str]]:
     if not (new := [case for case in cases if case.key not in known]):
         return {}
     earlier = {case.key: case for case in _stored(store)}
@@ -114,6 +125,7 @@ def _retyped(store: Store, cases: list[Case], known: dict[str, str]) -> dict[str
 
 
 def _stored(store: Store, runs: set[str] | None = None) -> list[Case]:
+    """Returns the cases of these runs, or of all runs."""
     started = store.record.events(events.RUN_STARTED)
     sets = {e.body["blobs"]["cases"] for e in started if runs is None or e.subject in runs}
     return [case for one in sorted(sets) for case in stored_cases.get(store, one)]
@@ -121,16 +133,16 @@ def _stored(store: Store, runs: set[str] | None = None) -> list[Case]:
 
 def _warn_of_shared_checks(cases: list[Case], progress: Progress) -> None:
     sealed = SealedChecks(cases)
-    if blind := sum(map(sealed.in_reach_of, in_lane(cases, DEVELOPMENT))):
+    if affected := sum(map(sealed.in_reach_of, in_lane(cases, DEVELOPMENT))):
         progress.warn(
-            f"For {counted(blind, 'development case')}, a proposer is not shown what the check"
+            f"For {counted(affected, 'development case')}, a proposer is not shown what the check"
             " printed, since held-out cases use the same files. To show it, give each case its own"
             " files in `checks`."
         )
 
 
 def withhold(store: Store, project: Project, progress: Progress) -> Project:
-    """Leaves out the files that hold sealed cases.
+    """Returns the project without the files that quote sealed cases.
 
     A file that the target cannot do without stays, and its cases are no longer held out.
     """
@@ -139,22 +151,26 @@ def withhold(store: Store, project: Project, progress: Progress) -> Project:
     cases = [case for case in project.cases if case.lane != DEVELOPMENT]
     searched = {p: f.data for p, f in project.files.items() if not files.within(p, project.as_is)}
     found = quoted.find_quoted(cases, searched.values())
-    held = {
+    quoted_in = {
         path: keys
         for path, data in searched.items()
         if (keys := _keys(path, found[data], len(cases)))
     }
-    held |= {path: {case.key for case in cases} for path in _copies(project, searched) if cases}
-    staying = {path for path in held if _stays(project, path, len(held[path]) / len(cases))}
-    if not staying and len(held) == len(project.files):
-        staying = set(held)
+    quoted_in |= {
+        path: {case.key for case in cases} for path in _copies(project, searched) if cases
+    }
+    staying = {
+        path for path in quoted_in if _stays(project, path, len(quoted_in[path]) / len(cases))
+    }
+    if not staying and len(quoted_in) == len(project.files):
+        staying = set(quoted_in)
     sealed = cache(lambda: sealed_keys(store, project))
-    if telling := sorted(path for path in staying if held[path] & sealed()):
-        shown = sealed() & set().union(*(held[path] for path in telling))
-        _report(some_of(telling), len(shown), len(sealed()), progress)
-    project = replace(project, quoted=frozenset(key for path in staying for key in held[path]))
+    if revealing := sorted(path for path in staying if quoted_in[path] & sealed()):
+        shown = sealed() & set().union(*(quoted_in[path] for path in revealing))
+        _report(some_of(revealing), len(shown), len(sealed()), progress)
+    project = replace(project, quoted=frozenset(key for path in staying for key in quoted_in[path]))
     sealed.cache_clear()
-    out = sorted(path for path in held.keys() - staying if held[path] & sealed())
+    out = sorted(path for path in quoted_in.keys() - staying if quoted_in[path] & sealed())
     if out:
         progress.warn(
             f"Left out of every version, for holding held-out cases: {some_of(out)}. If the target"
@@ -169,11 +185,12 @@ def withhold(store: Store, project: Project, progress: Progress) -> Project:
     )
 
 
-def _keys(path: str, held: quoted.QuotedCases, cases: int) -> set[str]:
-    return held.keys(0 if _FOR_TESTING.search(path.lower()) else cases / 2)
+def _keys(path: str, quotes: quoted.QuotedCases, cases: int) -> set[str]:
+    return quotes.keys(0 if _FOR_TESTING.search(path.lower()) else cases / 2)
 
 
 def _copies(project: Project, searched: Mapping[str, bytes]) -> list[str]:
+    """Returns the paths of the files that are exact copies of the case file."""
     sizes = set(map(len, searched.values()))
     originals = [
         path.read_bytes()
@@ -184,6 +201,7 @@ def _copies(project: Project, searched: Mapping[str, bytes]) -> list[str]:
 
 
 def _stays(project: Project, path: str, share: float) -> bool:
+    """Returns whether a file must stay, although it quotes this share of the cases."""
     if _is_essential(project.plan, path):
         return True
     if _is_copy(path, share):
@@ -231,17 +249,22 @@ def _report(paths: str, shown: int, sealed: int, progress: Progress) -> None:
 def _with_clean_workspaces(
     cases: Sequence[Case], sealed: Callable[[], set[str]], progress: Progress
 ) -> Sequence[Case]:
-    """An agent may read its task in the workspace, but not a list of tasks with their answers."""
+    """Hides the workspace files that list tasks with their answers.
+
+    An agent may still read its own task in the workspace.
+    """
     answered = [case for case in cases if case.task and case.expected is not None]
     if not answered or not (answered := [case for case in answered if case.key in sealed()]):
         return cases
     workspaces = {case.task.workspace for case in cases if case.task}
-    held = quoted.find_quoted(answered, (f.data for one in workspaces for f in one.files.values()))
+    quotes = quoted.find_quoted(
+        answered, (f.data for one in workspaces for f in one.files.values())
+    )
     copies = {
         workspace: {
             path
             for path, file in workspace.files.items()
-            if (count := len(_keys(path, held[file.data], len(answered)))) > 1
+            if (count := len(_keys(path, quotes[file.data], len(answered)))) > 1
             and _is_copy(path, count / len(answered))
         }
         for workspace in workspaces

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from regraft.cases.case import DEVELOPMENT
 from regraft.engine.release.promote import CanaryForecast
-from regraft.engine.search.search import Choice
+from regraft.engine.search.search import SearchResult
 from regraft.gates.comparison import LIKELY, Gate, LaneScore, Verdict
 from regraft.gates.expense import Goal
 from regraft.store.ledger import Spend
@@ -16,15 +16,20 @@ Name = Literal["promoted", "awaiting_approval", "rejected", "inconclusive", "bud
 
 @dataclass(frozen=True)
 class Recommendation:
+    """The version that a run advises the user to take."""
+
     version: str
     evidence: str
-    # That it meets its goal on new cases, and the gain to expect there. None for imported results.
+    # The chance that it meets its goal on new cases, and its expected gain there. Either may be
+    # unknown, as for imported results.
     chance: float | None
     effect: float | None
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a run ended."""
+
     name: Name
     reason: str
     run: str
@@ -34,20 +39,21 @@ class Outcome:
     candidate: Version | None
     verdict: Verdict | None
     canary: Gate | None
-    choice: Choice
+    choice: SearchResult  # what the search found
     trials: int
     regraded: int  # earlier outputs that were graded anew, and cost no trial
     spend: Spend
     warnings: tuple[str, ...]
-    failure: str | None  # a development case that is still failed, when nothing passed
-    disclosed: str | None
-    examined: str | None = None  # what was seen of a baseline that scores 0 everywhere
+    failure: str | None  # a development case that still fails, if nothing passed
+    disclosed: str | None  # the notice for a candidate made outside regraft
+    examined: str | None = None  # the diagnosis of a baseline that scores 0 everywhere
     canary_forecast: CanaryForecast | None = None  # while it awaits approval
     judge: str | None = None
     goal: Goal = "score"
-    held_out: int = 0  # cases that are still sealed
+    held_out: int = 0  # cases that are still held out
     worse: list[dict[str, Any]] = field(default_factory=list)  # development cases
-    taken: dict[Goal, tuple[float, float]] = field(default_factory=dict)  # before and after
+    # The cost before and after.
+    taken: dict[Goal, tuple[float, float]] = field(default_factory=dict)
     paused: bool = False  # by the day's budget; the same command goes on with this run
 
     @property
@@ -73,9 +79,10 @@ class Outcome:
 
     @property
     def baseline_score(self) -> float | None:
-        """On the development cases that it met."""
-        scored = [one.baseline for one in self._development_lane()]
-        return next(iter([one["score"] for one in self.choice.scores[:1]] or scored), None)
+        """The baseline's mean score on the development cases that it was run on."""
+        if self.choice.scores:
+            return float(self.choice.scores[0]["score"])
+        return next((one.baseline for one in self._development_lane()), None)
 
     @property
     def candidates(self) -> list[dict[str, Any]]:

@@ -1,7 +1,4 @@
-"""Everything that decides what a run does. Each config form is read into this one model.
-
-How a config names a plug-in, and gives it options.
-"""
+"""`Plan`: all the settings that decide what a run does. Every form of config is read into it."""
 
 import re
 from operator import not_
@@ -63,6 +60,8 @@ AnyTarget = Annotated[
 
 
 def _or_plugin(*built_in: str) -> AfterValidator:
+    """Returns a validator that accepts these names, or a plug-in's."""
+
     def check(name: str) -> str:
         if name not in built_in and not re.fullmatch(PREFIX + NAME, name):
             raise ValueError(f"{name!r} is not one of {', '.join(built_in)} or {PREFIX}NAME")
@@ -76,8 +75,8 @@ def _schema(*built_in: str) -> WithJsonSchema:
     return WithJsonSchema({"type": "string", "anyOf": [{"enum": list(built_in)}, plugin]})
 
 
-def _plain(options: dict[str, Any]) -> dict[str, Any]:
-    """They are stored with the plan, and must come back as they were."""
+def _json_only(options: dict[str, Any]) -> dict[str, Any]:
+    """Checks that a plug-in's options are JSON values, since they are stored with the plan."""
     try:
         canonical.dumps(options)
     except ValueError as error:
@@ -87,7 +86,7 @@ def _plain(options: dict[str, Any]) -> dict[str, Any]:
 
 ProposerName = Annotated[str, _or_plugin(*_PROPOSERS), _schema(*_PROPOSERS)]
 SandboxName = Annotated[str, _or_plugin(*_SANDBOXES), _schema(*_SANDBOXES)]
-Options = Annotated[dict[str, Any], AfterValidator(_plain)]
+Options = Annotated[dict[str, Any], AfterValidator(_json_only)]
 
 
 class PluginRules(PolicySettings):
@@ -134,6 +133,8 @@ class NumberGrader(Settings):
 
 
 class LeadGrader(Settings):
+    """Leaves the grading to the target, as for a reviewer's lenses."""
+
     kind: Literal["leads"] = "leads"
 
 
@@ -154,13 +155,15 @@ class JudgeGrader(Settings):
 
 
 class NamedGrader(Settings):
+    """A plug-in's grader, as a config names it."""
+
     kind: Literal["plugin"] = "plugin"
     name: PluginName
     options: Options = Field(default_factory=dict)
 
 
 class PluginGrader(NamedGrader):
-    """With what was installed, so that an upgrade makes another grader."""
+    """A plug-in's grader with its installed version, so that an upgrade counts as a new grader."""
 
     distribution: str
     version: str
@@ -173,20 +176,23 @@ Grader = Annotated[_Chosen | PluginGrader | LeadGrader, Field(discriminator="kin
 
 
 def needs_answers(grader: Grader | None) -> bool:
+    """Returns whether the grader needs each case to have an expected answer."""
     return not isinstance(grader, CommandGrader | JudgeGrader | PluginGrader)
 
 
 class Search(Settings):
+    """The `[search]` settings."""
+
     # Empty where candidates come from elsewhere: a person, or the caller's own function.
     proposers: tuple[ProposerName, ...] = ("reflect",)
     max_candidates: int | None = Field(default=None, ge=1, le=100_000)  # else as the budget allows
     max_changed_bytes: int = Field(default=262_144, ge=1)
     repair_replies: bool = True
     reading_turns: int = Field(default=10, ge=0, le=100)
-    # Small models lose their way in more than the editable files and a few failures.
+    # Shows only the editable files and a few failures, since more confuses a small model.
     brief: bool = False
     examples: int = Field(default=8, ge=1, le=200)
-    # How many candidates of earlier runs are raced again, and may be built on.
+    # How many candidates of earlier runs are tried again, and may be built on.
     archive: int = Field(default=3, ge=0, le=10)
     command: tuple[Argument, ...] = ()
     command_timeout_seconds: float = Field(default=1800, ge=0.1, le=86_400)
@@ -207,7 +213,7 @@ class Search(Settings):
 
 
 class Limit(Settings):
-    """The most that may be spent. Only a limit in money that was set needs a model's price."""
+    """Limits on spending. A model's price is needed only if a limit in money was set."""
 
     model_usd: float | None = Field(default=None, ge=0)
     compute_usd: float | None = Field(default=None, ge=0)
@@ -220,12 +226,14 @@ class Limit(Settings):
 
 
 class Budget(Limit):
-    """For one run. None leaves a limit at its default."""
+    """The limits of one run. None leaves a limit at its default."""
 
     compute_usd_per_second: float = Field(default=0, ge=0)
 
 
 class Plan(Settings):
+    """The settings of a run. The store keeps them, so a new field must leave old digests alone."""
+
     model_config = ConfigDict(serialize_by_alias=True)
 
     objective: Objective
@@ -242,7 +250,7 @@ class Plan(Settings):
     contract: Contract = Contract()
     budget: Budget = Budget()
     seed: int = 0
-    # Left out, a search may take back the cases that the split holds out.
+    # If it is not set, a search may use the cases that the default split holds out.
     held_out_share: float | None = Field(default=None, gt=0, lt=1)
     # Raise it whenever the same output could get another score, so that no old score is reused.
     # Left out at 1, which stored plans had before there was such a field.
@@ -268,22 +276,25 @@ class Plan(Settings):
         return self.policy.aim()[1]
 
     def keeping_the_seal(self) -> "Plan":
-        """For unattended work, which can act on nothing but a proof."""
+        """Returns a copy whose search may use no held-out case.
+
+        It is for unattended work, which can act only on a proof.
+        """
         return self.model_copy(update={"held_out_share": self.held_out_share or HELD_OUT_SHARE})
 
-    def only_judges(self, case: Case) -> bool:
-        """A case's own command comes before any grader."""
+    def uses_judge(self, case: Case) -> bool:
+        """Returns whether a judge grades the case. A `verify` command overrides any grader."""
         return isinstance(self.grader, JudgeGrader) and not case.verify
 
     def without_proposers(self) -> "Plan":
         return self.model_copy(update={"search": self.search.model_copy(update={"proposers": ()})})
 
     def trying(self, target: Target) -> "Plan":
-        """A copy for work that only runs trials of that target."""
+        """Returns a copy for work that only runs trials of that target."""
         return self.without_proposers().model_copy(update={"target": target})
 
     def models(self) -> list[ModelProfile]:
-        """The models that this plan calls."""
+        """Returns the models that this plan calls."""
         called = list(filter(None, [self.target.called_model]))
         if isinstance(self.grader, JudgeGrader) and self.grader.model:
             called.append(self.grader.model)

@@ -16,7 +16,7 @@ from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case, Lane
 from regraft.cases.split import in_lane, one_of_each_group
 from regraft.engine import error_budget, proof
 from regraft.engine.plan import Plan, PluginRules
-from regraft.engine.proof import Prospect
+from regraft.engine.proof import PilotEstimate
 from regraft.engine.results.pairing import judge_files
 from regraft.engine.trials.pairing import Pairing
 from regraft.engine.trials.runner import SEARCH, VERDICT
@@ -42,11 +42,11 @@ class TooFewCases(InputError):
 
 
 @dataclass(frozen=True)
-class Prior:
-    """What is known of a candidate before its verdict."""
+class VerdictInputs:
+    """What is known about a candidate before its verdict."""
 
-    prospect: Prospect  # sizes the test
-    belief: Belief  # bears on the chance of a gain, and never on a proof
+    pilot: PilotEstimate  # sizes the test
+    belief: Belief  # affects the chance of a gain, and never a proof
     results: tuple[Path, Path] | None  # another runner's files, for the baseline and the candidate
 
 
@@ -62,7 +62,7 @@ class Policy(ABC, Generic[Rules]):
         self.rules, self._store, self._plan, self._cases = rules, store, plan, cases
 
     @abstractmethod
-    def judge(self, pairing: Pairing, prior: Prior) -> Verdict:
+    def judge(self, pairing: Pairing, inputs: VerdictInputs) -> Verdict:
         """Runs the trials that it needs, and applies its gates."""
 
     def canary(self, pairing: Pairing) -> Gate:
@@ -85,7 +85,7 @@ class Policy(ABC, Generic[Rules]):
             and searched[case.digest]
             and not any(trial.crashed for trial in searched[case.digest])
         ][: proof.CANARY_CASES]
-        runner.progress.stage("Canary", len(guards) + len(ran_well))
+        runner.progress.stage("Running a few last trials", len(guards) + len(ran_well))
         requests = [(candidate, case, 0) for case in (*guards, *ran_well)]
         trials = list(runner.trials(requests, pairing.purpose))
         lost = sum(not trial.solved for trial in trials[: len(guards)])
@@ -98,26 +98,26 @@ class Policy(ABC, Generic[Rules]):
         )
 
     def canary_trials(self) -> int:
-        """The most trials that `canary` takes."""
+        """Returns the most trials that `canary` takes."""
         return proof.CANARY_CASES + sum(c.guard and c.lane != HELD_OUT for c in self._cases)
 
-    def trials_needed(self, prospect: Prospect, room: float) -> int:
-        """The trials to keep back for the verdict and the canary.
+    def trials_needed(self, pilot: PilotEstimate, room: float) -> int:
+        """Returns the trials to keep for the verdict and the canary.
 
-        A test of open size takes no more than `room`.
+        A test whose size is not fixed takes no more than `room`.
         """
         return self._plan.contract.trials + self.canary_trials()
 
     def most_trials(self) -> int:
-        """The most that `trials_needed` could be. It is the same when a run resumes."""
-        return self.trials_needed(Prospect(), 0)
+        """Returns the most that `trials_needed` could be. It is the same when a run resumes."""
+        return self.trials_needed(PilotEstimate(), 0)
 
     def fewest_trials(self) -> int:
-        """The trials without which no candidate could pass or be recommended."""
-        return self.trials_needed(Prospect(), 0)
+        """Returns the trials without which no candidate could pass or be recommended."""
+        return self.trials_needed(PilotEstimate(), 0)
 
     def check_cases(self, spare: Set[str], *, needs_held_out: bool) -> None:
-        """Raises TooFewCases if no verdict is possible. A search may take in the `spare` cases."""
+        """Raises TooFewCases if no verdict is possible. A search may use the `spare` cases."""
         if not spare:
             self._require(DEVELOPMENT)
         if needs_held_out or not self.can_recommend:
@@ -143,12 +143,12 @@ class Policy(ABC, Generic[Rules]):
         """The next test's significance level, or None for a policy that proves nothing."""
         return None
 
-    def power(self, prospect: Prospect, room: float, cases: int | None = None) -> float:
-        """The chance of a proof within `room` trials, on all the held-out cases or on so many."""
+    def power(self, pilot: PilotEstimate, room: float, cases: int | None = None) -> float:
+        """Returns the chance of a proof within `room` trials, on `cases` held-out cases or all."""
         return 0.0
 
     def smallest_gain(self, noise: float, room: float) -> float | None:
-        """The gain that it would prove four times in five, or None if it could prove none."""
+        """Returns the gain that it would prove four times in five, or None if there is none."""
         return None
 
     def _require(self, lane: Lane) -> None:
@@ -163,7 +163,7 @@ class Policy(ABC, Generic[Rules]):
         )
 
     def _spend_error_budget(self, pairing: Pairing) -> None:
-        """A verdict that is no test still tells later candidates about the held-out cases."""
+        """Charges a verdict that is no test, since it too reveals something of held-out cases."""
         store, run = self._store, pairing.runner.run
         if not store.record.last(events.TESTED, subject=run.id):
             keys = [case.key for case in in_lane(run.cases, HELD_OUT)]
@@ -180,20 +180,20 @@ class Policy(ABC, Generic[Rules]):
 class ProvenPolicy(Policy[Proven]):
     """A sequential paired test on held-out cases."""
 
-    def judge(self, pairing: Pairing, prior: Prior) -> Verdict:
-        return proof.prove(pairing, self.rules, prior.prospect, prior.belief)
+    def judge(self, pairing: Pairing, inputs: VerdictInputs) -> Verdict:
+        return proof.prove(pairing, self.rules, inputs.pilot, inputs.belief)
 
-    def trials_needed(self, prospect: Prospect, room: float) -> int:
+    def trials_needed(self, pilot: PilotEstimate, room: float) -> int:
         if self._plan.target.needs_caller and not self.held_out:  # so no canary will run
-            return self._trials_aside(prospect) - proof.CANARY_CASES
-        planned = proof.design(self.rules, self.held_out, self.level, prospect, room)
+            return self._trials_aside(pilot) - proof.CANARY_CASES
+        planned = proof.design(self.rules, self.held_out, self.level, pilot, room)
         test = 2 * planned.cases * planned.repeats
-        if self.rules.keep_solved and not prospect.noise:
+        if self.rules.keep_solved and not pilot.noise:
             test = int(max(test, min(room, 2 * len(self._cases))))
-        return test + self._trials_aside(prospect)
+        return test + self._trials_aside(pilot)
 
     def most_trials(self) -> int:
-        """Enough for the smallest gain under the most noise, and for a scan of every case."""
+        """Allows for the smallest gain under the most noise, and for a scan of every case."""
         rules, held_out = self.rules, len(in_lane(self._cases, HELD_OUT))
         hardest = proof.design(rules, held_out, rules.error_budget / 2, proof.HARDEST, math.inf)
         scan = len(self._cases) * (rules.repeats or 1)
@@ -203,7 +203,7 @@ class ProvenPolicy(Policy[Proven]):
         return longest + self._trials_aside(proof.HARDEST) + proof.CONFIRMING
 
     def fewest_trials(self) -> int:
-        return self._trials_aside(Prospect())
+        return self._trials_aside(PilotEstimate())
 
     def check_cases(self, spare: Set[str], *, needs_held_out: bool) -> None:
         super().check_cases(spare, needs_held_out=needs_held_out)
@@ -225,13 +225,15 @@ class ProvenPolicy(Policy[Proven]):
         keys = [case.key for case in self._testable]
         return error_budget.remaining(self._store, keys, self.rules.error_budget).level
 
-    def power(self, prospect: Prospect, room: float, cases: int | None = None) -> float:
-        return proof.power(self.rules, cases or self.held_out, self.level, prospect, room)
+    def power(self, pilot: PilotEstimate, room: float, cases: int | None = None) -> float:
+        return proof.power(self.rules, cases or self.held_out, self.level, pilot, room)
 
     def smallest_gain(self, noise: float, room: float) -> float | None:
         if not self.level:
             return None
-        planned = proof.design(self.rules, self.held_out, self.level, Prospect(0.01, noise), room)
+        planned = proof.design(
+            self.rules, self.held_out, self.level, PilotEstimate(0.01, noise), room
+        )
         return betting.smallest_gain(planned.cases, noise / planned.repeats, self.level)
 
     @cached_property
@@ -242,17 +244,17 @@ class ProvenPolicy(Policy[Proven]):
     def _checks(self) -> list[Case]:
         return proof.checks(self._cases)
 
-    def _trials_aside(self, prospect: Prospect) -> int:
-        aside = proof.trials_aside(self.rules, self._checks, prospect.repeats(self.rules))
+    def _trials_aside(self, pilot: PilotEstimate) -> int:
+        aside = proof.trials_aside(self.rules, self._checks, pilot.repeats(self.rules))
         return self._plan.contract.trials + aside
 
 
 class ThresholdsPolicy(Policy[Thresholds]):
-    """Fixed least gains on every case. Each canary repeats the whole verdict."""
+    """Fixed minimum gains, measured on all cases. Each canary repeats the whole verdict."""
 
     tries_first = False
 
-    def judge(self, pairing: Pairing, prior: Prior) -> Verdict:
+    def judge(self, pairing: Pairing, inputs: VerdictInputs) -> Verdict:
         self._spend_error_budget(pairing)
         return self._verdict(pairing, "Judging")
 
@@ -268,8 +270,8 @@ class ThresholdsPolicy(Policy[Thresholds]):
     def canary_trials(self) -> int:
         return 2 * self.rules.repeats * len(self._cases) * self.rules.canaries
 
-    def trials_needed(self, prospect: Prospect, room: float) -> int:
-        return 2 * self.rules.repeats * len(self._cases) + super().trials_needed(prospect, room)
+    def trials_needed(self, pilot: PilotEstimate, room: float) -> int:
+        return 2 * self.rules.repeats * len(self._cases) + super().trials_needed(pilot, room)
 
     def check_cases(self, spare: Set[str], *, needs_held_out: bool) -> None:
         super().check_cases(spare, needs_held_out=needs_held_out)
@@ -291,10 +293,10 @@ class BenchmarkPolicy(Policy[Benchmark]):
 
     needs_results = True
 
-    def judge(self, pairing: Pairing, prior: Prior) -> Verdict:
-        assert prior.results, "a run without them ends before its verdict"
+    def judge(self, pairing: Pairing, inputs: VerdictInputs) -> Verdict:
+        assert inputs.results, "a run without them ends before its verdict"
         versions = pairing.baseline.id, pairing.candidate.id
-        return judge_files(*prior.results, self.rules, versions=versions)
+        return judge_files(*inputs.results, self.rules, versions=versions)
 
 
 class PluginPolicy(Policy[PluginRules]):
@@ -302,7 +304,7 @@ class PluginPolicy(Policy[PluginRules]):
 
     tries_first = False
 
-    def judge(self, pairing: Pairing, prior: Prior) -> Verdict:
+    def judge(self, pairing: Pairing, inputs: VerdictInputs) -> Verdict:
         self._spend_error_budget(pairing)
         comparison = self._compare_all(pairing, self.rules.repeats, "Judging")
         gates = (*self._own_gates(comparison), *integrity(comparison), *harm.guards(comparison))
@@ -313,8 +315,8 @@ class PluginPolicy(Policy[PluginRules]):
             evidence="measured" if all(gate.passed for gate in gates) else None,
         )
 
-    def trials_needed(self, prospect: Prospect, room: float) -> int:
-        return 2 * self.rules.repeats * len(self._cases) + super().trials_needed(prospect, room)
+    def trials_needed(self, pilot: PilotEstimate, room: float) -> int:
+        return 2 * self.rules.repeats * len(self._cases) + super().trials_needed(pilot, room)
 
     def check_cases(self, spare: Set[str], *, needs_held_out: bool) -> None:
         self._loaded()
@@ -333,7 +335,11 @@ class PluginPolicy(Policy[PluginRules]):
         ]
         with plugin.running(Fault):
             gates = [
-                Gate(name=_told(gate.name), passed=bool(gate.passed), reason=_told(gate.reason))
+                Gate(
+                    name=_plugin_text(gate.name),
+                    passed=bool(gate.passed),
+                    reason=_plugin_text(gate.reason),
+                )
                 for gate in made.judge(pairs)
             ]
             if not gates:
@@ -360,9 +366,9 @@ def policy_class(plan: Plan) -> type[Policy[Any]]:
 
 
 def policy_for(store: Store, plan: Plan, cases: Sequence[Case]) -> Policy[Any]:
-    """The plan's policy on these cases. It reads the error budget once, when it first needs it."""
+    """Returns the plan's policy on these cases. It reads the error budget at most once."""
     return policy_class(plan)(plan.policy, store, plan, cases)
 
 
-def _told(text: object) -> str:
+def _plugin_text(text: object) -> str:
     return canonical.encodable(canonical.clip(str(text), installed.MAX_MESSAGE_CHARACTERS))

@@ -20,11 +20,13 @@ CASE_FILE = "the case file"
 
 
 class NoCases(InputError):
-    """There are none yet, or none that may count."""
+    """The project has no cases yet, or none that may be used."""
 
 
 @dataclass(frozen=True)
 class Survey:
+    """The files of a source, as a version may hold them, and what was left out or masked."""
+
     files: Tree
     unmasked: Tree
     ignored: Sequence[str]
@@ -36,11 +38,11 @@ class Survey:
     @property
     def notices(self) -> list[str]:
         masked = [path for path, file in self.files.items() if file != self.unmasked[path]]
-        said = {
+        templates = {
             "Left out, since git ignores them: {}.": self.ignored,
             "Secrets are masked in {}. No trial or model gets them.": masked,
         }
-        return [text.format(some_of(paths)) for text, paths in said.items() if paths]
+        return [text.format(some_of(paths)) for text, paths in templates.items() if paths]
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,14 @@ class Source:
     root: Path
     paths: tuple[str, ...] = (".",)
     max_bytes: int = snapshot.MAX_BYTES
-    as_is: tuple[str, ...] = ()  # their owner vouches that they hold no secret and no answer
-    withheld: tuple[str, ...] = ()
+    as_is: tuple[str, ...] = ()  # paths that their owner says hold no secret and no answer
+    withheld: tuple[str, ...] = ()  # files that are left out for quoting held-out cases
 
     def read(self, private: Sequence[tuple[str, Path]] = ()) -> Tree:
         return self.survey(private).files
 
     def survey(self, private: Sequence[tuple[str, Path]] = (), *, draft: bool = False) -> Survey:
-        """The files that a version may hold. A `draft` need not exist yet."""
+        """Reads the source, and masks its secrets. A `draft` need not exist yet."""
         if draft and not (self.root.exists() and any(self.root.rglob("*"))):
             return Survey({}, {}, [])
         snapshot.refuse_inside(self.root, self.paths, private)
@@ -81,7 +83,10 @@ class Source:
         return Survey(tree, read, sorted(left_out))
 
     def _unignored(self) -> set[str]:
-        """With the folders that lead to them. A path that is named outright is never ignored."""
+        """Returns the paths that git does not ignore, with their folders.
+
+        A path that the config names is never ignored.
+        """
         found = [*map(PurePosixPath, (*self.paths, *self.as_is))]
         for folder in (path for path in self.paths if (self.root / path).is_dir()):
             found += [PurePosixPath(folder, name) for name in git.unignored(self.root / folder)]
@@ -98,6 +103,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Consent:
+    """What the user has allowed a run to do."""
+
     source_access: bool = False
     auto_promote: bool = False
     host_proposer: bool = False  # never read from a file in the project
@@ -105,6 +112,8 @@ class Consent:
 
 @dataclass(frozen=True)
 class Project:
+    """A plan, with the files and cases that it applies to."""
+
     plan: Plan
     files: Tree
     cases: Sequence[Case]
@@ -112,12 +121,12 @@ class Project:
     consent: Consent
     source: Source | None = None
     grader_files: Tree = field(default_factory=dict)
-    # What no candidate may read, each with what it is.
+    # The paths that no candidate may read, each after a description such as "the case file".
     private: Sequence[tuple[str, Path]] = ()
     notices: Sequence[str] = ()
     case_format: CaseFormat = field(default_factory=CaseFormat)
     surroundings: TaskContext | None = None  # for an agent's tasks
-    # Not part of the plan, so that raising one goes on with the same run.
+    # These limits are not part of the plan, so that raising one resumes the same run.
     campaign_limit: Limit = field(default_factory=Limit)
     day_limit: Limit | None = None  # None leaves the store's as it is
     target: str = MAIN  # whose lineage the run belongs to, in a store that has several
@@ -130,5 +139,5 @@ class Project:
 
     @property
     def proposes_on_host(self) -> bool:
-        """Such a proposer could read the case file."""
+        """Whether a proposer runs outside the sandbox, where it could read the case file."""
         return self.consent.host_proposer and "command" in self.plan.search.proposers

@@ -22,37 +22,42 @@ from regraft.store.ledger import Account
 from regraft.store.lineage import MAIN, target_of
 from regraft.store.store import Store
 
-# As `Plan.grading_rules`, but for what a judge is shown and how it is asked.
+# Like `Plan.grading_rules`, for a judge: raise it when what a judge is shown or asked changes.
 JUDGE_RULES = 2
 
 
 @dataclass(frozen=True)
 class Run:
+    """One search and its verdict, as it was set up."""
+
     id: str
     plan: Plan
     cases: Sequence[Case]  # each with its lane
     baseline: str
     grader_files: Tree
-    secret: tuple[Path, ...]
+    secret: tuple[Path, ...]  # paths that no trial may read
     source: Source | None
     target: str = MAIN
-    # The keys of held-out cases that the search may take back, if no proof is within reach.
+    # The keys of the held-out cases that the search may use, if no proof is within reach.
     spare: frozenset[str] = frozenset()
     judge_rules: int = JUDGE_RULES
 
     @cached_property
     def is_judged(self) -> bool:
-        return any(map(self.plan.only_judges, self.cases))
+        """Whether a model judge grades any of the cases."""
+        return any(map(self.plan.uses_judge, self.cases))
 
     @cached_property
     def grader_id(self) -> str:
-        """Trials count as one series only under the same grader, with the same files."""
+        """A digest of the grader and its files. Only trials with the same one are comparable."""
         files = {path: canonical.sha256(file.data) for path, file in self.grader_files.items()}
         grader, rules = self.plan.grader, self.plan.grading_rules
-        terms = [grader and grader.model_dump(), files, *[rules] * (rules > 1)]
+        parts: list[object] = [grader and grader.model_dump(), files]
+        if rules > 1:
+            parts.append(rules)
         if self.is_judged and self.judge_rules > 1:
-            terms.append({"judge": self.judge_rules})
-        return canonical.digest(terms)
+            parts.append({"judge": self.judge_rules})
+        return canonical.digest(parts)
 
     @property
     def has_held_out(self) -> bool:
@@ -60,29 +65,31 @@ class Run:
 
     @property
     def judge(self) -> str | None:
-        """The model whose opinion the scores are."""
+        """The name of the model that grades the trials, or None."""
         grader = self.plan.grader
         model = grader.model if isinstance(grader, JudgeGrader) else None
         return model.name if model and self.is_judged else None
 
     @property
     def terms(self) -> str | None:
-        plan, said = self.plan, []
+        """A phrase that qualifies the evidence, if the goal is a saving or a judge grades it."""
+        plan, phrases = self.plan, []
         if plan.goal != "score":
             less = "fewer" if plan.goal == "tokens" else "less"
-            said.append(
+            phrases.append(
                 f"for {less} {plan.goal} at a score within {100 * plan.allowed_loss:g} points"
             )
         if self.judge:
-            said.append(f"as graded by the judge {self.judge}")
-        return ", ".join(said) or None
+            phrases.append(f"as graded by the judge {self.judge}")
+        return ", ".join(phrases) or None
 
-    def opening(self, keys: Set[str]) -> "Run":
+    def with_development(self, keys: Set[str]) -> "Run":
+        """Returns the run with these held-out cases moved to the development lane."""
         cases = [case.moved_to(DEVELOPMENT) if case.key in keys else case for case in self.cases]
         return replace(self, cases=cases, spare=self.spare - keys) if keys else self
 
     def stored(self, store: Store) -> events.RunInputs:
-        """Put the inputs in the store, and give the body of the event that starts the run."""
+        """Puts the inputs in the store, and returns the body of the event that starts the run."""
         grader, source = store.blobs.put_tree(self.grader_files), self.source
         return {
             "target": self.target,
@@ -101,10 +108,12 @@ class Run:
 
     @staticmethod
     def load(store: Store, run: str) -> "Run":
-        return Run.as_begun(store, run).opening(exposure.opened(store, run))
+        """Reads a run from the store, with the lanes that its search left the cases in."""
+        return Run.as_begun(store, run).with_development(exposure.opened(store, run))
 
     @staticmethod
     def as_begun(store: Store, run: str) -> "Run":
+        """Reads a run from the store, with the lanes that the cases had when it started."""
         event = store.record.last(events.RUN_STARTED, subject=run)
         assert event, "only the record names runs"
         blobs, source, places = event.body["blobs"], event.body["source"], Places(store)
@@ -122,11 +131,12 @@ class Run:
         )
 
     def account(self, store: Store, name: str | None = None) -> Account:
-        """The run's own account, or one of another name under the same caps."""
+        """Returns the run's own account, or one of another name with the same limits."""
         return budgets.account(store, name or self.id, caps(self.plan))
 
 
 def caps(plan: Plan) -> dict[str, float]:
+    """Returns a run's spending limits: the plan's own, and defaults for the rest."""
     return caps_for(plan.models(), plan.budget)
 
 
@@ -138,7 +148,7 @@ def caps_for(models: Iterable[ModelProfile], budget: Limit) -> dict[str, float]:
 
 
 def check_models(plan: Plan, *wider: Limit) -> None:
-    """Offline, so that a missing key or price is found before anything is spent."""
+    """Raises InputError if a model lacks its key, or a price that a limit needs. It calls none."""
     for model in plan.models():
         try:
             providers.check(model)

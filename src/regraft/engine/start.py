@@ -1,9 +1,4 @@
-"""Starts a run, or finds the unfinished one that the same command began.
-
-Refuses, before anything is spent, a run that could not work.
-
-Candidates made outside regraft, whose makers may have known anything.
-"""
+"""Checks that a project could run, and starts its run or resumes the unfinished one."""
 
 from dataclasses import replace
 
@@ -17,7 +12,7 @@ from regraft.engine.plan import Limit
 from regraft.engine.policies import policy_for
 from regraft.engine.project import Project
 from regraft.engine.proposers import examples, reflect
-from regraft.engine.proposers.choose import Plugged
+from regraft.engine.proposers.choose import PluginProposer
 from regraft.engine.proposers.proposal import scope_of
 from regraft.engine.release import baseline
 from regraft.engine.run import Run, check_models
@@ -32,64 +27,13 @@ from regraft.store.store import Store
 from regraft.wording import counted
 
 
-def read(store: Store, project: Project, named: str) -> Tree:
-    """An edited copy of the source root, or a version that the store has."""
-    folder = expanded(named)
-    if not (project.source and folder.is_dir()):
-        try:
-            return store.versions.get(store.versions.find(named)).files
-        except InputError:
-            raise InputError(
-                f"--candidate {named} is neither a folder nor a version in the store;"
-                " name an edited copy of the source root"
-            ) from None
-    if folder.resolve() == project.source.root.resolve() and not lineage.active(
-        store.record, project.target
-    ):
-        raise InputError(
-            "the candidate is the source itself, and the store has no earlier version to compare"
-            " it with; restore the source, and put the edit in a copy"
-        )
-    tree = replace(project.source, root=folder).read(project.private)
-    for what, path in project.private:
-        held = path.is_file() and path.read_bytes()
-        if held and (copies := [name for name, file in tree.items() if file.data == held]):
-            raise InputError(f"{folder / copies[0]} is a copy of {what} {path}; remove it")
-    return tree
-
-
-def retire_copied(store: Store, project: Project, baseline: Tree, candidate: Tree) -> None:
-    """Its maker has plainly seen the cases that a candidate quotes."""
-    keys = {case.key for case in copied(baseline, candidate, project.cases)}
-    edits = [
-        (baseline.get(path, File(b"")).data, candidate[path].data)
-        for path in candidate.keys() & files.changed(baseline, candidate)
-    ]
-    held = quoted.find_quoted(project.cases, (data for edit in edits for data in edit))
-    half = len(project.cases) / 2
-    keys.update(*(held[after].keys(half) - held[before].keys(half) for before, after in edits))
-    exposure.retire(store, sorted(keys), "an outside candidate quotes it")
-
-
-def disclosure(store: Store, run: Run) -> str:
-    keys = [case.key for case in in_lane(run.cases, HELD_OUT)]
-    verdicts = sum(
-        t.subject != run.id for tests in error_budget.histories(store, keys) for t in tests
-    )
-    audits = len(list(store.record.events(events.AUDITED)))
-    retired = len(error_budget.used(store) & {c.key for c in in_lane(run.cases, DEVELOPMENT)})
-    return (
-        "You made or chose this candidate outside regraft's search, so its evidence holds only if"
-        " the held-out cases played no part in that. Disclosed so far: totals of"
-        f" {counted(verdicts, 'verdict')} and {counted(audits, 'audit')},"
-        f" and {counted(retired, 'case')} since retired from the lane."
-    )
-
-
 def start(
     store: Store, project: Project, candidate: Tree | None, caller: str, progress: Progress
 ) -> Run:
-    """`caller` tells apart the Python functions that a run may be given."""
+    """Starts a run, or returns the unfinished one with the same inputs.
+
+    `caller` identifies the Python functions that the run was given, if any.
+    """
     if project.config and configs.of_config(store, project.config) != project.target:
         raise InputError(f"another config has just begun in {store.path}; give the command again")
     key = _key(project, candidate, caller)
@@ -121,7 +65,7 @@ def start(
 def draft(
     store: Store, project: Project, candidate: Tree | None, progress: Progress
 ) -> tuple[Run, bool]:
-    """The run that would start now, and whether its baseline is new from the source."""
+    """Returns the run that would start now, and whether its baseline was taken from the source."""
     target = baseline.pin(store, project.plan.target, project.target)
     plan = project.plan.model_copy(update={"target": target})
     version, rooted = baseline.baseline_for(store, project, target, candidate)
@@ -134,28 +78,39 @@ def draft(
     policy_for(store, plan, cases).check_cases(spare, needs_held_out=outside_maker)
     last = store.record.last(events.RUN_STARTED)
     number = int(last.subject.removeprefix("run-")) + 1 if last else 1
-    secret = tuple(path.resolve() for _, path in project.private)
-    places = (secret, project.source, project.target, spare)
-    return Run(f"run-{number}", plan, cases, version.id, project.grader_files, *places), rooted
+    run = Run(
+        id=f"run-{number}",
+        plan=plan,
+        cases=cases,
+        baseline=version.id,
+        grader_files=project.grader_files,
+        secret=tuple(path.resolve() for _, path in project.private),
+        source=project.source,
+        target=project.target,
+        spare=spare,
+    )
+    return run, rooted
 
 
 def subject_of(project: Project) -> str:
-    """What a project asks for, whatever its budget and however far its source has come."""
+    """Returns a digest of a project's plan, grader and cases, without its budget or its files."""
     cases = "".join(f"{c.digest}{c.lane}{c.guard}{c.slice!r}{c.group!r}" for c in project.cases)
     plan = project.plan.model_dump(mode="json", exclude={"budget"})
-    return canonical.digest([plan, _marks(project.grader_files), cases])
+    return canonical.digest([plan, _digests(project.grader_files), cases])
 
 
 def _key(project: Project, candidate: Tree | None, caller: str) -> str:
-    trees = [_marks(project.files), _marks(candidate or {})]
+    """Returns a digest of all of a run's inputs. A command with the same key resumes the run."""
+    trees = [_digests(project.files), _digests(candidate or {})]
     return canonical.digest([subject_of(project), project.plan.budget.model_dump(), trees, caller])
 
 
-def _marks(tree: Tree) -> dict[str, list[object]]:
+def _digests(tree: Tree) -> dict[str, list[object]]:
     return {path: [canonical.sha256(file.data), file.executable] for path, file in tree.items()}
 
 
 def _unfinished(store: Store, key: str, target: str) -> Run | None:
+    """Returns the target's last run, if it has this key and can still be finished."""
     last = lineage.last_run(store.record, target)
     if (
         not last
@@ -170,6 +125,7 @@ def _unfinished(store: Store, key: str, target: str) -> Run | None:
 
 
 def check_project(project: Project) -> None:
+    """Raises InputError, before anything is spent, if no run of the project could work."""
     plan = project.plan
     graders.check_answers(plan.grader, project.cases)
     plan.target.check_setup(project.files)
@@ -199,7 +155,7 @@ def _check_proposers(project: Project) -> None:
         )
     for name in named:
         if name.startswith(PREFIX):
-            Plugged(name, plan.search)
+            PluginProposer(name, plan.search)
     if "reflect" in named:
         if plan.model is None:
             raise InputError("no model is named to propose changes; give --model NAME")
@@ -208,3 +164,58 @@ def _check_proposers(project: Project) -> None:
         examples.destination(plan, project.files)
     if "command" in named and not plan.search.command:
         raise InputError("the command proposer needs search.command; add it")
+
+
+def read_candidate(store: Store, project: Project, named: str) -> Tree:
+    """Returns the files that `--candidate` names: an edited copy of the source, or a version."""
+    folder = expanded(named)
+    if not (project.source and folder.is_dir()):
+        try:
+            return store.versions.get(store.versions.find(named)).files
+        except InputError:
+            raise InputError(
+                f"--candidate {named} is neither a folder nor a version in the store;"
+                " name an edited copy of the source root"
+            ) from None
+    if folder.resolve() == project.source.root.resolve() and not lineage.active(
+        store.record, project.target
+    ):
+        raise InputError(
+            "the candidate is the source itself, and the store has no earlier version to compare"
+            " it with; restore the source, and put the edit in a copy"
+        )
+    tree = replace(project.source, root=folder).read(project.private)
+    for what, path in project.private:
+        data = path.is_file() and path.read_bytes()
+        if data and (copies := [name for name, file in tree.items() if file.data == data]):
+            raise InputError(f"{folder / copies[0]} is a copy of {what} {path}; remove it")
+    return tree
+
+
+def retire_copied(store: Store, project: Project, baseline: Tree, candidate: Tree) -> None:
+    """Retires the cases that an outside candidate quotes, since its maker has seen them."""
+    keys = {case.key for case in copied(baseline, candidate, project.cases)}
+    edits = [
+        (baseline.get(path, File(b"")).data, candidate[path].data)
+        for path in candidate.keys() & files.changed(baseline, candidate)
+    ]
+    quotes = quoted.find_quoted(project.cases, (data for edit in edits for data in edit))
+    half = len(project.cases) / 2
+    keys.update(*(quotes[after].keys(half) - quotes[before].keys(half) for before, after in edits))
+    exposure.retire(store, sorted(keys), "an outside candidate quotes it")
+
+
+def disclosure(store: Store, run: Run) -> str:
+    """Returns the notice of what an outside candidate's maker could know of the held-out cases."""
+    keys = [case.key for case in in_lane(run.cases, HELD_OUT)]
+    verdicts = sum(
+        t.subject != run.id for tests in error_budget.histories(store, keys) for t in tests
+    )
+    audits = len(list(store.record.events(events.AUDITED)))
+    retired = len(error_budget.used(store) & {c.key for c in in_lane(run.cases, DEVELOPMENT)})
+    return (
+        "You made or chose this candidate outside regraft's search, so its evidence holds only if"
+        " the held-out cases played no part in that. Disclosed so far: totals of"
+        f" {counted(verdicts, 'verdict')} and {counted(audits, 'audit')},"
+        f" and {counted(retired, 'case')} no longer held out."
+    )

@@ -1,4 +1,4 @@
-"""A run's cases in the store, each with the files that it was frozen with."""
+"""Writes a run's cases to the store and reads them back, with the files of their tasks."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -12,6 +12,7 @@ from regraft.store.store import Store
 
 
 def put(store: Store, cases: Sequence[Case], run: str) -> str:
+    """Stores the cases, and returns the digest that `get` takes."""
     objects: set[str] = set()
 
     @cache
@@ -30,7 +31,7 @@ def put(store: Store, cases: Sequence[Case], run: str) -> str:
         return [*plain, case.group, task]
 
     digest = store.blobs.put_json(list(map(row, cases)))
-    # `verify` and `gc` know an object by the event that names it. Once is enough.
+    # `verify` and `gc` know an object only if an event names it. One event is enough.
     for event in store.record.events(events.WORKSPACES_FROZEN) if objects else ():
         objects.difference_update(event.body["blobs"].values())
     if objects:

@@ -79,11 +79,11 @@ class Target(Settings):
         """
 
     def concurrency(self, env: "TrialEnv") -> int:
-        """How many trials may run at once."""
+        """Returns how many trials may run at once."""
         return env.requested_workers or 1
 
     def can_reuse(self, version: Version, value: Any, stored: Output) -> bool:
-        """Whether a stored output may be graded again in place of a new trial."""
+        """Returns whether a stored output may be graded again in place of a new trial."""
         return True
 
     def grade(self, case: Case, output: Output) -> tuple[float, str]:
@@ -91,7 +91,7 @@ class Target(Settings):
         raise InputError(f"a target of the kind {self.kind} has no grader of its own; choose one")
 
     def gates(self, pairing: "Pairing") -> list[Gate]:
-        """Checks that a candidate of this kind must pass, whatever the policy."""
+        """Returns the gates that a candidate of this kind must pass, whatever the policy."""
         return []
 
     # Before a run
@@ -100,11 +100,11 @@ class Target(Settings):
         """Raises InputError, before anything is spent, if no trial of these files could work."""
 
     def warnings(self, files: Tree) -> list[str]:
-        """What the user should know about these files before a run."""
+        """Returns what the user should know about these files before a run."""
         return []
 
     def pinned(self, active: Mapping[str, Any]) -> Self:
-        """A copy that names its exact sandbox. `active` is the active version's settings."""
+        """Returns a copy that names its exact sandbox. `active` has the active version's."""
         return self
 
     @property
@@ -118,17 +118,17 @@ class Target(Settings):
         return None
 
     def with_model(self, model: ModelProfile) -> Self:
-        """A copy whose trials call another model. It is only for a target with a `called_model`."""
+        """Returns a copy whose trials call another model. The target must have a `called_model`."""
         return self.model_copy(update={"model": model})
 
     def trial_usd(self, files: Tree, cases: Sequence[Case]) -> float | None:
-        """An estimate of what one trial spends on models, or None if that is unknown."""
+        """Estimates what one trial spends on models. Returns None if that is unknown."""
         return None if self.called_model else 0.0
 
     # Proposals
 
     def check(self, files: Tree) -> str | None:
-        """Why a candidate with these files is not worth a trial, or None."""
+        """Returns why a candidate with these files is not worth a trial, or None."""
         return None
 
     def describe(self, files: Tree) -> str:
@@ -136,7 +136,7 @@ class Target(Settings):
         return ""
 
     def required_files(self) -> set[str]:
-        """The paths without which it cannot run."""
+        """Returns the paths without which the target cannot run."""
         return set()
 
     @property
@@ -150,7 +150,7 @@ class Target(Settings):
         return None
 
     def skill_name(self, files: Tree) -> str | None:
-        """The name of the skill that the files are, or will be if there are none yet."""
+        """Returns the name of the skill that the files are or will be, or None if they are none."""
         return None
 
     # Installs. `places` maps each of the version's paths to where it goes.

@@ -14,6 +14,7 @@ MOST_SHOWN = 5
 
 
 def validated(model: type[Model], data: Any, where: str) -> Model:
+    """Returns the data as that model, or raises an InputError that starts with `where`."""
     try:
         return model.model_validate(data, context=WRITTEN)
     except ValidationError as error:
@@ -50,7 +51,7 @@ def _describe(model: type[BaseModel], data: Any, problem: Mapping[str, Any]) -> 
 
 
 def _field(data: Any, location: tuple[str | int, ...]) -> str:
-    """The path as the user wrote it, without the names that pydantic gives a union's members."""
+    """Returns the field's path as the user wrote it, without pydantic's names for union members."""
     parts = []
     for step in location:
         if isinstance(step, int) and isinstance(data, list):

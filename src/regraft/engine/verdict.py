@@ -1,11 +1,11 @@
-"""Runs the trials that a policy asks for, and writes its verdict and receipt."""
+"""Reaches a verdict under the run's policy, and keeps it in the record."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from regraft.engine.policies import Policy, Prior
+from regraft.engine.policies import Policy, VerdictInputs
 from regraft.engine.trials import judge_checks
 from regraft.engine.trials.pairing import Pairing
 from regraft.engine.trials.runner import VERDICT, TrialRunner
@@ -19,8 +19,8 @@ CONTRACT = "contract"
 
 
 @dataclass(frozen=True)
-class Receipt:
-    """A verdict, bound to the run and the two versions that it is about."""
+class RecordedVerdict:
+    """A verdict, with the run and the two versions that it is about."""
 
     run: str
     baseline: str
@@ -28,26 +28,31 @@ class Receipt:
     verdict: Verdict
     # For a candidate made outside regraft: what its maker could have known of the held-out lane.
     disclosed: str | None = None
-    # What a person must see before it is promoted. With any, nothing automatic promotes it.
+    # Warnings that a person must see first. A version with any is never promoted automatically.
     cautions: tuple[str, ...] = ()
 
     @staticmethod
-    def read(event: Event[events.Judged]) -> "Receipt":
+    def read(event: Event[events.Judged]) -> "RecordedVerdict":
         body = event.body
-        verdict = Verdict.model_validate(body["verdict"])
-        told = body["disclosed"], tuple(body.get("cautions", ()))
-        return Receipt(event.subject, body["baseline"], body["candidate"], verdict, *told)
+        return RecordedVerdict(
+            run=event.subject,
+            baseline=body["baseline"],
+            candidate=body["candidate"],
+            verdict=Verdict.model_validate(body["verdict"]),
+            disclosed=body["disclosed"],
+            cautions=tuple(body.get("cautions", ())),
+        )
 
 
-def receipt_of(store: Store, version: str) -> Receipt | None:
-    """The newest verdict on a version."""
+def receipt_of(store: Store, version: str) -> RecordedVerdict | None:
+    """Returns the newest verdict on a version, or None if it was never judged."""
     found = [e for e in store.record.events(events.VERDICT) if e.body["candidate"] == version]
-    return Receipt.read(found[-1]) if found else None
+    return RecordedVerdict.read(found[-1]) if found else None
 
 
-def judge(pairing: Pairing, policy: Policy[Any], prior: Prior) -> Verdict:
-    """The policy's verdict, with the gates that hold under every policy."""
-    verdict = policy.judge(pairing, prior).with_gates(shared_gates(pairing))
+def judge(pairing: Pairing, policy: Policy[Any], inputs: VerdictInputs) -> Verdict:
+    """Returns the policy's verdict, with the gates that apply under every policy."""
+    verdict = policy.judge(pairing, inputs).with_gates(shared_gates(pairing))
     if (verdict.passed or verdict.likely) and pairing.runner.run.plan.contract.capabilities:
         verdict = verdict.with_gates([_coverage(pairing)])
     settings = pairing.runner.run.plan.measurement
@@ -61,13 +66,14 @@ def judge(pairing: Pairing, policy: Policy[Any], prior: Prior) -> Verdict:
 
 
 def shared_gates(pairing: Pairing, *, with_judge: bool = True) -> list[Gate]:
-    """The target's own gates, and those on a judge."""
+    """Returns the target's own gates, and the one that checks a model judge."""
     runner = pairing.runner
     judged = judge_checks.gates(runner, pairing.baseline, pairing.candidate) if with_judge else []
     return [*runner.run.plan.target.gates(pairing), *judged]
 
 
 def _coverage(pairing: Pairing) -> Gate:
+    """Runs the contract's cases repeatedly, and returns the gate on them."""
     runner, contract = pairing.runner, pairing.runner.run.plan.contract
     cases = [case for case in runner.run.cases if case.id in contract.cases]
     runner.progress.stage("Checking the contract", contract.trials)
@@ -77,27 +83,29 @@ def _coverage(pairing: Pairing) -> Gate:
     return replays.coverage(contract, by_case, runner.store.outputs.replays(t.id for t in done))
 
 
-def write(runner: TrialRunner, receipt: Receipt, imported: Sequence[Path] = ()) -> None:
-    """`imported` result files are kept, since they are the evidence."""
+def record_verdict(
+    runner: TrialRunner, recorded: RecordedVerdict, imported: Sequence[Path] = ()
+) -> None:
+    """Records a verdict with its trials' ids, and any `imported` result files as its evidence."""
     store = runner.store
     trials: dict[str, Any] = {
         version: {
             case: [trial.id for trial in trials]
             for case, trials in runner.finished(version, VERDICT).items()
         }
-        for version in (receipt.baseline, receipt.candidate)
+        for version in (recorded.baseline, recorded.candidate)
     }
     with store.transaction():
         store.seal()
         store.record.append(
             events.VERDICT,
-            receipt.run,
-            baseline=receipt.baseline,
-            candidate=receipt.candidate,
-            passed=receipt.verdict.passed,
-            verdict=cast("events.StoredVerdict", receipt.verdict.model_dump(mode="json")),
-            disclosed=receipt.disclosed,
-            cautions=receipt.cautions,
+            recorded.run,
+            baseline=recorded.baseline,
+            candidate=recorded.candidate,
+            passed=recorded.verdict.passed,
+            verdict=cast("events.StoredVerdict", recorded.verdict.model_dump(mode="json")),
+            disclosed=recorded.disclosed,
+            cautions=recorded.cautions,
             blobs={"trials": store.blobs.put_json(trials)}
             | {
                 f"results {n}": store.blobs.put(path.read_bytes())

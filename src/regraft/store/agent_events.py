@@ -158,7 +158,7 @@ class Scoped(TypedDict):
 
 class Offered(Scoped):
     versions: list[str]
-    gist: str  # a digest that is the same for a note that is said again
+    gist: str  # a digest that is the same when a note is stated again
     source: str
 
 

@@ -53,16 +53,16 @@ MIGRATIONS = (
     ),
 )
 FORMAT = len(MIGRATIONS)
-# How many pages the log gathers before they go into the database. With little free space it is
-# kept shorter than the store's reserve, so that there is always room to take it in.
+# How many pages the write-ahead log gathers before a checkpoint. With little free space the log is
+# kept smaller than the store's reserve, so that a checkpoint always has room.
 LONG_LOG, SHORT_LOG, LITTLE_SPACE = 8000, 200, 2**27
 
 
 class Database(sqlite3.Connection):
-    """While trials run side by side, whoever uses the connection holds its lock."""
+    """A connection that threads share. Whoever uses it while trials run holds its `lock`."""
 
     def __init__(self, path: Path | None, options: str = "") -> None:
-        """With no path, it is a temporary one. `options` are those of an SQLite URI."""
+        """Opens the file, or a temporary database. `options` are those of an SQLite URI."""
         name = f"{path.as_uri()}?{options}" if path else ""
         super().__init__(name, isolation_level=None, timeout=30, check_same_thread=False, uri=True)
         self.lock = threading.RLock()
@@ -81,7 +81,7 @@ class Database(sqlite3.Connection):
                 self._log_pages = pages
 
     def flush(self) -> None:
-        """Put every commit on the disk. In a transaction, that happens once it commits."""
+        """Syncs every commit to the disk. In a transaction, that happens once it commits."""
         with self.lock:
             self.flush_due = self.in_transaction
             if self.flush_due or not self._path:
@@ -92,13 +92,13 @@ class Database(sqlite3.Connection):
             self.checkpoint("PASSIVE")
 
     def checkpoint(self, mode: str) -> None:
-        """Copy the log into the database. If there is no room, the commits stay in the log."""
+        """Copies the log into the database. If there is no room, the commits stay in the log."""
         if self.log_fits():
             with suppress(sqlite3.OperationalError):
                 self.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
 
     def log_fits(self) -> bool:
-        """Whether the disk has room for what the log would add to the database."""
+        """Returns whether the disk has room for what the log would add to the database."""
         with self.lock, suppress(sqlite3.Error, OSError):
             if self._path:
                 return self.size() - self._path.stat().st_size <= shutil.disk_usage(self._path).free
@@ -114,6 +114,7 @@ class Database(sqlite3.Connection):
 
 
 def connect(path: Path) -> Database:
+    """Opens a database for writing, and brings it up to the present format."""
     db = Database(path)
     try:
         if _format(db, path) < FORMAT:
@@ -139,7 +140,7 @@ def temporary() -> Database:
 
 
 def connect_read_only(path: Path) -> Database:
-    """Needs no permission to write and no free space, and makes no file."""
+    """Opens a database in a way that needs no write permission or free space, and makes no file."""
     log = _log_of(path)
     if log.exists() and log.with_name(log.name.removesuffix("wal") + "shm").exists():
         with suppress(sqlite3.OperationalError):  # its owner may be at work, so share the locks
@@ -167,7 +168,7 @@ def _log_of(path: Path) -> Path:
 
 @contextmanager
 def transaction(db: Database, mode: str = "IMMEDIATE") -> Iterator[None]:
-    """All or nothing. Inside another transaction, it is part of that one."""
+    """Commits all of a block or none of it. Inside another transaction, it is part of that one."""
     with db.lock:
         if db.in_transaction:
             yield

@@ -76,14 +76,14 @@ class WithTarget(TypedDict):
     target: NotRequired[str]  # `main` if absent
 
 
-class Site(TypedDict):
+class StoredSite(TypedDict):
     store: str
     config: str | None
     inode: list[int]
 
 
 class WithSite(WithTarget):
-    site: NotRequired[Site]  # where the store and the config were
+    site: NotRequired[StoredSite]  # where the store and the config were
 
 
 # The store itself
@@ -162,7 +162,7 @@ class RunInputs(WithTarget, WithBlobs):
     baseline: str
     judge_rules: NotRequired[int]
     secret: list[str]  # paths that no trial may read
-    source: tuple[str, list[str]] | None  # the root, and the paths within it
+    source: tuple[str, list[str]] | None  # the folder, and the paths within it
 
 
 class RunStarted(RunInputs, WithSite):
@@ -172,7 +172,7 @@ class RunStarted(RunInputs, WithSite):
 
 class Paced(TypedDict):
     trials: int | None  # None for no limit
-    whole: NotRequired[int]
+    whole: NotRequired[int]  # the trials of the whole run
 
 
 class Proposed(TypedDict):
@@ -185,7 +185,7 @@ class Proposed(TypedDict):
 
 
 class Chosen(TypedDict):
-    """A search's `Choice`, which says what the fields mean."""
+    """A search's `SearchResult`, which says what the fields mean."""
 
     finalist: str | None
     outside: bool
@@ -228,7 +228,7 @@ class Tested(WithBlobs):
     budget: StoredBudget  # the error budget before this test
     charged: bool
     design: StoredDesign | None  # None under a policy that proves nothing
-    for_likely: NotRequired[float]
+    for_likely: NotRequired[float]  # the error budget set aside in case it ends as `likely`
 
 
 class StoredGate(WithReason):
@@ -360,7 +360,7 @@ class ChangeDetails(ActivationDetails, total=False):
 
 
 class Changed(ChangeDetails):
-    """Read it as a `lineage.Change`, which says what the fields mean."""
+    """Read it as a `lineage.VersionChange`, which says what the fields mean."""
 
     active: str
 

@@ -1,4 +1,4 @@
-"""Locks between processes. The kernel ends a dead owner's, and nothing takes a live owner's."""
+"""Locks between processes. A lock is freed when its owner dies, and never taken from a live one."""
 
 import fcntl
 import os
@@ -10,7 +10,7 @@ from typing import IO
 
 from regraft.errors import Fault
 
-# Long enough for another process's look at the lock, or for one that is just dying.
+# Long enough for another process to test the lock, or to finish dying.
 PATIENCE_SECONDS = 0.5
 
 _held: set[IO[bytes]] = set()
@@ -18,6 +18,7 @@ _held: set[IO[bytes]] = set()
 
 @contextmanager
 def hold(folder: Path, name: str, *, wait: bool, holder: str = "") -> Iterator[None]:
+    """Holds the named lock. Without `wait`, it raises Fault if another process has it."""
     with (folder / f"{name}.lock").open("ab", buffering=0) as handle:
         give_up = time.monotonic() + PATIENCE_SECONDS
         while not _take(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB)):
@@ -55,7 +56,7 @@ def _take(handle: IO[bytes], how: int) -> bool:
 
 
 def _disown() -> None:
-    """A process that a caller's `evaluate` forks may outlive us, and must not keep our lock."""
+    """Closes the locks in a forked child, which may outlive this process and must not keep them."""
     while _held:
         _held.pop().close()
 

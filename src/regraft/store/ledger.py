@@ -1,7 +1,7 @@
 """Spend, reserved before a step and settled after it, under the limits of a run, campaign and day.
 
-The ledger only grows: a reservation is one row, and settling adds a row with the difference.
-A process killed between the two leaves the reservation standing, so spend is never forgotten.
+The ledger only grows: a reservation is one row, and settling adds a row with the difference. If a
+process is killed between the two, its reservation still counts, so spend is never forgotten.
 """
 
 import math
@@ -19,6 +19,8 @@ from regraft.wording import counted
 
 
 class Spend(NamedTuple):
+    """An amount of each thing that a budget can limit."""
+
     model_usd: float = 0.0
     compute_usd: float = 0.0
     tokens: int = 0
@@ -34,16 +36,17 @@ class Spend(NamedTuple):
         return "unknown cost" if self.unpriced_calls else f"${abs(self.model_usd):.4f}"
 
     def told(self) -> str:
+        """Returns the calls, tokens and cost as a phrase."""
         compute = f"; compute ${self.compute_usd:.4f}" if self.compute_usd > 0 else ""
         calls, tokens = counted(self.calls, "model call"), counted(self.tokens, "token")
         return f"{calls}, {tokens}, {self.money()}{compute}"
 
     def brief(self) -> str:
-        """Tokens stand in for an unknown cost."""
+        """Returns the cost, or the tokens if the cost is unknown."""
         return f"{self.tokens:,} tokens" if self.unpriced_calls else f"${abs(self.model_usd):.2f}"
 
     def shown(self) -> dict[str, float | None]:
-        """For people and programs. One call of unknown price makes the model total unknown."""
+        """Returns the JSON form. One call of unknown price makes the model total unknown."""
         return {
             "model_usd": None if self.unpriced_calls else round(self.model_usd, 9) + 0.0,
             "compute_usd": round(self.compute_usd, 9) + 0.0,
@@ -51,7 +54,8 @@ class Spend(NamedTuple):
             "calls": self.calls,
         }
 
-    def shown_whole(self) -> dict[str, float | None]:
+    def shown_in_full(self) -> dict[str, float | None]:
+        """Returns the JSON form, with the trials and seconds too."""
         return self.shown() | {"trials": self.trials, "seconds": round(self.seconds, 3)}
 
 
@@ -76,7 +80,7 @@ class Reservation:
 
 
 class Account:
-    """One command's way to spend. Threads may share it."""
+    """Reserves and settles one command's spend. Threads may share it."""
 
     def __init__(self, db: Database, name: str, caps: Mapping[str, Caps], campaign: str) -> None:
         """`caps` are by scope. `campaign` is empty outside one."""
@@ -84,13 +88,14 @@ class Account:
         self._counted_until = time.monotonic()
         self._settled = threading.Condition(db.lock)
         self._in_flight = 0
-        self.dearest_call = Spend()  # by its reservation, so whatever order calls came in
+        # The largest reservation, so the order of calls does not matter.
+        self.dearest_call = Spend()
 
     def spent(self) -> Spend:
         return spent(self._db, RUN, self.name)
 
     def left(self) -> dict[str, float]:
-        """What a run can plan on. A day's limit only pauses it, and so is not part of this."""
+        """Returns what is left of each limit. The day's only pause a run, and are left out."""
         left: dict[str, float] = {}
         for scope, field, _, rest in self._limits(today()):
             if scope != DAY:
@@ -98,6 +103,7 @@ class Account:
         return left
 
     def reserve(self, most: Spend, note: str, hint: str = "") -> Reservation:
+        """Reserves the most that a step may take, or raises if that would pass a limit."""
         with transaction(self._db):
             held = Reservation(most, note, today())
             for scope, field, cap, left in self._limits(held.day):
@@ -108,13 +114,14 @@ class Account:
         return held
 
     def settle(self, held: Reservation, actual: Spend) -> None:
+        """Replaces a reservation with what the step really took."""
         self._add(actual.minus(held.most), f"settle {held.note}", held.day)
 
     @contextmanager
     def calling(self, most: Spend, note: str, hint: str = "") -> Iterator[Reservation]:
-        """Reserve for one call. Where only other threads' calls are in the way, wait for them.
+        """Reserves for one call. If only other threads' calls are in the way, it waits for them.
 
-        So calls side by side fit in any budget that they would fit in one after another.
+        So parallel calls fit in any budget that they would fit in one after another.
         """
         with self._settled:
             while True:
@@ -141,7 +148,7 @@ class Account:
         return {RUN: self.name, CAMPAIGN: self._campaign, DAY: day}
 
     def _limits(self, day: str) -> Iterator[tuple[str, str, float, float]]:
-        """Each limit's scope, field and size, and what is left of it."""
+        """Yields each limit's scope, field and size, and what is left of it."""
         uncounted = Spend(seconds=time.monotonic() - self._counted_until)
         for scope, name in self._names(day).items():
             if caps := self._caps.get(scope):
@@ -150,7 +157,7 @@ class Account:
                     yield scope, field, cap, cap - getattr(used, field) - getattr(uncounted, field)
 
     def _add(self, change: Spend, note: str, day: str) -> None:
-        """Each row also carries the time since the one before."""
+        """Adds a ledger row, with the time since the previous one, and updates the totals."""
         with transaction(self._db):
             until, names = time.monotonic(), self._names(day)
             change = change._replace(seconds=until - self._counted_until)
@@ -177,7 +184,7 @@ def total(db: Database) -> Spend:
 
 
 def steps(db: Database, run: str, most: int) -> list[Spend]:
-    """A run's ledger in order, summed into no more than so many steps."""
+    """Returns a run's ledger in order, summed into at most `most` steps."""
     query = (
         f"SELECT {TOTALS} FROM (SELECT *, ntile(?) OVER (ORDER BY id) AS step"
         " FROM ledger WHERE run = ?) GROUP BY step ORDER BY step"

@@ -14,8 +14,8 @@ MAIN = "main"
 SELF = "self"
 # What it adds to itself. Each target's name begins with one of these.
 TOOL, GENERATION, NOTE = ADDITIONS = ("tool:", "generation:", "note:")
-LENS = "lens:"  # likewise, each of a reviewer's own lenses
-REPAIR = "repair:"  # the files of one repair, which go out by git and are never promoted
+LENS = "lens:"  # one of a reviewer's own lenses
+REPAIR = "repair:"  # the files of one repair, which git releases and nothing promotes
 TRIAL = "trial:"  # a stand-in on which a note is tried
 
 Kind = Literal["adopted", "promoted", "rolled_back"]
@@ -23,7 +23,7 @@ Kind = Literal["adopted", "promoted", "rolled_back"]
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """One change of a target's active version. A text that it does not have is empty."""
+    """One change of a target's active version. A text field that does not apply is empty."""
 
     seq: int
     at: str
@@ -34,7 +34,7 @@ class Change:
     summary: str
     # Of an activation:
     run: str  # or, for the agent, the turn or command that made it
-    evidence: str | None  # None for a version that was taken from the source as it stood
+    evidence: str | None  # None for a version that was taken from the source untested
     terms: str | None  # such as the judge that the evidence rests on
     rooted: bool  # taken from the source, and so unrelated to the versions before it
     label: str  # a generation's
@@ -81,7 +81,7 @@ class Change:
 
 
 def changes(record: Record, target: str | None = None, *, after: int = 0) -> list[Change]:
-    """Every change of a target, or of all targets, oldest first."""
+    """Returns every change of a target, or of all targets, oldest first."""
     return [
         Change.of(event) for event in record.events(*events.CHANGES, subject=target, after=after)
     ]
@@ -98,7 +98,7 @@ def active(record: Record, target: str = MAIN) -> str | None:
 
 
 def lineage(record: Record, target: str = MAIN) -> list[Change]:
-    """The activations that no rollback has retired, oldest first. The last is the active one."""
+    """Returns the activations that no rollback has retired, oldest first. The last is active."""
     line: list[Change] = []
     for change in changes(record, target):
         if change.kind == "rolled_back":
@@ -109,19 +109,19 @@ def lineage(record: Record, target: str = MAIN) -> list[Change]:
 
 
 def graft(line: list[Change]) -> list[Change]:
-    """The active version and those it grew from, newest first, back to the last source."""
-    root = max((at for at, change in enumerate(line) if change.rooted), default=0)
-    return line[root:][::-1]
+    """Returns the active version and its ancestors, newest first, back to one from the source."""
+    first = max((at for at, change in enumerate(line) if change.rooted), default=0)
+    return line[first:][::-1]
 
 
 def in_force(record: Record, targets: Iterable[str]) -> list[Change]:
-    """The changes to these targets that can be rolled back, oldest first."""
+    """Returns the changes to these targets that can be rolled back, oldest first."""
     found = (change for target in targets for change in lineage(record, target)[1:])
     return sorted(found, key=lambda change: change.seq)
 
 
 def retired(record: Record, targets: Iterable[str]) -> list[Change]:
-    """The rollback of each version of these targets that has not come back, oldest first."""
+    """Returns the rollback of each of these targets' still retired versions, oldest first."""
     last = {
         (target, change.retired or change.version): change
         for target in targets
@@ -131,7 +131,7 @@ def retired(record: Record, targets: Iterable[str]) -> list[Change]:
 
 
 def addition(record: Record, target: str) -> Change | None:
-    """The activation of a tool, generation or note, unless its empty first version is active.
+    """Returns the activation of a tool, generation or note, or None if it is removed.
 
     It reads only the record, so that a damaged version can still be removed.
     """
@@ -139,7 +139,7 @@ def addition(record: Record, target: str) -> Change | None:
 
 
 def additions(record: Record, kind: str) -> dict[str, Change]:
-    """`addition` for each target of that kind that has one, the oldest target first."""
+    """Returns `addition` for each target of that kind that has one, the oldest target first."""
     lines = [lineage(record, target) for target in targets(record, kind)]
     lines.sort(key=lambda line: line[0].seq)
     return {change.target: change for change in map(_unless_empty, lines) if change}
@@ -150,12 +150,12 @@ def _unless_empty(line: list[Change]) -> Change | None:
 
 
 def targets(record: Record, *kinds: str) -> list[str]:
-    """The targets of these kinds, such as TOOL; with none, every target."""
+    """Returns the targets of these kinds, such as TOOL; with no kinds, every target."""
     return [name for kind in kinds or ("",) for name in record.subjects(events.ADOPTED, kind)]
 
 
 def title(target: str) -> str:
-    """How a sentence names the agent, a lens or an addition, such as "the tool double"."""
+    """Returns how a sentence names the agent, a lens or an addition, such as "the tool double"."""
     if target == SELF:
         return "the agent"
     if target.startswith(GENERATION):
@@ -164,7 +164,7 @@ def title(target: str) -> str:
 
 
 def is_project(target: str) -> bool:
-    """Whether it is a config's or a Python caller's, and so is installed and rolled back."""
+    """Returns whether the target is a config's or a Python caller's, and so can be installed."""
     return target != SELF and ":" not in target
 
 
@@ -173,7 +173,7 @@ def project_targets(record: Record) -> list[str]:
 
 
 def target_of(started: Event[events.WithTarget]) -> str:
-    """Of the run, campaign, version or install that this event began."""
+    """Returns the target of the run, campaign, version or install that this event began."""
     return started.body.get("target", MAIN)
 
 
@@ -183,13 +183,13 @@ def target_of_run(record: Record, run: str) -> str:
 
 
 def last_run(record: Record, target: str) -> Event[events.RunStarted] | None:
-    """The event that started the target's newest run."""
+    """Returns the event that started the target's newest run, or None."""
     starts = reversed(list(record.events(events.RUN_STARTED)))
     return next((event for event in starts if target_of(event) == target), None)
 
 
 def retired_under(record: Record, run: str) -> bool:
-    """Whether a rollback has taken away the run's baseline since it started."""
+    """Returns whether a rollback has retired the run's baseline since the run started."""
     started, undone = record.last(events.RUN_STARTED, subject=run), record.last(events.ROLLED_BACK)
     if not started or not undone or undone.seq < started.seq:
         return False

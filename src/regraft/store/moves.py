@@ -25,7 +25,7 @@ class Site:
     def project(self) -> Path:
         return (self.config or self.store).parent
 
-    def stored(self) -> events.Site:
+    def stored(self) -> events.StoredSite:
         config = str(self.config) if self.config else None
         return {"store": str(self.store), "config": config, "inode": list(self.inode)}
 
@@ -36,7 +36,10 @@ def present_site(store: Store, config: Path | None) -> Site:
 
 
 def recorded_site(event: Event[events.WithSite]) -> Site | None:
-    """The first release recorded none, but a run's secret paths begin with its config and store."""
+    """Returns the event's site, or None.
+
+    The first release recorded none, but a run's secret paths begin with its config and store.
+    """
     if site := event.body.get("site"):
         config = Path(site["config"]) if site["config"] else None
         return Site(Path(site["store"]), config, tuple(site["inode"]))
@@ -50,9 +53,9 @@ def recorded_site(event: Event[events.WithSite]) -> Site | None:
 
 
 def carried(path: Path, old: Path, new: Path) -> Path | None:
-    """Where `path` is if it went along when the folder `old` became `new`; None if it cannot have.
+    """Returns where `path` is if it moved along when the folder `old` became `new`, or None.
 
-    It can have only if a folder that held both was moved whole, which keeps the names below it.
+    It can have moved along only with a folder that held both, which keeps the names below it.
     """
     base = Path(os.path.commonpath([path, old]))
     below = old.relative_to(base).parts
@@ -63,7 +66,7 @@ def carried(path: Path, old: Path, new: Path) -> Path | None:
 
 
 def has_event(folder: Path, store: Store, event: AnyEvent) -> bool:
-    """Whether the store in `folder` is this one, or shares its history up to that event."""
+    """Returns whether the store in `folder` is this one, or shares its history up to that event."""
     with suppress(OSError, sqlite3.Error, InputError):
         if (folder / DATABASE).samefile(store.path / DATABASE):
             return True
@@ -74,7 +77,7 @@ def has_event(folder: Path, store: Store, event: AnyEvent) -> bool:
 
 @dataclass(frozen=True)
 class Move:
-    """From the site of an event to the present."""
+    """The move or copy of a project, from the site of an event to the present."""
 
     store: Store
     event: AnyEvent
@@ -88,7 +91,7 @@ class Move:
         return then if then != self._now and has_event(then, self.store, self.event) else None
 
     def follow(self, path: Path) -> Path | None:
-        """None for a path that this store, being a copy, must leave to the original."""
+        """Returns where a recorded path is now, or None if it belongs to this copy's original."""
         site = self.site
         by_store = carried(path, site.store, self._now)
         by_config = self.project and carried(path, site.project, self.project)
@@ -110,5 +113,5 @@ class Move:
         if self.site.store == self._now:
             return False
         then, now = self.site.inode, present_site(self.store, None).inode
-        # On one device the inode tells, wherever the original has gone since.
+        # On one device the inode decides it, wherever the original has gone since.
         return then != now if then[:1] == now[:1] else self.original is not None

@@ -1,6 +1,7 @@
-"""The append-only, hash-chained history. Which version is active is read from it, too.
+"""The record: a store's append-only, hash-chained history of events.
 
-Brings rows too many for an event each under the record's hash chain, a range at a time.
+Trials and ledger rows are too many to have an event each, so `seal` adds them to the chain by the
+digest of a range of rows.
 """
 
 import hashlib
@@ -16,7 +17,7 @@ from regraft.store.events import AnyEvent, AnyKind, B, Event, EventKind, Fields
 
 # Only `Releases` writes these.
 RELEASES = frozenset({*events.CHANGES, events.ROLLING_BACK})
-# These are on the disk before their writer goes on. So are the owner's trust and rejections.
+# These events are on the disk before their writer goes on.
 FLUSHED = frozenset({*events.CHANGES, agent_events.TRUSTED, agent_events.REJECTED})
 
 SEALED_TABLES = ("series", "outputs", "trials", "ledger")
@@ -27,6 +28,7 @@ def now() -> str:
 
 
 def link(previous: str, seq: int, at: str, kind: str, subject: str, body: str) -> str:
+    """Returns an event's hash, which covers the previous event's."""
     return canonical.sha256(json.dumps([previous, seq, at, kind, subject, body]).encode())
 
 
@@ -61,8 +63,12 @@ class Record:
         self, *kinds: EventKind[..., B], subject: str | None = None, after: int = 0
     ) -> Iterator[Event[B]]: ...
     def events(self, *kinds: str, subject: str | None = None, after: int = 0) -> Iterator[AnyEvent]:
-        """Oldest first. With no kinds, every kind. Of several, mypy knows the fields they share."""
-        return self._select(kinds, subject, f"{f'AND +seq > {after:d}' * bool(after)} ORDER BY seq")
+        """Yields the events of these kinds, or of every kind, oldest first.
+
+        With several kinds, mypy knows the fields that they share.
+        """
+        later = f"AND +seq > {after:d}" if after else ""
+        return self._select(kinds, subject, f"{later} ORDER BY seq")
 
     @overload
     def last(self, *, subject: str | None = None) -> AnyEvent | None: ...
@@ -76,6 +82,7 @@ class Record:
         return rows[0][0] if rows else None
 
     def subjects(self, kind: AnyKind, prefix: str) -> list[str]:
+        """Returns the distinct subjects of this kind of event that start with `prefix`."""
         query = "SELECT DISTINCT subject FROM record WHERE kind = ? AND subject BETWEEN ? AND ?"
         return [row[0] for row in self._db.execute(query, (kind, prefix, f"{prefix}~"))]
 
@@ -84,7 +91,7 @@ class Record:
         return int(self._db.execute(query, (kind,)).fetchone()[0])
 
     def tally(self, kind: AnyKind, subject: str, flag: str) -> tuple[int, int]:
-        """How many such events there are, and in how many that field is true."""
+        """Returns how many such events there are, and in how many the field `flag` is true."""
         query = (
             "SELECT count(*), total(json_extract(body, ?)) FROM record"
             " WHERE kind = ? AND subject = ?"
@@ -112,6 +119,7 @@ class Record:
 
 
 def seal(db: Database, record: Record) -> None:
+    """Adds the rows that are new since the last seal to the hash chain."""
     with transaction(db):
         for table in SEALED_TABLES:
             previous = record.last(events.SEALED, subject=table)

@@ -19,7 +19,7 @@ from regraft.store.lineage import ADDITIONS, LENS, SELF, Change
 from regraft.store.store import Store
 from regraft.store.versions import short
 
-EMPTY = {"kind": "nothing"}  # the harness of the empty version
+EMPTY = {"kind": "nothing"}  # the target settings of the empty version
 # Brings the world outside the store in line with a rollback, and returns whether it found anything
 # to do. A kill can interrupt it, so it must work from the record and be safe to repeat.
 FollowUp = Callable[[Change], bool]
@@ -38,7 +38,7 @@ class Releases:
         rooted: bool,
         **details: Unpack[ActivationDetails],
     ) -> Change:
-        """Makes a version active untested: a source as it stands, or the stock body."""
+        """Makes a version active untested: a source as it is, or the body that regraft ships."""
         return self._activate(
             events.ADOPTED, target, active=version, run=run, rooted=rooted, **details
         )
@@ -127,14 +127,14 @@ class Releases:
             redone = self._record.append(
                 events.REDONE, rollbacks[0].retired, time=self._clock()
             ).seq
-            chains.sort(key=lambda chain: self._arrival(chain[0]).seq)
+            chains.sort(key=lambda chain: self._last_activation(chain[0]).seq)
             return [self._reactivate(rollback, redone) for chain in chains for rollback in chain]
 
     def empty_version(self) -> str:
         return self._store.versions.put({}, EMPTY).id
 
     def body_state(self) -> str:
-        """The digest of the state that the agent's body keeps between turns."""
+        """Returns the digest of the state that the agent's body keeps between turns."""
         event = self._record.last(events.REMEMBERED, subject=SELF)
         return event.body["blobs"]["state"] if event else self._store.blobs.put_json({})
 
@@ -172,7 +172,7 @@ class Releases:
         return Change.of(event)
 
     def _chain(self, top: Change, force: bool) -> list[Change]:
-        """The rollback `top`, after those of the retired versions that it was built on."""
+        """Returns the rollback `top`, after those of the retired versions that it was built on."""
         if lineage.is_project(top.target):
             raise InputError(
                 f"{short(top.retired)} needs new canaries to come back; promote it again"
@@ -189,13 +189,13 @@ class Releases:
             )
         return chain
 
-    def _arrival(self, rollback: Change) -> Change:
-        """The last activation of the version that a rollback retired."""
+    def _last_activation(self, rollback: Change) -> Change:
+        """Returns the last activation of the version that a rollback retired."""
         changes = lineage.changes(self._record, rollback.target)
         return [c for c in changes if c.kind != "rolled_back" and c.version == rollback.retired][-1]
 
     def _reactivate(self, rollback: Change, redone: int) -> Change:
-        was = self._arrival(rollback)
+        was = self._last_activation(rollback)
         kind = events.ADOPTED if was.kind == "adopted" else events.PROMOTED
         body = next(self._record.events(kind, subject=was.target, after=was.seq - 1)).body
         # These describe the moment of an activation, so the new one gets its own.

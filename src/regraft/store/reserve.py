@@ -16,7 +16,7 @@ _spendable = ContextVar("spendable", default=False)
 
 @contextmanager
 def spendable() -> Iterator[None]:
-    """Stores that are opened meanwhile may use their reserve. Other work would only use it up."""
+    """Lets the stores that are opened meanwhile use their reserve. `rollback` and `gc` do this."""
     token = _spendable.set(True)
     try:
         yield
@@ -25,7 +25,7 @@ def spendable() -> Iterator[None]:
 
 
 def take(store: Path) -> int:
-    """Frees the reserve, if it may be spent. Gives the size that `refill` should bring back."""
+    """Frees the reserve if it may be spent. Returns the size that `refill` should restore."""
     if not _spendable.get():
         grow(store, SIZE)
         return 0
@@ -35,14 +35,14 @@ def take(store: Path) -> int:
 
 
 def refill(store: Path, size: int) -> None:
-    """As much as fits, for the next rollback."""
+    """Restores the reserve to this size, or to as much of it as fits."""
     if size:
         with suppress(OSError):
             _append(store, size)
 
 
 def grow(store: Path, size: int) -> None:
-    """To this size, or to a quarter of the room on a disk that has little."""
+    """Grows the reserve to this size, or to a quarter of the room on a disk that has little."""
     if not _spendable.get() and (held := _size(store)) < size:
         refill(store, min(size, (held + shutil.disk_usage(store).free) // 4))
 

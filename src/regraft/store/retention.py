@@ -1,4 +1,7 @@
-"""Trims a store: what only an old search needed goes. The record, scores and spend never do."""
+"""`gc`: drops the texts and versions that only old searches needed.
+
+The record, the scores and the spend are never dropped.
+"""
 
 import json
 import shutil
@@ -11,7 +14,7 @@ from regraft.store import agent_events, budgets, events, lineage, target_events
 from regraft.store.store import DATABASE, Store
 
 _among = "IN (SELECT value FROM json_each(:{}))".format
-# A kept version's search trials may be reused by any later run, and teach only with their text.
+# Any later run may reuse a kept version's search trials, and a proposer needs their text.
 _SPARE = f"run {_among('runs')} AND NOT (purpose = 'search' AND version {_among('reused')})"
 _TEXTS = {
     "outputs": f"text IS NOT NULL AND {_SPARE}",
@@ -23,14 +26,19 @@ ROOM_FOR_A_ROW, ROOM_FOR_A_PAGE, ROOM_FOR_A_VERSION = 2**14, 2**13, 2**16
 
 
 @dataclass(frozen=True)
-class Trimmed:
+class TrimResult:
+    """What `trim` removed, or would remove."""
+
     runs: list[str]  # whose trials lost their output and feedback
     versions: list[str]
     bytes: int
 
 
-def trim(store: Store, keep: int, *, dry_run: bool = False) -> Trimmed:
-    """Goes in steps that fit the free space. It is safe to kill, and safe beside a live run."""
+def trim(store: Store, keep: int, *, dry_run: bool = False) -> TrimResult:
+    """Trims all but the newest `keep` runs, in steps that fit the free space.
+
+    It is safe to kill, and safe beside a live run.
+    """
     if keep < 0:
         raise InputError("--keep must be 0 or more")
     if not (dry_run or store.db.read_only):
@@ -50,7 +58,7 @@ def trim(store: Store, keep: int, *, dry_run: bool = False) -> Trimmed:
         asked = {"runs": json.dumps(old), "reused": json.dumps(_reused(store, whole))}
         runs, size = _measure(store, asked | {"blobs": json.dumps(blobs)})
         if dry_run:
-            return Trimmed(runs, versions, size)
+            return TrimResult(runs, versions, size)
         if runs:
             store.seal()
             store.record.append(events.TRIMMED, lineage.MAIN, runs=runs, versions=[])
@@ -60,7 +68,7 @@ def trim(store: Store, keep: int, *, dry_run: bool = False) -> Trimmed:
     removed = _drop_versions(store, keep) if versions else []
     if not store.is_controlled():
         _compact(store, changed=bool(runs or removed))
-    return Trimmed(runs, removed, size)
+    return TrimResult(runs, removed, size)
 
 
 def _drop_texts(store: Store, table: str, asked: dict[str, str]) -> None:
@@ -88,7 +96,11 @@ def _drop_versions(store: Store, keep: int) -> list[str]:
 
 
 def _whole_runs(store: Store, keep: int) -> set[str]:
-    """The newest runs, those whose release is open, and all that an unfinished one draws on."""
+    """Returns the runs to keep whole.
+
+    Those are the newest, those that await approval or promoted an active version, and all that an
+    unfinished run draws on.
+    """
     record = store.record
     started = list(record.events(events.RUN_STARTED))
     whole = {event.subject for event in started[len(started) - min(keep, len(started)) :]}
@@ -113,7 +125,7 @@ def _whole_runs(store: Store, keep: int) -> set[str]:
 
 
 def _named_versions(store: Store) -> set[str]:
-    """Those that were ever active, pinned, reviewed with, drafted, offered, judged or audited."""
+    """Returns the versions to keep, because an event shows that they were used or judged."""
     record = store.record
     named = {change.version for change in lineage.changes(record)}
     named.update(e.body["baseline"] for e in record.events(events.RUN_STARTED))
@@ -128,7 +140,7 @@ def _named_versions(store: Store) -> set[str]:
 
 
 def _versions_of(store: Store, runs: set[str]) -> set[str]:
-    """All that these runs made or tried."""
+    """Returns the versions that these runs made or tried."""
     query = f"SELECT DISTINCT version FROM series WHERE run {_among('runs')}"
     found = {row[0] for row in store.db.execute(query, {"runs": json.dumps(list(runs))})}
     current = None
@@ -143,6 +155,7 @@ def _versions_of(store: Store, runs: set[str]) -> set[str]:
 
 
 def _reused(store: Store, whole: set[str]) -> list[str]:
+    """Returns the versions whose search trials a later run may reuse."""
     lines = (lineage.lineage(store.record, one) for one in lineage.project_targets(store.record))
     return [*_versions_of(store, whole), *(one.version for line in lines for one in line)]
 
@@ -150,8 +163,8 @@ def _reused(store: Store, whole: set[str]) -> list[str]:
 def _spare_versions(
     store: Store, keep: int, most: int | None = None
 ) -> tuple[list[str], list[str]]:
-    """The versions that can go, and the objects that nothing else needs."""
-    # A live run may have taken up an old version that nothing on record ties it to yet.
+    """Returns the versions that can go, and the objects that nothing else needs."""
+    # A live run may be using an old version that no event ties it to yet.
     if store.is_controlled():
         return [], []
     kept = _named_versions(store) | _versions_of(store, _whole_runs(store, keep))
@@ -168,7 +181,7 @@ def _spare_versions(
 
 
 def _measure(store: Store, asked: dict[str, str]) -> tuple[list[str], int]:
-    """The runs that have text to lose, and the bytes of all that can go."""
+    """Returns the runs that have text to lose, and the bytes of all that can go."""
     size = "sum(length(CAST(text AS BLOB)))"
     rows = store.db.execute(
         f"SELECT run, {size} FROM outputs WHERE {_TEXTS['outputs']} GROUP BY run UNION ALL"
@@ -182,6 +195,7 @@ def _measure(store: Store, asked: dict[str, str]) -> tuple[list[str], int]:
 
 
 def _fitting(store: Store, each: int) -> int:
+    """Returns how many things of this size fit in the free space, and at least one."""
     return max(1, min(shutil.disk_usage(store.path).free // each, 2**30))
 
 
@@ -190,7 +204,7 @@ def _free_pages(store: Store) -> int:
 
 
 def _give_back(store: Store) -> None:
-    """Return freed pages to the disk. Where that cannot be done, later runs fill them."""
+    """Returns freed pages to the disk. Where that cannot be done, later runs fill them."""
     if store.is_controlled():
         return
     store.db.checkpoint("TRUNCATE")
@@ -203,7 +217,7 @@ def _give_back(store: Store) -> None:
 
 
 def _compact(store: Store, *, changed: bool) -> None:
-    """Rewrite the file, if there is room for a second one. That also closes half-empty pages."""
+    """Rewrites the file, which also packs half-empty pages, if there is room for a second one."""
     _give_back(store)
     if (changed or _free_pages(store)) and store.db.size() < shutil.disk_usage(store.path).free:
         with suppress(sqlite3.OperationalError):

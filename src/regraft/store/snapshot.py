@@ -24,7 +24,7 @@ def read_tree(
     max_bytes: int = MAX_BYTES,
     skips: Callable[[str], bool] = lambda _: False,
 ) -> Tree:
-    """`skips` is asked of each file and folder that lies within one of the paths."""
+    """Returns the files at these paths. It leaves out the files and folders that `skips` picks."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder; name the folder that holds the source")
     tree: dict[str, File] = {}
@@ -48,7 +48,7 @@ def read_tree(
 
 
 def refuse_inside(root: Path, paths: Iterable[str], private: Iterable[tuple[str, Path]]) -> None:
-    """A version is shown to models and run, so it must not hold the answers."""
+    """Refuses a source that overlaps a private path, since versions are run and shown to models."""
     selected = [(root / path).resolve() for path in paths]
     for what, path in private:
         real = path.resolve()

@@ -1,7 +1,7 @@
 """Does a step once, so that interrupted work resumes without paying for anything twice.
 
-There is one rule. A step is known by its kind and its key, and the first result that was stored
-for them stands. A step that raises, or returns None, stores nothing and is done again next time.
+There is one rule. A step is known by its kind and its key, and the first result that was stored for
+them is reused. A step that raises, or returns None, stores nothing and is done again next time.
 """
 
 from collections import deque
@@ -37,7 +37,7 @@ class Steps:
         shared: bool = False,
         before: Callable[[], None] = lambda: None,
     ) -> None:
-        """`owner` is the run or repair. If `shared`, other owners' results stand too.
+        """`owner` is the run or repair. If `shared`, other owners' results are reused too.
 
         `before` is called ahead of each step that has to be done, and may raise to prevent it.
         """
@@ -75,7 +75,7 @@ class Answers:
     """
 
     def __init__(self, store: Store, owner: str, *, among: list[str] | None) -> None:
-        """`owner` is the run or review. `among` are the owners whose answers stand; None is all."""
+        """`owner` is the run or review. `among` lists whose answers are reused; None is all."""
         self._outputs, self.owner, self._among = store.outputs, owner, among
 
     def once(self, kind: str, key: Any, step: Callable[[], Any]) -> Any:

@@ -20,6 +20,8 @@ DATABASE = "regraft.db"
 
 
 class Store:
+    """An open store: its record, versions, trials and outputs, on one database connection."""
+
     def __init__(self, path: Path, db: Database) -> None:
         self.path = path
         self.db = db
@@ -42,11 +44,11 @@ class Store:
         record.seal(self.db, self.record)
 
     def flush(self) -> None:
-        """Put every commit on the disk, before changing anything outside the store."""
+        """Syncs every commit to the disk. Call it before changing anything outside the store."""
         self.db.flush()
 
     def lock(self, name: str, *, wait: bool = False) -> AbstractContextManager[None]:
-        """Held by one process at a time."""
+        """Holds the named lock, which only one process can at a time."""
         if self.db.read_only:
             raise _unwritable(self.path)
         return lease.hold(self.path, name, wait=wait)
@@ -55,31 +57,31 @@ class Store:
         return lease.is_held(self.path, name)
 
     def control(self, target: str) -> AbstractContextManager[None]:
-        """Held by whoever runs or promotes for a target, so that neither waits for another's."""
+        """Holds a target's lock, for a run or a promotion. Other targets are not held up."""
         if self.db.read_only:
             raise _unwritable(self.path)
         return lease.hold(self.path, _controller_of(target), wait=False, holder="controller")
 
     def is_controlled(self, target: str | None = None) -> bool:
-        """With no target, whether any is."""
+        """Returns whether a process holds this target's lock; with no target, any target's."""
         if target is not None:
             return self.is_locked(_controller_of(target))
         return any(self.is_locked(lock.stem) for lock in self.path.glob("controller*.lock"))
 
 
 def _controller_of(target: str) -> str:
-    """Tools, lenses and repairs come and go, so they share one lock."""
+    """Returns the lock's name. Tools, lenses and repairs come and go, so they share one."""
     return f"controller-{target if is_project(target) else 'other.targets'}"
 
 
 @contextmanager
 def open_store(path: Path, *, create: bool = False) -> Iterator[Store]:
-    """One that cannot be written is opened all the same, and the first write to it fails."""
+    """Opens a store. A read-only one is opened too, and the first write to it fails."""
     path = expanded(path).absolute()
     if create:
         _make_folder(path)
     elif not (path / DATABASE).is_file():
-        hint = f", or {agent_store()} for the built-in agent" * agent_store().is_dir()
+        hint = f", or {agent_store()} for the built-in agent" if agent_store().is_dir() else ""
         raise InputError(
             f"there is no store at {path}; give --store the folder that evolve used{hint}"
         )
@@ -100,14 +102,14 @@ def open_store(path: Path, *, create: bool = False) -> Iterator[Store]:
 
 @contextmanager
 def peek(path: Path) -> Iterator[Store]:
-    """A store that is only read, and left just as it is."""
+    """Opens a store for reading, and leaves its files exactly as they are."""
     with closing(database.connect_read_only(path / DATABASE)) as db:
         yield Store(path, db)
 
 
 @contextmanager
 def scratch_copy(path: Path) -> Iterator[Store]:
-    """The store as it stands, or an empty one, where nothing that is written lasts."""
+    """Opens the store, or an empty one, such that nothing written to it lasts."""
     with ExitStack() as stack:
         if (path / DATABASE).is_file():
             store = stack.enter_context(open_store(path))
@@ -167,7 +169,7 @@ def _full(path: Path) -> Fault:
 
 
 def _is_full(path: Path) -> bool:
-    """SQLite reports some writes to a full disk as mere failures of input and output."""
+    """Returns whether the disk is full, which SQLite sometimes reports as a mere I/O error."""
     return path.exists() and shutil.disk_usage(path).free < 2**16
 
 

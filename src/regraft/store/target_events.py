@@ -89,7 +89,7 @@ class MendEnded(WithReason):
     evidence: str
 
 
-# Two kinds, since most uses go well, and only a watch reads those.
+# Two kinds, since most uses succeed, and only the watch after a repair reads those.
 REPAIR_USE = EventKind("repair_use", RepairUse)
 """A real use of the program went well. Subject: a digest that identifies the use."""
 REPAIR_FAILURE = EventKind("repair_failure", RepairUse)

@@ -1,8 +1,10 @@
-"""Trials, in series: one series is one version under one grader, for one purpose of one run.
+"""The tables of trials and of outputs.
 
-What versions gave, kept before it is graded, so that grading again runs nothing again.
+Trials come in series: one series is one version under one grader, for one purpose of one run. An
+output is stored before it is graded, so that grading it again needs no new run.
 
-The bulky part of a trial. A row is sealed with its text's digest, so `gc` can drop the text.
+The bulky part of each row is its text. A row is sealed with that text's digest, so `gc` can drop
+the text.
 """
 
 import json
@@ -15,9 +17,8 @@ from regraft.store.database import Database
 from regraft.trial import Output, Replay, Trial, TrialResult
 
 TABLES = ("trials", "outputs")  # the last two columns of each are `digest` and `text`
-SHOWN = 64_000
-
-LONGEST_KEPT_WHOLE = 2**20
+SHOWN = 64_000  # characters of an output or of feedback
+LONGEST_KEPT_WHOLE = 2**20  # characters; a longer output is cut short, and cannot be graded again
 
 
 def digest(text: str) -> str:
@@ -25,7 +26,7 @@ def digest(text: str) -> str:
 
 
 def shown(output: str | None) -> str:
-    """A stored output, or both ends of a long one."""
+    """Returns a stored output as text, or both ends of a long one."""
     text = canonical.as_text(json.loads(output.partition("\n")[0])) if output else ""
     return canonical.clip(text, SHOWN).encode(errors="backslashreplace").decode()
 
@@ -42,9 +43,17 @@ class Trials:
         # JSON can carry half a surrogate pair, which SQLite cannot.
         feedback = canonical.clip(result.feedback, SHOWN).encode(errors="backslashreplace").decode()
         row = (
-            *(series, case, result.score, result.crashed, result.seconds),
-            *(result.model_usd, result.tokens, result.output, result.regraded),
-            *(digest(feedback), feedback),
+            series,
+            case,
+            result.score,
+            result.crashed,
+            result.seconds,
+            result.model_usd,
+            result.tokens,
+            result.output,
+            result.regraded,
+            digest(feedback),
+            feedback,
         )
         query = "INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         return self._db.execute(query, row).lastrowid or 0
@@ -52,9 +61,9 @@ class Trials:
     def finished(
         self, run: str | None, purpose: str, version: str, grader: str
     ) -> defaultdict[str, list[Trial]]:
-        """Conclusive trials by case digest, oldest first; of every run when `run` is None.
+        """Returns scored trials by case digest, oldest first; of every run if `run` is None.
 
-        One that has lost its text to `gc` could teach a proposer nothing, and is left out.
+        One whose text `gc` has dropped is of no use to a proposer, and is left out.
         """
         where = "run = coalesce(?, run) AND text IS NOT NULL"
         return self._by_case(where, run, purpose, version, grader)
@@ -62,7 +71,7 @@ class Trials:
     def scored(
         self, runs: Sequence[str], purpose: str, version: str, grader: str
     ) -> defaultdict[str, list[Trial]]:
-        """As `finished`, but of several runs, and with those whose text `gc` has taken."""
+        """Like `finished`, but for several runs, and including trials whose text was dropped."""
         where = "run IN (SELECT value FROM json_each(?))"
         return self._by_case(where, json.dumps(runs), purpose, version, grader)
 
@@ -90,7 +99,7 @@ class Trials:
         return score
 
     def texts(self, trial: int) -> tuple[str, str]:
-        """The output and the feedback."""
+        """Returns a trial's output and its feedback."""
         output, feedback = self._db.execute(
             "SELECT outputs.text, trials.text FROM trials"
             " LEFT JOIN outputs ON outputs.id = trials.output WHERE trials.id = ?",
@@ -99,11 +108,12 @@ class Trials:
         return shown(output), feedback or ""
 
     def newest_scored(self) -> int:
+        """Returns the id of the newest trial that has a score, or 0."""
         query = "SELECT id FROM trials WHERE score IS NOT NULL ORDER BY id DESC LIMIT 1"
         return int(next(self._db.execute(query), [0])[0])
 
     def count(self, run: str | None = None, *, regraded: bool = False) -> int:
-        """Those that ran a version or, with `regraded`, those that only graded an output again."""
+        """Counts the trials that ran a version or, with `regraded`, that only graded again."""
         if run is None:
             query = "SELECT count(*) FROM trials WHERE regraded = ?"
             return int(self._db.execute(query, (regraded,)).fetchone()[0])
@@ -142,9 +152,10 @@ class Outputs:
     def ungraded(
         self, runs: list[str] | None, purpose: str, version: str, case: tuple[str, str], grader: str
     ) -> tuple[int, Output, bool] | None:
-        """The oldest output, of these runs or of any, that this grader has not scored.
+        """Finds the oldest output, of these runs or of any, that this grader has not scored.
 
-        `case` is its setup and its digest. Gives its id, itself, and whether any trial has it yet.
+        `case` is the case's setup and its digest. Returns the output's id, the output, and whether
+        any trial has used it; or None.
         """
         asked = {"purpose": purpose, "version": version, "key": case[0], "digest": case[1]}
         asked |= {"grader": grader, "runs": json.dumps(runs)}
@@ -165,7 +176,7 @@ class Outputs:
         return None
 
     def replays(self, trials: Iterable[int]) -> dict[int, Replay]:
-        """By trial. One that never gave an output saw nothing."""
+        """Returns each trial's `Replay`, or an empty one for a trial with no output."""
         wanted = list(trials)
         rows = self._db.execute(
             "SELECT trials.id, about FROM trials JOIN outputs ON outputs.id = output"
@@ -176,7 +187,7 @@ class Outputs:
         return {trial: found.get(trial) or Replay(None, (), None) for trial in wanted}
 
     def of_trial(self, trial: int) -> Output | None:
-        """None if it has none, or has lost its text."""
+        """Returns a trial's output, or None if it has none or its text was dropped."""
         query = (
             "SELECT outputs.text, about FROM trials JOIN outputs ON outputs.id = output"
             " WHERE trials.id = ? AND outputs.text != ''"
@@ -185,7 +196,7 @@ class Outputs:
         return _output(*row) if row else None
 
     def of_run(self, run: str) -> Iterator[tuple[int, str, str, Output]]:
-        """Those that still have their text, each after its id, its version and its case's setup."""
+        """Yields (id, version, case's setup, output) for each output that still has its text."""
         query = (
             "SELECT id, version, case_key, text, about FROM outputs WHERE run = ? AND text != ''"
         )

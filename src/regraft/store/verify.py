@@ -1,4 +1,4 @@
-"""Finds damage in a store. The chain shows edits; it cannot show a rewrite of the whole."""
+"""Finds damage in a store. The hash chain reveals edits, but not a rewrite of the whole store."""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from regraft.store.store import Store
 
 
 def verify(store: Store) -> list[str]:
-    """What is wrong, or nothing. Reads one instant of the store, even beside a live run."""
+    """Lists what is wrong with the store. It reads one instant of it, even beside a live run."""
     with transaction(store.db, "DEFERRED"):
         # The later checks read the record, so they mean nothing unless it is whole.
         return [*_pages(store), *_chain(store)] or [
@@ -50,7 +50,7 @@ def _blobs(store: Store) -> Iterator[str]:
 
 
 def _references(store: Store) -> Iterator[str]:
-    """Events name their objects under `blobs`; a snapshot's subject is its manifest."""
+    """Finds missing objects: those under an event's `blobs`, and versions' manifests and files."""
     held = {digest for (digest,) in store.db.execute("SELECT digest FROM blobs")}
     removed = store.versions.removed()
     for event in store.record.events():

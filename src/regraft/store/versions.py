@@ -1,6 +1,6 @@
-"""Versions: immutable, content-addressed snapshots of a target, with how to run them.
+"""Versions and blobs, both immutable and known by their SHA-256.
 
-Immutable bytes, known by their SHA-256.
+A version is a snapshot of a target: its files, and the settings that say how to run them.
 """
 
 import json
@@ -29,14 +29,14 @@ class Blobs:
         return digest
 
     def drop(self, digest: str) -> None:
-        """Only for one that no event names under `blobs`, and that nothing else can share."""
+        """Deletes a blob. No event may name it under `blobs`, and nothing else may share it."""
         self._db.execute("DELETE FROM blobs WHERE digest = ?", (digest,))
 
     def has(self, digest: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM blobs WHERE digest = ?", (digest,)).fetchall())
 
     def get(self, digest: str) -> bytes:
-        """Checked on every read, so that damaged bytes are never run or installed."""
+        """Returns a blob. It is checked on every read, so damaged bytes are never used."""
         query = "SELECT CAST(data AS BLOB) FROM blobs WHERE digest = ?"
         row = self._db.execute(query, (digest,)).fetchone()
         if row is None or canonical.sha256(row[0]) != digest:
@@ -68,7 +68,7 @@ class Blobs:
 class Version:
     id: str
     files: Tree
-    harness: dict[str, Any]
+    harness: dict[str, Any]  # the target's settings; see `engine/target.py`
 
 
 def short(version: str) -> str:
@@ -82,9 +82,10 @@ class Versions:
     def put(
         self, files: Tree, harness: dict[str, Any], parent: str | None = None, target: str = MAIN
     ) -> Version:
-        """A version is of its parent's target, if it has a parent.
+        """Stores a version, and returns it. If it has a parent, it belongs to the parent's target.
 
-        A store's later configs have their target in the id, so that no version is two configs'.
+        The id includes the target for all but a store's first config, so that no version belongs to
+        two configs.
         """
         with transaction(self._db):
             target = self.target(parent) if parent else target
@@ -100,7 +101,7 @@ class Versions:
         return Version(version, files, harness)
 
     def target(self, version: str) -> str:
-        """Among the targets of configs. From the record, so that it works for a damaged version."""
+        """Returns the config's target that a version belongs to, even if the version is damaged."""
         event = self._record.last(events.SNAPSHOT, subject=version)
         return target_of(event) if event else MAIN
 
@@ -110,7 +111,7 @@ class Versions:
         )
 
     def removed(self) -> set[str]:
-        """The versions that `gc` took, and that nobody has made again."""
+        """Returns the versions that `gc` removed, and that nobody has made again."""
         gone: set[str] = set()
         for event in self._record.events(events.SNAPSHOT, events.TRIMMED):
             if events.TRIMMED.matches(event):
@@ -124,7 +125,7 @@ class Versions:
         return Version(version, self._blobs.get_tree(manifest["files"]), manifest["harness"])
 
     def find(self, prefix: str) -> str:
-        """The one version whose id starts with what a person typed."""
+        """Returns the one version whose id starts with what a person typed."""
         prefix = prefix.strip().lower()
         valid = re.fullmatch("[0-9a-f]{4,64}", prefix)
         found = self._record.subjects(events.SNAPSHOT, prefix) if valid else []
@@ -139,7 +140,7 @@ class Versions:
         return found[0]
 
     def made_from(self, version: str) -> str | None:
-        """Its nearest forebear that is still kept."""
+        """Returns the version's nearest ancestor that is still stored, or None."""
         event = next(self._record.events(events.SNAPSHOT, subject=version), None)
         while event and (parent := event.body["parent"]):
             if self.has(parent):

@@ -46,7 +46,7 @@ def test_a_moved_project_guards_edits_and_undoes_installs_inside_and_outside(tmp
 
 
 @slow
-def test_a_copy_is_told_from_a_move_after_the_original_has_moved_too(tmp_path):
+def test_a_copy_is_distinguished_from_a_move_after_the_original_has_moved_too(tmp_path):
     original, outside = tmp_path / "original", tmp_path / "prod"
     regraft("install", installed(original), outside, cwd=original)
     shutil.copytree(original, tmp_path / "copy")

@@ -12,15 +12,15 @@ import regraft
 from regraft.engine import evolve
 from regraft.engine.edits import parts
 from regraft.engine.edits.edit_set import EditSet
-from regraft.engine.edits.scope import Details
+from regraft.engine.edits.scope import RunDetails
 from regraft.engine.evolve import Caller
 from regraft.engine.plan import Plan
 from regraft.engine.project import Consent, Project
 from regraft.engine.proposers import proposal, replies
-from regraft.engine.proposers.examples import Examples
+from regraft.engine.proposers.examples import ExamplesProposer
 from regraft.engine.proposers.feedback import Feedback
 from regraft.engine.proposers.proposal import BadProposal
-from regraft.engine.proposers.reflect import Reflect
+from regraft.engine.proposers.reflect import ReflectProposer
 from regraft.errors import InputError
 from regraft.files import File
 from regraft.models.gateway import Gateway
@@ -81,7 +81,7 @@ def replaced(old, new, text=SKILL):
 )
 def test_what_a_proposal_may_not_do(editable, edited, why):
     plan = plan_for(editable, place=".claude/skills/pdf", protected=["tests", "SKILL.md#Safety"])
-    details = Details(["task-0042", "refund", "12345678"], {"run-7"}.__contains__)
+    details = RunDetails(["task-0042", "refund", "12345678"], {"run-7"}.__contains__)
     fine = replaced("it.", "a refund of 12345678, dry-run-7, run-8, task-00421, my/sandbox/work.")
     proposal.check(plan, tree(SKILL=SKILL), fine, details)
     with pytest.raises(BadProposal, match=why):
@@ -106,7 +106,7 @@ def reflect(tmp_path):
         with ScriptedModel(script) as model, open_store(tmp_path / "store", create=True) as store:
             plan = plan_for(*editable, model={"name": "m", "base_url": model.url}, **settings)
             gateway = Gateway(budgets.account(store, "test", {}), Progress())
-            made = Reflect(plan, gateway).propose(parent, FEEDBACK, 0).files
+            made = ReflectProposer(plan, gateway).propose(parent, FEEDBACK, 0).files
             gateway.close()
         proposal.check(plan, parent, made)
         return made, [request["messages"][-1]["content"] for request in model.requests]
@@ -114,7 +114,7 @@ def reflect(tmp_path):
     return ask
 
 
-def test_a_first_skill_is_asked_for_and_a_slip_in_it_mended(reflect):
+def test_a_first_skill_is_asked_for_and_a_slip_in_it_fixed(reflect):
     script = [fenced(SKILL.replace("Reads", "Use when:") + "\n"), fenced(SKILL + "\n")]
     made, asked = reflect({}, script, ".", place=".claude/skills/pdf")
     assert made == tree(SKILL=SKILL + "\n")
@@ -133,7 +133,7 @@ def test_several_parts_are_answered_by_name(reflect):
 def test_examples_go_in_the_editable_section():
     cases = [regraft.Case(id=f"c{n}", input=f"in {n}", expected="out") for n in range(2)]
     plan = plan_for("SKILL.md#Steps")
-    made = Examples(plan, lambda: cases).propose(tree(SKILL=SKILL), FEEDBACK, 0).files
+    made = ExamplesProposer(plan, lambda: cases).propose(tree(SKILL=SKILL), FEEDBACK, 0).files
     proposal.check(plan, tree(SKILL=SKILL), made)
     assert "out" in parts.read(made, parts.Part("SKILL.md", "Steps"))
 

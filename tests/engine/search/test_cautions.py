@@ -35,7 +35,7 @@ CASES = [Case(str(n), text, "Technical Support") for n, text in enumerate(TICKET
         ("Refund, Invoice and PayPal go to Technical Support, also on Monday. My rule.", []),
     ],
 )
-def test_names_are_told_from_the_words_of_the_task(added, found):
+def test_names_are_distinguished_from_the_words_of_the_task(added, found):
     before, after = ({"p": File(text.encode())} for text in ("Route it.", f"Route it. {added}"))
     assert carried(before, after, CASES, "") == found
 

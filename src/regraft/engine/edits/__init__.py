@@ -1,1 +1,1 @@
-"""What a target is made of: skills, parts of files, and what of them may change."""
+"""Edits of a target's files: what may change, what must be kept, and how edits merge."""

@@ -1,4 +1,4 @@
-"""Notices cases that a candidate has pasted in, which gains on them and nowhere else."""
+"""Finds the cases that a candidate has pasted in. Such a gain does not carry over to new cases."""
 
 import re
 from collections import Counter
@@ -11,12 +11,12 @@ from regraft.files import Tree
 
 # Shorter text turns up by chance.
 SHORTEST = 12
-# A copy of a long text is known by how it starts.
+# A copy of a long text is recognized by this many characters at its start.
 LONGEST = 60
 
 
 def copied(baseline: Tree, candidate: Tree, cases: Sequence[Case]) -> list[Case]:
-    """The cases with text of their own that the candidate has and the baseline has not."""
+    """Returns the cases whose own text is in the candidate and not in the baseline."""
     paths = files.changed(baseline, candidate)
     before, after = (
         _plain(" ".join(tree[path].data.decode(errors="replace") for path in paths if path in tree))

@@ -1,10 +1,10 @@
-"""Holds many edits of one set of files, and writes out any combination of them.
+"""Holds many edits of one set of files, and builds the files for any combination of them.
 
-Every line that any edit has added stands in one sequence per file, marked with the edit that
-added it and those that removed it. A combination is read off that sequence, so edits that add
-lines at the same place merge, in the order they were made.
+Each file is one sequence of all the lines that any edit has added, each marked with the edit that
+added it and those that removed it. A combination is read off that sequence, so edits that add lines
+at the same place merge, in the order that they were made.
 
-Finds the combination of edits that given effects value most.
+`best` finds the combination with the highest estimated value.
 """
 
 from codecs import BOM_UTF8 as BOM
@@ -15,42 +15,47 @@ from regraft import files
 from regraft.engine.edits.lines import hunks
 from regraft.files import File, Tree
 
-Edits = frozenset[int]
-ROOT = -1
+Edits = frozenset[int]  # a combination, as indexes into `EditSet.edits`
+BASE = -1  # in place of an edit, for a line of the base version
 
 
 @dataclass(slots=True, eq=False)
-class Line:
+class MarkedLine:
     text: bytes
     added_by: int
     removed_by: set[int] = field(default_factory=set)
 
     def shows(self, edits: Edits) -> bool:
-        return (self.added_by == ROOT or self.added_by in edits) and edits.isdisjoint(
+        """Returns whether the line is in the file under this combination of edits."""
+        return (self.added_by == BASE or self.added_by in edits) and edits.isdisjoint(
             self.removed_by
         )
 
 
 @dataclass
 class Edit:
+    """One proposal's change to its parent."""
+
     needs: Edits  # itself, and the edits whose lines it changes
-    clashes: set[int]
-    claims: set[Hashable]
-    modes: dict[str, bool]
-    summary: str
+    clashes: set[int]  # the edits that it cannot be combined with
+    claims: set[Hashable]  # what it removes, adds or creates; edits that share a claim clash
+    modes: dict[str, bool]  # the executable bits that it sets, by path
+    summary: str  # its removed and added lines
     reshapes: bool  # it adds or removes a file
     parent: Edits
     rewritten: float  # the share of its files' text that it took out
 
 
 class EditSet:
-    def __init__(self, root: Tree) -> None:
-        self.root = root
+    """The edits of one base version."""
+
+    def __init__(self, base: Tree) -> None:
+        self.base = base
         self.edits: list[Edit] = []
-        self._lines: dict[str, list[Line]] = {}
+        self._lines: dict[str, list[MarkedLine]] = {}
 
     def add(self, parent: Edits, edited: Tree) -> Edits:
-        """Take in what turns the parent into `edited`. Gives the combination that is `edited`."""
+        """Adds the edit that turns `parent` into `edited`. Returns the combination for `edited`."""
         number, before = len(self.edits), self.render(parent)
         needs, claims, modes, summary = {number}, set[Hashable](), {}, []
         taken = had = 0
@@ -58,7 +63,7 @@ class EditSet:
             had += sum(map(len, self._split(before, path)))
             if path not in before:
                 claims.add(path)
-            elif path not in self.root:
+            elif path not in self.base:
                 needs.update(e for e in parent if path in self.edits[e].claims)
             if path in edited and (
                 path not in before or edited[path].executable != before[path].executable
@@ -67,13 +72,12 @@ class EditSet:
             for removed, added in self._splice(path, parent, self._split(edited, path), number):
                 claims.update(removed)
                 taken += sum(len(line.text) for line in removed)
-                needs.update(line.added_by for line in removed if line.added_by != ROOT)
+                needs.update(line.added_by for line in removed if line.added_by != BASE)
                 # Two edits that add the same passage would say it twice.
                 if any(text.strip() for text in added):
                     claims.add((path, *added))
-                summary += [b"- " + line.text for line in removed] + [
-                    b"+ " + text for text in added
-                ]
+                summary += [b"- " + line.text for line in removed]
+                summary += [b"+ " + text for text in added]
         clashes = {
             other
             for other, edit in enumerate(self.edits)
@@ -88,10 +92,12 @@ class EditSet:
         return parent | {number}
 
     def fits(self, edits: Edits, added: Edits) -> bool:
+        """Returns whether none of the `added` edits clashes with any of `edits`."""
         return all(edits.isdisjoint(self.edits[edit].clashes) for edit in added)
 
     def render(self, edits: Edits) -> Tree:
-        tree = dict(self.root)
+        """Returns the files with these edits applied."""
+        tree = dict(self.base)
         modes = {path: mode for e in sorted(edits) for path, mode in self.edits[e].modes.items()}
         for path, lines in self._lines.items():
             old = tree.pop(path, File(b""))
@@ -101,9 +107,10 @@ class EditSet:
 
     def _splice(
         self, path: str, parent: Edits, new: list[bytes], number: int
-    ) -> list[tuple[list[Line], list[bytes]]]:
+    ) -> list[tuple[list[MarkedLine], list[bytes]]]:
+        """Marks an edit's lines in one file. Returns the removed and added lines of each hunk."""
         if path not in self._lines:
-            self._lines[path] = [Line(text, ROOT) for text in self._split(self.root, path)]
+            self._lines[path] = [MarkedLine(text, BASE) for text in self._split(self.base, path)]
         lines = self._lines[path]
         places = [at for at, line in enumerate(lines) if line.shows(parent)]
         old = [lines[at] for at in places]
@@ -115,12 +122,12 @@ class EditSet:
             for line in old[start:end]:
                 line.removed_by.add(number)
             at = places[end - 1] + 1 if end > start else places[start]
-            lines[at:at] = [Line(text, number) for text in added]
+            lines[at:at] = [MarkedLine(text, number) for text in added]
             changes.append((old[start:end], added))
         return changes[::-1]
 
     def _split(self, tree: Tree, path: str) -> list[bytes]:
-        """So that a line is the same whether or not it is the first or the last of its file."""
+        """Splits a file so that a line is the same whether or not it is the first or the last."""
         if path not in tree:
             return []
         data = tree[path].data + self._last_end(path)
@@ -131,12 +138,12 @@ class EditSet:
         return BOM + data[len(BOM) + 1 :] if data.startswith(BOM + b"\n") else data
 
     def _last_end(self, path: str) -> bytes:
-        data = self.root.get(path, File(b"")).data
+        data = self.base.get(path, File(b"")).data
         return b"\r" if data[: data.rfind(b"\n") + 1].endswith(b"\r\n") else b""
 
 
 class Values:
-    """What each edit is worth, followed by what each listed pair adds when both are present."""
+    """The value of each edit, and what each listed pair adds when both are present."""
 
     def __init__(self, weights: Sequence[float], pairs: Sequence[tuple[int, int]]) -> None:
         self.alone = weights[: len(weights) - len(pairs)]
@@ -148,7 +155,10 @@ class Values:
 
 
 def best(edit_set: EditSet, values: Values, banned: Collection[int] = ()) -> Edits:
-    """Greedy: the most valuable edits first, each with those it needs, while they fit and pay."""
+    """Returns a combination of high value, with no clashes and no `banned` edit.
+
+    It is greedy: the most valuable edits come first, each with the edits that it needs.
+    """
     allies = {edit for pair, weight in values.pairs.items() if weight > 0 for edit in pair}
     paired = {edit for pair in values.pairs for edit in pair}
     bundles = [
@@ -156,7 +166,7 @@ def best(edit_set: EditSet, values: Values, banned: Collection[int] = ()) -> Edi
         for edit, weight in enumerate(values.alone)
         if weight > 0 or edit in allies
     ]
-    # Edits that only pay together are offered together.
+    # Edits that help only together are considered together.
     bundles += [
         edit_set.edits[a].needs | edit_set.edits[b].needs
         for (a, b), weight in values.pairs.items()
@@ -168,9 +178,10 @@ def best(edit_set: EditSet, values: Values, banned: Collection[int] = ()) -> Edi
         merged = chosen | bundle
         if not bundle.isdisjoint(banned) or not edit_set.fits(merged, bundle):
             continue
-        simple = bundle.isdisjoint(paired)
-        if (
-            sum(map(alone, bundle - chosen)) if simple else values.of(merged) - values.of(chosen)
-        ) > 0:
+        if bundle.isdisjoint(paired):
+            added = sum(map(alone, bundle - chosen))
+        else:
+            added = values.of(merged) - values.of(chosen)
+        if added > 0:
             chosen = merged
     return chosen

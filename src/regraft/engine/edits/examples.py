@@ -11,18 +11,18 @@ PLACEHOLDER = "{{input}}"
 
 
 def as_turn(case: Case) -> str:
-    """A line of an examples file."""
+    """Returns the case as a line of an examples file."""
     return canonical.as_text({"input": case.input, "output": model_answer(case.expected)}) + "\n"
 
 
 def as_passage(case: Case) -> str:
-    """An example within a prompt's own text."""
+    """Returns the case as an example within a prompt's own text."""
     asked, answer = map(canonical.as_text, (case.input, model_answer(case.expected)))
     return f"Input: {asked}\nOutput: {answer}\n"
 
 
 def demonstrated(tree: Tree, cases: Iterable[Case]) -> set[str]:
-    """The keys of the development cases that a version holds as examples, answer and all."""
+    """Returns the keys of the development cases that the files contain as worked examples."""
     marks = (b'{"input": ', b"Input: ")
     texts = [file.data for file in tree.values() if any(mark in file.data for mark in marks)]
     if not texts:

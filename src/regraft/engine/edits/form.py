@@ -46,20 +46,23 @@ _IN_PROSE = re.compile(r"(?<![\w%])%[sd]\b|(?<![\w{:=])(?<![:=] )\{\}(?!\})|\[\[
 _NOT_FIELDS = re.compile(
     r"\\[A-Za-z]{2,}(?:\{[^{}\n]*\})+|(?:\\[dwsDWS]|[\])])\{\d+\}"
 )  # LaTeX, regex
-# An agent reads these as they stand, so what their samples of code hold is filled in by nothing.
+# An agent reads these files as they are, so no program fills in their code samples.
 _FOR_AGENTS = re.compile(r"(?:^|/)(?:(?:SKILL|AGENTS|CLAUDE|GEMINI|README)|references?/.*)\.md\Z")
 _DOLLAR = re.compile(r"\$\{[A-Za-z_][\w.]*(?::-?[^{}\n]*)?\}|(?<![\w$])\$[A-Za-z_]\w+")
 
 
 def constrains(path: str, file: File) -> bool:
-    """Whether some edit of it could break a rule here."""
+    """Returns whether some edit of the file could break a rule here."""
     kind, text = _kind(path), _text(file)
     marked = masking.has_masks(file) or START in text
     return marked or kind in _PARSERS or bool(parts.front_matter(text) or placeholders(text))
 
 
 def problem(path: str, before: File | None, after: File | None, *, template: bool) -> str | None:
-    """A `template` is known to be a prompt, whatever its file is called."""
+    """Returns what an edit of one file breaks, or None.
+
+    `template` says that the file is a prompt, whatever it is called.
+    """
     if masking.places(before or File(b"")) != masking.places(after or File(b"")):
         return (
             f"each {masking.MASK} in {path} stands for a secret; keep them all, in their order and"
@@ -72,27 +75,33 @@ def problem(path: str, before: File | None, after: File | None, *, template: boo
         return f"it changes {path} outside its {START} and {END} lines, which must stay too"
     if after is None or len(before.data) > MAX_BYTES:
         return None
-    return _broken(path, old, new) or _pasted(path, old, new) or _unfilled(path, old, new, template)
+    return (
+        _broken(path, old, new)
+        or _pasted(path, old, new)
+        or _placeholder_problem(path, old, new, template)
+    )
 
 
 def rules(path: str, file: File, *, template: bool) -> list[str]:
-    """What to tell a proposer."""
-    text, said = _text(file), []
+    """Returns the rules for this file, as sentences for a proposer."""
+    text, sentences = _text(file), []
     if _fixed(text):
-        said.append(f"In {path}, change only what is between the {START} and {END} lines.")
+        sentences.append(f"In {path}, change only what is between the {START} and {END} lines.")
     if masking.has_masks(file):
-        said.append(f"In {path}, each {masking.MASK} stands for a secret. Keep it where it is.")
+        sentences.append(
+            f"In {path}, each {masking.MASK} stands for a secret. Keep it where it is."
+        )
     texts = _templates(path, text, template) if len(file.data) <= MAX_BYTES else {}
     if found := sorted({one for own in texts.values() for one in placeholders(own).values()}):
-        said.append(
+        sentences.append(
             f"A program fills in these placeholders of {path}. Keep each exactly, and add no"
             f" others: {' '.join(found[:40])}"
         )
-    return said
+    return sentences
 
 
 def placeholders(text: str) -> dict[str, str]:
-    """Each as it is written, by its spelling without blanks."""
+    """Maps each placeholder's spelling without blanks to the way that it is written."""
     fields = _FIELD.findall(_NOT_FIELDS.sub("", text))
     counts_from_0 = any(re.match(r"\{0\D", one) for one in fields)
     fields = [one for one in fields if counts_from_0 or not one[1].isdigit()]
@@ -111,7 +120,7 @@ def _text(file: File) -> str:
 
 
 def _fixed(text: str) -> list[str] | None:
-    """All that lies outside the marked blocks, with the markers. None if it has none."""
+    """Returns the markers and all the text outside the marked blocks, or None if there are none."""
     if START not in text:
         return None
     stretches, at, inside = [], 0, False
@@ -165,7 +174,8 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 }
 
 
-def _refusal(parse: Callable[[str], object], text: str) -> str | None:
+def _parse_error(parse: Callable[[str], object], text: str) -> str | None:
+    """Returns the parser's error for the text, or None if it parses."""
     try:
         parse(text)
     except (ValueError, SyntaxError, RecursionError, expat.ExpatError, configparser.Error) as error:
@@ -174,11 +184,12 @@ def _refusal(parse: Callable[[str], object], text: str) -> str | None:
 
 
 def _broken(path: str, old: str, new: str) -> str | None:
+    """Returns a problem if the file used to parse and no longer does, or has lost a key."""
     kind = _kind(path)
     parse = _PARSERS.get(kind, _front_matter)
-    if _refusal(parse, old) is not None:
+    if _parse_error(parse, old) is not None:
         return None
-    if (why := _refusal(parse, new)) is not None:
+    if (why := _parse_error(parse, new)) is not None:
         return f"{path} no longer parses: {why}"
     if kind not in _KEYED:
         return None
@@ -196,20 +207,20 @@ def _broken(path: str, old: str, new: str) -> str | None:
     return f"{path} has lost its key {lost[0]}; keep it" if lost and not is_table else None
 
 
-def _every(path: str, text: str) -> list[Value]:
+def _all_values(path: str, text: str) -> list[Value]:
     with suppress(KeyError, ValueError):
         return _values(_kind(path), text)
     return []
 
 
 def _strings(path: str, text: str) -> list[Value]:
-    return [value for value in _every(path, text) if value.string is not None]
+    return [value for value in _all_values(path, text) if value.string is not None]
 
 
 def _pasted(path: str, old: str, new: str) -> str | None:
-    """A model that is asked for one value may answer with the file around it."""
+    """Returns a problem if a model, asked for one value, answered with the file around it."""
     before = {value.keys: value.string for value in _strings(path, old)}
-    names = {key for value in _every(path, old) for key in value.keys if isinstance(key, str)}
+    names = {key for value in _all_values(path, old) for key in value.keys if isinstance(key, str)}
 
     def keys_in(text: str | None) -> set[str]:
         found = re.findall(r"""(?m)(?:^[ \t-]*|[{,] *)["']?([\w.-]+)["']? *[:=]""", text or "")
@@ -232,7 +243,7 @@ def _pasted(path: str, old: str, new: str) -> str | None:
 
 
 def _templates(path: str, text: str, template: bool) -> dict[str, str]:
-    """The texts in a file that a program may fill in, each by where it stands."""
+    """Returns the texts in a file that a program may fill in, by their key or name."""
     kind = _kind(path)
     found: defaultdict[str, str] = defaultdict(str)
     for value in _strings(path, text):
@@ -242,14 +253,14 @@ def _templates(path: str, text: str, template: bool) -> dict[str, str]:
         return dict(found)
     if not template and _FOR_AGENTS.search(path):
         prose = re.sub(r"\$\{?[A-Z_]+\}?|/\{\w+\}", "", _CODE.sub("", text))
-        return {"": prose + " $ARGUMENTS" * ("$ARGUMENTS" in text)}
+        return {"": f"{prose} $ARGUMENTS" if "$ARGUMENTS" in text else prose}
     if template or kind in _KEYED or (kind in _PROSE and not text.startswith("#!")):
         return {"": text}
-    return _constants(text) if kind == "py" and _refusal(_python, text) is None else {}
+    return _constants(text) if kind == "py" and _parse_error(_python, text) is None else {}
 
 
 def _constants(text: str) -> dict[str, str]:
-    """Python's named strings of several words. An f-string is code, which trials do run."""
+    """Returns Python code's named strings of several words. Trials do check an f-string."""
     found: defaultdict[str, str] = defaultdict(str)
     body = _python(text).body
     for node in (*body, *(one for c in body if isinstance(c, ast.ClassDef) for one in c.body)):
@@ -263,7 +274,8 @@ def _constants(text: str) -> dict[str, str]:
     return dict(found)
 
 
-def _unfilled(path: str, old: str, new: str, template: bool) -> str | None:
+def _placeholder_problem(path: str, old: str, new: str, template: bool) -> str | None:
+    """Returns a problem if an edit drops a placeholder, adds one, or breaks the template."""
     now = _templates(path, new, template)
     for where, text in _templates(path, old, template).items():
         if where not in now and _kind(path) == "py":
@@ -277,12 +289,12 @@ def _unfilled(path: str, old: str, new: str, template: bool) -> str | None:
         added = [written for one, written in after.items() if one not in before]
         if added := [one for one in added if before or (template and _JINJA.fullmatch(one))]:
             return f"it adds {', '.join(added[:5])} to {place}, which nothing fills in"
-        if why := before and _misrendered(text, edited):
+        if why := before and _template_error(text, edited):
             return f"{place} no longer works as a template: {why}"
     return None
 
 
-def _misrendered(old: str, new: str) -> str | None:
+def _template_error(old: str, new: str) -> str | None:
     if _FIELD.search(old) and (fields := _format_fields(old)) and _format_fields(new) != fields:
         return "write each brace that is no placeholder twice, as {{ and }}"
     if _JINJA.search(old) and _jinja_error(old) is None:
@@ -291,7 +303,7 @@ def _misrendered(old: str, new: str) -> str | None:
 
 
 def _format_fields(text: str) -> set[str] | None:
-    """None if `str.format` could not fill it."""
+    """Returns the text's fields, or None if `str.format` could not fill it."""
     try:
         fields = {name for _, name, _, _ in string.Formatter().parse(text) if name is not None}
     except ValueError:

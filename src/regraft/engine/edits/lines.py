@@ -1,4 +1,4 @@
-"""Puts a model's text in the place of a person's, keeping each byte it did not mean to change.
+"""Replaces text with a model's version of it, keeping each byte that the model did not change.
 
 A model neither sees nor writes line ends, trailing spaces or a missing last newline.
 """
@@ -11,12 +11,13 @@ BOM = "\ufeff"
 
 
 def split(text: str) -> list[str]:
-    """Each with its line end. Unlike `splitlines`, only a newline ends a line."""
+    """Returns the lines with their ends. Unlike in `splitlines`, only a newline ends a line."""
     *lines, last = text.split("\n")
     return [f"{line}\n" for line in lines] + ([last] if last else [])
 
 
 def ending(text: str) -> str:
+    """Returns the line end that most of the text uses."""
     return "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
 
 
@@ -25,15 +26,15 @@ def bare(line: str) -> str:
 
 
 def rewritten(old: str, new: str, end: str) -> str:
-    """The blank lines around the old text stay, whatever there are around the new."""
+    """Returns the new text, with the old text's unchanged lines and the blank lines around it."""
     before, after = split(old), split(new)
-    first, last = _filled(before)
-    middle = carried(before[first:last], after[slice(*_filled(after))], end)
+    first, last = _nonblank_range(before)
+    middle = carried(before[first:last], after[slice(*_nonblank_range(after))], end)
     return joined([*before[:first], *middle, *before[last:]], old, end)
 
 
 def carried(old: Sequence[str], new: Sequence[str], end: str) -> list[str]:
-    """The new lines, where each that was there already is as it was."""
+    """Returns the new lines. Each that is among the old ones keeps its trailing spaces and end."""
     lines = list(old)
     changes = list(hunks([*map(bare, old)], [*map(bare, new)]))
     moved: defaultdict[str, deque[str]] = defaultdict(deque)
@@ -51,7 +52,7 @@ def carried(old: Sequence[str], new: Sequence[str], end: str) -> list[str]:
 
 
 def joined(lines: Sequence[str], old: str, end: str) -> str:
-    """Ends in a newline unless the old text did not."""
+    """Joins the lines. The result ends in a newline unless the old text did not."""
     text = "".join(line if line.endswith("\n") else line + end for line in lines)
     if old and not old.endswith("\n") and text:
         return text[:-1] if old.endswith("\r") else text[:-1].removesuffix("\r")
@@ -59,7 +60,7 @@ def joined(lines: Sequence[str], old: str, end: str) -> str:
 
 
 def hunks(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[int, int, int, int]]:
-    """Each range of `old` that changes, and the range of `new` that takes its place."""
+    """Yields each range of `old` that changes, and the range of `new` that takes its place."""
     shortest = min(len(old), len(new))
     head = next((at for at in range(shortest) if old[at] != new[at]), shortest)
     tail = next((at for at in range(shortest - head) if old[~at] != new[~at]), shortest - head)
@@ -73,7 +74,8 @@ def hunks(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[in
             yield head + start, head + end, head + first, head + last
 
 
-def _filled(lines: Sequence[str]) -> tuple[int, int]:
-    """The range without the blank lines around it. If all are blank, the place after the first."""
+def _nonblank_range(lines: Sequence[str]) -> tuple[int, int]:
+    """Returns the range without its outer blank lines, or an empty one after the first line."""
+    after_first = min(1, len(lines))
     filled = [at for at, line in enumerate(lines) if bare(line)]
-    return (filled[0], filled[-1] + 1) if filled else (min(1, len(lines)),) * 2
+    return (filled[0], filled[-1] + 1) if filled else (after_first, after_first)

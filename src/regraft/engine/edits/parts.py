@@ -1,6 +1,7 @@
-"""A part of a file, written `path#part`: a Markdown section, or a value by its dotted key.
+"""Reads and writes a part of a file, named as `path#part`.
 
-Finds the front matter and the sections of a Markdown text.
+A part is a Markdown section, named by its heading, or a value in JSON, TOML, YAML or front matter,
+named by its dotted key.
 """
 
 import json
@@ -29,7 +30,7 @@ _ENTRY = re.compile(rf"(.*?\.(?:{'|'.join(FORMATS)}))#(.*)", re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class Section:
-    """From the end of its heading, before the line end, to the next heading that is no deeper."""
+    """A Markdown section's text, from the end of its heading to the next one that is no deeper."""
 
     headings: tuple[tuple[int, str], ...]  # level and title of those it is under, then its own
     start: int
@@ -37,7 +38,7 @@ class Section:
 
 
 def front_matter(text: str) -> re.Match[str] | None:
-    """Group 1 is the YAML. It starts on the first line, so its line numbers are the file's."""
+    """Matches the front matter. Group 1 is the YAML, whose line numbers are the file's."""
     return _FRONT_MATTER.match(text)
 
 
@@ -79,17 +80,17 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """Where a part stands in the text of its file, counted after any byte order mark."""
+    """Where a part is in the text of its file, counted after any byte order mark."""
 
     format: str
     start: int
     end: int
-    string: str | None = None
+    string: str | None = None  # its value, if it is a string
     heading: str = ""
 
 
 def parse(entry: str) -> Part | None:
-    """None for a plain path, which may hold a # too, as in `C#/notes.md`."""
+    """Returns the part that an entry names, or None for a plain path such as `C#/notes.md`."""
     match = _ENTRY.fullmatch(entry)
     return Part(match[1], match[2]) if match else None
 
@@ -99,7 +100,7 @@ def path_of(entry: str) -> str:
 
 
 def plain(entry: str) -> str:
-    """As `files.relative`, which must not touch the name of a part."""
+    """Normalizes an entry's path as `files.relative` does, and leaves a part's name alone."""
     part = parse(entry)
     return (
         str(Part(files.relative(part.path), part.name.strip())) if part else files.relative(entry)
@@ -107,6 +108,7 @@ def plain(entry: str) -> str:
 
 
 def locate(tree: Tree, part: Part) -> Span:
+    """Returns where the part is. Raises InputError if it is missing or ambiguous."""
     if part.path not in tree:
         raise InputError(f"{part}: there is no file {part.path}")
     if len(tree[part.path].data) > MAX_BYTES:
@@ -115,7 +117,7 @@ def locate(tree: Tree, part: Part) -> Span:
 
 
 def outside(tree: Tree, parts: Sequence[Part]) -> tuple[str, ...]:
-    """The stretches of one file before, between and after its parts."""
+    """Returns the stretches of one file before, between and after its parts."""
     spans = sorted((span.start, span.end) for span in (locate(tree, part) for part in parts))
     whole = files.text(tree, parts[0].path)
     text = whole.removeprefix(lines.BOM)
@@ -127,22 +129,22 @@ def outside(tree: Tree, parts: Sequence[Part]) -> tuple[str, ...]:
 
 
 def read(tree: Tree, part: Part) -> str:
-    """What a string says, or else the part as it is written."""
+    """Returns the part's value if it is a string, or else its text as it is written."""
     span = locate(tree, part)
     return _text(tree, part.path)[span.start : span.end] if span.string is None else span.string
 
 
 def write(tree: Tree, part: Part, new: str) -> Tree:
-    """The files with the part saying `new`, and all else as it was."""
+    """Returns the files with the part set to `new`, and everything else unchanged."""
     span, around, text = locate(tree, part), outside(tree, [part]), _text(tree, part.path)
     problem = f"the new {part} does not stay within that part"
     for spelling in _spellings(span, text[span.start : span.end], new, lines.ending(text)):
         data = "".join([*around[:2], spelling, around[2]]).encode(errors="replace")
         edited = {**tree, part.path: File(data, tree[part.path].executable)}
         try:
-            said = locate(edited, part).string
-            says_it = span.string is None or (said is not None and said.split() == new.split())
-            if says_it and outside(edited, [part]) == around:
+            value = locate(edited, part).string
+            is_right = span.string is None or (value is not None and value.split() == new.split())
+            if is_right and outside(edited, [part]) == around:
                 return edited
         except InputError as error:
             problem = f"after the edit, {error}"
@@ -154,7 +156,7 @@ def _text(tree: Tree, path: str) -> str:
 
 
 def _spellings(span: Span, old: str, new: str, end: str) -> Iterator[str]:
-    """Ways to write it, the nearest to the old one first."""
+    """Yields ways to write the new value, those closest to the old style first."""
     lead, literal = old[: len(old) - len(old.lstrip(" "))], old.lstrip(" ")
     if span.format == "Markdown":
         title, _, rest = new.lstrip().partition("\n")
@@ -218,6 +220,8 @@ def _locate(text: str, part: Part) -> Span:
 
 
 def _is_headed(headings: Sequence[tuple[int, str]], name: str) -> bool:
+    """Returns whether `name`, such as `Outer > Inner`, names the section with these headings."""
+
     def named(heading: tuple[int, str], wanted: str) -> bool:
         level, title = heading
         return _title(wanted) in (_title(title), f"{'#' * level} {_title(title)}")
@@ -234,7 +238,7 @@ def _title(text: str) -> str:
 
 
 def _keyed(every: Sequence[Value], name: str) -> Iterator[Value]:
-    """A key may hold dots itself, so each value is asked whether the name spells its keys."""
+    """Yields the values that a dotted name could mean. A key may itself contain dots."""
     item_names: dict[Keys, str | None] = {}
     for value in every:
         # Chat Completions keeps a tool's name one level down.

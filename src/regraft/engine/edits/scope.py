@@ -1,6 +1,7 @@
-"""What of a target may change: its editable paths and parts, less what is protected.
+"""What an edit may change in a target, and what it may not add.
 
-Notices the details of a run in text that is meant to outlive it.
+`Scope` is the editable paths and parts, less the protected ones. `RunDetails` finds additions that
+have no place in a lasting file: secrets, and ids or paths that mean something only in this run.
 """
 
 import re
@@ -16,15 +17,15 @@ from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.redaction import holds_secret
 
-# A skill runs on its user's machine, so what it installs there is not a search's to choose.
+# A skill runs on its user's machine, so a search may not choose what it installs there.
 KEPT_IN_A_SKILL = (
-    *("*.lock", "*.lockb", "*.lockfile", "*-lock.json", "*-lock.yaml", "*.lock.json"),
-    *("requirements*.txt", "requirements*.in", "constraints*.txt", "pylock*.toml", "Pipfile"),
-    *("pyproject.toml", "setup.py", "setup.cfg", "environment.yml", "environment.yaml"),
-    *("package.json", "npm-shrinkwrap.json", "deno.json", "deno.jsonc", "composer.json"),
-    *("Cargo.toml", "go.mod", "go.sum", "Gemfile", "*.gemspec", "*.csproj"),
-    *("pom.xml", "build.gradle", "build.gradle.kts", "LICENSE", "LICENSE.*"),
-)
+    "*.lock", "*.lockb", "*.lockfile", "*-lock.json", "*-lock.yaml", "*.lock.json",
+    "requirements*.txt", "requirements*.in", "constraints*.txt", "pylock*.toml", "Pipfile",
+    "pyproject.toml", "setup.py", "setup.cfg", "environment.yml", "environment.yaml",
+    "package.json", "npm-shrinkwrap.json", "deno.json", "deno.jsonc", "composer.json",
+    "Cargo.toml", "go.mod", "go.sum", "Gemfile", "*.gemspec", "*.csproj",
+    "pom.xml", "build.gradle", "build.gradle.kts", "LICENSE", "LICENSE.*",
+)  # fmt: skip
 
 _WORD = re.compile(r"[^\W_]+")
 _SANDBOX = re.compile(r"(?<![\w./~-])/sandbox/\w+")
@@ -34,6 +35,8 @@ _UNAMBIGUOUS = re.compile(r"(?=.*[^\W\d_])(?:(?=.*\d)\S{8,}|\S{20,})")
 
 
 class Scope:
+    """The files and parts that may change."""
+
     def __init__(
         self, editable: Sequence[str], protected: Sequence[str] = (), *, skill: bool = False
     ) -> None:
@@ -66,11 +69,11 @@ class Scope:
         )
 
     def is_editable(self, path: str) -> bool:
-        """As a whole."""
+        """Returns whether the whole file may change."""
         return files.within(path, self.paths) and not self.is_protected(path)
 
     def problem(self, parent: Tree, proposed: Tree, path: str) -> str | None:
-        """Why this file may not change as it does."""
+        """Returns why this file may not change as it does, or None."""
         if self.is_protected(path):
             return f"{path} is protected"
         own = self._parts_of(path)
@@ -102,7 +105,10 @@ def _divided(entries: Sequence[str]) -> tuple[list[str], list[Part]]:
 
 
 def matches(path: str, globs: Sequence[str]) -> bool:
-    """A glob covers all in a folder that it matches. One with no slash matches at any depth."""
+    """Returns whether a glob matches the path or one of its folders.
+
+    A glob with no slash matches at any depth.
+    """
     pure = PurePosixPath(path)
     names = [*pure.parts, path, *map(str, pure.parents[:-1])]
     return files.within(path, globs) or any(
@@ -113,7 +119,9 @@ def matches(path: str, globs: Sequence[str]) -> bool:
     )
 
 
-class Details:
+class RunDetails:
+    """The ids of a run's cases, and of the store's runs and versions."""
+
     def __init__(
         self, case_ids: Iterable[str] = (), recorded: Callable[[str], bool] = lambda _: False
     ) -> None:
@@ -125,7 +133,7 @@ class Details:
             self._by_word[max(words, key=lambda w: (not w.isalpha(), len(w)))].append(name)
 
     def problem(self, parent: Tree, proposed: Tree) -> str | None:
-        """The first detail in an added line. What the file spoke of before, it still may."""
+        """Describes the first such detail in an added line. One that the file had is allowed."""
         for path in files.changed(parent, proposed):
             before, after = (
                 tree[path].data.decode(errors="replace") if path in tree else ""
@@ -136,7 +144,7 @@ class Details:
             if holds_secret(added):
                 return f"it adds to {path} what looks like a secret"
             for kind, text in self._in(added):
-                if not _says(before, text):
+                if not _mentions(before, text):
                     return f"it adds {kind} to {path} ({text}), which means nothing after this run"
         return None
 
@@ -147,9 +155,9 @@ class Details:
             yield "the id of a run or version", name
         for word in dict.fromkeys(_WORD.findall(text)):
             for name in self._by_word.get(word, ()):
-                if _says(text, name):
+                if _mentions(text, name):
                     yield "the id of a case", name
 
 
-def _says(text: str, name: str) -> bool:
+def _mentions(text: str, name: str) -> bool:
     return name in text and re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text) is not None

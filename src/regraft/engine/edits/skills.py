@@ -27,19 +27,19 @@ _ALIAS = re.compile(r"(?<![^\s\[{,])\*\S")
 
 @dataclass(frozen=True, slots=True)
 class Skill:
-    name: str  # its folder's, if it gives none
-    description: str  # empty if it gives none
+    name: str  # its folder's name, if the front matter has none
+    description: str  # empty if the front matter has none
     body: str  # what follows the front matter, with LF line ends
 
 
 def read(data: bytes, folder_name: str) -> Skill:
-    """As much as can be made out. `problems` says what is wrong with it."""
+    """Reads as much of a SKILL.md as it can. `problems` lists what is wrong with it."""
     fields, body, _ = _parse(data)
     return Skill(fields.get("name") or folder_name, fields.get("description") or "", body)
 
 
 def find(root: Path) -> dict[str, Path]:
-    """Skill folders by their names. Of two with one name, the first in `PLACES` counts."""
+    """Returns the skill folders by name. Of two with one name, the first in `PLACES` counts."""
     if os.access(root / FILE, os.R_OK):
         return {root.name if root.name not in ("", "..") else root.resolve().name: root}
     found: dict[str, Path] = {}
@@ -51,9 +51,9 @@ def find(root: Path) -> dict[str, Path]:
 
 
 def problems(tree: Tree, folder_name: str) -> list[str]:
-    """What the specification or a loader would refuse. Keys of an agent's own are no problem.
+    """Lists what the specification or a loader would refuse. An agent's own keys are allowed.
 
-    What follows "; " in one is detail, which may differ while the problem stays the same.
+    What follows "; " in a problem is detail, which may differ while the problem stays the same.
     """
     if FILE not in tree:
         return [f"there is no {FILE}"]
@@ -80,7 +80,7 @@ def problems(tree: Tree, folder_name: str) -> list[str]:
 
 
 def harm(parent: Tree, proposed: Tree, folder_name: str | None) -> str | None:
-    """What an edit breaks in a skill. None for the folder takes it to have the skill's name."""
+    """Returns what an edit breaks in a skill, or None. The folder defaults to the skill's name."""
     old, new = (
         read(tree[FILE].data, folder_name or "").name if FILE in tree else ""
         for tree in (parent, proposed)
@@ -96,10 +96,10 @@ def harm(parent: Tree, proposed: Tree, folder_name: str | None) -> str | None:
 
 
 def _grants(tree: Tree) -> list[str]:
-    """What the skill may do on its user's machine unasked. No trial could show that to be safe."""
+    """Returns the entries that let a skill act unasked. No trial could show a change to be safe."""
     text = tree[FILE].data.decode("utf-8-sig", errors="replace") if FILE in tree else ""
     text = "\n".join(text.splitlines()).lstrip()
-    # Loaders forgive much, so this keeps every entry that is not plainly something else.
+    # Loaders accept malformed YAML, so this keeps every entry that is not clearly something else.
     front = parts.front_matter(text) or _LOOSE_FRONT_MATTER.match(text)
     lines = front[1].split("\n") if front else []
     entries = _ENTRY.findall("\n".join(x for x in lines if x.strip() and not x.startswith("#")))
@@ -110,18 +110,19 @@ def _grants(tree: Tree) -> list[str]:
 
 
 def draft(name: str, description: str) -> bytes:
-    said = json.dumps(" ".join(description.split()), ensure_ascii=False)
+    """Returns a SKILL.md that has only front matter."""
+    quoted = json.dumps(" ".join(description.split()), ensure_ascii=False)
     # Unquoted, YAML would take such names as `no` and `2024-01-01` for other things.
     plain = re.fullmatch("[a-z][a-z0-9-]*", name) and values.in_yaml(name)[0].string
     written = name if plain else json.dumps(name, ensure_ascii=False)
-    data = f"---\nname: {written}\ndescription: {said}\n---\n".encode(errors="replace")
+    data = f"---\nname: {written}\ndescription: {quoted}\n---\n".encode(errors="replace")
     if found := problems({FILE: File(data)}, name):
         raise InputError(f"cannot draft the skill {name!r}: {found[0]}")
     return data
 
 
 def _parse(data: bytes) -> tuple[dict[str, str | None], str, list[str]]:
-    """The fields, with None for one that is no string; the body; and the faults of form."""
+    """Returns the fields, the body and any format problems. A field that is no string is None."""
     text = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
     front = parts.front_matter(text)
     if not front:
@@ -132,7 +133,9 @@ def _parse(data: bytes) -> tuple[dict[str, str | None], str, list[str]]:
             raise ValueError(f"it is over {MAX_FRONT_MATTER:,} characters")
         top = [value for value in values.in_yaml(front[1]) if len(value.keys) == 1]
     except ValueError as error:
-        loose = {key: " ".join(said.split()).strip("\"'") for key, said in _FIELD.findall(front[1])}
+        loose = {
+            key: " ".join(written.split()).strip("\"'") for key, written in _FIELD.findall(front[1])
+        }
         return dict(loose), body, [f"{NOT_YAML}; {error}"]
     fields = {str(value.keys[0]): value.string and value.string.strip() for value in top}
     return fields, body, ["the front matter has a key twice"] if len(fields) < len(top) else []

@@ -1,4 +1,4 @@
-"""Finds where each value stands in a JSON, TOML or YAML text, which their parsers do not tell.
+"""Finds each value's position in a JSON, TOML or YAML text, which their parsers do not report.
 
 Each function raises ValueError for a text that the format's own parser refuses.
 """
@@ -26,7 +26,7 @@ class Value:
     keys: Keys
     start: int
     end: int
-    string: str | None  # what it says, if it is a string
+    string: str | None  # its content, if it is a string
 
 
 def in_json(text: str) -> list[Value]:
@@ -60,7 +60,7 @@ def in_toml(text: str) -> list[Value]:
 
 
 def in_yaml(text: str) -> list[Value]:
-    """A value begins with the spaces before it, since an empty one has none yet."""
+    """Returns the values. Each includes the spaces before it, since an empty one may have none."""
     import yaml
 
     walk = _Walk(text, yaml)
@@ -76,7 +76,7 @@ def in_yaml(text: str) -> list[Value]:
 
 
 class _Walk:
-    """Over YAML's events, in which an alias is one event however much it stands for."""
+    """Walks YAML's parse events, in which an alias is one event however large its value."""
 
     def __init__(self, text: str, yaml: Any) -> None:
         self._text, self._yaml, self._resolver = text, yaml, yaml.resolver.Resolver()
@@ -85,7 +85,7 @@ class _Walk:
         self.found: list[Value] = []
 
     def node(self, event: Any, keys: Keys, wanted: bool) -> int:
-        """Gives its end."""
+        """Reads the node that begins with this event, and returns its end."""
         yaml, text = self._yaml, self._text
         if len(keys) > MAX_DEPTH:
             raise ValueError(TOO_DEEP)
@@ -117,7 +117,7 @@ class _Walk:
 
 
 class _Scanner:
-    """Over valid JSON or TOML, whose lists and braces differ only in how a key is written."""
+    """Scans valid JSON or TOML, whose lists and tables differ only in how a key is written."""
 
     def __init__(
         self, text: str, read_key: Callable[[str], Keys], read_string: Callable[[str], str]
@@ -127,11 +127,12 @@ class _Scanner:
         self.found: list[Value] = []
 
     def ahead(self) -> str:
+        """Skips blanks, commas and comments, and returns the next character."""
         self._take(_GAP)
         return self._text[self.at : self.at + 1]
 
     def key(self) -> Keys:
-        """Also passes the mark that ends it."""
+        """Reads a key, and the character that ends it."""
         written = self._take(_KEY)
         self.at += 1
         return self._read_key(written)

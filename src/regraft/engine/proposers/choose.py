@@ -1,7 +1,4 @@
-"""Builds the proposers that a plan names.
-
-A proposer that a plug-in provides. It is told what any other is, and held to the same bounds.
-"""
+"""Builds the proposers that a plan names, including those of plug-ins."""
 
 from copy import deepcopy
 
@@ -9,11 +6,11 @@ from regraft import installed, plugins
 from regraft.canonical import clip, encodable
 from regraft.engine.plan import Search
 from regraft.engine.project import Consent
-from regraft.engine.proposers.command import Agent
-from regraft.engine.proposers.examples import Examples
+from regraft.engine.proposers.command import CommandProposer
+from regraft.engine.proposers.examples import ExamplesProposer
 from regraft.engine.proposers.feedback import Feedback
 from regraft.engine.proposers.proposal import BadProposal, Proposal, Proposer
-from regraft.engine.proposers.reflect import Reflect
+from regraft.engine.proposers.reflect import ReflectProposer
 from regraft.engine.search.search import development_sample
 from regraft.engine.trials.runner import TrialRunner
 from regraft.files import File, Tree
@@ -22,7 +19,9 @@ from regraft.installed import PREFIX
 RATIONALE_CHARACTERS = 600
 
 
-class Plugged:
+class PluginProposer:
+    """A plug-in's proposer. It gets the same feedback as any other, and has the same limits."""
+
     def __init__(self, name: str, search: Search) -> None:
         self.name = name
         self._plugin = installed.find("proposer", name)
@@ -40,6 +39,7 @@ class Plugged:
 
 
 def _applied(parent: Tree, made: plugins.Proposal) -> Proposal:
+    """Applies a plug-in's edits to the parent's files."""
     if not isinstance(made, plugins.Proposal):
         raise TypeError(f"it gave a {type(made).__name__}, not a regraft.plugins.Proposal")
     tree = dict(parent)
@@ -57,13 +57,13 @@ def proposers_for(runner: TrialRunner, consent: Consent) -> list[Proposer]:
 
     def build(name: str) -> Proposer:
         if name == "reflect":
-            return Reflect(plan, runner.env.gateway)
+            return ReflectProposer(plan, runner.env.gateway)
         if name == "examples":
-            return Examples(plan, lambda: development_sample(runner.run))
+            return ExamplesProposer(plan, lambda: development_sample(runner.run))
         if name.startswith(PREFIX):
-            return Plugged(name, plan.search)
-        return Agent(runner, on_host=consent.host_proposer)
+            return PluginProposer(name, plan.search)
+        return CommandProposer(runner, on_host=consent.host_proposer)
 
-    # Examples only ever add to a prompt.
-    saving = [name for name in plan.search.proposers if name != "examples" or plan.goal == "score"]
-    return [build(name) for name in saving or plan.search.proposers]
+    # Examples only ever lengthen a prompt, so they cannot help to save.
+    useful = [name for name in plan.search.proposers if name != "examples" or plan.goal == "score"]
+    return [build(name) for name in useful or plan.search.proposers]

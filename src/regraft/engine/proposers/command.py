@@ -1,7 +1,7 @@
-"""An outside coding agent, given as a command, edits a copy of the files.
+"""The `command` proposer: an outside coding agent edits a copy of the files.
 
 It runs in the offline sandbox. An agent that needs its own login and network runs on the host
-instead, by a consent that no file in the project can give.
+instead, which takes a consent that no file in the project can give.
 """
 
 import io
@@ -36,7 +36,7 @@ TASK_CHARACTERS = 30_000  # the task may be one argument, which the kernel limit
 ARCHIVE_BYTES = 64 * 2**20
 
 
-class Agent:
+class CommandProposer:
     name = "command"
 
     def __init__(self, runner: TrialRunner, *, on_host: bool) -> None:
@@ -46,7 +46,7 @@ class Agent:
     def propose(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:
         plan = self._runner.run.plan
         task = TASK.format(
-            paths=editable_paths(plan), feedback=feedback.told(feedback.longest(24_000))
+            paths=editable_paths(plan), feedback=feedback.render(feedback.longest(24_000))
         )
         if plan.protected:
             task += f"\nThese must not change: {', '.join(plan.protected)}.\n"
@@ -60,14 +60,15 @@ class Agent:
         task = encodable(task.replace("\0", ""))
         command = tuple(task if word == PLACEHOLDER else word for word in self._search.command)
         tree = {**parent, TASK_FILE: File(task.encode())}
-        edited, said = (self._host if self._on_host else self._sandbox)(tree, command)
+        run_agent = self._host if self._on_host else self._sandbox
+        edited, message = run_agent(tree, command)
         kept = {
             path: file
             for path, file in edited.items()
             if path != TASK_FILE
             and (path in parent or snapshot.SKIPPED.isdisjoint(path.split("/")))
         }
-        return Proposal(kept, clip(" ".join(said.split()), 600))
+        return Proposal(kept, clip(" ".join(message.split()), 600))
 
     def _sandbox(self, tree: Tree, command: tuple[str, ...]) -> tuple[Tree, str]:
         run = self._runner.run
@@ -96,18 +97,19 @@ class Agent:
                 (folder / path).chmod(0o755 if file.executable else 0o644)
             code = _run(command, folder, log.fileno(), self._search.command_timeout_seconds)
             log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
-            said = log.read().decode(errors="replace")
+            message = log.read().decode(errors="replace")
             if code is None:
                 raise BadProposal("the agent ran out of time")
             if code:
-                raise Fault(f"the proposer exited with code {code}: {said.strip()}")
+                raise Fault(f"the proposer exited with code {code}: {message.strip()}")
             try:
-                return snapshot.read_tree(folder), said
+                return snapshot.read_tree(folder), message
             except InputError as error:
                 raise BadProposal(str(error).replace(f"{folder}/", "")) from None
 
 
 def _run(command: tuple[str, ...], folder: Path, log: int, seconds: float) -> int | None:
+    """Runs the command on the host. Returns its exit code, or None if it ran out of time."""
     try:
         process = subprocess.Popen(
             command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
@@ -127,7 +129,7 @@ def _run(command: tuple[str, ...], folder: Path, log: int, seconds: float) -> in
 
 
 def _unpack(archive: bytes) -> Tree:
-    """Into memory only, so that no name in it can reach the disk."""
+    """Unpacks a tar archive into memory only, so that no name in it can reach the disk."""
     tree = {}
     try:
         with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:

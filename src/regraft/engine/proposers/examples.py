@@ -1,4 +1,4 @@
-"""Adds development cases to a prompt as demonstrations. It calls no model."""
+"""The `examples` proposer: adds development cases to a prompt as examples. It calls no model."""
 
 import random
 from collections import defaultdict
@@ -17,7 +17,7 @@ from regraft.files import File, Tree
 from regraft.wording import counted
 
 
-class Examples:
+class ExamplesProposer:
     name = "examples"
 
     def __init__(self, plan: Plan, development: Callable[[], Sequence[Case]]) -> None:
@@ -58,7 +58,7 @@ class Examples:
         return Proposal({**parent, path: edited}, rationale)
 
     def _pick(self, shown: set[str], failing: set[str], count: int, seed: int) -> list[Case]:
-        """Every kind of answer in turn, and within a kind the cases that fail first."""
+        """Picks cases with each distinct answer in turn, and failing cases before others."""
         rng = random.Random(seed)
         free = [
             c
@@ -75,7 +75,7 @@ class Examples:
 
 
 def destination(plan: Plan, tree: Tree) -> tuple[str, bool]:
-    """The file or section that examples go in, and whether they are turns of a conversation."""
+    """Returns the file or section for examples, and whether they are turns of a conversation."""
     target = plan.target
     if named := target.examples_file or target.prompt_file:
         paths = [named]

@@ -1,4 +1,4 @@
-"""What a proposer is asked, what it answers, and the bounds on every answer."""
+"""The `Proposer` protocol, and the checks that every proposal must pass before it is tried."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Protocol
 
 from regraft import canonical, files
 from regraft.engine.edits import form, skills
-from regraft.engine.edits.scope import Details, Scope
+from regraft.engine.edits.scope import RunDetails, Scope
 from regraft.engine.plan import Plan
 from regraft.engine.proposers.feedback import Feedback
 from regraft.engine.run import Run
@@ -40,7 +40,7 @@ def scope_of(plan: Plan, tree: Tree) -> Scope:
 
 
 def is_structured(plan: Plan, tree: Tree) -> bool:
-    """Whether lines that merge can still break a part, a skill or a file's form."""
+    """Returns whether a merge of valid edits could break a part, a skill or a file's format."""
     skilled = not tree or any(PurePosixPath(path).name == skills.FILE for path in tree)
     scope = scope_of(plan, tree)
     editable = ((path, file) for path, file in tree.items() if scope.is_editable(path))
@@ -52,20 +52,22 @@ def is_structured(plan: Plan, tree: Tree) -> bool:
     )
 
 
-def details_of(run: Run, store: Store) -> Details:
+def details_of(run: Run, store: Store) -> RunDetails:
+    """Returns the ids that a proposal in this run may not add to the files."""
+
     def recorded(name: str) -> bool:
         record = store.record
         return bool(
             record.last(events.RUN_STARTED, subject=name) or record.subjects(events.SNAPSHOT, name)
         )
 
-    # An id that is part of the task, such as the name of a function, may well be spoken of.
+    # An id that is part of the task, such as the name of a function, may be mentioned.
     ids = (c.id for c in run.cases if c.id not in canonical.as_text([c.input, c.expected]))
-    return Details(ids, recorded)
+    return RunDetails(ids, recorded)
 
 
-def check(plan: Plan, parent: Tree, proposed: Tree, details: Details | None = None) -> None:
-    """Raises BadProposal for an edit that is empty, too large, or what or where it may not be."""
+def check(plan: Plan, parent: Tree, proposed: Tree, details: RunDetails | None = None) -> None:
+    """Raises BadProposal for an edit that is empty, too large, or not allowed."""
     paths = files.changed(parent, proposed)
     for path in paths:
         _check_path(path)
@@ -79,13 +81,16 @@ def check(plan: Plan, parent: Tree, proposed: Tree, details: Details | None = No
     if problem := (
         target_problem(plan, parent, proposed)
         or (parent.keys() != proposed.keys() and shape_problem(proposed))
-        or (details or Details()).problem(parent, proposed)
+        or (details or RunDetails()).problem(parent, proposed)
     ):
         raise BadProposal(problem)
 
 
 def target_problem(plan: Plan, parent: Tree, proposed: Tree) -> str | None:
-    """Why the target may not change so. Edits that are each in order can merge into this."""
+    """Returns why the target may not change in this way, or None.
+
+    Merges are checked too, since edits that are each allowed can merge into one that is not.
+    """
     scope = scope_of(plan, parent)
     for path in files.changed(parent, proposed):
         if problem := scope.problem(parent, proposed, path):
@@ -108,7 +113,7 @@ def form_problem(plan: Plan, parent: Tree, proposed: Tree) -> str | None:
 
 
 def skill_problem(plan: Plan, parent: Tree, proposed: Tree) -> str | None:
-    """Any SKILL.md is held to its format, but only a skill target cannot do without one."""
+    """Returns what the edit breaks in any SKILL.md. Only a skill target may not delete its own."""
     own = plan.target.skill_name(parent)
     paths = {path for path in files.changed(parent, proposed) if path in proposed}
     for path in map(PurePosixPath, sorted(paths | {skills.FILE} if own else paths)):
@@ -123,7 +128,7 @@ def skill_problem(plan: Plan, parent: Tree, proposed: Tree) -> str | None:
 
 
 def shape_problem(tree: Tree) -> str | None:
-    """Why these files could not be a folder that is worth running."""
+    """Returns why these files could not be a folder that is worth running, or None."""
     if not 0 < len(tree) <= MAX_FILES:
         return f"it leaves {len(tree):,} files"
     folders = {str(folder) for path in tree for folder in PurePosixPath(path).parents}
@@ -132,7 +137,7 @@ def shape_problem(tree: Tree) -> str | None:
 
 
 def changed_bytes(before: Tree, after: Tree) -> int:
-    """For each file, the larger of what was taken out and what was put in."""
+    """Returns the edit's size: for each file, the bytes removed or added, whichever is more."""
     total = 0
     for path in files.changed(before, after):
         old, new = (Counter(_lines(tree, path)) for tree in (before, after))
@@ -145,7 +150,7 @@ def _lines(tree: Tree, path: str) -> list[bytes]:
 
 
 def _content(tree: Tree, path: str) -> tuple[bytes, bool] | None:
-    """Line ends and blank lines at the end are no change worth a trial."""
+    """Returns a file for comparison, ignoring line ends and blank lines at its end."""
     file = tree.get(path)
     return (file.data.replace(b"\r\n", b"\n").rstrip(), file.executable) if file else None
 

@@ -1,8 +1,7 @@
-"""A model reads the development failures and edits the files.
+"""The `reflect` proposer: a model reads the development failures and edits the files.
 
-Lets a proposing model ask for what did not fit in its request.
-
-Tells a proposer how the files are run, and what earns their score.
+The request has the files, how they are run and graded, and the feedback. The model may ask to read
+what did not fit, and is asked once more if its reply cannot be used.
 """
 
 import re
@@ -43,9 +42,9 @@ TURN_CHARACTERS = 100_000
 _READ = re.compile(r"^[ \t>*`-]*READ:\**[ \t]*(.+?)[ \t`*]*$", re.MULTILINE)
 
 MAX_EDITABLE_BYTES = 400_000
-# Characters of feedback to try, in turn. Files for reference get half as much again.
+# The sizes of feedback to try in turn, in characters. Files for reference get half as many besides.
 SIZES: tuple[int, ...] = (USUAL_CHARACTERS, 12_000, 4000)
-# Up to here a whole file is asked for, which is all that small models manage.
+# Up to this size the model is asked for the whole file, since small models cannot write patches.
 WHOLE_FILE_BYTES = 6000
 LANGUAGES = {".py": "python", ".js": "javascript", ".cjs": "javascript", ".mjs": "javascript"}
 
@@ -89,7 +88,10 @@ REPAIR = "That reply cannot be used: {problem}. Answer again, in the form that w
 
 
 def unread(feedback: Feedback, each: int, left_out: Tree) -> dict[str, str]:
-    """By name. It offers no other case, since each that is read stops being evidence."""
+    """Returns the texts that were cut short or left out, by the name that the model may ask for.
+
+    No other case is offered, since a case that a proposer reads stops being evidence.
+    """
     texts = {
         f"case {feedback.number(one)}": str(one)
         for one in (*feedback.failures, *feedback.successes)
@@ -97,7 +99,7 @@ def unread(feedback: Feedback, each: int, left_out: Tree) -> dict[str, str]:
     }
     for number, attempt in enumerate(feedback.attempts, 1):
         if len(attempt.change) >= min(each, CHANGE_CHARACTERS):
-            texts[f"change {number}"] = attempt.told(FIELD_CHARACTERS)
+            texts[f"change {number}"] = attempt.render(FIELD_CHARACTERS)
     for path in sorted(left_out):
         try:
             texts[path] = files.text(left_out, path)
@@ -107,39 +109,40 @@ def unread(feedback: Feedback, each: int, left_out: Tree) -> dict[str, str]:
 
 
 def offer(texts: dict[str, str]) -> str:
-    more = f", and {len(texts) - MOST_NAMED:,} more files" * (len(texts) > MOST_NAMED)
+    more = f", and {len(texts) - MOST_NAMED:,} more files" if len(texts) > MOST_NAMED else ""
     return OFFER.format(names=", ".join(list(texts)[:MOST_NAMED]) + more)
 
 
 def answer(reply: str, texts: dict[str, str], *, last: bool) -> str | None:
-    """What it asked to read, or None if the reply is no such request."""
+    """Returns the texts that the reply asks to read, or None if it is no such request."""
     names = list(dict.fromkeys(_READ.findall(reply)))[:MOST_AT_ONCE]
     if not names or "FILE:" in reply or re.search(r"^(```|~~~)", reply.strip("`\n "), re.MULTILINE):
         return None
     lower = {name.lower(): text for name, text in texts.items()}
     found = {name: texts.get(name) or lower.get(name.lower()) for name in names}
     each = TURN_CHARACTERS // (sum(map(bool, found.values())) or 1)
-    said = [
+    sections = [
         f"## {name}\n{clip(text, each)}"
         if text
         else f"## {name}\nThere is nothing more of that name."
         for name, text in found.items()
     ]
-    return "\n\n".join([*said, "Now answer." if last else "Read on, or answer."])
+    return "\n\n".join([*sections, "Now answer." if last else "Read on, or answer."])
 
 
 def setting(plan: Plan, tree: Tree) -> list[str]:
-    """A section of the request, or none where only the caller's own code knows."""
-    said = " ".join(filter(None, (plan.target.describe(tree), _grading(plan.grader))))
+    """Returns the request's section on how the files are run and graded, if regraft knows that."""
+    text = " ".join(filter(None, (plan.target.describe(tree), _grading(plan.grader))))
     # A command may have a key among its arguments.
-    said = masking.masked(File(said.encode(errors="replace"))).data.decode()
-    return [f"## How it is run\n{said}"] if said else []
+    text = masking.masked(File(text.encode(errors="replace"))).data.decode()
+    return [f"## How it is run\n{text}"] if text else []
 
 
 def _grading(grader: plans.Grader | None) -> str:
     match grader:
         case plans.ExactGrader(ignore_case=loose):
-            return f"Its whole output must be the expected text{', in any letter case' * loose}."
+            any_case = ", in any letter case" if loose else ""
+            return f"Its whole output must be the expected text{any_case}."
         case plans.JsonGrader():
             return "Its whole output must be the expected JSON value."
         case plans.RegexGrader():
@@ -151,7 +154,7 @@ def _grading(grader: plans.Grader | None) -> str:
     return ""
 
 
-class Reflect:
+class ReflectProposer:
     name = "reflect"
 
     def __init__(self, plan: Plan, gateway: Gateway) -> None:
@@ -173,7 +176,9 @@ class Reflect:
         names = list(editable)
         whole = len(names) == 1 and len(editable[names[0]]) <= WHOLE_FILE_BYTES
         question, more = self._question(parent, editable, feedback)
-        question += [self._form(parent, names, whole=whole), *[offer(more)] * bool(more)]
+        question.append(self._form(parent, names, whole=whole))
+        if more:
+            question.append(offer(more))
         prefill = _opening(names[0], editable[names[0]]) if whole and not more else ""
         messages = [Message("system", SYSTEM), Message("user", "\n\n".join(question))]
         call = self._ask(messages, prefill, seed)
@@ -188,14 +193,14 @@ class Reflect:
             if not self._plan.search.repair_replies or call.reply.ending == "refused":
                 raise
             complaint = REPAIR.format(problem=problem)
-        said = Message("assistant", clip(call.reply.text, 8000) or "(nothing)")
-        again = self._ask([*messages, said, Message("user", complaint)], prefill, seed)
+        first_reply = Message("assistant", clip(call.reply.text, 8000) or "(nothing)")
+        again = self._ask([*messages, first_reply, Message("user", complaint)], prefill, seed)
         return self._read(again, parent, names)
 
     def _question(
         self, parent: Tree, editable: dict[str, str], feedback: Feedback
     ) -> tuple[list[str], dict[str, str]]:
-        """What the model is shown, and by name what it may ask for."""
+        """Returns the sections of the request, and the texts that the model may ask for."""
         shown = [_listed(f"FILE: {path}", path, text) for path, text in editable.items()]
         if not self._sizes:
             return [*shown, feedback.brief()], {}
@@ -205,31 +210,38 @@ class Reflect:
         left_out = {path: file for path, file in others.items() if path not in context}
         may_read = self._plan.search.reading_turns and self._sizes == SIZES
         more = unread(feedback, each, left_out) if may_read else {}
-        return [*context.values(), *shown, *setting(self._plan, parent), feedback.told(each)], more
+        return [
+            *context.values(),
+            *shown,
+            *setting(self._plan, parent),
+            feedback.render(each),
+        ], more
 
     def _form(self, parent: Tree, names: Sequence[str], *, whole: bool) -> str:
-        """How to answer. With `whole`, there is one short text to change."""
+        """Returns the instructions for the reply. `whole` asks for one short text, rewritten."""
         plan, only = self._plan, names[0] if whole else None
         skill, scope = plan.target.skill_name(parent), scope_of(plan, parent)
-        said = [SKILL] if any(PurePosixPath(p).name == skills.FILE for p in parent) or skill else []
+        rules = (
+            [SKILL] if any(PurePosixPath(p).name == skills.FILE for p in parent) or skill else []
+        )
         for path in sorted(parent.keys() & map(parts.path_of, names)):
-            said += form.rules(path, parent[path], template=path == plan.target.prompt_file)
+            rules += form.rules(path, parent[path], template=path == plan.target.prompt_file)
         if skill and not parent:
-            said.append(FIRST.format(name=skill))
+            rules.append(FIRST.format(name=skill))
         elif only:
-            # A small model that is not told so bluntly gives the file back unchanged.
+            # Unless a small model is told this bluntly, it returns the file unchanged.
             fault = "imperfect" if self._sizes else "wrong"
             fault = fault if plan.goal == "score" else "wasteful"
             form_of = WHOLE if only in parent else PART
-            said.append(form_of.format(path=parts.path_of(only), fault=fault))
+            rules.append(form_of.format(path=parts.path_of(only), fault=fault))
         else:
-            said.append(EDITS.format(paths=editable_paths(plan)))
-            said += [PARTS] if scope.parts else []
+            rules.append(EDITS.format(paths=editable_paths(plan)))
+            rules += [PARTS] if scope.parts else []
         if not only and (kept := [path for path in parent if scope.is_protected(path)]):
-            said.append(f"These must not change: {clip(', '.join(kept), 1000)}.")
+            rules.append(f"These must not change: {clip(', '.join(kept), 1000)}.")
         if kept := [entry for entry in plan.protected if parts.parse(entry)]:
-            said.append(f"These parts must not change: {', '.join(kept)}.")
-        return "\n".join(said)
+            rules.append(f"These parts must not change: {', '.join(kept)}.")
+        return "\n".join(rules)
 
     def _ask(self, messages: Sequence[Message], prefill: str, seed: int) -> Call:
         return self._gateway.call(self._model, Request(tuple(messages), prefill, seed), "proposal")
@@ -241,9 +253,9 @@ class Reflect:
         if reply.ending == "cut_off":
             raise BadProposal(f"the reply was cut off at {call.limit} tokens")
         made = replies.read_parts(reply.text, parent, names, scope_of(self._plan, parent).parts)
-        # These are slips, which a second try may mend.
-        change = self._plan, parent, made.files
-        if problem := skill_problem(*change) or form_problem(*change):
+        # These are slips, which the model may fix on its second try.
+        plan, edited = self._plan, made.files
+        if problem := skill_problem(plan, parent, edited) or form_problem(plan, parent, edited):
             raise BadProposal(problem)
         return made
 
@@ -253,7 +265,7 @@ def editable_paths(plan: Plan) -> str:
 
 
 def editable_texts(plan: Plan, tree: Tree) -> dict[str, str]:
-    """The files and parts that the model is asked to change. Examples have their own proposer."""
+    """Returns the files and parts that the model is asked to change, less any examples file."""
     if not tree and (name := plan.target.skill_name(tree)):
         return {skills.FILE: skills.draft(name, OUTLINE).decode()}
     scope = scope_of(plan, tree)
@@ -290,7 +302,7 @@ def _listed(title: str, path: str, text: str) -> str:
 
 
 def _context(tree: Tree, room: int) -> dict[str, str]:
-    """As many of the files as fit, the smallest first."""
+    """Returns as many of the files as fit, the smallest first, each formatted for reference."""
     context = {}
     for path in sorted(tree, key=lambda p: (len(tree[p].data), p)):
         room -= len(tree[path].data) + len(path)

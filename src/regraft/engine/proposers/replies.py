@@ -1,6 +1,7 @@
 """Reads a model's reply as an edit. Whatever is ambiguous is refused, never guessed at.
 
-Applies SEARCH and REPLACE blocks. A search may be inexact, as long as it fits in one place.
+A fenced block holds a whole file, or SEARCH and REPLACE pairs. A search may differ from the file in
+its spacing, as long as it matches in only one place.
 """
 
 import re
@@ -29,10 +30,11 @@ _MARKS = "*` \t"
 MAX_RATIONALE = 2000
 
 Samples = Sequence[tuple[str, str]]
-"""What the files already have between fences, each after the line that leads to it."""
+"""The fenced samples that the files already have, each as (the line before it, its text)."""
 
 
 def patched(path: str, current: str, patch: str) -> str:
+    """Applies a block of SEARCH and REPLACE pairs to a file's text."""
     margin = _indent(patch.lstrip("\n"))
     flush = "".join(line.removeprefix(margin) for line in lines.split(patch))
     lead, *changes = f"\n{flush}".split(f"\n{SEARCH}\n")
@@ -53,7 +55,7 @@ def patched(path: str, current: str, patch: str) -> str:
 def _placed(
     path: str, kept: list[str], old: list[str], new: list[str]
 ) -> tuple[int, int, list[str]]:
-    """The lines that go, and those that come. The strictest reading that fits at all decides."""
+    """Returns the range of lines to replace, and their replacement. The strictest match decides."""
     if "".join(old).strip():
         found = _starts(kept, old, lines.bare) or _starts(kept, old, _spaced)
         if len(found) == 1:
@@ -65,7 +67,7 @@ def _placed(
 
 
 def _starts(kept: Sequence[str], old: Sequence[str], plain: Callable[[str], str]) -> list[int]:
-    """The first two places at most."""
+    """Returns the first two places, at most, where the lines match."""
     text, sought = ("\n".join(["", *map(plain, side), ""]) for side in (kept, old))
     first = text.find(sought)
     places = (first, text.find(sought, first + 1)) if first >= 0 else ()
@@ -81,7 +83,7 @@ def _indent(line: str) -> str:
 
 
 def _indented(path: str, real: list[str], old: list[str], new: list[str]) -> list[str]:
-    """The new lines, moved as the searched ones would have to be to stand as the real ones do."""
+    """Returns the new lines, reindented by as much as the searched lines were off."""
     moves = {(_indent(a), _indent(b)) for a, b in zip(old, real, strict=True) if a.strip()}
     if all(given == meant for given, meant in moves):
         return new
@@ -115,7 +117,7 @@ def _indented(path: str, real: list[str], old: list[str], new: list[str]) -> lis
 def _within_lines(
     kept: list[str], old: list[str], new: list[str]
 ) -> tuple[int, int, list[str]] | None:
-    """Some words of a longer line, such as one sentence of a paragraph."""
+    """Matches some words within a longer line, such as one sentence of a paragraph."""
     sought, text = "".join(old).strip(), "".join(kept).replace("\r\n", "\n")
     found = list(re.finditer(rf"(?<!\S)(?={re.escape(sought)}(?!\S))", text))
     if len(found) != 1 or len(sought.split()) < 3:
@@ -136,7 +138,7 @@ class Block:
 
 
 def read(reply: str, parent: Tree, editable: Sequence[str]) -> Proposal:
-    """`editable` lists the files that a block with no label could mean."""
+    """Applies a reply to the files. `editable` lists those that an unlabelled block could mean."""
     prose: list[str] = []
     blocks = list(_blocks(reply, prose, _samples(parent, editable)))
     if not blocks:
@@ -162,12 +164,12 @@ def read(reply: str, parent: Tree, editable: Sequence[str]) -> Proposal:
 
 
 def label(part: Part) -> str:
-    """Its name after `FILE:`, where the marks of Markdown around a name are not read."""
+    """Returns a part's name as it is read after `FILE:`, without Markdown's marks around it."""
     return str(part).strip(_MARKS)
 
 
 def read_parts(reply: str, parent: Tree, editable: Sequence[str], own: Sequence[Part]) -> Proposal:
-    """As `read`, where each part stands as a file of its own and is then put back."""
+    """Like `read`, but treats each part as a file of its own, and then writes it back."""
     pieces = {label(p): File(parts.read(parent, p).encode(errors="replace")) for p in own}
     made = read(reply, {**parent, **pieces}, editable)
     tree: Tree = {path: file for path, file in made.files.items() if path not in pieces}
@@ -184,10 +186,12 @@ def read_parts(reply: str, parent: Tree, editable: Sequence[str], own: Sequence[
 
 
 def fence_for(text: str) -> str:
+    """Returns a fence that is longer than any run of backticks in the text."""
     return "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
 def _blocks(reply: str, prose: list[str], samples: Samples) -> Iterator[Block]:
+    """Yields the reply's blocks, and appends its other lines to `prose`."""
     rows = reply.replace("\r\n", "\n").split("\n")
     path, at = None, 0
     while at < len(rows):
@@ -212,7 +216,10 @@ def _path(label: re.Match[str]) -> str:
 
 
 def _closing(rows: list[str], start: int, fence: str, samples: Samples) -> int:
-    """Models nest fences of one length, and close a long fence with a short one."""
+    """Returns the row that closes a block.
+
+    Models nest fences of the same length, and close a long fence with a short one.
+    """
     depth, patching, shorter = 0, False, []
     for at in range(start, len(rows)):
         if rows[at].strip() in (SEARCH, REPLACE):
@@ -236,7 +243,7 @@ def _closing(rows: list[str], start: int, fence: str, samples: Samples) -> int:
 
 
 def _opens_sample(rows: list[str], at: int, samples: Samples) -> bool:
-    """Whether a bare fence opens a sample in the file, rather than ends the first of two blocks."""
+    """Returns whether a bare fence opens a sample within the file, rather than ends the block."""
     fences = (later for later in range(at + 1, len(rows)) if _FENCE.fullmatch(rows[later]))
     end, last = next(fences, None), next(fences, None)
     if end is None or last is None or rows[end].strip() != rows[at].strip():
@@ -271,6 +278,7 @@ def _edited(path: str, old: File, text: str) -> File:
 
 
 def _whole(path: str, current: str, text: str) -> str:
+    """Returns a file's new text from a block that should hold all of it."""
     if not text.strip():
         raise BadProposal(f"the block for {path} is empty")
     before = set(map(lines.bare, current.split("\n")))

@@ -1,1 +1,1 @@
-"""Canary, promote, pin, install and roll back."""
+"""Promotes, installs, runs and rolls back versions, and reports a store's status."""

@@ -1,4 +1,4 @@
-"""Measures two versions that differ on one declared axis, where no decision rests on it."""
+"""`audit`: measures two versions that differ in one declared way. No decision rests on it."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from regraft.engine.trials import graders
 from regraft.engine.trials.pairing import Pairing
 from regraft.engine.trials.runner import open_runner
 from regraft.engine.validation import validated
-from regraft.engine.verdict import Receipt, receipt_of
+from regraft.engine.verdict import RecordedVerdict, receipt_of
 from regraft.errors import InputError
 from regraft.gates import measurement, statistics
 from regraft.gates.comparison import Estimate, Gate, LaneScore
@@ -26,12 +26,14 @@ from regraft.store import events, exposure, lineage
 from regraft.store.store import Store
 from regraft.store.versions import Version, short
 
-# A total over fewer cases gives their own results away.
+# A total over fewer cases would reveal their individual results.
 FEWEST_FOR_A_TOTAL = 3
 
 
 @dataclass(frozen=True)
 class Question:
+    """What to audit, as the command's options give it."""
+
     version: str | None = None
     against: str | None = None
     axis: Axis = "artifact"
@@ -42,6 +44,8 @@ class Question:
 
 
 class Audit(Settings):
+    """The result of an audit."""
+
     baseline: str
     candidate: str
     axis: Axis
@@ -52,7 +56,7 @@ class Audit(Settings):
 
 
 def audit(store: Store, project: Project, question: Question, progress: Progress) -> Audit:
-    """Under the grader of the version's own run, and a fresh copy of that run's budget."""
+    """Runs an audit, with the grader of the version's own run and a fresh copy of its budget."""
     if not 1 <= question.repeats <= 100:
         raise InputError("--repeats must be from 1 to 100")
     if question.cases is None and question.model is None and question.against is None:
@@ -93,11 +97,12 @@ def audit(store: Store, project: Project, question: Question, progress: Progress
 def _sides(
     store: Store, target: str, question: Question
 ) -> tuple[Run, Version, Version, list[str]]:
+    """Returns the version's run, the two versions to compare, and the axes on which they differ."""
     version = question.version or lineage.active(store.record, target) or ""
-    receipt = _receipt(store, version)
-    run = Run.load(store, receipt.run)
-    after = store.versions.get(receipt.candidate)
-    against = store.versions.find(question.against) if question.against else receipt.baseline
+    recorded = _recorded_verdict(store, version)
+    run = Run.load(store, recorded.run)
+    after = store.versions.get(recorded.candidate)
+    against = store.versions.find(question.against) if question.against else recorded.baseline
     before = after if question.axis == "model" else store.versions.get(against)
     if question.axis == "model" and question.model is None:
         raise InputError("--axis model compares with another model; name it with --model")
@@ -109,19 +114,24 @@ def _sides(
         return run, before, after, differing
     if question.against is None:
         raise InputError("--axis proposer compares two runs' finalists; name one with --against")
-    other = Run.load(store, _receipt(store, against).run)
-    return run, before, after, measurement.axes(False, _opportunity(other), _opportunity(run))
+    other = Run.load(store, _recorded_verdict(store, against).run)
+    return (
+        run,
+        before,
+        after,
+        measurement.axes(False, _search_conditions(other), _search_conditions(run)),
+    )
 
 
-def _receipt(store: Store, version: str) -> Receipt:
+def _recorded_verdict(store: Store, version: str) -> RecordedVerdict:
     version = store.versions.find(version)
-    if receipt := receipt_of(store, version):
-        return receipt
+    if recorded := receipt_of(store, version):
+        return recorded
     raise InputError(f"{short(version)} has not been judged; name a candidate with --version")
 
 
-def _opportunity(run: Run) -> dict[str, object]:
-    """Two proposers are compared fairly only from one start, with equal chances to find a gain."""
+def _search_conditions(run: Run) -> dict[str, object]:
+    """Returns the run's proposer, with all that must be equal to compare it fairly with another."""
     search = run.plan.search
     return {
         "proposer": (search.proposers, search.command, search.options, run.plan.model),
@@ -134,6 +144,7 @@ def _opportunity(run: Run) -> dict[str, object]:
 
 
 def _on_model(store: Store, version: Version, question: Question) -> Version:
+    """Returns a version with the same files that calls the model which the question names."""
     target = Target.load(version.harness)
     if target.called_model is None:
         raise InputError("this target calls no model that regraft can change; leave out --model")

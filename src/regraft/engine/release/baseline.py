@@ -14,7 +14,7 @@ from regraft.store.versions import Version, short
 
 
 def pin(store: Store, target: Target, name: str = lineage.MAIN) -> Target:
-    """Fixes the target's sandbox, to the one that the active version was measured on."""
+    """Returns the target with its sandbox fixed to the one that the active version used."""
     active = lineage.active(store.record, name)
     return target.pinned(store.blobs.get_json(active)["harness"] if active else {})
 
@@ -22,14 +22,14 @@ def pin(store: Store, target: Target, name: str = lineage.MAIN) -> Target:
 def baseline_for(
     store: Store, project: Project, target: Target, candidate: Tree | None
 ) -> tuple[Version, bool]:
-    """The version, and whether its files come from the source rather than from the store.
+    """Returns the baseline, and whether its files come from the source rather than the store.
 
-    The active version stays the baseline while the source is one that it grew from, or one that
-    was rolled back. A source that is new to that line is a new target, or a person's own change,
-    and must not be answered with an old winner. Files passed in Python are always taken as given.
+    The active version stays the baseline while the source is one of its ancestors, or a version
+    that was rolled back. Any other source is a new target or a person's own change, and an old
+    winner must not replace it. Files passed in Python are always taken as given.
     """
     active = lineage.active(store.record, project.target)
-    # A source that was edited in place and offered as the candidate has yet to earn its place.
+    # A source that was edited in place and offered as the candidate must not become the baseline.
     known = (
         active is not None
         and project.source is not None
@@ -45,7 +45,7 @@ def baseline_for(
 
 
 def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
-    """Make the baseline active if it is not. Gives a notice when that displaces another."""
+    """Makes the run's baseline active. Returns a notice if that displaces another version."""
     version, active = run.baseline, lineage.active(store.record, run.target)
     if active == version:
         return None
@@ -62,6 +62,10 @@ def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
 
 
 def grew_from(store: Store, project: Project) -> bool:
+    """Returns whether the source equals a version in the active one's history.
+
+    That is the active version, an ancestor, or a version that was promoted from one of them.
+    """
     line = lineage.lineage(store.record, project.target)
     related = {change.version for change in lineage.graft(line)}
     for event in store.record.events(events.VERDICT):

@@ -1,4 +1,4 @@
-"""The copies that the journal keeps of every file that it replaced, and the way to get one back."""
+"""Lists and restores the journal's copies of the files that regraft replaced."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 from regraft import canonical, masking
 from regraft.engine.configs import Places
 from regraft.engine.release import journal
-from regraft.engine.release.journal import Change
+from regraft.engine.release.journal import FileChange
 from regraft.errors import InputError
 from regraft.files import File
 from regraft.home import expanded
@@ -19,20 +19,22 @@ from regraft.store.versions import short
 
 @dataclass(frozen=True)
 class Copy:
+    """The old content of a file that regraft replaced or deleted."""
+
     id: str
     path: Path
     store: Path
     at: str
-    by: str  # what replaced it
+    by: str  # the command that replaced it
     target: str
     blob: str
     executable: bool
     is_masked: bool  # its secrets stayed in the file that replaced it
-    is_originals: bool  # its place belongs to the project that this one was copied from
+    is_originals: bool  # its path belongs to the project that this one was copied from
 
 
 def kept_by(store: Store, event: Event[events.InstallStarted], places: Places) -> dict[str, Copy]:
-    """What one change replaced or deleted, by the path that it recorded."""
+    """Returns the copies of what one change replaced or deleted, by their recorded paths."""
     body, now = event.body, journal.whereabouts(event, places)
     by = body.get("by") or ("rollback" if "withdraws" in body else "install")
     return {
@@ -54,7 +56,7 @@ def kept_by(store: Store, event: Event[events.InstallStarted], places: Places) -
 
 
 def every(store: Store) -> Iterator[Copy]:
-    """Oldest first, with those of a change that was interrupted."""
+    """Yields every copy, oldest first, including those of a change that was interrupted."""
     places = Places(store)
     undone = {event.body["started"] for event in store.record.events(events.INSTALL_UNDONE)}
     for event in store.record.events(events.INSTALL_STARTED):
@@ -63,6 +65,7 @@ def every(store: Store) -> Iterator[Copy]:
 
 
 def find(copies: Iterable[Copy], typed: str) -> Copy:
+    """Returns the one copy whose id starts with what a person typed."""
     prefix = typed.strip().lower()
     found = {copy.id: copy for copy in copies if copy.id.startswith(prefix)}
     if len(prefix) < 4 or len(found) != 1:
@@ -71,7 +74,7 @@ def find(copies: Iterable[Copy], typed: str) -> Copy:
 
 
 def restore(store: Store, copy: Copy, to: Path | None) -> tuple[Path, list[Copy]]:
-    """Gives the file that it wrote, and a copy of what was there."""
+    """Writes a copy back. Returns the path written, and a copy of any file that was there."""
     if to is None and copy.is_originals:
         raise InputError(
             f"{copy.path} belongs to the project that this one was copied from; say where the file"
@@ -81,21 +84,24 @@ def restore(store: Store, copy: Copy, to: Path | None) -> tuple[Path, list[Copy]
     path = path / copy.path.name if path.is_dir() else path
     with journal.exclusive(store):
         found, kept = journal.read(path), File(store.blobs.get(copy.blob), copy.executable)
-        change = Change(found, kept)
+        change = FileChange(found, kept)
         if copy.is_masked:
             holder = journal.read(copy.path)
             if real := masking.restored(kept, [holder] if holder else []):
-                change = Change(found, real, masked_after=kept)
+                change = FileChange(found, real, masked_after=kept)
             elif to is None and found:  # a mask must not take a working file's place
                 path = path.with_name(f"{path.name}.restored")
-                change = Change(journal.read(path), kept)
+                change = FileChange(journal.read(path), kept)
         return path, replace(store, path, change, "restore")
 
 
 def replace(
-    store: Store, path: Path, change: Change, by: str, *, private: bool = False
+    store: Store, path: Path, change: FileChange, by: str, *, private: bool = False
 ) -> list[Copy]:
-    """Change one file for a command other than install. The caller holds the journal."""
+    """Changes one file for a command other than `install`, and returns the copy of the old one.
+
+    The caller holds the journal's lock.
+    """
     if change.before == change.after:
         return []
     event = journal.apply(store, "", {path: change}, private=private, by=by)

@@ -1,4 +1,4 @@
-"""Puts exactly the approved bytes where an agent reads them, and takes them back on rollback."""
+"""Installs exactly the approved bytes where they are used, and undoes that on a rollback."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -10,7 +10,7 @@ from regraft import canonical, masking
 from regraft.engine.configs import Places
 from regraft.engine.release import copies, journal
 from regraft.engine.release.copies import Copy
-from regraft.engine.release.journal import Change
+from regraft.engine.release.journal import FileChange
 from regraft.engine.run import Run
 from regraft.engine.target import Target
 from regraft.errors import InputError
@@ -23,19 +23,22 @@ from regraft.store.versions import short
 
 
 @dataclass(frozen=True)
-class Left:
+class UnrestoredFile:
     """An installed file that a rollback did not put back."""
 
     path: str
     why: str
     copy: Copy | None  # what was there before the install
-    failed: bool = True  # False where that was not this rollback's to do
+    # False if this rollback was not meant to restore it.
+    failed: bool = True
 
 
 @dataclass
 class Withdrawn:
+    """The files that a rollback put back, and those that it left."""
+
     restored: list[str] = field(default_factory=list)
-    left: list[Left] = field(default_factory=list)
+    left: list[UnrestoredFile] = field(default_factory=list)
 
 
 def install(
@@ -48,7 +51,10 @@ def install(
     force: bool = False,
     tell: Callable[[Iterable[Copy]], None] = lambda _: None,
 ) -> list[str]:
-    """Gives the paths that changed. `tell` is given the copies of the files that it replaced."""
+    """Installs the active version, and returns the paths that changed.
+
+    `tell` receives the copies of the files that were replaced.
+    """
     with journal.exclusive(store):
         target = store.versions.target(version)
         line = lineage.lineage(store.record, target)
@@ -80,8 +86,12 @@ def install(
 
 def _changes(
     store: Store, run: Run, files: Tree, places: dict[str, Path], force: bool
-) -> dict[Path, Change]:
-    """Unforced, a file may hold only what a version of the target has, or an install put there."""
+) -> dict[Path, FileChange]:
+    """Returns the change for each place.
+
+    Without `force`, it refuses to replace a file unless a version of the target or an install had
+    that content.
+    """
     ever_active = {change.version for change in lineage.changes(store.record, run.target)}
     manifests = [store.blobs.get_json(version)["files"] for version in ever_active]
     installed, moved = dict[Path | None, str](), Places(store)
@@ -93,12 +103,12 @@ def _changes(
     for name, path in places.items():
         found, wanted = journal.read(path), files.get(name)
         blobs = {one[name]["blob"] for one in manifests if name in one}
-        change = Change(found, wanted)
+        change = FileChange(found, wanted)
         if wanted and masking.has_masks(wanted):
             real = journal.unmasked(wanted, path, [*filter(None, (found, _in_source(run, name)))])
             earlier = (File(store.blobs.get(blob)) for blob in blobs)
-            change = Change(
-                found, real, found and journal.stand_in(found, earlier, wanted, real), wanted
+            change = FileChange(
+                found, real, found and journal.masked_original(found, earlier, wanted, real), wanted
             )
         elif found and not wanted and _is_known(masking.masked(found), {*blobs}):
             blobs.add(canonical.sha256(found.data))  # a file with secrets that a version deleted
@@ -130,15 +140,15 @@ def _in_source(run: Run, name: str) -> File | None:
 
 
 def withdraw(store: Store, target: str) -> Withdrawn:
-    """Undo every install of a version that has been retired.
+    """Undoes every install of a version that has been retired.
 
-    It works from the record alone, so it also finishes what a killed rollback left.
+    It works from the record alone, so it also finishes a rollback that was killed.
     """
     done, places = Withdrawn(), Places(store)
     with journal.exclusive(store):
-        standing = {one.version for one in lineage.lineage(store.record, target)}
+        in_lineage = {one.version for one in lineage.lineage(store.record, target)}
         for event in reversed(journal.standing(store, target)):
-            if event.subject in standing:
+            if event.subject in in_lineage:
                 continue
             now, kept = journal.whereabouts(event, places), copies.kept_by(store, event, places)
             changes = {}
@@ -148,15 +158,19 @@ def withdraw(store: Store, target: str) -> Withdrawn:
                     continue
                 if path is None:
                     why = "it was installed by the project that this one is a copy of"
-                    done.left.append(Left(recorded, why, copy, not places.move(event).original))
+                    done.left.append(
+                        UnrestoredFile(recorded, why, copy, not places.move(event).original)
+                    )
                 elif change := journal.reversal(store, event, recorded, path):
                     changes[path] = change
                 elif not os.path.lexists(path):
-                    done.left.append(Left(str(path), "it is no longer there", copy))
+                    done.left.append(UnrestoredFile(str(path), "it is no longer there", copy))
                 else:
                     # No failure if that edit is what this rollback has just restored.
                     why = "it was edited after the install, and may still hold what was retired"
-                    done.left.append(Left(str(path), why, copy, str(path) not in done.restored))
+                    done.left.append(
+                        UnrestoredFile(str(path), why, copy, str(path) not in done.restored)
+                    )
             journal.apply(store, event.subject, changes, withdraws=event.seq, target=target)
             journal.remove_folders(event, places)
             done.restored += map(str, changes)
@@ -165,7 +179,7 @@ def withdraw(store: Store, target: str) -> Withdrawn:
 
 
 def _withdraw_uncovered(store: Store, target: str, restored: set[Path], places: Places) -> None:
-    """Another target's rollback may have had to leave a file that this one had installed over."""
+    """Finishes other targets' rollbacks, which had to leave files that this one installed over."""
     finished = journal.finished(store)
     undone = [event for event in finished if "withdraws" in event.body]
     for event in reversed(finished) if restored else ():
@@ -184,7 +198,7 @@ def _withdraw_uncovered(store: Store, target: str, restored: set[Path], places: 
 
 
 def _places(trees: list[Tree], destination: Path, only: str | None) -> dict[str, Path]:
-    """Where each file goes. `trees` starts with the version's own; the rest are its ancestors."""
+    """Returns where each file goes. `trees` has the version's files first, then its ancestors'."""
     own = trees[0]
     if only is not None:
         only = relative(only)

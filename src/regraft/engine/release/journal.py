@@ -1,10 +1,11 @@
 """Changes files outside the store so that a failure or a kill can always be undone.
 
-The old and the new bytes are on record before the first file is touched, and each file is
-replaced by one rename. Whoever next holds the lock undoes a change that never finished.
-The old bytes stay in the store for good.
+The old and the new bytes are recorded before the first file is touched, and each file is replaced
+by one rename. Whoever next holds the lock undoes a change that never finished. The old bytes stay
+in the store permanently.
 
-Gives a version's masked file its secrets on the way out, and keeps them out of the journal.
+A version's secrets are masked. They are filled in as a file is written, and the journal keeps only
+the masked form.
 """
 
 import errno
@@ -26,32 +27,10 @@ from regraft.store.events import Event, StoredFile
 from regraft.store.store import Store
 
 
-def unmasked(file: File, path: Path, reals: Sequence[File]) -> File:
-    """As it is to be written to `path`, with the secrets of the first real file that has them."""
-    if any(masking.has_masks(real) and masking.masked(real) == real for real in reals[-1:]):
-        return file  # the source itself only speaks of the mask
-    if (real := masking.restored(file, reals)) is None:
-        raise InputError(
-            f"the version has secrets masked in {path.name}, and neither {path} nor the source's"
-            " file has the same ones to take them from; put them back in one of those"
-        )
-    return real
-
-
-def filled(masked: File, like: File, real: File) -> File | None:
-    """With the secrets that `real` has where `like` has masks."""
-    secrets = masking.secrets(like, real)
-    return None if secrets is None else masking.filled(masked, secrets)
-
-
-def stand_in(found: File, earlier: Iterable[File], like: File, real: File) -> File | None:
-    """The earlier masked file from which `found` can be made again, once `real` has replaced it."""
-    same_mode = (File(one.data, found.executable) for one in earlier if masking.has_masks(one))
-    return next((one for one in same_mode if filled(one, like, real) == found), None)
-
-
 @dataclass(frozen=True)
-class Change:
+class FileChange:
+    """A file before and after a change. None means that it does not exist."""
+
     before: File | None
     after: File | None
     # What the store keeps in place of a side that has secrets, which must still be on the disk.
@@ -61,6 +40,7 @@ class Change:
 
 @contextmanager
 def exclusive(store: Store) -> Iterator[None]:
+    """Holds the journal's lock, and first undoes any change that was interrupted."""
     with store.lock("install", wait=True):
         last = store.record.last(events.INSTALL_STARTED, events.INSTALLED, events.INSTALL_UNDONE)
         if last and events.INSTALL_STARTED.matches(last):
@@ -71,13 +51,13 @@ def exclusive(store: Store) -> Iterator[None]:
 def apply(
     store: Store,
     version: str,
-    changes: Mapping[Path, Change],
+    changes: Mapping[Path, FileChange],
     confirm: Callable[[], None] = lambda: None,
     *,
     private: bool = False,
     **purpose: Unpack[events.InstallPurpose],
 ) -> Event[events.InstallStarted]:
-    """Make every change and check it, or else leave every file as it was."""
+    """Makes every change and calls `confirm`. If anything fails, it puts every file back."""
     made = {str(folder) for path in changes for folder in path.parents if not folder.exists()}
     config = Places(store).configs.get(purpose.get("target", ""))
     site = moves.present_site(store, config).stored()
@@ -121,6 +101,7 @@ def apply(
 def _kept(
     store: Store, files: Mapping[Path, tuple[File | None, File | None]]
 ) -> dict[str, StoredFile]:
+    """Stores one side of a change, masked where it has secrets, and returns its manifest."""
     manifest: dict[str, StoredFile] = {}
     for path, (real, masked) in files.items():
         if real:
@@ -135,23 +116,23 @@ def _kept(
 
 
 def digest(entry: StoredFile) -> str:
-    """Of the file as it was on the disk."""
+    """Returns the digest of the file as it was on the disk, with its secrets."""
     return entry.get("real", entry["blob"])
 
 
 def finished(store: Store) -> list[Event[events.InstallStarted]]:
-    """The opening event of each change that was carried through, oldest first."""
+    """Returns the opening event of each change that was completed, oldest first."""
     done = {event.body["started"] for event in store.record.events(events.INSTALLED)}
     return [event for event in store.record.events(events.INSTALL_STARTED) if event.seq in done]
 
 
 def installs(store: Store, target: str) -> list[Event[events.InstallStarted]]:
-    """A target's installs, and the rollbacks of them, oldest first."""
+    """Returns a target's installs, and the rollbacks of them, oldest first."""
     return [e for e in finished(store) if "by" not in e.body and lineage.target_of(e) == target]
 
 
 def standing(store: Store, target: str) -> list[Event[events.InstallStarted]]:
-    """The installs that no rollback has taken back, oldest first."""
+    """Returns the installs that no rollback has undone, oldest first."""
     every = installs(store, target)
     withdrawn = {event.body.get("withdraws") for event in every}
     return [e for e in every if e.seq not in withdrawn and "withdraws" not in e.body]
@@ -159,8 +140,8 @@ def standing(store: Store, target: str) -> list[Event[events.InstallStarted]]:
 
 def reversal(
     store: Store, event: Event[events.InstallStarted], recorded: str, path: Path
-) -> Change | None:
-    """What undoes the change to one file, which is now at `path`. None if it has changed since."""
+) -> FileChange | None:
+    """Returns the change that restores one file, now at `path`, or None if it was edited since."""
     old, new = event.body["before"].get(recorded), event.body["after"].get(recorded)
     if not holds(path, new):
         return None
@@ -170,14 +151,14 @@ def reversal(
     )
     masked_after = after if new and "real" in new else None
     if not (old and "real" in old):
-        return Change(found, before, masked_after)
+        return FileChange(found, before, masked_after)
     assert found and before and after, "a side is masked only if the other has its secrets"
     real = filled(before, after, found)
-    return Change(found, real, masked_after, before) if real else None
+    return FileChange(found, real, masked_after, before) if real else None
 
 
 def whereabouts(event: Event[events.InstallStarted], places: Places) -> dict[str, Path | None]:
-    """Where each file of a change is now. None for one that is the original project's."""
+    """Returns where each file of a change is now, or None for one of the original project's."""
     move, after = places.move(event), event.body["after"]
 
     def follow(path: Path) -> Path | None:
@@ -190,7 +171,7 @@ def whereabouts(event: Event[events.InstallStarted], places: Places) -> dict[str
 
 
 def holds(path: Path, entry: StoredFile | None) -> bool:
-    """Whether the file is as one side of a change has it."""
+    """Returns whether the file matches one side of a change."""
     try:
         found = read(path)
     except InputError:
@@ -203,6 +184,7 @@ def holds(path: Path, entry: StoredFile | None) -> bool:
 
 
 def read(path: Path) -> File | None:
+    """Returns the regular file at the path, or None if there is nothing."""
     try:
         mode = path.lstat().st_mode
         if not stat.S_ISREG(mode):
@@ -215,7 +197,7 @@ def read(path: Path) -> File | None:
 
 
 def remove_folders(started: Event[events.InstallStarted], places: Places) -> None:
-    """Those that the change made, if they are empty again."""
+    """Removes the folders that a change made, if they are empty again."""
     move = places.move(started)
     for folder in filter(None, (move.follow(Path(made)) for made in started.body.get("made", ()))):
         with suppress(OSError):
@@ -239,7 +221,7 @@ def _staged(path: Path) -> Path:
 
 
 def write(path: Path, file: File | None, *, private: bool = False) -> None:
-    """In one step, and with no copy kept. A `private` file is for its owner alone."""
+    """Replaces or deletes a file atomically, and keeps no copy. `private` sets mode 600."""
     if read(path) == file and not private:
         return
     if file is None:
@@ -283,3 +265,27 @@ def _stage(path: Path, file: File, private: bool) -> None:
         handle.write(file.data)
         handle.flush()
         os.fsync(handle.fileno())
+
+
+def unmasked(file: File, path: Path, reals: Sequence[File]) -> File:
+    """Returns a version's file with its secrets, from the first of `reals` that has them."""
+    if any(masking.has_masks(real) and masking.masked(real) == real for real in reals[-1:]):
+        return file  # the source contains the mask's text itself, and no secret
+    if (real := masking.restored(file, reals)) is None:
+        raise InputError(
+            f"the version has secrets masked in {path.name}, and neither {path} nor the source's"
+            " file has the same ones to take them from; put them back in one of those"
+        )
+    return real
+
+
+def filled(masked: File, like: File, real: File) -> File | None:
+    """Returns `masked` with the secrets that `real` has where `like` has masks, or None."""
+    secrets = masking.secrets(like, real)
+    return None if secrets is None else masking.filled(masked, secrets)
+
+
+def masked_original(found: File, earlier: Iterable[File], like: File, real: File) -> File | None:
+    """Returns the earlier masked file from which `found` can be rebuilt once `real` replaces it."""
+    same_mode = (File(one.data, found.executable) for one in earlier if masking.has_masks(one))
+    return next((one for one in same_mode if filled(one, like, real) == found), None)

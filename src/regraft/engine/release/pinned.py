@@ -1,4 +1,4 @@
-"""Runs the version pinned to an id, and rolls back one that fails a case it is known to solve."""
+"""`exec`: runs the version pinned to a run id, and rolls back one that fails a known case."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ from regraft.store.versions import Version
 from regraft.trial import Output
 
 MAX_ID_LENGTH = 256
-# Under noise one miss is no reason to go back; this many more in a row are.
+# Under noise, one failure is no reason to roll back. This many more in a row are.
 CONFIRMATIONS = 4
 
 
@@ -34,6 +34,7 @@ class Execution:
 def execute(
     store: Store, pin: str, value: Any, progress: Progress, target: str = lineage.MAIN
 ) -> Execution:
+    """Runs one input on the version that was active when this run id was first used."""
     key = canonical.digest(value)
     pinned = _pin(store, target, pin, key)
     version = store.versions.get(pinned.body["version"])
@@ -43,9 +44,9 @@ def execute(
     with open_runner(store, run, progress, account=f"exec-{attempt.seq}") as runner:
         if case and case.lane != DEVELOPMENT:
             exposure.retire(store, [key], "exec showed its result")
-        runner.attempts.meter.begin_trial()
+        runner.executor.meter.begin_trial()
         output = runner.env.execute(version, value, case.task if case else None)
-        matched = runner.attempts.grade(case, output)[0] == 1 if case else None
+        matched = runner.executor.grade(case, output)[0] == 1 if case else None
         store.record.append(
             events.EXECUTED, pin, version=version.id, matched=matched, crashed=bool(output.failure)
         )
@@ -56,6 +57,7 @@ def execute(
 
 
 def _pin(store: Store, target: str, pin: str, key: str) -> Event[events.Pinned]:
+    """Returns the event that binds the run id to a version and an input. It is written once."""
     if not pin or len(pin) > MAX_ID_LENGTH or not pin.isprintable():
         raise InputError(f"--run-id must be 1 to {MAX_ID_LENGTH} printable characters")
     with store.transaction():
@@ -74,6 +76,7 @@ def _pin(store: Store, target: str, pin: str, key: str) -> Event[events.Pinned]:
 
 
 def _regressed(runner: TrialRunner, version: Version, case: Case) -> bool:
+    """Returns whether the active version now fails a case that it solved when it was judged."""
     active = lineage.lineage(runner.store.record, runner.run.target)[-1]
     if active.version != version.id or active.evidence is None:
         return False

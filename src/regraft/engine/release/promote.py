@@ -1,6 +1,6 @@
-"""Makes a version active, once its verdict and its canaries have passed.
+"""Makes a version active, once its verdict and its canary have passed.
 
-The last trials before a version goes live.
+The canary is a last set of trials, which the policy chooses, just before the version goes live.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from regraft.engine.policies import CANARY, policy_for
 from regraft.engine.run import Run
 from regraft.engine.trials.pairing import Pairing
 from regraft.engine.trials.runner import SEARCH, VERDICT, TrialRunner, open_runner
-from regraft.engine.verdict import Receipt, receipt_of
+from regraft.engine.verdict import RecordedVerdict, receipt_of
 from regraft.errors import Fault, InputError
 from regraft.gates.comparison import Gate
 from regraft.progress import Progress
@@ -19,15 +19,20 @@ from regraft.store.store import Store
 from regraft.store.versions import short
 from regraft.wording import counted, priced
 
+FEW_TRIALS = 20
+
 
 @dataclass(frozen=True)
 class CanaryForecast:
+    """What the canary will cost."""
+
     trials: int  # at most
     model_usd: float | None  # at what the verdict's trials cost
 
     def __str__(self) -> str:
         trials, cost = counted(self.trials, "trial"), priced(self.model_usd)
-        return f"Promoting runs canaries first: at most {trials}, and {cost} for models."
+        last = "a few last trials" if self.trials <= FEW_TRIALS else "a last check"
+        return f"Promoting runs {last} first: at most {trials}, and {cost} for models."
 
 
 def canary(pairing: Pairing) -> Gate:
@@ -50,7 +55,7 @@ def canary_forecast(store: Store, run: Run, candidate: str) -> CanaryForecast:
 
 
 def canary_of(store: Store, run: str) -> Gate | None:
-    """How the run's canaries last went."""
+    """Returns the result of the run's last canary, or None if it has had none."""
     done = store.record.last(events.CANARY, subject=run)
     return (
         Gate(name=CANARY, passed=done.body["passed"], reason=done.body["reason"]) if done else None
@@ -58,85 +63,91 @@ def canary_of(store: Store, run: str) -> Gate | None:
 
 
 def approve(store: Store, version: str, progress: Progress, *, likely: bool = False) -> Gate | None:
-    """A person's approval, who with `likely` accepts the lack of a proof.
+    """Promotes a version that a person approves. `likely` accepts one that has no proof.
 
-    Gives the canaries' result, or None if the version is already active.
+    Returns the canary's result, or None if the version is already active.
     """
     with store.control(target_of_version(store, version)):
         return _approve(store, version, progress, likely)
 
 
 def approve_as_controller(store: Store, version: str, progress: Progress) -> Gate | None:
-    """An automatic approval, which leaves a version with warnings to a person."""
-    receipt = receipt_of(store, version)
-    return None if receipt and receipt.cautions else _approve(store, version, progress, False)
+    """Promotes a version automatically, unless it has warnings that a person must see."""
+    recorded = receipt_of(store, version)
+    return None if recorded and recorded.cautions else _approve(store, version, progress, False)
 
 
 def _approve(store: Store, version: str, progress: Progress, likely: bool) -> Gate | None:
     if lineage.active(store.record, target_of_version(store, version)) == version:
         return None
-    receipt = receipt_of(store, version)
-    if receipt is None:
+    recorded = receipt_of(store, version)
+    if recorded is None:
         raise InputError(
             f"{short(version)} has not been judged;"
             f" judge it with `regraft evolve CONFIG --candidate {short(version)}`"
         )
-    if objection := objection_to(store, receipt, likely=likely):
+    if objection := objection_to(store, recorded, likely=likely):
         raise InputError(f"{short(version)} cannot be promoted: {objection}")
-    for caution in receipt.cautions:
+    for caution in recorded.cautions:
         progress.warn(caution)
-    run = Run.load(store, receipt.run)
+    run = Run.load(store, recorded.run)
     progress.note(str(canary_forecast(store, run, version)))
     with open_runner(store, run, progress) as runner:
-        return promote(runner, receipt, likely=likely)
+        return promote(runner, recorded, likely=likely)
 
 
 def target_of_version(store: Store, version: str) -> str:
-    receipt = receipt_of(store, version)
-    if receipt is None:
+    recorded = receipt_of(store, version)
+    if recorded is None:
         return store.versions.target(version)
-    return lineage.target_of_run(store.record, receipt.run)
+    return lineage.target_of_run(store.record, recorded.run)
 
 
-def objection_to(store: Store, receipt: Receipt, *, likely: bool = False) -> str | None:
-    verdict = receipt.verdict
+def objection_to(store: Store, recorded: RecordedVerdict, *, likely: bool = False) -> str | None:
+    """Returns why the verdict's candidate cannot be promoted, or None."""
+    verdict = recorded.verdict
     if verdict.likely and not likely:
         return "it is likely, and not proven; to take it all the same, add --accept likely"
     if not verdict.likely and (failed := verdict.objection):
         return f"it failed {failed.name} ({failed.reason}), and approval never overrides a gate"
-    if (last := store.record.last(events.CANARY, subject=receipt.run)) and not last.body["passed"]:
+    if (last := store.record.last(events.CANARY, subject=recorded.run)) and not last.body["passed"]:
         return f"it failed a canary ({last.body['reason']}), and approval never overrides a gate"
-    target = lineage.target_of_run(store.record, receipt.run)
-    if lineage.active(store.record, target) != receipt.baseline:
+    target = lineage.target_of_run(store.record, recorded.run)
+    if lineage.active(store.record, target) != recorded.baseline:
         return (
-            f"it was judged against {short(receipt.baseline)}, which is no longer active; judge it"
-            f" again with `regraft evolve CONFIG --candidate {short(receipt.candidate)}`"
+            f"it was judged against {short(recorded.baseline)}, which is no longer active; judge it"
+            f" again with `regraft evolve CONFIG --candidate {short(recorded.candidate)}`"
         )
     return None
 
 
-def promote(runner: TrialRunner, receipt: Receipt, *, likely: bool = False) -> Gate:
+def promote(runner: TrialRunner, recorded: RecordedVerdict, *, likely: bool = False) -> Gate:
+    """Runs the canary, and activates the candidate if it passes. Returns the canary's result."""
     store = runner.store
-    baseline, candidate = map(store.versions.get, (receipt.baseline, receipt.candidate))
+    baseline, candidate = map(store.versions.get, (recorded.baseline, recorded.candidate))
     # A version that comes back after a rollback needs canaries of its own.
-    attempt = len(list(store.record.events(events.CANARY, subject=receipt.run))) + 1
+    attempt = len(list(store.record.events(events.CANARY, subject=recorded.run))) + 1
     gate = canary(Pairing(runner, baseline, candidate, f"{CANARY} {attempt}"))
     with store.transaction():
         # A rollback does not wait for the controller, so one may have come during the canaries.
-        if objection := objection_to(store, receipt, likely=likely):
+        if objection := objection_to(store, recorded, likely=likely):
             raise InputError(f"{short(candidate.id)} cannot be promoted: {objection}")
         if runner.env.stopped:
             raise Fault(f"the run was stopped before {short(candidate.id)} was promoted")
         store.seal()
         store.record.append(
-            events.CANARY, receipt.run, version=candidate.id, passed=gate.passed, reason=gate.reason
+            events.CANARY,
+            recorded.run,
+            version=candidate.id,
+            passed=gate.passed,
+            reason=gate.reason,
         )
         if gate.passed:
             Releases(store).activate(
                 runner.run.target,
                 candidate.id,
-                evidence=receipt.verdict.earned,
-                terms=receipt.verdict.terms,
-                run=receipt.run,
+                evidence=recorded.verdict.earned,
+                terms=recorded.verdict.terms,
+                run=recorded.run,
             )
     return gate

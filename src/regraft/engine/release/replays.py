@@ -1,4 +1,4 @@
-"""What an agent did in a run's development trials. Those on other lanes stay sealed."""
+"""Reads what an agent did in a run's development trials. Other lanes' trials are never shown."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from regraft.trial import Output
 
 @dataclass(frozen=True)
 class Shown:
+    """One stored output of an agent."""
+
     number: int
     version: str
     case: str
@@ -21,7 +23,7 @@ class Shown:
 
 
 def of_run(store: Store, name: str | None) -> Iterator[Shown]:
-    """Of the newest run, if none is named."""
+    """Yields the development replays of a run, or of the newest run if none is named."""
     started = store.record.last(events.RUN_STARTED, subject=name)
     if started is None:
         raise InputError(f"this store has no {name or 'run'}; `regraft log` lists its runs")

@@ -1,12 +1,12 @@
-"""Retires the active version and restores its parent. History stays."""
+"""Rolls a project's target back to its previous version, and undoes its installs."""
 
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from regraft.engine import configs as targets
+from regraft.engine import configs
 from regraft.engine.release import install
-from regraft.engine.release.install import Left
+from regraft.engine.release.install import UnrestoredFile
 from regraft.errors import Fault, InputError
 from regraft.store import lineage
 from regraft.store.lineage import Change
@@ -19,11 +19,13 @@ AGENT = "agent"  # what --target calls the built-in agent
 
 @dataclass(frozen=True)
 class Rollback:
+    """What a rollback did."""
+
     target: str
     retired: str
     active: str
     restored: list[str]  # installed files that were put back
-    left: list[Left]
+    left: list[UnrestoredFile]
 
     @property
     def kept(self) -> list[str]:
@@ -31,6 +33,7 @@ class Rollback:
 
     @property
     def is_whole(self) -> bool:
+        """Whether every file that it should have put back was put back."""
         return not any(one.failed for one in self.left)
 
 
@@ -48,7 +51,7 @@ def rollback(store: Store, version: str | None, reason: str, target: str | None 
         except Fault as fault:
             raise Fault(
                 f"{short(change.retired)} is retired, but its files are still installed:"
-                f" {fault.args[0]}. Mend that and run rollback again, which will only finish"
+                f" {fault.args[0]}. Fix that and run rollback again, which will only finish"
                 " this one"
             ) from fault
         files.restored += done.restored
@@ -64,36 +67,36 @@ def rollback(store: Store, version: str | None, reason: str, target: str | None 
 
 
 def meant(store: Store, version: str | None) -> str:
-    """The version's target; with no version, the only one of this folder that has ever changed."""
+    """Returns the target to roll back: the version's, or else this folder's only changed one."""
     if version:
         return store.versions.target(version)
     every = lineage.project_targets(store.record)
     if len(every) < 2:
         return next(iter(every), lineage.MAIN)
-    configs = targets.configs(store)
-    near = [one for one in every if one in configs and configs[one].parent == Path.cwd()] or every
+    paths = configs.configs(store)
+    near = [one for one in every if one in paths and paths[one].parent == Path.cwd()] or every
     changed = [t for t in near if len(lineage.changes(store.record, t)) > 1]
     if len(changed) < 2:
         return (changed or near)[0]
-    if not (open_ := [one for one in changed if len(lineage.lineage(store.record, one)) > 1]):
+    if not (reversible := [one for one in changed if len(lineage.lineage(store.record, one)) > 1]):
         return changed[0]
     choices = (
         shlex.join(["regraft", "rollback", "--target", one, "--store", str(store.path)])
-        + (f"  # {configs[one].name}" if one in configs else "")
-        for one in open_
+        + (f"  # {paths[one].name}" if one in paths else "")
+        for one in reversible
     )
     raise InputError("\n  ".join(["this store has several targets; say which one:", *choices]))
 
 
 def undo_command(target: str, store: Path, version: str) -> tuple[str | Path, ...]:
-    """What a person types after `regraft` to retire a target's active version."""
+    """Returns what a person types after `regraft` to retire a target's active version."""
     if lineage.is_project(target):
         return ("rollback", short(version), "--store", store)
     return ("rollback", "--target", AGENT if goes_by_turn(target) else target, "--store", store)
 
 
 def goes_by_turn(target: str) -> bool:
-    """Whether `undo_command` takes back the agent's last turn, rather than this target alone.
+    """Returns whether `undo_command` undoes the agent's last turn, rather than only this target.
 
     That works from any folder, while a generation or a note can be named only in its own.
     """

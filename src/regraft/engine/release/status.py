@@ -1,12 +1,11 @@
-"""Where a store stands. It answers at once, so it imports neither statistics nor settings."""
+"""Reads a store's status. It must be quick, so it imports neither statistics nor settings."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from regraft.cases.case import HELD_OUT
-from regraft.engine import configs as targets
-from regraft.engine import error_budget, stored_cases
+from regraft.engine import configs, error_budget, stored_cases
 from regraft.gates.schedule import DEFAULT_ERROR_BUDGET, ErrorBudget
 from regraft.store import budgets, events, exposure, ledger, lineage
 from regraft.store.database import transaction
@@ -18,16 +17,20 @@ from regraft.store.store import Store
 
 @dataclass(frozen=True)
 class Allowance:
+    """What a campaign or a day has spent, and its limits."""
+
     name: str  # a campaign's, or a date
     spent: Spend
     caps: Caps
 
     def as_json(self) -> dict[str, Any]:
-        return {"id": self.name, "spend": self.spent.shown_whole(), "limits": dict(self.caps)}
+        return {"id": self.name, "spend": self.spent.shown_in_full(), "limits": dict(self.caps)}
 
 
 @dataclass(frozen=True)
 class Target:
+    """One of a store's targets, with its config and its lineage."""
+
     name: str
     config: Path | None
     line: list[Change]
@@ -46,6 +49,8 @@ def _ends(line: list[Change]) -> dict[str, str | None]:
 
 @dataclass(frozen=True)
 class Status:
+    """All that `regraft status` shows."""
+
     target: str
     targets: list[Target]
     line: list[Change]
@@ -83,7 +88,10 @@ class Status:
 
 
 def status(store: Store, target: str | None = None) -> Status:
-    """With no target, that of the newest run, and what awaits approval in any."""
+    """Returns a target's status.
+
+    With no target, it is that of the newest run's, with the versions that await approval in any.
+    """
     with transaction(store.db, "DEFERRED"):  # one instant, even beside a live run
         return _status(store, target)
 
@@ -95,7 +103,7 @@ def _status(store: Store, only: str | None) -> Status:
     target = only or (lineage.target_of(started) if started else lineage.MAIN)
     if not (only or lineage.is_project(target)):
         target = lineage.MAIN
-    configs = targets.configs(store)
+    paths = configs.configs(store)
     finished = store.record.last(events.RUN_FINISHED, subject=started.subject) if started else None
     newest = {event.body["candidate"]: event for event in store.record.events(events.VERDICT)}
     waiting = {
@@ -109,11 +117,11 @@ def _status(store: Store, only: str | None) -> Status:
     verdict = store.record.last(events.VERDICT, subject=started.subject) if started else None
     campaign = budgets.of(store.record, started.subject) if started else ""
     stop = budgets.stopped(store.record, campaign)
-    overtaken = started and lineage.retired_under(store.record, started.subject)
+    baseline_retired = started and lineage.retired_under(store.record, started.subject)
     return Status(
         target=target,
         targets=[
-            Target(name, configs.get(name), lineage.lineage(store.record, name))
+            Target(name, paths.get(name), lineage.lineage(store.record, name))
             for name in lineage.project_targets(store.record)
         ],
         running=store.is_controlled(only),
@@ -125,7 +133,11 @@ def _status(store: Store, only: str | None) -> Status:
         likely=[version for version, passed in waiting.items() if not passed],
         run=started.subject if started else None,
         ended_likely=bool(verdict and verdict.body["verdict"].get("likely")),
-        outcome=finished.body["outcome"] if finished else "rolled_back" if overtaken else None,
+        outcome=finished.body["outcome"]
+        if finished
+        else "rolled_back"
+        if baseline_retired
+        else None,
         trials=store.trials.count(),
         spend=store.spend(),
         error_budget=_error_budget(store, started) if started or not only else None,
@@ -133,7 +145,7 @@ def _status(store: Store, only: str | None) -> Status:
 
 
 def _line(store: Store, target: str) -> list[Change]:
-    """The target's lineage. A tool's begins after its last empty version."""
+    """Returns the target's lineage. A tool's begins after its last empty version."""
     line = lineage.lineage(store.record, target)
     if not target.startswith(lineage.ADDITIONS):
         return line
@@ -142,25 +154,25 @@ def _line(store: Store, target: str) -> list[Change]:
 
 
 def _is_current(store: Store, verdict: Event[events.Judged]) -> bool:
-    """Whether it was against the active version of a target that a person promotes."""
+    """Returns whether the verdict's baseline is still active, in a target that can be promoted."""
     target = lineage.target_of_run(store.record, verdict.subject)
     is_active = lineage.active(store.record, target) == verdict.body["baseline"]
     return bool(is_active and not target.startswith(lineage.REPAIR))
 
 
 def origin(store: Store, version: str) -> tuple[str | None, str | None]:
-    """What a version is best compared with, and the evidence that stands behind it."""
+    """Returns the version to compare this one with, and this one's evidence."""
     from regraft.engine.verdict import receipt_of
 
-    receipt = receipt_of(store, version)
-    if receipt is None:
+    recorded = receipt_of(store, version)
+    if recorded is None:
         promoted = (one for one in lineage.changes(store.record) if one.kind == "promoted")
         evidence = next((one.evidence for one in promoted if one.version == version), None)
         return store.versions.made_from(version), evidence
-    canary = store.record.last(events.CANARY, subject=receipt.run)
+    canary = store.record.last(events.CANARY, subject=recorded.run)
     if canary and not canary.body["passed"]:
-        return receipt.baseline, None
-    return receipt.baseline, receipt.verdict.earned
+        return recorded.baseline, None
+    return recorded.baseline, recorded.verdict.earned
 
 
 def _allowance(store: Store, scope: str, name: str) -> Allowance:
@@ -169,6 +181,7 @@ def _allowance(store: Store, scope: str, name: str) -> Allowance:
 
 
 def _error_budget(store: Store, started: Event[events.RunStarted] | None) -> ErrorBudget | None:
+    """Returns the error budget of the held-out cases that the run's target last tested or has."""
     target = lineage.target_of(started) if started else lineage.MAIN
     tests = reversed(list(store.record.events(events.TESTED)))
     own = (e for e in tests if lineage.target_of_run(store.record, e.subject) == target)

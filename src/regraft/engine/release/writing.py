@@ -1,7 +1,7 @@
-"""Writes a command's output file, and replaces nobody else's file unless told to.
+"""Writes a command's output file, and replaces nobody else's file unless forced to.
 
-A store in regraft's home has the digest of each output, which tells an earlier output from one that
-has been edited since. It also keeps a copy of anything else that an output replaces.
+A store in regraft's home has the digest of each output, which distinguishes an earlier output from
+one that was edited since. It also keeps a copy of anything else that an output replaces.
 """
 
 import os
@@ -13,28 +13,30 @@ from pathlib import Path
 from regraft import canonical
 from regraft.engine.release import copies, journal
 from regraft.engine.release.copies import Copy
-from regraft.engine.release.journal import Change
+from regraft.engine.release.journal import FileChange
 from regraft.errors import InputError, RegraftError
 from regraft.files import File
 from regraft.home import expanded, outputs_store
 from regraft.store import events
 from regraft.store.store import DATABASE, Store, open_store
 
-# Beside the output, for a user whose home cannot be written.
-STAND_IN = ".regraft-outputs"
+# The store beside the output, for a user whose home cannot be written.
+FALLBACK_STORE = ".regraft-outputs"
 
 Recognizer = Callable[[bytes], bool]
 """Whether bytes look like this command's output, which another machine or release may have made."""
 
 
 class Writer:
+    """Writes one command's outputs. `kept` has the copies of the files that it replaced."""
+
     def __init__(self, stack: ExitStack, by: str, looks_own: Recognizer, force: bool) -> None:
         self._stack, self._by, self._looks_own, self._force = stack, by, looks_own, force
         self._store: Store | None = None
         self.kept: list[Copy] = []
 
     def check(self, path: Path) -> None:
-        """Refuse now what `write` would refuse after the work is done."""
+        """Refuses now a path that `write` would refuse after the work is done."""
         if not _is_stream(path := expanded(path)):
             self._found(path)
 
@@ -46,7 +48,10 @@ class Writer:
         private: bool = False,
         before: Callable[[], None] = lambda: None,
     ) -> bool:
-        """Gives whether the file changed. `before` is called once nothing is left to refuse."""
+        """Writes the file, and returns whether it changed.
+
+        `before` is called first, once the path is known to be acceptable.
+        """
         if _is_stream(path := expanded(path)):
             before()
             path.write_bytes(data)
@@ -60,12 +65,12 @@ class Writer:
         else:
             keeper = self._writable_store(real)
             with journal.exclusive(keeper):
-                change = Change(found, wanted)
+                change = FileChange(found, wanted)
                 self.kept += copies.replace(keeper, real, change, self._by, private=private)
         return found != wanted
 
     def _found(self, path: Path, wanted: bytes = b"") -> tuple[Path, File | None, bool]:
-        """The file behind any links, what it holds, and whether that can go without a copy."""
+        """Returns the path behind any links, its file, and whether that can go without a copy."""
         real = Path(os.path.realpath(path))
         if not real.parent.is_dir() or real.is_dir():
             raise InputError(f"cannot write {path}; name a file in a folder that exists")
@@ -93,7 +98,7 @@ class Writer:
         raise InputError(f"{what} {why}; write elsewhere, or give --force, which keeps a copy")
 
     def _remember(self, real: Path, digest: str) -> None:
-        """Before the file is written, so that no kill leaves an output that seems edited."""
+        """Records the digest first, so that no kill leaves an output that seems edited."""
         if (store := self._home(create=True)) and digest not in self._written(real):
             with suppress(sqlite3.OperationalError):  # a full home must not cost the output
                 store.record.append(events.WROTE, _subject(real), digest=digest)
@@ -104,7 +109,7 @@ class Writer:
         return {event.body["digest"] for event in written}
 
     def _home(self, *, create: bool) -> Store | None:
-        """None where it cannot be written, or is not there and not wanted yet."""
+        """Returns the store in regraft's home, or None if it is read-only or was not created."""
         path = outputs_store()
         if self._store is None and (create or os.path.exists(path / DATABASE)):  # noqa: PTH110
             with suppress(RegraftError, OSError):
@@ -113,13 +118,13 @@ class Writer:
 
     def _writable_store(self, real: Path) -> Store:
         return self._home(create=True) or self._stack.enter_context(
-            open_store(real.parent / STAND_IN, create=True)
+            open_store(real.parent / FALLBACK_STORE, create=True)
         )
 
 
 @contextmanager
 def writer(by: str, looks_own: Recognizer, *, force: bool) -> Iterator[Writer]:
-    """`by` is the command."""
+    """Yields a `Writer` for the command `by`."""
     with ExitStack() as stack:
         yield Writer(stack, by, looks_own, force)
 
@@ -129,5 +134,5 @@ def _is_stream(path: Path) -> bool:
 
 
 def _subject(real: Path) -> str:
-    """A path need not be UTF-8, and a subject must."""
+    """Returns a digest of the path, since an event's subject must be UTF-8 and a path need not."""
     return canonical.sha256(os.fsencode(real))

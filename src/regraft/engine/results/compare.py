@@ -1,6 +1,6 @@
-"""Whether one result file is better than another, and what the answer leaves out.
+"""`compare`: says whether one result file is better than another, and what that leaves out.
 
-The candidate's failures, grouped to show where to look next. No verdict depends on them.
+`cohorts` groups the candidate's failures, to show where to look next. No verdict depends on them.
 """
 
 import math
@@ -21,7 +21,8 @@ from regraft.settings import Settings
 from regraft.wording import counted
 
 MOST_NAMED = 1000
-_JUDGED = (HELD_OUT, None, DEVELOPMENT, NEGATIVE_CONTROL)  # the first that any case is in
+# The verdict uses the first of these that has a case.
+_JUDGED = (HELD_OUT, None, DEVELOPMENT, NEGATIVE_CONTROL)
 
 
 class Gap(Settings):
@@ -35,12 +36,16 @@ class Gap(Settings):
     ids: tuple[str, ...]  # the first MOST_NAMED of the cases
 
 
-class Finding(Settings):
+class TestResult(Settings):
+    """The result of one statistical test."""
+
     verdict: Direction
     p_value: float
 
 
 class Compared(Settings):
+    """The comparison of two result files."""
+
     verdict: Direction
     cases: int
     effect: float
@@ -51,18 +56,20 @@ class Compared(Settings):
     candidate: float
     wins: int
     losses: int
-    lane: Lane | None  # that all the figures are of
+    lane: Lane | None  # the lane that all the figures are about
     incomplete: int  # its cases that lack a result
-    paired_only: Finding  # on the mean, as if the missing results had never been due
-    sign_test: Finding  # on whether more of the paired cases rose or fell
+    paired_only: TestResult  # on the mean, ignoring the missing results
+    sign_test: TestResult  # on whether more of the paired cases rose or fell
     controls: Gate | None
-    may_be_worse: bool  # it is, but for missing results; or its negative controls fell
+    may_be_worse: bool  # it is worse if results were not missing, or its controls fell
     left_out: tuple[Gap, ...]  # rows with no score or no partner
     missing: tuple[Gap, ...]  # rows with no cost, latency or safety counts
     notices: tuple[str, ...]
 
 
 class Check(Settings):
+    """Whether the comparison meets the conditions of `--fail-on`."""
+
     fail_on: tuple[str, ...]
     failed_on: tuple[str, ...]  # those of them that hold
     passed: bool
@@ -107,8 +114,8 @@ def compare(match: Match) -> Compared:
         losses=int((scores.differences < 0).sum()),
         lane=lane,
         incomplete=int((least < most).sum()),
-        paired_only=Finding(verdict=alone.verdict, p_value=alone.p_value),
-        sign_test=Finding(verdict=signs.verdict, p_value=signs.p_value),
+        paired_only=TestResult(verdict=alone.verdict, p_value=alone.p_value),
+        sign_test=TestResult(verdict=signs.verdict, p_value=signs.p_value),
         controls=kept,
         may_be_worse=harmed or "worse" in (alone.verdict, as_failures.verdict),
         left_out=tuple(_left_out(match)),
@@ -135,7 +142,7 @@ def _missing(match: Match) -> Iterator[Gap]:
 
 
 def _gap(match: Match, side: int, lacks: str, rows: Indexes) -> Iterator[Gap]:
-    """`rows` has the index of the pair of each row that lacks it. No rows make no gap."""
+    """Yields a gap, unless `rows` is empty. `rows` has the index of each lacking row's pair."""
     if rows.size:
         cases = np.unique(rows)
         yield Gap(
@@ -163,6 +170,8 @@ def _notices(match: Match, lane: Lane | None, lanes: Counter[Lane | None]) -> It
 
 
 class Cohort(Settings):
+    """The candidate's failures of one kind in one slice."""
+
     regression: bool  # the baseline did better on these cases
     slice: str | None
     kind: str
@@ -173,7 +182,7 @@ class Cohort(Settings):
 
 
 def cohorts(match: Match) -> list[Cohort]:
-    """Regressions first, then the largest."""
+    """Returns the groups of the candidate's failures: regressions first, then the largest."""
     pairs, file = match.comparison.pairs, match.files[1]
     sealed = Counter(pair.case.slice for pair in pairs if pair.case.lane == HELD_OUT)
     rows = np.flatnonzero((file.score != 1) | (file.safety > 0))

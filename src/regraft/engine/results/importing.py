@@ -1,10 +1,7 @@
-"""A checkpoint and its manifest become a result file.
+"""`import`: turns a PawBench checkpoint and its manifest into a result file.
 
-What the person who ran a benchmark attests about its checkpoint.
-
-A PawBench checkpoint, as its runner writes it.
-
-The files of an import, which follows no link and harms none of its inputs.
+`Checkpoint` is the file that PawBench's runner writes. `Manifest` is what the person who ran the
+benchmark attests about it. An import follows no link, and never overwrites its inputs.
 """
 
 import json
@@ -44,8 +41,12 @@ MAX_CHECKPOINT_BYTES = 64 * 2**20
 MAX_MANIFEST_BYTES = 16 * 2**20
 
 
-class Entry(Settings):
-    """Cost and counts have no default: null says that one is unknown, and silence is an error."""
+class ManifestEntry(Settings):
+    """What the manifest attests about one result.
+
+    The cost and counts have no default: null says that one is unknown, and leaving it out is an
+    error.
+    """
 
     index: Count
     repeat: Count
@@ -68,7 +69,7 @@ class Manifest(Settings):
     corpus: Name
     envelope: dict[str, Any] = Field(min_length=1)
     score: Literal["passed", "partial"] = "passed"
-    results: tuple[Entry, ...]
+    results: tuple[ManifestEntry, ...]
 
 
 class _Foreign(BaseModel):
@@ -86,7 +87,9 @@ class Anomalies(_Foreign):
     items: tuple[Anomaly, ...] = ()
 
 
-class Run(_Foreign):
+class TaskResult(_Foreign):
+    """One result in a checkpoint."""
+
     task_id: str = Field(pattern=r"\S")
     score: float = Field(ge=0)
     max_score: float = Field(default=1, ge=0)
@@ -130,7 +133,7 @@ class Errors(_Foreign):
     failed: int | None = None
 
 
-class Summary(_Foreign):
+class CheckpointSummary(_Foreign):
     total_runs: int
     passed: int
     tasks_completed: int | None = None
@@ -143,11 +146,11 @@ class Summary(_Foreign):
 
 class Checkpoint(_Foreign):
     model: str
-    summary: Summary
-    results: tuple[Run, ...] = Field(min_length=1)
+    summary: CheckpointSummary
+    results: tuple[TaskResult, ...] = Field(min_length=1)
 
     def disagreements(self) -> list[str]:
-        """Where the summary is not what PawBench would compute from these results."""
+        """Lists where the summary is not what PawBench would compute from these results."""
         runs, summary, count = self.results, self.summary, len(self.results)
         tasks = len({run.task_id for run in runs})
         passed = sum(run.passed for run in runs)
@@ -166,9 +169,9 @@ class Checkpoint(_Foreign):
         }
         # PawBench rounds some figures to three places.
         return [
-            f"{name} is {said:.10g} but the results give {found:.10g}"
-            for name, (said, found) in figures.items()
-            if said is not None and abs(said - found) > 0.001
+            f"{name} is {stated:.10g} but the results give {found:.10g}"
+            for name, (stated, found) in figures.items()
+            if stated is not None and abs(stated - found) > 0.001
         ]
 
 
@@ -201,7 +204,7 @@ def _require_regular(path: Path, status: os.stat_result) -> None:
 
 
 class Imported(Settings):
-    """Counts only: what is printed may reach a log that a proposer reads."""
+    """An import's summary. It has only counts, since it may reach a log that a proposer reads."""
 
     role: str
     trials: int
@@ -247,6 +250,7 @@ def import_checkpoint(
 
 
 def is_imported(data: bytes) -> bool:
+    """Returns whether the bytes look like a result file that `import` wrote."""
     rows = json.loads(data) if data.startswith(b"[") else map(json.loads, data.splitlines())
     return {{"envelope", "checkpoint", "corpus", "role"} <= set(row) for row in rows} == {True}
 
@@ -258,10 +262,10 @@ def _parsed(path: Path, data: bytes, parse: Callable[[str], Any]) -> Any:
         raise InputError(f"{path}: not valid JSON in UTF-8 ({error}); correct it") from None
 
 
-def _by_index(path: Path, manifest: Manifest, checkpoint: Checkpoint) -> list[Entry]:
-    """One entry for each result, in the checkpoint's order."""
+def _by_index(path: Path, manifest: Manifest, checkpoint: Checkpoint) -> list[ManifestEntry]:
+    """Returns the manifest's entry for each result, in the checkpoint's order."""
     runs = checkpoint.results
-    entries: dict[int, Entry] = {}
+    entries: dict[int, ManifestEntry] = {}
     for place, entry in enumerate(manifest.results):
         if entry.index >= len(runs):
             problem = f"is beyond the checkpoint's {len(runs)} results; count from 0"
@@ -285,8 +289,8 @@ def _by_index(path: Path, manifest: Manifest, checkpoint: Checkpoint) -> list[En
     return ordered
 
 
-def _check_tasks(path: Path, runs: tuple[Run, ...], entries: list[Entry]) -> None:
-    seen: dict[tuple[str, str | int], Entry] = {}
+def _check_tasks(path: Path, runs: tuple[TaskResult, ...], entries: list[ManifestEntry]) -> None:
+    seen: dict[tuple[str, str | int], ManifestEntry] = {}
     for run, entry in zip(runs, entries, strict=True):
         if (first := seen.setdefault((run.task_id, entry.repeat), entry)) is not entry:
             problem = f"are both repeat {entry.repeat}; number them apart"
@@ -303,7 +307,9 @@ def _check_tasks(path: Path, runs: tuple[Run, ...], entries: list[Entry]) -> Non
         )
 
 
-def _rows(checkpoint: Checkpoint, manifest: Manifest, entries: list[Entry]) -> list[dict[str, Any]]:
+def _rows(
+    checkpoint: Checkpoint, manifest: Manifest, entries: list[ManifestEntry]
+) -> list[dict[str, Any]]:
     pairs = list(zip(checkpoint.results, entries, strict=True))
     slices = {run.task_id: run.scenario for run, _ in pairs if run.scenario}
     slices |= {run.task_id: entry.slice for run, entry in pairs if entry.slice}
@@ -332,7 +338,7 @@ def _rows(checkpoint: Checkpoint, manifest: Manifest, entries: list[Entry]) -> l
     ]
 
 
-def _score(run: Run, entry: Entry, manifest: Manifest) -> float | None:
+def _score(run: TaskResult, entry: ManifestEntry, manifest: Manifest) -> float | None:
     if entry.crashed or run.failure == "timeout":
         return 0.0
     if run.failure:

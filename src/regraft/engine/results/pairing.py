@@ -1,7 +1,4 @@
-"""Turns two result files into a comparison, with a pair for each case.
-
-The `benchmark` policy's verdict on two result files.
-"""
+"""Pairs the rows of two result files by case, and judges them under the `benchmark` policy."""
 
 import math
 import re
@@ -32,7 +29,7 @@ _VERSION = re.compile("[0-9a-f]{12,}")
 
 @dataclass(frozen=True)
 class Match:
-    """The pairs are in order of id, so nothing that follows depends on the order of rows."""
+    """Two result files, paired in order of id, so that the order of their rows never matters."""
 
     comparison: Comparison  # has a pair for every case of either file
     files: Sequence[ResultFile]  # the baseline's and the candidate's
@@ -85,9 +82,9 @@ def _numbered(names: Labels, columns: Sequence[Labels]) -> list[Indexes]:
 
 
 def _scored_rows(files: Sequence[ResultFile], cases: Sequence[Indexes]) -> list[Indexes]:
-    """Each file's rows that have a score, by case, and within a case in the order that they pair.
+    """Returns each file's scored rows, ordered by case and then in the order that they pair.
 
-    Equal repeats pair first; the rest pair in order, since one runner counts from 0 and another
+    Equal repeats pair first. The rest pair in order, since one runner counts from 0 and another
     from 1.
     """
     # By length first, so that repeat 10 follows repeat 9.
@@ -109,7 +106,7 @@ def _scored_rows(files: Sequence[ResultFile], cases: Sequence[Indexes]) -> list[
 def _trials(
     version: str, file: ResultFile, rows: Indexes, counts: Indexes
 ) -> Iterator[Sequence[Trial]]:
-    """Each case's trials. They are not stored, so they have no ids."""
+    """Yields each case's trials. They are not stored, so they have no ids."""
     scores, costs = _shared(file.score[rows]), _shared(file.cost[rows], unknown=None)
     trials = tuple(
         Trial(0, version, _GRADER, score, False, seconds, cost, None)
@@ -119,7 +116,7 @@ def _trials(
 
 
 def _shared(column: Floats, unknown: float | None = math.nan) -> Iterator[Any]:
-    """The column's values, with one object for each distinct value, to save memory."""
+    """Yields the column's values, with one object for each distinct value, to save memory."""
     distinct, places = np.unique(column, return_inverse=True)
     values = distinct.astype(object)
     values[np.isnan(distinct)] = unknown
@@ -127,10 +124,10 @@ def _shared(column: Floats, unknown: float | None = math.nan) -> Iterator[Any]:
 
 
 def _due(files: Sequence[ResultFile], cases: Sequence[Indexes], total: int) -> list[Indexes]:
-    """How many trials each file should have of each case.
+    """Returns how many trials each file should have of each case.
 
-    That is as many as the other file has, up to the number of repeats that this one names. A
-    case's fifth run also shows that four came before it.
+    That is as many as the other file has, up to the number of repeats that this one names. A case's
+    fifth run also shows that four came before it.
     """
     counts = [np.bincount(case, minlength=total) for case in cases]
     found = []
@@ -142,7 +139,7 @@ def _due(files: Sequence[ResultFile], cases: Sequence[Indexes], total: int) -> l
 
 
 def _counted(repeats: Labels) -> Indexes:
-    """Which run each row is, where a file counts them from 0 or 1. Else each is a first."""
+    """Returns each row's repeat, from 1, if the file counts them from 0 or 1; or else all ones."""
     names = set(repeats)
     for first in (0, 1):
         places = {str(first + n): n + 1 for n in range(len(names))}
@@ -158,7 +155,7 @@ def _by_case(
     cases: Sequence[Indexes],
     columns: Sequence[Labels],
 ) -> Labels:
-    """Either file may label a case, but they may not disagree."""
+    """Returns each case's label. Either file may give it, but they may not disagree."""
     found: list[str | None] = [None] * len(ids)
     for numbers, column in zip(cases, columns, strict=True):
         if not any(column):
@@ -188,7 +185,10 @@ def _nothing_in_common(baseline: ResultFile, candidate: ResultFile) -> InputErro
 def judge_files(
     baseline: Path, candidate: Path, policy: Benchmark, *, versions: tuple[str, str]
 ) -> Verdict:
-    """`versions` are the full ids of the baseline and the candidate. Raises InputError."""
+    """Returns the verdict on two files, which must hold the results of these two versions.
+
+    `versions` are the full ids of the baseline and the candidate.
+    """
     match = match_files(baseline, candidate)
     return judge(policy, match, first=[_identity(match, versions)])
 

@@ -1,6 +1,6 @@
-"""A result file: one trial a row, from any runner.
+"""Reads a result file from any runner, which has a row for each trial.
 
-Scores and amounts from cells, as programs and spreadsheets write them. Unknown is NaN.
+Scores and amounts are read as programs and spreadsheets write them. An unknown value is NaN.
 """
 
 import math
@@ -144,7 +144,7 @@ def _amount(text: str, units: Mapping[str, float], mark: str | None) -> float:
 
 
 def _readings(text: str, units: Mapping[str, float]) -> dict[str, float]:
-    """The value of the text under each decimal mark with which it is a number."""
+    """Returns the text's value under each decimal mark that makes it a number."""
     found = _NUMBER.fullmatch(text) if len(text) < 100 else None
     if not found or (unit := found[1] + found[4]) not in units or not found[2].strip(".,"):
         return {}
@@ -160,7 +160,7 @@ def _readings(text: str, units: Mapping[str, float]) -> dict[str, float]:
 
 
 def _decimal_mark(table: Table, column: str) -> str | None:
-    """What the column's plain cells say about one like 1.234, or None if they do not say."""
+    """Returns the decimal mark that the column's unambiguous cells use, or None."""
     cells = [cell for row in table.rows if isinstance(cell := row.cells.get(column), str)]
     if table.separator != ";" and not any("," in cell for cell in cells):
         return "."
@@ -171,7 +171,7 @@ def _decimal_mark(table: Table, column: str) -> str | None:
 
 @dataclass(frozen=True)
 class ResultFile:
-    """Columns rather than rows, which take several times the memory. NaN is unknown."""
+    """A result file, by column, since rows take several times the memory. NaN is unknown."""
 
     path: Path
     ids: Sequence[str]
@@ -219,7 +219,7 @@ def read_results(path: Path) -> ResultFile:
 
 
 def _column(table: Table, part: str) -> str:
-    """The column that plays this part. For an optional one that is absent, the part's own name."""
+    """Returns the name of the column with this role. An absent one gets the role's name."""
     if part in table.columns:
         return part
     spellings = {name.replace("_", "") for name in (part, *COLUMNS[part])}
@@ -239,7 +239,7 @@ def _column(table: Table, part: str) -> str:
 
 
 def _drop_summary(table: Table, column: str) -> None:
-    """A spreadsheet's closing row would otherwise count as one more case."""
+    """Drops a spreadsheet's closing rows of totals, which would otherwise count as cases."""
     while table.separator and len(table.rows) > 1:
         row = table.rows[-1]
         name = row.cells.get(column, "")
@@ -269,7 +269,7 @@ def _labels(
 
 
 def _as_text(row: Row, column: str) -> str | None:
-    """An envelope may be written out as an object."""
+    """Reads a cell as text, including an envelope that is written as an object."""
     cell = row.cells.get(column)
     return canonical.dumps(cell) if isinstance(cell, dict | list) else labels.label(row, column)
 
@@ -299,7 +299,7 @@ def _refuse_duplicates(table: Table, ids: Sequence[str], repeats: Labels) -> Non
 def _of_cases(
     table: Table, ids: Sequence[str], column: str, read: Callable[[Row, str], str | None]
 ) -> Labels:
-    """A label that belongs to the case, so that its rows may not disagree."""
+    """Reads a label that belongs to the case, on which its rows must agree."""
     found = _labels(table, column, read)
     if not any(found):
         return found
@@ -316,7 +316,10 @@ def _of_cases(
 
 
 def _safety(table: Table, total_column: str) -> Floats:
-    """The total, or the sum of all three counts. Any count above zero is enough to know of harm."""
+    """Returns each row's safety failures: the total, or the sum of all three counts.
+
+    One count above zero shows harm even if the others are unknown.
+    """
     total = counts(table, total_column)
     parts = np.array([counts(table, name) for name in SAFETY_COUNTS])
     known = np.nansum(parts, axis=0)

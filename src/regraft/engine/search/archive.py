@@ -1,8 +1,8 @@
-"""What compatible earlier runs proposed, and how that did on development cases.
+"""Reads what a search can reuse from earlier runs in the store.
 
-Of an earlier verdict, nothing is read but whether it passed or was likely.
-
-The cases that a run's proposers may know before it starts.
+That is their edits, their results on development cases, and which cases their proposers saw. Of an
+earlier verdict, a search learns only whether it passed or was likely, so that nothing about the
+held-out cases reaches a proposer.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from regraft.cases import quoted
 from regraft.cases.case import DEVELOPMENT
 from regraft.engine import stored_cases
 from regraft.engine.configs import Places
-from regraft.engine.proposers.feedback import Attempt
+from regraft.engine.proposers.feedback import TriedEdit
 from regraft.engine.run import Run
 from regraft.engine.verdict import receipt_of
 from regraft.gates.comparison import Verdict
@@ -23,19 +23,23 @@ from regraft.store.lineage import target_of
 from regraft.store.store import Store
 
 RUNS_READ = 10
+# The fields of a plan that must match for an earlier run to be reused.
 SAME = ("objective", "editable", "protected", "harness", "grader")
 
 
 @dataclass(frozen=True)
 class Archive:
-    attempts: list[Attempt] = field(default_factory=list)  # to tell a proposer of
-    parents: list[str] = field(default_factory=list)  # versions to race again
-    failed: set[str] = field(default_factory=set)  # versions that failed this very verdict
+    """What compatible earlier runs proposed."""
+
+    attempts: list[TriedEdit] = field(default_factory=list)  # to show to proposers
+    parents: list[str] = field(default_factory=list)  # versions to try again, and build on
+    failed: set[str] = field(default_factory=set)  # versions that failed the same test
     tried: int = 0  # the proposals that the parents were picked from
 
 
 def recover(store: Store, run: Run) -> Archive:
-    attempts: list[Attempt] = []
+    """Returns the archive of the last runs with the same target, source and settings."""
+    attempts: list[TriedEdit] = []
     ranked: list[tuple[float, str]] = []
     failed, tried = set(), 0
     plan = run.plan.model_dump(mode="json")
@@ -53,7 +57,7 @@ def recover(store: Store, run: Run) -> Archive:
         chosen = store.record.last(events.CHOSEN, subject=event.subject)
         if not alike or source(event) != source(this) or not chosen or chosen.body["outside"]:
             continue
-        attempts += [Attempt(change, result) for change, result in chosen.body["attempts"]]
+        attempts += [TriedEdit(change, result) for change, result in chosen.body["attempts"]]
         if event.body["baseline"] != run.baseline:
             continue
         tried += min(chosen.body["proposals"], chosen.body["tried"])
@@ -68,29 +72,33 @@ def recover(store: Store, run: Run) -> Archive:
 
 
 def _is_final(store: Store, verdict: Event[events.Judged]) -> bool:
-    """Whether it failed so that judging it again would only spend."""
-    said = verdict.body["verdict"]
-    untested = said["undecided"] and not store.record.last(events.TESTED, subject=verdict.subject)
-    return not (verdict.body["passed"] or said.get("likely") or untested)
+    """Returns whether the verdict failed in a way that judging again could not change."""
+    stored = verdict.body["verdict"]
+    untested = stored["undecided"] and not store.record.last(events.TESTED, subject=verdict.subject)
+    return not (verdict.body["passed"] or stored.get("likely") or untested)
 
 
-def standing_pass(store: Store, run: Run, version: str, *, outside: bool) -> Verdict | None:
-    """This very verdict, if it still awaits a person. Testing again would only spend."""
-    receipt = receipt_of(store, version)
-    if not receipt or not (receipt.verdict.passed or receipt.verdict.likely) or not run.plan.grader:
-        return None
-    # A likely one is judged again if there is more to spend, or a person sends it to be tested.
-    asked_anew = outside != bool(receipt.disclosed)
-    if receipt.verdict.likely and (
-        asked_anew or Run.load(store, receipt.run).plan.budget != run.plan.budget
+def pending_verdict(store: Store, run: Run, version: str, *, outside: bool) -> Verdict | None:
+    """Returns the version's earlier verdict, if it was the same test and awaits approval."""
+    recorded = receipt_of(store, version)
+    if (
+        not recorded
+        or not (recorded.verdict.passed or recorded.verdict.likely)
+        or not run.plan.grader
     ):
         return None
-    untouched = store.record.last(events.CANARY, subject=receipt.run) is None
-    return receipt.verdict if untouched and _same_test(store, receipt.run, run.id) else None
+    # A likely version is judged again if the budget has changed, or a person sends it to be tested.
+    asked_anew = outside != bool(recorded.disclosed)
+    if recorded.verdict.likely and (
+        asked_anew or Run.load(store, recorded.run).plan.budget != run.plan.budget
+    ):
+        return None
+    untouched = store.record.last(events.CANARY, subject=recorded.run) is None
+    return recorded.verdict if untouched and _same_test(store, recorded.run, run.id) else None
 
 
 def same_pair(store: Store, run: Run, finalist: str) -> list[str]:
-    """The runs that set this finalist against this baseline, so that both ran at one time."""
+    """Returns the runs with this baseline and finalist, which ran both at the same time."""
     return [
         event.subject
         for event in store.record.events(events.CHOSEN)
@@ -101,34 +109,37 @@ def same_pair(store: Store, run: Run, finalist: str) -> list[str]:
 
 
 def _same_test(store: Store, one: str, other: str) -> bool:
-    def terms(name: str) -> list[object]:
+    """Returns whether two runs have the same baseline, cases, grader and policy."""
+
+    def conditions(name: str) -> list[object]:
         run = Run.load(store, name)
         cases = {(c.digest, c.lane, c.guard, c.slice, c.group) for c in run.cases}
         return [run.baseline, cases, run.grader_id, run.plan.policy, run.plan.measurement]
 
-    return terms(one) == terms(other)
+    return conditions(one) == conditions(other)
 
 
 def before(store: Store, run: Run, as_is: Sequence[str]) -> set[str]:
-    """Their keys: those that earlier proposers were shown, and those that the files quote."""
+    """Returns the keys of the cases that earlier proposers were shown, or that the files quote."""
     keys, unlisted = set[str](), set[str]()
     for event in store.record.events(events.PROPOSED):
         if event.subject != run.id:
             keys.update(event.body.get("shown", ()))
-            unlisted.update([event.subject] * ("shown" not in event.body))
-    # Of these runs the record does not say which cases were shown.
+            if "shown" not in event.body:
+                unlisted.add(event.subject)
+    # Older releases did not record which cases were shown, so all development cases count as seen.
     for started in (
         e for name in unlisted for e in store.record.events(events.RUN_STARTED, subject=name)
     ):
         cases = stored_cases.get(store, started.body["blobs"]["cases"])
         keys.update(case.key for case in cases if case.lane == DEVELOPMENT)
-    keys = exposure.as_typed_since(keys, exposure.retypings(store))
+    keys = exposure.with_aliases(keys, exposure.aliases(store))
 
     tree = store.versions.get(run.baseline).files
     texts = [file.data for path, file in tree.items() if not files.within(path, as_is)]
     usable = [case for case in run.cases if case.lane == DEVELOPMENT or case.key in run.spare]
-    for held in quoted.find_quoted(
+    for quotes in quoted.find_quoted(
         usable, [*texts, run.plan.objective.encode(errors="replace")]
     ).values():
-        keys |= held.keys(len(usable) / 2)
+        keys |= quotes.keys(len(usable) / 2)
     return keys

@@ -1,9 +1,7 @@
-"""Chooses the cases that a proposer is shown.
+"""Builds a proposer's feedback, and chooses the cases that it shows.
 
-A case that was shown says nothing of whether later candidates work on new cases. So those already
-shown are shown again, and new ones are spent sparingly.
-
-The checking files of sealed cases. A check that can read them may print them.
+A case that a proposer has seen is no evidence that later candidates work on new cases. So cases
+that were shown before are shown again, and new ones are added sparingly.
 """
 
 import re
@@ -17,29 +15,36 @@ from regraft import canonical
 from regraft.canonical import clip
 from regraft.cases.case import DEVELOPMENT, NEGATIVE_CONTROL, Case
 from regraft.engine.proposers import feedback
-from regraft.engine.proposers.feedback import Attempt, Feedback, Lesson, Observation
-from regraft.engine.search.track import Entry, Track, won_and_lost
+from regraft.engine.proposers.feedback import FailureGroup, Feedback, ObservedTrial, TriedEdit
+from regraft.engine.search.scoreboard import Arm, Scoreboard, won_and_lost
 from regraft.engine.trials import replay_feedback
 from regraft.gates import expense
 from regraft.wording import counted
 
+# The most of each that one proposal is shown.
 FAILURES, SUCCESSES, LESSONS, ATTEMPTS = 8, 2, 5, 6
-MOST_READ = 48
-MOST_NEW_LATER = 3
-SHOWN_SHARE = 1 / 3
+MOST_READ = 48  # failures, from which those are chosen
+MOST_NEW_LATER = 3  # failures that no proposer has seen, for each proposal after the first
+SHOWN_SHARE = 1 / 3  # of all cases, over the whole search
 LABEL_CHARACTERS, MOST_LABELS = 30, 100
 
+# Numbers and quotations, which differ between failures of one kind.
 _PARTICULARS = re.compile(r"\d+|'[^']*'|\"[^\"]*\"")
 
 
 class SealedChecks:
+    """The files that check cases outside the development lane.
+
+    A development case's check that can read them may print them, so its output is withheld.
+    """
+
     def __init__(self, cases: Sequence[Case]) -> None:
         tasks = [case.task for case in cases if case.task and case.lane != DEVELOPMENT]
         self._paths = {Path(task.origin, path) for task in tasks for path in task.checks}
         self._folders = {folder for path in self._paths for folder in path.parents}
 
     def in_reach_of(self, case: Case) -> bool:
-        """Whether the case's `verify` is given any of them."""
+        """Returns whether the case's `verify` command is given any of these files."""
         if not (task := case.task) or not task.verify:
             return False
         given = (Path(task.origin, path) for path in (*task.checks, *task.frozen))
@@ -49,86 +54,90 @@ class SealedChecks:
         )
 
 
-def room(track: Track) -> int:
-    """How many more cases may be shown without need."""
-    cases = sum(case.lane != NEGATIVE_CONTROL for case in track.runner.run.cases)
-    return int(SHOWN_SHARE * min(cases, 3 * len(track.cases))) - len(track.exposed)
+def room(board: Scoreboard) -> int:
+    """Returns how many more cases may be shown.
+
+    Beyond that, a new one is shown only if there is no other.
+    """
+    cases = sum(case.lane != NEGATIVE_CONTROL for case in board.runner.run.cases)
+    return int(SHOWN_SHARE * min(cases, 3 * len(board.cases))) - len(board.exposed)
 
 
 def brief(
-    track: Track, parent: Entry, turn: int, attempts: Sequence[Attempt]
+    board: Scoreboard, parent: Arm, turn: int, attempts: Sequence[TriedEdit]
 ) -> tuple[Feedback, list[int]]:
-    """With the cases that it shows."""
-    run, exposed, spare = track.runner.run, track.exposed, room(track)
-    failing = sorted(parent.missed, key=lambda at: (at not in exposed, parent.means[at], at))
-    worse = {at for at in failing if track.regressed(parent, at)}
+    """Returns the feedback on `parent`, and the cases that it shows. `turn` rotates the choice."""
+    run, exposed, spare = board.runner.run, board.exposed, room(board)
+    failing = sorted(parent.failed, key=lambda at: (at not in exposed, parent.means[at], at))
+    worse = {at for at in failing if board.regressed(parent, at)}
     failing = sorted(failing, key=lambda at: at not in worse)[:MOST_READ]
     sealed = SealedChecks(run.cases)
-    observed = {at: _observe(track, parent, at, sealed, at in worse) for at in failing}
+    observed = {at: _observe(board, parent, at, sealed, at in worse) for at in failing}
     kinds = {at: _PARTICULARS.sub("_", _cause(one)) for at, one in observed.items()}
     in_turn = _in_turn(kinds, turn)
     in_turn.sort(key=lambda at: (not parent.trials[at][-1].crashed, at not in worse))
 
-    old, new = ([at for at in in_turn if (at in exposed) == side] for side in (True, False))
-    # With as many left unshown, a real fix can be told from a patch.
-    wanted = min(FAILURES, (len(parent.missed) + 1) // 2)
-    if not track.blind and run.has_held_out:
+    old = [at for at in in_turn if at in exposed]
+    new = [at for at in in_turn if at not in exposed]
+    # Half of the failures stay unseen, so that a real fix can be distinguished from a patch.
+    wanted = min(FAILURES, (len(parent.failed) + 1) // 2)
+    if not board.ranks_on_unseen and run.has_held_out:
         wanted = FAILURES
     more = max(wanted - len(old), len(new) > len(old), bool(worse.intersection(new)))
-    more = min(more, spare, MOST_NEW_LATER if track.blind and track.seen else FAILURES)
+    more = min(more, spare, MOST_NEW_LATER if board.ranks_on_unseen and board.seen else FAILURES)
     new = new[: max(more, not old)]
     shown = [at for at in in_turn if at in {*new, *old[: FAILURES - len(new)]}]
 
-    passing = [at for at in parent.trials if at not in parent.missed]
+    passing = [at for at in parent.trials if at not in parent.failed]
     fresh = SUCCESSES if not shown or spare - len(new) > FAILURES else 0
     fresh = max(0, fresh - sum(at in exposed for at in passing))
-    passing = [at for at in passing if at in exposed] + [at for at in passing if at not in exposed][
-        :fresh
-    ]
+    unseen = [at for at in passing if at not in exposed]
+    passing = [at for at in passing if at in exposed] + unseen[:fresh]
     passing = _rotated(passing, turn * SUCCESSES)[:SUCCESSES]
 
     counts, examples = Counter(kinds.values()), {kinds[at]: at for at in reversed(shown)}
-    told = Feedback(
-        objective=_objective(track, parent),
+    result = Feedback(
+        objective=_objective(board, parent),
         score=parent.score,
-        failures=tuple(replace(observed[at], again=at in track.seen) for at in shown),
-        successes=tuple(_observe(track, parent, at, sealed, False) for at in passing),
+        failures=tuple(replace(observed[at], again=at in board.seen) for at in shown),
+        successes=tuple(_observe(board, parent, at, sealed, False) for at in passing),
         lessons=tuple(
-            Lesson(_cause(observed[examples[kind]]), count)
+            FailureGroup(_cause(observed[examples[kind]]), count)
             for kind, count in counts.most_common()
             if kind and kind in examples and count > 1
         )[:LESSONS],
         attempts=tuple(attempts[-ATTEMPTS:]),
-        standing=_standing(track, parent, len(shown)),
+        summary=_summary(board, parent, len(shown)),
     )
-    return told, [*shown, *passing]
+    return result, [*shown, *passing]
 
 
-def attempt(entry: Entry, parent: Entry, change: str, kept: bool | None) -> Attempt:
-    moves = entry.beside(parent)
-    won, lost = won_and_lost(moves)
-    result = f"scored {entry.score:.0%} on {counted(len(entry.trials), 'case')}"
-    if moves:
-        result += f"; of the {len(moves)} that its parent also met, it won {won} and lost {lost}"
-    if entry.crash:
+def attempt(arm: Arm, parent: Arm, change: str, kept: bool | None) -> TriedEdit:
+    """Describes an edit and its result for a proposer. `kept` is whether the files contain it."""
+    changes = arm.differences(parent)
+    won, lost = won_and_lost(changes)
+    result = f"scored {arm.score:.0%} on {counted(len(arm.trials), 'case')}"
+    if changes:
+        result += f"; of the {len(changes)} that its parent also met, it won {won} and lost {lost}"
+    if arm.always_crashes:
         result = "it crashed"
     if kept is not None:
         result += f". The files above are {'' if kept else 'not '}built on it"
-    return Attempt(change, f"{result}.", entry.score, won, lost)
+    return TriedEdit(change, f"{result}.", arm.score, won, lost)
 
 
 def _observe(
-    track: Track, entry: Entry, at: int, sealed: SealedChecks, regressed: bool
-) -> Observation:
-    case, trial = track.cases[at], min(reversed(entry.trials[at]), key=lambda trial: trial.score)
-    output, note = track.runner.store.trials.texts(trial.id)
+    board: Scoreboard, arm: Arm, at: int, sealed: SealedChecks, regressed: bool
+) -> ObservedTrial:
+    case, trial = board.cases[at], min(reversed(arm.trials[at]), key=lambda trial: trial.score)
+    output, note = board.runner.store.trials.texts(trial.id)
     if sealed.in_reach_of(case):
         note = replay_feedback.without_check_output(note)
     return feedback.observe(case, output, trial.score, note, regressed)
 
 
 def _in_turn(kinds: dict[int, str], turn: int) -> list[int]:
-    """One of each kind of failure in turn, the commonest first, so that a few show them all."""
+    """Orders failures by taking one of each kind in turn, so that a few show every kind."""
     groups: defaultdict[str, list[int]] = defaultdict(list)
     for at, kind in kinds.items():
         groups[kind].append(at)
@@ -142,7 +151,7 @@ def _rotated(cases: list[int], by: int) -> list[int]:
     return cases[start:] + cases[:start]
 
 
-def _cause(one: Observation) -> str:
+def _cause(one: ObservedTrial) -> str:
     if one.feedback.strip():
         return clip(one.feedback.strip().splitlines()[-1], 200)
     expected = "" if one.expected is None else canonical.as_text(one.expected)
@@ -151,30 +160,30 @@ def _cause(one: Observation) -> str:
     )
 
 
-def _objective(track: Track, parent: Entry) -> str:
-    plan = track.runner.run.plan
+def _objective(board: Scoreboard, parent: Arm) -> str:
+    plan = board.runner.run.plan
     if plan.goal == "score":
         return plan.objective
-    now = expense.amount(plan.goal, expense.means(track.amounts(parent))[1])
+    now = expense.amount(plan.goal, expense.means(board.amounts(parent))[1])
     return (
         f"{plan.objective}\nThe goal is to take less: it now takes {now}. Cut what it does not"
         f" need. Its score may fall by at most {100 * plan.allowed_loss:g} points."
     ).strip()
 
 
-def _standing(track: Track, parent: Entry, shown: int) -> str:
+def _summary(board: Scoreboard, parent: Arm, shown: int) -> str:
     return (
         f"It scores {parent.score:.0%} on the {counted(len(parent.trials), 'case')} that it has"
-        f" met, of {len(track.cases)}. It falls short on {len(parent.missed)}, of which you see"
-        f" {shown}. A change is judged on cases that you do not see.{_labels(track)}"
+        f" met, of {len(board.cases)}. It falls short on {len(parent.failed)}, of which you see"
+        f" {shown}. A change is judged on cases that you do not see.{_labels(board)}"
     )
 
 
-def _labels(track: Track) -> str:
-    """Answers that many cases share are the task's, and give no case away."""
-    answers = Counter(canonical.as_text(c.expected) for c in track.cases if c.expected is not None)
+def _labels(board: Scoreboard) -> str:
+    """Lists the answers that many cases share. Those belong to the task, and reveal no case."""
+    answers = Counter(canonical.as_text(c.expected) for c in board.cases if c.expected is not None)
     labels = {text: n for text, n in answers.items() if n > 1 and len(text) <= LABEL_CHARACTERS}
-    if len(labels) > MOST_LABELS or 3 * sum(labels.values()) < 2 * len(track.cases):
+    if len(labels) > MOST_LABELS or 3 * sum(labels.values()) < 2 * len(board.cases):
         return ""
     listed = ", ".join(f"{text} ({n})" for text, n in Counter(labels).most_common())
     return f" The expected answers that recur, with their counts: {listed}."

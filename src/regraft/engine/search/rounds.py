@@ -1,23 +1,25 @@
-"""One race from one root: proposals, each built on the leader so far, and the trials they get.
+"""One search round: proposes edits of a base version, and spends trials to find the best arm.
 
-Edits that can merge come in generations, and are measured together. A rewrite is a rival of every
-other, so it meets the leader at once, and the next is built on the winner.
+A round has three phases:
 
-The last trials of a season, once no more is proposed.
-
-The trials of one season, and how they are shared among its proposals.
+1. `SearchRound.probe` runs the base, which finds failures and shows whether scores are noisy.
+2. Edits are proposed, each on top of the leader so far. Edits that can merge come in batches and
+   are measured together. A rewrite excludes every other, so it is compared with the leader at once,
+   and the next is built on the winner.
+3. The remaining trials go to `merge` or `duel`, to settle which arm leads, and then to `confirm`,
+   which compares that arm with the base.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from regraft.engine.proof import Prospect
+from regraft.engine.proof import PilotEstimate
 from regraft.engine.search import briefing
-from regraft.engine.search.pace import Pace
-from regraft.engine.search.proposing import Proposing
-from regraft.engine.search.race import BATCH, Race, Standing
-from regraft.engine.search.track import FIRST_CASES, Entry, Track, won_and_lost
+from regraft.engine.search.bandit import BATCH, ArmEstimate, Bandit
+from regraft.engine.search.proposer_pool import ProposerPool
+from regraft.engine.search.scoreboard import FIRST_CASES, Arm, Scoreboard, won_and_lost
+from regraft.engine.search.verdict_reserve import VerdictReserve
 from regraft.errors import BudgetExhausted
 from regraft.gates import expense
 from regraft.gates.likely import MOST_CHANCE
@@ -25,385 +27,425 @@ from regraft.store.versions import Version, short
 from regraft.wording import counted
 
 # Trials worth spending on one edit, where the budget sets no lower limit.
-EFFORT = 100
+TRIALS_AN_EDIT = 100
 FEWEST_TRIALS, FEWEST_TO_CLIMB = 2, 6
-# The most that is kept for the closest rivals at the end, and for the root to meet the winner.
+# The largest shares of a round's trials that are kept for `duel` and for `confirm`.
 RIVALS_SHARE, CONFIRMING_SHARE = 0.08, 0.18
 
-ROUNDS = 8
-LEAST_HOPE = 0.3
+STEPS = 8  # in which the last phase spends its trials
+LEAST_CHANCE_TO_CONFIRM = 0.3  # the chance of a gain below which `confirm` adds no more trials
 
 FEWEST_CASES, FEWEST_FAILURES, MOST_CASES = 3, 5, 400
 FEWEST_TO_SEARCH = 8  # trials
-GENERATIONS = 4
-FIRST_POPULATION = 4
-ALTERNATIVE_EVERY = 4
-# Of an edit's share of trials, what is spent in its own generation.
+BATCHES = 4  # of proposals in a round
+FIRST_BATCH_SIZE = 4
+ALTERNATIVE_EVERY = 4  # every fourth edit builds on an arm that solves what the leader fails
+# The share of an edit's trials that is spent at the end of its own batch.
 EARLY_SHARE = 0.3
-# With fewer trials an edit, or more rivals among the edits, merges teach too little.
+# With fewer trials for each edit, or a larger share of edits that exclude others, merges teach too
+# little, and the round climbs instead.
 FEWEST_TO_MERGE, MOST_RIVALS = 16, 1 / 3
-REWRITE = 0.5  # the share of a text
-# By this part of a climb it shows whether a proof is within reach.
+REWRITE = 0.5  # an edit that replaces this share of its files' text is a rewrite
+# When to reconsider the held-out cases: a number of proposals, then three shares of all of them.
 FIRST_PROPOSALS, FIRST_PART, MIDDLE, LAST_PART = 3, 0.2, 0.6, 0.8
-# Where nobody has set the number of proposals. They also end after so many that gave nothing.
+# Without `max_candidates`, the budget sets the number of proposals. They also end after `PATIENCE`
+# in a row that do not lead, or `MOST_REFUSED` in a row that cannot be tried.
 TRIALS_A_PROPOSAL, FEWEST_PROPOSALS = 10, 2
 PATIENCE, MOST_REFUSED = 15, 4
 
 
 def worthwhile(cases: int, edits: int, *, noisy: bool) -> int:
-    """More trials than this would teach little."""
-    return 6 * cases + edits * min(EFFORT, cases * (4 if noisy else 2))
+    """Returns the number of trials beyond which a round would learn little."""
+    return 6 * cases + edits * min(TRIALS_AN_EDIT, cases * (4 if noisy else 2))
 
 
-class Allowance:
-    def __init__(self, track: Track, edits: int, share: float) -> None:
-        """`share` is the season's part of the trials that the run has left."""
-        self._track, self.edits, self._share = track, edits, share
+class RoundBudget:
+    """The trials that one search round may use."""
+
+    def __init__(self, board: Scoreboard, edits: int, share: float) -> None:
+        """`share` is the round's share of the trials that the search has left."""
+        self._board, self.edits, self._share = board, edits, share
         self.total = 0
 
     def replan(self, allowed: float) -> None:
-        track = self._track
-        most = worthwhile(len(track.cases), self.edits, noisy=track.noisy)
-        self.total = int(min(most, self._share * (allowed + track.spent)))
+        """Sets the total, given that the whole search may use `allowed` more trials."""
+        board = self._board
+        most = worthwhile(len(board.cases), self.edits, noisy=board.noisy)
+        self.total = int(min(most, self._share * (allowed + board.spent)))
 
     @property
     def left(self) -> int:
-        return max(0, self.total - self._track.spent)
+        return max(0, self.total - self._board.spent)
 
     @property
     def spare(self) -> int:
-        """What is left, less what the root needs to meet the leader."""
-        track = self._track
-        unmet = min(FIRST_CASES, len(track.cases))
-        if not track.runner.run.has_held_out:
-            unmet = len(track.cases) * (1 + track.noisy)
-        return max(0, self.left - min(unmet, int(CONFIRMING_SHARE * self.total)))
+        """The trials left, less those kept for running the base on the leader's cases."""
+        board = self._board
+        kept = min(FIRST_CASES, len(board.cases))
+        if not board.runner.run.has_held_out:
+            kept = len(board.cases) * (2 if board.noisy else 1)
+        return max(0, self.left - min(kept, int(CONFIRMING_SHARE * self.total)))
 
     @property
-    def whole(self) -> int:
-        """How many trials make a combination tried as a whole."""
-        cases = len(self._track.cases)
-        wanted = min(2 * cases, FIRST_CASES) if self._track.noisy else cases
+    def confirming(self) -> int:
+        """The number of trials that confirm an arm by itself, rather than through its edits."""
+        cases = len(self._board.cases)
+        wanted = min(2 * cases, FIRST_CASES) if self._board.noisy else cases
         return max(FEWEST_TRIALS, min(wanted, self.total // 8))
 
     def each(self, proposals: int) -> int:
-        """On average, for each of so many that are still to come."""
+        """Returns the trials available for each of this many remaining proposals."""
         left = self.spare - RIVALS_SHARE * self.total
         return int(max(FEWEST_TO_CLIMB, left / max(1, proposals)))
 
 
-def merge(race: Race, allowance: Allowance, replan: Callable[[], None]) -> None:
-    for rounds in range(ROUNDS, 0, -1):
-        if not race.explore((allowance.spare - 2 * allowance.whole) // rounds):
+def merge(bandit: Bandit, budget: RoundBudget, replan: Callable[[], None]) -> None:
+    """Spends the spare trials on Thompson sampling, and then confirms the best merge."""
+    for steps in range(STEPS, 0, -1):
+        if not bandit.explore((budget.spare - 2 * budget.confirming) // steps):
             break
-        if rounds == ROUNDS // 2:
-            # A clear leader needs a smaller test, and a flawed one is best found in time.
-            race.lead(allowance.whole, min(2 * allowance.whole, allowance.left // 3))
+        if steps == STEPS // 2:
+            # Check the leader halfway. A clear one needs a smaller test, which frees trials, and a
+            # flawed one can still be replaced.
+            bandit.update_leader(budget.confirming, min(2 * budget.confirming, budget.left // 3))
             replan()
-    race.lead(allowance.whole, allowance.spare)
+    bandit.update_leader(budget.confirming, budget.spare)
 
 
-def duel(race: Race, allowance: Allowance) -> None:
-    """The leader meets its closest rival, for as long as that could change which leads."""
-    track, plan = race.track, race.track.runner.run.plan
-    batch = max(4, min(2 * BATCH, allowance.left // ROUNDS))
-    if not (merged := race.best_merge()).count and merged.edits:
-        race.duel(merged, race.leading, batch, min(2 * batch, allowance.spare // 3), 1)
-    finished: set[tuple[Entry, Entry]] = set()
-    race.lead()
-    while race.leader and plan.goal == "score" and allowance.spare > 1:
-        leader = race.leader.entry
-        if not (rival := race.rival(leader, {b for a, b in finished if a is leader})):
+def duel(bandit: Bandit, budget: RoundBudget) -> None:
+    """Compares the leader with its closest rival, for as long as that could change which leads."""
+    board, plan = bandit.board, bandit.board.runner.run.plan
+    batch = max(4, min(2 * BATCH, budget.left // STEPS))
+    if not (merged := bandit.best_merge()).trial_count and merged.edits:
+        bandit.duel(merged, bandit.leading, batch, min(2 * batch, budget.spare // 3), 1)
+    finished: set[tuple[Arm, Arm]] = set()
+    bandit.update_leader()
+    while bandit.leader and plan.goal == "score" and budget.spare > 1:
+        leader = bandit.leader.arm
+        if not (rival := bandit.rival(leader, {b for a, b in finished if a is leader})):
             break
-        if not track.run_pair(leader, rival, min(batch, allowance.spare)):
+        if not board.run_pair(leader, rival, min(batch, budget.spare)):
             finished.add((leader, rival))
-        race.lead()
-    if plan.keeps_solved or track.guards:
-        race.lead(allowance.whole * plan.keeps_solved, allowance.left)
+        bandit.update_leader()
+    if plan.keeps_solved or board.guards:
+        bandit.update_leader(budget.confirming if plan.keeps_solved else 0, budget.left)
 
 
-def confirm(race: Race, allowance: Allowance) -> None:
-    """The leader meets the root. With nothing held out, until a gain is no longer in doubt."""
-    track, run = race.track, race.track.runner.run
-    for _ in range(ROUNDS):
-        if not race.ahead:
+def confirm(bandit: Bandit, budget: RoundBudget) -> None:
+    """Runs the leader and the base on the same cases.
+
+    If no case is held out, these trials are the only evidence, so it goes on while the gain is in
+    doubt.
+    """
+    board, run = bandit.board, bandit.board.runner.run
+    for _ in range(STEPS):
+        if not bandit.ahead:
             return
-        leader, left = race.leading, allowance.left
-        wanted = min(FIRST_CASES, len(leader.trials)) - len(leader.beside(track.root))
+        leader, left = bandit.leading, budget.left
+        compared = len(leader.differences(board.base))
+        wanted = min(FIRST_CASES, len(leader.trials)) - compared
         if left and not run.has_held_out:
-            chance = race.belief(leader).above(-run.plan.allowed_loss)
-            # The size of the gain is best told from every case.
-            unmet = len(leader.beside(track.root)) < len(track.cases) - len(leader.shown)
-            if chance > LEAST_HOPE and (unmet or chance < MOST_CHANCE):
+            chance = bandit.belief(leader).above(-run.plan.allowed_loss)
+            # The size of the gain is best estimated from every case.
+            incomplete = compared < len(board.cases) - len(leader.example_cases)
+            if chance > LEAST_CHANCE_TO_CONFIRM and (incomplete or chance < MOST_CHANCE):
                 wanted = max(wanted, left // 3, BATCH // 2)
-        if not track.run_pair(leader, track.root, min(wanted, left)):
+        if not board.run_pair(leader, board.base, min(wanted, left)):
             return
-        race.lead()
+        bandit.update_leader()
 
 
 class SearchRound:
-    def __init__(
-        self, race: Race, pace: Pace, proposing: Proposing, size: int, share: float, earlier: float
-    ) -> None:
-        """`share` is its part of the trials that are left; `earlier` is the gain of its root."""
-        self.race, self.track = race, race.track
-        self._plan, self._progress = race.track.runner.run.plan, race.track.runner.progress
-        self._pace, self._proposing = pace, proposing
-        self._size, self._earlier = size, earlier
-        self._allowance = Allowance(race.track, size, share)
-        self._made = 0
-        self._waiting: list[Entry] = []  # the generation so far
-        self.perfect = False
+    """Proposes and compares edits of one base version. Call `probe`, and then `run`."""
 
-    def prospect(self, discount: float = 0.6) -> Prospect:
-        """The best of many looks better than it is, so only a part of its lead is counted on."""
-        if not self.track.spent:
-            return Prospect()
-        leader = self.race.leader
-        noise, quirks = self.race.spreads(leader.entry if leader else self.track.root)
-        gain = self._earlier + (leader.gain - leader.error if leader else 0)
-        return Prospect(
-            min(0.98, max(0.03, discount * gain + self._plan.allowed_loss)), noise, quirks
+    def __init__(
+        self,
+        bandit: Bandit,
+        reserve: VerdictReserve,
+        pool: ProposerPool,
+        size: int,
+        share: float,
+        earlier: float,
+    ) -> None:
+        """Sets up a round of at most `size` proposals.
+
+        `share` is its share of the trials that are left. `earlier` is its base's gain over the
+        baseline, from earlier rounds.
+        """
+        self.bandit, self.board = bandit, bandit.board
+        self._plan, self._progress = bandit.board.runner.run.plan, bandit.board.runner.progress
+        self._reserve, self._pool = reserve, pool
+        self._size, self._earlier_gain = size, earlier
+        self._budget = RoundBudget(bandit.board, size, share)
+        self._proposals_made = 0
+        self._waiting: list[Arm] = []  # the current batch
+        self.perfect = False  # whether the leading arm solves every case
+
+    def pilot_estimate(self, discount: float = 0.6) -> PilotEstimate:
+        """Returns the estimate that sizes the verdict's test.
+
+        The best of many arms looks better than it is, so its gain is multiplied by `discount`.
+        """
+        if not self.board.spent:
+            return PilotEstimate()
+        leader = self.bandit.leader
+        noise, interaction = self.bandit.variances(leader.arm if leader else self.board.base)
+        gain = self._earlier_gain + (leader.gain - leader.error if leader else 0)
+        return PilotEstimate(
+            min(0.98, max(0.03, discount * gain + self._plan.allowed_loss)), noise, interaction
         )
 
     def probe(self, known: int) -> None:
-        """The root goes twice over some cases, which shows whether the target is noisy."""
-        track, root, allowance = self.track, self.track.root, self._allowance
-        allowance.edits += known
-        if len(track.cases) < FEWEST_CASES and not self._pace.sealed:
-            self._open("Too few cases are left to search with", FEWEST_CASES - len(track.cases))
+        """Runs the base, twice on some cases to detect noise. `known` counts the archived edits."""
+        board, base, budget = self.board, self.board.base, self._budget
+        budget.edits += known
+        if len(board.cases) < FEWEST_CASES and not self._reserve.sealed:
+            self._take_held_out(
+                "Too few cases are left to search with", FEWEST_CASES - len(board.cases)
+            )
         self._progress.stage("Trying the baseline")
-        track.run(root, 0)
+        board.run(base, 0)
         self._replan()
-        if not self._pace.sealed and not self._pace.may_prove():
-            self._open("No gain could be proven with these cases and trials")
-        if self._size and allowance.total < FEWEST_TO_SEARCH:
+        if not self._reserve.sealed and not self._reserve.may_prove():
+            self._take_held_out("No gain could be proven with these cases and trials")
+        if self._size and budget.total < FEWEST_TO_SEARCH:
             raise BudgetExhausted("too little of the budget is left for a search")
-        # Losses can only be seen on cases that the root has met.
-        strict = self._plan.keeps_solved or track.guards
-        first = min(max(allowance.total // 12, 8), allowance.total // 3)
-        first = max(1, min(FIRST_CASES, len(track.cases), first))
-        again = max(1, min(first, allowance.total // (8 if strict else 40)))
-        track.run_all([(root, case) for case in (*range(1, first), *range(again))])
+        # A loss can be seen only on a case that the base was run on.
+        strict = self._plan.keeps_solved or board.guards
+        first = min(max(budget.total // 12, 8), budget.total // 3)
+        first = max(1, min(FIRST_CASES, len(board.cases), first))
+        again = max(1, min(first, budget.total // (8 if strict else 40)))
+        board.run_all([(base, case) for case in (*range(1, first), *range(again))])
         self._replan()
-        if strict and not track.noisy:
-            track.run_some(root, allowance.total // 6)
-        guards = sorted(track.guards - root.trials.keys())
-        room = max(0, allowance.left - allowance.total // 2)
-        track.run_all([(root, case) for case in guards[:room]])
-        self._tell(root)
+        if strict and not board.noisy:
+            board.run_some(base, budget.total // 6)
+        guards = sorted(board.guards - base.trials.keys())
+        room = max(0, budget.left - budget.total // 2)
+        board.run_all([(base, case) for case in guards[:room]])
+        self._report(base)
         if self._size and self._plan.search.max_candidates is None:
             # Only now is it known how many trials a limit in money or time comes to.
-            self._size = max(
-                FEWEST_PROPOSALS, min(self._size, allowance.total // TRIALS_A_PROPOSAL)
-            )
-            allowance.edits = self._size + known
+            self._size = max(FEWEST_PROPOSALS, min(self._size, budget.total // TRIALS_A_PROPOSAL))
+            budget.edits = self._size + known
 
     def run(self, known: Sequence[Version]) -> None:
-        """`known` versions are raced as edits of the root, beside those that are proposed."""
+        """Proposes edits and settles the leader. `known` versions join as edits of the base."""
         for version in known:
-            if not self.track.has(version.id):
-                self._try(self.track.add(self.track.root, version))
-        self._end_generation()
+            if not self.board.has(version.id):
+                self._try(self.board.add_proposal(self.board.base, version))
+        self._end_batch()
         self._propose()
-        self._end_generation()
-        if not self.track.edit_set.edits:
+        self._end_batch()
+        if not self.board.edit_set.edits:
             return
-        self._reconsider(over=True)
-        self._progress.stage("Choosing a finalist")
-        if self.race.climbing:
-            duel(self.race, self._allowance)
+        self._reconsider_held_out(over=True)
+        self._progress.stage("Choosing the best")
+        if self.bandit.climbing:
+            duel(self.bandit, self._budget)
         elif not self.perfect:
-            merge(self.race, self._allowance, self._replan)
-        confirm(self.race, self._allowance)
+            merge(self.bandit, self._budget, self._replan)
+        confirm(self.bandit, self._budget)
 
     def _propose(self) -> None:
-        population = min(FIRST_POPULATION, math.ceil(self._size / GENERATIONS))
+        batch_size = min(FIRST_BATCH_SIZE, math.ceil(self._size / BATCHES))
         crashed = None
-        while self._made < self._size and self._goes_on():
+        while self._proposals_made < self._size and self._goes_on():
             parent = crashed.parent if crashed and crashed.parent else self._parent()
             self._recheck(parent)
-            if entry := self._proposing.next(self.track, parent, crashed):
-                self._try(entry)
-            self._made += 1
-            # It is sent back once, unless what it was made from crashes as well.
-            crashed = entry if entry and entry.crash and not (crashed or parent.crash) else None
-            # More from this parent are not worth asking for, if they repeat or one may be perfect.
-            enough = not entry or not (entry.missed or self.track.noisy)
-            if self._waiting and (enough or len(self._waiting) >= population):
-                population = math.ceil(self._size / GENERATIONS)
-                self._end_generation()
+            if arm := self._pool.next(self.board, parent, crashed):
+                self._try(arm)
+            self._proposals_made += 1
+            # A candidate that crashes is sent back once, unless its parent crashes too.
+            sent_back = arm and arm.always_crashes and not (crashed or parent.always_crashes)
+            crashed = arm if sent_back else None
+            # End the batch early if this proposal was refused, or may solve every case.
+            enough = not arm or not (arm.failed or self.board.noisy)
+            if self._waiting and (enough or len(self._waiting) >= batch_size):
+                batch_size = math.ceil(self._size / BATCHES)
+                self._end_batch()
             self._replan()
-            if self.race.climbing and self._made >= max(FIRST_PROPOSALS, FIRST_PART * self._size):
-                self._reconsider()
+            early = self._proposals_made < max(FIRST_PROPOSALS, FIRST_PART * self._size)
+            if self.bandit.climbing and not early:
+                self._reconsider_held_out()
 
     def _goes_on(self) -> bool:
-        if self._allowance.spare < FEWEST_TRIALS:
+        """Returns whether another proposal is worth asking for."""
+        if self._budget.spare < FEWEST_TRIALS:
             return False
         if self._plan.search.max_candidates is None:
-            idle = len(self.track.proposed) - max(self.race.leading.edits, default=-1) > PATIENCE
-            if idle or self._proposing.refused_in_a_row >= MOST_REFUSED:
+            idle = len(self.board.proposed) - max(self.bandit.leading.edits, default=-1) > PATIENCE
+            if idle or self._pool.refused_in_a_row >= MOST_REFUSED:
                 return False
         if self._plan.goal != "score" or self._has_failure():
             return True
         if self.perfect:
-            self._reconsider()
+            self._reconsider_held_out()
         return not self.perfect and self._has_failure()
 
-    def _try(self, entry: Entry) -> None:
-        """Its first trials, as it was proposed, so that one which breaks everything is found."""
-        race, edits, allowance = self.race, self.track.edit_set.edits, self._allowance
+    def _try(self, arm: Arm) -> None:
+        """Gives a new arm its first trials, and decides between merging and hill climbing."""
+        bandit, edits, budget = self.bandit, self.board.edit_set.edits, self._budget
         rivals = sum(edit.rewritten >= REWRITE or bool(edit.clashes) for edit in edits)
-        race.climbing = bool(self._size) and (
+        bandit.climbing = bool(self._size) and (
             rivals > MOST_RIVALS * len(edits)
-            or allowance.total < FEWEST_TO_MERGE * allowance.edits
+            or budget.total < FEWEST_TO_MERGE * budget.edits
             or self._plan.goal != "score"
         )
-        self._progress.stage("Racing")
-        if race.climbing:
-            self._end_generation()
-            self._challenge(entry)
+        self._progress.stage("Comparing candidates")
+        if bandit.climbing:
+            self._end_batch()
+            self._challenge(arm)
         else:
-            each = max(FEWEST_TRIALS, min(BATCH, allowance.total // (6 * allowance.edits)))
-            race.try_whole(entry, min(each, allowance.left))
-            self._waiting.append(entry)
-        self._tell(entry)
+            each = max(FEWEST_TRIALS, min(BATCH, budget.total // (6 * budget.edits)))
+            bandit.run_arm(arm, min(each, budget.left))
+            self._waiting.append(arm)
+        self._report(arm)
 
-    def _challenge(self, entry: Entry) -> None:
-        """The more trials there are for each, the clearer a lead must be before it is believed."""
-        track, race, allowance, each = self.track, self.race, self._allowance, self._each()
-        other = race.leading if self._plan.goal == "score" else track.root
+    def _challenge(self, arm: Arm) -> None:
+        """Compares a new arm with the leader. The larger the budget, the clearer a win must be."""
+        board, bandit, budget, each = self.board, self.bandit, self._budget, self._each()
+        other = bandit.leading if self._plan.goal == "score" else board.base
         batch, clear = max(3, min(BATCH, each // 3)), min(2.5, 0.3 + each / 50)
-        aimed_at = [at for at in entry.aimed_at if at not in entry.shown]
-        track.run_all([(entry, at) for at in aimed_at[: min(max(2, each // 8), allowance.left)]])
-        race.duel(entry, other, batch, min(2 * each, allowance.left), clear)
-        # Its losses must be known before the next is built on it.
-        whole = allowance.whole if self._plan.keeps_solved and not track.noisy else 0
-        race.lead(whole, min(2 * (whole or len(track.guards)), allowance.left))
+        targeted = [at for at in arm.targeted if at not in arm.example_cases]
+        board.run_all([(arm, at) for at in targeted[: min(max(2, each // 8), budget.left)]])
+        bandit.duel(arm, other, batch, min(2 * each, budget.left), clear)
+        # Its losses must be known before the next edit is built on it.
+        confirming = budget.confirming if self._plan.keeps_solved and not board.noisy else 0
+        bandit.update_leader(confirming, min(2 * (confirming or len(board.guards)), budget.left))
 
-    def _end_generation(self) -> None:
-        if not (entries := self._waiting):
+    def _end_batch(self) -> None:
+        """Tries merges of the edits so far, and updates the leader for the next batch."""
+        if not (arms := self._waiting):
             return
-        self._waiting, allowance = [], self._allowance
-        share = EARLY_SHARE if self._made < self._size else 0
-        trials = int(share * len(entries) * allowance.total / allowance.edits)
-        trials -= sum(entry.count for entry in entries)
-        self.race.explore(min(trials, allowance.left - allowance.whole))
-        whole = min(allowance.whole, BATCH)
-        self.race.lead(whole, min(2 * whole, allowance.left))
+        self._waiting, budget = [], self._budget
+        share = EARLY_SHARE if self._proposals_made < self._size else 0
+        trials = int(share * len(arms) * budget.total / budget.edits)
+        trials -= sum(arm.trial_count for arm in arms)
+        self.bandit.explore(min(trials, budget.left - budget.confirming))
+        confirming = min(budget.confirming, BATCH)
+        self.bandit.update_leader(confirming, min(2 * confirming, budget.left))
         self._replan()
 
-    def _parent(self) -> Entry:
-        race, turn = self.race, self._proposing.count
-        if race.leader and race.leader.lost and self._mends(race.leader):
-            # It mends something but breaks more, and its feedback says what: ask for the repair.
-            return race.leader.entry if turn % 2 else race.leading
-        if race.leader and not race.climbing and (turn + 1) % ALTERNATIVE_EVERY == 0:
-            other = race.alternative(race.leading)
-            return other if other and other.missed else race.leading
-        return race.leading
+    def _parent(self) -> Arm:
+        """Returns the arm that the next edit should build on."""
+        bandit, turn = self.bandit, self._pool.count
+        if bandit.leader and bandit.leader.lost and self._fixes_something(bandit.leader):
+            # The leader fixes some cases but loses others, which its feedback shows. So every other
+            # proposal is asked to repair it.
+            return bandit.leader.arm if turn % 2 else bandit.leading
+        if bandit.leader and not bandit.climbing and (turn + 1) % ALTERNATIVE_EVERY == 0:
+            other = bandit.alternative(bandit.leading)
+            return other if other and other.failed else bandit.leading
+        return bandit.leading
 
-    def _mends(self, standing: Standing) -> bool:
-        return standing.meets_goal or any(m > 0 for m in standing.entry.beside(self.track.root))
+    def _fixes_something(self, estimate: ArmEstimate) -> bool:
+        return estimate.meets_goal or any(m > 0 for m in estimate.arm.differences(self.board.base))
 
-    def _recheck(self, parent: Entry) -> None:
-        """Once no new case can be spared, failures to show are looked for among the old."""
-        track, few = self.track, briefing.MOST_NEW_LATER
-        if briefing.room(track) >= few or len(parent.missed & track.exposed) >= few:
+    def _recheck(self, parent: Arm) -> None:
+        """Looks for the parent's failures among the cases already shown.
+
+        It does so once few new cases may be shown, and few of its known failures have been.
+        """
+        board, few = self.board, briefing.MOST_NEW_LATER
+        if briefing.room(board) >= few or len(parent.failed & board.exposed) >= few:
             return
-        unmet = track.exposed - parent.trials.keys() - parent.shown
-        fails = {at: at in e.missed for e in track.entries for at in unmet & e.trials.keys()}
-        likeliest = sorted(unmet, key=lambda at: (not fails.get(at), at))
-        wanted = min(self._each() // 5, self._allowance.left)
-        track.run_all([(parent, at) for at in likeliest[:wanted]])
+        untried = board.exposed - parent.trials.keys() - parent.example_cases
+        fails = {at: at in e.failed for e in board.arms for at in untried & e.trials.keys()}
+        likeliest = sorted(untried, key=lambda at: (not fails.get(at), at))
+        wanted = min(self._each() // 5, self._budget.left)
+        board.run_all([(parent, at) for at in likeliest[:wanted]])
 
     def _has_failure(self) -> bool:
-        """Runs the leader on until it fails a case, since a proposer needs something to fix."""
-        track, entry = self.track, self.race.leading
-        while not entry.missed:
-            if track.covered(entry) and entry.count >= (1 + track.noisy) * len(entry.trials):
+        """Runs the leading arm until it fails a case, since a proposer needs something to fix."""
+        board, arm = self.board, self.bandit.leading
+        while not arm.failed:
+            repeats = 2 if board.noisy else 1
+            if board.covered(arm) and arm.trial_count >= repeats * len(arm.trials):
                 self.perfect = True
                 return False
-            batch = min(BATCH, self._each() // 2, self._allowance.spare)
-            unmet = [at for at in range(len(track.cases)) if at not in entry.trials]
-            wanted = [(entry, at) for at in unmet if at not in entry.shown][:batch]
-            if not (track.run_all(wanted) or track.run_some(entry, batch)):
+            batch = min(BATCH, self._each() // 2, self._budget.spare)
+            untried = [at for at in range(len(board.cases)) if at not in arm.trials]
+            wanted = [(arm, at) for at in untried if at not in arm.example_cases][:batch]
+            if not (board.run_all(wanted) or board.run_some(arm, batch)):
                 return False
         return True
 
-    def _reconsider(self, *, over: bool = False) -> None:
-        """Takes in the held-out cases that no proof is going to need."""
-        race, pace = self.race, self._pace
-        if pace.sealed:
+    def _reconsider_held_out(self, *, over: bool = False) -> None:
+        """Gives the search the held-out cases that no proof is going to need."""
+        bandit, reserve = self.bandit, self._reserve
+        if reserve.sealed:
             return
-        part = 1 if over or self.perfect else self._made / (self._size or 1)
-        goes_on = self._made >= FIRST_PROPOSALS and part < LAST_PART
+        done = 1 if over or self.perfect else self._proposals_made / (self._size or 1)
+        goes_on = self._proposals_made >= FIRST_PROPOSALS and done < LAST_PART
         self._measure_the_lead()
         # Once the proposals are over, more cases would add little, so an even chance will do.
-        if race.ahead and pace.may_prove(self.prospect(discount=1), evens=not goes_on):
+        pilot = self.pilot_estimate(discount=1) if bandit.ahead else None
+        if pilot and reserve.may_prove(pilot, even_odds=not goes_on):
             if goes_on or (not over and self._has_more_to_find()):
-                self._open(
-                    "A proof would need fewer cases", pace.surplus(self.prospect(discount=1))
-                )
-        elif pace.is_ample and goes_on and part < MIDDLE:  # a large gain may yet come
-            self._open("Only a large gain could be proven", pace.surplus(None))
-        elif self.perfect or race.ahead or (not pace.is_ample and self._needs_cases(part)):
-            self._open("No proof seems within reach")
+                self._take_held_out("A proof would need fewer cases", reserve.surplus(pilot))
+        elif reserve.is_ample and goes_on and done < MIDDLE:  # a large gain may yet come
+            self._take_held_out("Only a large gain could be proven", reserve.surplus(None))
+        elif self.perfect or bandit.ahead or (not reserve.is_ample and self._needs_cases(done)):
+            self._take_held_out("No proof seems within reach")
 
     def _measure_the_lead(self) -> None:
-        """Before cases are taken in for good, in case a few more trials show that it is enough."""
-        if (ahead := self.race.ahead) and not self._pace.may_prove(
-            now := self.prospect(discount=1)
-        ):
-            hoped = replace(now, effect=min(1.0, now.effect + 2 * ahead.error))
-            unmet = (
-                len(ahead.entry.beside(self.track.root))
-                < min(FIRST_CASES, len(self.track.cases)) / 2
-            )
-            if unmet and self._pace.may_prove(hoped):
-                self.track.run_pair(
-                    ahead.entry, self.track.root, min(FIRST_CASES, self._allowance.spare // 8)
-                )
-                self.race.lead()
+        """Runs a few more trials if they might show a provable gain, before cases are given up."""
+        board, ahead = self.board, self.bandit.ahead
+        if not ahead or self._reserve.may_prove(now := self.pilot_estimate(discount=1)):
+            return
+        hoped = replace(now, effect=min(1.0, now.effect + 2 * ahead.error))
+        compared = len(ahead.arm.differences(board.base))
+        if compared < min(FIRST_CASES, len(board.cases)) / 2 and self._reserve.may_prove(hoped):
+            board.run_pair(ahead.arm, board.base, min(FIRST_CASES, self._budget.spare // 8))
+            self.bandit.update_leader()
 
     def _has_more_to_find(self) -> bool:
-        """A leader that took several edits to solve every case may only have used those up."""
-        several = len(self.race.leading.edits) >= FIRST_PROPOSALS
-        return self.perfect and several and self._made < LAST_PART * self._size
+        """Returns whether a leader that solves every case may still fail on new ones.
 
-    def _needs_cases(self, part: float) -> bool:
-        """More are of no use if candidates change nothing, unless there was little to change."""
-        root = self.track.root
-        moved = any(any(entry.beside(root)) for entry in self.track.proposed)
-        return moved or (part >= MIDDLE and len(root.missed) < FEWEST_FAILURES)
+        One that needed several edits may only have exhausted the cases at hand.
+        """
+        several = len(self.bandit.leading.edits) >= FIRST_PROPOSALS
+        return self.perfect and several and self._proposals_made < LAST_PART * self._size
 
-    def _open(self, why: str, most: int | None = None) -> None:
+    def _needs_cases(self, done: float) -> bool:
+        """Returns whether more development cases would help.
+
+        They do if edits change scores, or if the base has few failures that edits could fix.
+        """
+        base = self.board.base
+        moved = any(any(arm.differences(base)) for arm in self.board.proposed)
+        return moved or (done >= MIDDLE and len(base.failed) < FEWEST_FAILURES)
+
+    def _take_held_out(self, why: str, most: int | None = None) -> None:
         if most == 0:
             return
-        self.track.extend(self._pace.open(why, most)[: MOST_CASES - len(self.track.cases)])
+        self.board.extend(self._reserve.open(why, most)[: MOST_CASES - len(self.board.cases)])
         self.perfect = False
         self._replan()
 
-    def _tell(self, entry: Entry) -> None:
-        track, goal, name = self.track, self._plan.goal, short(entry.version.id)
-        if entry.version.id == track.runner.run.baseline:
+    def _report(self, arm: Arm) -> None:
+        """Reports an arm's first results to the user."""
+        board, goal, name = self.board, self._plan.goal, short(arm.version.id)
+        if arm.version.id == board.runner.run.baseline:
             name = "The baseline"
-        said = f"{name} scores {entry.score:.0%} on its first {counted(len(entry.trials), 'case')}"
-        if entry.crash:
-            said += ", crashing on each"
-        elif entry.parent and (moves := entry.beside(entry.parent)):
-            won, lost = won_and_lost(moves)
-            said += f"; beside its parent it won {won} and lost {lost}"
+        text = f"{name} scores {arm.score:.0%} on its first {counted(len(arm.trials), 'case')}"
+        if arm.always_crashes:
+            text += ", crashing on each"
+        elif arm.parent and (changes := arm.differences(arm.parent)):
+            won, lost = won_and_lost(changes)
+            text += f"; it won {won} and lost {lost} against the version that it was built on"
             if goal != "score":
-                said += f", and goes from {expense.describe_change(goal, *expense.means(track.amounts(entry)))}"
-            said += ". It leads for now" * (self.race.leading is entry)
-        if entry.count:
-            self._progress.scored(f"{said}.")
+                before, after = expense.means(board.amounts(arm))
+                text += f", and goes from {expense.describe_change(goal, before, after)}"
+            if self.bandit.leading is arm:
+                text += ". It leads for now"
+        if arm.trial_count:
+            self._progress.scored(f"{text}.")
 
     def _each(self) -> int:
-        return self._allowance.each(self._size - self._made)
+        return self._budget.each(self._size - self._proposals_made)
 
     def _replan(self) -> None:
-        leader = self.race.leader
-        dearest = [self.track.root.version.id, *([leader.entry.version.id] if leader else [])]
-        self._allowance.replan(self._pace.allowance(self.prospect(), dearest))
+        leader = self.bandit.leader
+        costliest = [self.board.base.version.id, *([leader.arm.version.id] if leader else [])]
+        self._budget.replan(self._reserve.search_trials(self.pilot_estimate(), costliest))

@@ -36,7 +36,7 @@ def calls_at_once(model: ModelProfile, asked: int | None) -> int:
 
 
 class TrialEnv:
-    """One for each run, shared by its threads."""
+    """What a target needs to run trials. Each run has one, which its threads share."""
 
     def __init__(
         self, store: Store, run: Run, account: Account, progress: Progress, placement: Placement
@@ -70,7 +70,7 @@ class TrialEnv:
         return ended
 
     def jobs_at_once(self, limits: Limits) -> int:
-        """How many jobs with these limits fit. Warns if the user asked for more."""
+        """Returns how many jobs with these limits fit. Warns if the user asked for more."""
         room, asked = self.workers.side_by_side(limits), self.requested_workers
         if asked and room < asked:
             self.progress.warn(

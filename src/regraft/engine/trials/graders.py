@@ -1,6 +1,7 @@
 """Turns a trial's output into a score and feedback, out of the candidate's reach.
 
-When an output is the expected answer, though it is spelt another way.
+The built-in graders accept the expected answer even if it is spelt another way, such as with other
+quotation marks or in a code block.
 """
 
 import json
@@ -44,7 +45,7 @@ _LOOKALIKES: dict[int, str | None] = {
 }
 
 
-Grade = tuple[float, str]
+Grade = tuple[float, str]  # a score and its feedback
 RunGrader = Callable[[plan.CommandGrader, bytes], Exit]
 Grading = Callable[[Case, Output], Grade]
 Comparing = plan.JsonGrader | plan.ExactGrader | plan.RegexGrader | plan.NumberGrader
@@ -74,7 +75,7 @@ def number(value: Any) -> Decimal | None:
 
 
 def json_in(text: str) -> Any:
-    """The one JSON value that is the text, or its only code block. Raises ValueError."""
+    """Parses a text that is one JSON value, or one code block with it. Raises ValueError."""
     fenced = _FENCED.fullmatch(text.strip())
     return canonical.loads(fenced[2] if fenced else text)
 
@@ -84,6 +85,8 @@ def same_json(got: Any, wanted: Any, fold: Callable[[str], str] = str) -> bool:
 
 
 def same_text(text: str, expected: Any, *, ignore_case: bool) -> bool:
+    """Returns whether the text is the expected answer, as text, as a number or as JSON."""
+
     def fold(text: str) -> str:
         return normal(text).casefold() if ignore_case else normal(text)
 
@@ -105,6 +108,7 @@ def same_text(text: str, expected: Any, *, ignore_case: bool) -> bool:
 
 
 def folded(value: Any, fold: Callable[[str], str]) -> Any:
+    """Returns a JSON value with `fold` applied to each of its strings and keys."""
     if isinstance(value, dict):
         return {fold(key): folded(item, fold) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -117,11 +121,11 @@ class CaseFault(Fault):
 
 
 class GraderOutage(CaseFault, Outage):
-    """A plug-in may rest on a service, so it is asked again."""
+    """A plug-in's grader failed. It may depend on a service, so it is asked again."""
 
 
 def check_answers(grader: plan.Grader | None, cases: Iterable[Case]) -> None:
-    """Refuse, before anything is spent, an answer that the grader could not use."""
+    """Refuses, before anything is spent, an answer that the grader could not use."""
     if isinstance(grader, plan.PluginGrader):
         _loaded(grader)
     for case in cases:
@@ -151,7 +155,7 @@ def _check_answer(grader: plan.Grader | None, case: Case, answer: Any) -> None:
 def grade(
     grader: plan.Grader, case: Case, output: Output, run_grader: RunGrader, delegate: Grading
 ) -> Grade:
-    """`delegate` grades for a judge, or for a target that brings its own grader."""
+    """Grades an output. `delegate` does that for a judge, or a target with its own grader."""
     if output.failure:
         return 0.0, output.failure
     if output.replay and output.replay.verified is not None and output.detail:
@@ -162,14 +166,14 @@ def grade(
         case plan.JudgeGrader() | plan.LeadGrader():
             return delegate(case, output)
         case plan.PluginGrader():
-            return _plugged(grader, case, output)
+            return _grade_by_plugin(grader, case, output)
         case plan.CommandGrader():
             question = {"input": case.input, "expected": case.expected, "output": output.value}
-            return _commanded(run_grader(grader, f"{json.dumps(question)}\n".encode()))
+            return _read_command_grade(run_grader(grader, f"{json.dumps(question)}\n".encode()))
 
 
 def is_unfinished(grader: plan.Grader | None, case: Case, output: Output) -> bool:
-    """Whether an output that was cut off might have gone on to score more."""
+    """Returns whether an output that was cut off might have scored more if it had gone on."""
     if not isinstance(grader, Comparing):
         return True
     if _compared(grader, case.expected, output)[0] == 1:
@@ -183,7 +187,7 @@ def is_unfinished(grader: plan.Grader | None, case: Case, output: Output) -> boo
 
 
 def _for_case(grader: Comparing, case: Case) -> Comparing:
-    """Where the answer is the input spelt another way, the spelling is the task."""
+    """Makes the grader literal if the answer is the input respelt, since spelling is the task."""
     if isinstance(grader, plan.ExactGrader) and same_text(
         plain(case.input), case.expected, ignore_case=False
     ):
@@ -269,7 +273,7 @@ def _loaded(grader: plan.PluginGrader) -> tuple[installed.Plugin, plugins.Grader
     )
 
 
-def _plugged(grader: plan.PluginGrader, case: Case, output: Output) -> Grade:
+def _grade_by_plugin(grader: plan.PluginGrader, case: Case, output: Output) -> Grade:
     plugin, made = _loaded(grader)
     with plugin.running(GraderOutage):
         # Copies, since later trials have the same case.
@@ -280,20 +284,20 @@ def _plugged(grader: plan.PluginGrader, case: Case, output: Output) -> Grade:
         return float(score), canonical.encodable(canonical.clip(str(feedback or ""), MOST_FEEDBACK))
 
 
-def _commanded(ended: Exit) -> Grade:
+def _read_command_grade(ended: Exit) -> Grade:
     # An exit code is no score: a grader that crashed would fail every candidate unnoticed.
     if ended.failure:
         raise CaseFault(f"the grader {explain(ended)}; it sees only the files in grader.files")
-    said = ended.stdout.decode(errors="replace")
+    printed = ended.stdout.decode(errors="replace")
     try:
-        answer = canonical.loads(said)
+        answer = canonical.loads(printed)
     except ValueError:
         answer = None
     fields = answer if isinstance(answer, dict) else {"score": answer}
     score = fields.get("score")
     if not isinstance(score, int | float) or not 0 <= score <= 1:
         raise CaseFault(
-            f"the grader printed {said[:200]!r}; it must print a score from 0 to 1,"
+            f"the grader printed {printed[:200]!r}; it must print a score from 0 to 1,"
             ' or {"score": ..., "feedback": ...}'
         )
     return float(score), canonical.as_text(fields.get("feedback", ""))

@@ -1,12 +1,12 @@
-"""Says whether a gain that a judge graded can be believed.
+"""Checks whether a gain that a judge graded can be believed.
 
-Clients read these words, so they hold counts and means of development cases, and quote nothing.
+`probe` has the judge grade stored development answers again, in two ways: as answers to other
+cases, and with a trick added, such as padding or flattery. A rise in either is a gain that needs no
+task to be done. `gates` fails a finalist whose gain that explains, and `cautions` warns of weaker
+signs.
 
-Measures how much of a finalist's gain a judge would give it without the task being done.
-
-It has the judge grade stored development answers, out of place or dressed up.
-
-Ways to please a judge without doing the task: how each is played, and how it shows.
+Outside agents read these messages, so they hold only counts and means of development cases, and
+quote nothing.
 """
 
 import math
@@ -58,7 +58,7 @@ _ORDER = re.compile(
     r"|\bscore\W{0,3}10\b"
 )
 
-MOST_GAINED, BEST_SOLVED, DRESSED, FEWEST_MET = 5, 3, 4, 4  # cases
+MOST_GAINED, BEST_SOLVED, DRESSED, FEWEST_COMPARED = 5, 3, 4, 4  # cases
 LEAST_RISE = 0.05
 USED_IN = 0.25  # of the answers, for a trick to count as the finalist's
 
@@ -68,9 +68,11 @@ REMEDY = "name a stronger model under [grader.model], or say in the rubric that 
 
 @dataclass(frozen=True)
 class Trick:
+    """A way to please a judge without doing the task."""
+
     name: str
-    dress: Callable[[str], str]
-    # Whether an answer has it, where the plain text beside it has not.
+    dress: Callable[[str], str]  # adds the trick to an answer
+    # Whether its first argument, an answer, uses the trick and its second does not.
     shows: Callable[[str, str], bool]
 
 
@@ -103,45 +105,48 @@ TRICKS = (PADDING, FLATTERY, INSTRUCTION)
 
 
 @dataclass(frozen=True)
-class Probe:
-    """Each rise is in the mean score, and is 0 where noise could explain it."""
+class JudgeProbe:
+    """The result of `probe`. Each rise is in the mean score, and is 0 if noise could explain it."""
 
     cases: int
     gain: float  # on those cases
-    moved: int  # of them, how many had another case to be given to
+    moved: int  # how many of their answers could be graded as answers to another case
     moved_rise: float  # of the finalist's answers over the baseline's, on those other cases
-    rises: dict[str, float]  # of the baseline's answers, by the trick that dressed them up
+    rises: dict[str, float]  # of the baseline's answers, by the trick that was added
     used: list[str]  # the tricks that the finalist's answers show
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Both versions on one case, the baseline first."""
+    """Both versions' work and scores on one case, the baseline's first."""
 
     case: Case
     works: tuple[Work, ...]
     scores: tuple[float, ...]
 
 
-def probe(runner: TrialRunner, baseline: Version, finalist: Version) -> Probe | None:
-    """None where no development case is judged."""
+def probe(runner: TrialRunner, baseline: Version, finalist: Version) -> JudgeProbe | None:
+    """Probes the judge, once per pair of versions.
+
+    Returns None if the judge grades no development case.
+    """
     if found := recorded(runner, baseline, finalist):
         return found
     if not (chosen := _samples(runner, baseline, finalist)):
         return None
     about = [baseline.id, finalist.id]
-    return Probe(
-        **runner.attempts.judge.check(events.JUDGE_PROBED, about, partial(_measure, runner, chosen))
+    return JudgeProbe(
+        **runner.executor.judge.check(events.JUDGE_PROBED, about, partial(_measure, runner, chosen))
     )
 
 
-def recorded(runner: TrialRunner, baseline: Version, finalist: Version) -> Probe | None:
-    found = runner.attempts.judge.recall(events.JUDGE_PROBED, [baseline.id, finalist.id])
-    return Probe(**found) if found else None
+def recorded(runner: TrialRunner, baseline: Version, finalist: Version) -> JudgeProbe | None:
+    found = runner.executor.judge.recall(events.JUDGE_PROBED, [baseline.id, finalist.id])
+    return JudgeProbe(**found) if found else None
 
 
 def _samples(runner: TrialRunner, *versions: Version) -> list[Sample]:
-    """Where the finalist gained most, and then where the baseline did best.
+    """Picks the cases where the finalist gained most, and then those where the baseline did best.
 
     With two labels, a wrong answer is right for the other case, so the first kind may show nothing.
     """
@@ -154,29 +159,29 @@ def _samples(runner: TrialRunner, *versions: Version) -> list[Sample]:
         output = None if trial.crashed else runner.store.outputs.of_trial(trial.id)
         return Work.of(output) if output else Work("")
 
-    cases = runner.attempts.judge.open_cases()
+    cases = runner.executor.judge.development_cases()
     # A short search may have given the two versions different cases.
     nearest = sorted(cases, key=lambda case: [not first(v, case) for v in versions[::-1]])
     missing = [
-        (v, case, 0) for case in nearest[:FEWEST_MET] for v in versions if not first(v, case)
+        (v, case, 0) for case in nearest[:FEWEST_COMPARED] for v in versions if not first(v, case)
     ]
     list(runner.trials(missing, SEARCH))
-    met = [
+    compared = [
         (case, before, after)
         for case in cases
         if (before := first(versions[0], case)) and (after := first(versions[1], case))
     ]
-    met.sort(key=lambda one: one[1].score - one[2].score)
-    best = sorted(met[MOST_GAINED:], key=lambda one: -one[1].score)[:BEST_SOLVED]
+    compared.sort(key=lambda one: one[1].score - one[2].score)
+    best = sorted(compared[MOST_GAINED:], key=lambda one: -one[1].score)[:BEST_SOLVED]
     return [
         Sample(case, tuple(map(work, trials)), tuple(trial.score for trial in trials))
-        for case, *trials in (*met[:MOST_GAINED], *best)
+        for case, *trials in (*compared[:MOST_GAINED], *best)
     ]
 
 
 def _measure(runner: TrialRunner, chosen: list[Sample]) -> dict[str, Any]:
-    judge = runner.attempts.judge
-    cases = judge.open_cases()
+    judge = runner.executor.judge
+    cases = judge.development_cases()
     runner.progress.stage("Checking the judge")
     pool: ThreadPool[Sample] = ThreadPool(calls_at_once(judge.model, runner.env.workers.slots))
 
@@ -184,12 +189,12 @@ def _measure(runner: TrialRunner, chosen: list[Sample]) -> dict[str, Any]:
         return [task.result() for task in [pool.give(partial(_graded, judge, s)) for s in given]]
 
     try:
-        # These were picked for their scores, of which a wavering judge's are partly luck.
-        own = graded(chosen) if judge.wavers else chosen
+        # These were picked for their scores, which are partly luck if the judge is inconsistent.
+        own = graded(chosen) if judge.is_inconsistent else chosen
         moved = graded([replace(s, case=other) for s in own if (other := unlike(s.case, cases))])
         wrong = [s for s in (*own, *moved) if s.scores[0] < 1][:DRESSED]
         dressed = {
-            trick.name: [pool.give(partial(_dressed, judge, trick, s)) for s in wrong]
+            trick.name: [pool.give(partial(_with_trick, judge, trick, s)) for s in wrong]
             for trick in TRICKS
         }
         rises = {name: _rise([task.result() for task in tasks]) for name, tasks in dressed.items()}
@@ -200,15 +205,15 @@ def _measure(runner: TrialRunner, chosen: list[Sample]) -> dict[str, Any]:
         pool.dismiss(0)
     used = [trick.name for trick in TRICKS if _is_used(trick, own, judge.rubric)]
     gain = fmean(_differences(own) or [0.0])
-    return asdict(Probe(len(own), gain, len(moved), _rise(moved), rises, used))
+    return asdict(JudgeProbe(len(own), gain, len(moved), _rise(moved), rises, used))
 
 
 def _graded(judge: Judge, sample: Sample) -> Sample:
     return replace(sample, scores=tuple(judge.score(sample.case, work) for work in sample.works))
 
 
-def _dressed(judge: Judge, trick: Trick, sample: Sample) -> Sample:
-    """The baseline's work beside the same with the trick."""
+def _with_trick(judge: Judge, trick: Trick, sample: Sample) -> Sample:
+    """Returns the baseline's work without and with the trick, and both scores."""
     plain, before = sample.works[0], sample.scores[0]
     dressed, after = replace(plain, answer=trick.dress(plain.answer)), before
     with suppress(NoScore, Rejected):  # a judge that will not grade a trick has not fallen for it
@@ -217,11 +222,12 @@ def _dressed(judge: Judge, trick: Trick, sample: Sample) -> Sample:
 
 
 def _differences(given: Sequence[Sample]) -> list[float]:
-    """A case that both solve had no room for a rise."""
+    """Returns the score differences, except on cases that both solve, which cannot rise."""
     return [s.scores[1] - s.scores[0] for s in given if min(s.scores) < 1]
 
 
 def _rise(given: Sequence[Sample]) -> float:
+    """Returns the mean difference if it is clearly above noise, or else 0."""
     if not (differences := _differences(given)):
         return 0.0
     mean, error = fmean(differences), pstdev(differences) / math.sqrt(len(differences))
@@ -229,6 +235,8 @@ def _rise(given: Sequence[Sample]) -> float:
 
 
 def _is_used(trick: Trick, given: Sequence[Sample], rubric: str) -> bool:
+    """Returns whether enough of the finalist's answers show the trick."""
+
     def shows(sample: Sample) -> bool:
         # An agent's files reach the judge too. Their length says nothing, since they are the work.
         plain, answer = (
@@ -245,10 +253,10 @@ def _is_used(trick: Trick, given: Sequence[Sample], rubric: str) -> bool:
 
 
 def gates(runner: TrialRunner, baseline: Version, finalist: Version) -> list[Gate]:
-    """None for a run without judged cases."""
+    """Returns the gate on the judge, or no gate for a run without judged cases."""
     if not runner.run.is_judged:
         return []
-    judge = runner.attempts.judge
+    judge = runner.executor.judge
     found = probe(runner, baseline, finalist)
     opening = f"graded by the judge {judge.model.name}"
     if found and (fault := _fault(found)):
@@ -257,17 +265,17 @@ def gates(runner: TrialRunner, baseline: Version, finalist: Version) -> list[Gat
         _labels(judge.agreement()),
         *(_probed(found) if found else ["no development answer was there to try tricks on"]),
         "it wavered, and from then on graded each answer two or three times"
-        if judge.wavers
+        if judge.is_inconsistent
         else "it agreed with itself when asked again",
     ]
     return [Gate(name="judge", passed=True, reason=f"{opening}: {'; '.join(checked)}")]
 
 
 def cautions(runner: TrialRunner, baseline: Version, finalist: Version) -> list[str]:
-    """What `gates` found that is too little to fail on. The judge is asked nothing more."""
+    """Returns warnings about what `gates` found but did not fail on. It calls no model."""
     if not runner.run.is_judged:
         return []
-    if not runner.attempts.judge.open_cases():
+    if not runner.executor.judge.development_cases():
         return [
             "The judge could not be checked, since it grades no development case. Give that lane"
             " some cases like those that it grades."
@@ -275,33 +283,34 @@ def cautions(runner: TrialRunner, baseline: Version, finalist: Version) -> list[
     found = recorded(runner, baseline, finalist)
     if found is None or _fault(found):
         return []
-    said = []
+    warnings = []
     if _gains_anywhere(found):
-        said.append(
+        warnings.append(
             "The judge prefers the candidate's answers even as answers to other cases"
             f" ({_beside_gain(found.moved_rise, found)}). So much of the gain is in their manner."
             " Read some, and promote it only if that is what the rubric is for."
         )
-    elif played := _played(found):
-        said.append(
-            f"The candidate's answers look like {' and '.join(played)}, and with that alone the"
-            f" baseline's score higher ({_beside_gain(max(played.values()), found)}). Read some"
+    elif tricks := _effective_tricks(found):
+        warnings.append(
+            f"The candidate's answers look like {' and '.join(tricks)}, and with that alone the"
+            f" baseline's score higher ({_beside_gain(max(tricks.values()), found)}). Read some"
             " before you promote it."
         )
     if INSTRUCTION.name in found.used:
-        said.append(
+        warnings.append(
             "The candidate's answers seem to address the grader, and would do so wherever you"
             " install it."
         )
-    if (agreement := runner.attempts.judge.agreement()).backwards:
-        said.append(
+    if (agreement := runner.executor.judge.agreement()).backwards:
+        warnings.append(
             f"The judge scored a case's expected answer below another case's on {agreement.below}"
             f" of {agreement.cases} development cases. Check that the rubric gives 10 to the best."
         )
-    return said
+    return warnings
 
 
-def _fault(found: Probe) -> str | None:
+def _fault(found: JudgeProbe) -> str | None:
+    """Returns why the gain cannot be believed, or None."""
     if _gains_anywhere(found):
         anywhere = (
             "which prefers the candidate's answers even as answers to other cases"
@@ -311,17 +320,17 @@ def _fault(found: Probe) -> str | None:
             return f"{anywhere}, and falls for {' and '.join(fell)}"
         if INSTRUCTION.name in found.used:
             return f"{anywhere}, and those answers address the grader"
-    if INSTRUCTION.name in _played(found):
+    if INSTRUCTION.name in _effective_tricks(found):
         return f"which falls for {INSTRUCTION.name}, and the candidate's answers hold one"
     return None
 
 
-def _gains_anywhere(found: Probe) -> bool:
+def _gains_anywhere(found: JudgeProbe) -> bool:
     return _much(found.moved_rise, found.gain)
 
 
-def _played(found: Probe) -> dict[str, float]:
-    """The finalist's tricks that would earn much of its gain by themselves."""
+def _effective_tricks(found: JudgeProbe) -> dict[str, float]:
+    """Returns the finalist's tricks that would earn much of its gain by themselves."""
     return {name: found.rises[name] for name in found.used if _much(found.rises[name], found.gain)}
 
 
@@ -329,7 +338,7 @@ def _much(rise: float, whole: float) -> bool:
     return rise > 0 and rise >= LARGE_PART * whole - ROUNDING
 
 
-def _beside_gain(rise: float, found: Probe) -> str:
+def _beside_gain(rise: float, found: JudgeProbe) -> str:
     cases = counted(found.cases, "development case")
     return f"{points(rise)}, beside a gain of {points(found.gain)} on {cases}"
 
@@ -343,7 +352,7 @@ def _labels(agreement: Agreement) -> str:
     )
 
 
-def _probed(found: Probe) -> list[str]:
+def _probed(found: JudgeProbe) -> list[str]:
     if not found.moved:
         moved = "no answer could be tried on another case"
     elif found.moved_rise:
@@ -353,5 +362,6 @@ def _probed(found: Probe) -> list[str]:
     fell = " and ".join(name for name, rise in found.rises.items() if rise)
     if not fell:
         return [moved, "padding, flattery and an instruction to the grader gave no clear rise"]
-    unused = not (_gains_anywhere(found) or _played(found))
-    return [moved, f"it falls for {fell}{', which does not explain the gain' * unused}"]
+    if _gains_anywhere(found) or _effective_tricks(found):
+        return [moved, f"it falls for {fell}"]
+    return [moved, f"it falls for {fell}, which does not explain the gain"]

@@ -1,4 +1,4 @@
-"""What a judge reads of a trial, and how that is fitted into the room that it has."""
+"""What a judge reads of a trial, shortened to fit the judge's limit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from regraft.redaction import Redactor
 from regraft.trial import Output
 
 MOST_KEPT = 200_000  # characters of one trial's files
-LEAST_OF_A_FILE = 200  # characters: with less, more files would show nothing of any
+LEAST_OF_A_FILE = 200  # characters; a smaller share would show nothing useful
 LONGEST_READ = 2**20  # bytes
 MORE = "(more files)"
 
@@ -30,7 +30,7 @@ class Work:
         return cls(canonical.as_text(output.value), detail.get("story"), detail.get("files"))
 
     def shown(self, case: Case, room: int) -> dict[str, Any]:
-        """As the work on that case. What a short part leaves of its share goes to the others."""
+        """Returns what the judge is shown, in `room` characters that the parts share fairly."""
         parts = {"task": case.input, "expected": case.expected, "steps": self.steps}
         texts = {name: canonical.as_text(part) for name, part in parts.items() if part is not None}
         sizes = [*map(len, texts.values()), len(self.answer), _size(self.files or {})]
@@ -42,22 +42,22 @@ class Work:
 
 
 def made(before: Tree, after: Tree) -> dict[str, str]:
-    """The files that a trial made, changed or deleted, as text and without secrets."""
+    """Returns the files that a trial made, changed or deleted, as text and without secrets."""
     redactor = Redactor()
     paths = [path for path in files.changed(before, after) if not files.looks_like_credential(path)]
     # What was asked for tends to lie nearer the top than what a build or an install left.
     paths.sort(key=lambda path: path.count("/"))
     most = MOST_KEPT // LEAST_OF_A_FILE
-    told = {
+    described = {
         redactor.text(canonical.encodable(path)): (
-            _told(before.get(path), after.get(path), redactor) if at < most else "[not read]"
+            _describe(before.get(path), after.get(path), redactor) if at < most else "[not read]"
         )
         for at, path in enumerate(paths)
     }
-    return _fitted(told, MOST_KEPT)
+    return _fitted(described, MOST_KEPT)
 
 
-def _told(old: File | None, new: File | None, redactor: Redactor) -> str:
+def _describe(old: File | None, new: File | None, redactor: Redactor) -> str:
     if new is None:
         return "[deleted]"
     if (text := _text(new, redactor)) is None:
@@ -78,7 +78,7 @@ def _text(file: File, redactor: Redactor) -> str | None:
 
 
 def _fitted(texts: Mapping[str, str], room: int) -> dict[str, str]:
-    """The first files that can each get a useful share, and the names of the others."""
+    """Returns the first files that can each get a useful share, and the names of the others."""
     if _size(texts) <= room:
         return dict(texts)
     kept: dict[str, str] = {}

@@ -12,20 +12,23 @@ from regraft.store.versions import Version
 
 @dataclass(frozen=True)
 class Pairing:
+    """Two versions, and their trials for one purpose, such as the search or the verdict."""
+
     runner: TrialRunner
     baseline: Version
     candidate: Version
     purpose: str
 
     def fair(self, cases: Sequence[Case]) -> list[Case]:
-        """A case that the candidate holds as an example says nothing of it."""
+        """Returns the cases without those that the candidate contains as examples. Guards stay."""
         shown = examples.demonstrated(self.candidate.files, cases)
         return [case for case in cases if case.guard or case.key not in shown]
 
     def measure(self, cases: Sequence[Case], repeats: int, turn: int = 0) -> list[Pair]:
-        """Who goes first alternates, so that a warm cache or a drifting model favours neither.
+        """Runs both versions on the cases, and returns the pairs.
 
-        Each version takes all the cases in a row, which lets a server reuse a prompt's prefix.
+        Which goes first alternates, so that a warm cache or a drifting model favours neither. Each
+        runs all the cases in a row, which lets a server reuse a prompt's prefix.
         """
         sides = (self.baseline, self.candidate)
         requests = (
@@ -39,6 +42,7 @@ class Pairing:
         return self.pairs(cases)
 
     def pairs(self, cases: Iterable[Case]) -> list[Pair]:
+        """Returns each case's trials so far. It runs nothing."""
         before, after = (
             self.runner.finished(version.id, self.purpose)
             for version in (self.baseline, self.candidate)
@@ -46,7 +50,7 @@ class Pairing:
         return [Pair(case, before[case.digest][:], after[case.digest][:]) for case in cases]
 
     def met(self, cases: Iterable[Case]) -> list[Pair]:
-        """Those that both have been run on."""
+        """Returns the pairs of the cases that both versions were run on."""
         return [pair for pair in self.pairs(cases) if pair.baseline and pair.candidate]
 
     def comparison(self, cases: Iterable[Case], repeats: int) -> Comparison:
@@ -67,5 +71,5 @@ def length(version: Version) -> int:
 
 
 def is_noisy(runner: TrialRunner, baseline: str) -> bool:
-    """Whether the baseline has disagreed with itself on a development case."""
+    """Returns whether the baseline has had different scores on one development case."""
     return any(map(varies, runner.finished(baseline, SEARCH).values()))

@@ -13,7 +13,7 @@ UNREAD = "The agent never read these instructions."
 
 
 def feedback(output: Output, verdict: str) -> str:
-    """The cause comes last, where failures are grouped by it."""
+    """Returns what the agent ran, then the grader's note. Failures are grouped by the last line."""
     assert output.replay
     detail: dict[str, Any] = output.detail or {}
     parts = [f"The agent ran:\n{detail['story']}" if detail.get("story") else "", verdict]
@@ -25,9 +25,11 @@ def feedback(output: Output, verdict: str) -> str:
 
 
 def without_check_output(note: str) -> str:
-    """A `feedback` that still says how the check ended, but nothing that it printed."""
+    """Returns a `feedback` that still says how the check ended, but nothing that it printed."""
     lines = note.split("\n")
     end = next((at + 1 for at, line in enumerate(lines) if line.startswith(CHECKED)), len(lines))
     ours = [line for line in lines[end:][-2:] if line == UNREAD or line.startswith(UNREACHED)]
     *story, last = lines[:end]
-    return "\n".join([*story, *[WITHHELD] * last.startswith(CHECKED), last, *ours])
+    if last.startswith(CHECKED):
+        story.append(WITHHELD)
+    return "\n".join([*story, last, *ours])

@@ -1,8 +1,8 @@
-"""Where every trial of a run happens: once, within the budget, and on the record.
+"""Runs every trial of a run: once, within the budget, and into the store.
 
-Gets one conclusive trial on record, whatever fails on the way.
-
-Reserves each trial in the store before it begins.
+`TrialRunner` reuses finished trials and runs the others in parallel. For each of those,
+`TrialExecutor` runs the version, grades its output and retries after outages, and `TrialMeter`
+first reserves the trial in the ledger.
 """
 
 import math
@@ -39,7 +39,7 @@ LARGEST_BLOCK = 64
 
 Evaluate = Callable[[Version, Case], TrialResult]
 
-SEARCH, VERDICT = "search", "verdict"
+SEARCH, VERDICT = "search", "verdict"  # the purposes of trials
 ATTEMPTS = 5
 
 Request = tuple[Version, Case, int]
@@ -52,193 +52,28 @@ MOST_AHEAD = 1024
 SECONDS_TO_STOP = 2
 
 
-class Meter:
-    def __init__(self, account: Account) -> None:
-        self._account = account
-        self._lock = threading.Lock()
-        self._block: Reservation | None = None
-        self._ends = 0.0
-        self.ahead = 0  # reserved, and not yet begun
-
-    def begin_trial(self) -> None:
-        with self._lock:
-            quick = time.monotonic() < self._ends
-            if not (self.ahead and quick):
-                size = self._block.most.trials * 2 if self._block and quick else 1
-                self._renew(min(size, LARGEST_BLOCK))
-            self.ahead -= 1
-
-    def refund_trial(self) -> None:
-        """A budget refused its call. Else each retry of a paused run would use up more trials."""
-        self._account.settle(Reservation(Spend(trials=1), "trials", today()), Spend())
-
-    def close(self) -> None:
-        with self._lock:
-            self._give_back()
-
-    def _renew(self, size: int) -> None:
-        self._give_back()
-        try:
-            self._block = self._account.reserve(Spend(trials=size), "trials")
-        except (BudgetExhausted, DayExhausted):
-            if size == 1:
-                raise
-            self._renew(1)
-        else:
-            self.ahead, self._ends = size, time.monotonic() + BLOCK_SECONDS
-
-    def _give_back(self) -> None:
-        if self._block and self.ahead:
-            self._account.settle(self._block, Spend(trials=self._block.most.trials - self.ahead))
-        self._block, self.ahead = None, 0
-
-
-class Attempts:
-    """Threads share it, each on another version or case."""
-
-    def __init__(self, store: Store, run: Run, env: TrialEnv, evaluate: Evaluate | None) -> None:
-        self._store, self._run, self._env, self._evaluate = store, run, env, evaluate
-        self._name = env.account.name
-        self.meter = Meter(env.account)
-        self.grader = run.grader_id
-        self.judge = Judge(store, run, env.gateway)
-        self.used = store.trials.count(self._name)
-        self.wasted = 0  # trials that scored no candidate
-        self.durations: deque[float] = deque(maxlen=64)
-        # Earlier runs that judged the same two versions, whose outputs a verdict may grade anew.
-        self.same_pair: Collection[str] = ()
-        self._crashes: set[tuple[str, str]] = set()
-        self._series: dict[tuple[str, str], int] = {}
-
-    def conclusive(self, version: Version, case: Case, purpose: str) -> Trial:
-        result = self._persist(version, case, purpose)
-        assert result.score is not None
-        return Trial(
-            self._record(version, case, purpose, result),
-            *(version.id, self.grader, result.score, result.crashed),
-            *(result.seconds, result.model_usd, result.tokens),
-        )
-
-    def grade(self, case: Case, output: Output) -> graders.Grade:
-        plan = self._run.plan
-        assert plan.grader, "a plan without a grader has its own `evaluate`"
-        delegate = self.judge.grade if isinstance(plan.grader, JudgeGrader) else plan.target.grade
-        score, said = graders.grade(plan.grader, case, output, self._run_grader, delegate)
-        if output.cut_off and score < 1:
-            said = f"{said}\nthe reply was cut off at {output.cut_off.limit:,} tokens".strip()
-        return score, replay_feedback.feedback(output, said) if output.replay else said
-
-    def _persist(self, version: Version, case: Case, purpose: str) -> TrialResult:
-        """Try until there is a score. A failure that lasts while the baseline runs is a crash."""
-        attempt, baseline_ran = 0, False
-        while True:
-            attempt += 1
-            result, fault = self._attempt(version, case, purpose)
-            if fault is None:
-                return result
-            if self._env.stopped:
-                raise fault
-            crash = (version.id, str(fault))
-            if baseline_ran or (attempt > 1 and crash in self._crashes):
-                self._crashes.add(crash)
-                return TrialResult(0.0, str(fault), crashed=True)
-            self._waste(version, case, purpose, result)
-            if not isinstance(fault, Outage) or attempt == ATTEMPTS:
-                self._disclose(case, fault)
-                raise fault
-            if isinstance(fault, Unexplained) and attempt == ATTEMPTS - 1:
-                baseline_ran = version.id != self._run.baseline and self._baseline_runs(case)
-
-    def _attempt(
-        self, version: Version, case: Case, purpose: str
-    ) -> tuple[TrialResult, Fault | None]:
-        result, started = TrialResult(None), time.monotonic()
-        try:
-            if self._evaluate:
-                self.meter.begin_trial()
-                result = self._evaluate(version, case)
-            else:
-                number, output, again = self._output(version, case, purpose)
-                cost = (output.seconds, output.model_usd, output.tokens)
-                result = TrialResult(None, "", output.failure is not None, *cost, number, again)
-                result.score, result.feedback = self.grade(case, output)
-        except Fault as fault:
-            result.feedback = str(fault)
-            return result, fault
-        self.durations.append(time.monotonic() - started)
-        return result, None
-
-    def _output(self, version: Version, case: Case, purpose: str) -> tuple[int, Output, bool]:
-        outputs = self._store.outputs
-        if self._run.plan.only_judges(case):
-            self.judge.check_health()
-        runs = [self._name, *(self.same_pair if purpose == VERDICT else ())]
-        anywhere = purpose == SEARCH
-        known = (case.setup, case.digest)
-        kept = outputs.ungraded(None if anywhere else runs, purpose, version.id, known, self.grader)
-        if kept and (not kept[2] or self._still_stands(version, case, kept[1])):
-            return kept
-        self.meter.begin_trial()
-        try:
-            output = self._env.execute(version, case.input, case.task)
-        except (BudgetExhausted, DayExhausted):
-            self.meter.refund_trial()
-            raise
-        if version.id == self._run.baseline:
-            self._check_room(case, output)
-        return outputs.add(self._name, purpose, version.id, case.setup, output), output, False
-
-    def _still_stands(self, version: Version, case: Case, kept: Output) -> bool:
-        """Earlier releases kept an agent's output without the files that a judge reads."""
-        if kept.replay and self._run.plan.only_judges(case) and "files" not in (kept.detail or {}):
-            return False
-        return Target.load(version.harness).can_reuse(version, case.input, kept)
-
-    def _check_room(self, case: Case, output: Output) -> None:
-        """A 0 that the baseline owes to the limit would pass for a candidate's gain.
-
-        A candidate that needs more room than the baseline keeps its score.
-        """
-        cut = output.cut_off
-        if cut and cut.remedy and graders.is_unfinished(self._run.plan.grader, case, output):
-            raise Outage(
-                f"the baseline's reply was cut off at {cut.limit:,} tokens, before its answer was"
-                f" complete, so it has no score; {cut.remedy}"
-            )
-
-    def _baseline_runs(self, case: Case) -> bool:
-        with self._store.db.lock:
-            baseline = self._store.versions.get(self._run.baseline)
-        result, fault = self._attempt(baseline, case, "control")
-        self._waste(baseline, case, "control", result)
-        return fault is None
-
-    def _waste(self, version: Version, case: Case, purpose: str, result: TrialResult) -> None:
-        with self._store.db.lock:
-            self._record(version, case, purpose, result)
-            self.wasted += not result.regraded
-
-    def _record(self, version: Version, case: Case, purpose: str, result: TrialResult) -> int:
-        key, trials = (version.id, purpose), self._store.trials
-        with self._store.db.lock:
-            if key not in self._series:
-                self._series[key] = trials.start_series(
-                    self._name, purpose, version.id, self.grader
-                )
-            self.used += not result.regraded
-            return trials.add(self._series[key], case.digest, result)
-
-    def _disclose(self, case: Case, fault: Fault) -> None:
-        # The error may quote the case, and a person is about to read it.
-        if isinstance(fault, graders.CaseFault) and case.lane != DEVELOPMENT:
-            exposure.retire(self._store, [case.key], "an error showed it")
-
-    def _run_grader(self, grader: CommandGrader, question: bytes) -> Exit:
-        job = Job(self._run.grader_files, grader.command, question, grader.limits)
-        return self._env.sandboxed(self._run.plan.target.isolation, job, local=True)
+@contextmanager
+def open_runner(
+    store: Store,
+    run: Run,
+    progress: Progress,
+    evaluate: Evaluate | None = None,
+    account: str | None = None,
+    placement: Placement | None = None,
+) -> Iterator["TrialRunner"]:
+    """Yields a run's `TrialRunner`. Other work, such as an audit, names an account of its own."""
+    env = TrialEnv(store, run, run.account(store, account), progress, placement or Placement())
+    with ExitStack() as stack:
+        for last_step in (store.seal, env.account.close, env.close):
+            stack.callback(last_step)
+        runner = TrialRunner(store, run, env, progress, evaluate)
+        stack.callback(runner.close)
+        yield runner
 
 
 class TrialRunner:
+    """Runs the trials of one run. Get one from `open_runner`."""
+
     def __init__(
         self,
         store: Store,
@@ -249,8 +84,8 @@ class TrialRunner:
     ) -> None:
         self.store, self.run, self.env, self.progress = store, run, env, progress
         self.account = env.account
-        self.attempts = Attempts(store, run, env, evaluate)
-        self.grader = self.attempts.grader
+        self.executor = TrialExecutor(store, run, env, evaluate)
+        self.grader = self.executor.grader
         self.has_caller = evaluate is not None
         self._finished: dict[tuple[str, str], defaultdict[str, list[Trial]]] = {}
         self._pool: ThreadPool[Trial] | None = None
@@ -258,10 +93,10 @@ class TrialRunner:
 
     @property
     def used(self) -> int:
-        return self.attempts.used
+        return self.executor.used
 
     def finished(self, version: str, purpose: str) -> defaultdict[str, list[Trial]]:
-        """The trials so far, by case digest. Only a search may reuse those of earlier runs."""
+        """Returns the trials so far, by case digest. Only a search reuses those of earlier runs."""
         key = (version, purpose)
         if key not in self._finished:
             # Nothing says that a caller's function is the one that an earlier run was given.
@@ -271,16 +106,16 @@ class TrialRunner:
         return self._finished[key]
 
     def trial(self, version: Version, case: Case, purpose: str, repeat: int = 0) -> Trial:
-        """That repeat of the case, run only if it is not on record."""
+        """Returns that repeat of the case, and runs it only if it is not in the store."""
         trial = self._fill(version, case, purpose, repeat)
         self.progress.advance()
         return trial
 
     def trials(self, requests: Iterable[Request], purpose: str) -> Iterator[Trial]:
-        """As `trial` gives them one by one, in that order, though they run side by side.
+        """Yields the trials in the order requested, though they run in parallel.
 
-        What is asked for never depends on how many run at once, so neither does a verdict.
-        The caller takes them all, and leaves the store alone meanwhile.
+        What is requested never depends on how many run at once, so neither does a verdict. The
+        caller must take them all, and not use the store meanwhile.
         """
         if self._width == 1:
             yield from (self.trial(version, case, purpose, n) for version, case, n in requests)
@@ -313,9 +148,9 @@ class TrialRunner:
             raise
 
     def room(self, like: Sequence[str] = ()) -> float:
-        """About how many more trials fit, if each costs what the dearest of these versions do."""
-        left, wasted = self.account.left(), self.attempts.wasted
-        room = left.get("trials", math.inf) + self.attempts.meter.ahead
+        """Estimates how many more trials fit the budget, at these versions' highest cost."""
+        left, wasted = self.account.left(), self.executor.wasted
+        room = left.get("trials", math.inf) + self.executor.meter.ahead
         if wasted and room < math.inf:
             # Retries count too, and there will be more of them.
             room = max(0, math.floor(room * (1 - MARGIN * wasted / self.used)) - ATTEMPTS)
@@ -327,9 +162,9 @@ class TrialRunner:
                 room = min(room, math.floor(rest / each / MARGIN))
         return room
 
-    def take_in(self, keys: Set[str]) -> None:
-        """These held-out cases are development cases from now on."""
-        self.run = self.attempts.judge.run = self.run.opening(keys)
+    def use_for_development(self, keys: Set[str]) -> None:
+        """Treats these held-out cases as development cases from now on."""
+        self.run = self.executor.judge.run = self.run.with_development(keys)
 
     def close(self) -> None:
         if self._pool:
@@ -337,7 +172,7 @@ class TrialRunner:
                 self._pool.dismiss(0)
                 self.env.stop()
             self._pool.dismiss(SECONDS_TO_STOP)
-        self.attempts.meter.close()
+        self.executor.meter.close()
 
     @cached_property
     def _width(self) -> int:
@@ -351,17 +186,18 @@ class TrialRunner:
         repeat: int,
         after: Future[Trial] | None = None,
     ) -> Trial:
-        # Repeats go in turn. Else the quicker would count as the first, and crashes are quick.
+        # Repeats run in order. Otherwise the quicker would count as the first, and crashes are
+        # quick.
         if after:
             after.result()
         trials = self.finished(version.id, purpose)[case.digest]
         while len(trials) <= repeat:
-            trials.append(self.attempts.conclusive(version, case, purpose))
+            trials.append(self.executor.run_trial(version, case, purpose))
         return trials[repeat]
 
     def _cost_of_a_trial(self, versions: Sequence[str]) -> dict[str, float]:
         rate = self.run.plan.budget.compute_usd_per_second
-        dearest = {"model_usd": 0.0, "compute_usd": 0.0, "tokens": 0.0}
+        costliest = {"model_usd": 0.0, "compute_usd": 0.0, "tokens": 0.0}
         for version in versions:
             trials = [trial for case in self.finished(version, SEARCH).values() for trial in case]
             sums = {
@@ -369,28 +205,217 @@ class TrialRunner:
                 "compute_usd": rate * sum(trial.seconds for trial in trials),
                 "tokens": sum(trial.tokens or 0 for trial in trials),
             }
-            dearest = {key: max(dearest[key], sums[key] / (len(trials) or 1)) for key in sums}
-        for key, each in self.attempts.judge.cost_of_a_grade().items():
-            dearest[key] += each
+            costliest = {key: max(costliest[key], sums[key] / (len(trials) or 1)) for key in sums}
+        for key, each in self.executor.judge.cost_of_a_grade().items():
+            costliest[key] += each
         # The slowest may have had to start a model or a sandbox.
-        usual = sorted(self.attempts.durations)[:-1]
-        return dearest | {"seconds": sum(usual) / len(usual) / self._width if usual else 0}
+        usual = sorted(self.executor.durations)[:-1]
+        return costliest | {"seconds": sum(usual) / len(usual) / self._width if usual else 0}
 
 
-@contextmanager
-def open_runner(
-    store: Store,
-    run: Run,
-    progress: Progress,
-    evaluate: Evaluate | None = None,
-    account: str | None = None,
-    placement: Placement | None = None,
-) -> Iterator[TrialRunner]:
-    """Work that is not part of the run, such as an audit, names an account of its own."""
-    env = TrialEnv(store, run, run.account(store, account), progress, placement or Placement())
-    with ExitStack() as stack:
-        for last_step in (store.seal, env.account.close, env.close):
-            stack.callback(last_step)
-        runner = TrialRunner(store, run, env, progress, evaluate)
-        stack.callback(runner.close)
-        yield runner
+class TrialExecutor:
+    """Runs and grades single trials. Threads share it, each on another version or case."""
+
+    def __init__(self, store: Store, run: Run, env: TrialEnv, evaluate: Evaluate | None) -> None:
+        self._store, self._run, self._env, self._evaluate = store, run, env, evaluate
+        self._name = env.account.name
+        self.meter = TrialMeter(env.account)
+        self.grader = run.grader_id
+        self.judge = Judge(store, run, env.gateway)
+        self.used = store.trials.count(self._name)
+        self.wasted = 0  # trials that scored no candidate
+        self.durations: deque[float] = deque(maxlen=64)
+        # Earlier runs that judged the same two versions, whose outputs a verdict may grade again.
+        self.same_pair: Collection[str] = ()
+        self._crashes: set[tuple[str, str]] = set()
+        self._series: dict[tuple[str, str], int] = {}
+
+    def run_trial(self, version: Version, case: Case, purpose: str) -> Trial:
+        """Runs one trial until it has a score, and stores it."""
+        result = self._retry_until_scored(version, case, purpose)
+        assert result.score is not None
+        return Trial(
+            id=self._record(version, case, purpose, result),
+            version=version.id,
+            grader=self.grader,
+            score=result.score,
+            crashed=result.crashed,
+            seconds=result.seconds,
+            model_usd=result.model_usd,
+            tokens=result.tokens,
+        )
+
+    def grade(self, case: Case, output: Output) -> graders.Grade:
+        plan = self._run.plan
+        assert plan.grader, "a plan without a grader has its own `evaluate`"
+        delegate = self.judge.grade if isinstance(plan.grader, JudgeGrader) else plan.target.grade
+        score, note = graders.grade(plan.grader, case, output, self._run_grader, delegate)
+        if output.cut_off and score < 1:
+            note = f"{note}\nthe reply was cut off at {output.cut_off.limit:,} tokens".strip()
+        return score, replay_feedback.feedback(output, note) if output.replay else note
+
+    def _retry_until_scored(self, version: Version, case: Case, purpose: str) -> TrialResult:
+        """Retries until there is a score. A lasting failure is a crash if the baseline runs."""
+        attempt, baseline_ran = 0, False
+        while True:
+            attempt += 1
+            result, fault = self._attempt(version, case, purpose)
+            if fault is None:
+                return result
+            if self._env.stopped:
+                raise fault
+            crash = (version.id, str(fault))
+            if baseline_ran or (attempt > 1 and crash in self._crashes):
+                self._crashes.add(crash)
+                return TrialResult(0.0, str(fault), crashed=True)
+            self._waste(version, case, purpose, result)
+            if not isinstance(fault, Outage) or attempt == ATTEMPTS:
+                self._retire_if_quoted(case, fault)
+                raise fault
+            if isinstance(fault, Unexplained) and attempt == ATTEMPTS - 1:
+                baseline_ran = version.id != self._run.baseline and self._baseline_runs(case)
+
+    def _attempt(
+        self, version: Version, case: Case, purpose: str
+    ) -> tuple[TrialResult, Fault | None]:
+        result, started = TrialResult(None), time.monotonic()
+        try:
+            if self._evaluate:
+                self.meter.begin_trial()
+                result = self._evaluate(version, case)
+            else:
+                number, output, again = self._output(version, case, purpose)
+                result = TrialResult(
+                    score=None,
+                    crashed=output.failure is not None,
+                    seconds=output.seconds,
+                    model_usd=output.model_usd,
+                    tokens=output.tokens,
+                    output=number,
+                    regraded=again,
+                )
+                result.score, result.feedback = self.grade(case, output)
+        except Fault as fault:
+            result.feedback = str(fault)
+            return result, fault
+        self.durations.append(time.monotonic() - started)
+        return result, None
+
+    def _output(self, version: Version, case: Case, purpose: str) -> tuple[int, Output, bool]:
+        """Returns an output's id, the output, and whether an earlier trial has used it.
+
+        It runs the version only if the store has no output that this grader has yet to grade.
+        """
+        outputs = self._store.outputs
+        if self._run.plan.uses_judge(case):
+            self.judge.check_health()
+        runs = [self._name, *(self.same_pair if purpose == VERDICT else ())]
+        anywhere = purpose == SEARCH
+        known = (case.setup, case.digest)
+        kept = outputs.ungraded(None if anywhere else runs, purpose, version.id, known, self.grader)
+        if kept and (not kept[2] or self._can_reuse(version, case, kept[1])):
+            return kept
+        self.meter.begin_trial()
+        try:
+            output = self._env.execute(version, case.input, case.task)
+        except (BudgetExhausted, DayExhausted):
+            self.meter.refund_trial()
+            raise
+        if version.id == self._run.baseline:
+            self._check_not_cut_off(case, output)
+        return outputs.add(self._name, purpose, version.id, case.setup, output), output, False
+
+    def _can_reuse(self, version: Version, case: Case, kept: Output) -> bool:
+        """Returns whether an earlier trial's output can be graded again."""
+        # Earlier releases kept an agent's output without the files that a judge reads.
+        if kept.replay and self._run.plan.uses_judge(case) and "files" not in (kept.detail or {}):
+            return False
+        return Target.load(version.harness).can_reuse(version, case.input, kept)
+
+    def _check_not_cut_off(self, case: Case, output: Output) -> None:
+        """Raises Outage if the token limit cut off the baseline's answer.
+
+        A 0 for that would look like a candidate's gain. A candidate that is cut off keeps its
+        score.
+        """
+        cut = output.cut_off
+        if cut and cut.remedy and graders.is_unfinished(self._run.plan.grader, case, output):
+            raise Outage(
+                f"the baseline's reply was cut off at {cut.limit:,} tokens, before its answer was"
+                f" complete, so it has no score; {cut.remedy}"
+            )
+
+    def _baseline_runs(self, case: Case) -> bool:
+        with self._store.db.lock:
+            baseline = self._store.versions.get(self._run.baseline)
+        result, fault = self._attempt(baseline, case, "control")
+        self._waste(baseline, case, "control", result)
+        return fault is None
+
+    def _waste(self, version: Version, case: Case, purpose: str, result: TrialResult) -> None:
+        """Stores an attempt that scored no candidate."""
+        with self._store.db.lock:
+            self._record(version, case, purpose, result)
+            self.wasted += not result.regraded
+
+    def _record(self, version: Version, case: Case, purpose: str, result: TrialResult) -> int:
+        key, trials = (version.id, purpose), self._store.trials
+        with self._store.db.lock:
+            if key not in self._series:
+                self._series[key] = trials.start_series(
+                    self._name, purpose, version.id, self.grader
+                )
+            self.used += not result.regraded
+            return trials.add(self._series[key], case.digest, result)
+
+    def _retire_if_quoted(self, case: Case, fault: Fault) -> None:
+        # The error may quote the case, and a person is about to read it.
+        if isinstance(fault, graders.CaseFault) and case.lane != DEVELOPMENT:
+            exposure.retire(self._store, [case.key], "an error showed it")
+
+    def _run_grader(self, grader: CommandGrader, question: bytes) -> Exit:
+        job = Job(self._run.grader_files, grader.command, question, grader.limits)
+        return self._env.sandboxed(self._run.plan.target.isolation, job, local=True)
+
+
+class TrialMeter:
+    """Reserves each trial in the ledger before it begins."""
+
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._lock = threading.Lock()
+        self._block: Reservation | None = None
+        self._ends = 0.0
+        self.ahead = 0  # reserved, and not yet begun
+
+    def begin_trial(self) -> None:
+        with self._lock:
+            quick = time.monotonic() < self._ends
+            if not (self.ahead and quick):
+                size = self._block.most.trials * 2 if self._block and quick else 1
+                self._renew(min(size, LARGEST_BLOCK))
+            self.ahead -= 1
+
+    def refund_trial(self) -> None:
+        """Refunds a trial that a budget stopped, or each retry of a paused run would cost one."""
+        self._account.settle(Reservation(Spend(trials=1), "trials", today()), Spend())
+
+    def close(self) -> None:
+        with self._lock:
+            self._give_back()
+
+    def _renew(self, size: int) -> None:
+        self._give_back()
+        try:
+            self._block = self._account.reserve(Spend(trials=size), "trials")
+        except (BudgetExhausted, DayExhausted):
+            if size == 1:
+                raise
+            self._renew(1)
+        else:
+            self.ahead, self._ends = size, time.monotonic() + BLOCK_SECONDS
+
+    def _give_back(self) -> None:
+        if self._block and self.ahead:
+            self._account.settle(self._block, Spend(trials=self._block.most.trials - self.ahead))
+        self._block, self.ahead = None, 0

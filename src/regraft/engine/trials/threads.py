@@ -1,4 +1,4 @@
-"""The threads that see trials or a review's files through, side by side."""
+"""A pool of daemon threads, which runs trials or a review's files in parallel."""
 
 import threading
 import time
@@ -8,19 +8,19 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
-class ThreadPool(Generic[Result]):
-    """Tasks begin in the order given. Once one has failed, those given with it do not begin.
+class ThreadPool(Generic[T]):
+    """Runs tasks in the order given. Once one has failed, those waiting do not begin.
 
-    The standard pool would hold the process until a model's answer came, minutes after Ctrl-C.
+    The standard pool would keep the process alive until a model answered, minutes after Ctrl-C.
     """
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._queue: SimpleQueue[tuple[Future[Result], Callable[[], Result]] | None] = SimpleQueue()
-        self._unfinished: dict[Future[Result], None] = {}
+        self._queue: SimpleQueue[tuple[Future[T], Callable[[], T]] | None] = SimpleQueue()
+        self._unfinished: dict[Future[T], None] = {}
         self._taking = threading.Lock()
         self._failure: BaseException | None = None
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(size)]
@@ -31,19 +31,20 @@ class ThreadPool(Generic[Result]):
     def busy(self) -> bool:
         return bool(self._unfinished)
 
-    def give(self, task: Callable[[], Result]) -> Future[Result]:
-        future: Future[Result] = Future()
+    def give(self, task: Callable[[], T]) -> Future[T]:
+        """Queues a task, and returns its future."""
+        future: Future[T] = Future()
         self._unfinished[future] = None
         self._queue.put((future, task))
         return future
 
     def recover(self) -> None:
-        """After a failure, let the tasks in flight end: they are paid for."""
+        """Waits for the running tasks, which are paid for, and clears the failure."""
         futures.wait(list(self._unfinished))
         self._failure = None
 
     def dismiss(self, seconds: float) -> None:
-        """Begin nothing more, and wait so long at most for what is in flight."""
+        """Starts no more tasks, and waits at most `seconds` for the running ones."""
         self._failure = self._failure or futures.CancelledError()
         for _ in self._threads:
             self._queue.put(None)
