@@ -18,6 +18,7 @@ from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import in_lane
 from regraft.engine.plan import ExactGrader
 from regraft.engine.proposers import feedback
+from regraft.engine.trials import replay_feedback
 from regraft.engine.trials.pairing import length
 from regraft.engine.trials.runner import SEARCH, VERDICT, TrialRunner
 from regraft.errors import InputError
@@ -29,6 +30,10 @@ from regraft.wording import counted
 SHOWN = 1000  # characters of each field of a sample failure
 MOST_READ = 32  # failures of the baseline
 QUOTED = 200  # characters
+CHECK_VERIFY = (
+    "Check that each case's `verify` command passes on correct work, in the workspace and with the"
+    " files in `checks`. `regraft replays` shows what the agent did and what the command printed."
+)
 _NOT_CODE = re.compile(r"(?:^|/)\.[^/]*$|\.(?:md|txt|rst)$")
 
 
@@ -151,11 +156,18 @@ def _describe(runner: TrialRunner, failures: list[FailedTrial]) -> str | None:
         return f"The baseline crashes on every case so far: {clip(note, 2 * QUOTED)}"
     if runner.run.plan.grader is None:  # a caller's function keeps its outputs to itself
         return None
-    sample = f"It gave {clip(output.strip(), QUOTED)!r}" if output.strip() else clip(note, QUOTED)
-    if case.expected is not None and output.strip():
-        sample += f" where {clip(canonical.as_text(case.expected), QUOTED)!r} is expected"
+    if case.verify:  # the reply is not graded, so it would explain nothing
+        sample = replay_feedback.check_ending(note)
+    elif output.strip():
+        sample = f"It gave {clip(output.strip(), QUOTED)!r}"
+        if case.expected is not None:
+            sample += f" where {clip(canonical.as_text(case.expected), QUOTED)!r} is expected"
+    else:
+        sample = clip(note, QUOTED)
     opening = f"The baseline scores 0 on all {len(failures)} cases examined."
-    return " ".join(filter(None, (opening, sample and f"{sample.rstrip('.')}.", _cause(failures))))
+    graded = [failure for failure in failures if not failure.case.verify]
+    advice = _cause(graded) if graded else CHECK_VERIFY
+    return " ".join(filter(None, (opening, sample and f"{sample.rstrip('.')}.", advice)))
 
 
 def _failures(runner: TrialRunner) -> list[FailedTrial]:
@@ -172,7 +184,7 @@ def _failures(runner: TrialRunner) -> list[FailedTrial]:
 
 
 def _cause(failures: list[FailedTrial]) -> str:
-    """Returns the likely cause of the failures, or what to check."""
+    """Returns the likely cause of failures whose replies were graded, or what to check."""
     pairs = [
         tuple(
             f" {' '.join(likeness.words(text))} "
@@ -198,4 +210,6 @@ def _cause(failures: list[FailedTrial]) -> str:
         )
     if often(sum(wanted in got for got, wanted in pairs)):
         return f"Many replies hold the answer among other words, so {only_form}."
+    if all(failure.case.expected is None for failure in failures):
+        return "Check that the grader scores a right reply above 0."
     return "Check that the answers' column and the grader are the right ones."

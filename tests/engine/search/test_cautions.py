@@ -4,8 +4,12 @@ import pytest
 
 from regraft import Case
 from regraft.engine.cautions import carried
+from regraft.errors import Fault
 from regraft.files import File
+from regraft.sandbox.backends import choose
+from tests.support import reports
 from tests.support.command import answer, fenced, is_proposal, regraft, shouter, shouting_toml
+from tests.support.parts import need
 from tests.support.scripted import ScriptedModel
 
 TICKETS = [
@@ -73,3 +77,29 @@ def test_a_baseline_that_scores_nothing_is_examined_before_the_first_proposal(tm
     finding = json.loads(done.stdout)["examined"]
     assert "only in letter case or marks" in finding
     assert " ".join(done.stderr.split("Proposing")[0].split()).endswith(finding)
+
+
+def test_a_verify_command_that_always_fails_is_named_as_the_thing_to_check(tmp_path):
+    try:
+        choose("bubblewrap")
+    except Fault as fault:
+        need(False, f"bubblewrap ({fault})")
+    project = reports.project(tmp_path)
+    with ScriptedModel(reports.worker()) as model:
+        settings = {"topics": reports.TOPICS[:4], "verify": "sh tests/misspelt.sh"}
+        reports.config(project, model.url, extra=reports.LENIENT, **settings)
+        finding = answer("evolve", "--allow-source-access", cwd=project)["examined"]
+    assert "The check exited" in finding and "`verify` command" in finding
+    assert "column" not in finding
+    assert "misspelt" not in finding, "what a check prints may reveal held-out cases"
+    assert "`regraft replays`" in finding
+    assert "misspelt.sh" in regraft("replays", cwd=project).stdout
+
+
+def test_cases_with_no_answers_get_no_advice_about_their_column(tmp_path):
+    with ScriptedModel(shouter) as model:
+        extra = '[grader]\nkind = "command"\ncommand = ["echo", "0"]\n[search]\nmax_candidates = 1'
+        shouting_toml(tmp_path, model.url, extra)
+        (tmp_path / "cases.csv").write_text("input\n" + "".join(f"word{n}\n" for n in range(6)))
+        finding = answer("evolve", "--allow-source-access", cwd=tmp_path)["examined"]
+    assert finding.endswith("Check that the grader scores a right reply above 0.")

@@ -24,6 +24,11 @@ def feedback(output: Output, verdict: str) -> str:
     return "\n".join(filter(None, parts))
 
 
+def check_ending(note: str) -> str:
+    """Returns the line of a `feedback` that says how the check ended, or "" if it has none."""
+    return next((line for line in note.split("\n") if line.startswith(CHECKED)), "")
+
+
 def without_check_output(note: str) -> str:
     """Returns a `feedback` that still says how the check ended, but nothing that it printed."""
     lines = note.split("\n")
