@@ -58,7 +58,7 @@ def main():
         "Proposal to live, the first time": [waiting[0][0]],
         "Proposal to live, when the body waits": [row[0] for row in waiting],
         "Proposal to live, when it works on": [row[0] for row in working],
-        "The step in which the pen moves": [row[1] for row in working],
+        "The step that hands over the conversation": [row[1] for row in working],
     }.items():
         middle = median(values)
         print(f"| {title} | {middle:.3f} | {max(values):.3f} | {middle / step:.1f} |")

@@ -2,8 +2,8 @@
 
 python benchmarks/tools.py
 
-A call is all that the root does for one: finding the version, the sandbox, the broker and the
-record. The bare program is the same Python, started on the same code with JSON on its stdin. It
+A call is all that the supervisor does for one: finding the version, the sandbox, the broker and
+the record. The bare program is the same Python, started on the same code with JSON on its stdin. It
 skips `site`, which on some machines would make it several times slower, and the ratio flattering.
 """
 
@@ -17,7 +17,7 @@ from statistics import mean, median
 
 from regraft.agent.supervisor.standalone import standalone
 from regraft.agent.tools import catalogue
-from regraft.agent.tools.catalogue import Caller
+from regraft.agent.tools.catalogue import ToolCaller
 from regraft.sandbox.programs import PYTHON
 
 ROUNDS = 200
@@ -55,7 +55,7 @@ def main():
         os.chdir(folder)
         Path("a.txt").write_text(ARGUMENTS["text"])
         with standalone() as (store, broker, group):
-            caller = Caller(store, broker)
+            caller = ToolCaller(store, broker)
 
             def call(name):
                 return caller.call(name, ARGUMENTS, group, lambda: True)[1]

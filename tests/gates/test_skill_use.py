@@ -1,6 +1,6 @@
 from regraft.files import File
 from regraft.gates.replays import skill_use
-from regraft.targets.agents.replay import WATCHED_LINES, telltale_lines
+from regraft.targets.agents.replay import WATCHED_LINES, distinctive_lines
 from regraft.trial import Replay
 from tests.gates.test_policies import pair
 
@@ -21,4 +21,4 @@ def test_the_lines_that_show_reading_are_those_that_no_other_file_has():
     version = {"SKILL.md": File(f"{shared}Write reports in capitals.\n".encode())}
     for other in ("README.md", "SKILL.md", "notes.txt"):
         workspace = {other: File(shared.encode())}
-        assert telltale_lines(version, "", workspace) == ("Write reports in capitals.",)
+        assert distinctive_lines(version, "", workspace) == ("Write reports in capitals.",)

@@ -162,7 +162,7 @@ def test_a_cut_stream_is_seen_to_be_cut_and_keeps_its_reservation(metered, wire)
         None,
     )
     assert type(session.report.stopped_by) is Outage
-    assert metered[1].spent().model_usd == metered[1].dearest_call.model_usd > 150
+    assert metered[1].spent().model_usd == metered[1].largest_call.model_usd > 150
 
 
 @pytest.mark.parametrize(("read_to", "tokens"), [("response.created", None), ("completed", 120)])
@@ -183,7 +183,7 @@ def test_hanging_up_keeps_the_reservation_unless_usage_came(metered, read_to, to
         next(line for line in reply.iter_lines() if read_to in line)
     over.set()
     assert (session.report.tokens, session.report.stopped_by) == (tokens, None)
-    assert metered[1].spent().tokens == (tokens or metered[1].dearest_call.tokens)
+    assert metered[1].spent().tokens == (tokens or metered[1].largest_call.tokens)
 
 
 def test_cached_tokens_have_their_own_prices(metered):
@@ -202,7 +202,7 @@ def test_an_image_is_not_reserved_for_by_its_bytes(metered):
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 900_000}}
     with ScriptedModel(["hi"]) as model, serving(metered[0], profile_of(model)) as (_, http):
         ask(http, text=[image])
-    assert 50_000 < metered[1].dearest_call.tokens < 54_000
+    assert 50_000 < metered[1].largest_call.tokens < 54_000
 
 
 def test_stopping_the_gateway_ends_its_sessions(metered):

@@ -184,7 +184,7 @@ def _skill(path):
 
 
 def _miss(path):
-    return validated(misses.Observation, fixtures.settings_in(path), str(path))
+    return validated(misses.ReportedMiss, fixtures.settings_in(path), str(path))
 
 
 def _failures(path):

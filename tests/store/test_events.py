@@ -124,7 +124,7 @@ def test_a_search_and_a_conversation_can_both_be_opened_in_one_store(tmp_path):
         (Gate, events.StoredGate),
         (Stop, events.CampaignStopped),
         (Verdict, events.StoredVerdict),
-        (sentinel.Turn, agent_events.Turn),
+        (sentinel.Turn, agent_events.TurnEnded),
     ],
 )
 def test_an_object_that_is_stored_whole_has_the_declared_fields(stored, body):

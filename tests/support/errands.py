@@ -11,7 +11,7 @@ from pathlib import Path
 from regraft.agent import config
 from regraft.agent.supervisor import shipped_body
 from regraft.agent.supervisor.history import open_history
-from regraft.agent.supervisor.opening import converse
+from regraft.agent.supervisor.opening import open_conversation
 from regraft.agent.supervisor.overview import overview
 from regraft.agent.supervisor.owner import Owner
 from regraft.files import File
@@ -128,7 +128,9 @@ class Agent:
         """Opens a conversation. This process is the supervisor; its bodies and kernels are real."""
         self.person = person or RecordingOwner()
         settings = config.read(Overrides())
-        with converse(settings, self.workspace, self.person, resume, self.clock) as conversation:
+        with open_conversation(
+            settings, self.workspace, self.person, resume, self.clock
+        ) as conversation:
             yield conversation
 
     def do(self, *calls):

@@ -78,10 +78,10 @@ def die_at_each_step(passed):
     """
     from regraft.store.record import Record
     from regraft.store.target_events import REPAIR
-    from regraft.targets.repair.context import Context
+    from regraft.targets.repair.context import RepairContext
     from regraft.ui.cli.main import main
 
-    update, append = Context.update, Record.append_unchecked
+    update, append = RepairContext.update, Record.append_unchecked
 
     def reach(place):
         if place not in passed.read_text().splitlines():
@@ -101,7 +101,7 @@ def die_at_each_step(passed):
             reach(f"before {kind} {body['key'] if kind == 'mend.asked' else ''}")
         return append(record, kind, subject, body)
 
-    Context.update, Record.append_unchecked = updating, appending
+    RepairContext.update, Record.append_unchecked = updating, appending
     main()
 
 

@@ -125,7 +125,7 @@ def _stop_for_results(runs: Sequence[FinishedRun], provable: bool) -> Stop | Non
 
 
 @dataclass(frozen=True)
-class Terms:
+class CampaignOptions:
     """The command line's options for a campaign."""
 
     max_passes: int
@@ -134,7 +134,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Report:
+class CampaignResult:
     """How a campaign ended."""
 
     campaign: str
@@ -170,14 +170,16 @@ def is_likely(result: dict[str, Any]) -> bool:
     return bool((result.get("recommended") or {}).get("evidence") == LIKELY)
 
 
-def watch(project: Project, watcher: Watcher, placement: Placement, options: Terms) -> Report:
+def run_campaign(
+    project: Project, watcher: Watcher, placement: Placement, options: CampaignOptions
+) -> CampaignResult:
     """Starts or resumes the project's campaign, and runs it until it stops."""
     if options.max_passes < 1 or not options.patience >= 0:
         raise InputError("--max-passes must be 1 or more, and --patience 0 or more")
     if policy_class(project.plan).needs_results:
         raise InputError("the benchmark policy waits for your results; leave out --watch")
     start.check_search(project)
-    project = replace(project, plan=project.plan.keeping_the_seal())
+    project = replace(project, plan=project.plan.with_fixed_held_out())
     with evolve.control(project, watcher, placement) as controller:
         return Campaign(controller, options).run()
 
@@ -185,7 +187,7 @@ def watch(project: Project, watcher: Watcher, placement: Placement, options: Ter
 class Campaign:
     """Makes a project's runs one after another, until `decide` stops it."""
 
-    def __init__(self, controller: Controller, options: Terms) -> None:
+    def __init__(self, controller: Controller, options: CampaignOptions) -> None:
         self._controller, self._options = controller, options
         self._store, project = controller.store, controller.project
         self._target, own = project.target, caps(project.plan)
@@ -197,7 +199,7 @@ class Campaign:
             self._interrupted_new_campaign() if options.new else self._current_campaign()
         )
 
-    def run(self) -> Report:
+    def run(self) -> CampaignResult:
         paused: list[dict[str, Any]] = []
         try:
             if self._started:
@@ -216,7 +218,7 @@ class Campaign:
         budgets.stop(store.record, name, **asdict(stop))
         results = [one.result for one in self._finished_runs(name)] + paused
         active = lineage.lineage(store.record, self._target)[-1].version
-        return Report(name, stop, results, active, ledger.spent(store.db, CAMPAIGN, name))
+        return CampaignResult(name, stop, results, active, ledger.spent(store.db, CAMPAIGN, name))
 
     def _resume(self, started: AnyEvent) -> None:
         """Applies raised limits and a new --auto-promote at once, even if no run follows."""
@@ -253,7 +255,7 @@ class Campaign:
         store = self._store
         undone = store.record.last(events.ROLLED_BACK, subject=self._target)
         if undone and undone.seq > started.seq:
-            change = lineage.Change.of(undone)
+            change = lineage.VersionChange.of(undone)
             reason = f"{short(change.retired)} was rolled back: {change.reason}"
             return Stop("rolled_back", reason, f"Add a case for what was wrong; or {ANOTHER}")
         runs = self._finished_runs(started.subject)

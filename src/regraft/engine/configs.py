@@ -163,7 +163,7 @@ def check_own(store: Store, target: str) -> None:
             )
 
 
-def standing_for(store: Store, config: Path) -> str:
+def target_or_same_source(store: Store, config: Path) -> str:
     """Returns the config's target or, if it has never run, the only target with the same source."""
     target, ours = of_config(store, config), _read(config)
     if target in lineage.project_targets(store.record) or not ours:

@@ -21,9 +21,9 @@ from regraft.engine import explain
 from regraft.engine.cautions import cautions
 from regraft.engine.forecast import Forecast, forecast
 from regraft.engine.lanes import withhold
-from regraft.engine.outcome import Name, Outcome
+from regraft.engine.outcome import Outcome, OutcomeName
 from regraft.engine.policies import Policy, VerdictInputs, policy_class, policy_for
-from regraft.engine.project import Consent, Project
+from regraft.engine.project import Project, RunConsent
 from regraft.engine.proposers import proposal
 from regraft.engine.proposers.choose import proposers_for
 from regraft.engine.proposers.proposal import BadProposal, Proposer
@@ -71,7 +71,7 @@ class Watcher(Progress):
 
 
 @dataclass(frozen=True)
-class Caller:
+class CallerFunctions:
     """The parts of the pipeline that a Python program supplies in place of a config's."""
 
     evaluate: Evaluate | None = None
@@ -85,7 +85,7 @@ def evolve(
     *,
     candidate: str | None = None,
     results: tuple[Path, Path] | None = None,
-    caller: Caller | None = None,
+    caller: CallerFunctions | None = None,
     placement: Placement | None = None,
 ) -> Outcome:
     """Runs the project once, and returns the outcome.
@@ -112,7 +112,7 @@ def preview(project: Project, progress: Progress, candidate: str | None = None) 
     if candidate is not None:
         project = replace(project, plan=project.plan.without_proposers())
     try:
-        check_project(replace(project, consent=Consent(source_access=True)))
+        check_project(replace(project, consent=RunConsent(source_access=True)))
     except InputError as error:
         progress.warn(f"This run could not start yet: {error}")
     with scratch_copy(project.store) as store:
@@ -124,7 +124,7 @@ def preview(project: Project, progress: Progress, candidate: str | None = None) 
 
 @contextmanager
 def control(
-    project: Project, watcher: Watcher, placement: Placement, caller: Caller | None = None
+    project: Project, watcher: Watcher, placement: Placement, caller: CallerFunctions | None = None
 ) -> Iterator["Controller"]:
     """Checks the project, opens and locks its store, and yields the controller for its runs."""
     check_project(project)
@@ -136,14 +136,19 @@ def control(
         if project.day_limit is not None:
             budgets.limit(store, DAY, project.day_limit.caps())
         project = withhold(store, project, watcher)
-        yield Controller(store, project, watcher, caller or Caller(), placement)
+        yield Controller(store, project, watcher, caller or CallerFunctions(), placement)
 
 
 class Controller:
     """Starts and finishes a project's runs. Only one process at a time has one for a store."""
 
     def __init__(
-        self, store: Store, project: Project, watcher: Watcher, caller: Caller, placement: Placement
+        self,
+        store: Store,
+        project: Project,
+        watcher: Watcher,
+        caller: CallerFunctions,
+        placement: Placement,
     ) -> None:
         self.store, self.project, self.watcher = store, project, watcher
         self._caller, self._placement = caller, placement
@@ -199,14 +204,14 @@ class RunSteps:
 
     runner: TrialRunner
     project: Project
-    caller: Caller
+    caller: CallerFunctions
     results: tuple[Path, Path] | None
     # What the three steps have produced so far.
     choice: SearchResult = field(default_factory=SearchResult)
     recorded: RecordedVerdict | None = None
     canary: Gate | None = None
 
-    def run(self, expected: Forecast, given: Tree | None) -> tuple[Name, str]:
+    def run(self, expected: Forecast, given: Tree | None) -> tuple[OutcomeName, str]:
         """Searches, judges the finalist, and promotes it. Returns the outcome's name and reason."""
         self._check_budget(expected)
 
@@ -226,7 +231,7 @@ class RunSteps:
 
         return self._promote(self.recorded)
 
-    def outcome(self, name: Name, reason: str) -> Outcome:
+    def outcome(self, name: OutcomeName, reason: str) -> Outcome:
         """Collects all that is reported about the run, however far it got."""
         runner, store = self.runner, self.runner.store
         baseline = store.versions.get(runner.run.baseline)
@@ -317,7 +322,7 @@ class RunSteps:
             if not proposal.target_problem(run.plan, baseline, store.versions.get(version).files)
         ]
         earlier = replace(earlier, parents=allowed)
-        seen = archive.before(store, run, self.project.as_is or ())
+        seen = archive.seen_cases(store, run, self.project.as_is or ())
         found = search(runner, steps, proposers, earlier, self._examine_baseline, seen)
         if self.project.proposes_on_host:
             return replace(found, outside=True, belief=asdict(Belief()))
@@ -342,7 +347,7 @@ class RunSteps:
     def _examine_baseline(self) -> None:
         explain.check_baseline(self.runner, self.project.left_out)
 
-    def _why_no_finalist(self) -> tuple[Name, str]:
+    def _why_no_finalist(self) -> tuple[OutcomeName, str]:
         choice = self.choice
         if choice.exhausted:
             raise BudgetExhausted(choice.exhausted)
@@ -388,7 +393,7 @@ class RunSteps:
             return early
         return judge(pairing, policy, inputs)
 
-    def _why_not_passed(self, verdict: Verdict) -> tuple[Name, str] | None:
+    def _why_not_passed(self, verdict: Verdict) -> tuple[OutcomeName, str] | None:
         """Returns how the run ends if the verdict did not pass, or else None."""
         if verdict.likely and verdict.chance:
             chance = likely.describe_chance(verdict.chance, self.runner.run.plan.allowed_loss)
@@ -403,7 +408,7 @@ class RunSteps:
 
     # Step 3: the promotion
 
-    def _promote(self, recorded: RecordedVerdict) -> tuple[Name, str]:
+    def _promote(self, recorded: RecordedVerdict) -> tuple[OutcomeName, str]:
         """Promotes a finalist that passed, unless that needs a person's approval."""
         if recorded.cautions:
             return "awaiting_approval", (

@@ -11,7 +11,9 @@ from regraft.gates.expense import Goal
 from regraft.store.ledger import Spend
 from regraft.store.versions import Version
 
-Name = Literal["promoted", "awaiting_approval", "rejected", "inconclusive", "budget_exhausted"]
+OutcomeName = Literal[
+    "promoted", "awaiting_approval", "rejected", "inconclusive", "budget_exhausted"
+]
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Recommendation:
 class Outcome:
     """How a run ended."""
 
-    name: Name
+    name: OutcomeName
     reason: str
     run: str
     policy: str

@@ -275,7 +275,7 @@ class Plan(Settings):
     def allowed_loss(self) -> float:
         return self.policy.aim()[1]
 
-    def keeping_the_seal(self) -> "Plan":
+    def with_fixed_held_out(self) -> "Plan":
         """Returns a copy whose search may use no held-out case.
 
         It is for unattended work, which can act only on a proof.

@@ -24,7 +24,7 @@ class NoCases(InputError):
 
 
 @dataclass(frozen=True)
-class Survey:
+class SourceFiles:
     """The files of a source, as a version may hold them, and what was left out or masked."""
 
     files: Tree
@@ -58,10 +58,12 @@ class Source:
     def read(self, private: Sequence[tuple[str, Path]] = ()) -> Tree:
         return self.survey(private).files
 
-    def survey(self, private: Sequence[tuple[str, Path]] = (), *, draft: bool = False) -> Survey:
+    def survey(
+        self, private: Sequence[tuple[str, Path]] = (), *, draft: bool = False
+    ) -> SourceFiles:
         """Reads the source, and masks its secrets. A `draft` need not exist yet."""
         if draft and not (self.root.exists() and any(self.root.rglob("*"))):
-            return Survey({}, {}, [])
+            return SourceFiles({}, {}, [])
         snapshot.refuse_inside(self.root, self.paths, private)
         allowed, left_out = self._unignored(), []
 
@@ -80,7 +82,7 @@ class Source:
         tree = masking.masked_tree(kept, self.as_is)
         if not tree:
             raise InputError(f"the source paths select no file in {self.root}; name at least one")
-        return Survey(tree, read, sorted(left_out))
+        return SourceFiles(tree, read, sorted(left_out))
 
     def _unignored(self) -> set[str]:
         """Returns the paths that git does not ignore, with their folders.
@@ -102,7 +104,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Consent:
+class RunConsent:
     """What the user has allowed a run to do."""
 
     source_access: bool = False
@@ -118,7 +120,7 @@ class Project:
     files: Tree
     cases: Sequence[Case]
     store: Path
-    consent: Consent
+    consent: RunConsent
     source: Source | None = None
     grader_files: Tree = field(default_factory=dict)
     # The paths that no candidate may read, each after a description such as "the case file".

@@ -187,7 +187,7 @@ def _timed(pairing: Pairing) -> list[Pair]:
     It uses cases that both versions were run on before, so that a cache favours neither.
     """
     runner = pairing.runner
-    shared = replace(pairing, purpose=SEARCH).met(in_lane(runner.run.cases, DEVELOPMENT))
+    shared = replace(pairing, purpose=SEARCH).tried_by_both(in_lane(runner.run.cases, DEVELOPMENT))
     fit = (runner.room([pairing.baseline.id, pairing.candidate.id]) - _kept_back(runner)) / 4
     cases = [pair.case for pair in shared[: int(max(0, min(TIMED_CASES, fit)))]]
     runner.progress.stage("Measuring the saving", 4 * len(cases))
@@ -205,7 +205,7 @@ def _from_the_search(
         fit = (runner.room([pairing.baseline.id, pairing.candidate.id]) - _kept_back(runner)) / 2
         untried = [case for case in untried if case.slice]
         search.measure(untried[: int(max(0, min(len(untried), fit)))], 1)
-    return search.met(lane)
+    return search.tried_by_both(lane)
 
 
 def _kept_back(runner: TrialRunner) -> int:

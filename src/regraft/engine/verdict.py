@@ -44,7 +44,7 @@ class RecordedVerdict:
         )
 
 
-def receipt_of(store: Store, version: str) -> RecordedVerdict | None:
+def last_verdict(store: Store, version: str) -> RecordedVerdict | None:
     """Returns the newest verdict on a version, or None if it was never judged."""
     found = [e for e in store.record.events(events.VERDICT) if e.body["candidate"] == version]
     return RecordedVerdict.read(found[-1]) if found else None

@@ -91,7 +91,7 @@ def describe_chance(chance: Chance, margin: float) -> str:
     return (
         f"{chance.chance:.0%} likely to be {what} on new cases. Allowing for luck, expect"
         f" {points(chance.effect)}, give or take {math.ceil(100 * chance.spread)}; that rests on"
-        f" {counted(chance.cases, 'case')} that no proposer saw"
+        f" {counted(chance.cases, 'case')} that it did not learn from"
     )
 
 
@@ -99,7 +99,7 @@ def why_not_recommended(chance: Chance) -> str:
     """Explains why the best candidate is not recommended."""
     if not chance.cases:
         return (
-            "proposers have seen every case that the best candidate was run on, so its scores are"
+            "the search learned from every case that the best candidate ran on, so its scores are"
             " no evidence of a gain"
         )
     return (

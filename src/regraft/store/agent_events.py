@@ -13,11 +13,11 @@ class ConversationOpened(Timed):
     model: str
 
 
-class Entry(TypedDict):
+class EntryAdded(TypedDict):
     entry: dict[str, Any]  # the agent's body chooses its shape
 
 
-class Turn(TypedDict):
+class TurnEnded(TypedDict):
     """The sentinel's `Turn`, which says what the fields mean."""
 
     at: float
@@ -47,9 +47,9 @@ class Obeyed(Timed):
 
 CONVERSATION_OPENED = EventKind("opened", ConversationOpened, known_by="workspace")
 """A conversation began or resumed. Subject: the conversation."""
-ENTRY = EventKind("entry", Entry)
+ENTRY = EventKind("entry", EntryAdded)
 """A message, a tool call or its result was added. Subject: the conversation."""
-TURN = EventKind("turn", Turn)
+TURN = EventKind("turn", TurnEnded)
 """A turn ended. Subject: the turn, as CONVERSATION/ENTRY."""
 CORRECTED = EventKind("corrected", Timed)
 """The owner's next message corrected a turn. Subject: the turn."""
@@ -65,7 +65,7 @@ OBEYED = EventKind("obeyed", Obeyed)
 
 # Changes to the agent's body
 
-MishapKind = Literal[
+IncidentKind = Literal[
     "body_crash",
     "kernel_crash",
     "memory_kill",
@@ -83,14 +83,14 @@ class Drafted(Timed):
     draft: str
 
 
-class Refused(Timed, WithReason):
+class ChangeRefused(Timed, WithReason):
     summary: str
     gate: str
 
 
-class Mishap(TypedDict):
+class StoredIncident(TypedDict):
     at: float
-    kind: MishapKind
+    kind: IncidentKind
     detail: str
 
 
@@ -106,9 +106,9 @@ STOCKED = EventKind("stocked", Timed)
 """The body that regraft ships was adopted, or offered to the owner. Subject: its version."""
 DRAFTED = EventKind("drafted", Drafted)
 """The agent saved a draft of its next version. Subject: the conversation."""
-REFUSED = EventKind("refused", Refused)
+REFUSED = EventKind("refused", ChangeRefused)
 """A gate refused a change to the agent. Subject: the candidate version."""
-MISHAP = EventKind("mishap", Mishap)
+INCIDENT = EventKind("mishap", StoredIncident)
 """Something went wrong that the sentinel counts against a version. Subject: the version."""
 SURVIVED = EventKind("survived", Survived)
 """The sentinel's watch of one turn's changes ended with no alarm. Subject: the turn."""
@@ -189,7 +189,7 @@ class NoteCalled(TypedDict):
     input: str  # a digest
 
 
-class Feedback(TypedDict):
+class NoteFeedback(TypedDict):
     turn: str
     useful: bool
     remark: str
@@ -219,7 +219,7 @@ NOTES_GIVEN = EventKind("notes_given", NotesGiven)
 """The notes in a conversation's prompt changed. Subject: the conversation."""
 NOTE_CALLED = EventKind("note_called", NoteCalled)
 """A note's steps were run as a tool. Subject: its target."""
-FEEDBACK = EventKind("feedback", Feedback)
+FEEDBACK = EventKind("feedback", NoteFeedback)
 """The owner said whether a note helped. Subject: its target."""
 REFINE_MODE = EventKind("refine_mode", RefineMode)
 """The owner chose how notes are learned in a folder. Subject: the folder."""

@@ -35,7 +35,7 @@ class Spend(NamedTuple):
     def money(self) -> str:
         return "unknown cost" if self.unpriced_calls else f"${abs(self.model_usd):.4f}"
 
-    def told(self) -> str:
+    def describe(self) -> str:
         """Returns the calls, tokens and cost as a phrase."""
         compute = f"; compute ${self.compute_usd:.4f}" if self.compute_usd > 0 else ""
         calls, tokens = counted(self.calls, "model call"), counted(self.tokens, "token")
@@ -89,7 +89,7 @@ class Account:
         self._settled = threading.Condition(db.lock)
         self._in_flight = 0
         # The largest reservation, so the order of calls does not matter.
-        self.dearest_call = Spend()
+        self.largest_call = Spend()
 
     def spent(self) -> Spend:
         return spent(self._db, RUN, self.name)
@@ -133,7 +133,7 @@ class Account:
                         raise
                     self._settled.wait()
             self._in_flight += 1
-            self.dearest_call = Spend._make(map(max, self.dearest_call, most))
+            self.largest_call = Spend._make(map(max, self.largest_call, most))
         try:
             yield held
         finally:

@@ -22,7 +22,7 @@ Kind = Literal["adopted", "promoted", "rolled_back"]
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class VersionChange:
     """One change of a target's active version. A text field that does not apply is empty."""
 
     seq: int
@@ -80,16 +80,17 @@ class Change:
         return self.run.partition("+")[0]
 
 
-def changes(record: Record, target: str | None = None, *, after: int = 0) -> list[Change]:
+def changes(record: Record, target: str | None = None, *, after: int = 0) -> list[VersionChange]:
     """Returns every change of a target, or of all targets, oldest first."""
     return [
-        Change.of(event) for event in record.events(*events.CHANGES, subject=target, after=after)
+        VersionChange.of(event)
+        for event in record.events(*events.CHANGES, subject=target, after=after)
     ]
 
 
-def last_change(record: Record, target: str | None = None) -> Change | None:
+def last_change(record: Record, target: str | None = None) -> VersionChange | None:
     event = record.last(*events.CHANGES, subject=target)
-    return Change.of(event) if event else None
+    return VersionChange.of(event) if event else None
 
 
 def active(record: Record, target: str = MAIN) -> str | None:
@@ -97,9 +98,9 @@ def active(record: Record, target: str = MAIN) -> str | None:
     return change.version if change else None
 
 
-def lineage(record: Record, target: str = MAIN) -> list[Change]:
+def lineage(record: Record, target: str = MAIN) -> list[VersionChange]:
     """Returns the activations that no rollback has retired, oldest first. The last is active."""
-    line: list[Change] = []
+    line: list[VersionChange] = []
     for change in changes(record, target):
         if change.kind == "rolled_back":
             line.pop()
@@ -108,19 +109,19 @@ def lineage(record: Record, target: str = MAIN) -> list[Change]:
     return line
 
 
-def graft(line: list[Change]) -> list[Change]:
+def since_source(line: list[VersionChange]) -> list[VersionChange]:
     """Returns the active version and its ancestors, newest first, back to one from the source."""
     first = max((at for at, change in enumerate(line) if change.rooted), default=0)
     return line[first:][::-1]
 
 
-def in_force(record: Record, targets: Iterable[str]) -> list[Change]:
+def in_force(record: Record, targets: Iterable[str]) -> list[VersionChange]:
     """Returns the changes to these targets that can be rolled back, oldest first."""
     found = (change for target in targets for change in lineage(record, target)[1:])
     return sorted(found, key=lambda change: change.seq)
 
 
-def retired(record: Record, targets: Iterable[str]) -> list[Change]:
+def retired(record: Record, targets: Iterable[str]) -> list[VersionChange]:
     """Returns the rollback of each of these targets' still retired versions, oldest first."""
     last = {
         (target, change.retired or change.version): change
@@ -130,7 +131,7 @@ def retired(record: Record, targets: Iterable[str]) -> list[Change]:
     return sorted((one for one in last.values() if one.retired), key=lambda change: change.seq)
 
 
-def addition(record: Record, target: str) -> Change | None:
+def addition(record: Record, target: str) -> VersionChange | None:
     """Returns the activation of a tool, generation or note, or None if it is removed.
 
     It reads only the record, so that a damaged version can still be removed.
@@ -138,14 +139,14 @@ def addition(record: Record, target: str) -> Change | None:
     return _unless_empty(lineage(record, target))
 
 
-def additions(record: Record, kind: str) -> dict[str, Change]:
+def additions(record: Record, kind: str) -> dict[str, VersionChange]:
     """Returns `addition` for each target of that kind that has one, the oldest target first."""
     lines = [lineage(record, target) for target in targets(record, kind)]
     lines.sort(key=lambda line: line[0].seq)
     return {change.target: change for change in map(_unless_empty, lines) if change}
 
 
-def _unless_empty(line: list[Change]) -> Change | None:
+def _unless_empty(line: list[VersionChange]) -> VersionChange | None:
     return line[-1] if line and line[-1].version != line[0].version else None
 
 

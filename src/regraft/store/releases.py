@@ -15,14 +15,14 @@ from typing import Unpack
 from regraft.errors import InputError
 from regraft.store import events, lineage
 from regraft.store.events import ActivationDetails, Changed, EventKind
-from regraft.store.lineage import ADDITIONS, LENS, SELF, Change
+from regraft.store.lineage import ADDITIONS, LENS, SELF, VersionChange
 from regraft.store.store import Store
 from regraft.store.versions import short
 
 EMPTY = {"kind": "nothing"}  # the target settings of the empty version
 # Brings the world outside the store in line with a rollback, and returns whether it found anything
 # to do. A kill can interrupt it, so it must work from the record and be safe to repeat.
-FollowUp = Callable[[Change], bool]
+FollowUp = Callable[[VersionChange], bool]
 
 
 class Releases:
@@ -37,7 +37,7 @@ class Releases:
         run: str,
         rooted: bool,
         **details: Unpack[ActivationDetails],
-    ) -> Change:
+    ) -> VersionChange:
         """Makes a version active untested: a source as it is, or the body that regraft ships."""
         return self._activate(
             events.ADOPTED, target, active=version, run=run, rooted=rooted, **details
@@ -51,7 +51,7 @@ class Releases:
         run: str,
         evidence: str | None,
         **details: Unpack[ActivationDetails],
-    ) -> Change:
+    ) -> VersionChange:
         """Promotes a version. Changes with the same `run` are a group, which `undo` takes whole.
 
         A tool, generation, note or lens starts from the empty version, so that its first real
@@ -64,7 +64,7 @@ class Releases:
                 events.PROMOTED, target, active=version, run=run, evidence=evidence, **details
             )
 
-    def remove(self, target: str, *, run: str, summary: str) -> Change:
+    def remove(self, target: str, *, run: str, summary: str) -> VersionChange:
         """Activates the empty version, so that a removal can be rolled back like any change."""
         return self.activate(target, self.empty_version(), run=run, evidence=None, summary=summary)
 
@@ -73,10 +73,10 @@ class Releases:
         target: str,
         reason: str,
         *,
-        since: Change | None = None,
+        since: VersionChange | None = None,
         joining: int | None = None,
         follow_up: FollowUp | None = None,
-    ) -> list[Change]:
+    ) -> list[VersionChange]:
         """Retires the active version, or the change `since` and all later ones, newest first.
 
         `joining` is the `rollback` of an earlier call, so that `redo` brings both back together.
@@ -99,7 +99,7 @@ class Releases:
 
     def finish_rollback(
         self, target: str, follow_up: FollowUp, version: str | None = None
-    ) -> Change | None:
+    ) -> VersionChange | None:
         """Finishes an interrupted rollback, of that version if one is given, and returns it.
 
         Call this before `roll_back`, so that asking again after a kill retires no second version.
@@ -117,7 +117,9 @@ class Releases:
                 f"{short(version)} is not active, {short(active)} is; name the version to retire"
             )
 
-    def restore(self, rollbacks: Sequence[Change], *, force: bool = False) -> list[Change]:
+    def restore(
+        self, rollbacks: Sequence[VersionChange], *, force: bool = False
+    ) -> list[VersionChange]:
         """Reactivates what these rollbacks retired, with the retired versions that it was built on.
 
         Give one rollback for each target. Returns the new activations, oldest first.
@@ -144,14 +146,14 @@ class Releases:
 
     def _activate(
         self, kind: EventKind[..., Changed], target: str, **body: Unpack[Changed]
-    ) -> Change:
+    ) -> VersionChange:
         with self._store.transaction():
             if target == SELF:
                 body |= {"blobs": {"state": self.body_state()}, "free_mb": self._store.free_mb()}
                 body.setdefault("time", self._clock())
-            return Change.of(self._record.append_unchecked(kind, target, body))
+            return VersionChange.of(self._record.append_unchecked(kind, target, body))
 
-    def _begin_rollback(self, first: Change, reason: str) -> int | None:
+    def _begin_rollback(self, first: VersionChange, reason: str) -> int | None:
         """Returns the id by which `redo` finds the rollback's changes. A project has no `redo`."""
         if lineage.is_project(first.target):
             return None
@@ -160,7 +162,9 @@ class Releases:
             subject, body["time"] = first.run, self._clock()
         return self._record.append_unchecked(events.ROLLING_BACK, subject, body).seq
 
-    def _retire(self, change: Change, parent: Change, reason: str, rollback: int | None) -> Change:
+    def _retire(
+        self, change: VersionChange, parent: VersionChange, reason: str, rollback: int | None
+    ) -> VersionChange:
         body = Changed(active=parent.version, retired=change.version, reason=reason)
         if rollback:
             body |= {"summary": change.description, "rollback": rollback}
@@ -169,9 +173,9 @@ class Releases:
         event = self._record.append_unchecked(events.ROLLED_BACK, change.target, body)
         if change.state:
             self.set_body_state(change.state)
-        return Change.of(event)
+        return VersionChange.of(event)
 
-    def _chain(self, top: Change, force: bool) -> list[Change]:
+    def _chain(self, top: VersionChange, force: bool) -> list[VersionChange]:
         """Returns the rollback `top`, after those of the retired versions that it was built on."""
         if lineage.is_project(top.target):
             raise InputError(
@@ -189,12 +193,12 @@ class Releases:
             )
         return chain
 
-    def _last_activation(self, rollback: Change) -> Change:
+    def _last_activation(self, rollback: VersionChange) -> VersionChange:
         """Returns the last activation of the version that a rollback retired."""
         changes = lineage.changes(self._record, rollback.target)
         return [c for c in changes if c.kind != "rolled_back" and c.version == rollback.retired][-1]
 
-    def _reactivate(self, rollback: Change, redone: int) -> Change:
+    def _reactivate(self, rollback: VersionChange, redone: int) -> VersionChange:
         was = self._last_activation(rollback)
         kind = events.ADOPTED if was.kind == "adopted" else events.PROMOTED
         body = next(self._record.events(kind, subject=was.target, after=was.seq - 1)).body
@@ -210,7 +214,7 @@ class Releases:
         return change
 
 
-def _nothing_to_roll_back(target: str, line: list[Change]) -> str:
+def _nothing_to_roll_back(target: str, line: list[VersionChange]) -> str:
     if not lineage.is_project(target):
         return f"{lineage.title(target)} has no change to roll back"
     if not line:

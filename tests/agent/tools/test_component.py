@@ -134,7 +134,7 @@ def test_a_wrong_shape_is_refused():
 
 def test_too_large_a_component_is_refused():
     with pytest.raises(ToolFailed, match="larger than 32 MiB"):
-        wasm.check(bytes(wasm.MOST_BYTES + 1))
+        wasm.check(bytes(wasm.MAX_COMPONENT_BYTES + 1))
 
 
 def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):

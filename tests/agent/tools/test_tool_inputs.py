@@ -3,7 +3,7 @@ import pytest
 from regraft.agent.tools import program, spec, target
 from regraft.agent.tools.spec import ToolSpec
 from regraft.engine import plan
-from regraft.engine.project import Consent
+from regraft.engine.project import RunConsent
 from regraft.engine.start import start
 from regraft.errors import InputError
 from regraft.files import File
@@ -61,7 +61,7 @@ def project(store, signature, table):
         objective="",
         policy=target.MEASURED,
         budget=plan.Budget(),
-        consent=Consent(),
+        consent=RunConsent(),
     )
 
 

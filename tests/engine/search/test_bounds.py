@@ -13,9 +13,9 @@ from regraft.engine import evolve
 from regraft.engine.edits import parts
 from regraft.engine.edits.edit_set import EditSet
 from regraft.engine.edits.scope import RunDetails
-from regraft.engine.evolve import Caller
+from regraft.engine.evolve import CallerFunctions
 from regraft.engine.plan import Plan
-from regraft.engine.project import Consent, Project
+from regraft.engine.project import Project, RunConsent
 from regraft.engine.proposers import proposal, replies
 from regraft.engine.proposers.examples import ExamplesProposer
 from regraft.engine.proposers.feedback import Feedback
@@ -231,10 +231,10 @@ def test_a_search_may_start_from_no_files(tmp_path):
     cases = [regraft.Case(id=f"c{n}", input=[("Fill", "Sign")[n % 2], n]) for n in range(60)]
     plan = plan_for(".", search={"proposers": [], "max_candidates": 4})
     with ExitStack() as stack:
-        waiter = callbacks.Waiter(stack)
+        waiter = callbacks.AsyncRunner(stack)
         proposers = [callbacks.FunctionProposer(propose, waiter)]
-        caller = Caller(callbacks.Evaluator(evaluate, waiter, {}), proposers)
-        project = Project(plan, {}, cases, tmp_path, Consent(auto_promote=True))
+        caller = CallerFunctions(callbacks.Evaluator(evaluate, waiter, {}), proposers)
+        project = Project(plan, {}, cases, tmp_path, RunConsent(auto_promote=True))
         outcome = evolve.evolve(project, evolve.Watcher(), caller=caller)
     assert (outcome.name, outcome.baseline.files) == ("promoted", {})
     assert outcome.candidate.files == replaced("Open it.", "Fill it.\nSign it.")

@@ -5,9 +5,9 @@ import pytest
 
 from regraft import Case
 from regraft.engine import evolve
-from regraft.engine.evolve import Caller
+from regraft.engine.evolve import CallerFunctions
 from regraft.engine.plan import Plan
-from regraft.engine.project import Consent, Project
+from regraft.engine.project import Project, RunConsent
 from regraft.files import File
 from regraft.ui.api import callbacks
 
@@ -46,11 +46,11 @@ def test_a_run_stays_within_the_trials_that_it_forecast(tmp_path, cases, noisy, 
         policy={"name": "proven", "keep_solved": True},
     )
     given = [Case(str(n), n) for n in range(cases)]
-    project = Project(plan, {"p": File(b"")}, given, tmp_path, Consent(auto_promote=True))
+    project = Project(plan, {"p": File(b"")}, given, tmp_path, RunConsent(auto_promote=True))
     with ExitStack() as stack:
-        waiter, listener = callbacks.Waiter(stack), Listener()
+        waiter, listener = callbacks.AsyncRunner(stack), Listener()
         proposer = callbacks.FunctionProposer(propose, waiter)
-        caller = Caller(callbacks.Evaluator(evaluate, waiter, {}), [proposer])
+        caller = CallerFunctions(callbacks.Evaluator(evaluate, waiter, {}), [proposer])
         outcome = evolve.evolve(project, listener, caller=caller)
     assert outcome.choice.proposals == proposals and outcome.verdict
     assert outcome.trials <= listener.forecast.trials

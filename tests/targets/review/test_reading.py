@@ -127,10 +127,10 @@ def test_a_catch_has_the_kind_the_whole_path_and_the_line(path, line, cwe, score
     ],
 )
 def test_a_miss_needs_its_code(tmp_path, place, said):
-    observation = validated(misses.Observation, {"place": place, "cwe": 601}, "it")
+    observation = validated(misses.ReportedMiss, {"place": place, "cwe": 601}, "it")
     repository(tmp_path, {".env": "PW=blue\n", "notes.md": "Words.\n"}, git=False)
     with pytest.raises(InputError, match=said):
-        misses.observed(observation, redirects(tmp_path))
+        misses.check_miss(observation, redirects(tmp_path))
 
 
 scalars = st.none() | st.booleans() | st.integers(-2, 4) | st.floats() | st.text(max_size=5)

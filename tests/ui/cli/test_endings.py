@@ -77,7 +77,7 @@ def test_a_campaign_keeps_the_seal_and_leaves_a_likely_version_to_a_person(tmp_p
     with ScriptedModel(knows(lambda n: n % 10 < 5, lambda n: n % 10 < 7)) as model:
         shouting_toml(tmp_path, model.url, cases=40)
         shown = regraft(*EVOLVE, "--watch", "--auto-promote", cwd=tmp_path)
-        assert "also learn from" not in shown.stderr
+        assert "also learn from" not in shown.stderr and "now uses" not in shown.stderr
         assert answer("status", cwd=tmp_path)["evidence"] is None
         regraft(*printed(shown)[-1], cwd=tmp_path)
     assert (tmp_path / "prompt.md").read_text() == NEW
@@ -175,4 +175,4 @@ def test_examples_of_an_earlier_run_count_as_seen(tmp_path):
         versions = (store.versions.get(one["version"]) for one in run["candidates"])
         held = set().union(*(examples.demonstrated(one.files, cases) for one in versions))
         later = replace(Run.load(store, run["run"]), id="run-2")
-        assert len(held) >= 8 and held <= archive.before(store, later, ())
+        assert len(held) >= 8 and held <= archive.seen_cases(store, later, ())

@@ -217,7 +217,7 @@ def test_too_few_cases_still_lead_somewhere(tmp_path):
     settings = "[policy]\nkeep_solved = true"
     doubling_toml(tmp_path, settings, held_out=4)
     shown = regraft("evolve", "--candidate", edited_copy(tmp_path, FIXED), cwd=tmp_path)
-    assert "No proof is in reach" in shown.stderr
+    assert "No proof can be had" in shown.stderr
     typed = re.search(r"regraft (promote .*)", shown.stdout)[1]
     assert answer(*typed.split(), cwd=tmp_path)["evidence"] == "likely"
     assert (tmp_path / "worker/double.sh").read_text() == FIXED

@@ -76,7 +76,7 @@ def converse(program):
         )
     # Of a skill, Claude Code lists the description and Codex the file.
     assert re.search("Finds out whether an edit|regraft/SKILL.md", json.dumps(model.requests))
-    assert "every gate passed" in tool_results(model.requests[-1])[-1]
+    assert "every check passed" in tool_results(model.requests[-1])[-1]
 
 
 if __name__ == "__main__":

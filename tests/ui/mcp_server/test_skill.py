@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import get_args
 
 from regraft.engine.edits import skills
-from regraft.engine.outcome import Name
+from regraft.engine.outcome import OutcomeName
 from regraft.store.snapshot import read_tree
 from regraft.ui.cli.main import build
 from regraft.ui.mcp_server.serving import OFFERED
@@ -44,7 +44,7 @@ def test_every_command_flag_and_tool_that_is_named_exists():
     served = SKILL.partition("## With the MCP server")[2].partition("##")[0]
     assert set() < set(re.findall(r"`(\w+)`", served)) <= set(OFFERED)
     assert set(OFFERED) <= set(re.findall(r"`(\w+)`", PAGE))
-    assert set() < set(re.findall(r"^\| `(\w+)`", SKILL, re.M)) <= set(get_args(Name))
+    assert set() < set(re.findall(r"^\| `(\w+)`", SKILL, re.M)) <= set(get_args(OutcomeName))
 
 
 def test_its_steps_run_and_promote_nothing(tmp_path):

@@ -92,7 +92,7 @@ class GenerationRef:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class GenerationSnapshot:
     """What the chat knows of its folder's generation at one moment."""
 
     ticket: int = 0  # changes at each replacement; input with an old one is refused

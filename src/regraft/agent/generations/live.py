@@ -13,8 +13,8 @@ from regraft.agent.generations.declarations import (
     COMMAND,
     CommandResponse,
     Contribution,
+    GenerationSnapshot,
     ProviderSpec,
-    Snapshot,
     Value,
     as_setting,
 )
@@ -63,7 +63,7 @@ class LiveGeneration:
                     warn(f"The generation starts without its state: {damage}")
         self._call_lock = threading.RLock()
         self._instance: GenerationInstance | None = None
-        self._snapshot = Snapshot()
+        self._snapshot = GenerationSnapshot()
         self._followed_ticket = 0  # the last ticket that has been acted on
         self._interrupted = self._closed = False
         self._stops = 0  # calls of `stop` so far
@@ -71,7 +71,7 @@ class LiveGeneration:
         self._due = threading.Event()
         self._follower: threading.Thread | None = None
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> GenerationSnapshot:
         return self._snapshot
 
     def follow_record(self) -> None:
@@ -147,7 +147,7 @@ class LiveGeneration:
         self.folder.trust(granted)
         self.follow_record()
 
-    def settled(self, wanted: Wanted = lambda: True) -> Snapshot:
+    def settled(self, wanted: Wanted = lambda: True) -> GenerationSnapshot:
         """Returns the snapshot, after any pending replacement."""
         with self._exclusive(wanted):
             return self._snapshot
@@ -256,7 +256,9 @@ class LiveGeneration:
         if new:
             self._save_states(new.states)
         active, previous = named(new.version if new else None), folder.previous()
-        self._snapshot = Snapshot(ticket, active, previous, None, contributions, folder.trusted())
+        self._snapshot = GenerationSnapshot(
+            ticket, active, previous, None, contributions, folder.trusted()
+        )
         return old
 
     def _dispose(self, instance: GenerationInstance | None) -> None:

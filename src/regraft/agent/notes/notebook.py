@@ -14,7 +14,7 @@ from regraft.errors import Fault, InputError
 from regraft.store import agent_events, lineage
 from regraft.store.agent_events import Offered, Scoped
 from regraft.store.events import Event
-from regraft.store.lineage import NOTE, Change
+from regraft.store.lineage import NOTE, VersionChange
 from regraft.store.record import Record
 from regraft.store.releases import Releases
 from regraft.store.store import Store
@@ -33,7 +33,7 @@ class NoteEntry:
     reason: str  # why it is in that state
     scope: Scope
     conversation: str | None  # where it came from, or what it is confined to
-    change: Change | None  # the last in its lineage
+    change: VersionChange | None  # the last in its lineage
 
     @property
     def target(self) -> str:

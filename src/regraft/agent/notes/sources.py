@@ -31,7 +31,7 @@ def conversations(book: Notebook, after: int = 0) -> list[Trajectory]:
     return [*map(conversation, sorted(filter(None, every), key=lambda events: events[-1].seq))]
 
 
-def conversation(events: Sequence[Event[agent_events.Entry]]) -> Trajectory:
+def conversation(events: Sequence[Event[agent_events.EntryAdded]]) -> Trajectory:
     """Turns entries into a trajectory. A body writes them, so their shape is not trusted."""
     entries = [event.body["entry"] for event in events]
     results = {str(e.get("call")): str(e.get("text")) for e in entries if e["kind"] == "result"}

@@ -62,7 +62,7 @@ class NoteUsage:
         """Returns the turns that had the note in their prompt."""
         return [name for name, had in self._had.items() if entry.target in had]
 
-    def feedback(self, entry: NoteEntry) -> list[Event[agent_events.Feedback]]:
+    def feedback(self, entry: NoteEntry) -> list[Event[agent_events.NoteFeedback]]:
         return list(self._book.record.events(agent_events.FEEDBACK, subject=entry.target))
 
     def add_feedback(self, entry: NoteEntry, useful: bool, words: Sequence[str]) -> None:
@@ -71,7 +71,7 @@ class NoteUsage:
             raise InputError(
                 f"no turn has had the note {entry.id} yet, so there is no use to judge"
             )
-        said = agent_events.Feedback(turn=uses[-1], useful=useful, remark=remark(words))
+        said = agent_events.NoteFeedback(turn=uses[-1], useful=useful, remark=remark(words))
         self._book.record.append(agent_events.FEEDBACK, entry.target, **said)
 
     def prediction(self, entry: NoteEntry) -> PredictionOutcome:

@@ -119,7 +119,7 @@ class BodyRunner:
             self._start_reason = f"the last body {ending}"
             dialogue.owner.note(f"The body {ending}")
             history.add_incident("restart", old.version)
-            kind: agent_events.MishapKind = (
+            kind: agent_events.IncidentKind = (
                 "memory_kill" if ran_out_of_memory(ending) else "body_crash"
             )
             dialogue.report_incident(kind, old.version, ending)

@@ -12,7 +12,7 @@ from regraft.files import Tree
 from regraft.gates.sentinel import ChangeGroup, Incident, Turn
 from regraft.home import agent_store
 from regraft.store import agent_events, lineage
-from regraft.store.lineage import SELF, Change
+from regraft.store.lineage import SELF, VersionChange
 from regraft.store.releases import Releases
 from regraft.store.store import DATABASE, Store, open_store
 from regraft.store.versions import Version
@@ -42,7 +42,7 @@ class History:
         event = self.record.last()
         return event.seq if event else 0
 
-    def line(self) -> list[Change]:
+    def line(self) -> list[VersionChange]:
         """Returns the activation of each version still in the lineage. The active one is last."""
         return lineage.lineage(self.record, SELF)
 
@@ -73,7 +73,7 @@ class History:
         last = max((at for at, group in enumerate(groups) if group.id in closed), default=-1)
         return groups[last + 1 :]
 
-    def roll_back(self, group: str, reason: str) -> list[Change]:
+    def roll_back(self, group: str, reason: str) -> list[VersionChange]:
         """Retires that group and every later one, and restores the state from before them."""
         with self.store.transaction():
             first = next(change for change in self.line()[1:] if change.run == group)
@@ -102,16 +102,16 @@ class History:
                 self._turns[event.subject] = replace(self._turns[event.subject], corrected=True)
         return self._turns
 
-    def add_incident(self, kind: agent_events.MishapKind, version: str, detail: str = "") -> None:
+    def add_incident(self, kind: agent_events.IncidentKind, version: str, detail: str = "") -> None:
         self.record.append(
-            agent_events.MISHAP, version, at=self.clock(), kind=kind, detail=detail[-2000:]
+            agent_events.INCIDENT, version, at=self.clock(), kind=kind, detail=detail[-2000:]
         )
 
     def incidents(self, versions: set[str]) -> list[Incident]:
         found = (
             e
             for version in versions
-            for e in self.record.events(agent_events.MISHAP, subject=version)
+            for e in self.record.events(agent_events.INCIDENT, subject=version)
         )
         return [Incident(version=e.subject, **e.body) for e in sorted(found, key=lambda e: e.seq)]
 

@@ -27,7 +27,7 @@ LAST = "last"
 
 
 @contextmanager
-def converse(
+def open_conversation(
     settings: AgentConfig,
     workspace: Path,
     owner: Owner,

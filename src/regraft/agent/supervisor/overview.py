@@ -5,7 +5,7 @@ from typing import Any
 from regraft.agent.supervisor import switches, undoing, watch
 from regraft.agent.supervisor.history import History
 from regraft.store import agent_events, ledger
-from regraft.store.lineage import SELF, Change
+from regraft.store.lineage import SELF, VersionChange
 
 
 def overview(history: History) -> dict[str, Any]:
@@ -13,7 +13,7 @@ def overview(history: History) -> dict[str, Any]:
     watched = {group.id for group in history.watched()}
     survived = {event.subject for event in record.events(agent_events.SURVIVED)}
 
-    def evidence(change: Change) -> str | None:
+    def evidence(change: VersionChange) -> str | None:
         lasted = change.run in survived and change.evidence == "structural"
         return "survived" if lasted else change.evidence
 

@@ -11,7 +11,7 @@ from regraft.cases.reader import CaseFormat, read_cases
 from regraft.cases.task_rows import TaskContext, Workspaces
 from regraft.engine import evolve, plan
 from regraft.engine.outcome import Outcome
-from regraft.engine.project import Consent, Project
+from regraft.engine.project import Project, RunConsent
 from regraft.errors import Fault, InputError, RegraftError
 from regraft.files import File, Tree
 from regraft.home import agent_store, home
@@ -22,7 +22,7 @@ from regraft.store import agent_events
 from regraft.store.lineage import TRIAL
 from regraft.store.versions import Version
 from regraft.targets import agents
-from regraft.targets.agents.settings import inside
+from regraft.targets.agents.settings import script_source
 from regraft.targets.agents.target import AgentTarget
 
 PLACE = ".regraft/self"  # where the version goes in a case's workspace, unseen by checks
@@ -140,7 +140,7 @@ def project(settings: AgentConfig, baseline: Version) -> Project:
     cases = read_cases(settings.case_file, CaseFormat(), need_expected=False, around=around)
     agent = agents.Agent(
         preset="command",
-        command=(str(PYTHON), "-I", "-S", "-c", inside("stand_in_root.py"), PLACE),
+        command=(str(PYTHON), "-I", "-S", "-c", script_source("stand_in_root.py"), PLACE),
         programs=settings.programs,
         environment=settings.environment
         | {"REGRAFT_BODY_MODEL": json.dumps(settings.model.for_body())},
@@ -165,6 +165,6 @@ def project(settings: AgentConfig, baseline: Version) -> Project:
         files=baseline.files,
         cases=cases.cases,
         store=agent_store(),
-        consent=Consent(auto_promote=True),
+        consent=RunConsent(auto_promote=True),
         private=[("the case file", settings.case_file), ("regraft's home", home())],
     )

@@ -181,7 +181,7 @@ class RecordedDialogue(Dialogue):
         return super().breach(who, what)
 
     def report_incident(
-        self, kind: agent_events.MishapKind, version: str, detail: str = ""
+        self, kind: agent_events.IncidentKind, version: str, detail: str = ""
     ) -> None:
         """Records an incident, and has the sentinel review it at once."""
         self.history.add_incident(kind, version, detail)

@@ -93,7 +93,7 @@ class ScreenFeed:
         shown |= {one.seq: self._shown(one) for one in made[-MAX_PAST_CHANGES:]}
         return [shown[seq] for seq in sorted(shown)]
 
-    def _shown(self, change: lineage.Change) -> ShownChange:
+    def _shown(self, change: lineage.VersionChange) -> ShownChange:
         what, summary = lineage.title(change.target), " ".join(change.description.split())
         if change.kind == "rolled_back":
             return ShownChange(f"Rolled back {what} from {short(change.retired)}: {summary}", "")

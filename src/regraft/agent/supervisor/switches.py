@@ -14,7 +14,7 @@ from regraft.agent.supervisor import undoing, watch
 from regraft.agent.supervisor.history import History
 from regraft.errors import InputError
 from regraft.store import agent_events, lease
-from regraft.store.lineage import Change
+from regraft.store.lineage import VersionChange
 
 PATIENCE_SECONDS = 5
 UNDONE = "the owner undid it"
@@ -36,7 +36,7 @@ def stop(history: History) -> list[str]:
     return _order(history, "stop")
 
 
-def panic(history: History) -> tuple[list[str], list[Change]]:
+def panic(history: History) -> tuple[list[str], list[VersionChange]]:
     """Ends every conversation, rolls back recent changes, and lowers the autonomy level.
 
     Returns (conversations ended, changes rolled back). They are ended first, so that no change
@@ -49,14 +49,14 @@ def panic(history: History) -> tuple[list[str], list[Change]]:
     return ended, retired
 
 
-def undo(history: History, reason: str = UNDONE, version: str | None = None) -> list[Change]:
+def undo(history: History, reason: str = UNDONE, version: str | None = None) -> list[VersionChange]:
     """Rolls back the last group of changes, or that of the body `version`. Returns its changes."""
     retired = _retired_by(history, lambda: undoing.undo_group(history, reason, version))
     _order(history, "undo")
     return retired
 
 
-def redo(history: History, version: str | None, *, force: bool) -> list[Change]:
+def redo(history: History, version: str | None, *, force: bool) -> list[VersionChange]:
     """Restores a version with its ancestors and its state. The sentinel watches it again."""
     with history.store.transaction():
         return undoing.restore(history, version, force=force)
@@ -70,7 +70,7 @@ def revive(history: History, name: str) -> None:
     history.record.append(agent_events.REVIVED, name, time=history.clock())
 
 
-def _retired_by(history: History, roll_back: Callable[[], None]) -> list[Change]:
+def _retired_by(history: History, roll_back: Callable[[], None]) -> list[VersionChange]:
     """Calls `roll_back`, and returns the changes that it retired."""
     with history.store.transaction():
         before = undoing.changes(history)

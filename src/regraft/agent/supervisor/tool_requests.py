@@ -12,11 +12,11 @@ from regraft.agent.supervisor.proof import StoppableRun
 from regraft.agent.supervisor.recorded_dialogue import RecordedDialogue
 from regraft.agent.tools import catalogue, steps, target
 from regraft.agent.tools.broker import Broker
-from regraft.agent.tools.catalogue import Caller
+from regraft.agent.tools.catalogue import ToolCaller
 from regraft.agent.tools.failure import ToolFailed
 from regraft.agent.tools.program import Program
 from regraft.cases.case import Case
-from regraft.engine.project import Consent
+from regraft.engine.project import RunConsent
 from regraft.engine.validation import validated
 from regraft.errors import InputError
 from regraft.sandbox.process import Json, request
@@ -39,7 +39,7 @@ class ToolRequests:
         self, dialogue: RecordedDialogue, broker: Broker, notes: ConversationNotes
     ) -> None:
         self._dialogue, self._broker, self._store = dialogue, broker, dialogue.history.store
-        self._caller = Caller(self._store, broker)
+        self._caller = ToolCaller(self._store, broker)
         self._notes = notes
         self._warn = cache(dialogue.owner.warn)  # shows each warning once
         self._evolving: StoppableRun | None = None  # the last run
@@ -127,7 +127,7 @@ class ToolRequests:
             objective=objective,
             policy=target.MEASURED,
             budget=dialogue.settings.proof_budget,
-            consent=Consent(source_access=True, auto_promote=True),
+            consent=RunConsent(source_access=True, auto_promote=True),
         )
         with dialogue.changed:
             if not wanted():

@@ -13,16 +13,16 @@ from regraft.errors import InputError
 from regraft.gates import sentinel
 from regraft.gates.sentinel import ChangeGroup
 from regraft.store import lineage
-from regraft.store.lineage import ADDITIONS, SELF, Change
+from regraft.store.lineage import ADDITIONS, SELF, VersionChange
 from regraft.store.versions import short
 
 
-def changes(history: History) -> list[Change]:
+def changes(history: History) -> list[VersionChange]:
     """Returns the agent's changes that are still in force, oldest first."""
     return lineage.in_force(history.record, _targets(history))
 
 
-def rolled_back(history: History) -> list[Change]:
+def rolled_back(history: History) -> list[VersionChange]:
     """Returns the rollback of each version that has not been restored, oldest first."""
     return lineage.retired(history.record, _targets(history))
 
@@ -46,7 +46,7 @@ def undo_group(history: History, reason: str, version: str | None = None) -> Non
 def undo_watched(history: History, reason: str) -> None:
     """Rolls back the changes that the sentinel still watches, and the additions of that age."""
 
-    def is_due(change: Change, empty: str) -> bool:
+    def is_due(change: VersionChange, empty: str) -> bool:
         return change.version != empty and is_recent(history, change)  # a removal stays
 
     start = history.last_seq()
@@ -55,14 +55,14 @@ def undo_watched(history: History, reason: str) -> None:
     _roll_back_additions(history, reason, start, is_due)
 
 
-def is_recent(history: History, addition: Change) -> bool:
+def is_recent(history: History, addition: VersionChange) -> bool:
     """Returns whether the sentinel would still watch an addition, if it were a body change."""
     turns = list(islice(reversed(history.turns().values()), sentinel.WATCH_TURNS))
     group = ChangeGroup("", addition.time, tuple({turn.version for turn in turns}))
     return not sentinel.has_survived(group, (), turns, history.clock())
 
 
-def restore(history: History, version: str | None, *, force: bool) -> list[Change]:
+def restore(history: History, version: str | None, *, force: bool) -> list[VersionChange]:
     """Restores that version, or all that the last rollback retired. Returns the activations."""
     if not (retired := rolled_back(history)):
         raise InputError("nothing has been rolled back")
@@ -74,7 +74,7 @@ def restore(history: History, version: str | None, *, force: bool) -> list[Chang
         raise InputError(
             f"{short(version or '')} was not rolled back; `regraft self` lists what was"
         )
-    newest: dict[str, Change] = {}
+    newest: dict[str, VersionChange] = {}
     for change in wanted:
         if objection := notebook.objection(history.record, change.target):
             raise InputError(f"{lineage.title(change.target)} cannot come back: {objection}")
@@ -83,7 +83,7 @@ def restore(history: History, version: str | None, *, force: bool) -> list[Chang
 
 
 def _roll_back_additions(
-    history: History, reason: str, start: int, is_due: Callable[[Change, str], bool]
+    history: History, reason: str, start: int, is_due: Callable[[VersionChange, str], bool]
 ) -> None:
     """Retires each addition's newest changes while `is_due(change, its empty version)`.
 
@@ -101,7 +101,7 @@ def _roll_back_additions(
             rollback = done[-1].rollback
 
 
-def _last_rollback(history: History, retired: list[Change]) -> list[Change]:
+def _last_rollback(history: History, retired: list[VersionChange]) -> list[VersionChange]:
     """Returns the last rollback's changes whose versions are still retired, oldest first.
 
     A rollback retires a version twice if a turn came back to it, and `retired` has only the second.

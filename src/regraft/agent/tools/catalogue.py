@@ -192,7 +192,7 @@ def _check_loads(broker: Broker, program: Program, wanted: Callable[[], bool]) -
         raise InputError(f"the tool {program.name} was refused: it {failure}") from None
 
 
-class Caller:
+class ToolCaller:
     """Calls tools by name, and records each call."""
 
     def __init__(self, store: Store, broker: Broker) -> None:

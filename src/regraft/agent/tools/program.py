@@ -32,7 +32,7 @@ from regraft.store import lineage
 from regraft.store.store import Store
 from regraft.store.versions import Version
 
-MOST_BYTES = 256 * 2**10
+MAX_SOURCE_BYTES = 256 * 2**10
 TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 TYPES |= {"list": "array", "tuple": "array", "dict": "object"}
 
@@ -123,8 +123,8 @@ class Outline:
 
 def read(source: bytes, where: str) -> Outline:
     """Parses Python source without running it. `where` names it in errors."""
-    if len(source) > MOST_BYTES:
-        raise InputError(f"{where} is over {MOST_BYTES // 2**10} KiB; make it shorter")
+    if len(source) > MAX_SOURCE_BYTES:
+        raise InputError(f"{where} is over {MAX_SOURCE_BYTES // 2**10} KiB; make it shorter")
     if b"\0" in source:
         raise InputError(f"{where} holds NUL bytes, so it is binary or UTF-16; save it as UTF-8")
     try:

@@ -20,7 +20,7 @@ from regraft.agent.tools.spec import READ, SOURCES, WRITE, ToolLimits, ToolSpec
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case, Task
 from regraft.cases.reader import CaseFile, CaseFormat, distinct, read_cases, table_of
 from regraft.engine import plan
-from regraft.engine.project import Consent, Project
+from regraft.engine.project import Project, RunConsent
 from regraft.engine.target import Target
 from regraft.engine.trials.env import TrialEnv
 from regraft.errors import Fault, InputError
@@ -85,7 +85,7 @@ def project(
     objective: str,
     policy: plan.AnyPolicy,
     budget: plan.Budget,
-    consent: Consent,
+    consent: RunConsent,
 ) -> Project:
     """Returns the project that evolves a tool on these cases."""
     spec = _evolvable(tool)
@@ -108,7 +108,7 @@ def project(
             search=search,
             policy=policy,
             budget=budget,
-        ).keeping_the_seal(),
+        ).with_fixed_held_out(),
         files=tool.files,
         cases=cases,
         store=store.path,

@@ -38,7 +38,7 @@ Watchdog = Callable[[], None]
 _WORKER = "component_worker.py"
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
 
-MOST_BYTES = 32 * MB
+MAX_COMPONENT_BYTES = 32 * MB
 MAX_STRING_BYTES = 256 * 2**10
 FUEL = 10 * 10**9  # about one for each instruction
 COMPILING = Limits(timeout_seconds=180, memory_mb=2048, output_bytes=64 * MB)
@@ -208,8 +208,8 @@ def close() -> None:
 
 
 def _code(data: bytes, stopped: threading.Event) -> bytes:
-    if len(data) > MOST_BYTES:
-        raise ToolFailed(f"is larger than {MOST_BYTES // MB} MiB")
+    if len(data) > MAX_COMPONENT_BYTES:
+        raise ToolFailed(f"is larger than {MAX_COMPONENT_BYTES // MB} MiB")
     with _lock:
         entry = _compiled[data] = _compiled.pop(data, _Compiled())
     if entry.code:

@@ -5,7 +5,7 @@ from copy import deepcopy
 from regraft import installed, plugins
 from regraft.canonical import clip, encodable
 from regraft.engine.plan import Search
-from regraft.engine.project import Consent
+from regraft.engine.project import RunConsent
 from regraft.engine.proposers.command import CommandProposer
 from regraft.engine.proposers.examples import ExamplesProposer
 from regraft.engine.proposers.feedback import Feedback
@@ -52,7 +52,7 @@ def _applied(parent: Tree, made: plugins.Proposal) -> Proposal:
     return Proposal(tree, encodable(clip(str(made.rationale), RATIONALE_CHARACTERS)))
 
 
-def proposers_for(runner: TrialRunner, consent: Consent) -> list[Proposer]:
+def proposers_for(runner: TrialRunner, consent: RunConsent) -> list[Proposer]:
     plan = runner.run.plan
 
     def build(name: str) -> Proposer:

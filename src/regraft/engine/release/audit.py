@@ -14,7 +14,7 @@ from regraft.engine.trials import graders
 from regraft.engine.trials.pairing import Pairing
 from regraft.engine.trials.runner import open_runner
 from regraft.engine.validation import validated
-from regraft.engine.verdict import RecordedVerdict, receipt_of
+from regraft.engine.verdict import RecordedVerdict, last_verdict
 from regraft.errors import InputError
 from regraft.gates import measurement, statistics
 from regraft.gates.comparison import Estimate, Gate, LaneScore
@@ -31,7 +31,7 @@ FEWEST_FOR_A_TOTAL = 3
 
 
 @dataclass(frozen=True)
-class Question:
+class AuditOptions:
     """What to audit, as the command's options give it."""
 
     version: str | None = None
@@ -55,7 +55,7 @@ class Audit(Settings):
     familiar: int  # cases that a run of this store has used
 
 
-def audit(store: Store, project: Project, question: Question, progress: Progress) -> Audit:
+def audit(store: Store, project: Project, question: AuditOptions, progress: Progress) -> Audit:
     """Runs an audit, with the grader of the version's own run and a fresh copy of its budget."""
     if not 1 <= question.repeats <= 100:
         raise InputError("--repeats must be from 1 to 100")
@@ -95,7 +95,7 @@ def audit(store: Store, project: Project, question: Question, progress: Progress
 
 
 def _sides(
-    store: Store, target: str, question: Question
+    store: Store, target: str, question: AuditOptions
 ) -> tuple[Run, Version, Version, list[str]]:
     """Returns the version's run, the two versions to compare, and the axes on which they differ."""
     version = question.version or lineage.active(store.record, target) or ""
@@ -125,7 +125,7 @@ def _sides(
 
 def _recorded_verdict(store: Store, version: str) -> RecordedVerdict:
     version = store.versions.find(version)
-    if recorded := receipt_of(store, version):
+    if recorded := last_verdict(store, version):
         return recorded
     raise InputError(f"{short(version)} has not been judged; name a candidate with --version")
 
@@ -143,7 +143,7 @@ def _search_conditions(run: Run) -> dict[str, object]:
     }
 
 
-def _on_model(store: Store, version: Version, question: Question) -> Version:
+def _on_model(store: Store, version: Version, question: AuditOptions) -> Version:
     """Returns a version with the same files that calls the model which the question names."""
     target = Target.load(version.harness)
     if target.called_model is None:
@@ -156,7 +156,7 @@ def _on_model(store: Store, version: Version, question: Question) -> Version:
     return store.versions.put(version.files, moved.model_dump(mode="json"), version.id)
 
 
-def _cases(project: Project, run: Run, question: Question, progress: Progress) -> list[Case]:
+def _cases(project: Project, run: Run, question: AuditOptions, progress: Progress) -> list[Case]:
     if question.cases is None:
         return list(run.cases)
     file = read_cases(

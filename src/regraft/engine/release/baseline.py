@@ -67,7 +67,7 @@ def grew_from(store: Store, project: Project) -> bool:
     That is the active version, an ancestor, or a version that was promoted from one of them.
     """
     line = lineage.lineage(store.record, project.target)
-    related = {change.version for change in lineage.graft(line)}
+    related = {change.version for change in lineage.since_source(line)}
     for event in store.record.events(events.VERDICT):
         promoted = store.record.last(events.CANARY, subject=event.subject)
         if event.body["baseline"] in related and promoted and promoted.body["passed"]:

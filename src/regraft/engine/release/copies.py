@@ -35,7 +35,7 @@ class Copy:
 
 def kept_by(store: Store, event: Event[events.InstallStarted], places: Places) -> dict[str, Copy]:
     """Returns the copies of what one change replaced or deleted, by their recorded paths."""
-    body, now = event.body, journal.whereabouts(event, places)
+    body, now = event.body, journal.present_paths(event, places)
     by = body.get("by") or ("rollback" if "withdraws" in body else "install")
     return {
         path: Copy(

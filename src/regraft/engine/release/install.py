@@ -65,7 +65,7 @@ def install(
                 " `--accept likely`),"
                 f" and `regraft diff {short(version)}` exports any version"
             )
-        trees = [store.versions.get(one.version).files for one in lineage.graft(line)]
+        trees = [store.versions.get(one.version).files for one in lineage.since_source(line)]
         places = _places(trees, expanded(destination).resolve(), only)
         run = Run.load(store, line[-1].run)
         kind = Target.load(store.versions.get(version).harness)
@@ -97,7 +97,7 @@ def _changes(
     installed, moved = dict[Path | None, str](), Places(store)
     for event in journal.installs(store, run.target):
         if "withdraws" not in event.body:  # a rollback may have put back a file of the user's
-            now = journal.whereabouts(event, moved)
+            now = journal.present_paths(event, moved)
             installed |= {now[path]: journal.digest(e) for path, e in event.body["after"].items()}
     changes = {}
     for name, path in places.items():
@@ -147,10 +147,10 @@ def withdraw(store: Store, target: str) -> Withdrawn:
     done, places = Withdrawn(), Places(store)
     with journal.exclusive(store):
         in_lineage = {one.version for one in lineage.lineage(store.record, target)}
-        for event in reversed(journal.standing(store, target)):
+        for event in reversed(journal.installs_in_force(store, target)):
             if event.subject in in_lineage:
                 continue
-            now, kept = journal.whereabouts(event, places), copies.kept_by(store, event, places)
+            now, kept = journal.present_paths(event, places), copies.kept_by(store, event, places)
             changes = {}
             for recorded, path in now.items():
                 old, copy = event.body["before"].get(recorded), kept.get(recorded)
@@ -187,10 +187,10 @@ def _withdraw_uncovered(store: Store, target: str, restored: set[Path], places: 
         tries = [one for one in undone if one.body["withdraws"] == event.seq]
         if other == target or not tries:
             continue
-        left = restored.difference(*(journal.whereabouts(one, places).values() for one in tries))
+        left = restored.difference(*(journal.present_paths(one, places).values() for one in tries))
         changes = {
             path: change
-            for recorded, path in journal.whereabouts(event, places).items()
+            for recorded, path in journal.present_paths(event, places).items()
             if path and path in left and (change := journal.reversal(store, event, recorded, path))
         }
         if changes:

@@ -131,7 +131,7 @@ def installs(store: Store, target: str) -> list[Event[events.InstallStarted]]:
     return [e for e in finished(store) if "by" not in e.body and lineage.target_of(e) == target]
 
 
-def standing(store: Store, target: str) -> list[Event[events.InstallStarted]]:
+def installs_in_force(store: Store, target: str) -> list[Event[events.InstallStarted]]:
     """Returns the installs that no rollback has undone, oldest first."""
     every = installs(store, target)
     withdrawn = {event.body.get("withdraws") for event in every}
@@ -157,7 +157,7 @@ def reversal(
     return FileChange(found, real, masked_after, before) if real else None
 
 
-def whereabouts(event: Event[events.InstallStarted], places: Places) -> dict[str, Path | None]:
+def present_paths(event: Event[events.InstallStarted], places: Places) -> dict[str, Path | None]:
     """Returns where each file of a change is now, or None for one of the original project's."""
     move, after = places.move(event), event.body["after"]
 
@@ -206,7 +206,7 @@ def remove_folders(started: Event[events.InstallStarted], places: Places) -> Non
 
 def _undo(store: Store, started: Event[events.InstallStarted], why: str) -> None:
     places = Places(store)
-    for recorded, path in whereabouts(started, places).items():
+    for recorded, path in present_paths(started, places).items():
         if path and _staged(path).exists():
             _staged(path).unlink()
         # Anything else there is someone's later edit.

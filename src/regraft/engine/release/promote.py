@@ -9,7 +9,7 @@ from regraft.engine.policies import CANARY, policy_for
 from regraft.engine.run import Run
 from regraft.engine.trials.pairing import Pairing
 from regraft.engine.trials.runner import SEARCH, VERDICT, TrialRunner, open_runner
-from regraft.engine.verdict import RecordedVerdict, receipt_of
+from regraft.engine.verdict import RecordedVerdict, last_verdict
 from regraft.errors import Fault, InputError
 from regraft.gates.comparison import Gate
 from regraft.progress import Progress
@@ -73,14 +73,14 @@ def approve(store: Store, version: str, progress: Progress, *, likely: bool = Fa
 
 def approve_as_controller(store: Store, version: str, progress: Progress) -> Gate | None:
     """Promotes a version automatically, unless it has warnings that a person must see."""
-    recorded = receipt_of(store, version)
+    recorded = last_verdict(store, version)
     return None if recorded and recorded.cautions else _approve(store, version, progress, False)
 
 
 def _approve(store: Store, version: str, progress: Progress, likely: bool) -> Gate | None:
     if lineage.active(store.record, target_of_version(store, version)) == version:
         return None
-    recorded = receipt_of(store, version)
+    recorded = last_verdict(store, version)
     if recorded is None:
         raise InputError(
             f"{short(version)} has not been judged;"
@@ -97,7 +97,7 @@ def _approve(store: Store, version: str, progress: Progress, likely: bool) -> Ga
 
 
 def target_of_version(store: Store, version: str) -> str:
-    recorded = receipt_of(store, version)
+    recorded = last_verdict(store, version)
     if recorded is None:
         return store.versions.target(version)
     return lineage.target_of_run(store.record, recorded.run)

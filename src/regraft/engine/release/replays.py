@@ -13,7 +13,7 @@ from regraft.trial import Output
 
 
 @dataclass(frozen=True)
-class Shown:
+class StoredReplay:
     """One stored output of an agent."""
 
     number: int
@@ -22,7 +22,7 @@ class Shown:
     output: Output
 
 
-def of_run(store: Store, name: str | None) -> Iterator[Shown]:
+def of_run(store: Store, name: str | None) -> Iterator[StoredReplay]:
     """Yields the development replays of a run, or of the newest run if none is named."""
     started = store.record.last(events.RUN_STARTED, subject=name)
     if started is None:
@@ -30,4 +30,4 @@ def of_run(store: Store, name: str | None) -> Iterator[Shown]:
     cases = {c.setup: c.id for c in in_lane(Run.load(store, started.subject).cases, DEVELOPMENT)}
     for number, version, setup, output in store.outputs.of_run(started.subject):
         if setup in cases and output.replay:
-            yield Shown(number, version, cases[setup], output)
+            yield StoredReplay(number, version, cases[setup], output)

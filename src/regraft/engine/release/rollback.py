@@ -9,7 +9,7 @@ from regraft.engine.release import install
 from regraft.engine.release.install import UnrestoredFile
 from regraft.errors import Fault, InputError
 from regraft.store import lineage
-from regraft.store.lineage import Change
+from regraft.store.lineage import VersionChange
 from regraft.store.releases import Releases
 from regraft.store.store import Store
 from regraft.store.versions import short
@@ -42,10 +42,10 @@ def rollback(store: Store, version: str | None, reason: str, target: str | None 
 
     It takes no controller's lock: going back must work even while a run is going on.
     """
-    target = target or meant(store, version)
+    target = target or target_to_roll_back(store, version)
     releases, files = Releases(store), install.Withdrawn()
 
-    def undo_installs(change: Change) -> bool:
+    def undo_installs(change: VersionChange) -> bool:
         try:
             done = install.withdraw(store, change.target)
         except Fault as fault:
@@ -66,7 +66,7 @@ def rollback(store: Store, version: str | None, reason: str, target: str | None 
     return Rollback(target, change.retired, change.version, files.restored, files.left)
 
 
-def meant(store: Store, version: str | None) -> str:
+def target_to_roll_back(store: Store, version: str | None) -> str:
     """Returns the target to roll back: the version's, or else this folder's only changed one."""
     if version:
         return store.versions.target(version)
@@ -92,10 +92,16 @@ def undo_command(target: str, store: Path, version: str) -> tuple[str | Path, ..
     """Returns what a person types after `regraft` to retire a target's active version."""
     if lineage.is_project(target):
         return ("rollback", short(version), "--store", store)
-    return ("rollback", "--target", AGENT if goes_by_turn(target) else target, "--store", store)
+    return (
+        "rollback",
+        "--target",
+        AGENT if undoes_whole_turn(target) else target,
+        "--store",
+        store,
+    )
 
 
-def goes_by_turn(target: str) -> bool:
+def undoes_whole_turn(target: str) -> bool:
     """Returns whether `undo_command` undoes the agent's last turn, rather than only this target.
 
     That works from any folder, while a generation or a note can be named only in its own.

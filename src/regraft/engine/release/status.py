@@ -11,12 +11,12 @@ from regraft.store import budgets, events, exposure, ledger, lineage
 from regraft.store.database import transaction
 from regraft.store.events import Event
 from regraft.store.ledger import CAMPAIGN, DAY, Caps, Spend
-from regraft.store.lineage import Change
+from regraft.store.lineage import VersionChange
 from regraft.store.store import Store
 
 
 @dataclass(frozen=True)
-class Allowance:
+class SpendStatus:
     """What a campaign or a day has spent, and its limits."""
 
     name: str  # a campaign's, or a date
@@ -28,18 +28,18 @@ class Allowance:
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetStatus:
     """One of a store's targets, with its config and its lineage."""
 
     name: str
     config: Path | None
-    line: list[Change]
+    line: list[VersionChange]
 
     def as_json(self) -> dict[str, Any]:
         return {"name": self.name, "config": self.config and str(self.config), **_ends(self.line)}
 
 
-def _ends(line: list[Change]) -> dict[str, str | None]:
+def _ends(line: list[VersionChange]) -> dict[str, str | None]:
     return {
         "active": line[-1].version if line else None,
         "evidence": line[-1].evidence if line else None,
@@ -48,12 +48,12 @@ def _ends(line: list[Change]) -> dict[str, str | None]:
 
 
 @dataclass(frozen=True)
-class Status:
+class StoreStatus:
     """All that `regraft status` shows."""
 
     target: str
-    targets: list[Target]
-    line: list[Change]
+    targets: list[TargetStatus]
+    line: list[VersionChange]
     awaiting: list[str]
     likely: list[str]  # recommended, for a person to accept
     ended_likely: bool
@@ -63,8 +63,8 @@ class Status:
     spend: Spend
     error_budget: ErrorBudget | None  # of the held-out cases that were tested last
     running: bool
-    today: Allowance
-    campaign: Allowance | None  # that of the last run
+    today: SpendStatus
+    campaign: SpendStatus | None  # that of the last run
     stop: events.CampaignStopped | None  # None while that campaign is unfinished
 
     def as_json(self) -> dict[str, Any]:
@@ -87,7 +87,7 @@ class Status:
         }
 
 
-def status(store: Store, target: str | None = None) -> Status:
+def status(store: Store, target: str | None = None) -> StoreStatus:
     """Returns a target's status.
 
     With no target, it is that of the newest run's, with the versions that await approval in any.
@@ -96,7 +96,7 @@ def status(store: Store, target: str | None = None) -> Status:
         return _status(store, target)
 
 
-def _status(store: Store, only: str | None) -> Status:
+def _status(store: Store, only: str | None) -> StoreStatus:
     started = (
         lineage.last_run(store.record, only) if only else store.record.last(events.RUN_STARTED)
     )
@@ -118,10 +118,10 @@ def _status(store: Store, only: str | None) -> Status:
     campaign = budgets.of(store.record, started.subject) if started else ""
     stop = budgets.stopped(store.record, campaign)
     baseline_retired = started and lineage.retired_under(store.record, started.subject)
-    return Status(
+    return StoreStatus(
         target=target,
         targets=[
-            Target(name, paths.get(name), lineage.lineage(store.record, name))
+            TargetStatus(name, paths.get(name), lineage.lineage(store.record, name))
             for name in lineage.project_targets(store.record)
         ],
         running=store.is_controlled(only),
@@ -144,7 +144,7 @@ def _status(store: Store, only: str | None) -> Status:
     )
 
 
-def _line(store: Store, target: str) -> list[Change]:
+def _line(store: Store, target: str) -> list[VersionChange]:
     """Returns the target's lineage. A tool's begins after its last empty version."""
     line = lineage.lineage(store.record, target)
     if not target.startswith(lineage.ADDITIONS):
@@ -162,9 +162,9 @@ def _is_current(store: Store, verdict: Event[events.Judged]) -> bool:
 
 def origin(store: Store, version: str) -> tuple[str | None, str | None]:
     """Returns the version to compare this one with, and this one's evidence."""
-    from regraft.engine.verdict import receipt_of
+    from regraft.engine.verdict import last_verdict
 
-    recorded = receipt_of(store, version)
+    recorded = last_verdict(store, version)
     if recorded is None:
         promoted = (one for one in lineage.changes(store.record) if one.kind == "promoted")
         evidence = next((one.evidence for one in promoted if one.version == version), None)
@@ -175,9 +175,9 @@ def origin(store: Store, version: str) -> tuple[str | None, str | None]:
     return recorded.baseline, recorded.verdict.earned
 
 
-def _allowance(store: Store, scope: str, name: str) -> Allowance:
+def _allowance(store: Store, scope: str, name: str) -> SpendStatus:
     caps = budgets.limits(store, DAY if scope == DAY else name)
-    return Allowance(name, ledger.spent(store.db, scope, name), caps)
+    return SpendStatus(name, ledger.spent(store.db, scope, name), caps)
 
 
 def _error_budget(store: Store, started: Event[events.RunStarted] | None) -> ErrorBudget | None:

@@ -25,7 +25,7 @@ MOST_NAMED = 1000
 _JUDGED = (HELD_OUT, None, DEVELOPMENT, NEGATIVE_CONTROL)
 
 
-class Gap(Settings):
+class IncompleteRows(Settings):
     """Rows of one file that lack something."""
 
     file: str  # "baseline" or "candidate"
@@ -43,7 +43,7 @@ class TestResult(Settings):
     p_value: float
 
 
-class Compared(Settings):
+class FileComparison(Settings):
     """The comparison of two result files."""
 
     verdict: Direction
@@ -62,12 +62,12 @@ class Compared(Settings):
     sign_test: TestResult  # on whether more of the paired cases rose or fell
     controls: Gate | None
     may_be_worse: bool  # it is worse if results were not missing, or its controls fell
-    left_out: tuple[Gap, ...]  # rows with no score or no partner
-    missing: tuple[Gap, ...]  # rows with no cost, latency or safety counts
+    left_out: tuple[IncompleteRows, ...]  # rows with no score or no partner
+    missing: tuple[IncompleteRows, ...]  # rows with no cost, latency or safety counts
     notices: tuple[str, ...]
 
 
-class Check(Settings):
+class FailOnCheck(Settings):
     """Whether the comparison meets the conditions of `--fail-on`."""
 
     fail_on: tuple[str, ...]
@@ -75,7 +75,7 @@ class Check(Settings):
     passed: bool
 
 
-def check(compared: Compared, gates: Verdict | None, fail_on: Sequence[str]) -> Check:
+def check(compared: FileComparison, gates: Verdict | None, fail_on: Sequence[str]) -> FailOnCheck:
     holds = {
         "worse": compared.verdict == "worse" or compared.may_be_worse,
         "not-better": compared.verdict != "better",
@@ -84,10 +84,10 @@ def check(compared: Compared, gates: Verdict | None, fail_on: Sequence[str]) -> 
     }
     asked = tuple(dict.fromkeys(fail_on))
     failed = tuple(name for name in asked if holds[name])
-    return Check(fail_on=asked, failed_on=failed, passed=not failed)
+    return FailOnCheck(fail_on=asked, failed_on=failed, passed=not failed)
 
 
-def compare(match: Match) -> Compared:
+def compare(match: Match) -> FileComparison:
     comparison = match.comparison
     lanes = Counter(pair.case.lane for pair in comparison.pairs)
     lane = next(lane for lane in _JUDGED if lane in lanes)
@@ -101,7 +101,7 @@ def compare(match: Match) -> Compared:
     as_failures = paired.test(scores.lowest[1] - scores.lowest[0])
     kept = harm.controls(comparison)
     harmed = kept is not None and not kept.passed
-    return Compared(
+    return FileComparison(
         verdict="inconclusive" if harmed and test.verdict == "better" else test.verdict,
         cases=estimate.cases,
         effect=estimate.effect,
@@ -124,7 +124,7 @@ def compare(match: Match) -> Compared:
     )
 
 
-def _left_out(match: Match) -> Iterator[Gap]:
+def _left_out(match: Match) -> Iterator[IncompleteRows]:
     scored = [
         np.bincount(cases[~np.isnan(file.score)], minlength=len(match.comparison.pairs))
         for file, cases in zip(match.files, match.cases, strict=True)
@@ -135,17 +135,17 @@ def _left_out(match: Match) -> Iterator[Gap]:
         yield from _gap(match, side, "partner", np.repeat(np.arange(alone.size), alone))
 
 
-def _missing(match: Match) -> Iterator[Gap]:
+def _missing(match: Match) -> Iterator[IncompleteRows]:
     for side, file in enumerate(match.files):
         for lacks in ("cost", "latency", "safety"):
             yield from _gap(match, side, lacks, match.cases[side][np.isnan(getattr(file, lacks))])
 
 
-def _gap(match: Match, side: int, lacks: str, rows: Indexes) -> Iterator[Gap]:
+def _gap(match: Match, side: int, lacks: str, rows: Indexes) -> Iterator[IncompleteRows]:
     """Yields a gap, unless `rows` is empty. `rows` has the index of each lacking row's pair."""
     if rows.size:
         cases = np.unique(rows)
-        yield Gap(
+        yield IncompleteRows(
             file=SIDES[side],
             lacks=lacks,
             rows=rows.size,

@@ -15,7 +15,7 @@ from regraft.engine import stored_cases
 from regraft.engine.configs import Places
 from regraft.engine.proposers.feedback import TriedEdit
 from regraft.engine.run import Run
-from regraft.engine.verdict import receipt_of
+from regraft.engine.verdict import last_verdict
 from regraft.gates.comparison import Verdict
 from regraft.store import events, exposure
 from regraft.store.events import Event
@@ -80,7 +80,7 @@ def _is_final(store: Store, verdict: Event[events.Judged]) -> bool:
 
 def pending_verdict(store: Store, run: Run, version: str, *, outside: bool) -> Verdict | None:
     """Returns the version's earlier verdict, if it was the same test and awaits approval."""
-    recorded = receipt_of(store, version)
+    recorded = last_verdict(store, version)
     if (
         not recorded
         or not (recorded.verdict.passed or recorded.verdict.likely)
@@ -119,7 +119,7 @@ def _same_test(store: Store, one: str, other: str) -> bool:
     return conditions(one) == conditions(other)
 
 
-def before(store: Store, run: Run, as_is: Sequence[str]) -> set[str]:
+def seen_cases(store: Store, run: Run, as_is: Sequence[str]) -> set[str]:
     """Returns the keys of the cases that earlier proposers were shown, or that the files quote."""
     keys, unlisted = set[str](), set[str]()
     for event in store.record.events(events.PROPOSED):

@@ -242,7 +242,7 @@ def early_rejection(searched: Pairing, result: SearchResult) -> Verdict | None:
     run = searched.runner.run
     if not (failed := _failed(searched, result)):
         return None
-    compared = [pair.case for pair in searched.met(run.cases)]
+    compared = [pair.case for pair in searched.tried_by_both(run.cases)]
     lanes = lane_scores(searched.comparison(compared, 1))
     return Verdict(gates=tuple(failed), lanes=lanes)
 
@@ -267,7 +267,7 @@ def _failed(searched: Pairing, result: SearchResult) -> list[Gate]:
 
 def _no_gain(searched: Pairing, result: SearchResult) -> str | None:
     """Returns the reason to believe that the finalist gains nothing, or None."""
-    plan, pairs = searched.runner.run.plan, searched.met(searched.runner.run.cases)
+    plan, pairs = searched.runner.run.plan, searched.tried_by_both(searched.runner.run.cases)
     best = f"the best of {result.tried} tried"
     if plan.goal != "score":
         if result.meets_goal or result.lost or not result.proposals:

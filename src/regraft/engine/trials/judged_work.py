@@ -41,7 +41,7 @@ class Work:
         return shown | {"answer": canonical.clip(self.answer, share)}
 
 
-def made(before: Tree, after: Tree) -> dict[str, str]:
+def describe_changed_files(before: Tree, after: Tree) -> dict[str, str]:
     """Returns the files that a trial made, changed or deleted, as text and without secrets."""
     redactor = Redactor()
     paths = [path for path in files.changed(before, after) if not files.looks_like_credential(path)]

@@ -49,7 +49,7 @@ class Pairing:
         )
         return [Pair(case, before[case.digest][:], after[case.digest][:]) for case in cases]
 
-    def met(self, cases: Iterable[Case]) -> list[Pair]:
+    def tried_by_both(self, cases: Iterable[Case]) -> list[Pair]:
         """Returns the pairs of the cases that both versions were run on."""
         return [pair for pair in self.pairs(cases) if pair.baseline and pair.candidate]
 

@@ -158,7 +158,7 @@ class TrialRunner:
         for field, each in self._cost_of_a_trial(like).items():
             if each and field in left:
                 # The last trial, too, must find room for its whole reservation.
-                rest = max(0, left[field] - getattr(self.account.dearest_call, field))
+                rest = max(0, left[field] - getattr(self.account.largest_call, field))
                 room = min(room, math.floor(rest / each / MARGIN))
         return room
 

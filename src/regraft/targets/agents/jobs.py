@@ -18,7 +18,7 @@ from regraft.targets.agents.settings import (
     OWN_FOLDER,
     Agent,
     Assignment,
-    inside,
+    script_source,
 )
 
 DEFAULT_LIMITS = Limits(
@@ -84,7 +84,7 @@ def job_for(
             for each in agent.services
         ]
         tools += [_path(each.command[0]) for each in agent.services]
-        home[f"{OWN_FOLDER}/services.py"] = File(inside("services.py").encode())
+        home[f"{OWN_FOLDER}/services.py"] = File(script_source("services.py").encode())
         home[f"{OWN_FOLDER}/services.json"] = File(json.dumps(services).encode())
         prepare = (str(PYTHON), "-I", "-S", f"{HOME}/{OWN_FOLDER}/services.py")
     return Job(

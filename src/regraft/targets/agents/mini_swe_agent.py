@@ -13,7 +13,7 @@ from regraft.targets.agents.settings import (
     Launch,
     Preset,
     Traits,
-    inside,
+    script_source,
 )
 
 TRAITS = Traits(wires=("chat",), skills=".agents/skills", instructions="AGENTS.md")
@@ -61,7 +61,7 @@ def _start(assignment: Assignment) -> Launch:
         ENVIRONMENT,
         {
             f"{OWN_FOLDER}/config.yaml": yaml.safe_dump(config),
-            f"{OWN_FOLDER}/mini.py": inside("mini.py"),
+            f"{OWN_FOLDER}/mini.py": script_source("mini.py"),
         },
     )
 

@@ -10,7 +10,7 @@ from regraft import canonical, files
 from regraft.cases.case import Bundle, Task, overlay
 from regraft.engine.edits import skills
 from regraft.engine.plan import RelativePath
-from regraft.engine.trials.judged_work import made
+from regraft.engine.trials.judged_work import describe_changed_files
 from regraft.engine.trials.replay_feedback import CHECKED
 from regraft.errors import Fault
 from regraft.files import Tree
@@ -73,7 +73,7 @@ class Replayer:
             )
         own = self._placed(version)
         tree = overlay(task.for_agent(), own)
-        watched = telltale_lines(version, asked, {p: f for p, f in tree.items() if p not in own})
+        watched = distinctive_lines(version, asked, {p: f for p, f in tree.items() if p not in own})
         terms = Terms(
             max_calls=setup.max_calls,
             watched=watched,
@@ -104,7 +104,9 @@ class Replayer:
                 "check": describe_check(checked) if checked else "",
                 "trajectory": atif.export(report.trajectory),
                 # Only a judge reads them, and a case with a check never goes to one.
-                "files": {} if task.verify or failure else made(tree, ended.files or {}),
+                "files": {}
+                if task.verify or failure
+                else describe_changed_files(tree, ended.files or {}),
             },
         )
 
@@ -180,7 +182,7 @@ def check_job(setup: AgentSetup, task: Task, left: Tree, secret: tuple[Path, ...
     )
 
 
-def telltale_lines(version: Tree, asked: str, others: Tree) -> tuple[str, ...]:
+def distinctive_lines(version: Tree, asked: str, others: Tree) -> tuple[str, ...]:
     """Returns lines that can reach the model only if the agent reads this version's instructions.
 
     A skill's name and description do not count: a loader lists them whether or not it is used.

@@ -128,6 +128,6 @@ class Preset:
     start: Callable[[Assignment], Launch]
 
 
-def inside(name: str) -> str:
+def script_source(name: str) -> str:
     """Returns the source of one of the scripts that run inside the sandbox."""
     return (files(__package__) / "inside" / name).read_text()

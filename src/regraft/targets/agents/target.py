@@ -53,7 +53,7 @@ class AgentTarget(AgentSetup, Target):
         return env.jobs_at_once(self.limits)
 
     def gates(self, pairing: Pairing) -> list[Gate]:
-        pairs = pairing.met(pairing.runner.run.cases)
+        pairs = pairing.tried_by_both(pairing.runner.run.cases)
         trials = (trial.id for pair in pairs for trial in (*pair.baseline, *pair.candidate))
         seen = pairing.runner.store.outputs.replays(trials)
         return [replays.dependencies(pairs, seen), *replays.skill_use(pairs, seen)]

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from regraft.cases.case import Case, Lane
 from regraft.cases.reader import CaseFile, CaseFormat, distinct, read_cases
 from regraft.engine import plan
-from regraft.engine.project import CASE_FILE, Consent, Project, Source
+from regraft.engine.project import CASE_FILE, Project, RunConsent, Source
 from regraft.engine.validation import validated
 from regraft.errors import InputError
 from regraft.gates.benchmark import Benchmark
@@ -150,7 +150,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
         as_is=source.as_is,
         cases=cases.cases,
         store=store,
-        consent=Consent(form.allow_model_source_access, form.auto_promote),
+        consent=RunConsent(form.allow_model_source_access, form.auto_promote),
         source=source,
         private=private,
         notices=[*cases.notices, *survey.notices],

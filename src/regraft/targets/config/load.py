@@ -42,7 +42,7 @@ def _target_name(store: Path, config: Path) -> str:
 
 def target_in(store: Store, path: Path) -> str:
     """Returns the name of a config's target in the store. A folder means its regraft.toml."""
-    return configs.standing_for(store, parse(path)[0])
+    return configs.target_or_same_source(store, parse(path)[0])
 
 
 def store_of(path: Path) -> Path:

@@ -10,7 +10,7 @@ from regraft.cases.case import NEGATIVE_CONTROL
 from regraft.cases.reader import CaseFile, CaseFormat, distinct, read_cases
 from regraft.cases.task_rows import withhold_checks
 from regraft.engine import plan
-from regraft.engine.project import Consent, NoCases, Project
+from regraft.engine.project import NoCases, Project, RunConsent
 from regraft.errors import InputError
 from regraft.store import snapshot
 from regraft.targets.config import setup
@@ -53,7 +53,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
         as_is=source.as_is,
         cases=cases.cases,
         store=config.store,
-        consent=Consent(form.allow_source_access, form.auto_promote and form.mode != "shadow"),
+        consent=RunConsent(form.allow_source_access, form.auto_promote and form.mode != "shadow"),
         source=source,
         grader_files=snapshot.read_tree(path.parent, config.grader_paths),
         private=config.private,

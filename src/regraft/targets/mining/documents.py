@@ -184,7 +184,7 @@ def _file_outcome(name: str, drawn: int, tally: _Tally) -> FileOutcome:
 
 
 @dataclass(frozen=True)
-class Ingested:
+class IngestResult:
     """The result of `ingest`."""
 
     drafted: DraftedCases
@@ -194,7 +194,7 @@ class Ingested:
     spend: Spend
 
 
-def ingest(setup: Setup, folder: Path, progress: Progress) -> Ingested:
+def ingest(setup: Setup, folder: Path, progress: Progress) -> IngestResult:
     """Drafts cases from a folder under the project's budget, and adds them to the mined file."""
     if setup.model is None:
         raise InputError("no model is named to read the documents; give --model NAME")
@@ -225,4 +225,4 @@ def ingest(setup: Setup, folder: Path, progress: Progress) -> Ingested:
     contradicting = [
         (r, known[r["id"]]) for r in rows if known.get(r["id"], r["expected"]) != r["expected"]
     ]
-    return Ingested(drafted, mined_file.add(setup.mined, rows), contradicting, spend)
+    return IngestResult(drafted, mined_file.add(setup.mined, rows), contradicting, spend)

@@ -8,7 +8,7 @@ from regraft import hook
 from regraft.engine import evolve, start
 from regraft.engine.outcome import Outcome
 from regraft.engine.policies import TooFewCases
-from regraft.engine.project import Consent, NoCases, Project
+from regraft.engine.project import NoCases, Project, RunConsent
 from regraft.engine.release import install
 from regraft.errors import InputError
 from regraft.gates.comparison import LIKELY
@@ -23,7 +23,7 @@ from regraft.targets.mining.mining import Miner
 
 
 @dataclass
-class Drained:
+class DrainResult:
     """What one `drain` did."""
 
     logs: int = 0
@@ -35,8 +35,13 @@ class Drained:
 
 
 def drain(
-    setup: Setup, overrides: Overrides, consent: Consent, watcher: evolve.Watcher, *, approve: bool
-) -> Drained:
+    setup: Setup,
+    overrides: Overrides,
+    consent: RunConsent,
+    watcher: evolve.Watcher,
+    *,
+    approve: bool,
+) -> DrainResult:
     """Mines the queued logs and, if the cases have changed, searches for a better version.
 
     Each step can be repeated, so after a kill the same command finishes the work.
@@ -65,7 +70,7 @@ def drain(
     return done
 
 
-def _mine_queue(setup: Setup, watcher: evolve.Watcher) -> Drained:
+def _mine_queue(setup: Setup, watcher: evolve.Watcher) -> DrainResult:
     assert setup.form.agent
     queues = hook.queues_to_drain(setup.store, setup.path)
     # Renamed first, so that a conversation that continues meanwhile is queued again.
@@ -74,23 +79,23 @@ def _mine_queue(setup: Setup, watcher: evolve.Watcher) -> Drained:
     taken = [entry for queue in queues for entry in queue.glob("*.taken")]
     named = {os.fsdecode(entry.read_bytes()) for entry in taken}
     paths = [Path(name) for name in sorted(named) if name and Path(name).is_file()]
-    paths += survey.usual_logs([setup.form.agent.preset]) if "" in named else []
+    paths += survey.default_log_folders([setup.form.agent.preset]) if "" in named else []
     episodes: list[Episode] = []
     if paths:
         watcher.stage("Reading logs")
     for path in paths:
         try:
-            found = survey.survey([path], setup.path.parent, watcher, anywhere=False)
+            found = survey.survey_logs([path], setup.path.parent, watcher, anywhere=False)
             episodes += found.about(setup)
         except InputError as error:
             watcher.warn(str(error))
     rows = Miner(setup, None, watcher).mine(episodes).rows if episodes else []
     for entry in taken:
         entry.unlink()
-    return Drained(len(taken), len(rows))
+    return DrainResult(len(taken), len(rows))
 
 
-def _improve(store: Store, project: Project, watcher: evolve.Watcher, done: Drained) -> None:
+def _improve(store: Store, project: Project, watcher: evolve.Watcher, done: DrainResult) -> None:
     """Runs a search unless one has finished on the same cases. Online, it also installs."""
     subject = start.subject_of(project)
     earlier = [
@@ -101,7 +106,7 @@ def _improve(store: Store, project: Project, watcher: evolve.Watcher, done: Drai
     if earlier and earlier[-1].subject == subject:
         done.idle = "no case has been approved since the last run"
         return
-    done.outcome = evolve.evolve(replace(project, plan=project.plan.keeping_the_seal()), watcher)
+    done.outcome = evolve.evolve(replace(project, plan=project.plan.with_fixed_held_out()), watcher)
     active = lineage.lineage(store.record, project.target)[-1]
     if project.consent.auto_promote and active.evidence not in (None, LIKELY) and project.source:
         done.installed = install.install(store, active.version, project.source.root, watcher)

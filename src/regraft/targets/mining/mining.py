@@ -25,7 +25,7 @@ NOT_FOUND = "exited with code 127"
 
 
 @dataclass
-class Mined:
+class MiningResult:
     """The new cases, and how many episodes were left out."""
 
     rows: list[dict[str, Any]] = field(default_factory=list)
@@ -65,9 +65,9 @@ class Miner:
         self._workers = Workers(Placement())
         self._tried: dict[str, str | None] = {}
 
-    def mine(self, episodes: Sequence[Episode]) -> Mined:
+    def mine(self, episodes: Sequence[Episode]) -> MiningResult:
         """Adds the episodes to the mined file. If a request was made twice, the newer is used."""
-        path, mined = self._setup.mined, Mined()
+        path, mined = self._setup.mined, MiningResult()
         mined_file.check_appendable(path)
         earlier = [row.cells for row in mined_file.read(path)]
         known = {row.get("id") for row in earlier}
@@ -86,7 +86,7 @@ class Miner:
             self._progress.advance()
         _set_lane_groups(earlier[-10 * MAX_CASES :], mined.rows)
         mined_file.add(path, mined.rows)
-        return Mined(mined.rows, +mined.left_out)
+        return MiningResult(mined.rows, +mined.left_out)
 
     def _row(self, episode: Episode) -> dict[str, Any]:
         row: dict[str, Any] = {"id": _id(episode), "input": _request(episode)}

@@ -119,7 +119,7 @@ def _suggest_new_skill(episodes: Sequence[Episode]) -> list[SkillFinding]:
 
 
 @dataclass(frozen=True)
-class Survey:
+class LogSurvey:
     """What the logs show about a project and its skills."""
 
     paths: Sequence[Path]
@@ -141,7 +141,9 @@ class Survey:
         return finding_for(folder.name, self.episodes, own).episodes
 
 
-def survey(paths: Sequence[Path], project: Path, progress: Progress, *, anywhere: bool) -> Survey:
+def survey_logs(
+    paths: Sequence[Path], project: Path, progress: Progress, *, anywhere: bool
+) -> LogSurvey:
     """Reads the logs at `paths`. With `anywhere`, work outside the project counts too."""
     skipped, read = Counter[str](), Counter[str]()
     problems = 0
@@ -170,10 +172,10 @@ def survey(paths: Sequence[Path], project: Path, progress: Progress, *, anywhere
         folders = skills.find(Path.home() / place) | folders
     known = _read_skills(folders)
     findings = find_causes(kept, known)
-    return Survey(paths, len(read), skipped, kept, left_out, folders, known, findings)
+    return LogSurvey(paths, len(read), skipped, kept, left_out, folders, known, findings)
 
 
-def usual_logs(presets: Sequence[str]) -> list[Path]:
+def default_log_folders(presets: Sequence[str]) -> list[Path]:
     """Returns the default log folders of these agents that exist on this machine."""
     places = (agents.PRESETS[preset].traits.logs for preset in presets)
     return [path for place in places if place and (path := expanded(place)).is_dir()]

@@ -15,7 +15,7 @@ from regraft.store.releases import Releases
 from regraft.store.store import Store
 from regraft.targets.repair import clone
 from regraft.targets.repair.clone import call, error_text
-from regraft.targets.repair.context import UNDER_WAY, Context, Repair, repairs
+from regraft.targets.repair.context import UNDER_WAY, Repair, RepairContext, repairs
 
 COMMIT_FILE = "commit"  # a version's only file
 SETTLE_ADVICE = (
@@ -30,7 +30,7 @@ def active(store: Store) -> str | None:
     return version and store.versions.get(version).files[COMMIT_FILE].data.decode().strip()
 
 
-def adopt_commit(context: Context, commit: str, *, only_first: bool = False) -> None:
+def adopt_commit(context: RepairContext, commit: str, *, only_first: bool = False) -> None:
     """Adopts one of the owner's commits, untested. With `only_first`, only if none is active."""
     version = _store_version(context, commit)
     with context.store.transaction():
@@ -39,7 +39,7 @@ def adopt_commit(context: Context, commit: str, *, only_first: bool = False) -> 
             Releases(context.store).adopt(lineage.MAIN, version, run="", rooted=True)
 
 
-def adopt_first(context: Context) -> None:
+def adopt_first(context: RepairContext) -> None:
     """Adopts the base branch as it was before any merged repair that still awaits consent."""
     tip, root = context.clone.tip(), context.service.root
     for one in repairs(context.store):
@@ -49,7 +49,7 @@ def adopt_first(context: Context) -> None:
     adopt_commit(context, tip, only_first=True)
 
 
-def release(context: Context, repair: Repair) -> Repair:
+def release(context: RepairContext, repair: Repair) -> Repair:
     """Moves a repair from `merged` to `released`, or adopts it if there is no release command."""
     command, others = context.form.release, repairs(context.store)
     if command is None:
@@ -87,7 +87,7 @@ def release(context: Context, repair: Repair) -> Repair:
         return context.update(repair, stage="released")
 
 
-def adopt(context: Context, repair: Repair) -> Repair:
+def adopt(context: RepairContext, repair: Repair) -> Repair:
     """Moves a repair from `released` to `adopted`."""
     if reason := _why_outdated(context, repair):
         return context.close(repair, reason)
@@ -106,7 +106,7 @@ def adopt(context: Context, repair: Repair) -> Repair:
         return context.update(repair, stage="adopted", version=version)
 
 
-def _why_outdated(context: Context, repair: Repair, *released: str) -> str | None:
+def _why_outdated(context: RepairContext, repair: Repair, *released: str) -> str | None:
     """Returns why releasing or adopting this repair now would be a step back, or None."""
     for commit in filter(None, (active(context.store), *released)):
         if context.clone.contains(commit, repair.merged):
@@ -118,7 +118,7 @@ def _why_outdated(context: Context, repair: Repair, *released: str) -> str | Non
     return context.rolled_back_in(repair.merged)
 
 
-def _store_version(context: Context, commit: str) -> str:
+def _store_version(context: RepairContext, commit: str) -> str:
     """Stores a commit's id as a version, and returns the version's id."""
     # The ref keeps git from discarding the commit if its branch is deleted.
     git.run_checked(context.service.root, "update-ref", f"refs/regraft/adopted/{commit}", commit)

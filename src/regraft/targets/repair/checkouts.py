@@ -12,7 +12,7 @@ from pathlib import Path
 from regraft import canonical, home
 from regraft.store.store import Store
 from regraft.targets.repair import adoption
-from regraft.targets.repair.context import Context
+from regraft.targets.repair.context import RepairContext
 from regraft.targets.repair.test_runs import NODE_MODULES
 
 
@@ -26,7 +26,7 @@ def folder_of(store: Store) -> Path:
 
 
 @contextmanager
-def active_checkout(context: Context) -> Iterator[tuple[Path, int]]:
+def active_checkout(context: RepairContext) -> Iterator[tuple[Path, int]]:
     """Yields the active commit's folder, and a locked descriptor for the command to inherit."""
     checkouts = folder_of(context.store)
     with context.store.lock("exports", wait=True):

@@ -61,7 +61,7 @@ def updated(repair: Repair, seq: int, changes: RepairUpdate) -> Repair:
 
 
 @dataclass(frozen=True)
-class Consent:
+class RepairConsent:
     """What the owner has allowed: one field for each --allow flag."""
 
     source: bool = False
@@ -71,11 +71,11 @@ class Consent:
     adopt: bool = False
 
 
-class Context:
+class RepairContext:
     """The store, settings, repository and consent that the service's steps work with."""
 
     def __init__(
-        self, store: Store, service: RepairConfig, watcher: Watcher, consent: Consent
+        self, store: Store, service: RepairConfig, watcher: Watcher, consent: RepairConsent
     ) -> None:
         self.store, self.service, self.watcher = store, service, watcher
         self.consent, self.form = consent, service.form
@@ -138,8 +138,8 @@ class Context:
 
 @contextmanager
 def open_context(
-    service: RepairConfig, watcher: Watcher | None = None, consent: Consent | None = None
-) -> Iterator[Context]:
+    service: RepairConfig, watcher: Watcher | None = None, consent: RepairConsent | None = None
+) -> Iterator[RepairContext]:
     """Opens the repair store, creating it if needed, and yields the context."""
     if service.store.parent.name == DEFAULT_STORE:  # `evolve` may later store its cases there
         make_private(service.store.parent)
@@ -147,4 +147,4 @@ def open_context(
         version = lineage.active(store.record) or lineage.active(store.record, lineage.SELF)
         if version and store.blobs.get_json(version)["harness"]:
             raise InputError(f"{store.path} is another project's store; set store to a new folder")
-        yield Context(store, service, watcher or Watcher(), consent or Consent())
+        yield RepairContext(store, service, watcher or Watcher(), consent or RepairConsent())

@@ -14,7 +14,7 @@ from regraft.canonical import clip
 from regraft.errors import Fault, InputError
 from regraft.store import ledger
 from regraft.targets.repair.clone import Clone, Completed, call, error_text, find_merge
-from regraft.targets.repair.context import Context, Repair, repairs
+from regraft.targets.repair.context import Repair, RepairContext, repairs
 from regraft.targets.repair.repairing import title, verify_again
 
 MAX_BODY_CHARACTERS = 60_000
@@ -134,7 +134,7 @@ def _parse_output(done: Completed, shape: type[T]) -> T:
         raise Fault(f"cannot read what gh pr {done.args[2]} printed ({problem})") from None
 
 
-def propose(context: Context, repair: Repair) -> Repair:
+def propose(context: RepairContext, repair: Repair) -> Repair:
     """Moves a repair from `repaired` to `proposed`: pushes it and opens its pull request."""
     clone = context.clone
     if repair.day and (pull := GitHub(clone).find(repair.branch)):
@@ -170,7 +170,7 @@ def propose(context: Context, repair: Repair) -> Repair:
     )
 
 
-def _record_proposed(context: Context, repair: Repair, url: str) -> Repair:
+def _record_proposed(context: RepairContext, repair: Repair, url: str) -> Repair:
     """Records the pull request, with a reason to wait.
 
     That ends this pass for the repair. Until its checks start, it would seem to have none, and be
@@ -181,7 +181,7 @@ def _record_proposed(context: Context, repair: Repair, url: str) -> Repair:
     )
 
 
-def merge(context: Context, repair: Repair) -> Repair:
+def merge(context: RepairContext, repair: Repair) -> Repair:
     """Moves a repair from `proposed` to `merged`, once its checks have passed."""
     github = GitHub(context.clone)
     # Fetch first, so that a base that already has the merge is never mistaken for one that has
@@ -210,7 +210,7 @@ def merge(context: Context, repair: Repair) -> Repair:
     return _record_closed_or_merged(context, repair, pull)
 
 
-def _objection(context: Context, repair: Repair, pull: PullRequest, tip: str) -> str | None:
+def _objection(context: RepairContext, repair: Repair, pull: PullRequest, tip: str) -> str | None:
     """Returns why the service must not merge the pull request now, or None."""
     if pull.head not in (repair.head, *repair.pushed):
         return "someone else has pushed to its branch; merge or close it yourself"
@@ -223,7 +223,7 @@ def _objection(context: Context, repair: Repair, pull: PullRequest, tip: str) ->
     return context.rolled_back_in(tip)
 
 
-def _update_pull_request(context: Context, repair: Repair, tip: str) -> Repair:
+def _update_pull_request(context: RepairContext, repair: Repair, tip: str) -> Repair:
     """Moves an open pull request's repair onto the new base, and pushes it again."""
     if not context.consent.push:
         return context.wait(repair, f"{context.form.base} has moved; add --allow-push to follow it")
@@ -240,7 +240,7 @@ def _update_pull_request(context: Context, repair: Repair, tip: str) -> Repair:
     )
 
 
-def _rebase(context: Context, repair: Repair, tip: str) -> Repair:
+def _rebase(context: RepairContext, repair: Repair, tip: str) -> Repair:
     """Verifies the repair on a new base. If it fails there, it keeps its base and records why."""
     if tip == repair.base:
         return repair
@@ -254,7 +254,7 @@ def _rebase(context: Context, repair: Repair, tip: str) -> Repair:
     )
 
 
-def _push(context: Context, repair: Repair, remote_head: str | None) -> Repair:
+def _push(context: RepairContext, repair: Repair, remote_head: str | None) -> Repair:
     if repair.head not in repair.pushed:
         repair = context.update(repair, pushed=[*repair.pushed, repair.head])
     if remote_head != repair.head:
@@ -262,7 +262,9 @@ def _push(context: Context, repair: Repair, remote_head: str | None) -> Repair:
     return repair
 
 
-def _record_closed_or_merged(context: Context, repair: Repair, pull: PullRequest | None) -> Repair:
+def _record_closed_or_merged(
+    context: RepairContext, repair: Repair, pull: PullRequest | None
+) -> Repair:
     """Records the result of a pull request that is no longer open."""
     if pull is None or pull.state == "CLOSED":
         return context.close(repair, "its pull request was closed")
@@ -275,7 +277,7 @@ def _record_closed_or_merged(context: Context, repair: Repair, pull: PullRequest
     return _record_merge(context, repair, merged)
 
 
-def _record_merge(context: Context, repair: Repair, merged: str) -> Repair:
+def _record_merge(context: RepairContext, repair: Repair, merged: str) -> Repair:
     """Records the merge, or closes the repair if the merged tree is not one that passed.
 
     The base may have moved just before the merge, so the repair is verified on it if need be.

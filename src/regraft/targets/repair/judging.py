@@ -6,8 +6,8 @@ from typing import Any
 from regraft.canonical import clip
 from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Case, Lane
 from regraft.engine import plan, start
-from regraft.engine.evolve import Caller, Controller, Watcher
-from regraft.engine.project import Consent, Project
+from regraft.engine.evolve import CallerFunctions, Controller, Watcher
+from regraft.engine.project import Project, RunConsent
 from regraft.errors import BudgetExhausted, DayExhausted
 from regraft.files import Tree
 from regraft.gates.thresholds import Thresholds
@@ -85,7 +85,9 @@ def judge(
     start.check_project(project)
     stage = "Verifying the change again" if given else "Looking for a change that passes the tests"
     attempt.watcher.stage(stage)
-    controller = Controller(store, project, _QuietWatcher(attempt.watcher), Caller(), Placement())
+    controller = Controller(
+        store, project, _QuietWatcher(attempt.watcher), CallerFunctions(), Placement()
+    )
     outcome = controller.finish(controller.begin(given), given)
     if outcome.paused:
         raise DayExhausted(outcome.reason)
@@ -119,7 +121,7 @@ def _project(attempt: RepairAttempt, tests: RepairTests, files: Tree, *, searche
         files=files,
         cases=_cases(attempt, tests),
         store=attempt.store.path,
-        consent=Consent(source_access=True),  # the service has checked --allow-source-access
+        consent=RunConsent(source_access=True),  # the service has checked --allow-source-access
         private=[("the store", attempt.store.path)],
         target=f"{lineage.REPAIR}{attempt.id}:{attempt.base[:12]}",
     )

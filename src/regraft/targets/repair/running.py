@@ -15,7 +15,7 @@ from regraft.redaction import redact_value
 from regraft.targets.repair import adoption
 from regraft.targets.repair.checkouts import active_checkout
 from regraft.targets.repair.clone import environment
-from regraft.targets.repair.context import Context
+from regraft.targets.repair.context import RepairContext
 from regraft.targets.repair.test_runs import SRC_PACKAGE, python_path
 from regraft.targets.repair.uses import UseLine, UseRecorder
 
@@ -32,7 +32,9 @@ class ExecResult:
     status: int
 
 
-def execute(context: Context, words: list[str], task: str | None, stdout: IO[str]) -> ExecResult:
+def execute(
+    context: RepairContext, words: list[str], task: str | None, stdout: IO[str]
+) -> ExecResult:
     """Runs a command in a checkout of the adopted commit, and records it as a use."""
     if not adoption.active(context.store):
         adoption.adopt_first(context)
@@ -55,7 +57,7 @@ def execute(context: Context, words: list[str], task: str | None, stdout: IO[str
 
 
 def _start(
-    context: Context, words: list[str], checkout: Path, stdout: IO[str], lease: int
+    context: RepairContext, words: list[str], checkout: Path, stdout: IO[str], lease: int
 ) -> subprocess.Popen[bytes]:
     here, root = Path.cwd(), context.service.root
     folder = checkout / here.relative_to(root) if here.is_relative_to(root) else checkout

@@ -18,7 +18,7 @@ from regraft.targets.repair import adoption, delivery, uses
 from regraft.targets.repair.attempt import FailureGroup
 from regraft.targets.repair.clone import Clone
 from regraft.targets.repair.config import RepairConfig
-from regraft.targets.repair.context import UNDER_WAY, Context, Repair, repairs
+from regraft.targets.repair.context import UNDER_WAY, Repair, RepairContext, repairs
 from regraft.targets.repair.repairing import make_repair
 from regraft.targets.repair.uses import NO_MESSAGE, RecordedUse, recorded
 from regraft.targets.repair.watching import follow_rollbacks, watch
@@ -28,7 +28,7 @@ MIN_RUNS, MAX_EXAMPLES = 2, 3
 Settlement = Literal["released", "retry", "drop"]
 
 
-def failures_to_repair(context: Context) -> list[FailureGroup]:
+def failures_to_repair(context: RepairContext) -> list[FailureGroup]:
     """Groups failures by signature, and returns the groups worth a new repair, largest first."""
     groups: defaultdict[str, list[RecordedUse]] = defaultdict(list)
     rolled_back = context.rolled_back_commits()
@@ -69,7 +69,7 @@ def _runs_needed(history: list[Repair]) -> float:
 
 
 def _unaddressed(
-    context: Context, group: list[RecordedUse], history: list[Repair]
+    context: RepairContext, group: list[RecordedUse], history: list[Repair]
 ) -> Iterator[RecordedUse]:
     """Yields the uses that no merged repair has addressed.
 
@@ -83,7 +83,7 @@ def _unaddressed(
 
 
 @dataclass
-class Pass:
+class PassResult:
     """What one pass could not do."""
 
     held: str | None = None  # why no repair was started, although a failure is due for one
@@ -104,7 +104,7 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Status:
+class ServiceStatus:
     """The state of the repair service."""
 
     active: str | None
@@ -114,16 +114,16 @@ class Status:
     unreverted: set[str]  # repairs that were rolled back, but are still in the base branch
 
 
-def status(context: Context) -> Status:
+def status(context: RepairContext) -> ServiceStatus:
     count = sum(map(context.store.record.count, uses.USES))
     all_repairs = repairs(context.store)
     unreverted = {one.id for one in all_repairs if context.awaits_revert(one)}
-    return Status(
+    return ServiceStatus(
         adoption.active(context.store), count, all_repairs, failures_to_repair(context), unreverted
     )
 
 
-def terms(service: RepairConfig) -> str:
+def consent_digest(service: RepairConfig) -> str:
     """Returns a digest of the settings and remote that a timer's consent applies to.
 
     A `git pull` could change them, and the consent then lapses.
@@ -133,9 +133,9 @@ def terms(service: RepairConfig) -> str:
     return canonical.digest([form.model_dump(mode="json", exclude_unset=True), url])[:16]
 
 
-def run_once(context: Context) -> Pass:
+def run_once(context: RepairContext) -> PassResult:
     """Makes one pass. The errors of its steps are returned, not raised."""
-    done, folder = Pass(), context.service.path.parent
+    done, folder = PassResult(), context.service.path.parent
     with context.store.lock("controller"):
         recorder = uses.UseRecorder(context.store, context.service.root, context.watcher)
         for name in context.form.failures:
@@ -153,7 +153,7 @@ def run_once(context: Context) -> Pass:
     return done
 
 
-def promote(context: Context) -> None:
+def promote(context: RepairContext) -> None:
     """Adopts the repairs that wait only for that consent. Nothing is pushed or released."""
     ready = ("released",) if context.form.release else ("merged", "released")
     with context.store.lock("controller"):
@@ -167,7 +167,7 @@ def promote(context: Context) -> None:
             _advance(context, repair)
 
 
-def settle(context: Context, name: str, how: Settlement) -> Repair:
+def settle(context: RepairContext, name: str, how: Settlement) -> Repair:
     """Records the owner's decision on a repair that the service will not decide alone."""
     with context.store.lock("controller"):
         repair = next((one for one in repairs(context.store) if one.id == name.lower()), None)
@@ -184,7 +184,7 @@ def settle(context: Context, name: str, how: Settlement) -> Repair:
         raise InputError(f"{repair.id} is {repair.stage}, where {how} means nothing")
 
 
-def _start(context: Context, failure: FailureGroup, done: Pass) -> str | None:
+def _start(context: RepairContext, failure: FailureGroup, done: PassResult) -> str | None:
     """Opens a repair and advances it. Returns the reason if it cannot be opened."""
     all_repairs = repairs(context.store)
     if not context.consent.source:
@@ -207,7 +207,7 @@ def _start(context: Context, failure: FailureGroup, done: Pass) -> str | None:
     return None
 
 
-def _repair(context: Context, repair: Repair) -> Repair:
+def _repair(context: RepairContext, repair: Repair) -> Repair:
     """Moves a repair from `opened` to `repaired`, or to the stage at which it failed."""
     if not context.consent.source:
         return context.wait(repair, "add --allow-source-access to go on")
@@ -221,7 +221,7 @@ def _repair(context: Context, repair: Repair) -> Repair:
     return context.update(repair, stage=result.outcome, base=result.base, reason=result.reason)
 
 
-_STEPS: dict[str, Callable[[Context, Repair], Repair]] = {
+_STEPS: dict[str, Callable[[RepairContext, Repair], Repair]] = {
     "opened": _repair,
     "repaired": delivery.propose,
     "proposed": delivery.merge,
@@ -230,7 +230,7 @@ _STEPS: dict[str, Callable[[Context, Repair], Repair]] = {
 }
 
 
-def _advance(context: Context, repair: Repair) -> None:
+def _advance(context: RepairContext, repair: Repair) -> None:
     """Runs the repair's steps until one records a reason to wait or keeps the same stage."""
     while step := _STEPS.get(stage := repair.stage):
         try:

@@ -8,7 +8,7 @@ from regraft.store import lineage
 from regraft.store.lineage import MAIN
 from regraft.store.releases import Releases
 from regraft.targets.repair import clone
-from regraft.targets.repair.context import Context, Repair, repairs
+from regraft.targets.repair.context import Repair, RepairContext, repairs
 from regraft.targets.repair.uses import RecordedUse, recorded
 from regraft.wording import counted
 
@@ -16,7 +16,7 @@ from regraft.wording import counted
 LOOK_BACK = 50_000
 
 
-def watch(context: Context) -> None:
+def watch(context: RepairContext) -> None:
     """Judges each adopted repair, newest first, so that none is blamed for a newer one's harm."""
     follow_rollbacks(context)
     look_back = max(LOOK_BACK, 10 * context.form.watch_runs)
@@ -32,7 +32,7 @@ def watch(context: Context) -> None:
         follow_rollbacks(context)  # a person may have rolled back meanwhile
 
 
-def roll_back(context: Context, reason: str, version: str | None = None) -> None:
+def roll_back(context: RepairContext, reason: str, version: str | None = None) -> None:
     """Makes the previous commit active again, or finishes a rollback that was interrupted."""
     releases = Releases(context.store)
     if releases.finish_rollback(MAIN, lambda _: follow_rollbacks(context), version):
@@ -46,11 +46,11 @@ def roll_back(context: Context, reason: str, version: str | None = None) -> None
         _roll_back_active(context, reason)
 
 
-def _roll_back_active(context: Context, reason: str) -> None:
+def _roll_back_active(context: RepairContext, reason: str) -> None:
     Releases(context.store).roll_back(MAIN, reason, follow_up=lambda _: follow_rollbacks(context))
 
 
-def follow_rollbacks(context: Context) -> bool:
+def follow_rollbacks(context: RepairContext) -> bool:
     """Leaves a revert branch for each rolled-back repair. Returns whether there was any.
 
     The rollback may come from `regraft rollback --store`, or from a pass that was killed before it
@@ -71,7 +71,7 @@ def follow_rollbacks(context: Context) -> bool:
     return bool(gone)
 
 
-def _judge(context: Context, repair: Repair, uses: list[RecordedUse]) -> None:
+def _judge(context: RepairContext, repair: Repair, uses: list[RecordedUse]) -> None:
     """Rolls the repair back, marks it as survived, or keeps watching it."""
     store, wanted = context.store, context.form.watch_runs
     found = compare(_task_runs(context, repair, uses), repair.signature, wanted)
@@ -81,7 +81,7 @@ def _judge(context: Context, repair: Repair, uses: list[RecordedUse]) -> None:
     )
     with store.transaction():
         line = lineage.lineage(store.record)
-        since = [one.run for one in lineage.graft(line)]
+        since = [one.run for one in lineage.since_source(line)]
         if repair.id not in since:
             context.close(repair, f"its watch ended when another commit was adopted; {summary}")
         elif found.regressed:
@@ -96,7 +96,7 @@ def _judge(context: Context, repair: Repair, uses: list[RecordedUse]) -> None:
             context.wait(repair, f"{summary}; its watch takes up to {wanted}{left_out}{advice}")
 
 
-def _describe_unmatched(context: Context, repair: Repair, uses: list[RecordedUse]) -> str:
+def _describe_unmatched(context: RepairContext, repair: Repair, uses: list[RecordedUse]) -> str:
     """Describes the later runs that have no known version, or returns "".
 
     Without this, a watch that can match nothing would look like one that has only begun.
@@ -111,7 +111,9 @@ def _describe_unmatched(context: Context, repair: Repair, uses: list[RecordedUse
     return f". Later runs left out: {len(lost):,}; the last has {why}"
 
 
-def _task_runs(context: Context, repair: Repair, uses: list[RecordedUse]) -> Iterator[TaskRun]:
+def _task_runs(
+    context: RepairContext, repair: Repair, uses: list[RecordedUse]
+) -> Iterator[TaskRun]:
     """Yields each run's task once, if its version is known and was not rolled back."""
     rolled_back = context.rolled_back_commits()
     seen: set[tuple[str, str]] = set()

@@ -18,7 +18,7 @@ from regraft.targets.config.overrides import Overrides
 SMALL_MODEL_DEFAULTS = {"temperature": 0.0, "max_output_tokens": 512}
 
 
-class ReviewTerms(Settings):
+class ReviewConfig(Settings):
     """The settings of a review, from review.toml and the command line."""
 
     model: ModelProfile | None = None
@@ -38,7 +38,7 @@ def read(
     verifier: str | None = None,
     timeout: float | None = None,
     **budget: float | None,
-) -> ReviewTerms:
+) -> ReviewConfig:
     """Returns the settings in review.toml, with the command's options applied."""
     data = load.parse(path())[1] if path().exists() else {}
     written = {key: _table(data, key) for key in ("model", "verifier")}
@@ -49,10 +49,10 @@ def read(
     if second and model and not second.base_url and split_name(second)[0] == "compatible":
         server = model.model_dump(include={"base_url", "api_key_env"})
         second = second.model_copy(update=server)
-    config = validated(ReviewTerms, data | {"model": model, "verifier": second}, str(path()))
+    config = validated(ReviewConfig, data | {"model": model, "verifier": second}, str(path()))
     limits = config.budget.caps() | {key: cap for key, cap in budget.items() if cap is not None}
     named = bool(overrides.model or written["model"].get("name"))
-    return ReviewTerms(
+    return ReviewConfig(
         model=model and _with_defaults(model, timeout),
         verifier=second and _with_defaults(second, timeout),
         budget=validated(plan.Limit, limits, "the budget"),

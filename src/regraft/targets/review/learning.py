@@ -12,7 +12,7 @@ from regraft.cases.case import DEVELOPMENT, Case
 from regraft.engine import evolve, plan, stored_cases
 from regraft.engine.outcome import Outcome
 from regraft.engine.policies import TooFewCases
-from regraft.engine.project import Consent, Project
+from regraft.engine.project import Project, RunConsent
 from regraft.engine.trials.runner import VERDICT
 from regraft.engine.validation import validated
 from regraft.errors import InputError
@@ -22,9 +22,9 @@ from regraft.store import target_events
 from regraft.store.lineage import LENS
 from regraft.store.store import Store
 from regraft.targets.review import fixtures, lens, own_lenses
-from regraft.targets.review.config import ReviewTerms
-from regraft.targets.review.misses import Observation, observed
-from regraft.targets.review.queue import Entry, Queue
+from regraft.targets.review.config import ReviewConfig
+from regraft.targets.review.misses import ReportedMiss, check_miss
+from regraft.targets.review.queue import MissQueue, QueuedMiss
 from regraft.targets.review.target import LensTarget
 
 # A lens is used in every later review, so it must be stable on fixtures and flag no clean line.
@@ -41,8 +41,8 @@ SETTLED = ("dismissed", "claimed", "promoted", "rolled_back")
 
 
 def learn(
-    queue: Queue, config: ReviewTerms, watcher: evolve.Watcher, auto_promote: bool
-) -> tuple[Entry, Project, Outcome | None] | None:
+    queue: MissQueue, config: ReviewConfig, watcher: evolve.Watcher, auto_promote: bool
+) -> tuple[QueuedMiss, Project, Outcome | None] | None:
     """Learns a lens from the oldest waiting miss. Returns None if no miss is waiting.
 
     Otherwise returns the miss, its project and the run's outcome, which is None if no run was
@@ -53,13 +53,13 @@ def learn(
             return None
         watcher.note(f"Learning {entry.lens} from {entry.id}.")
         # Its approval was the consent to show it to a model.
-        consent = Consent(source_access=True, auto_promote=auto_promote)
+        consent = RunConsent(source_access=True, auto_promote=auto_promote)
         project = _project(queue, entry, config, consent)
         outcome = _run(queue, entry, project, watcher)
     return queue.find(entry.id), project, outcome
 
 
-def judged(queue: Queue, name: str) -> str:
+def version_to_promote(queue: MissQueue, name: str) -> str:
     """Returns the version of a miss's lens to promote.
 
     Raises InputError if a lens for the same CWE has become active since, which may leave it no
@@ -83,7 +83,9 @@ def judged(queue: Queue, name: str) -> str:
     return version
 
 
-def _run(queue: Queue, entry: Entry, project: Project, watcher: evolve.Watcher) -> Outcome | None:
+def _run(
+    queue: MissQueue, entry: QueuedMiss, project: Project, watcher: evolve.Watcher
+) -> Outcome | None:
     """Runs the search for a miss's lens, and records the result in the queue."""
     # The lens is already active if the learner was killed just after promoting it.
     if own := own_lenses.active(queue.store, str(entry.lens)):
@@ -120,7 +122,7 @@ def _result(store: Store, project: Project, outcome: Outcome) -> target_events.M
     return result | {"catches_miss": caught}
 
 
-def _cases(queue: Queue, entry: Entry) -> list[Case]:
+def _cases(queue: MissQueue, entry: QueuedMiss) -> list[Case]:
     """Returns the miss's fixtures as cases, with the miss itself first, as one more positive."""
     miss, cases = entry.miss, queue.fixtures_of(entry)
     name, text = Path(miss.path).name, queue.store.blobs.get_json(entry.blobs["code"])
@@ -131,7 +133,9 @@ def _cases(queue: Queue, entry: Entry) -> list[Case]:
     return [own, *(case for case in cases if case is not own)]
 
 
-def _project(queue: Queue, entry: Entry, config: ReviewTerms, consent: Consent) -> Project:
+def _project(
+    queue: MissQueue, entry: QueuedMiss, config: ReviewConfig, consent: RunConsent
+) -> Project:
     """Returns a project whose baseline is the active lenses and an empty draft of the new one."""
     assert entry.lens and config.model
     store, cases = queue.store, _cases(queue, entry)
@@ -162,11 +166,11 @@ def _project(queue: Queue, entry: Entry, config: ReviewTerms, consent: Consent) 
 class MissFile(Settings):
     """A file of misses with their fixtures, for `lens learn --input`."""
 
-    misses: tuple[Observation, ...] = Field(max_length=1000)
+    misses: tuple[ReportedMiss, ...] = Field(max_length=1000)
     corpus: fixtures.Corpus
 
 
-def take_in(queue: Queue, file: Path) -> None:
+def import_misses(queue: MissQueue, file: Path) -> None:
     """Captures and approves each miss in a file. A bad one raises after the rest are queued.
 
     A miss is identified by its path, line and CWE, since its code may have been fixed meanwhile.
@@ -180,7 +184,7 @@ def take_in(queue: Queue, file: Path) -> None:
         try:
             path, line, _ = observation.cited(file.parent)
             entry = known.get((str(path), line, observation.cwe)) or queue.capture(
-                *observed(observation, file.parent)
+                *check_miss(observation, file.parent)
             )
             if (entry.result["outcome"] if entry.result else entry.state) not in SETTLED:
                 cases = cases_of(entry.miss.cwe)

@@ -23,7 +23,7 @@ EXCERPT_CHARACTERS = 1500
 ShortText = Annotated[str, Field(max_length=2000)]
 
 
-class Observation(Settings):
+class ReportedMiss(Settings):
     """A person's report of a miss, not yet checked against its file."""
 
     place: str = Field(validation_alias=AliasChoices("place", "exampleFileLine"))
@@ -62,7 +62,7 @@ class Miss(Settings):
     origin: dict[str, str]
 
 
-def observed(reported: Observation, folder: Path) -> tuple[Miss, str]:
+def check_miss(reported: ReportedMiss, folder: Path) -> tuple[Miss, str]:
     """Checks a report against its file. Returns the miss, and the file's masked text."""
     (file, line, last), redactor = reported.cited(folder), Redactor()
     if not file.is_file():

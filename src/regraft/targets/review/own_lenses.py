@@ -33,7 +33,7 @@ def store_path(named: Path | None) -> Path:
 
 
 @contextmanager
-def existing(folder: Path) -> Iterator[Store | None]:
+def open_if_exists(folder: Path) -> Iterator[Store | None]:
     """Yields the store, or None if there is none, since merely reading must not create one."""
     if not (folder / DATABASE).is_file():
         yield None
@@ -43,7 +43,7 @@ def existing(folder: Path) -> Iterator[Store | None]:
 
 
 @contextmanager
-def opened(folder: Path, *, create: bool = False) -> Iterator[Store]:
+def open_lens_store(folder: Path, *, create: bool = False) -> Iterator[Store]:
     """Yields the store. Raises InputError if there is none, unless `create` is set."""
     if not (create or (folder / DATABASE).is_file()):
         raise InputError("there is no miss and no lens of your own yet; see `regraft lens capture`")

@@ -26,7 +26,7 @@ LEARNER = "learner"
 
 
 @dataclass
-class Entry:
+class QueuedMiss:
     """A miss, and how far it has come."""
 
     id: str
@@ -43,18 +43,18 @@ class Entry:
         return {"id": self.id, **details, **progress, "result": self.result}
 
 
-class Queue:
+class MissQueue:
     """The misses in a store. Each call first reads the events that were recorded since the last."""
 
     def __init__(self, store: Store) -> None:
         self.store, self._read = store, 0
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, QueuedMiss] = {}
         self._shown: set[str] = set()  # the fingerprints of code that a proposer has seen
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[QueuedMiss]:
         return [self._with_outcome(entry) for entry in self._current().values()]
 
-    def find(self, name: str) -> Entry:
+    def find(self, name: str) -> QueuedMiss:
         """Returns the miss with this id, number or lens name. Raises InputError if none has it."""
         name, known = name.strip().lower(), self._current()
         if entry := known.get(name) or known.get(f"miss-{name}") or self.owner_of(name):
@@ -63,16 +63,16 @@ class Queue:
             f"there is no miss or learned lens {name!r}; `regraft status --target lens` lists them"
         )
 
-    def owner_of(self, lens: str) -> Entry | None:
+    def owner_of(self, lens: str) -> QueuedMiss | None:
         """Returns the miss for which this lens name is reserved, or None."""
         return next((entry for entry in self._current().values() if entry.lens == lens), None)
 
-    def waiting(self) -> Entry | None:
+    def waiting(self) -> QueuedMiss | None:
         """Returns the oldest miss that is approved and not yet processed, or None."""
         known = self._current().values()
         return next((replace(e) for e in known if e.state in ("approved", "claimed")), None)
 
-    def capture(self, miss: Miss, text: str) -> Entry:
+    def capture(self, miss: Miss, text: str) -> QueuedMiss:
         """Adds a miss. The same fault in the same code is one miss, with its latest description."""
         with self.store.transaction():
             known = self._current()
@@ -86,12 +86,12 @@ class Queue:
             self.store.record.append(target_events.MISS_CAPTURED, name, miss=fields, blobs=blobs)
         return self.find(name)
 
-    def fixtures_of(self, entry: Entry) -> list[Case]:
+    def fixtures_of(self, entry: QueuedMiss) -> list[Case]:
         if "cases" not in entry.blobs:
             raise InputError(f"{entry.id} has no fixtures yet; give them with --fixtures")
         return stored_cases.get(self.store, entry.blobs["cases"])
 
-    def approve(self, name: str, cases: Sequence[Case], lens: str | None = None) -> Entry:
+    def approve(self, name: str, cases: Sequence[Case], lens: str | None = None) -> QueuedMiss:
         """Approves a miss with these fixtures as its cases. A processed miss is queued again."""
         store, shown = self.store, fixtures.shown_fingerprints(cases)
         with store.transaction():
@@ -119,7 +119,7 @@ class Queue:
         if owner := self.owner_of(lens):
             raise InputError(f"the name {lens} is kept for {owner.id}; choose another --name")
 
-    def dismiss(self, name: str) -> Entry:
+    def dismiss(self, name: str) -> QueuedMiss:
         with self.store.transaction():
             entry = self._unclaimed(name)
             if entry.lens and own_lenses.active(self.store, entry.lens):
@@ -131,7 +131,7 @@ class Queue:
         return self.find(entry.id)
 
     @contextmanager
-    def claim(self) -> Iterator[Entry | None]:
+    def claim(self) -> Iterator[QueuedMiss | None]:
         """Claims and yields the oldest waiting miss, or None. Unless processed, it is requeued.
 
         The lock is released when its holder dies, so whoever holds it knows that any other claim is
@@ -149,17 +149,17 @@ class Queue:
                 if entry and self.find(entry.id).state == "claimed":
                     self.store.record.append(target_events.MISS_RELEASED, entry.id)
 
-    def processed(self, entry: Entry, **result: Unpack[target_events.MissProcessed]) -> None:
+    def processed(self, entry: QueuedMiss, **result: Unpack[target_events.MissProcessed]) -> None:
         """Records the result of learning from a miss."""
         self.store.record.append(target_events.MISS_PROCESSED, entry.id, **result)
 
-    def _current(self) -> dict[str, Entry]:
+    def _current(self) -> dict[str, QueuedMiss]:
         """Applies the new events, and returns the entries by id."""
         for event in self.store.record.events(*STATES, after=self._read):
             self._read = event.seq
             if target_events.MISS_CAPTURED.matches(event):
                 miss = Miss.model_validate(event.body["miss"])
-                entry = self._entries.setdefault(event.subject, Entry(event.subject, miss))
+                entry = self._entries.setdefault(event.subject, QueuedMiss(event.subject, miss))
                 entry.miss, entry.blobs = miss, entry.blobs | event.body["blobs"]
                 continue
             entry = self._entries[event.subject]
@@ -173,7 +173,7 @@ class Queue:
                 self._shown.update(self.store.blobs.get_json(entry.blobs["shown"]))
         return self._entries
 
-    def _with_outcome(self, entry: Entry) -> Entry:
+    def _with_outcome(self, entry: QueuedMiss) -> QueuedMiss:
         """Returns a copy whose result includes any later promotion or rollback of its lens."""
         record, result = self.store.record, entry.result
         if not result:
@@ -186,7 +186,7 @@ class Queue:
             result = result | {"outcome": outcome, "reason": canary.body["reason"]}
         return replace(entry, result=result)
 
-    def _unclaimed(self, name: str) -> Entry:
+    def _unclaimed(self, name: str) -> QueuedMiss:
         """Returns the miss, or raises InputError if a live learner is working on it."""
         entry = self.find(name)
         if entry.state == "claimed" and self.store.is_locked(LEARNER):

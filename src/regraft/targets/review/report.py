@@ -66,7 +66,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Report:
+class ReviewReport:
     """The result of one review."""
 
     review: str
@@ -106,7 +106,7 @@ class Report:
         }
 
 
-def document(report: Report) -> dict[str, Any]:
+def to_sarif(report: ReviewReport) -> dict[str, Any]:
     """Returns the report as SARIF, which code hosts and editors show beside the code."""
     found = report.found
     rules = {_rule_id(lead): _rule(lead) for lead in found.leads}
@@ -133,7 +133,7 @@ def document(report: Report) -> dict[str, Any]:
     return {"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}
 
 
-def is_own(data: bytes) -> bool:
+def is_own_sarif(data: bytes) -> bool:
     """Returns whether a SARIF file was written by regraft."""
     return [run["tool"]["driver"]["name"] for run in json.loads(data)["runs"]] == ["regraft"]
 

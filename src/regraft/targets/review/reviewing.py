@@ -34,13 +34,13 @@ from regraft.store.versions import Version, short
 from regraft.targets.config.load import store_of, target_in
 from regraft.targets.program import ProgramTarget
 from regraft.targets.review import finders, history, leads, own_lenses
-from regraft.targets.review.config import ReviewTerms
+from regraft.targets.review.config import ReviewConfig
 from regraft.targets.review.finders import Finder, ModelFinder, ProgramFinder
 from regraft.targets.review.leads import Claim, Code, Lead, LensResult, Unreadable
 from regraft.targets.review.lens import Lens
-from regraft.targets.review.report import NO_LENS, CoverageGap, Findings, RefusedClaim, Report
+from regraft.targets.review.report import NO_LENS, CoverageGap, Findings, RefusedClaim, ReviewReport
 from regraft.targets.review.target import LensTarget
-from regraft.targets.review.workload import Options, Workload, real_path
+from regraft.targets.review.workload import ReviewOptions, Workload, real_path
 from regraft.wording import counted
 
 CODE_CHARACTERS = 300
@@ -64,7 +64,11 @@ class ReviewSession:
 
 
 def open_session(
-    stack: ExitStack, options: Options, config: ReviewTerms, work: Workload, progress: Progress
+    stack: ExitStack,
+    options: ReviewOptions,
+    config: ReviewConfig,
+    work: Workload,
+    progress: Progress,
 ) -> ReviewSession:
     """Pins the version and opens the review. Everything that it opens closes with `stack`."""
     folder = store_of(options.config) if options.config else options.store
@@ -82,8 +86,8 @@ class _SessionOpener:
 
     stack: ExitStack
     store: Store
-    options: Options
-    config: ReviewTerms
+    options: ReviewOptions
+    config: ReviewConfig
     work: Workload
     progress: Progress
 
@@ -249,7 +253,7 @@ def _refusal(code: Code, lens: Lens, claim: Claim) -> RefusedClaim:
     return RefusedClaim(code.path, claim.line, claim.title, lens.name, reason)
 
 
-def review(options: Options, config: ReviewTerms, progress: Progress) -> Report:
+def review(options: ReviewOptions, config: ReviewConfig, progress: Progress) -> ReviewReport:
     """Reviews the files. Without a verifier, every lead stays unconfirmed."""
     if options.workers is not None and not 1 <= options.workers <= 64:
         raise InputError("--workers must be from 1 to 64")
@@ -269,7 +273,7 @@ def review(options: Options, config: ReviewTerms, progress: Progress) -> Report:
         finder = session.finder
         undone = finder.roll_back_if_regressed(store) if isinstance(finder, ProgramFinder) else None
         history.finish(store, session.answers.owner, found)
-        return Report(
+        return ReviewReport(
             review=session.answers.owner,
             version=session.version,
             root=work.sources.root,

@@ -132,7 +132,7 @@ def _cut_at_foreign_folder(path: str) -> str:
 
 
 @dataclass(frozen=True)
-class Options:
+class ReviewOptions:
     """The options of `regraft review`."""
 
     places: Sequence[Path]
@@ -175,9 +175,9 @@ class Workload:
     only_code: bool  # False for a finder program, which costs no tokens and may read other files
 
     @staticmethod
-    def of(options: Options) -> "Workload":
+    def of(options: ReviewOptions) -> "Workload":
         sources = ReviewFiles.under(options.places, options.excluded)
-        with own_lenses.existing(options.store) as own:
+        with own_lenses.open_if_exists(options.store) as own:
             files = _chosen(own_lenses.in_force(own), options.lenses)
         return Workload(sources, files, only_code=not options.config)
 

@@ -12,9 +12,9 @@ from regraft import masking
 from regraft.cases.case import Case
 from regraft.cases.reader import distinct
 from regraft.engine import evolve as runs
-from regraft.engine.evolve import Caller
+from regraft.engine.evolve import CallerFunctions
 from regraft.engine.plan import Plan
-from regraft.engine.project import Consent, Project, Source
+from regraft.engine.project import Project, RunConsent, Source
 from regraft.engine.validation import validated
 from regraft.errors import InputError
 from regraft.files import Tree, looks_like_credential, relative
@@ -87,7 +87,7 @@ def evolve(
             "seed": seed,
         }
         # Naming a model here is the consent to show it the files.
-        consent = Consent(source_access=True, auto_promote=True)
+        consent = RunConsent(source_access=True, auto_promote=True)
         project = Project(
             validated(Plan, settings, "evolve"),
             tree,
@@ -96,8 +96,8 @@ def evolve(
             consent,
             as_is=as_is_paths,
         )
-        waiter = callbacks.Waiter(stack)
-        caller = Caller(
+        waiter = callbacks.AsyncRunner(stack)
+        caller = CallerFunctions(
             evaluate=callbacks.Evaluator(evaluate, waiter, originals),
             proposers=[callbacks.FunctionProposer(propose, waiter)] if propose else [],
             identity=callbacks.identity(evaluate, propose),

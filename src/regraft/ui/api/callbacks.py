@@ -28,7 +28,7 @@ Edit = Mapping[str, str | None] | None
 ProposeFunction = Callable[[dict[str, str], Feedback], Edit | Awaitable[Edit]]
 
 
-class Waiter:
+class AsyncRunner:
     """Awaits results on an event loop in its own thread, so it works inside a running loop too."""
 
     def __init__(self, stack: ExitStack) -> None:
@@ -51,7 +51,7 @@ class Waiter:
 class Evaluator:
     """Runs a trial by calling the caller's `evaluate`, with the files' secrets restored."""
 
-    def __init__(self, function: EvaluateFunction, waiter: Waiter, originals: Tree) -> None:
+    def __init__(self, function: EvaluateFunction, waiter: AsyncRunner, originals: Tree) -> None:
         self._function, self._waiter, self._originals = function, waiter, originals
         self._last: tuple[str, dict[str, str]] = ("", {})
         self._withheld = set[str]()
@@ -85,7 +85,7 @@ class FunctionProposer:
 
     name = "function"
 
-    def __init__(self, function: ProposeFunction, waiter: Waiter) -> None:
+    def __init__(self, function: ProposeFunction, waiter: AsyncRunner) -> None:
         self._function, self._waiter = function, waiter
 
     def propose(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:

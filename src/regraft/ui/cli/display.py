@@ -124,7 +124,7 @@ def _plan_lines(forecast: Forecast) -> Iterator[str]:
         )
         yield f"{plan} {reach}." if steady else plan
     else:
-        yield "Plan: find the best candidate, and say how likely it is a gain. No proof is in reach."
+        yield "Plan: find the best candidate, and say how likely it is a gain. No proof can be had."
     if forecast.aim != "prove" and forecast.spare:
         how = "will" if forecast.aim == "choose" else "may"
         yield (

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from regraft.agent.generations.instance import FolderGeneration
     from regraft.agent.supervisor.refine_commands import Output, RefineCommands
     from regraft.engine.release.copies import Copy
-    from regraft.targets.repair.context import Context
+    from regraft.targets.repair.context import RepairContext
 
 NO_AGENT = "the agent has not run yet; start it with `regraft chat` or `regraft run`"
 
@@ -76,7 +76,7 @@ class Project:
                     )
                 return Agent("", self.store, self.json).roll_back(version, reason)
             version = None if version is None else store.versions.find(version)
-            target = self._stored_name(store) or rollback.meant(store, version)
+            target = self._stored_name(store) or rollback.target_to_roll_back(store, version)
             configs.check_own(store, target)
             done = rollback.rollback(store, version, reason, target)
         if self.json:
@@ -178,9 +178,9 @@ class Project:
 
         from regraft.engine.release import promote
         from regraft.engine.run import Run
-        from regraft.engine.verdict import receipt_of
+        from regraft.engine.verdict import last_verdict
 
-        receipt = receipt_of(store, version)
+        receipt = last_verdict(store, version)
         if receipt is None:
             raise InputError(f"{short(version)} cannot be promoted: it has not been judged")
         if objection := promote.objection_to(store, receipt, likely=likely):
@@ -366,7 +366,7 @@ class Lens(Project):
         from regraft.targets.review import own_lenses
         from regraft.ui.cli.views import lenses
 
-        with own_lenses.existing(self.store) as store:
+        with own_lenses.open_if_exists(self.store) as store:
             lenses.show_status(store, self.named_store, self.name.lower(), as_json=self.json)
 
     def roll_back(self, version: str | None, reason: str) -> int:
@@ -389,14 +389,14 @@ class Lens(Project):
 
         if not self.name:
             raise InputError("name the lens, as in --target lens:NAME; `regraft lens` lists them")
-        with own_lenses.opened(self.store) as store:
+        with own_lenses.open_lens_store(self.store) as store:
             yield store
 
     def _candidate(self, store: Store, typed: str | None) -> str:
         from regraft.targets.review import learning
-        from regraft.targets.review.queue import Queue
+        from regraft.targets.review.queue import MissQueue
 
-        version = learning.judged(Queue(store), self.name)
+        version = learning.version_to_promote(MissQueue(store), self.name)
         if typed is not None and store.versions.find(typed) != version:
             raise InputError(f"the judged version of {self.name} is {short(version)}, not {typed}")
         return version
@@ -433,15 +433,15 @@ class Repair(Project):
             repairs.show(service.status(context), as_json=self.json)
 
     @contextmanager
-    def _context(self, *, adopt: bool = False) -> Iterator["Context"]:
+    def _context(self, *, adopt: bool = False) -> Iterator["RepairContext"]:
         from regraft.targets.repair.config import load
-        from regraft.targets.repair.context import Consent, open_context
+        from regraft.targets.repair.context import RepairConsent, open_context
 
         loaded = load(self.config or REPAIR_CONFIG)
         if self.named_store:
             with self._opened() as store:  # which refuses a folder with no store
                 loaded = replace(loaded, store=store.path)
-        with open_context(loaded, consent=Consent(adopt=adopt)) as context:
+        with open_context(loaded, consent=RepairConsent(adopt=adopt)) as context:
             yield context
 
 

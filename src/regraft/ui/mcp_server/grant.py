@@ -11,7 +11,7 @@ from regraft.cases.case import DEVELOPMENT, Case
 from regraft.cases.split import in_lane
 from regraft.engine import configs
 from regraft.engine.lanes import withhold
-from regraft.engine.project import Consent, Project
+from regraft.engine.project import Project, RunConsent
 from regraft.engine.start import draft
 from regraft.errors import InputError, RegraftError
 from regraft.files import Tree
@@ -107,7 +107,9 @@ class Grant:
 def grant(config: Path, overrides: Overrides, *, source_access: bool, host_proposer: bool) -> Grant:
     """Loads the project once, with the consent from the server's command line."""
     config, _ = parse(config)
-    consent = Consent(source_access=source_access, auto_promote=False, host_proposer=host_proposer)
+    consent = RunConsent(
+        source_access=source_access, auto_promote=False, host_proposer=host_proposer
+    )
     try:
         # `surroundings` is only for reading more cases, and cannot be pickled for a worker.
         project = replace(load(config, overrides), consent=consent, surroundings=None)
@@ -123,7 +125,7 @@ def grant(config: Path, overrides: Overrides, *, source_access: bool, host_propo
         ) from None
     digests = {path: _digests(path) for _, path in project.private if path != project.store}
     # Only the person may let a search use held-out cases as development cases.
-    project = replace(project, plan=project.plan.keeping_the_seal())
+    project = replace(project, plan=project.plan.with_fixed_held_out())
     return Grant(project, in_lane(cases, DEVELOPMENT), frozenset(sealed), digests)
 
 

@@ -7,14 +7,14 @@ from pydantic import BaseModel, Field
 
 from regraft.canonical import as_text, clip, encodable
 from regraft.cases.case import Case
-from regraft.engine.outcome import Name, Recommendation
+from regraft.engine.outcome import OutcomeName, Recommendation
 from regraft.engine.run import Run
 from regraft.engine.search.briefing import SealedChecks
 from regraft.engine.trials.replay_feedback import without_check_output
 from regraft.gates.comparison import Estimate, Gate, LaneScore, Verdict
 from regraft.store import events
 from regraft.store.events import AnyEvent, Event
-from regraft.store.lineage import Change, last_run, target_of
+from regraft.store.lineage import VersionChange, last_run, target_of
 from regraft.store.store import Store
 from regraft.ui.mcp_server.grant import ClientRefusal, Grant, opened_cases
 
@@ -53,7 +53,7 @@ class StatusView(BaseModel):
 
 class OutcomeView(BaseModel):
     run: str
-    outcome: Name
+    outcome: OutcomeName
     reason: str
     policy: str
     baseline: str
@@ -213,7 +213,7 @@ def _log_event(event: AnyEvent) -> LogEvent:
     elif events.RUN_FINISHED.matches(event):
         outcome = event.body["outcome"]
     else:
-        change = Change.of(cast("Event[events.Changed]", event))
+        change = VersionChange.of(cast("Event[events.Changed]", event))
         run, version = change.run or None, change.version
     return LogEvent(
         seq=event.seq,

@@ -10,10 +10,10 @@ from typing import Literal
 
 from regraft.engine.configs import Places
 from regraft.engine.release import journal
-from regraft.engine.release.rollback import goes_by_turn, undo_command
+from regraft.engine.release.rollback import undo_command, undoes_whole_turn
 from regraft.gates.comparison import LIKELY, PROOF, Gate
 from regraft.store import lineage
-from regraft.store.lineage import Change, is_project
+from regraft.store.lineage import VersionChange, is_project
 from regraft.store.store import Store
 from regraft.store.versions import short
 from regraft.ui.report.runs import RunSummary, State, is_stand_in, run_of
@@ -170,9 +170,9 @@ def installed_files(store: Store, version: str) -> list[str]:
     return sorted(
         {
             str(now)
-            for event in journal.standing(store, store.versions.target(version))
+            for event in journal.installs_in_force(store, store.versions.target(version))
             if event.subject == version
-            for path, now in journal.whereabouts(event, places).items()
+            for path, now in journal.present_paths(event, places).items()
             if now and event.body["before"].get(path) != event.body["after"].get(path)
         }
     )
@@ -254,17 +254,17 @@ def undo_advice(store: Store, run: RunSummary | None, folder: Path) -> list[Undo
     return [UndoAdvice("This run promoted nothing, so there is nothing of it to undo."), *earlier]
 
 
-def _in_force(store: Store) -> list[Change]:
+def _in_force(store: Store) -> list[VersionChange]:
     """Returns the changes to every target that have not been rolled back, oldest first."""
     targets = [one for one in lineage.targets(store.record) if not is_stand_in(store, one)]
     return lineage.in_force(store.record, targets)
 
 
-def _advice_to_undo(store: Store, change: Change, folder: Path) -> UndoAdvice:
+def _advice_to_undo(store: Store, change: VersionChange, folder: Path) -> UndoAdvice:
     """Returns the commands that take the change's target back to the version before it."""
     target, whole = change.target, lineage.lineage(store.record, change.target)
     line = [one.version for one in whole[whole.index(change) - 1 :]]
-    if goes_by_turn(target):
+    if undoes_whole_turn(target):
         # One rollback undoes the agent's newest group of changes, whichever targets they are in.
         groups = {one.run for one in _in_force(store) if one.seq >= change.seq}
         text = f"To take back {short(line[1])}, and all that the agent changed with it or since:"

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from regraft import files
+from regraft.agent.supervisor.reasons import in_words
 from regraft.canonical import clip
 from regraft.store import agent_events, events, lineage
 from regraft.store.events import AnyEvent
-from regraft.store.lineage import Change
+from regraft.store.lineage import VersionChange
 from regraft.store.store import Store
 from regraft.ui.report.answer import STATES
 from regraft.ui.report.runs import RunSummary, is_stand_in, run_of, without_case_id
@@ -32,7 +33,7 @@ class Diff:
 class TimelineEntry:
     """One item of a timeline: a proposal, a change of version, or a run that changed none."""
 
-    event: AnyEvent | Change
+    event: AnyEvent | VersionChange
     title: str
     target: str
     before: str | None
@@ -87,9 +88,10 @@ def history(store: Store, runs: list[RunSummary]) -> list[TimelineEntry]:
         run = by_id.get(run_of(change) or "")
         if evidence == "structural" and change.run in survived:
             evidence = "survived"
-        first = "First version" if target not in active else "Taken as it stood"
+        first = "First version" if target not in active else "Taken from the source"
         title = {"promoted": "Promoted", "rolled_back": "Rolled back to"}.get(change.kind, first)
-        note, before = change.reason or change.summary, active.get(target)
+        reason = in_words(change.reason) if target == lineage.SELF else change.reason
+        note, before = reason or change.summary, active.get(target)
         is_active = latest[target] is change
         entries.append(
             TimelineEntry(

@@ -10,7 +10,7 @@ from regraft.gates.comparison import Estimate, Gate, Verdict
 from regraft.store import budgets, events, ledger, lineage
 from regraft.store.events import Event
 from regraft.store.ledger import Spend
-from regraft.store.lineage import MAIN, REPAIR, SELF, Change
+from regraft.store.lineage import MAIN, REPAIR, SELF, VersionChange
 from regraft.store.store import Store
 from regraft.store.versions import short
 
@@ -75,7 +75,7 @@ def summaries(store: Store) -> list[RunSummary]:
     ]
 
 
-def run_of(change: Change) -> str | None:
+def run_of(change: VersionChange) -> str | None:
     """Returns the run that earned a promotion, or None for any other change."""
     return change.first_run if change.kind == "promoted" else None
 
@@ -130,7 +130,7 @@ def _named(store: Store, runs: list[RunSummary], named: str) -> RunSummary:
 def _summary(
     store: Store,
     started: Event[events.RunStarted],
-    line: list[Change],
+    line: list[VersionChange],
     last_judged_in: dict[str, str],
 ) -> RunSummary:
     """Summarizes one run. `last_judged_in` maps each candidate to the run of its newest verdict."""

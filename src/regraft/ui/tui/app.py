@@ -10,14 +10,14 @@ from textual.app import App, ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
-from regraft.agent.generations.declarations import Snapshot
+from regraft.agent.generations.declarations import GenerationSnapshot
 from regraft.agent.supervisor import screen_feed
 from regraft.errors import Fault
 from regraft.ui.tui import bars, terminal
 from regraft.ui.tui.bars import Bar
 from regraft.ui.tui.controls import Controls
 from regraft.ui.tui.prompt import Prompt
-from regraft.ui.tui.session import Session
+from regraft.ui.tui.session import ChatSession
 from regraft.ui.tui.transcript import Item, TranscriptView
 from regraft.ui.tui.views import Views
 
@@ -30,7 +30,7 @@ class ChatApp(App[None]):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ChatSession) -> None:
         super().__init__(driver_class=terminal.Driver, ansi_color=True)
         self.theme, self.animation_level = "ansi-dark", "none"
         self._session, conversation = session, session.conversation
@@ -129,7 +129,7 @@ class ChatApp(App[None]):
         self._session.stop()
         self._transcript_view.follow()
 
-    def _prefill(self, text: str, snapshot: Snapshot) -> None:
+    def _prefill(self, text: str, snapshot: GenerationSnapshot) -> None:
         """Puts a command in the prompt, for the owner to edit."""
         self._prompt.put(text)
         self._typing_snapshot = snapshot
@@ -179,7 +179,7 @@ class ChatApp(App[None]):
         return "" if self._transcript_view.following else "More below: PgDn"
 
 
-def run(session: Session) -> bool:
+def run(session: ChatSession) -> bool:
     """Runs the screen, and returns whether a signal ended it.
 
     Later signals are ignored, so that none cuts the clean-up short.

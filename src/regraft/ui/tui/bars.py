@@ -10,7 +10,7 @@ from textual.widgets import Static
 from regraft.store.versions import short
 from regraft.ui.tui.drawing import drawn
 from regraft.ui.tui.inbox import HostQuestion
-from regraft.ui.tui.session import Session
+from regraft.ui.tui.session import ChatSession
 from regraft.ui.tui.text import one_line, plain
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -47,7 +47,7 @@ def host_question(question: HostQuestion) -> list[Text]:
     ]
 
 
-def status(session: Session, width: int) -> Text:
+def status(session: ChatSession, width: int) -> Text:
     """Returns the status bar, without the parts that do not fit in `width`."""
     now = session.status
     parts = [
@@ -68,7 +68,7 @@ def status(session: Session, width: int) -> Text:
     return line
 
 
-def activity(session: Session, hint: str) -> list[Text]:
+def activity(session: ChatSession, hint: str) -> list[Text]:
     """Returns the lines above the prompt: what is running, and the queued messages."""
     now, doing = time.monotonic(), [invocation.name for invocation in session.running][:3]
     if session.snapshot.pending:

@@ -9,7 +9,7 @@ from functools import partial
 from rich.console import RenderableType
 from rich.table import Table
 
-from regraft.agent.generations.declarations import Snapshot
+from regraft.agent.generations.declarations import GenerationSnapshot
 from regraft.agent.supervisor.conversation import Conversation
 from regraft.errors import InputError
 from regraft.ui.tui import harness
@@ -38,7 +38,7 @@ class CommandResult:
 
 
 @dataclass(frozen=True)
-class Order:
+class Invocation:
     """A command with its arguments, ready to run. Running it may take long."""
 
     name: str
@@ -66,7 +66,7 @@ class Commands:
         }
         self._all = self._listed | {"/quit": leave}
 
-    def offered(self, snapshot: Snapshot) -> dict[str, str]:
+    def offered(self, snapshot: GenerationSnapshot) -> dict[str, str]:
         """Returns each command's description by name. The built-in ones come first."""
         return {name: command.about for name, command in self._listed.items()} | {
             f"/{part.provider}:{name}": f"(generation) {about}"
@@ -74,18 +74,18 @@ class Commands:
             for name, about in part.commands.items()
         }
 
-    def find(self, text: str, snapshot: Snapshot) -> Order | None:
+    def find(self, text: str, snapshot: GenerationSnapshot) -> Invocation | None:
         """Returns the command that `text` invokes, or None for a message such as "/tmp is full"."""
         name, *words = text.split()
         self._providers |= {part.provider for part in snapshot.contributions}
         if name == "/harness":
-            return Order(name, lambda: CommandResult(self._harness.command(snapshot, *words)))
+            return Invocation(name, lambda: CommandResult(self._harness.command(snapshot, *words)))
         if command := self._all.get(name):
             if words and not command.takes:
                 raise InputError(f"{name} takes nothing after it")
             runs_trials = name == "/refine" and "verify" in words[:2]
             stop = self._conversation.notes.stop if runs_trials else None
-            return Order(name, lambda: CommandResult(command.run(*words)), command.ends, stop)
+            return Invocation(name, lambda: CommandResult(command.run(*words)), command.ends, stop)
         found = _CONTRIBUTED.fullmatch(name)
         if found and (not words or found[1] in self._providers):
             return self.contributed(snapshot, found[1], found[2], text.removeprefix(name).strip())
@@ -95,7 +95,9 @@ class Commands:
             )
         return None
 
-    def contributed(self, snapshot: Snapshot, provider: str, name: str, text: str) -> Order:
+    def contributed(
+        self, snapshot: GenerationSnapshot, provider: str, name: str, text: str
+    ) -> Invocation:
         """Returns the invocation of a provider's command."""
         run = partial(self._conversation.generations.command, snapshot.ticket, provider, name, text)
         typed = f"/{provider}:{name}"
@@ -107,7 +109,7 @@ class Commands:
             prompt = response.prompt.strip() and f"[from {typed}] {response.prompt}"
             return CommandResult(shown, prompt)
 
-        return Order(typed, carry_out, stop=self._conversation.generations.stop)
+        return Invocation(typed, carry_out, stop=self._conversation.generations.stop)
 
     def _help(self) -> Shown:
         rows = Table.grid(padding=(0, 2))

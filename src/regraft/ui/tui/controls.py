@@ -10,10 +10,10 @@ from textual import events
 from textual.content import Content
 from textual.widget import Widget
 
-from regraft.agent.generations.declarations import ActionBlock, Snapshot
+from regraft.agent.generations.declarations import ActionBlock, GenerationSnapshot
 from regraft.ui.tui import harness
 from regraft.ui.tui.drawing import draw
-from regraft.ui.tui.session import Session
+from regraft.ui.tui.session import ChatSession
 from regraft.ui.tui.text import one_line
 
 CLOSE = "Close"
@@ -24,12 +24,14 @@ Choices = dict[str, tuple[str, Callable[[], object]]]  # by label: its suffix, a
 class Controls(Widget):
     ALLOW_SELECT = False
 
-    def __init__(self, session: Session, to_prompt: Callable[[str, Snapshot], None]) -> None:
+    def __init__(
+        self, session: ChatSession, to_prompt: Callable[[str, GenerationSnapshot], None]
+    ) -> None:
         super().__init__()
         self._session, self._to_prompt = session, to_prompt
         self.border_title, self.border_subtitle = "/harness", "↑↓ Enter · Esc closes"
         self.display = False
-        self._shown: tuple[Snapshot, list[str]] = (Snapshot(), [])
+        self._shown: tuple[GenerationSnapshot, list[str]] = (GenerationSnapshot(), [])
         self._choices: Choices = {}
         self._chosen = CLOSE
         self._rows: list[str | None] = []
@@ -82,7 +84,7 @@ class Controls(Widget):
             self._chosen = label
             self.intercept("enter")
 
-    def _build_choices(self, snapshot: Snapshot) -> Choices:
+    def _build_choices(self, snapshot: GenerationSnapshot) -> Choices:
         def sending(words: str) -> tuple[str, Callable[[], object]]:
             return "", partial(self._session.send, f"/harness {words}", snapshot)
 

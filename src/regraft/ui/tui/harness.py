@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from regraft.agent.generations import declarations
-from regraft.agent.generations.declarations import Block, Contribution, Snapshot, Value
+from regraft.agent.generations.declarations import Block, Contribution, GenerationSnapshot, Value
 from regraft.agent.supervisor import screen_feed
 from regraft.agent.supervisor.conversation import Conversation
 from regraft.errors import InputError
@@ -31,7 +31,7 @@ class HarnessCommand:
         self._conversation, self._generations = conversation, conversation.generations
         self._warned = False
 
-    def command(self, snapshot: Snapshot, *words: str) -> list[RenderableType]:
+    def command(self, snapshot: GenerationSnapshot, *words: str) -> list[RenderableType]:
         match words:
             case [] | ["show"]:
                 return self._show(self._generations.snapshot())
@@ -54,7 +54,7 @@ class HarnessCommand:
                 return [plain(f"{name} is now {value or 'empty'}.")]
         raise InputError(USAGE)
 
-    def _show(self, snapshot: Snapshot) -> list[RenderableType]:
+    def _show(self, snapshot: GenerationSnapshot) -> list[RenderableType]:
         shown: list[RenderableType] = [
             summary(snapshot, screen_feed.tools(self._conversation), with_settings=True)
         ]
@@ -93,7 +93,7 @@ class HarnessCommand:
         ]
 
 
-def settings(snapshot: Snapshot) -> dict[str, Value]:
+def settings(snapshot: GenerationSnapshot) -> dict[str, Value]:
     return {
         f"{part.provider}:{name}": value
         for part in snapshot.contributions
@@ -106,7 +106,9 @@ def format_value(value: Value) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def summary(snapshot: Snapshot, tools: list[str], *, with_settings: bool = False) -> Table:
+def summary(
+    snapshot: GenerationSnapshot, tools: list[str], *, with_settings: bool = False
+) -> Table:
     rows = Table.grid(padding=(0, 2), expand=True)
     rows.add_column(style="dim", width=9, no_wrap=True)
     rows.add_column(ratio=1)

@@ -9,12 +9,12 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from regraft.agent.generations.declarations import ActionBlock, Snapshot
+from regraft.agent.generations.declarations import ActionBlock, GenerationSnapshot
 from regraft.agent.supervisor.body_runner import Stopped
 from regraft.agent.supervisor.conversation import Conversation
 from regraft.agent.supervisor.screen_feed import ScreenFeed, ShownChange
 from regraft.errors import InputError, RegraftError
-from regraft.ui.tui.commands import CommandResult, Commands, Order
+from regraft.ui.tui.commands import CommandResult, Commands, Invocation
 from regraft.ui.tui.inbox import Inbox
 from regraft.ui.tui.transcript import MAX_ITEMS, Transcript
 
@@ -22,7 +22,7 @@ POLL_SECONDS = 0.2
 PATIENCE_SECONDS = 5  # at the end, for work that is still going on
 
 
-class Session:
+class ChatSession:
     """The state of a chat on the screen: its transcript, queue and running commands."""
 
     def __init__(self, conversation: Conversation, inbox: Inbox, commands: Commands) -> None:
@@ -32,8 +32,10 @@ class Session:
         self.queue: deque[str] = deque()
         self.began: float | None = None  # when the running turn began
         # The running commands; each event is set at its end.
-        self.running: dict[Order, threading.Event] = {}
-        self.ending: Order | None = None  # the command that ended the chat, for the caller to run
+        self.running: dict[Invocation, threading.Event] = {}
+        self.ending: Invocation | None = (
+            None  # the command that ended the chat, for the caller to run
+        )
         self.bug: Exception | None = None
         self._stopping = False
         self._threads: list[threading.Thread] = []
@@ -68,7 +70,7 @@ class Session:
         self.snapshot = self.conversation.generations.snapshot()
         return self.inbox.deliver(self.transcript, seconds)
 
-    def send(self, text: str, snapshot: Snapshot | None = None) -> None:
+    def send(self, text: str, snapshot: GenerationSnapshot | None = None) -> None:
         """Handles a message or command. `snapshot` is what the owner saw while typing it."""
         try:
             invocation = self.commands.find(text, snapshot or self.snapshot)
@@ -87,13 +89,13 @@ class Session:
                 self.stop()
             self.carry_out(invocation)
 
-    def act(self, snapshot: Snapshot, provider: str, action: ActionBlock) -> None:
+    def act(self, snapshot: GenerationSnapshot, provider: str, action: ActionBlock) -> None:
         """Runs the command behind a view's button."""
         invocation = self.commands.contributed(snapshot, provider, action.command, action.text)
         self.transcript.message(f"{invocation.name} {action.text}")
         self.carry_out(invocation)
 
-    def carry_out(self, invocation: Order) -> None:
+    def carry_out(self, invocation: Invocation) -> None:
         def work() -> None:
             result = CommandResult()
             try:
@@ -163,7 +165,7 @@ class Session:
             )
         self.queue.clear()
 
-    def _command_ended(self, invocation: Order, result: CommandResult) -> None:
+    def _command_ended(self, invocation: Invocation, result: CommandResult) -> None:
         del self.running[invocation]
         self.inbox.doing = ""
         self.transcript.output(result.shown)

@@ -9,7 +9,7 @@ from textual import events
 from textual.content import Content
 from textual.widget import Widget
 
-from regraft.agent.generations.declarations import ActionBlock, Snapshot
+from regraft.agent.generations.declarations import ActionBlock, GenerationSnapshot
 from regraft.ui.tui import harness
 from regraft.ui.tui.drawing import draw
 from regraft.ui.tui.text import one_line
@@ -29,12 +29,12 @@ class _ViewRow:
 class Views(Widget):
     def __init__(
         self,
-        get_snapshot: Callable[[], Snapshot],
-        act: Callable[[Snapshot, str, ActionBlock], None],
+        get_snapshot: Callable[[], GenerationSnapshot],
+        act: Callable[[GenerationSnapshot, str, ActionBlock], None],
     ) -> None:
         super().__init__()
         self._get_snapshot, self._act = get_snapshot, act
-        self._snapshot, self._rows, self._top = Snapshot(), list[_ViewRow](), 0
+        self._snapshot, self._rows, self._top = GenerationSnapshot(), list[_ViewRow](), 0
         self.display = False
 
     def on_mount(self) -> None:
@@ -82,7 +82,7 @@ class Views(Widget):
             await asyncio.sleep(POLL_SECONDS)
 
 
-def _rows(snapshot: Snapshot, width: int) -> list[_ViewRow]:
+def _rows(snapshot: GenerationSnapshot, width: int) -> list[_ViewRow]:
     rows = (
         _ViewRow(line, part.provider, block if isinstance(block, ActionBlock) else None)
         for part in snapshot.contributions

@@ -38,7 +38,7 @@ def run(
     from pathlib import Path
 
     from regraft.agent import config
-    from regraft.agent.supervisor.opening import converse
+    from regraft.agent.supervisor.opening import open_conversation
     from regraft.targets.config.overrides import Overrides
     from regraft.ui.cli import output
     from regraft.ui.cli.views.listener import Listener
@@ -52,7 +52,7 @@ def run(
         raise InputError("the task is empty; say what the agent should do")
     terms = config.read(Overrides(model, base_url), allow_host)
     listener = Listener(output.err, streams=output.err.is_terminal and not output.out.is_terminal)
-    with converse(terms, Path.cwd(), listener, resume) as conversation:
+    with open_conversation(terms, Path.cwd(), listener, resume) as conversation:
         try:
             answer = conversation.ask(task)
         finally:
@@ -63,7 +63,7 @@ def run(
         output.emit_json({"answer": answer.text, "conversation": conversation.name, **fields})
     else:
         output.say(answer.text)
-        listener.note(f"Conversation {conversation.name}: {spent.told()}")
+        listener.note(f"Conversation {conversation.name}: {spent.describe()}")
 
 
 def chat(
@@ -78,7 +78,7 @@ def chat(
     from pathlib import Path
 
     from regraft.agent import config
-    from regraft.agent.supervisor.opening import converse
+    from regraft.agent.supervisor.opening import open_conversation
     from regraft.targets.config.overrides import Overrides
     from regraft.ui.cli import output
     from regraft.ui.cli.views import chat as view
@@ -88,10 +88,10 @@ def chat(
     flags = output.flags(model=model, base_url=base_url, plain=plain)
     if plain or not view.has_screen():
         listener = Listener(output.out, streams=True, asks=sys.stdin.isatty())
-        with converse(terms, Path.cwd(), listener, resume) as conversation:
+        with open_conversation(terms, Path.cwd(), listener, resume) as conversation:
             view.by_line(conversation, listener, flags)
     else:
         from regraft.ui.tui.inbox import Inbox
 
-        with converse(terms, Path.cwd(), inbox := Inbox(), resume) as conversation:
+        with open_conversation(terms, Path.cwd(), inbox := Inbox(), resume) as conversation:
             view.on_screen(conversation, inbox, flags)

@@ -80,7 +80,7 @@ def evolve(
 
     from regraft.engine import campaign
     from regraft.engine import evolve as runs
-    from regraft.engine.project import Consent
+    from regraft.engine.project import RunConsent
     from regraft.sandbox.workers import Placement
     from regraft.targets.config.load import load
     from regraft.targets.config.overrides import Overrides
@@ -93,7 +93,7 @@ def evolve(
     if watch and (candidate is not None or results):
         raise InputError("a campaign searches, so --watch cannot go with --candidate or --results")
     project = load(config, Overrides(model, base_url, policy, seed, only_untested, goal))
-    consent = Consent(
+    consent = RunConsent(
         source_access=allow_source_access or project.consent.source_access,
         auto_promote=project.consent.auto_promote if auto_promote is None else auto_promote,
         host_proposer=allow_host_proposer,
@@ -115,7 +115,7 @@ def evolve(
             watcher.note(notice)
         if dry_run:
             if watch:
-                project = replace(project, plan=project.plan.keeping_the_seal())
+                project = replace(project, plan=project.plan.with_fixed_held_out())
             expected = runs.preview(project, watcher, candidate)
             lines = [*forecast_lines(expected)]
             if watch:
@@ -123,8 +123,8 @@ def evolve(
             value = asdict(expected) | ({"max_passes": most} if watch else {})
             show = partial(output.say, "\n".join(lines))
         elif watch:
-            terms = campaign.Terms(most, patience, new_campaign)
-            report = campaign.watch(project, watcher, placement, terms)
+            terms = campaign.CampaignOptions(most, patience, new_campaign)
+            report = campaign.run_campaign(project, watcher, placement, terms)
             value, show = report.as_json(), partial(ending.show_report, report, project)
         else:
             outcome = runs.evolve(
@@ -149,8 +149,8 @@ def audit(
         Literal["artifact", "model", "proposer"],
         Parameter(
             help="What differs between the two sides. artifact: the version's files against its"
-            " baseline's. model: the same files on --model. proposer: its run's best candidate against"
-            " that of the run of --against."
+            " baseline's. model: the same files on --model. proposer: its run's best candidate"
+            " against that of the run of --against."
         ),
     ] = "artifact",
     against: Annotated[str | None, Parameter(help="The version to compare with.")] = None,
@@ -160,7 +160,7 @@ def audit(
     json: Json = False,
 ) -> None:
     """Measure a version on other cases or another model. Nothing is promoted."""
-    from regraft.engine.release.audit import Question, audit
+    from regraft.engine.release.audit import AuditOptions, audit
     from regraft.gates.statistics import gain
     from regraft.store.store import open_store
     from regraft.store.versions import short
@@ -170,7 +170,7 @@ def audit(
     from regraft.ui.cli.views import ending
 
     project = load(config)
-    question = Question(version, against, axis, cases, model, base_url, repeats)
+    question = AuditOptions(version, against, axis, cases, model, base_url, repeats)
     with open_store(project.store) as store, display() as watcher:
         result = audit(store, project, question, watcher)
     if json:

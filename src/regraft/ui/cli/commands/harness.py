@@ -63,7 +63,7 @@ def submit(
     json: Json = False,
 ) -> None:
     """Prepare a generation, and make it active in this folder."""
-    from regraft.agent.tools.program import MOST_BYTES
+    from regraft.agent.tools.program import MAX_SOURCE_BYTES
 
     paths = sorted(source.glob("[!._]*.py")) if source.is_dir() else [source]
     if not paths or not all(path.is_file() and path.suffix == ".py" for path in paths):
@@ -71,7 +71,7 @@ def submit(
     sources = {}
     for path in paths:
         with path.open("rb") as file:
-            sources[path.stem] = file.read(MOST_BYTES + 1)
+            sources[path.stem] = file.read(MAX_SOURCE_BYTES + 1)
     with _live() as (live, group):
         live.submit(label or source.resolve().stem, sources, group, lambda: True)
     status(json=json)

@@ -12,7 +12,7 @@ from regraft.ui.cli.commands.review import ModelTimeout
 from regraft.ui.cli.options import BaseUrl, Flag, Json, LensStore, MaxTokens, MaxUsd, Model
 
 if TYPE_CHECKING:
-    from regraft.targets.review.queue import Queue
+    from regraft.targets.review.queue import MissQueue
 
 lens = App(
     name="lens",
@@ -61,8 +61,8 @@ def capture(
     if cwe is not None and not cwe_of(cwe):
         raise InputError(f"--cwe {cwe} is no CWE; write it like CWE-89")
     said = fixtures.settings_in(input) if input else {"place": place, "cwe": cwe or "", "why": why}
-    observation = validated(misses.Observation, said, str(input or "the miss"))
-    miss = misses.observed(observation, input.parent if input else Path())
+    observation = validated(misses.ReportedMiss, said, str(input or "the miss"))
+    miss = misses.check_miss(observation, input.parent if input else Path())
     with _opened(store, create=True) as queue:
         lenses.show_entry(queue.capture(*miss), store, as_json=json)
 
@@ -183,12 +183,12 @@ def dismiss(miss: MissId, *, store: LensStore = None, json: Json = False) -> Non
 
 
 @contextmanager
-def _opened(store: Path | None, *, create: bool = False) -> "Iterator[Queue]":
+def _opened(store: Path | None, *, create: bool = False) -> "Iterator[MissQueue]":
     from regraft.targets.review import own_lenses
-    from regraft.targets.review.queue import Queue
+    from regraft.targets.review.queue import MissQueue
 
-    with own_lenses.opened(own_lenses.store_path(store), create=create) as opened:
-        yield Queue(opened)
+    with own_lenses.open_lens_store(own_lenses.store_path(store), create=create) as opened:
+        yield MissQueue(opened)
 
 
 def _check_consent(given: bool) -> None:

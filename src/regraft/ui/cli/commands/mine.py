@@ -41,19 +41,19 @@ def mine(
     from regraft.targets import agents
     from regraft.targets.config.overrides import Overrides
     from regraft.targets.mining.mining import Miner
-    from regraft.targets.mining.survey import survey, usual_logs
+    from regraft.targets.mining.survey import default_log_folders, survey_logs
     from regraft.ui.cli import output
     from regraft.ui.cli.display import display
     from regraft.ui.cli.views import mining
 
     config = (config / DEFAULT_CONFIG if config.is_dir() else config).absolute()
-    if not (paths := list(logs) or usual_logs(list(agents.PRESETS))):
+    if not (paths := list(logs) or default_log_folders(list(agents.PRESETS))):
         raise InputError("no agent keeps logs in its usual place; name the files or folders")
     if workspace and not workspace.is_dir():
         raise InputError(f"--workspace {workspace} is not a folder; name the project's")
     with display() as watcher:
         watcher.stage("Reading logs")
-        found = survey(paths, config.parent, watcher, anywhere=any_folder)
+        found = survey_logs(paths, config.parent, watcher, anywhere=any_folder)
         setup = mining.setup_for(config, found, agent, skill, Overrides(model, base_url), watcher)
         mined = Miner(setup, workspace, watcher).mine(found.about(setup)) if setup else None
     if json:
@@ -147,7 +147,7 @@ def drain(
     json: Json = False,
 ) -> None:
     """Mine what the hook has queued, and search when there are new approved cases."""
-    from regraft.engine.project import Consent
+    from regraft.engine.project import RunConsent
     from regraft.targets.config.load import setup_of
     from regraft.targets.config.overrides import Overrides
     from regraft.targets.mining.drain import drain
@@ -156,7 +156,7 @@ def drain(
 
     overrides = Overrides(model, base_url)
     setup = setup_of(config, overrides)
-    consent = Consent(
+    consent = RunConsent(
         allow_source_access or setup.form.allow_source_access,
         auto_promote or setup.form.auto_promote,
     )

@@ -13,7 +13,7 @@ from regraft.errors import InputError
 from regraft.ui.cli.options import REPAIR_CONFIG, BaseUrl, Flag, Json, Model
 
 if TYPE_CHECKING:
-    from regraft.targets.repair.context import Context
+    from regraft.targets.repair.context import RepairContext
 
 repair = App(
     name="repair",
@@ -119,13 +119,15 @@ def run(
     from regraft.targets.config.overrides import Overrides
     from regraft.targets.repair import service
     from regraft.targets.repair.config import load
-    from regraft.targets.repair.context import Consent, open_context
+    from regraft.targets.repair.context import RepairConsent, open_context
     from regraft.ui.cli.display import display
     from regraft.ui.cli.views import repairs
 
     loaded = load(config, Overrides(model, base_url))
-    consent = Consent(allow_source_access, allow_push, allow_merge, allow_release, allow_adopt)
-    lapsed = terms not in (None, service.terms(loaded))
+    consent = RepairConsent(
+        allow_source_access, allow_push, allow_merge, allow_release, allow_adopt
+    )
+    lapsed = terms not in (None, service.consent_digest(loaded))
     with (
         display() as watcher,
         open_context(loaded, watcher, None if lapsed else consent) as context,
@@ -203,7 +205,7 @@ def timer(
 ) -> None:
     """Write a timer that runs the service with this consent, for the settings as they are now."""
     from regraft.targets.repair.config import load
-    from regraft.targets.repair.service import terms
+    from regraft.targets.repair.service import consent_digest
     from regraft.targets.repair.timer import write
     from regraft.ui.cli import output
     from regraft.ui.cli.views.copies import writer
@@ -215,7 +217,7 @@ def timer(
         allow_merge=allow_merge,
         allow_release=allow_release,
         allow_adopt=allow_adopt,
-        terms=terms(loaded),
+        terms=consent_digest(loaded),
     )
     # An edit must not keep an old consent alive, so it is replaced, and a copy kept.
     with writer("repair timer", lambda _: True, force=True, json=json) as files:
@@ -229,7 +231,7 @@ def timer(
 
 
 @contextmanager
-def _context(config: Path) -> Iterator["Context"]:
+def _context(config: Path) -> Iterator["RepairContext"]:
     from regraft.targets.repair.config import load
     from regraft.targets.repair.context import open_context
 
@@ -237,7 +239,7 @@ def _context(config: Path) -> Iterator["Context"]:
         yield context
 
 
-def _show_status(context: "Context", as_json: bool) -> None:
+def _show_status(context: "RepairContext", as_json: bool) -> None:
     from regraft.targets.repair import service
     from regraft.ui.cli.views import repairs
 

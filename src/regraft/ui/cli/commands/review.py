@@ -56,13 +56,13 @@ def review(
     from regraft.targets.config.overrides import Overrides
     from regraft.targets.review import own_lenses, reviewing
     from regraft.targets.review.config import read
-    from regraft.targets.review.report import document, is_own
-    from regraft.targets.review.workload import Options, Workload
+    from regraft.targets.review.report import is_own_sarif, to_sarif
+    from regraft.targets.review.workload import ReviewOptions, Workload
     from regraft.ui.cli import output
     from regraft.ui.cli.display import display
     from regraft.ui.cli.views import copies, leads
 
-    writer = partial(copies.writer, "review", is_own, force=force, json=json)
+    writer = partial(copies.writer, "review", is_own_sarif, force=force, json=json)
     if sarif:
         with writer() as files:
             files.check(sarif)
@@ -82,7 +82,7 @@ def review(
         )
     if no_verify or (config and not verifier):
         terms = terms.model_copy(update={"verifier": None})
-    options = Options(
+    options = ReviewOptions(
         paths or [Path()], own_lenses.store_path(store), config, lens, exclude, reuse, workers
     )
     if dry_run and terms.model:
@@ -97,5 +97,5 @@ def review(
         leads.show_report(report)
     if sarif:
         with writer() as files:
-            files.write(sarif, f"{dumps(document(report), indent=2)}\n".encode())
+            files.write(sarif, f"{dumps(to_sarif(report), indent=2)}\n".encode())
     return 2 if report.failed else 0

@@ -68,7 +68,7 @@ def diff(
     from regraft import files
     from regraft.engine.release.status import origin
     from regraft.store import events
-    from regraft.store.lineage import Change
+    from regraft.store.lineage import VersionChange
     from regraft.store.store import open_store
     from regraft.store.versions import short
     from regraft.ui.cli import output
@@ -78,7 +78,7 @@ def diff(
             version = judged.body["candidate"]
         # The built-in agent's changes go in with no verdict.
         if version is None and (promoted := opened.record.last(events.PROMOTED)):
-            version = Change.of(promoted).version
+            version = VersionChange.of(promoted).version
         if version is None:
             raise InputError("no candidate has been judged yet; name a version")
         version = opened.versions.find(version)

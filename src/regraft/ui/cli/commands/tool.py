@@ -69,15 +69,15 @@ def add(
     """Give the agent a tool, or a new version of one."""
     from regraft.agent.supervisor.standalone import standalone
     from regraft.agent.tools import catalogue
-    from regraft.agent.tools.wasm import MOST_BYTES
+    from regraft.agent.tools.wasm import MAX_COMPONENT_BYTES
     from regraft.engine.validation import validated
     from regraft.store.versions import short
     from regraft.ui.cli import output
 
     if not (runtime := RUNTIMES.get(file.suffix.lower())) or not file.is_file():
         raise InputError(f"{file} is not a file that ends in {', '.join(RUNTIMES)}")
-    if file.stat().st_size > MOST_BYTES:
-        raise InputError(f"{file} is over {MOST_BYTES // 2**20} MiB, which is the limit")
+    if file.stat().st_size > MAX_COMPONENT_BYTES:
+        raise InputError(f"{file} is over {MAX_COMPONENT_BYTES // 2**20} MiB, which is the limit")
     fields = {
         "name": name or file.stem.lower().replace("-", "_").replace(" ", "_"),
         "source": file.read_bytes(),
@@ -107,7 +107,7 @@ def call(
     """Call a tool in this folder, as the agent would."""
     from regraft import canonical
     from regraft.agent.supervisor.standalone import standalone
-    from regraft.agent.tools.catalogue import Caller
+    from regraft.agent.tools.catalogue import ToolCaller
     from regraft.targets.config.overrides import Overrides
     from regraft.ui.cli import output
     from regraft.ui.cli.display import display
@@ -117,7 +117,7 @@ def call(
         display() as watcher,
         standalone(Overrides(model, base_url), watcher) as (store, broker, by),
     ):
-        version, result = Caller(store, broker).call(name, arguments, by, lambda: True)
+        version, result = ToolCaller(store, broker).call(name, arguments, by, lambda: True)
     if json:
         output.emit_json({"version": version, "output": result})
     else:
@@ -157,7 +157,7 @@ def evolve(
     from regraft.agent.supervisor.standalone import standalone
     from regraft.agent.tools import catalogue, target
     from regraft.engine import evolve as runs
-    from regraft.engine.project import Consent
+    from regraft.engine.project import RunConsent
     from regraft.gates.proven import Proven
     from regraft.targets.config.overrides import Overrides
     from regraft.ui.cli import output
@@ -175,7 +175,7 @@ def evolve(
             objective=objective,
             policy=Proven(only_untested=only_untested) if policy == "proven" else target.MEASURED,
             budget=terms.proof_budget,
-            consent=Consent(allow_source_access, auto_promote),
+            consent=RunConsent(allow_source_access, auto_promote),
         )
         opening.limit_day(store, terms)
         for notice in (*found.notices, *project.notices):

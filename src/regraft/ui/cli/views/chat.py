@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from regraft.agent.generations.declarations import Snapshot
+from regraft.agent.generations.declarations import GenerationSnapshot
 from regraft.agent.supervisor.body_runner import Stopped
 from regraft.agent.supervisor.conversation import Conversation
 from regraft.agent.supervisor.switches import UNDONE
@@ -18,7 +18,7 @@ from regraft.errors import InputError, RegraftError
 from regraft.ui.cli import output, targets
 from regraft.ui.cli.commands import switches
 from regraft.ui.cli.views.listener import Listener
-from regraft.ui.tui.commands import Command, Commands, Order, Shown
+from regraft.ui.tui.commands import Command, Commands, Invocation, Shown
 from regraft.wording import not_yet_shown
 
 if TYPE_CHECKING:
@@ -35,9 +35,9 @@ def has_screen() -> bool:
 
 def on_screen(conversation: Conversation, inbox: "Inbox", flags: list[str]) -> None:
     from regraft.ui.tui import app, terminal
-    from regraft.ui.tui.session import Session
+    from regraft.ui.tui.session import ChatSession
 
-    with closing(Session(conversation, inbox, _commands(conversation))) as session:
+    with closing(ChatSession(conversation, inbox, _commands(conversation))) as session:
         signalled = app.run(session)
         if terminal.is_gone():
             for stream in (sys.stdout, sys.stderr):
@@ -78,7 +78,7 @@ def by_line(conversation: Conversation, listener: Listener, flags: list[str]) ->
 
 def _say_goodbye(conversation: Conversation, flags: list[str]) -> None:
     again = output.command("chat", "--resume", conversation.name, *flags)
-    output.say(f"\n{conversation.account.spent().told()}. To go on: {again}", "dim")
+    output.say(f"\n{conversation.account.spent().describe()}. To go on: {again}", "dim")
     if conversation.panicked:
         raise Stopped("ended by `regraft panic`")
 
@@ -102,7 +102,7 @@ def _read(conversation: Conversation, listener: Listener) -> str:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _seen(conversation: Conversation, text: str) -> Snapshot:
+def _seen(conversation: Conversation, text: str) -> GenerationSnapshot:
     """Returns the generation that input is meant for: with no screen, the one now active."""
     generations = conversation.generations
     return generations.settled() if re.match(r"/[\w ]+:", text) else generations.snapshot()
@@ -132,7 +132,7 @@ def _redo(*words: str) -> Shown:
     return output.collect(lambda: switches.redo(*versions, force="--force" in words))
 
 
-def _carry_out(order: Order) -> str:
+def _carry_out(order: Invocation) -> str:
     """Runs a chat command. Returns the message that it has for the agent, if any."""
     try:
         result = order.carry_out()

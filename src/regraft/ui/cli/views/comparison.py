@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from regraft.canonical import clip
-from regraft.engine.results.compare import Check, Cohort, Compared, Gap
+from regraft.engine.results.compare import Cohort, FailOnCheck, FileComparison, IncompleteRows
 from regraft.gates.comparison import Verdict
 from regraft.gates.paired import FEWEST_DIFFERENCES
 from regraft.gates.statistics import points
@@ -48,10 +48,10 @@ CUT = "\n\nThe rest is left out for its size; `--json` has it all."
 
 
 def as_json(
-    compared: Compared,
+    compared: FileComparison,
     verdict: Verdict | None,
     cohorts: Sequence[Cohort] | None,
-    check: Check | None,
+    check: FailOnCheck | None,
 ) -> dict[str, Any]:
     value = compared.model_dump()
     if verdict is not None:
@@ -65,10 +65,10 @@ def as_json(
 
 
 def show(
-    compared: Compared,
+    compared: FileComparison,
     verdict: Verdict | None,
     cohorts: Sequence[Cohort] | None,
-    check: Check | None,
+    check: FailOnCheck | None,
 ) -> None:
     say(*headline(compared))
     for line in figures(compared):
@@ -92,7 +92,7 @@ def show(
         say(f"\n{check_result(check, compared)}", "green" if check.passed else "bold red")
 
 
-def headline(compared: Compared) -> tuple[str, str]:
+def headline(compared: FileComparison) -> tuple[str, str]:
     """Returns the headline's text and its style."""
     text, style = HEADLINES[compared.verdict]
     if compared.verdict == "inconclusive":
@@ -108,7 +108,7 @@ def headline(compared: Compared) -> tuple[str, str]:
     return text, style
 
 
-def figures(compared: Compared) -> list[str]:
+def figures(compared: FileComparison) -> list[str]:
     low, high = (points(end).removesuffix(" points") for end in compared.interval)
     differ = compared.wins + compared.losses
     how = "exact McNemar" if compared.method == "binomial" else "Gaffke"
@@ -125,7 +125,7 @@ def figures(compared: Compared) -> list[str]:
     return [*lines, *_remarks(compared)]
 
 
-def _remarks(compared: Compared) -> Iterator[str]:
+def _remarks(compared: FileComparison) -> Iterator[str]:
     """Yields what the data show short of a verdict."""
     alone, signs, controls = compared.paired_only, compared.sign_test, compared.controls
     if controls:
@@ -155,7 +155,7 @@ def _chance(p_value: float) -> str:
     return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.3g}"
 
 
-def missing(gaps: Sequence[Gap]) -> Iterator[str]:
+def missing(gaps: Sequence[IncompleteRows]) -> Iterator[str]:
     """A column that a file does not have needs no list of its cases."""
     for file in ("baseline", "candidate"):
         if absent := [gap.lacks for gap in gaps if gap.file == file and gap.every_row]:
@@ -167,7 +167,7 @@ def gates_title(verdict: Verdict) -> str:
     return f"Gates (benchmark): {'passed' if verdict.passed else 'not passed'}"
 
 
-def check_result(check: Check, compared: Compared) -> str:
+def check_result(check: FailOnCheck, compared: FileComparison) -> str:
     if check.passed:
         return f"The check passed. It fails if {' or '.join(FAILS[n] for n in check.fail_on)}."
     reasons = FAILS if compared.verdict == "worse" else FAILS | {"worse": MAY_BE_WORSE}
@@ -197,7 +197,7 @@ def _show_cohorts(cohorts: Sequence[Cohort]) -> None:
         say(f"  ... and {len(cohorts) - COHORTS_SHOWN:,} more, which --json lists")
 
 
-def described(gap: Gap) -> str:
+def described(gap: IncompleteRows) -> str:
     rows = "1 row has" if gap.rows == 1 else f"{gap.rows:,} rows have"
     return f"{gap.file}: {rows} {LACKS[gap.lacks]}: {some(gap.ids, gap.cases)}"
 
@@ -208,10 +208,10 @@ def some(ids: Sequence[str], count: int) -> str:
 
 
 def markdown(
-    compared: Compared,
+    compared: FileComparison,
     verdict: Verdict | None,
     cohorts: Sequence[Cohort] | None,
-    check: Check | None,
+    check: FailOnCheck | None,
 ) -> str:
     kept: list[str] = []
     room = MOST_BYTES - len(CUT)
@@ -231,10 +231,10 @@ def code(text: str) -> str:
 
 
 def _lines(
-    compared: Compared,
+    compared: FileComparison,
     verdict: Verdict | None,
     cohorts: Sequence[Cohort] | None,
-    check: Check | None,
+    check: FailOnCheck | None,
 ) -> Iterator[str]:
     yield f"### {headline(compared)[0]}"
     if check:

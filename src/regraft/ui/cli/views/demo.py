@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from regraft.engine import evolve, start
-from regraft.engine.project import Consent
-from regraft.engine.release.audit import Audit, Question, audit
+from regraft.engine.project import RunConsent
+from regraft.engine.release.audit import Audit, AuditOptions, audit
 from regraft.errors import InputError
 from regraft.store.store import open_store
 from regraft.targets.config.load import load
@@ -26,7 +26,7 @@ def run_demo(name: Demo, folder: Path, overrides: Overrides, json: bool) -> None
         project = load(config, overrides)
         # An installed regraft, and so the demo's answers, may lie beside the sandbox's Python.
         private = [*project.private, ("the demos", HERE)]
-        consent = Consent(source_access=True, auto_promote=True)
+        consent = RunConsent(source_access=True, auto_promote=True)
         project = replace(project, consent=consent, private=private)
         start.check_project(project)
     except InputError:
@@ -53,7 +53,7 @@ def run_demo(name: Demo, folder: Path, overrides: Overrides, json: bool) -> None
         if outcome.verdict and outcome.candidate and unseen.exists():
             with open_store(project.store) as store:
                 audited = audit(
-                    store, project, Question(outcome.candidate.id, cases=unseen), watcher
+                    store, project, AuditOptions(outcome.candidate.id, cases=unseen), watcher
                 )
     if json:
         fields = {"model": project.plan.model.name, "store": str(project.store)}

@@ -3,14 +3,14 @@
 from dataclasses import asdict
 
 from regraft.targets.config.setup import Setup
-from regraft.targets.mining.documents import Ingested
+from regraft.targets.mining.documents import IngestResult
 from regraft.ui.cli import output
 from regraft.ui.cli.output import heading, say
 from regraft.ui.cli.views import mining
 from regraft.wording import counted
 
 
-def emit(setup: Setup, done: Ingested) -> None:
+def emit(setup: Setup, done: IngestResult) -> None:
     output.emit_json(
         {
             "file": str(setup.mined),
@@ -22,7 +22,7 @@ def emit(setup: Setup, done: Ingested) -> None:
     )
 
 
-def show(setup: Setup, done: Ingested) -> None:
+def show(setup: Setup, done: IngestResult) -> None:
     if files := [tuple(asdict(one).values()) for one in done.drafted.dispositions]:
         output.table(("file", "", ""), files)
     else:
@@ -32,11 +32,11 @@ def show(setup: Setup, done: Ingested) -> None:
         for side in conflict:
             say(f"  {side['source']}: {side['expected']}", "yellow")
     new = counted(len(done.added), "new case")
-    heading(f"{new} in {output.near(setup.mined)}; {done.spend.told()}")
+    heading(f"{new} in {output.near(setup.mined)}; {done.spend.describe()}")
     output.show_next(mining.next_step(setup))
 
 
-def _conflicts(setup: Setup, done: Ingested) -> list[list[dict[str, object]]]:
+def _conflicts(setup: Setup, done: IngestResult) -> list[list[dict[str, object]]]:
     def side(input: str, expected: object, source: str) -> dict[str, object]:
         return {"input": input, "expected": expected, "source": source}
 

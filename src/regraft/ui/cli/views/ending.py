@@ -8,7 +8,7 @@ from pathlib import Path
 from regraft import files
 from regraft.cases.case import DEVELOPMENT
 from regraft.cases.split import HELD_OUT_SHARE
-from regraft.engine.campaign import Report, is_likely
+from regraft.engine.campaign import CampaignResult, is_likely
 from regraft.engine.outcome import Outcome
 from regraft.engine.project import Project, Source
 from regraft.engine.release.rollback import undo_command
@@ -69,7 +69,7 @@ def show_result(outcome: Outcome, project: Project) -> None:
         heading("A development case that it still fails")
         say(textwrap.indent(outcome.failure, "  "))
     heading("Spend")
-    say(f"  {outcome.trials:,} trials; {outcome.spend.told()}")
+    say(f"  {outcome.trials:,} trials; {outcome.spend.describe()}")
     for warning in (*outcome.warnings, *filter(None, [outcome.disclosed])):
         say(f"\n{warning}", "yellow")
     title, style = HEADLINES[outcome.name]
@@ -276,7 +276,7 @@ def _saving(
     )
 
 
-def show_report(report: Report, project: Project) -> None:
+def show_report(report: CampaignResult, project: Project) -> None:
     store, stop, best = project.store, report.stop, report.headline
     heading(f"Runs of {report.campaign}")
     table(
@@ -293,7 +293,7 @@ def show_report(report: Report, project: Project) -> None:
         ),
     )
     heading("Spend")
-    say(f"  {report.spend.trials:,} trials; {report.spend.told()}")
+    say(f"  {report.spend.trials:,} trials; {report.spend.describe()}")
     for warning in best["warnings"] if best else ():
         say(f"\n{warning}", "yellow")
     say(f"\nStopped ({stop.name}): {stop.reason}.", "bold")

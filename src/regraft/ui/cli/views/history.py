@@ -4,14 +4,32 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from regraft.engine.release.status import Allowance, Status, Target
+from regraft.engine.release.status import SpendStatus, StoreStatus, TargetStatus
 from regraft.store import agent_events, events, target_events
 from regraft.store.events import AnyEvent, B, Event, EventKind
-from regraft.store.lineage import MAIN, SELF, Change, is_project, target_of
+from regraft.store.lineage import MAIN, SELF, VersionChange, is_project, target_of
 from regraft.store.versions import short
 from regraft.ui.cli import output
 from regraft.ui.cli.output import command, say, table
 from regraft.wording import counted, gist
+
+INCIDENTS: dict[agent_events.IncidentKind, str] = {
+    "body_crash": "the body crashed",
+    "kernel_crash": "the kernel crashed",
+    "memory_kill": "out of memory",
+    "restart": "restarted",
+    "deaf": "a message went unanswered",
+    "reversal": "undone by the owner",
+    "breach": "reached beyond its scope",
+    "veto": "vetoed by the agent",
+    "disk": "low on disk space",
+}
+
+
+def _in_words(stored: str) -> str:
+    from regraft.agent.supervisor.reasons import in_words  # too slow to import for `status`
+
+    return in_words(stored)
 
 
 def _proposed(event: Event[events.Proposed]) -> str:
@@ -28,7 +46,7 @@ def _started(event: Event[events.RunStarted]) -> str:
 
 
 def _changed(event: Event[events.Changed]) -> str:
-    change = Change.of(event)
+    change = VersionChange.of(event)
     target = "" if change.target in (MAIN, SELF) else f"{change.target} "
     version = short(change.version)
     match change.kind:
@@ -37,7 +55,8 @@ def _changed(event: Event[events.Changed]) -> str:
         case "promoted":  # a removal needs no evidence
             return f"{target}{version}, {change.evidence or change.summary}"
         case "rolled_back":
-            return f"{target}{short(change.retired)} to {version}: {gist(change.reason, 1000)}"
+            reason = _in_words(change.reason) if change.target == SELF else change.reason
+            return f"{target}{short(change.retired)} to {version}: {gist(reason, 1000)}"
 
 
 def _install_started(event: Event[events.InstallStarted]) -> str:
@@ -95,14 +114,17 @@ WORDINGS = dict(
         _wording(target_events.DRAINED, lambda e: e.body["run"]),
         _wording(
             agent_events.REFUSED,
-            lambda e: f"{short(e.subject)} at {e.body['gate']}: {gist(e.body['reason'])}",
+            lambda e: (
+                f"{short(e.subject)}, {_in_words(e.body['gate'])}:"
+                f" {gist(_in_words(e.body['reason']))}"
+            ),
         ),
         _wording(
-            agent_events.MISHAP,
-            lambda e: f"{short(e.subject)}, {e.body['kind']}: {gist(e.body['detail'])}",
+            agent_events.INCIDENT,
+            lambda e: f"{short(e.subject)}, {INCIDENTS[e.body['kind']]}: {gist(e.body['detail'])}",
         ),
         _wording(agent_events.SURVIVED, lambda e: ", ".join(map(short, e.body["versions"]))),
-        _wording(agent_events.LEVEL, lambda e: f"{e.body['level']}: {e.body['reason']}"),
+        _wording(agent_events.LEVEL, lambda e: f"{e.body['level']}: {_in_words(e.body['reason'])}"),
         _wording(
             target_events.REPAIR,
             lambda e: " ".join([e.subject, e.body.get("stage", ""), e.body.get("reason", "")]),
@@ -141,7 +163,7 @@ def show_log(shown: Iterable[AnyEvent]) -> None:
         say(f"{event.seq:>5}  {event.at[:19]}Z  {event.kind:<16}  {' '.join(told.split())}")
 
 
-def _used(allowance: Allowance) -> str:
+def _used(allowance: SpendStatus) -> str:
     spent = allowance.spent._asdict()
     return "; ".join(
         f"{name} {round(spent[name], 4) + 0:,.10g} of {cap:,.10g}"
@@ -149,12 +171,12 @@ def _used(allowance: Allowance) -> str:
     )
 
 
-def _target_row(target: Target) -> tuple[str, ...]:
+def _target_row(target: TargetStatus) -> tuple[str, ...]:
     config, active = output.near(target.config) if target.config else "none", target.line[-1]
     return target.name, config, short(active.version), active.evidence or "none"
 
 
-def show_status(status: Status, store: Path) -> None:
+def show_status(status: StoreStatus, store: Path) -> None:
     if not (status.line or status.run):
         say("No run has been made in this store. For the built-in agent, see `regraft self`.")
         return
@@ -173,7 +195,7 @@ def show_status(status: Status, store: Path) -> None:
     )
     if status.run:
         rows.append(("last run", f"{status.run}, {ended}"))
-    rows.append(("spend", f"{status.trials:,} trials; {status.spend.told()}"))
+    rows.append(("spend", f"{status.trials:,} trials; {status.spend.describe()}"))
     if campaign := status.campaign:
         state = f"stopped ({status.stop['name']})" if status.stop else unfinished
         rows += [(campaign.name, state), ("its spend", _used(campaign))]

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from regraft.store.versions import short
 from regraft.targets.review.leads import Lead, by_severity
-from regraft.targets.review.report import Report
+from regraft.targets.review.report import ReviewReport
 from regraft.ui.cli import output
 from regraft.ui.cli.output import heading, say
 from regraft.wording import counted
@@ -13,7 +13,7 @@ STYLES = {"confirmed": "bold red", "unconfirmed": "bold yellow", "refuted": "dim
 NAMED = 5
 
 
-def show_report(report: Report) -> None:
+def show_report(report: ReviewReport) -> None:
     found = report.found
     counts = []
     for status, style in STYLES.items():
@@ -33,7 +33,7 @@ def show_report(report: Report) -> None:
     none = "The finder never answered" if report.failed else "No leads"
     say(f"\n{', '.join(counts) or none}; {covered}.", "bold")
     lenses = ", ".join(report.lenses)
-    say(f"{report.review}, version {short(report.version)} ({lenses}); {report.spend.told()}")
+    say(f"{report.review}, version {short(report.version)} ({lenses}); {report.spend.describe()}")
     if found.leads:
         how = f"{report.verifier} read each lead" if report.verifier else "No verifier has looked"
         say(f"{how}; no code was run.", "dim")
@@ -45,7 +45,7 @@ def show_report(report: Report) -> None:
         say("To go on without paying again, add --reuse, and raise --max-usd or --max-tokens.")
 
 
-def _show_lead(report: Report, lead: Lead, style: str) -> None:
+def _show_lead(report: ReviewReport, lead: Lead, style: str) -> None:
     about = ", ".join(filter(None, (lead.severity, lead.cwe, *lead.lenses)))
     _line(f"{_near(report, lead.path)}:{lead.line}  {lead.title} ({about})", style)
     if lead.status != "refuted":
@@ -55,7 +55,7 @@ def _show_lead(report: Report, lead: Lead, style: str) -> None:
         _line(f"Verifier: {lead.verification}", "dim", depth=2)
 
 
-def _show_gaps(report: Report) -> None:
+def _show_gaps(report: ReviewReport) -> None:
     paths: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for gap in report.found.not_covered:
         paths[gap.reason][_near(report, gap.path)] = None
@@ -68,7 +68,7 @@ def _show_gaps(report: Report) -> None:
         say("  --json lists them all.", "dim")
 
 
-def _near(report: Report, path: str) -> str:
+def _near(report: ReviewReport, path: str) -> str:
     return output.near(report.root / path)
 
 

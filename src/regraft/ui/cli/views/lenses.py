@@ -12,8 +12,8 @@ from regraft.errors import Fault, InputError
 from regraft.store.store import Store
 from regraft.store.versions import short
 from regraft.targets.review import learning, lens, own_lenses
-from regraft.targets.review.config import ReviewTerms
-from regraft.targets.review.queue import Entry, Queue
+from regraft.targets.review.config import ReviewConfig
+from regraft.targets.review.queue import MissQueue, QueuedMiss
 from regraft.ui.cli import output
 from regraft.ui.cli.display import display
 from regraft.ui.cli.output import heading, say, show_next, table
@@ -25,7 +25,7 @@ LONGEST_PAUSE = 900
 def show_status(store: Store | None, named: Path | None, only: str, *, as_json: bool) -> None:
     """Shows the lens `only` and its miss, or with an empty name, all of them."""
     own = {one.name: one for one in own_lenses.all_active(store)} if store else {}
-    entries = Queue(store).entries() if store else []
+    entries = MissQueue(store).entries() if store else []
     rows: list[dict[str, Any]] = [
         {"name": one.name, "bundled": one.name not in own, "cwe": one.cwes, "files": one.files}
         | {key: getattr(own.get(one.name), key, None) for key in ("version", "evidence")}
@@ -58,7 +58,7 @@ def show_status(store: Store | None, named: Path | None, only: str, *, as_json: 
     show_next(dict.fromkeys(step for entry in entries for step in _next(entry, named)))
 
 
-def show_entry(entry: Entry, named: Path | None, *, as_json: bool) -> None:
+def show_entry(entry: QueuedMiss, named: Path | None, *, as_json: bool) -> None:
     if as_json:
         output.emit_json(entry.as_json())
     else:
@@ -70,16 +70,16 @@ def show_entry(entry: Entry, named: Path | None, *, as_json: bool) -> None:
 class Learner:
     """Runs `lens learn`, once or as a watch."""
 
-    queue: Queue
+    queue: MissQueue
     named: Path | None  # the --store flag, for the commands that it suggests
-    terms: ReviewTerms
+    terms: ReviewConfig
     file: Path | None  # of curated misses
     auto_promote: bool
     as_json: bool
 
     def once(self) -> None:
         if self.file:
-            learning.take_in(self.queue, self.file)
+            learning.import_misses(self.queue, self.file)
         told = list(self._learn())
         if self.as_json:
             output.emit_json({"misses": told})
@@ -108,7 +108,7 @@ class Learner:
             saved = (status.st_mtime_ns, status.st_size)
         try:
             if saved != taken:
-                learning.take_in(self.queue, file)
+                learning.import_misses(self.queue, file)
         except InputError as error:
             say(str(error), "yellow", console=output.err)
         return saved
@@ -133,12 +133,12 @@ class Learner:
                 return
 
 
-def _place(entry: Entry) -> str:
+def _place(entry: QueuedMiss) -> str:
     miss = entry.miss
     return f"{output.near(Path(miss.path))}:{miss.line}{f' ({miss.cwe})' if miss.cwe else ''}"
 
 
-def _standing(entry: Entry) -> str:
+def _standing(entry: QueuedMiss) -> str:
     if not entry.result:
         return entry.state
     outcome, reason = entry.result["outcome"], entry.result["reason"]
@@ -149,7 +149,9 @@ def _standing(entry: Entry) -> str:
     return told + beside * (entry.result.get("catches_miss") is False)
 
 
-def _next(entry: Entry, named: Path | None, *, fresh: bool = False) -> Iterator[tuple[str, str]]:
+def _next(
+    entry: QueuedMiss, named: Path | None, *, fresh: bool = False
+) -> Iterator[tuple[str, str]]:
     def command(*words: str) -> str:
         return output.command(*words, *(("--store", named) if named else ()))
 

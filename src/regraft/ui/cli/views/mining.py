@@ -19,9 +19,9 @@ from regraft.targets.config.load import setup_of
 from regraft.targets.config.overrides import Overrides
 from regraft.targets.config.setup import Setup
 from regraft.targets.mining import mined_file
-from regraft.targets.mining.drain import Drained
-from regraft.targets.mining.mining import Mined
-from regraft.targets.mining.survey import Survey
+from regraft.targets.mining.drain import DrainResult
+from regraft.targets.mining.mining import MiningResult
+from regraft.targets.mining.survey import LogSurvey
 from regraft.ui.cli import output
 from regraft.ui.cli.output import command, heading, say
 from regraft.ui.cli.views import ending
@@ -135,7 +135,7 @@ def _target(setup: Setup) -> str:
 
 def setup_for(
     config: Path,
-    found: Survey,
+    found: LogSurvey,
     agent: str | None,
     skill: str | None,
     overrides: Overrides,
@@ -166,7 +166,7 @@ def setup_for(
     return setup
 
 
-def _check_skill(found: Survey, folder: Path) -> None:
+def _check_skill(found: LogSurvey, folder: Path) -> None:
     """A misspelt name would otherwise become a draft with no cases, and stay in the config."""
     if found.episodes and not found.about_skill(folder):
         known = f" The skills here: {', '.join(sorted(found.skills))}." if found.skills else ""
@@ -200,7 +200,7 @@ def _check_flags(setup: Setup, agent: str | None, overrides: Overrides) -> None:
         )
 
 
-def emit(found: Survey, setup: Setup | None, mined: Mined | None) -> None:
+def emit(found: LogSurvey, setup: Setup | None, mined: MiningResult | None) -> None:
     findings = [
         {"skill": one.skill, "draft": one.is_draft, "tasks": len(one.episodes), "used": one.used}
         | {trouble: one.troubles[trouble] for trouble in ("failure", "recovery", "loop")}
@@ -222,7 +222,7 @@ def emit(found: Survey, setup: Setup | None, mined: Mined | None) -> None:
 
 
 def show(
-    found: Survey, setup: Setup | None, mined: Mined | None, flags: Sequence[str | Path]
+    found: LogSurvey, setup: Setup | None, mined: MiningResult | None, flags: Sequence[str | Path]
 ) -> None:
     """`flags` are those that chose among the logs."""
     troubled = sum(bool(episode.trouble) for episode in found.episodes)
@@ -261,7 +261,7 @@ def show(
     output.show_next(steps)
 
 
-def _show_findings(found: Survey) -> None:
+def _show_findings(found: LogSurvey) -> None:
     heading("What keeps going wrong")
     output.table(
         ("skill", "tasks", "read it", "failed", "recovered", "looped", "usual error"),
@@ -277,7 +277,7 @@ def _show_findings(found: Survey) -> None:
     )
 
 
-def show_drained(setup: Setup, done: Drained, *, as_json: bool) -> None:
+def show_drained(setup: Setup, done: DrainResult, *, as_json: bool) -> None:
     outcome = done.outcome
     if as_json:
         output.emit_json(vars(done) | {"outcome": outcome and outcome.as_json()})

@@ -1,8 +1,8 @@
 """The repair service's state, in words or as JSON."""
 
 from regraft.targets.repair import service
-from regraft.targets.repair.context import UNDER_WAY, Context, Repair
-from regraft.targets.repair.service import Pass, Status
+from regraft.targets.repair.context import UNDER_WAY, Repair, RepairContext
+from regraft.targets.repair.service import PassResult, ServiceStatus
 from regraft.ui.cli import output
 
 FIELDS = (
@@ -12,7 +12,7 @@ FIELDS = (
 MOST_SHOWN, ENDED_SHOWN = 10, 3
 
 
-def show_status(context: Context, *, as_json: bool) -> None:
+def show_status(context: RepairContext, *, as_json: bool) -> None:
     show(service.status(context), as_json=as_json)
     if not as_json:
         output.say(
@@ -20,8 +20,8 @@ def show_status(context: Context, *, as_json: bool) -> None:
         )
 
 
-def show(status: Status, done: Pass | None = None, *, as_json: bool) -> None:
-    done = done or Pass()
+def show(status: ServiceStatus, done: PassResult | None = None, *, as_json: bool) -> None:
+    done = done or PassResult()
     if as_json:
         output.emit_json(_as_json(status, done))
     else:
@@ -30,7 +30,7 @@ def show(status: Status, done: Pass | None = None, *, as_json: bool) -> None:
         output.say(f"regraft: {error}", "red", console=output.err)
 
 
-def _as_json(status: Status, done: Pass) -> dict[str, object]:
+def _as_json(status: ServiceStatus, done: PassResult) -> dict[str, object]:
     return {
         "active": status.active,
         "uses": status.uses,
@@ -40,7 +40,7 @@ def _as_json(status: Status, done: Pass) -> dict[str, object]:
     } | ({"error": "; ".join(map(str, done.errors))} if done.errors else {})
 
 
-def _show(status: Status, done: Pass) -> None:
+def _show(status: ServiceStatus, done: PassResult) -> None:
     active = f"New runs get {status.active[:12]}." if status.active else "Nothing is adopted."
     output.say(f"{active} Uses on record: {status.uses:,}.")
     ended = [one.id for one in status.repairs if one.stage not in (*UNDER_WAY, "adopted")]
@@ -62,7 +62,7 @@ def _show(status: Status, done: Pass) -> None:
         output.say(f"\nNone was started: {done.held}.")
 
 
-def _advice(one: Repair, status: Status) -> str:
+def _advice(one: Repair, status: ServiceStatus) -> str:
     if one.id in status.unreverted:
         return f"To revert it in the repository, merge the branch {one.revert}"
     if one.stage in UNDER_WAY:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
-from regraft.engine.release.replays import Shown
+from regraft.engine.release.replays import StoredReplay
 from regraft.engine.release.writing import Writer
 from regraft.engine.trials import replay_feedback
 from regraft.errors import InputError
@@ -15,7 +15,9 @@ from regraft.ui.cli import output
 from regraft.wording import counted
 
 
-def show(trials: Iterable[Shown], export: Path | None, files: Writer, *, as_json: bool) -> None:
+def show(
+    trials: Iterable[StoredReplay], export: Path | None, files: Writer, *, as_json: bool
+) -> None:
     if export and export.is_file():
         raise InputError(f"--export {export} is a file; name a folder")
     rows = []

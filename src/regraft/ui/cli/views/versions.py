@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from regraft.agent.supervisor.history import History
+from regraft.agent.supervisor.reasons import in_words
 from regraft.home import agent_store
-from regraft.store.lineage import Change
+from regraft.store.lineage import VersionChange
 from regraft.store.versions import short
 from regraft.ui.cli import output
 from regraft.ui.cli.output import command, heading, say, table
@@ -26,7 +27,7 @@ def show(agent: dict[str, Any]) -> None:
         "Changes": [
             (
                 short(c["version"]),
-                f"{c['evidence'] or ''}{(', watched' if c['watched'] else '')}",
+                f"{c['evidence'] or ''}{', watched' if c['watched'] else ''}",
                 c["summary"],
             )
             for c in agent["changes"]
@@ -35,10 +36,15 @@ def show(agent: dict[str, Any]) -> None:
             (short(c["version"]), c["evidence"] or "", c["summary"]) for c in agent["additions"]
         ],
         "Rolled back": [
-            (short(c["version"]), c["summary"], gist(c["reason"])) for c in agent["rolled_back"]
+            (short(c["version"]), c["summary"], gist(in_words(c["reason"])))
+            for c in agent["rolled_back"]
         ],
         "Refused": [
-            (short(c["version"]), c["summary"], f"{c['gate']}: {gist(c['reason'])}")
+            (
+                short(c["version"]),
+                c["summary"],
+                f"{in_words(c['gate'])}: {gist(in_words(c['reason']))}",
+            )
             for c in agent["refused"]
         ],
         "Capabilities": [(name, state, "") for name, state in agent["capabilities"].items()],
@@ -62,7 +68,11 @@ def show(agent: dict[str, Any]) -> None:
 
 
 def show_rollback(
-    history: History | None, taken: Sequence[Change], stopped: list[str] | None, *, json: bool
+    history: History | None,
+    taken: Sequence[VersionChange],
+    stopped: list[str] | None,
+    *,
+    json: bool,
 ) -> None:
     active = history.active_id() if history else None
     level = history.level() if history else 0
