@@ -83,6 +83,7 @@ def test_a_targets_own_objection_stops_a_run_before_it_starts(tmp_path, site, he
     assert not (tmp_path / ".regraft").exists()
 
 
+@pytest.mark.slow
 def test_a_targets_model_calls_are_metered(tmp_path, here):
     with ScriptedModel(shouter) as model:
         own = f'[target.model]\nname = "scripted"\nbase_url = "{model.url}"\n'
@@ -94,6 +95,7 @@ def test_a_targets_model_calls_are_metered(tmp_path, here):
     assert found["taken"]["tokens"][0] > 0
 
 
+@pytest.mark.slow
 def test_an_error_that_a_target_swallows_is_still_no_result(tmp_path, site, here):
     swallows = "def run(self, files, input, env):\n        try: return env.ask('hi')\n"
     odd_target(tmp_path, site, f"{swallows}        except Exception: return 'none'")
@@ -101,6 +103,7 @@ def test_an_error_that_a_target_swallows_is_still_no_result(tmp_path, site, here
 
 
 @pytest.mark.parametrize("gives", ["1 / 0", "object()"])
+@pytest.mark.slow
 def test_a_target_that_fails_on_the_baseline_is_a_fault(tmp_path, site, here, gives):
     odd_target(tmp_path, site, f"def run(self, files, input, env): return {gives}")
     done = regraft(*JUDGE, code=2, **here)
@@ -108,6 +111,7 @@ def test_a_target_that_fails_on_the_baseline_is_a_fault(tmp_path, site, here, gi
 
 
 @pytest.mark.parametrize(("at_least", "outcome"), [(12, "promoted"), (13, "rejected")])
+@pytest.mark.slow
 def test_a_policy_decides_and_earns_no_more_than_measured(tmp_path, here, at_least, outcome):
     policy = f'[policy]\nname = "plugin:wins"\nrepeats = 1\noptions.at_least = {at_least}'
     doubling_toml(tmp_path, policy)
@@ -120,6 +124,7 @@ def test_a_policy_decides_and_earns_no_more_than_measured(tmp_path, here, at_lea
     regraft("report", **here)
 
 
+@pytest.mark.slow
 def test_a_policy_without_gates_passes_nothing(tmp_path, site, here):
     site.odd("policies", "def judge(self, pairs): return []")
     doubling_toml(tmp_path, top='policy = "plugin:odd"')
@@ -132,6 +137,7 @@ def test_a_policy_without_gates_passes_nothing(tmp_path, site, here):
     ("policy", "said"),
     [("plugin:absent", "no policy plug-in named 'absent'"), ("wins", "'wins' is not one of")],
 )
+@pytest.mark.slow
 def test_a_policy_that_is_not_there_is_named(tmp_path, here, policy, said):
     doubling_toml(tmp_path, top=f'policy = "{policy}"')
     edited_copy(tmp_path, FIXED)

@@ -45,9 +45,12 @@ def test_documents_become_cases_that_count_once_approved(tmp_path, model):
         done = regraft("evolve", "--dry-run", cwd=tmp_path)
         return done.stdout + done.stderr
 
-    assert "1 mined case awaits" in forecast() and "13 development, 27 held-out" in forecast()
+    assert (
+        "1 mined case awaits" in forecast()
+        and "13 development (to learn from), 27 held" in forecast()
+    )
     regraft("approve", case["id"], cwd=tmp_path)
-    assert "await" not in forecast() and "13 development, 27 held-out" not in forecast()
+    assert "await" not in forecast() and "13 development (to learn from), 27 held" not in forecast()
     regraft("verify", cwd=tmp_path)
 
 

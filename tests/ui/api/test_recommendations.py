@@ -143,7 +143,7 @@ def test_cases_join_the_search_only_if_no_proof_is_within_reach(tmp_path):
     assert not opened(tmp_path / "large")
     result = Texts(modest, ["new"]).evolve(numbered(60), store=tmp_path / "modest")
     assert result.recommended.evidence == "likely"
-    assert "for good" in result.warnings[0] and len(opened(tmp_path / "modest")) > 25
+    assert "now uses" in result.warnings[0] and len(opened(tmp_path / "modest")) > 25
     assert left(tmp_path / "modest") == 0.05
 
 
