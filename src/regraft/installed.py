@@ -3,6 +3,7 @@
 import inspect
 import json
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -84,9 +85,18 @@ class Plugin:
             message = clip(redact(str(error)), MAX_MESSAGE_CHARACTERS)
             if refusing and isinstance(error, InputError):
                 raise InputError(f"{self} refuses {refusing}: {message}") from error
-            raise fault(f"{self} failed with {type(error).__name__}: {message}") from error
+            failure = f"{self} failed with {type(error).__name__}: {message}"
+            raise fault(failure + self._place_of(error)) from error
         finally:
             _running.reset(before)
+
+    def _place_of(self, error: BaseException) -> str:
+        """Returns the last line of the plug-in's own package that the error passed, if any."""
+        package, place = self.point.module.partition(".")[0], ""
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if frame.f_globals.get("__name__", "").partition(".")[0] == package:
+                place = f" ({frame.f_code.co_filename}, line {line})"
+        return place
 
     def each(self, read: Callable[[], Iterable[Any]], refusing: str) -> Iterator[Any]:
         """Yields the items of `read()`.

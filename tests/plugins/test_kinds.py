@@ -108,6 +108,7 @@ def test_a_target_that_fails_on_the_baseline_is_a_fault(tmp_path, site, here, gi
     odd_target(tmp_path, site, f"def run(self, files, input, env): return {gives}")
     done = regraft(*JUDGE, code=2, **here)
     assert "the target plug-in odd (odd 1.0) failed with" in done.stderr
+    assert ("odd.py, line 3)" in done.stderr) == (gives == "1 / 0")
 
 
 @pytest.mark.parametrize(("at_least", "outcome"), [(12, "promoted"), (13, "rejected")])

@@ -173,3 +173,22 @@ def test_every_command_is_on_the_first_page_or_in_the_help_of_one_that_is():
     script = regraft("completion", "bash").stdout
     assert all(name in script for name in every)
     assert 'Did you mean "undo"' in refusal("udno")
+
+
+@pytest.mark.slow
+def test_redo_and_undo_after_another_rollback_leave_the_agent_alone(agent, tmp_path):
+    add_tool(tmp_path, 1)
+    second = add_tool(tmp_path, 2)
+    regraft("rollback", "--target", "tool:one")
+    (tmp_path / "mine.md").write_text("Anything.")
+    regraft("lens", "add", "mine.md", cwd=tmp_path)
+    regraft("rollback", "--target", "lens:mine", cwd=tmp_path)
+    assert "was a rollback of the lens mine" in refusal("undo", cwd=tmp_path)
+    (again,) = printed(refusal("redo", cwd=tmp_path), "redo")
+    assert answer("tool", "call", "one")["output"] == 1
+    assert answer(*again, cwd=tmp_path)["restored"] == [second]
+
+
+def test_a_rollback_that_finds_nothing_says_how_to_name_a_target(tmp_path):
+    assert "lens:NAME" in refusal("rollback", cwd=tmp_path)
+    assert "`regraft rollback --target tool:NAME`" in refusal("tool", "rollback", "x", cwd=tmp_path)

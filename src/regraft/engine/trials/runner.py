@@ -313,8 +313,10 @@ class TrialExecutor:
         anywhere = purpose == SEARCH
         known = (case.setup, case.digest)
         kept = outputs.ungraded(None if anywhere else runs, purpose, version.id, known, self.grader)
-        if kept and (not kept[2] or self._can_reuse(version, case, kept[1])):
-            return kept
+        if kept:
+            _, output, was_graded = kept
+            if not was_graded or self._can_reuse(version, case, output):
+                return kept
         self.meter.begin_trial()
         try:
             output = self._env.execute(version, case.input, case.task)

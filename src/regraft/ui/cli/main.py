@@ -61,6 +61,14 @@ FIRST_PAGE: dict[str, dict[str, tuple[str, ...]]] = {
         "repair": (),
     },
 }
+# These commands serve every kind of target, so no group of commands has its own.
+TAKE_A_TARGET = ("rollback", "promote", "status")
+TARGET_OF_GROUP = {
+    "tool": "tool:NAME",
+    "lens": "lens:NAME",
+    "harness": "generation",
+    "repair": "repair",
+}
 # The commands that undo or trim, which must work on a full disk too.
 URGENT = ("rollback", "restore", "gc", "undo", "stop", "panic", "harness disable", "refine reject")
 INTERRUPTED = 3
@@ -122,10 +130,8 @@ def main() -> NoReturn:
         with reserve.spendable() if urgent else nullcontext():
             code = run(*bound.args, **bound.kwargs)
         sys.stdout.flush()
-    except UnusedCliTokensError as error:
-        _fail(f"{_unused(error)} See --help.", 1)
     except CycloptsError as error:
-        _fail(f"{str(error).strip()} See --help.", 1)
+        _fail(f"{_usage_error(error)} See --help.", 1)
     except RegraftError as error:
         _fail(str(error), error.exit_code)
     except KeyboardInterrupt as error:
@@ -137,6 +143,14 @@ def main() -> NoReturn:
     except OSError as error:
         _fail(f"{error}; check the path, its permissions and the free space", 2)
     sys.exit(code or 0)
+
+
+def _usage_error(error: CycloptsError) -> str:
+    message = _unused(error) if isinstance(error, UnusedCliTokensError) else str(error).strip()
+    group, verb = [*sys.argv[1:3], "", ""][:2]
+    if group in TARGET_OF_GROUP and verb in TAKE_A_TARGET and message.startswith("Unknown command"):
+        return f"Did you mean `regraft {verb} --target {TARGET_OF_GROUP[group]}`? {message}"
+    return message
 
 
 def _unused(error: UnusedCliTokensError) -> str:

@@ -148,6 +148,12 @@ class Project:
 
     @contextmanager
     def _opened(self) -> Iterator[Store]:
+        if not (self.named_store or _exists(self.store)):
+            raise InputError(
+                f"there is no store at {self.store.absolute()}. For a project elsewhere, give"
+                " --store the folder that evolve used. For anything else, give --target agent,"
+                " tool:NAME, note:ID, generation, lens:NAME or repair"
+            )
         with open_store(self.store) as store:
             yield store
 

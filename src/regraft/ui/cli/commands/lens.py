@@ -160,6 +160,7 @@ def add(
     json: Json = False,
 ) -> None:
     """Use a lens of your own, untested."""
+    from regraft.store.versions import short
     from regraft.targets.review import own_lenses
     from regraft.ui.cli import output
 
@@ -170,7 +171,7 @@ def add(
     if json:
         output.emit_json({"name": name, "version": version, "evidence": "structural"})
     else:
-        output.say(f"The next review uses {name}. Nothing has tested it.")
+        output.say(f"The next review uses {name}, version {short(version)}. Nothing has tested it.")
 
 
 @lens.command(sort_key=5)

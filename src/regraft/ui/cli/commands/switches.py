@@ -47,7 +47,7 @@ def undo(*, json: Json = False) -> None:
     from regraft.ui.cli import targets, undo_guard
 
     with existing_history() as history:
-        undo_guard.check(history)
+        undo_guard.check_undo(history)
     targets.Agent("", None, json).roll_back(None, UNDONE)
 
 
@@ -60,6 +60,16 @@ def redo(
     json: Json = False,
 ) -> None:
     """Bring back what a rollback took from the agent."""
+    from regraft.ui.cli import undo_guard
+
+    if version is None:
+        with existing_history() as history:
+            undo_guard.check_redo(_needed(history))
+    restore(version, force=force, json=json)
+
+
+def restore(version: str | None = None, *, force: bool, json: bool = False) -> None:
+    """Does what `redo` does, whatever else has changed. In a chat it can only mean the agent."""
     from regraft.agent.supervisor import switches
     from regraft.store.versions import short
     from regraft.ui.cli import output

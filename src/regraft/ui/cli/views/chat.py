@@ -129,7 +129,7 @@ def _redo(*words: str) -> Shown:
     versions = [word for word in words if word != "--force"]
     if len(versions) > 1:
         raise InputError(f"write /redo {REDO}")
-    return output.collect(lambda: switches.redo(*versions, force="--force" in words))
+    return output.collect(lambda: switches.restore(*versions, force="--force" in words))
 
 
 def _carry_out(order: Invocation) -> str:

@@ -193,6 +193,8 @@ def show_status(status: StoreStatus, store: Path) -> None:
     ended = (
         "which recommended a likely version" if status.ended_likely and status.outcome else ended
     )
+    if status.outcome == "awaiting_approval":  # which it may no longer be
+        ended = "whose candidate passed"
     if status.run:
         rows.append(("last run", f"{status.run}, {ended}"))
     rows.append(("spend", f"{status.trials:,} trials; {status.spend.describe()}"))
