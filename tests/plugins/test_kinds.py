@@ -1,6 +1,8 @@
 """Kinds of target and policies that plug-ins add."""
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,7 @@ from tests.support.command import (
     shouter,
     shouting_toml,
 )
-from tests.support.scripted import ScriptedModel
+from tests.support.scripted import Answer, ScriptedModel
 
 SQL = Path(__file__).parents[2] / "examples/sql_plugin/regraft_sql.py"
 WRONG = "SELECT sum(amount) FROM orders;\n"
@@ -86,10 +88,7 @@ def test_a_targets_own_objection_stops_a_run_before_it_starts(tmp_path, site, he
 @pytest.mark.slow
 def test_a_targets_model_calls_are_metered(tmp_path, here):
     with ScriptedModel(shouter) as model:
-        own = f'[target.model]\nname = "scripted"\nbase_url = "{model.url}"\n'
-        config = shouting_toml(tmp_path, model.url, own)
-        kind = 'plugin = "chain"\npaths = ["prompt.md"]'
-        config.write_text(config.read_text().replace('prompt = "prompt.md"', kind))
+        chain(tmp_path, model.url)
         found = answer("evolve", "--allow-source-access", **here)
     assert found["evidence"] == "proven"
     assert found["taken"]["tokens"][0] > 0
@@ -143,3 +142,47 @@ def test_a_policy_that_is_not_there_is_named(tmp_path, here, policy, said):
     doubling_toml(tmp_path, top=f'policy = "{policy}"')
     edited_copy(tmp_path, FIXED)
     assert said in refusal(*JUDGE, **here)
+
+
+@pytest.mark.slow
+def test_an_upgraded_policy_is_asked_again(tmp_path, site, here):
+    doubling_toml(tmp_path, top='policy = "plugin:odd"')
+    edited_copy(tmp_path, FIXED)
+    for version, passes, outcome in [("1", True, "awaiting_approval"), ("2", False, "rejected")]:
+        source = f"def judge(self, pairs): return [Gate('own', {passes}, '')]"
+        site.odd("policies", source, version=version)
+        assert answer(*JUDGE, **here)["outcome"] == outcome
+
+
+@pytest.mark.slow
+def test_a_policy_cannot_pass_a_program_that_loses_solved_cases(tmp_path, site, here):
+    site.odd("policies", "def judge(self, pairs): return [Gate('any', True, '')]")
+    doubling_toml(tmp_path, top='policy = "plugin:odd"')
+    edited_copy(tmp_path, "echo 0\n")
+    found = answer(*JUDGE, "--auto-promote", **here)
+    assert [gate["name"] for gate in found["gates"] if not gate["passed"]] == ["retention"]
+
+
+def chain(folder, url, more=""):
+    own = f'[target.model]\nname = "scripted"\nbase_url = "{url}"\n{more}'
+    config = shouting_toml(folder, url, own)
+    kind = 'plugin = "chain"\npaths = ["prompt.md"]'
+    config.write_text(config.read_text().replace('prompt = "prompt.md"', kind))
+
+
+@pytest.mark.slow
+def test_a_baseline_that_a_token_limit_cuts_off_has_no_score(tmp_path, here):
+    with ScriptedModel(lambda _: Answer("SEAL", finish="length")) as model:
+        chain(tmp_path, model.url, "max_output_tokens = 50")
+        done = regraft("evolve", "--allow-source-access", code=2, **here)
+    assert "cut off at 50 tokens, so it has no score" in done.stderr
+
+
+@pytest.mark.slow
+def test_waiting_out_an_outage_is_not_a_trials_time(tmp_path, here):
+    first = [Answer(status=429, headers={"Retry-After": "2"})]
+    with ScriptedModel(lambda request: first.pop() if first else shouter(request)) as model:
+        chain(tmp_path, model.url)
+        answer("evolve", "--allow-source-access", **here)
+    with closing(sqlite3.connect(tmp_path / ".regraft/regraft.db")) as db:
+        assert 0 < db.execute("SELECT max(seconds) FROM trials").fetchone()[0] < 2

@@ -33,9 +33,9 @@ class Site:
     def orchard(self, version="1.0"):
         self.package(OUTSIDE / "orchard.py", version)
 
-    def odd(self, group, source, name="odd"):
+    def odd(self, group, source, name="odd", version="1.0"):
         source = f"from regraft.plugins import *\nclass It:\n    {source}\n"
-        self.install("odd", source, {f"regraft.{group}": {name: "odd:It"}})
+        self.install("odd", source, {f"regraft.{group}": {name: "odd:It"}}, version)
 
     def remove(self, name):
         for info in self.folder.glob(f"{name}-*.dist-info"):

@@ -230,6 +230,11 @@ def _source(config: _Config) -> tuple[str, frozenset[str]]:
     return os.path.relpath(config.root, config.path.parent), config.paths
 
 
+def stores_named_in(folder: Path) -> list[Path]:
+    """Returns the stores that the folder's configs name."""
+    return [config.store for config in map(_read, _files(folder)) if config]
+
+
 def _naming(store: Store, paths: set[Path]) -> list[_Config]:
     """Returns those of the files that are configs of this store."""
     found = map(_read, paths)

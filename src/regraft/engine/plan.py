@@ -18,6 +18,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from regraft import canonical
 from regraft.cases.case import Case
@@ -95,6 +96,20 @@ class PluginRules(PolicySettings):
     name: PrefixedName
     repeats: int = Field(default=3, ge=1, le=100)
     options: Options = Field(default_factory=dict)
+    keep_solved: bool | None = None  # the plan settles it by the kind of target
+    maximum_control_loss: float = Field(default=0, ge=0, le=1)
+    # Set from what is installed, so that no verdict outlives an upgrade.
+    distribution: SkipJsonSchema[str] = ""
+    version: SkipJsonSchema[str] = ""
+
+    @property
+    def keeps_solved(self) -> bool:
+        return bool(self.keep_solved)
+
+    def for_target(self, *, keeps_solved: bool) -> Self:
+        if self.keep_solved is not None:
+            return self
+        return self.model_copy(update={"keep_solved": keeps_solved})
 
 
 def _policy_name(policy: Any) -> str | None:

@@ -300,16 +300,20 @@ class BenchmarkPolicy(Policy[Benchmark]):
 
 
 class PluginPolicy(Policy[PluginRules]):
-    """A plug-in's gates on every case. It can earn `measured`, and cannot lose a guard."""
+    """A plug-in's gates on every case, beside regraft's own on harm. It can earn `measured`."""
 
     tries_first = False
 
     def judge(self, pairing: Pairing, inputs: VerdictInputs) -> Verdict:
         self._spend_error_budget(pairing)
         comparison = self._compare_all(pairing, self.rules.repeats, "Judging")
-        gates = (*self._own_gates(comparison), *integrity(comparison), *harm.guards(comparison))
+        strict = not comparison.noisy
+        gates = [*self._own_gates(comparison), *integrity(comparison), *harm.guards(comparison)]
+        gates.append(harm.precision(comparison, self.rules.maximum_control_loss, strict=strict))
+        if self.rules.keep_solved:
+            gates.append(harm.retention(comparison, strict=strict))
         return Verdict(
-            gates=gates,
+            gates=tuple(gates),
             lanes=statistics.lane_scores(comparison),
             estimate=statistics.estimate(comparison.lane(HELD_OUT)),
             evidence="measured" if all(gate.passed for gate in gates) else None,
@@ -347,9 +351,9 @@ class PluginPolicy(Policy[PluginRules]):
         return gates
 
     def _loaded(self) -> tuple[installed.Plugin, plugins.Policy]:
-        plugin = installed.find("policy", self.rules.name)
+        rules = self.rules
         return installed.exact(
-            "policy", plugin.name, plugin.distribution, plugin.version, self.rules.options
+            "policy", rules.name, rules.distribution, rules.version, rules.options
         )
 
 

@@ -12,7 +12,7 @@ from regraft.engine.plan import Options, PluginName
 from regraft.engine.target import Target
 from regraft.engine.trials.env import TrialEnv
 from regraft.engine.trials.graders import CaseFault
-from regraft.errors import Fault, InputError, RegraftError, Unexplained
+from regraft.errors import Fault, InputError, Outage, RegraftError, Unexplained
 from regraft.files import File, Tree, relative
 from regraft.models.gateway import Call
 from regraft.models.messages import Message, Request, TooLong
@@ -65,7 +65,7 @@ class PluginTarget(Target):
             output,
             is_json=not isinstance(output, str),
             failure=failure,
-            seconds=time.perf_counter() - started,
+            seconds=max(0.0, time.perf_counter() - started - environment.waited),
             model_usd=None if None in usd else sum(filter(None, usd)),
             tokens=None if None in tokens else sum(filter(None, tokens)),
         )
@@ -105,6 +105,7 @@ class _TrialEnvironment:
         self._target, self._version, self._env = target, version, env
         self.calls: list[Call] = []
         self.error: RegraftError | None = None
+        self.waited = 0.0  # seconds in queues and retries, which are not the version's own
 
     def execute(
         self, command: Sequence[str], stdin: str = "", files: Mapping[str, str] | None = None
@@ -114,8 +115,9 @@ class _TrialEnvironment:
         extra = {relative(path): File(_bytes(text)) for path, text in (files or {}).items()}
         tree, secret = {**self._version.files, **extra}, self._env.run.secret
         job = Job(tree, tuple(command), _bytes(stdin), self._target.limits, secret=secret)
-        with self._noting_errors():
+        with self._in_regraft():
             ended = self._env.sandboxed(self._target.isolation, job)
+        self.waited -= ended.seconds
         if ended.failure:
             raise plugins.Failure(explain(ended))
         return ended.stdout.decode(errors="replace")
@@ -123,30 +125,37 @@ class _TrialEnvironment:
     def ask(self, prompt: str, system: str = "") -> str:
         messages = [Message("system", system)] if system else []
         request = Request((*messages, Message("user", prompt)))
-        with self._noting_errors():
+        with self._in_regraft():
             if self._target.model is None:
                 raise InputError(
                     f"the target plug-in {self._target.name} calls a model; set name under"
                     " [target.model]"
                 )
             try:
-                call = self._env.gateway.call(
-                    self._target.model, request, "trial", writer=self._version.id
-                )
+                call, cut = self._env.ask(self._target.model, request, self._version)
             except TooLong:
                 raise plugins.Failure("the prompt is too long for the model") from None
+            # A 0 that the baseline owes to the limit would look like a candidate's gain.
+            if cut and cut.remedy and self._version.id == self._env.run.baseline:
+                raise Outage(
+                    f"the baseline's reply was cut off at {cut.limit:,} tokens, so it has no"
+                    f" score; {cut.remedy}"
+                )
         self.calls.append(call)
-        if call.reply.ending == "cut_off":
-            raise plugins.Failure(f"the reply was cut off at {call.limit:,} tokens")
+        self.waited -= call.seconds
         return call.reply.text
 
     @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
+    def _in_regraft(self) -> Iterator[None]:
+        """Wraps regraft's own part of a call, and notes its errors and its time."""
+        started = time.perf_counter()
         try:
             yield
         except RegraftError as error:
             self.error = error
             raise
+        finally:
+            self.waited += time.perf_counter() - started
 
 
 def _texts(files: Tree) -> dict[str, str]:

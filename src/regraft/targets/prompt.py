@@ -13,11 +13,11 @@ from regraft.engine.trials.env import TrialEnv, calls_at_once
 from regraft.errors import InputError
 from regraft.files import Tree, text
 from regraft.models import meter, reasoning
-from regraft.models.gateway import Call, can_raise_limit
+from regraft.models.gateway import can_raise_limit
 from regraft.models.messages import Message, Request, TooLong, Usage
 from regraft.models.profile import DEFAULT_OUTPUT_LIMIT, ModelProfile
 from regraft.store.versions import Version
-from regraft.trial import CutOff, Output
+from regraft.trial import Output
 
 BYTES_PER_TOKEN = 4
 MAX_CHARACTERS_PER_TOKEN = 6  # on average over a prompt
@@ -39,14 +39,10 @@ class PromptTarget(Target):
             request = self.request(version.files, value)
         except InputError as error:
             return Output("", failure=str(error))
-        sparing = version.id != env.run.baseline  # a candidate may make the model ramble forever
         try:
-            call = env.gateway.call(
-                self.model, request, "trial", writer=version.id, sparing=sparing
-            )
+            call, cut = env.ask(self.model, request, version)
         except TooLong:
             return Output("", failure="the prompt is too long for the model")
-        cut = self._cut_off(call, env) if call.reply.ending == "cut_off" else None
         return Output(
             call.reply.text,
             seconds=call.seconds,
@@ -138,27 +134,6 @@ class PromptTarget(Target):
     @property
     def examples_file(self) -> str | None:
         return self.examples
-
-    def _cut_off(self, call: Call, env: TrialEnv) -> CutOff:
-        """Describes a reply that hit the token limit, and warns once of how to raise that."""
-        # Small models do not reason and often never stop, so a higher limit would not help.
-        if self.model.is_small or self.model.is_embedded:
-            return CutOff(call.limit, None)
-        remedy = None
-        if call.unaffordable:
-            remedy = "raise the limits under [budget], which have no room for a longer reply"
-        elif not can_raise_limit(self.model):
-            remedy = "raise the model's max_output_tokens, or remove it"
-        advice = (
-            f"If it needs more, {remedy}."
-            if remedy
-            else "It is graded as it stands, unless you set a higher max_output_tokens."
-        )
-        env.warn_once(
-            "cut off",
-            f"A reply of {self.model.name} was cut off at {call.limit:,} tokens. {advice}",
-        )
-        return CutOff(call.limit, remedy)
 
 
 def _read_examples(files: Tree, path: str) -> Iterator[tuple[Any, Any]]:

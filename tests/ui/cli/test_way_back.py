@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +10,7 @@ from regraft.agent.supervisor import shipped_body
 from regraft.agent.supervisor.history import open_history
 from regraft.home import agent_store
 from regraft.store.record import now
-from regraft.ui.cli import main
+from regraft.ui.cli import main, output
 from tests.support import notes
 from tests.support.command import (
     FIXED,
@@ -57,6 +58,7 @@ def test_undo_takes_the_agents_change_only_if_that_is_the_newest(agent, tmp_path
     agent.open_group()
     doubling_toml(tmp_path, top='store = "elsewhere"')
     version = promoted(tmp_path)
+    (tmp_path / "regraft.toml").rename(tmp_path / "other.toml")
     project, agents = printed(refusal("undo", cwd=tmp_path), "rollback")
     assert (project[1], len(agent.summaries())) == (version[:12], 1)
     next_second()
@@ -192,3 +194,10 @@ def test_redo_and_undo_after_another_rollback_leave_the_agent_alone(agent, tmp_p
 def test_a_rollback_that_finds_nothing_says_how_to_name_a_target(tmp_path):
     assert "lens:NAME" in refusal("rollback", cwd=tmp_path)
     assert "`regraft rollback --target tool:NAME`" in refusal("tool", "rollback", "x", cwd=tmp_path)
+
+
+def test_a_printed_command_keeps_a_store_that_is_not_its_default():
+    store = ("--store", Path(".regraft"))
+    assert output.command("promote", "abcd", *store).endswith("promote abcd")
+    for words in [("lens", "learn"), ("restore", "abcd"), ("rollback", "--target", "lens:a")]:
+        assert output.command(*words, *store).endswith("--store .regraft")

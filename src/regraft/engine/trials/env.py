@@ -10,7 +10,8 @@ from regraft.cases.case import Task
 from regraft.engine.run import Run
 from regraft.engine.target import Target
 from regraft.files import Tree
-from regraft.models.gateway import Gateway
+from regraft.models.gateway import Call, Gateway, can_raise_limit
+from regraft.models.messages import Request
 from regraft.models.profile import ModelProfile
 from regraft.progress import Progress
 from regraft.sandbox.job import Exit, Isolation, Job, Limits
@@ -18,7 +19,7 @@ from regraft.sandbox.workers import Placement, Workers
 from regraft.store.ledger import Account, Spend
 from regraft.store.store import Store
 from regraft.store.versions import Version
-from regraft.trial import Output
+from regraft.trial import CutOff, Output
 
 CALLS_AT_ONCE = 4
 RESERVES = " (a job reserves all of its time limit)"
@@ -47,7 +48,7 @@ class TrialEnv:
         self.gateway = Gateway(account, progress)
         self.stopped = False
         self._resources: dict[object, Stoppable] = {}
-        self._warned: set[str] = set()
+        self._warned_of_cut_off = False
         self._lock = threading.Lock()
 
     def execute(self, version: Version, value: Any, task: Task | None = None) -> Output:
@@ -68,6 +69,14 @@ class TrialEnv:
                 used = time.monotonic() - started if seconds is None else seconds
                 self.account.settle(held, Spend(compute_usd=rate * min(used, longest)))
         return ended
+
+    def ask(
+        self, model: ModelProfile, request: Request, version: Version
+    ) -> tuple[Call, CutOff | None]:
+        """Makes a model call for a version's trial. Also returns how its reply was cut off."""
+        sparing = version.id != self.run.baseline  # a candidate may be one that never stops
+        call = self.gateway.call(model, request, "trial", writer=version.id, sparing=sparing)
+        return call, self._cut_off(model, call) if call.reply.ending == "cut_off" else None
 
     def jobs_at_once(self, limits: Limits) -> int:
         """Returns how many jobs with these limits fit. Warns if the user asked for more."""
@@ -91,11 +100,6 @@ class TrialEnv:
                 self._resources[make] = make(self)
             return cast(Resource, self._resources[make])
 
-    def warn_once(self, topic: str, text: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            self.progress.warn(text)
-
     def stop(self) -> None:
         """Ends what other threads have in flight, as far as it can be ended."""
         self.stopped = True
@@ -107,3 +111,25 @@ class TrialEnv:
     def close(self) -> None:
         self.workers.close()
         self.gateway.close()
+
+    def _cut_off(self, model: ModelProfile, call: Call) -> CutOff:
+        """Describes a reply that hit the token limit, and warns once of how to raise that."""
+        # Small models do not reason and often never stop, so a higher limit would not help.
+        if model.is_small or model.is_embedded:
+            return CutOff(call.limit, None)
+        remedy = None
+        if call.unaffordable:
+            remedy = "raise the limits under [budget], which have no room for a longer reply"
+        elif not can_raise_limit(model):
+            remedy = "raise the model's max_output_tokens, or remove it"
+        advice = (
+            f"If it needs more, {remedy}."
+            if remedy
+            else "It is graded as it stands, unless you set a higher max_output_tokens."
+        )
+        if not self._warned_of_cut_off:
+            self._warned_of_cut_off = True
+            self.progress.warn(
+                f"A reply of {model.name} was cut off at {call.limit:,} tokens. {advice}"
+            )
+        return CutOff(call.limit, remedy)

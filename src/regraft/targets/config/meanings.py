@@ -185,6 +185,8 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "maximum_latency_multiplier": _LATENCY,
     },
     plan.PluginRules: {
+        "keep_solved": _KEEP_SOLVED,
+        "maximum_control_loss": _CONTROL_LOSS,
         "name": "plugin:NAME: a plug-in's gates must pass. The evidence is measured, not proven.",
         "repeats": "Trials of each version on each case.",
         "options": "The plug-in's own settings.",

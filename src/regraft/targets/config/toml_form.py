@@ -41,7 +41,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
             grader=grader,
             model=config.model,
             search=form.search,
-            policy=form.policy,
+            policy=_policy(path, form.policy),
             measurement=form.measurement,
             contract=form.contract,
             budget=form.budget.for_one_run(),
@@ -91,6 +91,19 @@ def _as_installed(path: Path, grader: plan.NamedGrader) -> plan.PluginGrader:
 
 def _is_json_program(config: Setup) -> bool:
     return bool(config.form.target.command) and config.form.target.io == "json"
+
+
+def _policy(path: Path, policy: plan.AnyPolicy) -> plan.AnyPolicy:
+    """Returns the policy, with the installed version if it is a plug-in's."""
+    if not isinstance(policy, plan.PluginRules):
+        return policy
+    try:
+        plugin = installed.find("policy", policy.name)
+    except InputError as error:
+        raise InputError(f"{path}: policy: {error}") from None
+    return policy.model_copy(
+        update={"distribution": plugin.distribution, "version": plugin.version}
+    )
 
 
 def _case_format(config: Setup, grader: plan.Grader) -> CaseFormat:

@@ -17,6 +17,9 @@ from regraft.home import DEFAULT_STORE
 from regraft.ui.tui.text import diff_lines, plain
 from regraft.wording import safe as safe
 
+# Without --store, these commands use the project's usual store. Others have their own.
+USE_DEFAULT_STORE = ("promote", "install", "rollback", "report", "diff", "replays")
+
 out = Console(highlight=False, markup=False, emoji=False)
 err = Console(highlight=False, markup=False, emoji=False, stderr=True)
 _collected: ContextVar[list[RenderableType] | None] = ContextVar("collected", default=None)
@@ -89,8 +92,8 @@ def command(*words: str | Path) -> str:
     if words[0] == "redo" and _collected.get() is not None:  # in a chat, which has it too
         return f"/{shlex.join(map(str, words))}"
     typed = [near(word) if isinstance(word, Path) else word for word in words]
-    # With --target or `restore`, leaving the store out would mean another one.
-    if typed[-2:] == ["--store", DEFAULT_STORE] and {"--target", "restore"}.isdisjoint(typed):
+    by_default = typed[0] in USE_DEFAULT_STORE and "--target" not in typed
+    if by_default and typed[-2:] == ["--store", DEFAULT_STORE]:
         del typed[-2:]
     return shlex.join([_program(), *typed])
 

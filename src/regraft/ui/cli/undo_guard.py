@@ -8,6 +8,7 @@ from pathlib import Path
 
 from regraft.agent.supervisor import undoing
 from regraft.agent.supervisor.history import History
+from regraft.engine import configs
 from regraft.engine.release import journal
 from regraft.engine.release.rollback import undo_command
 from regraft.errors import InputError, RegraftError
@@ -16,7 +17,7 @@ from regraft.store.store import DATABASE, Store, peek
 from regraft.store.versions import short
 from regraft.targets.review import own_lenses
 from regraft.ui.cli import output
-from regraft.ui.cli.options import DEFAULT_CONFIG, DEFAULT_STORE, REPAIR_CONFIG
+from regraft.ui.cli.options import DEFAULT_STORE, REPAIR_CONFIG
 
 Words = tuple[str | Path, ...]
 
@@ -87,12 +88,8 @@ def _stores() -> dict[Path, Path | None]:
     found: dict[Path, Path | None] = {own_lenses.store_path(None): None}
     for folder in (Path.cwd(), *Path.cwd().parents):
         found.setdefault(folder / DEFAULT_STORE, None)
-        for config in (folder / DEFAULT_CONFIG, folder / "evolution.json"):
-            with suppress(RegraftError, OSError):
-                if config.is_file():
-                    from regraft.targets.config.load import store_of
-
-                    found.setdefault(store_of(config), None)
+        for store in configs.stores_named_in(folder):
+            found.setdefault(store, None)
         with suppress(RegraftError, OSError):
             if (config := folder / REPAIR_CONFIG).is_file():
                 from regraft.targets.repair.config import load
