@@ -6,8 +6,8 @@ import pytest
 from regraft.errors import InputError
 from regraft.files import File
 from regraft.sandbox import backends
+from regraft.sandbox.builds import Builds
 from regraft.sandbox.job import Isolation, Job, Limits
-from regraft.sandbox.workers import Builds
 from tests.containers.jobs import shell
 
 pytestmark = pytest.mark.containers

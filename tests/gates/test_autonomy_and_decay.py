@@ -1,6 +1,7 @@
 import pytest
 
-from regraft.gates.sentinel import DAY, OPEN_GROUPS, Turn, capability_state, missing_for_next_level
+from regraft.gates.autonomy import OPEN_GROUPS, missing_for_next_level
+from regraft.gates.sentinel import DAY, Turn, capability_state
 
 
 def turns(count, at, uses=(), answered=True, corrected=False, errors=0):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from regraft.gates import reversible, sentinel
+from regraft.gates import autonomy, reversible, sentinel
 from regraft.gates.sentinel import DAY, HOUR, ChangeGroup, Incident, Turn, alarm, has_survived
 
 USUAL = Turn(0, "stock", "", 10.0, 0.01, 1000, 10, 9000, 0, True, False, False, ())
@@ -49,7 +49,7 @@ def test_every_code_and_level_has_a_name_of_its_own():
     assert [gate.name for gate in checks] == list(reversible.CHECK_NAMES)
     names = [*sentinel.SIGNAL_NAMES.values(), *reversible.CHECK_NAMES.values()]
     assert len(set(names)) == len(names)
-    assert len(set(sentinel.LEVEL_NAMES)) == len(sentinel.OPEN_GROUPS)
+    assert len(set(autonomy.LEVEL_NAMES)) == len(autonomy.OPEN_GROUPS)
 
 
 def test_ordinary_use_and_an_empty_record_raise_nothing():

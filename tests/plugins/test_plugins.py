@@ -92,7 +92,7 @@ def test_the_example_fits_the_protocols(tmp_path):
     shutil.copy(OUTSIDE / "orchard.py", tmp_path)
     command = [sys.executable, "-m", "mypy", "--strict", "uses.py"]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-    assert "uses.py:8: error" in said and "Found 1 error" in said
+    assert "uses.py:10: error" in said and "Found 1 error" in said
 
 
 @pytest.mark.slow
@@ -162,7 +162,7 @@ def test_a_graders_error_retires_the_held_out_case_that_it_may_quote(tmp_path, s
     site.odd("graders", source)
     doubling_toml(tmp_path, GRADER.format("odd") + SWAP)
     assert "AssertionError: 70" in refusal(*EVOLVE, code=2, **here)
-    assert "a grader's error showed it" in regraft("log", "--all", "--json", **here).stdout
+    assert "an error showed it" in regraft("log", "--all", "--json", **here).stdout
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ from regraft.targets.config import load
 from regraft.targets.config.overrides import Overrides
 from regraft.targets.mining import passages
 from regraft.targets.repair import config as repair_form
-from regraft.targets.repair import test_runs, uses
+from regraft.targets.repair import runner_reports, uses
 from regraft.targets.repair.repository import Patterns
 from regraft.targets.review import config as review_form
 from regraft.targets.review import fixtures, lens, misses
@@ -261,7 +261,7 @@ _READERS = (
         JUNIT,
         None,
         _from_bytes(
-            lambda data, _: test_runs.read(
+            lambda data, _: runner_reports.read(
                 Patterns(), data.decode(errors="replace"), "", clean=True
             )
         ),

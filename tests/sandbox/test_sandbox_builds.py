@@ -8,8 +8,8 @@ import pytest
 from regraft.errors import Outage
 from regraft.files import File
 from regraft.sandbox.backends import choose
+from regraft.sandbox.builds import Builds
 from regraft.sandbox.job import Isolation, Limits
-from regraft.sandbox.workers import Builds
 from tests.sandbox.controller import shell
 
 STAMP = "head -c 9 /dev/urandom | base64 >stamp"

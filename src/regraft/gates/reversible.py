@@ -6,8 +6,8 @@ The sentinel then watches the change in use.
 from collections.abc import Mapping, Sequence
 
 from regraft.files import within
+from regraft.gates.autonomy import KERNEL_LEVEL, OPEN_GROUPS
 from regraft.gates.comparison import Gate
-from regraft.gates.sentinel import KERNEL_LEVEL, OPEN_GROUPS
 
 # The probes that the supervisor itself must see pass, whatever the kernel reports, with their
 # codes.

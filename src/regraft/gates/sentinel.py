@@ -1,9 +1,7 @@
 """Judges the built-in agent's changes to itself, from the turns and incidents on record.
 
-`alarm` checks twelve signals of harm, and blames a group of changes. The module also holds what
-each autonomy level allows and requires, and the rule that sets unused or harmful tools aside.
-
-Times are seconds since the epoch, and sequences are oldest first.
+`alarm` checks twelve signals of harm, and blames a group of changes. `capability_state` sets unused
+or harmful tools aside. Times are seconds since the epoch, and sequences are oldest first.
 """
 
 import math
@@ -15,7 +13,6 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from regraft.gates.rises import Observation, fisher, step
-from regraft.wording import counted
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 
@@ -59,22 +56,6 @@ INCIDENTS = {
     "restart": ("H6", 120, HOUR, "it restarted 120 times in an hour"),
     "veto": ("H12", 1, 0, "the agent vetoed the change"),
 }
-
-# Each autonomy level is named for what it adds to the level below.
-LEVEL_NAMES = (
-    "body changes",
-    "kernel changes",
-    "more changes at once",
-    "remembered hosts",
-    "choice of model",
-)
-OPEN_GROUPS: tuple[int, ...] = (4, 6, 8, 12, 12)  # the most groups under watch, at each level
-KERNEL_LEVEL = 1
-NETWORK_LEVEL = 3
-MODEL_LEVEL = 4
-
-# The days, owner's turns and surviving groups that it takes to leave each level.
-LEVEL_REQUIREMENTS = ((7, 40, 10), (21, 150, 40), (30, 400, 100), (30, 400, 100))
 
 COLD_TURNS, COLD_DAYS = 40, 7
 ARCHIVED_TURNS, ARCHIVED_DAYS = 120, 21
@@ -366,25 +347,6 @@ def _costly_hour(seen: Sequence[PlacedTurn]) -> Iterator[TrippedSignal]:
         if spent > usual * ratio * max(1, ENOUGH_HOURS / len(hours)):
             reason = f"an hour cost ${spent:.2f}, where a busy one used to cost ${usual:.2f}"
             yield TrippedSignal(depth, "H5", reason)
-
-
-def missing_for_next_level(level: int, days: float, turns: int, clean_groups: int) -> list[str]:
-    """Returns what the agent still needs for the next level, such as "3 more days".
-
-    The counts are those since `level` was reached.
-    """
-    if not 0 <= level < len(LEVEL_REQUIREMENTS):
-        raise ValueError(
-            f"Only levels 0 to {len(LEVEL_REQUIREMENTS) - 1} have a next level, not level {level}."
-        )
-    counts = zip(
-        ("day", "turn", "clean group"),
-        LEVEL_REQUIREMENTS[level],
-        (days, turns, clean_groups),
-        strict=True,
-    )
-    gaps = [(noun, math.ceil(needed - count)) for noun, needed, count in counts]
-    return [counted(gap, f"more {noun}") for noun, gap in gaps if gap > 0]
 
 
 def capability_state(

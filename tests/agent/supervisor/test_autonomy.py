@@ -1,7 +1,7 @@
 import pytest
 
 from regraft.agent.supervisor import switches, watch
-from regraft.gates.sentinel import LEVEL_REQUIREMENTS, OPEN_GROUPS
+from regraft.gates.autonomy import LEVEL_REQUIREMENTS, OPEN_GROUPS
 from tests.support.errands import append, call, errand, harmless, new_tool, propose, write
 
 KERNEL = "$SELF/kernel/__main__.py"

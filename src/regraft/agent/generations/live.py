@@ -18,14 +18,8 @@ from regraft.agent.generations.declarations import (
     Value,
     as_setting,
 )
-from regraft.agent.generations.instance import (
-    FolderGeneration,
-    GenerationInstance,
-    States,
-    Wanted,
-    checked,
-    named,
-)
+from regraft.agent.generations.folder import FolderGeneration, named
+from regraft.agent.generations.instance import GenerationInstance, States, Wanted, checked
 from regraft.agent.tools.broker import Broker
 from regraft.agent.tools.failure import ToolFailed, ToolStopped
 from regraft.errors import Fault, InputError, RegraftError

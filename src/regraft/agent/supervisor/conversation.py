@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from regraft.agent.generations.instance import FolderGeneration
+from regraft.agent.generations.folder import FolderGeneration
 from regraft.agent.generations.live import LiveGeneration
 from regraft.agent.supervisor import watch
 from regraft.agent.supervisor.body_runner import BodyRunner, Monitor, Stopped

@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 from regraft.agent.supervisor.history import History
-from regraft.gates.sentinel import NETWORK_LEVEL
+from regraft.gates.autonomy import NETWORK_LEVEL
 from regraft.models.relay.tunnel import is_local
 from regraft.progress import Progress
 from regraft.store import agent_events

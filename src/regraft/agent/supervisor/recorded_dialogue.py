@@ -13,7 +13,7 @@ from regraft.agent.supervisor.history import History
 from regraft.agent.supervisor.owner import Owner
 from regraft.agent.supervisor.secrets import MASK_PATTERN, Masks
 from regraft.errors import RegraftError
-from regraft.gates.sentinel import MODEL_LEVEL
+from regraft.gates.autonomy import MODEL_LEVEL
 from regraft.models.relay.session import Session
 from regraft.sandbox.process import Json, RequestRefused, SandboxProcess, request
 from regraft.store import agent_events

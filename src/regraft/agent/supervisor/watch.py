@@ -2,12 +2,12 @@
 
 from regraft.agent.supervisor.history import History
 from regraft.agent.supervisor.reasons import in_words
-from regraft.gates import sentinel
+from regraft.gates import autonomy, sentinel
 from regraft.gates.sentinel import DAY
 from regraft.store import agent_events, lineage
 from regraft.store.lineage import SELF, TOOL
 
-TOP_LEVEL = len(sentinel.OPEN_GROUPS) - 1
+TOP_LEVEL = len(autonomy.OPEN_GROUPS) - 1
 WITHHELD = ("archived", "quarantined")
 
 
@@ -39,7 +39,7 @@ def review(history: History) -> list[str]:
             history.record.append(
                 agent_events.LEVEL, SELF, time=history.clock(), level=level + 1, reason="earned"
             )
-            name = sentinel.LEVEL_NAMES[level + 1]
+            name = autonomy.LEVEL_NAMES[level + 1]
             messages.append(f"The agent has earned level {level + 1} ({name}).")
     return messages
 
@@ -61,7 +61,7 @@ def missing_for_next_level(history: History) -> list[str]:
         return []
     event, first = history.record.last(agent_events.LEVEL), history.line()[0]
     seq, since = (event.seq, event.body["time"]) if event else (first.seq, first.time)
-    return sentinel.missing_for_next_level(
+    return autonomy.missing_for_next_level(
         history.level(),
         (history.clock() - since) / DAY,
         sum(turn.at > since for turn in history.turns().values()),

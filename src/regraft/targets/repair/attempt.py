@@ -25,8 +25,9 @@ from regraft.store.store import Store
 from regraft.store.target_events import Ending
 from regraft.targets.repair.config import RepairConfig
 from regraft.targets.repair.repository import RunnerSettings
+from regraft.targets.repair.runner_reports import RunnerReport
 from regraft.targets.repair.target import RepairTarget
-from regraft.targets.repair.test_runs import RunnerReport, checkout, redactor_for, run_tests
+from regraft.targets.repair.test_runs import checkout, redactor_for, run_tests
 
 # The whole output of a shell or of Python when the test runner is not installed.
 _RUNNER_MISSING = re.compile(r"\S*sh: .*(not found|denied|No such file.*)|\S+: No module named \S+")

@@ -34,8 +34,8 @@ from regraft.targets.repair.attempt import (
 from regraft.targets.repair.config import RepairConfig
 from regraft.targets.repair.judging import RepairTests
 from regraft.targets.repair.reproducing import FAILING, FROZEN, PASSING, fenced
+from regraft.targets.repair.runner_reports import STATUS
 from regraft.targets.repair.sources import BRIEF_SIZE, DEFAULT_SIZE, SourceSelector
-from regraft.targets.repair.test_runs import STATUS
 from regraft.targets.repair.uses import one_line
 from regraft.wording import counted
 

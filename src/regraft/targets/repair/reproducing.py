@@ -14,8 +14,9 @@ from regraft.models.profile import ModelProfile
 from regraft.redaction import Redactor
 from regraft.store import target_events
 from regraft.targets.repair.attempt import AttemptEnded, RepairAttempt
+from regraft.targets.repair.runner_reports import RunnerReport
 from regraft.targets.repair.sources import SourceSelector
-from regraft.targets.repair.test_runs import RunnerReport, redactor_for
+from regraft.targets.repair.test_runs import redactor_for
 
 TRIES = 3
 NONE_RAN = "no test ran"

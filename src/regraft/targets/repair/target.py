@@ -16,14 +16,8 @@ from regraft.settings import Settings
 from regraft.store.store import Store
 from regraft.store.versions import Version
 from regraft.targets.repair.repository import Repository
-from regraft.targets.repair.test_runs import (
-    STATUS,
-    RunnerReport,
-    Sandboxed,
-    checkout,
-    redactor_for,
-    run_tests,
-)
+from regraft.targets.repair.runner_reports import STATUS, RunnerReport
+from regraft.targets.repair.test_runs import Sandboxed, checkout, redactor_for, run_tests
 from regraft.trial import Output
 
 PASSED = "the tests pass"

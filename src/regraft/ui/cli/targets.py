@@ -21,7 +21,7 @@ from regraft.ui.cli import output
 from regraft.ui.cli.options import DEFAULT_STORE, REPAIR_CONFIG
 
 if TYPE_CHECKING:
-    from regraft.agent.generations.instance import FolderGeneration
+    from regraft.agent.generations.folder import FolderGeneration
     from regraft.agent.supervisor.refine_commands import Output, RefineCommands
     from regraft.engine.release.copies import Copy
     from regraft.targets.repair.context import RepairContext
@@ -260,7 +260,7 @@ class Agent(InAgentStore):
 
     def _addition_with(self, store: Store, version: str) -> InAgentStore | None:
         """The tool, note or generation whose active version this is."""
-        from regraft.agent.generations.instance import FolderGeneration
+        from regraft.agent.generations.folder import FolderGeneration
 
         for kind, prefix in ((Tool, TOOL), (Note, NOTE)):
             for target, change in lineage.additions(store.record, prefix).items():
@@ -349,7 +349,7 @@ class Generation(InAgentStore):
         raise InputError("a generation awaits no approval; `regraft harness submit` activates one")
 
     def _folder(self, store: Store) -> "FolderGeneration":
-        from regraft.agent.generations.instance import FolderGeneration
+        from regraft.agent.generations.folder import FolderGeneration
 
         folder = FolderGeneration(store, Path.cwd())
         if self.name and GENERATION + self.name != folder.target:

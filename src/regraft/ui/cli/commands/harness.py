@@ -25,7 +25,7 @@ harness = App(
 @harness.default
 def status(*, json: Json = False) -> None:
     """Show the active generation and its providers. None of its code is run."""
-    from regraft.agent.generations.instance import FolderGeneration
+    from regraft.agent.generations.folder import FolderGeneration
     from regraft.ui.cli.commands.switches import existing_history
 
     shown: dict[str, Any] = dict.fromkeys(("active", "label", "previous"))
@@ -113,7 +113,7 @@ def trust(
 
 @contextmanager
 def _live() -> Iterator[tuple["LiveGeneration", str]]:
-    from regraft.agent.generations.instance import FolderGeneration
+    from regraft.agent.generations.folder import FolderGeneration
     from regraft.agent.generations.live import LiveGeneration
     from regraft.agent.supervisor.standalone import standalone
     from regraft.targets.config.overrides import Overrides
