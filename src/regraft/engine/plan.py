@@ -29,7 +29,7 @@ from regraft.files import relative
 from regraft.gates.benchmark import Benchmark
 from regraft.gates.expense import Goal
 from regraft.gates.measurement import Measurement
-from regraft.gates.policy import PolicySettings
+from regraft.gates.policy import TrialPolicySettings
 from regraft.gates.proven import Proven
 from regraft.gates.replays import Contract
 from regraft.gates.thresholds import Thresholds
@@ -90,26 +90,16 @@ SandboxName = Annotated[str, _or_plugin(*_SANDBOXES), _schema(*_SANDBOXES)]
 Options = Annotated[dict[str, Any], AfterValidator(_json_only)]
 
 
-class PluginRules(PolicySettings):
+class PluginRules(TrialPolicySettings):
     """The settings of a policy that a plug-in provides."""
 
     name: PrefixedName
     repeats: int = Field(default=3, ge=1, le=100)
     options: Options = Field(default_factory=dict)
-    keep_solved: bool | None = None  # the plan settles it by the kind of target
     maximum_control_loss: float = Field(default=0, ge=0, le=1)
     # Set from what is installed, so that no verdict outlives an upgrade.
     distribution: SkipJsonSchema[str] = ""
     version: SkipJsonSchema[str] = ""
-
-    @property
-    def keeps_solved(self) -> bool:
-        return bool(self.keep_solved)
-
-    def for_target(self, *, keeps_solved: bool) -> Self:
-        if self.keep_solved is not None:
-            return self
-        return self.model_copy(update={"keep_solved": keeps_solved})
 
 
 def _policy_name(policy: Any) -> str | None:

@@ -21,3 +21,18 @@ class PolicySettings(Settings):
     def for_target(self, *, keeps_solved: bool) -> Self:
         """Returns settings that take the target's default if the user has not set `keep_solved`."""
         return self
+
+
+class TrialPolicySettings(PolicySettings):
+    """The settings of a policy that runs its own trials, and so can see which cases are lost."""
+
+    keep_solved: bool | None = None  # the plan settles it by the kind of target
+
+    @property
+    def keeps_solved(self) -> bool:
+        return bool(self.keep_solved)
+
+    def for_target(self, *, keeps_solved: bool) -> Self:
+        if self.keep_solved is not None:
+            return self
+        return self.model_copy(update={"keep_solved": keeps_solved})

@@ -1,7 +1,7 @@
 """The `proven` policy: a sequential paired test on held-out cases, and no harm elsewhere."""
 
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
@@ -11,7 +11,7 @@ from regraft.gates.betting import Design
 from regraft.gates.comparison import PROOF, Comparison, Estimate, Gate, Pair, Verdict, varies
 from regraft.gates.harm import integrity
 from regraft.gates.likely import LEAST_CHANCE, Belief
-from regraft.gates.policy import PolicySettings
+from regraft.gates.policy import TrialPolicySettings
 from regraft.wording import counted
 
 # The assumed share of cases that a change moves either way, before any held-out case has run.
@@ -19,7 +19,7 @@ USUAL_CHURN = 0.15
 MOST_CASES_NEEDED = 5000  # asking the user for more new cases than this is not useful advice
 
 
-class Proven(PolicySettings):
+class Proven(TrialPolicySettings):
     """The settings of the `proven` policy."""
 
     name: Literal["proven"] = "proven"
@@ -27,7 +27,6 @@ class Proven(PolicySettings):
     # Test only on the held-out cases that no test has used, which have a full error budget.
     only_untested: bool = False
     repeats: int | None = Field(default=None, ge=1, le=100)
-    keep_solved: bool | None = None  # None takes the default of the target's kind
     maximum_control_loss: float = Field(default=0, ge=0, le=1)
     maximum_slice_loss: float = Field(default=0.02, ge=0, le=1)
     maximum_cost_multiplier: float | None = Field(default=None, gt=0)
@@ -37,15 +36,6 @@ class Proven(PolicySettings):
 
     def aim(self) -> tuple[expense.Goal, float]:
         return self.goal, self.allowed_loss
-
-    @property
-    def keeps_solved(self) -> bool:
-        return bool(self.keep_solved)
-
-    def for_target(self, *, keeps_solved: bool) -> Self:
-        if self.keep_solved is not None:
-            return self
-        return self.model_copy(update={"keep_solved": keeps_solved})
 
     @property
     def allowed_loss(self) -> float:

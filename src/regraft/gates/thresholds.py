@@ -11,10 +11,10 @@ from regraft.gates import expense, harm, statistics
 from regraft.gates.comparison import ROUNDING, Comparison, Gate, Verdict
 from regraft.gates.harm import integrity
 from regraft.gates.likely import Belief
-from regraft.gates.policy import PolicySettings
+from regraft.gates.policy import TrialPolicySettings
 
 
-class Thresholds(PolicySettings):
+class Thresholds(TrialPolicySettings):
     """The settings of the `thresholds` policy."""
 
     name: Literal["thresholds"] = "thresholds"
@@ -22,21 +22,14 @@ class Thresholds(PolicySettings):
     canaries: int = Field(default=1, ge=0, le=100)
     # A strict policy makes no allowance for noise, and requires negative controls.
     strict: bool = False
-    keep_solved: bool | None = None  # None takes the default of the target's kind
     minimum_cases: int = Field(default=10, ge=1)
     minimum_development_lift: float = Field(default=0.05, ge=0, le=1)
     minimum_held_out_lift: float = Field(default=0.03, ge=0, le=1)
     maximum_control_loss: float = Field(default=0, ge=0, le=1)
     maximum_cost_multiplier: float = Field(default=1.5, gt=0)
 
-    @property
-    def keeps_solved(self) -> bool:
-        return bool(self.keep_solved)
-
     def for_target(self, *, keeps_solved: bool) -> Self:
-        if self.keep_solved is not None:
-            return self
-        return self.model_copy(update={"keep_solved": keeps_solved or self.strict})
+        return super().for_target(keeps_solved=keeps_solved or self.strict)
 
 
 def judge(policy: Thresholds, comparison: Comparison, cases: Iterable[Case]) -> Verdict:
