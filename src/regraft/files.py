@@ -93,3 +93,8 @@ def _file_diff(path: str, old: File | None, new: File | None) -> str:
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
         for line in difflib.unified_diff(sides[0], sides[1], *names)
     )
+
+
+def as_texts(tree: Tree) -> dict[str, str]:
+    """Decodes files as text. Bytes that are not UTF-8 survive the round trip as escapes."""
+    return {path: file.data.decode(errors="surrogateescape") for path, file in tree.items()}

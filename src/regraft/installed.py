@@ -171,6 +171,14 @@ def find(kind: Kind, name: str) -> Plugin:
     return found[0]
 
 
+def named_in(where: str, kind: Kind, name: str) -> Plugin:
+    """Like `find`, for a name in a config. An error begins with `where`, the file and the key."""
+    try:
+        return find(kind, name)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
 def exact(
     kind: Kind, name: str, distribution: str, version: str, options: dict[str, Any]
 ) -> tuple[Plugin, Any]:

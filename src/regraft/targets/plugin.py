@@ -13,7 +13,7 @@ from regraft.engine.target import Target
 from regraft.engine.trials.env import TrialEnv
 from regraft.engine.trials.graders import CaseFault
 from regraft.errors import Fault, InputError, Outage, RegraftError, Unexplained
-from regraft.files import File, Tree, relative
+from regraft.files import File, Tree, as_texts, relative
 from regraft.models.gateway import Call
 from regraft.models.messages import Message, Request, TooLong
 from regraft.models.profile import ModelProfile
@@ -52,7 +52,7 @@ class PluginTarget(Target):
             with plugin.running(_PluginError):
                 try:
                     # A copy, since later trials have the same case.
-                    output = instance.run(_texts(version.files), deepcopy(value), environment)
+                    output = instance.run(as_texts(version.files), deepcopy(value), environment)
                     output = canonical.loads(canonical.dumps(output))
                 except plugins.Failure as failed:
                     failure = _clipped(failed) or "it failed"
@@ -89,7 +89,7 @@ class PluginTarget(Target):
         plugin, instance = self._loaded()
         with plugin.running(Fault):
             return (
-                _clipped(getattr(instance, method)(_texts(files)))
+                _clipped(getattr(instance, method)(as_texts(files)))
                 if hasattr(instance, method)
                 else ""
             )
@@ -156,10 +156,6 @@ class _TrialEnvironment:
             raise
         finally:
             self.waited += time.perf_counter() - started
-
-
-def _texts(files: Tree) -> dict[str, str]:
-    return {path: file.data.decode(errors="surrogateescape") for path, file in files.items()}
 
 
 def _bytes(text: str) -> bytes:

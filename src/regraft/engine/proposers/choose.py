@@ -13,7 +13,7 @@ from regraft.engine.proposers.proposal import BadProposal, Proposal, Proposer
 from regraft.engine.proposers.reflect import ReflectProposer
 from regraft.engine.search.search import development_sample
 from regraft.engine.trials.runner import TrialRunner
-from regraft.files import File, Tree
+from regraft.files import File, Tree, as_texts
 from regraft.installed import PREFIX
 
 RATIONALE_CHARACTERS = 600
@@ -29,7 +29,7 @@ class PluginProposer:
         self._proposer: plugins.Proposer = self._plugin.make(options)
 
     def propose(self, parent: Tree, feedback: Feedback, seed: int) -> Proposal:
-        texts = {path: file.data.decode(errors="surrogateescape") for path, file in parent.items()}
+        texts = as_texts(parent)
         with self._plugin.running():
             # A copy, since the feedback holds the very inputs and answers of the cases.
             made = self._proposer.propose(texts, deepcopy(feedback), seed)

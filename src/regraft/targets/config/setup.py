@@ -139,10 +139,7 @@ def _target(path: Path, form: TomlForm, model: ModelProfile | None, root: Path) 
         settings = table.model_dump(include=KEYS_BY_KIND["a command"])
         return ProgramTarget(**settings, limits=form.limits).checked(f"{path}: target")
     if table.plugin:
-        try:
-            plugin = installed.find("target", table.plugin)
-        except InputError as error:
-            raise InputError(f"{path}: target.plugin: {error}") from None
+        plugin = installed.named_in(f"{path}: target.plugin", "target", table.plugin)
         return PluginTarget(
             name=plugin.name,
             options=table.options,

@@ -80,10 +80,7 @@ def _grader(config: Setup) -> plan.Grader:
 
 def _as_installed(path: Path, grader: plan.NamedGrader) -> plan.PluginGrader:
     """Returns a plug-in grader, pinned to the version that is installed."""
-    try:
-        plugin = installed.find("grader", grader.name)
-    except InputError as error:
-        raise InputError(f"{path}: grader.name: {error}") from None
+    plugin = installed.named_in(f"{path}: grader.name", "grader", grader.name)
     return plan.PluginGrader(
         **dict(grader), distribution=plugin.distribution, version=plugin.version
     )
@@ -97,10 +94,7 @@ def _policy(path: Path, policy: plan.AnyPolicy) -> plan.AnyPolicy:
     """Returns the policy, with the installed version if it is a plug-in's."""
     if not isinstance(policy, plan.PluginRules):
         return policy
-    try:
-        plugin = installed.find("policy", policy.name)
-    except InputError as error:
-        raise InputError(f"{path}: policy: {error}") from None
+    plugin = installed.named_in(f"{path}: policy", "policy", policy.name)
     return policy.model_copy(
         update={"distribution": plugin.distribution, "version": plugin.version}
     )

@@ -14,10 +14,10 @@ from regraft.cases.case import Case
 from regraft.engine.proposers.feedback import Feedback
 from regraft.engine.proposers.proposal import BadProposal, Proposal
 from regraft.errors import Fault, InputError, Unexplained
-from regraft.files import File, Tree
+from regraft.files import File, Tree, as_texts
 from regraft.store.versions import Version
 from regraft.trial import TrialResult
-from regraft.ui.api.result import as_texts, unmasked
+from regraft.ui.api.result import unmasked
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 from regraft import masking
 from regraft.engine.outcome import Outcome
-from regraft.files import Tree
+from regraft.files import Tree, as_texts
 from regraft.gates.comparison import Gate
 
 
@@ -59,11 +59,6 @@ class Result:
     recommended: Recommended | None
     baseline_score: float | None
     candidates: tuple[Candidate, ...]
-
-
-def as_texts(tree: Tree) -> dict[str, str]:
-    """Decodes files as text. Bytes that are not UTF-8 survive the round trip as escapes."""
-    return {path: file.data.decode(errors="surrogateescape") for path, file in tree.items()}
 
 
 def unmasked(tree: Tree, originals: Tree) -> Tree:
