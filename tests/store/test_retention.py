@@ -1,9 +1,12 @@
 import itertools
+import tarfile
+from pathlib import Path
 
 import pytest
 
 import regraft
-from regraft.store.retention import trim
+from regraft.progress import Progress
+from regraft.store.retention import Retention, set_automatic, trim, trim_by_itself
 from regraft.store.store import open_store
 from regraft.store.verify import verify
 from tests.support.command import answer, refusal
@@ -38,7 +41,7 @@ def test_gc_frees_space_and_keeps_history_and_every_way_back(tmp_path):
     assert answer("gc", "--keep", 1, *store) == {"runs": [], "versions": [], "bytes": 0}
     assert answer("verify", *store)["ok"]
     assert answer("status", *store) == before
-    assert "gc` has removed it" in refusal("diff", planned["versions"][0], *store)
+    assert "store was trimmed" in refusal("diff", planned["versions"][0], *store)
     for text in "cba":
         active = answer("rollback", *store)["active"]
         assert f"+{text}" in answer("diff", active, *store)["diff"]
@@ -53,7 +56,7 @@ def test_gc_takes_nothing_that_an_unfinished_run_needs(tmp_path, live):
 
     def collect():
         with open_store(tmp_path) as store:
-            assert "run-3" not in trim(store, 0).runs
+            assert "run-3" not in trim(store, Retention(0)).runs
             assert verify(store) == []
 
     def evaluate():
@@ -74,3 +77,58 @@ def test_gc_takes_nothing_that_an_unfinished_run_needs(tmp_path, live):
     with open_store(tmp_path) as store:
         assert store.record.last("trimmed")
         assert store.record.last("run_started").subject == "run-3"
+
+
+def trimmed_runs(folder):
+    with open_store(folder) as store:
+        assert verify(store) == []
+        return [run for event in store.record.events("trimmed") for run in event.body["runs"]]
+
+
+def test_a_store_trims_itself_when_a_run_starts_and_ends(tmp_path):
+    run(tmp_path, "a", "b")
+    run(tmp_path, "b", "c")
+    assert trimmed_runs(tmp_path) == []
+    answer("gc", "--auto", 1, "--store", tmp_path)
+    assert trimmed_runs(tmp_path) == []
+
+    def evaluate():
+        assert trimmed_runs(tmp_path) == ["run-1"]
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, "c", "d", evaluate)
+    run(tmp_path, "c", "d")
+    assert trimmed_runs(tmp_path)[:2] == ["run-1", "run-2"]
+    with open_store(tmp_path) as store:
+        assert len(store.versions.removed()) == 4
+
+    before = trimmed_runs(tmp_path)
+    answer("gc", "--auto", "off", "--store", tmp_path)
+    run(tmp_path, "d", "e")
+    assert trimmed_runs(tmp_path) == before
+    assert "1 or more" in refusal("gc", "--auto", 0, "--store", tmp_path)
+
+
+def test_what_an_earlier_release_stored_is_not_trimmed_unasked(tmp_path):
+    with tarfile.open(Path(__file__).parent / "kept" / "project-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    (file,) = tmp_path.rglob("regraft.db")
+    with open_store(file.parent) as store:
+        assert trim(store, Retention(0), dry_run=True).runs
+        set_automatic(store, 0)
+        last = store.record.last()
+        trim_by_itself(store, Progress())
+        assert store.record.last() == last
+
+
+def test_a_likely_version_keeps_the_trials_that_its_canary_needs(tmp_path):
+    result = regraft.evolve(
+        {"p": "a"},
+        CASES[:6],
+        lambda files, case: files["p"] == "b",
+        lambda files, feedback: {"p": "b"},
+        store=tmp_path,
+    )
+    assert result.evidence == "likely"
+    assert answer("gc", "--keep", 0, "--store", tmp_path)["runs"] == []

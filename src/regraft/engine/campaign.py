@@ -29,6 +29,7 @@ from regraft.sandbox.workers import Placement
 from regraft.store import budgets, events, ledger, lineage
 from regraft.store.events import AnyEvent, Event
 from regraft.store.ledger import CAMPAIGN, Spend
+from regraft.store.retention import trim_by_itself
 from regraft.store.versions import short
 
 # A smaller step on development cases is not worth the error budget that its test would take.
@@ -310,6 +311,7 @@ class Campaign:
                 wait = min(2 * wait, LONGEST_WAIT)
             else:
                 watcher.ended(outcome)
+                trim_by_itself(store, watcher)  # a campaign can hold the store for days
                 return outcome
 
     def _begin(self) -> Run:

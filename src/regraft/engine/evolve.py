@@ -54,6 +54,7 @@ from regraft.progress import Progress
 from regraft.sandbox.workers import Placement
 from regraft.store import budgets, events, exposure, lineage
 from regraft.store.ledger import DAY
+from regraft.store.retention import trim_by_itself
 from regraft.store.steps import Steps
 from regraft.store.store import Store, open_store, scratch_copy
 from regraft.store.versions import short
@@ -135,15 +136,15 @@ def control(
 ) -> Iterator["Controller"]:
     """Checks the project, opens and locks its store, and yields the controller for its runs."""
     check_project(project)
-    with (
-        open_store(project.store, create=True) as store,
-        store.lock("controller"),
-        store.control(project.target),
-    ):
-        if project.day_limit is not None:
-            budgets.limit(store, DAY, project.day_limit.caps())
-        project = withhold(store, project, watcher)
-        yield Controller(store, project, watcher, caller or CallerFunctions(), placement)
+    with open_store(project.store, create=True) as store:
+        # Outside the locks, since no version is removed while anyone holds them.
+        trim_by_itself(store, watcher)
+        with store.lock("controller"), store.control(project.target):
+            if project.day_limit is not None:
+                budgets.limit(store, DAY, project.day_limit.caps())
+            project = withhold(store, project, watcher)
+            yield Controller(store, project, watcher, caller or CallerFunctions(), placement)
+        trim_by_itself(store, watcher)
 
 
 class Controller:

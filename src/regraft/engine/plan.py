@@ -372,6 +372,8 @@ class Plan(Settings):
     objective: Objective
     editable: Editable
     protected: Protected = ()
+    # If there are any, only data files with one of these endings may change.
+    extensions: tuple[str, ...] = Field(default=(), exclude_if=lambda found: not found)
     target: AnyTarget = Field(
         validation_alias=AliasChoices("target", "harness"), serialization_alias="harness"
     )

@@ -214,16 +214,38 @@ def _kept_back(runner: TrialRunner) -> int:
     return CANARY_CASES + guards + runner.run.plan.contract.trials
 
 
+def tested_pairs(pairing: Pairing, verdict: Verdict) -> tuple[list[Pair], Design | None]:
+    """Returns the pairs behind a verdict's estimate, and the design of its sequential test, if any.
+
+    They are in that test's order.
+    """
+    runner = pairing.runner
+    if not verdict.estimate:
+        return [], None
+    if not (begun := _recorded(runner)):
+        return pairing.tried_by_both(in_lane(runner.run.cases, HELD_OUT)), None
+    lane, planned = begun
+    order = in_order(lane, runner.run.plan.seed, runner.run.id)[: verdict.estimate.cases]
+    return [pair.first(planned.repeats) for pair in pairing.pairs(order)], planned
+
+
+def _recorded(runner: TrialRunner) -> tuple[list[Case], Design] | None:
+    """Returns the cases and the design of the sequential test that the run has begun, if any."""
+    begun = runner.store.record.last(events.TESTED, subject=runner.run.id)
+    if not begun or not begun.body["design"]:
+        return None
+    keys = set(runner.store.blobs.get_json(begun.body["blobs"]["cases"]))
+    lane = one_of_each_group([case for case in runner.run.cases if case.key in keys])
+    return lane, Design(**begun.body["design"])
+
+
 def _begin(
     pairing: Pairing, policy: Proven, pilot: PilotEstimate, searched: Belief
 ) -> tuple[list[Case], Design]:
     """Designs the test and charges the error budget, or reads both from the record on resuming."""
     runner, store = pairing.runner, pairing.runner.store
-    if begun := store.record.last(events.TESTED, subject=runner.run.id):
-        keys = set(store.blobs.get_json(begun.body["blobs"]["cases"]))
-        lane = one_of_each_group([case for case in runner.run.cases if case.key in keys])
-        assert begun.body["design"], "this policy gives each test one"
-        return lane, Design(**begun.body["design"])
+    if begun := _recorded(runner):
+        return begun
     members = held_out(store, policy, runner.run.cases)
     lane, keys = one_of_each_group(members), {case.key for case in members}
     budget = error_budget.remaining(store, keys, policy.error_budget)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from regraft.engine.policies import Policy, VerdictInputs
+from regraft.engine.proof import tested_pairs
 from regraft.engine.trials import judge_checks
 from regraft.engine.trials.pairing import Pairing
 from regraft.engine.trials.runner import VERDICT, TrialRunner
@@ -60,8 +61,7 @@ def judge(pairing: Pairing, policy: Policy[Any], inputs: VerdictInputs) -> Verdi
         return verdict
     before, after = pairing.baseline, pairing.candidate
     differing = measurement.axes(before.files != after.files, before.harness, after.harness)
-    pairs = pairing.pairs(pairing.runner.run.cases)
-    finding = measurement.assess(settings, "artifact", differing, verdict.estimate, pairs)
+    finding = measurement.assess(settings, "artifact", differing, *tested_pairs(pairing, verdict))
     return measurement.apply(settings, verdict, finding)
 
 

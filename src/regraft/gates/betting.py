@@ -99,10 +99,10 @@ def interval(design: Design, differences: Sequence[float]) -> tuple[float, float
     """
     seen = np.asarray(differences, dtype=float)
     mean = float(seen.mean())
-    return min(mean, _lower_end(design, seen)), max(mean, -_lower_end(design, -seen))
+    return min(mean, lower_end(design, seen)), max(mean, -lower_end(design, -seen))
 
 
-def _lower_end(design: Design, differences: np.ndarray, level: float = 0.025) -> float:
+def lower_end(design: Design, differences: np.ndarray, level: float = 0.025) -> float:
     """Returns the interval's lower end, by betting against every mean on a grid at once."""
     means = np.arange(-199, 200) / 200
     largest = LARGEST_STAKE / (1 + means)

@@ -58,7 +58,7 @@ def test(least: Floats, most: Floats | None = None) -> PairedTest:
 
 def interval(least: Floats, most: Floats | None = None) -> tuple[float, float]:
     """Returns the 95% interval of the mean. It excludes 0 exactly when `test` is conclusive."""
-    return _lower_end(rounded(least)), -_lower_end(-rounded(least if most is None else most)) + 0.0
+    return lower_end(least), -lower_end(-(least if most is None else most)) + 0.0
 
 
 def chance_of_no_gain(differences: Floats) -> float:
@@ -99,14 +99,15 @@ def _with_worst_case(differences: Floats) -> tuple[Floats, Floats]:
     return np.append(values, -1.0), np.append(counts, 1.0)
 
 
-def _lower_end(differences: Floats) -> float:
-    values, counts = _with_worst_case(differences)
+def lower_end(differences: Floats, level: float = LEVEL / 2) -> float:
+    """Returns a bound that the true mean is below with a chance of at most `level`."""
+    values, counts = _with_worst_case(rounded(differences))
     low, high = -1.0, 1.0
     if values.max() == low:
         return low
     for _ in range(_HALVINGS):  # the first midpoint is 0, so the interval agrees with the test
         middle = (low + high) / 2
-        is_ruled_out = _chance_below(values, counts, middle) <= LEVEL / 2
+        is_ruled_out = _chance_below(values, counts, middle) <= level
         low, high = (middle, high) if is_ruled_out else (low, middle)
     return (low + high) / 2
 

@@ -103,6 +103,10 @@ class Trimmed(TypedDict):
     versions: list[str]
 
 
+class Retaining(TypedDict):
+    keep: int | None  # None turns it off
+
+
 class Limited(TypedDict):
     caps: Mapping[str, float]
 
@@ -113,6 +117,8 @@ SEALED = EventKind("sealed", Sealed)
 """A range of a table's rows was added to the hash chain. Subject: the table."""
 TRIMMED = EventKind("trimmed", Trimmed)
 """`gc` removed versions, or the texts of runs' trials. Subject: `main`."""
+RETAINING = EventKind("retaining", Retaining)
+"""From now on, the store trims itself to so many whole runs of each target. Subject: `main`."""
 LIMITED = EventKind("limited", Limited)
 """Spending limits were set. Subject: a campaign, or `day`."""
 WROTE = EventKind("wrote", WithDigest)

@@ -1,17 +1,25 @@
-"""`gc`: drops the texts and versions that only old searches needed.
+"""Retention: drops the texts and versions that only old searches needed.
 
-The record, the scores and the spend are never dropped.
+`gc` does it on request, and `trim_by_itself` around each run. The record, the scores and the spend
+are never dropped.
 """
 
 import json
 import shutil
 import sqlite3
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from regraft.errors import Fault, InputError
+from regraft.errors import Fault
+from regraft.progress import Progress
 from regraft.store import agent_events, budgets, events, lineage, target_events
 from regraft.store.store import DATABASE, Store
+from regraft.wording import counted
+
+# Twice the runs that a search learns from.
+KEPT_BY_DEFAULT = 20
 
 _among = "IN (SELECT value FROM json_each(:{}))".format
 # Any later run may reuse a kept version's search trials, and a proposer needs their text.
@@ -35,13 +43,60 @@ class TrimResult:
     bytes: int
 
 
-def trim(store: Store, keep: int, *, dry_run: bool = False) -> TrimResult:
-    """Trims all but the newest `keep` runs, in steps that fit the free space.
+@dataclass(frozen=True)
+class Retention:
+    """Which runs and reviews stay whole, besides those that something still depends on."""
+
+    newest: int
+    # Set where nobody asked for a trim: the `seq` up to which everything stays. It then keeps the
+    # newest of each target, and leaves alone what `eval` and `audit` stored.
+    since: int | None = None
+
+    def old(self, started: Sequence[events.AnyEvent]) -> list[str]:
+        """Returns the runs or reviews, of those that these events start, that it does not keep."""
+        groups = defaultdict(list)
+        for event in started:
+            is_run = self.since is not None and events.RUN_STARTED.matches(event)
+            groups[event.body.get("target") if is_run else None].append(event)
+        old = (e for group in groups.values() for e in group[: max(0, len(group) - self.newest)])
+        return [event.subject for event in old if event.seq > (self.since or 0)]
+
+
+def set_automatic(store: Store, keep: int | None) -> None:
+    """Sets how many runs of each target `trim_by_itself` keeps whole. None turns it off."""
+    store.record.append(events.RETAINING, lineage.MAIN, keep=keep)
+
+
+def trim_by_itself(store: Store, progress: Progress) -> None:
+    """Trims the store as it is set to. A failure is only reported, so that it costs no result.
+
+    What was stored before its first call is left whole, since nobody was told that it would go.
+    """
+    if store.db.read_only:
+        return
+    try:
+        if not store.record.last(events.RETAINING):
+            set_automatic(store, KEPT_BY_DEFAULT)
+        settings = list(store.record.events(events.RETAINING))
+        keep, count = settings[-1].body["keep"], store.record.count
+        if keep is None or count(events.RUN_STARTED) + count(target_events.REVIEW_STARTED) <= keep:
+            return
+        done = trim(store, Retention(keep, since=settings[0].seq))
+    except (Fault, sqlite3.OperationalError) as error:
+        progress.warn(f"The store was not trimmed: {error}")
+        return
+    if done.runs:
+        progress.note(
+            f"Dropped the outputs of {counted(len(done.runs), 'old run')}; the scores stay."
+            f" The newest {keep} are whole, which `regraft gc --auto` sets."
+        )
+
+
+def trim(store: Store, keep: Retention, *, dry_run: bool = False) -> TrimResult:
+    """Trims all that is not to be kept, in steps that fit the free space.
 
     It is safe to kill, and safe beside a live run.
     """
-    if keep < 0:
-        raise InputError("--keep must be 0 or more")
     if not (dry_run or store.db.read_only):
         store.db.checkpoint("PASSIVE" if store.is_controlled() else "TRUNCATE")
         if not store.db.log_fits():  # trimming would only use up the room that a rollback needs
@@ -52,9 +107,11 @@ def trim(store: Store, keep: int, *, dry_run: bool = False) -> TrimResult:
             )
     with store.transaction():
         whole = _whole_runs(store, keep)
-        old = sorted({run for (run,) in store.db.execute("SELECT run FROM series")} - whole)
-        reviews = [event.subject for event in store.record.events(target_events.REVIEW_STARTED)]
-        old += reviews[: max(0, len(reviews) - keep)]
+        tried = {run for (run,) in store.db.execute("SELECT run FROM series")}
+        if keep.since is not None:
+            tried &= set(store.record.subjects(events.RUN_STARTED, ""))
+        old = sorted(tried - whole)
+        old += keep.old(list(store.record.events(target_events.REVIEW_STARTED)))
         versions, blobs = _spare_versions(store, keep)
         asked = {"runs": json.dumps(old), "reused": json.dumps(_reused(store, whole))}
         runs, size = _measure(store, asked | {"blobs": json.dumps(blobs)})
@@ -67,7 +124,7 @@ def trim(store: Store, keep: int, *, dry_run: bool = False) -> TrimResult:
     for table in _TEXTS:
         _drop_texts(store, table, asked)
     removed = _drop_versions(store, keep) if versions else []
-    if not store.is_controlled():
+    if keep.since is None and not store.is_controlled():  # this takes time for the whole file
         _compact(store, changed=bool(runs or removed))
     return TrimResult(runs, removed, size)
 
@@ -82,7 +139,7 @@ def _drop_texts(store: Store, table: str, asked: dict[str, str]) -> None:
         _give_back(store)
 
 
-def _drop_versions(store: Store, keep: int) -> list[str]:
+def _drop_versions(store: Store, keep: Retention) -> list[str]:
     removed: list[str] = []
     while True:
         with store.transaction():
@@ -96,24 +153,28 @@ def _drop_versions(store: Store, keep: int) -> list[str]:
         _give_back(store)
 
 
-def _whole_runs(store: Store, keep: int) -> set[str]:
+def _whole_runs(store: Store, keep: Retention) -> set[str]:
     """Returns the runs to keep whole.
 
-    Those are the newest, those that await approval or promoted an active version, and all that an
-    unfinished run draws on.
+    Those are the newest, those that a person could still promote, those that promoted an active
+    version, and all that an unfinished run draws on.
     """
     record = store.record
     started = list(record.events(events.RUN_STARTED))
-    whole = {event.subject for event in started[len(started) - min(keep, len(started)) :]}
+    whole = {event.subject for event in started}.difference(keep.old(started))
+    targets = lineage.project_targets(record)
+    active = {lineage.active(record, target) for target in targets}
     whole |= {
         event.subject
         for event in record.events(events.VERDICT)
-        if event.body["passed"]
+        if (
+            event.body["passed"]
+            or (event.body["verdict"].get("likely") and event.body["baseline"] in active)
+        )
         and not lineage.retired_under(record, event.subject)
         and not record.last(events.CANARY, subject=event.subject)
     }
     newest = {lineage.target_of(event): event for event in started}
-    targets = lineage.project_targets(record)
     for target in targets:
         # `exec` asks the run that promoted a version which cases it is known to solve.
         whole |= {one.run for one in lineage.lineage(record, target)[-1:] if one.evidence}
@@ -162,7 +223,7 @@ def _reused(store: Store, whole: set[str]) -> list[str]:
 
 
 def _spare_versions(
-    store: Store, keep: int, most: int | None = None
+    store: Store, keep: Retention, most: int | None = None
 ) -> tuple[list[str], list[str]]:
     """Returns the versions that can go, and the objects that nothing else needs."""
     # A live run may be using an old version that no event ties it to yet.
@@ -170,7 +231,12 @@ def _spare_versions(
         return [], []
     kept = _named_versions(store) | _versions_of(store, _whole_runs(store, keep))
     present = set(store.record.subjects(events.SNAPSHOT, "")) - store.versions.removed()
-    going = set(sorted(present - kept)[:most])
+    if keep.since is not None:
+        runs = keep.old(list(store.record.events(events.RUN_STARTED)))
+        kept |= present - _versions_of(store, set(runs))
+        kept |= {e.subject for e in store.record.events(events.SNAPSHOT) if e.seq < keep.since}
+    if not (going := set(sorted(present - kept)[:most])):
+        return [], []
     needed: set[str] = set()
     spare: set[str] = set()
     for event in store.record.events():

@@ -136,7 +136,9 @@ class Versions:
         if len(found) > 1:
             raise InputError(f"{len(found)} versions start with {prefix}; type more of the id")
         if not self.has(found[0]) and found[0] in self.removed():
-            raise InputError(f"{short(found[0])} was never judged, and `regraft gc` has removed it")
+            raise InputError(
+                f"{short(found[0])} was never judged, and was removed when the store was trimmed"
+            )
         return found[0]
 
     def made_from(self, version: str) -> str | None:

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from regraft.engine.proposers.proposal import scope_of
+from regraft.targets.config.load import load
+from regraft.targets.config.overrides import Overrides
 from tests.support.command import (
     FAULTY,
     FIXED,
@@ -307,6 +310,25 @@ def test_only_a_required_measurement_is_a_gate(tmp_path, mode, outcome):
     config = doubling_toml(tmp_path, f'[measurement]\nmode = "{mode}"\nminimum_effect = 0.9')
     run = answer("evolve", config, "--candidate", edited_copy(tmp_path, FIXED))
     assert (run["outcome"], run["measurement"]["passed"]) == (outcome, False)
+    low = 100 * run["estimate"]["interval"][0]
+    assert f"at least {low:+.1f} points, with 95% confidence" in run["measurement"]["reason"]
+
+
+def test_a_kind_other_than_source_changes_only_its_data_files(tmp_path):
+    paths = {"sourcePaths": ["double.sh", "data"], "kind": "router"}
+    config = doubling_json(tmp_path, **paths, editablePaths=["data"])
+    (tmp_path / "worker" / "data").mkdir()
+    for name in ("routes.json", "package.json", "hook.sh"):
+        (tmp_path / "worker" / "data" / name).write_text("{}")
+    project = load(config, Overrides())
+    scope = scope_of(project.plan, project.files)
+    assert list(filter(scope.is_editable, project.files)) == ["data/routes.json"]
+    shutil.copytree(tmp_path / "worker", tmp_path / "mine", ignore=lambda *_: ["notes.txt"])
+    (tmp_path / "mine" / "data" / "new.sh").write_text("true")
+    run = answer("evolve", config, "--candidate", tmp_path / "mine")
+    assert "data/new.sh may not change: this kind allows only .json" in run["reason"]
+    config.write_text(config.read_text().replace('["data"]', '["double.sh"]'))
+    assert "set kind to source" in refusal("evolve", config, "--candidate", tmp_path / "mine")
 
 
 @pytest.mark.parametrize("flags", [(), ("--allow-host-proposer",)])

@@ -69,12 +69,16 @@ def test_doctor_names_what_is_missing():
 @pytest.mark.slow
 def test_the_demos_audit_shares_no_case_with_its_run(tmp_path):
     def script(request):
-        return "weather" if len(request["messages"]) > 2 else "Hello!"
+        return "weather" if len(request["messages"]) > 10 else "Hello!"
 
     with ScriptedModel(script) as model:
         run = answer("demo", "--model", "m", "--base-url", model.url, cwd=tmp_path)
     assert run["audit"]["familiar"] == 0
-    assert run["audit"]["lanes"][0]["candidate"] == pytest.approx(1 / 6)
+    assert run["audit"]["lanes"][0]["candidate"] == pytest.approx(1 / 7)
+    assert run["replies"] == {
+        "before": {"right": 0, "wrong": 0, "other": 49},
+        "after": {"right": 7, "wrong": 42, "other": 0},
+    }
 
 
 @pytest.mark.real_model
@@ -86,7 +90,8 @@ def test_the_routing_demo_gains_on_the_real_model(tmp_path):
         "proven",
         "embedded:360m",
     )
-    assert run["audit"]["estimate"]["interval"][0] > 0.3
+    before, after = (run["replies"][side]["right"] for side in ("before", "after"))
+    assert 10 < before < after - 10
 
 
 @pytest.mark.real_model

@@ -40,8 +40,14 @@ class Scope:
     """The files and parts that may change."""
 
     def __init__(
-        self, editable: Sequence[str], protected: Sequence[str] = (), *, skill: bool = False
+        self,
+        editable: Sequence[str],
+        protected: Sequence[str] = (),
+        *,
+        skill: bool = False,
+        extensions: tuple[str, ...] = (),
     ) -> None:
+        self._extensions = extensions
         self.paths, self.parts = _divided(editable)
         self._globs, self._kept_parts = _divided(protected)
         self._defaults = (*KEPT_IN_A_SKILL, *BESIDE_A_SKILL) if skill else ()
@@ -62,10 +68,27 @@ class Scope:
                     f"{path}: only Markdown, text, JSON, TOML, YAML and Python files have parts;"
                     " name the whole file"
                 )
-        if all(map(self.is_protected, self._named)):
+        if all(map(self._is_kept, self._named)):
             raise InputError("all that is editable is also protected; protect less")
+        if code := sorted(path for path in self._named & tree.keys() if not self._is_data(path)):
+            raise InputError(
+                f"{self._not_data(code[0])}; take it out of editablePaths, or set kind to source"
+            )
 
     def is_protected(self, path: str) -> bool:
+        return self._is_kept(path) or not self._is_data(path)
+
+    def _is_data(self, path: str) -> bool:
+        """Returns whether the file is of the target's kind. A manifest can run code, so none is."""
+        return not self._extensions or (
+            path.lower().endswith(self._extensions) and not matches(path.lower(), KEPT_IN_A_SKILL)
+        )
+
+    def _not_data(self, path: str) -> str:
+        endings = ", ".join(self._extensions)
+        return f"{path} may not change: this kind allows only {endings} files, and no manifest"
+
+    def _is_kept(self, path: str) -> bool:
         return matches(path, self._globs) or (
             path not in self._named and matches(path, self._defaults)
         )
@@ -76,8 +99,10 @@ class Scope:
 
     def problem(self, parent: Tree, proposed: Tree, path: str) -> str | None:
         """Returns why this file may not change as it does, or None."""
-        if self.is_protected(path):
+        if self._is_kept(path):
             return f"{path} is protected"
+        if not self._is_data(path):
+            return self._not_data(path)
         if path not in parent and (twin := files.namesake(path, {*parent, *proposed})):
             return f"{path} would be the same as {twin} on macOS and Windows"
         own = self._parts_of(path)

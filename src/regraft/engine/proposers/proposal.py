@@ -36,7 +36,8 @@ class Proposer(Protocol):
 
 
 def scope_of(plan: Plan, tree: Tree) -> Scope:
-    return Scope(plan.editable, plan.protected, skill=plan.target.skill_name(tree) is not None)
+    is_skill = plan.target.skill_name(tree) is not None
+    return Scope(plan.editable, plan.protected, skill=is_skill, extensions=plan.extensions)
 
 
 def is_structured(plan: Plan, tree: Tree) -> bool:

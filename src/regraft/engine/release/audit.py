@@ -27,6 +27,7 @@ from regraft.settings import Settings
 from regraft.store import events, exposure, lineage
 from regraft.store.store import Store
 from regraft.store.versions import Version, short
+from regraft.trial import Trial
 
 # A total over fewer cases would reveal their individual results.
 FEWEST_FOR_A_TOTAL = 3
@@ -84,20 +85,27 @@ def audit(store: Store, project: Project, question: AuditOptions, progress: Prog
         pairing = Pairing(runner, before, after, "audit")
         progress.stage("Auditing", 2 * question.repeats * len(cases))
         pairs = pairing.measure(cases, question.repeats)
-        estimate = statistics.estimate([p for p in pairs if p.case.lane == HELD_OUT] or pairs)
+        pairs = [pair for pair in pairs if pair.case.lane == HELD_OUT] or pairs
         result = Audit(
             baseline=before.id,
             candidate=after.id,
             axis=question.axis,
             lanes=statistics.lane_scores(pairing.comparison(cases, question.repeats)),
-            estimate=estimate,
-            measurement=measurement.assess(
-                plan.measurement, question.axis, differing, estimate, pairs
-            ),
+            estimate=statistics.estimate(pairs),
+            measurement=measurement.assess(plan.measurement, question.axis, differing, pairs),
             familiar=sum(case.key in known for case in cases),
         )
         store.record.append(events.AUDITED, after.id, **result.model_dump(mode="json"))
     return result
+
+
+def last_trials(store: Store, version: str) -> list[Trial]:
+    """Returns a version's trials in the store's newest audit."""
+    started = store.record.last(events.AUDIT_STARTED)
+    assert started
+    grader = Run.load(store, _recorded_verdict(store, started.subject).run).grader_id
+    by_case = store.trials.finished(f"audit-{started.seq}", "audit", version, grader)
+    return [trial for trials in by_case.values() for trial in trials]
 
 
 def _sides(

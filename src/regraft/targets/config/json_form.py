@@ -26,6 +26,13 @@ from regraft.targets.config.overrides import Overrides, check_goal
 from regraft.targets.program import ProgramTarget
 
 MAX_INLINE_CASES = 1000
+# The files that an edit may touch, by the config's `kind`.
+EXTENSIONS = {
+    "source": (),
+    "skill": (".yaml", ".yml", ".md"),
+    "router": (".json",),
+    "lens": (".json", ".md"),
+}
 CASE_FORMAT = CaseFormat(cells="json")
 
 
@@ -128,6 +135,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
             objective=form.objective,
             editable=form.editable_paths,
             protected=form.protected_paths,
+            extensions=EXTENSIONS[form.kind],
             target=_target(path, form),
             grader=plan.JsonGrader(),
             # The prices apply to whichever model is used, since the config may name none.

@@ -288,6 +288,8 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "mode": "shadow records the finding, advisory also shows it, required makes it a gate.",
         "minimum_effect": "What the lower end of the gain's interval must reach, as a fraction.",
         "minimum_cases": "The fewest held-out cases that must be measured with known usage.",
+        "primary_metric": "What must gain: the score, the share of cases solved, or a saving.",
+        "confidence_level": "The confidence of the gain's interval, as a fraction.",
     },
     Contract: {
         "capabilities": "What the skill must be able to do, each with the cases that show it.",
@@ -328,7 +330,7 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "cases": "A list of cases, or the path of a case file.",
         "backend": "Where the command runs. docker and podman need an image. smolvm is refused.",
         "image_archive": "For the smolvm backend, and refused with it.",
-        "kind": "What the target is. Every kind is treated alike.",
+        "kind": "What the target is. Only source may change code; the others change data files.",
         "policy": "The gates that a candidate must pass.",
         "max_model_turns": "Per proposal: one to answer, one to fix a bad reply, the rest to read.",
         "timeout_ms": "The time for a trial's build and command together.",

@@ -26,6 +26,7 @@ from regraft.progress import Progress
 from regraft.sandbox.workers import Placement
 from regraft.store import budgets, lease, lineage, target_events
 from regraft.store.ledger import Account, Caps
+from regraft.store.retention import trim_by_itself
 from regraft.store.steps import Answers
 from regraft.store.store import DATABASE, Store, open_store
 from regraft.store.versions import Version, short
@@ -188,6 +189,7 @@ def review(options: ReviewOptions, config: ReviewConfig, progress: Progress) -> 
             _verify(stack, found, verifier, _at_once(config.verifier, options), progress)
         undone = finder.roll_back_if_regressed(store) if isinstance(finder, ProgramFinder) else None
         history.finish(store, session.answers.owner, found.leads, work.copy)
+        trim_by_itself(store, progress)
         return ReviewReport(
             review=session.answers.owner,
             version=session.version,

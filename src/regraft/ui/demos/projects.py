@@ -8,18 +8,14 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Literal
 
-from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL
+from regraft.cases.case import DEVELOPMENT, HELD_OUT
 
 Demo = Literal["routing", "repair"]
 HERE = Path(__file__).parent
 AUDIT_FILE = "audit.csv"
-OUT_OF_SCOPE = "oos"
 
-# For each file: how many requests of each intent, and how many out of scope, go to each lane.
-ROUTING = {
-    "cases.csv": {DEVELOPMENT: (8, 8), HELD_OUT: (6, 0), NEGATIVE_CONTROL: (0, 12)},
-    AUDIT_FILE: {HELD_OUT: (8, 0), NEGATIVE_CONTROL: (0, 12)},
-}
+# For each file: how many requests of each intent, and as many out of scope, go to each lane.
+ROUTING = {"cases.csv": {DEVELOPMENT: 7, HELD_OUT: 7}, AUDIT_FILE: {HELD_OUT: 7}}
 
 
 def unused_folder(demo: Demo) -> Path:
@@ -34,7 +30,6 @@ def lay_out(demo: Demo, folder: Path, seed: int) -> None:
     unwanted = shutil.ignore_patterns("requests.jsonl", "__pycache__")
     shutil.copytree(HERE / demo, folder, ignore=unwanted, copy_function=shutil.copyfile)
     if demo == "routing":
-        (folder / "examples.jsonl").touch()
         _draw_requests(folder, seed)
 
 
@@ -48,7 +43,7 @@ def _draw_requests(folder: Path, seed: int) -> None:
         with (folder / name).open("w", newline="", encoding="utf-8") as handle:
             writer = csv.DictWriter(handle, ["id", "text", "label", "lane"])
             writer.writeheader()
-            for lane, (each, out_of_scope) in lanes.items():
-                for label, rows in sorted(by_label.items()):
-                    for _ in range(out_of_scope if label == OUT_OF_SCOPE else each):
+            for lane, each in lanes.items():
+                for _, rows in sorted(by_label.items()):
+                    for _ in range(each):
                         writer.writerow(rows.pop() | {"lane": lane})

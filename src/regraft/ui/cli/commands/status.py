@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -140,20 +140,36 @@ def gc(
     *,
     store: StorePath = DEFAULT_STORE,
     keep: Annotated[int, Parameter(help="How many of the newest runs stay whole.")] = 2,
+    auto: Annotated[
+        int | Literal["off"] | None,
+        Parameter(help="Remove nothing now, but set how many runs stay whole after each run (20)."),
+    ] = None,
     dry_run: Annotated[Flag, Parameter(help="Say what would go, and remove nothing.")] = False,
     json: Json = False,
 ) -> None:
     """Drop old runs' outputs and the candidates that were never judged. History and scores stay."""
     from dataclasses import asdict
 
-    from regraft.store.retention import trim
+    from regraft.store.retention import Retention, TrimResult, set_automatic, trim
     from regraft.store.store import open_store
     from regraft.ui.cli import output
 
+    if keep < 0:
+        raise InputError("--keep must be 0 or more")
+    if isinstance(auto, int) and auto < 1:
+        raise InputError("--auto must be 1 or more, or off")
+    if auto and dry_run:
+        raise InputError("--auto removes nothing now; leave out --dry-run")
     with open_store(store) as opened:
-        done = trim(opened, keep, dry_run=dry_run)
+        if auto:
+            set_automatic(opened, None if auto == "off" else auto)
+        done = TrimResult([], [], 0) if auto else trim(opened, Retention(keep), dry_run=dry_run)
     if json:
         output.emit_json(asdict(done))
+    elif auto == "off":
+        output.say("Only `regraft gc` will trim this store.")
+    elif auto:
+        output.say(f"From now on, the newest {counted(auto, 'run')} of each target stay whole.")
     elif not done.runs and not done.versions:
         output.say("There is nothing to remove.")
     else:

@@ -1,14 +1,18 @@
 """A demo is an ordinary run on a ready-made project, then an audit on cases that it never saw."""
 
 import shutil
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from regraft.cases.case import Case
 from regraft.engine import evolve, start
 from regraft.engine.project import RunConsent
-from regraft.engine.release.audit import Audit, AuditOptions, audit
+from regraft.engine.release.audit import Audit, AuditOptions, audit, last_trials
 from regraft.errors import InputError
-from regraft.store.store import open_store
+from regraft.gates.statistics import gain
+from regraft.store.store import Store, open_store
 from regraft.targets.config.load import load
 from regraft.targets.config.overrides import Overrides
 from regraft.ui.cli import output
@@ -16,7 +20,12 @@ from regraft.ui.cli.display import display
 from regraft.ui.cli.views import ending
 from regraft.ui.demos.projects import AUDIT_FILE, HERE, Demo, lay_out
 
-LANE_TITLES = {"held-out": "requests in scope", "negative-control": "requests out of scope"}
+# What a reply can be, by its key in the JSON.
+KINDS = {
+    "right": "the right intent",
+    "wrong": "a wrong intent",
+    "other": "no intent: an answer to the request, or a made-up name",
+}
 
 
 def run_demo(name: Demo, folder: Path, overrides: Overrides, json: bool) -> None:
@@ -33,7 +42,7 @@ def run_demo(name: Demo, folder: Path, overrides: Overrides, json: bool) -> None
         shutil.rmtree(folder)
         raise
     assert project.plan.model
-    audited = None
+    audited, replies = None, None
     flags = output.flags(
         allow_source_access=True,
         **overrides.model_flags,
@@ -54,20 +63,35 @@ def run_demo(name: Demo, folder: Path, overrides: Overrides, json: bool) -> None
                 audited = audit(
                     store, project, AuditOptions(outcome.candidate.id, cases=unseen), watcher
                 )
+                replies = {
+                    "before": _replies(store, audited.baseline, project.cases),
+                    "after": _replies(store, audited.candidate, project.cases),
+                }
     if json:
         fields = {"model": project.plan.model.name, "store": str(project.store)}
-        output.emit_json(outcome.as_json() | fields | {"audit": audited and audited.model_dump()})
+        unseen_cases = {"audit": audited and audited.model_dump(), "replies": replies}
+        output.emit_json(outcome.as_json() | fields | unseen_cases)
         return
     ending.show_outcome(outcome, project, ("evolve", config, *flags))
-    if audited:
-        _show_audit(audited)
+    if audited and replies:
+        _show_audit(audited, replies)
 
 
-def _show_audit(audited: Audit) -> None:
-    output.heading("On cases that no decision used")
-    for lane in audited.lanes:
-        before, after = (round(score * lane.cases) for score in (lane.baseline, lane.candidate))
-        output.say(
-            f"  {LANE_TITLES[lane.lane]}: {before} of {lane.cases} before,"
-            f" {after} of {lane.cases} after"
-        )
+def _replies(store: Store, version: str, cases: Sequence[Case]) -> dict[str, int]:
+    """Counts the version's replies in the audit, of each of the `KINDS`."""
+    intents = {case.expected for case in cases}
+    found = Counter(
+        "right" if trial.solved else "wrong" if reply.strip() in intents else "other"
+        for trial in last_trials(store, version)
+        for reply in store.trials.texts(trial.id)[:1]
+    )
+    return {kind: found[kind] for kind in KINDS}
+
+
+def _show_audit(audited: Audit, replies: dict[str, dict[str, int]]) -> None:
+    output.heading("What the gain consists of, on requests that no decision used")
+    output.table(
+        ("the reply is", *replies),
+        ((said, *(str(side[kind]) for side in replies.values())) for kind, said in KINDS.items()),
+    )
+    output.say(f"  That is {gain(audited.estimate)}.")

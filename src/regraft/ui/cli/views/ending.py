@@ -127,7 +127,7 @@ def _show_candidates(outcome: Outcome) -> None:
     finalist = outcome.candidate and outcome.candidate.id
     best = sorted(scores[1:], key=lambda one: (one["version"] != finalist, -one["gain"]))
     rows = [(scores[0], "the baseline")] + [
-        (one, points(one["gain"]) + (", the best" if one["version"] == finalist else ""))
+        (one, points(one["gain"]) + (", chosen" if one["version"] == finalist else ""))
         for one in best[:MOST_SCORES]
     ]
     unit = [expense.UNITS[outcome.goal]] if outcome.goal != "score" else []
