@@ -235,6 +235,11 @@ class JudgeGrader(Judging):
         default="Was the task done, as far as the steps and the answer show?", max_length=16_000
     )
 
+    @property
+    def names_a_file(self) -> bool:
+        """Whether `rubric` is a path, whose text replaces it when the config is read."""
+        return len(self.rubric.split()) == 1 and self.rubric.lower().endswith((".md", ".txt"))
+
 
 class AssertionsGrader(Sandboxed, Judging):
     """Gives the cases' own assertions their files and their judge."""

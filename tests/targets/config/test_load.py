@@ -143,3 +143,14 @@ def test_ones_own_agent_finds_a_skill_in_its_present_folder(tmp_path, lies, plac
 def test_a_limit_that_was_written_down_holds_even_if_it_is_the_default(tmp_path, written, grows):
     model = load(shouting_toml(tmp_path, "http://127.0.0.1:1/v1", written)).plan.target.model
     assert can_raise_limit(ModelProfile.model_validate(model.model_dump())) == grows
+
+
+def test_a_rubric_may_be_a_file_which_no_candidate_can_read(tmp_path):
+    config = shouting_toml(tmp_path, "http://localhost:1", '[grader]\nkind="judge"\nrubric="j.md"')
+    with pytest.raises(InputError, match=r"j\.md .*correct grader\.rubric"):
+        load(config)
+    text = "---\nname: evaluator\n---\n\nIs it loud?\nIs it short?\n"
+    (tmp_path / "j.md").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    project = load(config)
+    assert project.plan.grader.rubric == "Is it loud?\nIs it short?"
+    assert tmp_path / "j.md" in [path for _, path in project.private]

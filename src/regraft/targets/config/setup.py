@@ -76,6 +76,8 @@ class Setup:
                 paths.append(part.function.rpartition(":")[0])
             if isinstance(part, plan.SchemaGrader):
                 paths.append(part.file)
+            if isinstance(part, plan.JudgeGrader) and part.names_a_file:
+                paths.append(part.rubric)
         return tuple(dict.fromkeys(paths))
 
     @property

@@ -10,8 +10,10 @@ from regraft.cases.case import NEGATIVE_CONTROL
 from regraft.cases.reader import CaseFile, CaseFormat, distinct, is_blank, read_cases, table_of
 from regraft.cases.task_rows import withhold_checks
 from regraft.engine import configs, plan
+from regraft.engine.edits import parts
 from regraft.engine.grading import schemas
 from regraft.engine.project import NoCases, Project, RunConsent
+from regraft.engine.validation import validated
 from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.store import snapshot
@@ -117,8 +119,8 @@ def _grader(config: Setup) -> plan.Grader:
             " remove them"
         )
     if isinstance(grader, plan.MixGrader):
-        parts = tuple(_as_installed(config.path, part) for part in grader.parts)
-        grader = grader.model_copy(update={"parts": parts})
+        mixed = tuple(_as_installed(config.path, part) for part in grader.parts)
+        grader = grader.model_copy(update={"parts": mixed})
     else:
         grader = _as_installed(config.path, grader)
     is_usual = isinstance(grader, plan.Judging) and "max_characters" not in grader.model_fields_set
@@ -152,11 +154,27 @@ def _as_installed(path: Path, grader: plan.Grader) -> plan.Grader:
                 ) from None
             except ValueError as error:
                 raise InputError(f"{file}: {error}") from None
+        case plan.JudgeGrader() if grader.names_a_file:
+            return grader.model_copy(update={"rubric": _rubric(path.parent / grader.rubric)})
         case plan.PythonGrader(python=str(python)) | plan.AssertionsGrader(python=str(python)):
             if "/" in python:
                 # Not resolved, since a virtual environment's Python is a link out of it.
                 return grader.model_copy(update={"python": str(path.parent.absolute() / python)})
     return grader
+
+
+def _rubric(file: Path) -> str:
+    """Returns the file's text, without the front matter that a judge written as an agent has."""
+    try:
+        text = file.read_text(encoding="utf-8-sig").lstrip()
+    except OSError as error:
+        raise InputError(f"cannot read {file} ({error.strerror}); correct grader.rubric") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    front = parts.front_matter(text)
+    if not (text := text[front.end() if front else 0 :].strip()):
+        raise InputError(f"{file} has no rubric; write in it what the judge is asked")
+    return validated(plan.JudgeGrader, {"rubric": text}, str(file)).rubric
 
 
 def _is_json_program(config: Setup) -> bool:
