@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -19,11 +20,17 @@ PROGRAMS = Path(__file__).parents[2] / ".tools/servers"
 @pytest.mark.timeout(900)
 def test_on_servers_that_others_wrote():
     need((PROGRAMS / "ollama").exists(), "Ollama and llama.cpp (run `make setup-servers`)")
-    with tempfile.TemporaryDirectory() as name:
-        home = Path(name)
-        (home / "model.gguf").symlink_to(obtain(parse("360m"), Progress()))
-        (home / "programs").symlink_to(PROGRAMS.resolve())
-        checks = "tests/servers/inside/check_servers.py"
-        done = confined(home, sys.executable, "-m", "pytest", "-v", "--durations=5", checks)
-    print(done.stdout)
-    assert not done.returncode
+    weights = obtain(parse("360m"), Progress())
+
+    def check(chosen):
+        with tempfile.TemporaryDirectory() as name:
+            home = Path(name)
+            (home / "model.gguf").symlink_to(weights)
+            (home / "programs").symlink_to(PROGRAMS.resolve())
+            checks = "tests/servers/inside/check_servers.py"
+            return confined(home, sys.executable, "-m", "pytest", "-v", "-k", chosen, checks)
+
+    with ThreadPoolExecutor() as pool:  # each server takes one core
+        results = list(pool.map(check, ("ollama", "not ollama")))
+    print(*(done.stdout for done in results))
+    assert not any(done.returncode for done in results)

@@ -529,7 +529,7 @@ def test_a_timers_consent_lapses_when_the_settings_change(world, monkeypatch):
     assert (tick().returncode, world.hub.tip("main")) == (0, world.first)
 
 
-@pytest.mark.kills
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_kill_on_each_side_of_every_step_repeats_no_effect(fresh, model):
     world, passed = fresh, fresh.folder / "passed"
