@@ -102,6 +102,8 @@ def test_a_store_trims_itself_when_a_run_starts_and_ends(tmp_path):
     assert trimmed_runs(tmp_path)[:2] == ["run-1", "run-2"]
     with open_store(tmp_path) as store:
         assert len(store.versions.removed()) == 4
+        query = "SELECT DISTINCT run FROM outputs WHERE purpose = 'search' AND text IS NOT NULL"
+        assert {"run-1", "run-2"}.isdisjoint(run for (run,) in store.db.execute(query))
 
     before = trimmed_runs(tmp_path)
     answer("gc", "--auto", "off", "--store", tmp_path)

@@ -23,7 +23,8 @@ KEPT_BY_DEFAULT = 20
 
 _among = "IN (SELECT value FROM json_each(:{}))".format
 # Any later run may reuse a kept version's search trials, and a proposer needs their text.
-_SPARE = f"run {_among('runs')} AND NOT (purpose = 'search' AND version {_among('reused')})"
+_REUSED = f"purpose = 'search' AND version {_among('reused')} AND run NOT {_among('callbacks')}"
+_SPARE = f"run {_among('runs')} AND NOT ({_REUSED})"
 _TEXTS = {
     # A run's scale and raw scores are results, though they are kept among its outputs.
     "outputs": f"text IS NOT NULL AND version NOT IN ('scale', 'raw score') AND {_SPARE}",
@@ -88,7 +89,7 @@ def trim_by_itself(store: Store, progress: Progress) -> None:
     if done.runs:
         progress.note(
             f"Dropped the outputs of {counted(len(done.runs), 'old run')}; the scores stay."
-            f" The newest {keep} are whole, which `regraft gc --auto` sets."
+            f" The newest {keep} stay whole; `regraft gc --auto N` changes that."
         )
 
 
@@ -114,6 +115,7 @@ def trim(store: Store, keep: Retention, *, dry_run: bool = False) -> TrimResult:
         old += keep.old(list(store.record.events(target_events.REVIEW_STARTED)))
         versions, blobs = _spare_versions(store, keep)
         asked = {"runs": json.dumps(old), "reused": json.dumps(_reused(store, whole))}
+        asked["callbacks"] = json.dumps(_callback_runs(store))
         runs, size = _measure(store, asked | {"blobs": json.dumps(blobs)})
         if dry_run:
             return TrimResult(runs, versions, size)
@@ -220,6 +222,15 @@ def _reused(store: Store, whole: set[str]) -> list[str]:
     """Returns the versions whose search trials a later run may reuse."""
     lines = (lineage.lineage(store.record, one) for one in lineage.project_targets(store.record))
     return [*_versions_of(store, whole), *(one.version for line in lines for one in line)]
+
+
+def _callback_runs(store: Store) -> list[str]:
+    """Returns the runs whose trials a caller's function ran. No other run reuses those."""
+    return [
+        event.subject
+        for event in store.record.events(events.RUN_STARTED)
+        if store.blobs.get_json(event.body["blobs"]["plan"])["harness"]["kind"] == "callback"
+    ]
 
 
 def _spare_versions(

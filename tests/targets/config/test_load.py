@@ -152,5 +152,5 @@ def test_a_rubric_may_be_a_file_which_no_candidate_can_read(tmp_path):
     text = "---\nname: evaluator\n---\n\nIs it loud?\nIs it short?\n"
     (tmp_path / "j.md").write_text(text, encoding="utf-8-sig", newline="\r\n")
     project = load(config)
-    assert project.plan.grader.rubric == "Is it loud?\nIs it short?"
+    assert project.plan.grader.rubric.startswith("Is it loud?\nIs it short?\n\nJudge as")
     assert tmp_path / "j.md" in [path for _, path in project.private]

@@ -25,6 +25,11 @@ from regraft.targets.prompt import binding
 from regraft.targets.prompt.target import PromptTarget
 
 JUDGED_OF_AN_AGENT = 60_000  # characters: a whole trace, with room for the files and the answer
+# Ends a rubric from a file, which may have been written for another tool.
+OWN_REPLY = (
+    "Judge as the rubric above says. If it describes another input, form of reply or scale, those"
+    " below replace them: convert your overall score."
+)
 
 
 def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
@@ -174,7 +179,7 @@ def _rubric(file: Path) -> str:
     front = parts.front_matter(text)
     if not (text := text[front.end() if front else 0 :].strip()):
         raise InputError(f"{file} has no rubric; write in it what the judge is asked")
-    return validated(plan.JudgeGrader, {"rubric": text}, str(file)).rubric
+    return validated(plan.JudgeGrader, {"rubric": f"{text}\n\n{OWN_REPLY}"}, str(file)).rubric
 
 
 def _is_json_program(config: Setup) -> bool:
