@@ -25,6 +25,8 @@ from regraft.cases.trace_checks import TraceCheck
 from regraft.errors import InputError
 from regraft.files import File, Tree
 from regraft.home import expanded
+from regraft.logs.exchanges import Exchange, Served
+from regraft.logs.lines import as_json
 from regraft.store.snapshot import MAX_FILES, SKIPPED
 
 MAX_BYTES = 128 * 2**20
@@ -42,6 +44,8 @@ COLUMNS = (
     "checks",
     "frozen",
     "needs",
+    "exchanges",
+    "matcher",
     "checkpoint",
     "container_image",
 )
@@ -201,6 +205,8 @@ class TaskContext:
     recordings: Bundle = field(default_factory=Bundle)
     # Returns whether a recording or a service replaces an outside dependency.
     meets: Callable[[str], bool] = lambda _need: True
+    # Returns whether a trial of this agent, in that image or none, can be served the exchange.
+    serves: Callable[[Exchange, str | None], bool] = lambda _exchange, _image: True
     fingerprints: bool = True  # whether a workspace must match the one that its case gives
     folder: Path | None = None  # the workspace of a case that names none; None is an empty one
     image: str | None = None  # likewise; None is this machine's own sandbox
@@ -226,10 +232,11 @@ def with_tasks(
         try:
             if case.input is None or not canonical.as_text(case.input).strip():
                 raise ValueError("the input is empty; say what the agent is to do")
-            if missing := [need for need in listed(row, "needs") if not around.meets(need)]:
+            served, missing = outside_of(row, around)
+            if missing:
                 unmet.update(missing)
             else:
-                read.append((row, case, _task(path, row, around)))
+                read.append((row, case, _task(path, row, around, served)))
         except ValueError as error:
             raise error_at(path, row.place, error) from None
     places = {(case.key, task.workspace.fingerprint) for _, case, task in read}
@@ -241,8 +248,31 @@ def with_tasks(
     return ready, [
         f"{path}: left out {len(rows) - len(ready)} of {len(rows)} cases, which need what is not"
         f" recorded: {', '.join(need for need, _ in unmet.most_common(5))}. Record it with"
-        " `regraft record`, or name a service that provides it."
+        " `regraft record`, or name a service that provides it, or add it to the case's `exchanges`"
+        " and take it out of `needs`."
     ]
+
+
+def outside_of(row: Row, around: TaskContext) -> tuple[Served, list[str]]:
+    """Returns what a case's trials are served, and the needs that nothing meets.
+
+    What the project itself provides takes the place of the case's exchanges.
+    """
+    given = {name: as_json(row.cells.get(name)) for name in Served.model_fields}
+    given["exchanges"] = redaction.redact_value(given["exchanges"])
+    try:
+        whole = Served(**{name: value for name, value in given.items() if value})
+    except ValidationError as error:
+        raise ValueError(_first_problem(error)) from None
+    image = label(row, "container_image") or around.image
+    places = [
+        at
+        for at, one in enumerate(whole.exchanges)
+        if around.serves(one, image) and not around.meets(one.need)
+    ]
+    needs = [one.need for at, one in enumerate(whole.exchanges) if one.needed and at not in places]
+    missing = [need for need in (*listed(row, "needs"), *needs) if not around.meets(need)]
+    return whole.only(places), list(dict.fromkeys(missing))
 
 
 def misspelt(path: Path, columns: Sequence[str]) -> list[str]:
@@ -276,7 +306,7 @@ def withhold_checks(cases: Sequence[Case]) -> list[Case]:
     ]
 
 
-def _task(path: Path, row: Row, around: TaskContext) -> Task:
+def _task(path: Path, row: Row, around: TaskContext, served: Served) -> Task:
     named = label(row, "workspace")
     folder = (path.parent / expanded(named)).resolve() if named else around.folder
     folder = None if named == NO_WORKSPACE else folder
@@ -315,7 +345,9 @@ def _task(path: Path, row: Row, around: TaskContext) -> Task:
         verify=verify,
         checks=checks,
         frozen=_paths(row, "frozen"),
-        recordings=around.recordings,
+        recordings=Bundle(served.added_to(around.recordings.files))
+        if served.exchanges
+        else around.recordings,
         trace_check=trace_check,
         conversation=conversation,
     )
@@ -327,9 +359,13 @@ def _trace_check(row: Row) -> TraceCheck | None:
     try:
         return TraceCheck.model_validate_json(canonical.as_text(value))
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, ("trace_check", *first["loc"])))
-        raise ValueError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
+        raise ValueError(_first_problem(error, "trace_check")) from None
+
+
+def _first_problem(error: ValidationError, *column: str) -> str:
+    first = error.errors()[0]
+    place = ".".join(map(str, (*column, *first["loc"])))
+    return f"{place}: {first['msg'].removeprefix('Value error, ')}".removeprefix(": ")
 
 
 def listed(row: Row, column: str) -> tuple[str, ...]:

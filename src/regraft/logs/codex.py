@@ -20,7 +20,7 @@ from regraft.logs.lines import (
     texts,
 )
 from regraft.logs.log import LogParser, ReadState
-from regraft.logs.tools import reports_failure
+from regraft.logs.tools import qualified, reports_failure
 from regraft.logs.typed import add_user_message
 
 _TYPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
@@ -118,7 +118,7 @@ class CodexLog(LogParser):
             if self._is_copy(kind, key or result_text(given), as_name(given)):
                 self._copied_calls.append(key)
                 raise Skip("repeated")
-            name = item.get("name") or kind.removesuffix("_call")
+            name = qualified(item.get("namespace"), item.get("name") or kind.removesuffix("_call"))
             call = conversation.call(self._step(at), key, name, as_json(given))
             call.failed = item.get("status") == "failed"
             self._script = call if name == "exec" else None
@@ -180,10 +180,19 @@ class CodexLog(LogParser):
         key, result = as_name(end.get("call_id") or end.get("id")), as_record(end.get("result"))
         call = self._conversation.calls.get(key or "")
         if call is None and self._script and ("command" in end or "changes" in end):
-            # The commands that a script of the `exec` tool ran appear only in these events.
+            # The calls that a script of the `exec` tool made appear only in these events.
             name, field = ("shell", "command") if "command" in end else ("apply_patch", "changes")
             call = self._conversation.call(self._step(at), key, name, {field: end[field]})
             self._conversation.answer(call, as_name(end.get("aggregated_output")) or "", False)
+        elif (
+            call is None
+            and self._script
+            and "tool" in (invoked := as_record(end.get("invocation")) or end)
+        ):
+            name = f"mcp__{invoked.get('server')}__{invoked['tool']}".replace("-", "_")
+            call = self._conversation.call(self._step(at), key, name, invoked.get("arguments"))
+            said = result_text(as_record(result.get("Ok", result)).get("content"))
+            self._conversation.answer(call, said, False)
         if call:
             call.failed |= (
                 end.get("exit_code") not in (None, 0)

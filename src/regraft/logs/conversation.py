@@ -8,12 +8,14 @@ from typing import Any, Literal
 from regraft.canonical import clip, encodable
 from regraft.logs.lines import as_name
 from regraft.logs.log import LogParser
+from regraft.logs.needs import outside_needs
 from regraft.trajectory import Step, ToolCall, Trajectory
 
 # Characters kept. What a person typed and a tool's arguments are replayed, so they get the most.
 MAX_REPLAYED = 200_000
 MAX_TEXT = 32_000
 MAX_RESULT = 8_000
+MAX_RESPONSE = 50_000  # the result of a call to the outside, which a replay may be served
 MAX_NAME = 4_096
 MAX_PART = 4_000_000
 # A step of each role starts a new part once the current one holds this many times MAX_PART. Agent
@@ -145,7 +147,10 @@ class ConversationBuilder:
         if call is None:
             self._log.skipped["result without a call"] += 1
             return
-        call.result = self._clean(text, MAX_RESULT)
+        is_kept = len(text) > MAX_RESULT and any(
+            outside_needs(ToolCall("", call.name, call.arguments))
+        )
+        call.result = self._clean(text, MAX_RESPONSE if is_kept else MAX_RESULT)
         call.failed |= failed
         self._size += len(call.result)
 

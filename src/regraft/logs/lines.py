@@ -10,6 +10,8 @@ from pydantic_core import from_json
 
 MAX_LINE = 64 << 20  # characters of one line, or of a log that is one JSON value
 
+IMAGE = "[image]"  # in a result, in place of its images
+
 Record = dict[str, Any]
 Parse = Callable[[str], Any]
 
@@ -96,10 +98,9 @@ def result_text(content: Any) -> str:
     """Returns a tool's result as text: its texts, or else its JSON, without any image's bytes."""
     if isinstance(content, str):
         return content
-    if found := texts(content):
+    has_image = any("image" in str(as_name(part.get("type"))) for part in as_records(content))
+    if found := [*texts(content), *[IMAGE] * has_image]:
         return "\n".join(found)
-    if any("image" in str(as_name(part.get("type"))) for part in as_records(content)):
-        return "[image]"
     try:
         return "" if content in (None, []) else json.dumps(content, ensure_ascii=False)
     except RecursionError:

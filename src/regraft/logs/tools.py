@@ -9,6 +9,7 @@ from typing import Any
 from regraft.logs.lines import as_json, as_name
 from regraft.trajectory import ToolCall
 
+LONGEST_LINE = 4000  # a longer one is a script or a file being written
 _SHELLS = frozenset(
     {"bash", "shell", "shell_command", "exec_command", "local_shell", "container.exec"}
     | {"execute_bash", "bash_command", "terminal", "run_shell_command", "execute_command"}
@@ -59,6 +60,22 @@ def commands_in(call: ToolCall) -> list[str]:
     return list(map(_unquoted, _COMMAND_KEY.findall(_script(call))))
 
 
+def simple_commands(line: str) -> list[list[str]]:
+    """Splits a shell line into its simple commands. What follows << is a here-document."""
+    commands: list[list[str]] = [[]]
+    line = line.partition("<<")[0].replace("\\\n", " ")
+    line = re.sub(r"(?m)^\s*#.*", "", line).replace("\n", " ; ")
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    with suppress(ValueError):
+        for word in lexer if len(line) <= LONGEST_LINE else ():
+            if word and not word.strip(";&|("):
+                commands.append([])
+            else:
+                commands[-1].append(word)
+    return commands
+
+
 def strings_in_script(call: ToolCall) -> list[str]:
     """Returns the string literals of a script through which Codex calls its tools."""
     return list(map(_unquoted, _STRING.findall(_script(call))))
@@ -74,6 +91,11 @@ def _unquoted(literal: str) -> str:
     return re.sub(
         r"\\(.)", lambda found: {"n": "\n", "t": "\t"}.get(found[1], found[1]), literal[1:-1]
     )
+
+
+def qualified(namespace: Any, name: Any) -> Any:
+    """Returns a tool's name, with its MCP server's if the Responses API gave that apart."""
+    return f"{namespace.removesuffix('__')}__{name}" if str(namespace).startswith("mcp__") else name
 
 
 def reports_failure(result: str) -> bool:

@@ -12,10 +12,11 @@ from regraft.cases.checkpoints import Checkpoint
 from regraft.cases.task_rows import Workspaces
 from regraft.cases.trace_checks import Action, TraceCheck
 from regraft.files import File
+from regraft.logs import needs
 from regraft.logs.edits import Edit, edits_of
 from regraft.logs.tools import commands_in
 from regraft.targets.agents import PRESETS, resuming
-from regraft.targets.lessons import grouping, mining, needs, placing, reading, replays
+from regraft.targets.lessons import grouping, mining, placing, reading, replays
 from regraft.targets.lessons.asking import _parsed
 from regraft.targets.lessons.lesson import Finding, Lesson, moment
 from regraft.targets.lessons.sessions import Session

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from regraft.files import File
 from regraft.models.gateway import Gateway
 from regraft.models.profile import ModelProfile
 from regraft.models.relay.session import Terms
@@ -49,20 +50,23 @@ def node_project(project):
     return "git status --short && npm run quick"
 
 
-def corrected_session(preset, model, folder, project):
+def corrected_session(preset, model, folder, project, name="m", files=None, pages=()):
     """Returns a log that the real agent wrote, working in a sandbox where it cannot call out."""
     logs = f'find "$HOME" -path "*/{HOMES[preset][1]}/*.jsonl" -exec cat {{}} +'
     script = f'pwd; "$@" >&2; echo {habits.CORRECTION} | {AGAIN[preset]} >&2; {logs}'
+    terms = Terms(recordings={"web.har": File(json.dumps({"log": {"entries": pages}}).encode())})
     with (
         open_store(folder / "store", create=True) as store,
         closing(Gateway(budgets.account(store, "use", {}), Progress())) as gateway,
-        gateway.session(ModelProfile(name="m", base_url=model.url), Terms()) as session,
+        gateway.session(ModelProfile(name=name, base_url=model.url), terms) as session,
     ):
         job = agents.job(
             Agent(preset=preset),
             task=habits.REQUEST,
-            files={"README.md": "Weekly notes.\n"},
+            files={"README.md": "Weekly notes.\n", **(files or {})},
+            model=name,
             gateway=session.serve,
+            certificate=session.certificate,
         )
         job = replace(job, command=("/bin/sh", "-c", script, "sh", *job.command[4:]))
         place, log = choose("bubblewrap").run(job).stdout.decode().split("\n", 1)

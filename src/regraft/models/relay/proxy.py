@@ -3,14 +3,17 @@
 import ssl
 import threading
 from collections import Counter
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from aiohttp import web
 from yarl import URL
 
+from regraft.logs.exchanges import Request
 from regraft.models.relay import recordings
 from regraft.models.relay.session import Terms
+from regraft.models.relay.stand_ins import UNRECORDED, StandIns, http_headers
 from regraft.models.relay.transcript import clipped
 
 if TYPE_CHECKING:
@@ -51,6 +54,7 @@ class Proxy:
         self._recorded = recordings.load(terms.recordings)
         self._ignored = tuple(f".{host.lower()}" for host in terms.ignored_hosts)
         self._authority = authority
+        self.stand_ins = StandIns(terms, self._miss)
         self._replayed: Counter[recordings.Key] = Counter()
         self._missed: dict[str, None] = {}
         self._tunnels: dict[str, bool] = {}  # for each CONNECT, whether a request came through it
@@ -78,7 +82,7 @@ class Proxy:
     def note_failed_handshake(self, origin: URL) -> None:
         self._miss(_connect_line(origin))
 
-    def answer(self, method: str, url: URL, body: bytes) -> web.Response:
+    async def answer(self, method: str, url: URL, body: bytes) -> web.Response:
         if self._is_ignored(url):
             return web.Response(status=403, text="regraft: this host is out of reach\n")
         if _connect_line(url) in self._tunnels:
@@ -88,8 +92,15 @@ class Proxy:
                 reply = replies[min(self._replayed[key], len(replies) - 1)]
                 self._replayed[key] += 1
                 return web.Response(status=reply.status, headers=reply.headers, body=reply.body)
+        with suppress(ValueError):
+            asked = Request(kind="http", to=str(url), action=method, sent=body.decode())
+            if found := await self.stand_ins.find(asked):
+                said = (found.response or "").encode()
+                return web.Response(
+                    status=found.status or 200, headers=http_headers(found), body=said
+                )
         self.miss(method, url)
-        return web.Response(status=502, text="regraft: there is no recording of this request\n")
+        return web.Response(status=502, text=UNRECORDED)
 
     def miss(self, method: str, url: URL) -> None:
         """Lists a request as unrecorded, unless its host is ignored."""

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from regraft.errors import InputError
 from regraft.files import File, Tree
+from regraft.logs import exchanges
 from regraft.redaction import Redactor, redact
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -132,7 +133,7 @@ def _posted_text(posted: _Posted) -> str:
 def load(tree: Tree) -> dict[Key, list[Recorded]]:
     """Returns each request's replies, ordered by file name and then by entry."""
     found: dict[Key, list[Recorded]] = {}
-    for name in sorted(tree):
+    for name in sorted(tree.keys() - {exchanges.FILE}):
         for asked, reply in read(name, tree[name].data):
             found.setdefault(asked, []).append(reply)
     return found

@@ -97,7 +97,7 @@ class LiveSession:
                     self._proxy.miss(request.method, url)
                 return refusal
             if url is not None:
-                return self._proxy.answer(request.method, url, bytes(body))
+                return await self._proxy.answer(request.method, url, bytes(body))
             return await self._route(request, bytes(body))
         except RequestNotAllowed as refused:
             return error(400, str(refused))
@@ -129,6 +129,12 @@ class LiveSession:
                 return await self.calls.call(_ROUTES[path], request, body)
             case "POST", "/v1/messages/count_tokens":
                 return await self.calls.count_tokens(request, body)
+            case "POST", "/exchange":
+                return await self._proxy.stand_ins.answer_script(body)
+            case "POST", path if path.startswith("/mcp/"):
+                return await self._proxy.stand_ins.answer_mcp(path.removeprefix("/mcp/"), body)
+            case _, path if path.startswith("/mcp/"):
+                return web.Response(status=405)  # the server has nothing to stream
             case "GET", "/v1/models":
                 model = {"id": self._profile.name, "object": "model", "type": "model"}
                 listed = {"object": "list", "data": [model], "has_more": False}

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from regraft.errors import RegraftError
 from regraft.files import Tree
+from regraft.logs.exchanges import Request
 from regraft.trajectory import Step, Trajectory
 
 
@@ -24,6 +25,9 @@ class Terms:
     screen: Callable[[dict[str, Any]], dict[str, Any]] | None = None
     # Given the steps so far, whether they are enough. No further call is then made.
     until: Callable[[Sequence[Step]], bool] | None = None
+    # Given a request that is not among the exchanges in `recordings`, the place of the one that it
+    # means. It may block.
+    match: Callable[[Request], int | None] | None = None
 
 
 @dataclass(frozen=True)

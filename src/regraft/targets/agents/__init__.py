@@ -4,6 +4,7 @@
 job from `jobs.py`. Each supported agent has a module with its preset, and `presets.py` lists them.
 `workspaces.py` gives each job git and the project's packages, `images.py` a task's container, and
 `readiness.py` tries the checks before a run.
+`stand_ins.py` adds what serves a case's exchanges, and `matchers.py` runs its matcher.
 `settings.py` holds the config's [agent] table and the types that presets use.
 """
 

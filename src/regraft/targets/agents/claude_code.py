@@ -17,6 +17,7 @@ from regraft.sandbox.plan import ITS_WORK
 from regraft.targets.agents.settings import (
     GATEWAY,
     HOME,
+    MCP_FILE,
     OWN_FOLDER,
     RESUMED_AT,
     RESUMED_ID,
@@ -76,7 +77,9 @@ def _start(assignment: Assignment) -> Launch:
     options = ("--print", "--dangerously-skip-permissions", "--settings", json.dumps(settings))
     home = {LOG: log_of(assignment.earlier, assignment.model)} if assignment.earlier else {}
     resume = ("--resume", f"{HOME}/{LOG}") if home else ()
-    return Launch((assignment.program, *options, *resume, *assignment.arguments), environment, home)
+    servers = (f"--mcp-config={HOME}/{MCP_FILE}",) if assignment.mcp_servers else ()
+    command = (assignment.program, *servers, *options, *resume, *assignment.arguments)
+    return Launch(command, environment, home)
 
 
 def _start_on_host(assignment: HostAssignment) -> Launch:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -63,6 +64,11 @@ LOG = f".codex/sessions/2026/01/01/rollout-2026-01-01T00-00-00-{RESUMED_ID}.json
 
 def _start(assignment: Assignment) -> Launch:
     log = {LOG: log_of(assignment.earlier)} if assignment.earlier else {}
+    # Unless a server is required, the first call of the model does not wait for its tools.
+    servers = "".join(
+        f'\n[mcp_servers.{name}]\nurl = "{url}"\nrequired = true\n'
+        for name, url in assignment.mcp_servers.items()
+    )
     return Launch(
         (
             assignment.program,
@@ -76,7 +82,7 @@ def _start(assignment: Assignment) -> Launch:
         ),
         # Codex does not set up `apply_patch` if its home is inside the temporary folder.
         environment={"TMPDIR": f"{HOME}/tmp"},
-        home={".codex/config.toml": CONFIG, "tmp/.keep": "", **log},
+        home={".codex/config.toml": CONFIG + servers, "tmp/.keep": "", **log},
     )
 
 
@@ -156,7 +162,10 @@ def _items(steps: Sequence[Step]) -> Iterator[dict[str, Any]]:
             is_free = isinstance(call.arguments, str)
             kind, key = ("custom_tool_call", "input") if is_free else ("function_call", "arguments")
             given = canonical.as_text(call.arguments)
-            yield {"type": kind, "call_id": call.id, "name": call.name, key: given}
+            named = {"name": call.name}
+            if found := re.fullmatch(r"(mcp__.+?)__(.+)", call.name):
+                named = {"namespace": found[1], "name": found[2]}
+            yield {"type": kind, "call_id": call.id, **named, key: given}
             yield {"type": f"{kind}_output", "call_id": call.id, "output": call.result}
 
 

@@ -8,13 +8,15 @@ from pathlib import Path
 from regraft.canonical import encodable
 from regraft.cases.checkpoints import Checkpoint
 from regraft.files import File, Tree
+from regraft.logs.exchanges import Served
 from regraft.models.profile import ModelProfile, split_name
 from regraft.sandbox.job import Job, Limits
 from regraft.sandbox.programs import PYTHON
-from regraft.targets.agents import presets, resuming
+from regraft.targets.agents import presets, resuming, stand_ins
 from regraft.targets.agents.settings import (
     GATEWAY,
     HOME,
+    MCP_FILE,
     NO_KEY,
     OWN_FOLDER,
     Agent,
@@ -49,6 +51,7 @@ def job_for(
     gateway: Callable[[socket.socket], None],
     certificate: bytes,
     checkpoint: Checkpoint | None = None,
+    served: Served | None = None,
 ) -> Job:
     """Returns the job that runs the agent on a task, from its start or from a checkpoint.
 
@@ -58,6 +61,12 @@ def job_for(
     presets.check(agent)
     preset = presets.PRESETS[agent.preset]
     name, *arguments = presets.command_of(agent)
+    served = served or Served()
+    servers, services = (
+        stand_ins.mcp_servers(served),
+        [*agent.services, *stand_ins.services(served)],
+    )
+    arguments = [word.replace(stand_ins.MCP_CONFIG, f"{HOME}/{MCP_FILE}") for word in arguments]
     program = _path(name)
     provider, model_name = split_name(model)
     task = encodable(task)
@@ -73,24 +82,28 @@ def job_for(
             is_anthropic=provider == "anthropic",
             max_output_tokens=cap,
             earlier=earlier,
+            mcp_servers=servers,
         )
     )
     # zsh ignores TMPDIR, and only bubblewrap gives a job a /tmp.
     environment = job_environment(model_name, cap) | {"TMPPREFIX": f"{HOME}/zsh"}
     home = {path: File(text.encode()) for path, text in start.home.items()}
+    home |= stand_ins.home_files(served)
+    if stand_ins.loads_mcp(agent):
+        home[MCP_FILE] = File(stand_ins.mcp_config(servers).encode())
     if certificate:
         home[f"{OWN_FOLDER}/gateway.crt"] = File(certificate)
         environment |= dict.fromkeys(CERTIFICATE_VARIABLES, f"{HOME}/{OWN_FOLDER}/gateway.crt")
     tools = [str(PYTHON), program]
     prepare: tuple[str, ...] = ()
-    if agent.services:
-        services = [
+    if services:
+        listed = [
             {**each.model_dump(), "command": [_path(each.command[0]), *each.command[1:]]}
-            for each in agent.services
+            for each in services
         ]
         tools += [_path(each.command[0]) for each in agent.services]
         home[f"{OWN_FOLDER}/services.py"] = File(script_source("services.py").encode())
-        home[f"{OWN_FOLDER}/services.json"] = File(json.dumps(services).encode())
+        home[f"{OWN_FOLDER}/services.json"] = File(json.dumps(listed).encode())
         prepare = (str(PYTHON), "-I", "-S", f"{HOME}/{OWN_FOLDER}/services.py")
     return Job(
         files=files,
@@ -103,8 +116,9 @@ def job_for(
         home=home,
         programs=programs_for(agent),
         tools=tuple(filter(presets.locate, tools)),
+        first_on_path=(f"{HOME}/{stand_ins.PROGRAMS}",) if served.names("program") else (),
         prepare=prepare,
-        ports=tuple(each.port for each in agent.services),
+        ports=tuple(each.port for each in services),
         gateway=gateway,
     )
 

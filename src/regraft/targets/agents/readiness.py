@@ -4,9 +4,7 @@ Only what is missing is ever told of a sealed case: never its id, its command or
 """
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,11 +15,12 @@ from regraft.cases.checkpoints import Checkpoint
 from regraft.engine.trials.threads import ThreadPool
 from regraft.errors import InputError
 from regraft.files import Tree
-from regraft.logs.tools import commands_in
+from regraft.logs.exchanges import Served
+from regraft.logs.tools import commands_in, simple_commands
 from regraft.progress import Progress
 from regraft.sandbox import programs
 from regraft.sandbox.job import Exit, Isolation, Job, explain
-from regraft.targets.agents import images, presets
+from regraft.targets.agents import images, matchers, presets
 from regraft.targets.agents.check_output import Missing, is_installed, missing_in, unbuilt_in
 from regraft.targets.agents.replay import AgentSetup, check_job
 from regraft.targets.agents.workspaces import Sandboxed, TaskSandbox
@@ -29,7 +28,6 @@ from regraft.wording import counted, gist, safe, some_of
 
 STOP_SECONDS = 5
 LAST_COMMANDS = 20
-LONGEST_LINE = 4000  # a longer one is a script or a file being written
 _LIST_MISSING = 'for name; do command -v -- "$name" >/dev/null || printf "%s\\n" "$name"; done'
 # Words that come before a command's program, and those of bash that no machine lacks.
 _PREFIXES = frozenset({"if", "then", "else", "elif", "do", "while", "until", "!", "{", "time"})
@@ -62,6 +60,7 @@ def check_tasks(
     for in_image in in_images.values():
         _check_agent_starts(setup, in_image, sandboxed)
     _check_logged_programs(setup, cases, sandboxed, secret, progress)
+    _check_matchers(setup, cases)
     if not alike:
         return
 
@@ -114,6 +113,20 @@ def _has_own_edits(task: Task | None) -> bool:
     return bool(task and task.verify and not task.conversation and task.committed_for_agent())
 
 
+def _check_matchers(setup: AgentSetup, cases: Sequence[Case]) -> None:
+    """Raises InputError if a case's matcher, which a person may have edited, fails its probes."""
+    for case in cases:
+        served = Served.among(case.task.recordings.files if case.task else {})
+        if served.matcher and (problems := matchers.problems(served, setup.sandbox)):
+            which, why = f"case {safe(case.id)}", f" {safe(problems[0])}."
+            if case.lane != DEVELOPMENT:
+                which, why = "a sealed case", ""
+            raise InputError(
+                f"the matcher of {which} fails its probes.{why} Correct it, or remove the case's"
+                " column `matcher`"
+            )
+
+
 def _check_logged_programs(
     setup: AgentSetup,
     cases: Sequence[Case],
@@ -126,7 +139,9 @@ def _check_logged_programs(
         steps = Checkpoint.loads(task.conversation).steps if task.conversation else ()
         calls = (call for step in steps for call in step.calls if not call.failed)
         lines = [line for call in calls for line in commands_in(call)][-LAST_COMMANDS:]
-        if missing := missing_programs(setup, task, lines, sandboxed, secret):
+        served = Served.among(task.recordings.files).names("program")
+        missing = missing_programs(setup, task, lines, sandboxed, secret)
+        if missing := [name for name in missing if name not in served]:
             progress.warn(
                 f"The environment may be broken: the logged session ran {safe(some_of(missing))},"
                 " which a replay lacks. If it matters, add that to `programs` under [agent]."
@@ -247,19 +262,3 @@ def _programs_of(line: str, task: Task) -> Iterator[str]:
             yield words[0]
         if words[:2] == ["uv", "run"] and words[2:] and re.fullmatch(r"\w[\w-]*", words[2]):
             yield from words[2:3] if not has_moved else ()
-
-
-def simple_commands(line: str) -> list[list[str]]:
-    """Splits a shell line into its simple commands. What follows << is a here-document."""
-    commands: list[list[str]] = [[]]
-    line = line.partition("<<")[0].replace("\\\n", " ")
-    line = re.sub(r"(?m)^\s*#.*", "", line).replace("\n", " ; ")
-    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    with suppress(ValueError):
-        for word in lexer if len(line) <= LONGEST_LINE else ():
-            if word and not word.strip(";&|("):
-                commands.append([])
-            else:
-                commands[-1].append(word)
-    return commands

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from regraft.errors import Fault
 from regraft.files import Tree
 from regraft.logs import atif
 from regraft.logs.edits import Edit
+from regraft.logs.exchanges import Served
 from regraft.models.gateway import Gateway
 from regraft.models.profile import ModelProfile
 from regraft.models.relay.session import Report, Terms
@@ -28,7 +30,7 @@ from regraft.redaction import redact
 from regraft.sandbox.job import Exit, Isolation, Job, Limits, explain
 from regraft.settings import Settings
 from regraft.targets import agents
-from regraft.targets.agents import host_trials
+from regraft.targets.agents import host_trials, matchers, stand_ins
 from regraft.targets.agents.workspaces import Sandboxed
 from regraft.trial import Output, Replay
 
@@ -74,7 +76,8 @@ class Replayer:
                 " be compared; run `regraft evolve` again to start a new run"
             )
         own = self._placed(version)
-        tree = overlay(task.for_agent(), own)
+        served = Served.among(task.recordings.files)
+        tree = stand_ins.without_real_servers(overlay(task.for_agent(), own), served)
         others = {path: file for path, file in tree.items() if path not in own}
         watched = distinctive_lines(version, f"{asked}\n{task.conversation}", others)
         check = task.trace_check
@@ -84,6 +87,7 @@ class Replayer:
             recordings=task.recordings.files,
             ignored_hosts=(*agents.traits(setup.agent).own_hosts, *setup.ignored_hosts),
             until=(lambda steps: bool(check.decide(steps, ended=False))) if check else None,
+            match=partial(matchers.choose, served, setup.sandbox) if served.matcher else None,
         )
         ended, report = self._session(tree, asked, terms, task)
         if report.stopped_by:
@@ -189,6 +193,7 @@ class Replayer:
                 gateway=session.serve,
                 certificate=session.certificate,
                 checkpoint=Checkpoint.loads(task.conversation) if task.conversation else None,
+                served=Served.among(task.recordings.files),
             )
             ended = self._sandboxed(Isolation(setup.sandbox), job)
         return ended, session.report

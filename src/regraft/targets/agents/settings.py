@@ -21,6 +21,7 @@ HOME = ITS_HOME
 OWN_FOLDER = ".regraft"  # in HOME, for the files that regraft adds
 # The id and the time of a conversation that is written out for an agent to resume.
 RESUMED_ID, RESUMED_AT = "00000000-0000-4000-8000-000000000000", "2026-01-01T00:00:00.000Z"
+MCP_FILE = f"{OWN_FOLDER}/mcp.json"  # lists the `mcp_servers`, as Claude Code's .mcp.json does
 UNCONFINED = "unconfined"  # a file in `HostAssignment.own` that shows that a sandbox was off
 RETRIES = 2  # per model call; a longer outage makes the trial inconclusive, so it is rerun
 
@@ -117,6 +118,7 @@ class Assignment:
     is_anthropic: bool
     max_output_tokens: int
     earlier: tuple[Step, ...] = ()  # the conversation so far, for a preset that `resumes`
+    mcp_servers: Mapping[str, str] = field(default_factory=dict)  # addresses, by name
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from regraft.files import File, Tree
 from regraft.sandbox import programs
 from regraft.sandbox.job import Exit, Isolation, Job
 from regraft.sandbox.plan import ITS_WORK
-from regraft.targets.agents import images
+from regraft.targets.agents import images, stand_ins
 from regraft.targets.agents.settings import HOME, OWN_FOLDER, script_source
 from regraft.wording import safe
 
@@ -174,7 +174,7 @@ def _with_tools(job: Job) -> Job:
         job,
         home={**job.home, **shims},
         tools=(*job.tools, *map(str, found.values())),
-        first_on_path=(f"{HOME}/{SHIMS}",) if shims else (),
+        first_on_path=(*job.first_on_path, *([f"{HOME}/{SHIMS}"] if shims else [])),
     )
 
 
@@ -205,12 +205,14 @@ def _with_packages(job: Job, installed: Dependencies) -> Job:
     if modules:
         job = replace(job, home={**job.home, f"{OWN_FOLDER}/memory.cjs": File(NODE_SHIM.encode())})
         environment["NODE_OPTIONS"] = f'--require "{HOME}/{OWN_FOLDER}/memory.cjs"'
+    # A stand-in comes first, since the environment may have the real program, such as aws.
+    folders = (*(f"{venv}/bin" for venv in active), *job.first_on_path)
     return replace(
         job,
         home={**job.home, **{f"{GIVEN}/{name}": File(t.encode()) for name, t in given.items()}},
         tools=(*job.tools, str(programs.PYTHON), *(f"{v}/bin/python" for v in venvs.values())),
         folders=(*job.folders, *(str(p) for p in (*modules.values(), *extras) if p.is_dir())),
         secret=(*job.secret, *(path for path in private if not path.is_symlink())),
-        first_on_path=(*(f"{venv}/bin" for venv in active), *job.first_on_path),
+        first_on_path=tuple(sorted(folders, key=lambda one: not one.endswith(stand_ins.PROGRAMS))),
         environment={**environment, **job.environment},
     )

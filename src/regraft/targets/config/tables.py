@@ -27,13 +27,14 @@ from regraft.gates.replays import Contract
 from regraft.gates.reproduction import Reproduction
 from regraft.gates.thresholds import Thresholds
 from regraft.home import DEFAULT_STORE, expanded
+from regraft.logs.exchanges import Exchange
 from regraft.models.profile import ModelProfile
 from regraft.models.relay.recordings import recorded_urls, redacted
 from regraft.sandbox.job import Limits
 from regraft.settings import Settings
 from regraft.store import snapshot
 from regraft.targets import agents
-from regraft.targets.agents import images
+from regraft.targets.agents import images, stand_ins
 from regraft.targets.agents.replay import MAX_CALLS
 from regraft.targets.agents.target import AgentTarget
 from regraft.targets.config.overrides import check_goal
@@ -64,7 +65,11 @@ class AgentTable(agents.Agent):
 
 
 def task_context(
-    table: AgentTable, folder: Path, hidden: Sequence[Path], skill: str | None
+    table: AgentTable,
+    folder: Path,
+    hidden: Sequence[Path],
+    skill: str | None,
+    model: ModelProfile | None = None,
 ) -> TaskContext:
     """Returns what the case reader needs to build an agent's tasks.
 
@@ -83,11 +88,19 @@ def task_context(
             return not provided.isdisjoint((need.rstrip("/"), address.hostname, address.netloc))
         return False
 
+    def serves(exchange: Exchange, image: str | None) -> bool:
+        if model and model.is_subscription:  # such a trial has no gateway
+            return False
+        if exchange.port:
+            return not image and exchange.port not in (one.port for one in table.services)
+        return exchange.kind != "mcp" or stand_ins.loads_mcp(table)
+
     usual = None if table.workspace == NO_WORKSPACE else folder / expanded(table.workspace)
     return TaskContext(
         Workspaces(hidden, copies),
         Bundle(recordings),
         is_provided,
+        serves,
         folder=usual,
         image=table.image,
         image_id=cache(images.image_id),

@@ -13,12 +13,13 @@ from regraft.models import meter
 from regraft.models.messages import Filtered, NoCredit, TooLong, Usage
 from regraft.models.throttle import calls_at_once
 from regraft.progress import Progress
+from regraft.sandbox import backends
 from regraft.store.ledger import Spend
 from regraft.store.steps import Answers
 from regraft.store.store import DATABASE, open_store
 from regraft.targets import agents
 from regraft.targets.config.setup import Setup
-from regraft.targets.lessons import grouping, reading, replays
+from regraft.targets.lessons import grouping, outside, reading, replays
 from regraft.targets.lessons.asking import Asker, Unusable
 from regraft.targets.lessons.grouping import Grouper, Seen
 from regraft.targets.lessons.lesson import Lesson, Lessons, moment
@@ -106,6 +107,9 @@ def mine(setup: Setup, sessions: Sequence[Session], progress: Progress) -> Mined
                 known |= {one.id: one for one in Grouper(asker, places, maker).group(batch, known)}
             except Unusable as error:
                 raise Fault(f"{setup.model.name} could not group the findings: {error}") from None
+        for name, lesson in known.items():
+            if lesson.case and not (name in before and before[name].case):
+                known[name] = _with_matcher(lesson, asker, progress)
         with store.transaction():
             for lesson in known.values():
                 if lesson != before.get(lesson.id):
@@ -176,6 +180,31 @@ def _read(
             raise Fault(f"{asker.model.name} could read no session: {first}")
         raise first
     return read, seen
+
+
+def _with_matcher(lesson: Lesson, asker: Asker, progress: Progress) -> Lesson:
+    """Gives the lesson's case a matcher, if its replay has to ask the outside again."""
+    assert lesson.case
+    exchanges = lesson.case.get("exchanges", [])
+    if not any(one.get("needed") for one in exchanges):
+        return lesson
+    progress.stage(f"Writing a matcher for the replay of {lesson.id}")
+    try:
+        backends.choose()  # or its probes could not run
+        matcher, why = outside.write_matcher(asker, exchanges)
+    except (
+        Fault,
+        Filtered,
+        TooLong,
+        BudgetExhausted,
+        DayExhausted,
+        Unavailable,
+        NoCredit,
+    ) as error:
+        matcher, why = None, str(error)
+    if why:
+        progress.warn(f"The replay of {lesson.id} has no matcher for reworded requests: {why}")
+    return lesson.changed(case=lesson.case | {"matcher": matcher}) if matcher else lesson
 
 
 def _watched(lesson: Lesson, sessions: Sequence[Session], places: Places) -> Lesson:

@@ -136,12 +136,14 @@ class Installer:
         setup = self.setup
         if not lesson.case:
             return [], lesson.no_replay
-        assert setup.form.agent and lesson.place
+        assert setup.form.agent and setup.target and lesson.place
         hidden = [*setup.hidden_paths, setup.mined, setup.path.parent / lesson.place]
-        around = tables.task_context(setup.form.agent, setup.path.parent, hidden, None)
-        if unmet := [need for need in lesson.case.get("needs", ()) if not around.meets(need)]:
-            return [], f"its replay needs {', '.join(unmet[:3])}, which nothing here provides"
+        around = tables.task_context(
+            setup.form.agent, setup.path.parent, hidden, None, setup.target.called_model
+        )
         row = Row(f"lesson {lesson.id}", lesson.case)
+        if unmet := task_rows.outside_of(row, around)[1]:
+            return [], f"its replay needs {', '.join(unmet[:3])}, which nothing here provides"
         case = Case(lesson.case["id"], lesson.case["input"], lane=DEVELOPMENT)
         try:
             read, _ = task_rows.with_tasks(setup.mined, [(row, case)], around)

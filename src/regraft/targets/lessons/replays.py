@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,12 +14,13 @@ from regraft.cases.trace_checks import USUAL_REPLIES, TraceCheck
 from regraft.engine.edits import skills
 from regraft.errors import InputError
 from regraft.files import File, Tree
+from regraft.logs.conversation import MAX_RESULT
 from regraft.logs.edits import Edit, edits_of
 from regraft.logs.tools import commands_in
+from regraft.targets.lessons import outside
 from regraft.targets.lessons.lesson import Finding, Lesson, moment
-from regraft.targets.lessons.needs import outside_needs
 from regraft.targets.lessons.sessions import Session
-from regraft.trajectory import Step
+from regraft.trajectory import Step, ToolCall
 
 FOLDER = "checkpoints"  # in the store, which git ignores, since they hold whole conversations
 MAX_CONVERSATION = 120_000  # characters, for which every call of every replay pays
@@ -99,7 +100,7 @@ class Maker:
             "commit": commit,
             "checkpoint": os.path.relpath(path.resolve(), self.beside.resolve()),
             "trace_check": check.model_dump(exclude_defaults=True),
-            "needs": sorted({n for step in redone for c in step.calls for n in outside_needs(c)}),
+            **outside.columns(session.steps, session.log.format, fork, mistake.step),
             # Its rule was written from this very mistake.
             "lane": DEVELOPMENT,
         }
@@ -149,6 +150,7 @@ def logged_top(session: Session) -> str | None:
 
 def _conversation(steps: Sequence[Step], request: int, fork: int) -> tuple[Step, ...]:
     """Returns the request and as many of the last steps before the fork as fit."""
+    steps = [replace(step, calls=tuple(map(_shortened, step.calls))) for step in steps[: fork + 1]]
     kept, room = {request}, MAX_CONVERSATION - len(steps[request].text)
     for at in reversed(range(fork)):
         step = steps[at]
@@ -167,6 +169,10 @@ def _conversation(steps: Sequence[Step], request: int, fork: int) -> tuple[Step,
     is_repeated = any(steps[at].text == steps[request].text for at in typed[-2:-1])
     last = request if fork == request + 1 and not is_repeated else fork
     return tuple(steps[at] for at in sorted(kept) if typed[0] <= at < last)
+
+
+def _shortened(call: ToolCall) -> ToolCall:
+    return replace(call, result=call.result and canonical.clip(call.result, MAX_RESULT))
 
 
 def _edits(steps: Iterable[Step], session: Session) -> Iterable[Edit]:

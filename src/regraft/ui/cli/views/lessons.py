@@ -17,6 +17,7 @@ from regraft.targets.lessons.sessions import SCRIPT
 from regraft.ui.cli import host_agent, output
 from regraft.ui.cli.display import display
 from regraft.ui.cli.output import command, heading, say
+from regraft.ui.cli.views import exchanges
 from regraft.ui.cli.views.ending import config_flag
 from regraft.wording import counted, priced
 
@@ -88,6 +89,8 @@ def _show_one(setup: Setup, lesson: Lesson) -> None:
         say("  It comes from what tools printed, so read it with care.", "yellow")
     if lesson.check:
         say(f"  Check: {lesson.check}", "dim")
+    if lesson.case and state == "new":
+        exchanges.show_in_brief(lesson.case)
     if lesson.place:
         say(f"  {_standing(lesson, state)}", "yellow" if state == "failed" else "")
     if state == "installed" and lesson.later:
