@@ -29,6 +29,7 @@ def drawn(command, result=BODY, tool="Bash", failed=False):
         (f"curl -s {URL} -d a=1 -d b=2", f"POST {URL} a=1&b=2"),
         (f"wget -q -O - {URL}", f"GET {URL}"),
         ("GH_PAGER= gh pr list --jq '.[] | .title'", "gh pr list --jq '.[] | .title'"),
+        ('gh pr comment 4 -b "See \\`a\\`"', "gh pr comment 4 -b 'See `a`'"),
         ("printf 'GET k\\r\\n' | nc -q 1 localhost 6379", "localhost:6379 GET k"),
         ("echo hi | websocat -n1 ws://127.0.0.1:9222/a", "ws://127.0.0.1:9222/a hi"),
     ],
@@ -91,7 +92,9 @@ def test_a_part_or_a_mixture_is_no_response(tool, result):
     assert drawn(f"curl {URL}", result, tool) is None
 
 
-def test_a_summary_or_a_refusal_is_no_response():
+def test_a_summary_a_refusal_or_a_browsers_view_is_no_response():
+    view = ToolCall("1", "mcp__playwright__browser_snapshot", {}, "A page")
+    assert exchange_in(view, "any").response is None
     assert exchange_in(ToolCall("1", "WebFetch", {"url": URL}, "The page says"), "any") is None
     assert drawn("gh pr list", "The user doesn't want to proceed", failed=True) is None
 

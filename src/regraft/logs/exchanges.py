@@ -41,6 +41,8 @@ class Request(Settings):
         to, action, sent, example = _FORMS[self.kind]
         if not (re.fullmatch(to, self.to, re.ASCII) and self.service):
             raise ValueError(f"for the kind {self.kind}, `to` is like {example}")
+        if self.kind == "http":
+            self.service.encode("idna")  # raises a ValueError that says what is wrong with the host
         if not re.fullmatch(action, self.action, re.ASCII):
             raise ValueError("`action` is the method for http, the tool for mcp, and else left out")
         words = self.sent if isinstance(self.sent, list) else ()
@@ -95,10 +97,8 @@ class Exchange(Request):
     def _can_be_sent(self) -> Self:
         try:
             json.dumps(self.model_dump(), ensure_ascii=False, allow_nan=False).encode()
-            if self.kind == "http":
-                self.service.encode("idna")
         except ValueError:
-            raise ValueError("it has a host, a character or a number that cannot be sent") from None
+            raise ValueError("it has a character or a number that cannot be sent") from None
         return self
 
 

@@ -72,7 +72,9 @@ def exchange_in(call: ToolCall, log_format: str) -> Exchange | None:
         elif call.name.startswith("mcp__"):
             _, server, tool = call.name.split("__", 2)
             fields = {"kind": "mcp", "to": server, "action": tool, "sent": call.arguments or {}}
-            fields["response"] = result and _tool_text(result, log_format)
+            # What a browser shows depends on all that was done in it, and not on the one request.
+            if result is not None and "browser" not in call.name.lower():
+                fields["response"] = _tool_text(result, log_format)
         return Exchange(**fields) if fields else None
     return None
 
@@ -126,7 +128,10 @@ def _words(command: str) -> list[str]:
     """Splits a shell line into words and operators. Raises ValueError if a quote is left open."""
 
     def marked(found: re.Match[str]) -> str:
-        return found[0] if found[0][0] in "'\\" else re.sub(r"[$`]", _COMPUTED, found[0])
+        if found[0][0] in "'\\":
+            return found[0]
+        # Within double quotes, shlex would keep the backslash of an escaped $ or `.
+        return re.sub(r"\\([$`])|(\\.)|[$`]", lambda one: one[1] or one[2] or _COMPUTED, found[0])
 
     line = _HARMLESS.sub("", command[:LONGEST_LINE].replace("\\\n", " ")).strip()
     lexer = shlex.shlex(_EXPANDED.sub(marked, line), posix=True, punctuation_chars=_OPERATORS)

@@ -1,6 +1,7 @@
 """A session that used outside services is replayed from its own log."""
 
 import json
+import re
 
 import pytest
 
@@ -50,7 +51,8 @@ def script(commands, codes):
         if request["messages"][0]["role"] != "user":
             return usual(request)
         last = habits.RIGHT if habits.RULE in json.dumps(request) else habits.WRONG
-        command = [*commands, last][len(tool_results(request))]
+        # The check is decided before this request is made, so it does not count as unrecorded.
+        command = [*commands, f"gh pr view 99; {last}"][len(tool_results(request))]
         return Answer(calls=[Use("bash", {"command": command})])
 
     return answer
@@ -61,32 +63,29 @@ def script(commands, codes):
 def test_a_log_is_served_again_also_in_other_words_once_the_matcher_is_repaired(tmp_path):
     project = reports.project(tmp_path)
     log = logged(tmp_path / "logs/a.jsonl", project, ASKED)
-    commands = [CURL, REWORDED, "gh pr view -R a/b 13"]
-    with ScriptedModel(script(commands, [FALLS_BACK, CAREFUL])) as model:
+    with ScriptedModel(script([CURL, REWORDED], [FALLS_BACK, CAREFUL])) as model:
         shown = regraft("mine", log, *habits.flags(model), cwd=project).stdout
         assert "gh pr view 12 --repo a/b -> Fix the parser [REDACTED]" in shown
         _, repair = habits.questions(model, WRITING)
         assert "(never recorded), it chose `GET https://ci.example/runs/7` and not None" in repair
         (lesson,) = answer("lessons", "install", cwd=project)["lessons"]
     assert lesson["evidence"] == "measured", lesson
-    whole = [results for results in map(tool_results, model.requests) if len(results) == 3]
-    served = ['{"state": "red"}', "Fix the parser [REDACTED]\n"]
-    assert whole == [[*served, "regraft: there is no recording of this request\n"]] * 5
+    whole = [results for results in map(tool_results, model.requests) if len(results) == 2]
+    assert whole == [['{"state": "red"}', "Fix the parser [REDACTED]\n"]] * 5
     assert KEY not in json.dumps(model.requests)
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("bubblewrap")
-def test_a_matcher_that_keeps_failing_is_dropped_and_a_pipe_stays_a_need(tmp_path):
+def test_a_matcher_that_keeps_failing_is_dropped_and_an_unrecorded_request_proves_nothing(tmp_path):
     project = reports.project(tmp_path)
-    asked = ASKED | {"curl -s https://ci.example/log | tail -1": "failed"}
-    log = logged(tmp_path / "logs/a.jsonl", project, asked)
-    with ScriptedModel(script([], [FALLS_BACK] * 3)) as model:
+    log = logged(tmp_path / "logs/a.jsonl", project, ASKED)
+    with ScriptedModel(script([REWORDED], [FALLS_BACK] * 3)) as model:
         shown = regraft("mine", log, *habits.flags(model), cwd=project)
         assert "failed its probes 3 times" in " ".join((shown.stdout + shown.stderr).split())
         (lesson,) = answer("lessons", "install", cwd=project)["lessons"]
     assert lesson["evidence"] == "untested"
-    assert "its replay needs https://ci.example/log, which" in lesson["reason"]
+    assert f"not recorded: `{REWORDED}` to gh" in lesson["reason"]
 
 
 def ran(command, result, **more):
@@ -100,6 +99,12 @@ def test_a_replay_is_served_what_held_at_its_fork_and_the_next_turn():
     found = outside.columns([*steps, ran("gh d", "other work")], "claude-code", 5, 6)
     served = [(one["response"], "needed" in one) for one in found["exchanges"]]
     assert served == [("1", True), ("2", False), ("right", False), ("held", False)]
+
+
+def test_what_was_piped_stays_a_need():
+    steps = [ran("curl -s https://ci.example/log | tail -1", "failed"), ran("ls", "")]
+    found = outside.columns(steps, "claude-code", 0, 1)
+    assert found == {"needs": ["https://ci.example/log"], "exchanges": []}
 
 
 def test_a_server_that_the_agent_started_has_no_stand_in():
@@ -156,19 +161,19 @@ def test_a_real_agent_is_served_its_own_log(tmp_path, monkeypatch, preset, name)
     check = {"does": habits.CHECK["does"], "before": {"on": "tool", "matches": "check.sh"}}
     usual = habits.script(real=True, check=check, **IN_SKILL)
 
+    last = [habits.WRONG]
+
     def script(request):
         whole, results = json.dumps(request, ensure_ascii=False), tool_results(request)
         if habits.asked(request, WRITING):
             return json.dumps({"code": "", "examples": []})
         if any(habits.asked(request, role) for role in (habits.READING, habits.GROUPING)):
             return usual(request)
-        if habits.CORRECTION in whole or len(results) > 3:
+        if habits.CORRECTION in whole or len(results) > 2:
             return "Done."
         if not results:
             return get_issue(request)
-        last = habits.RIGHT if habits.RULE in whole else habits.WRONG
-        commands = [CURL, "cat .*/skills/testing/SKILL.md", last]
-        return agents.shell(request, commands[len(results) - 1])
+        return agents.shell(request, [CURL, *last][len(results) - 1])
 
     with ScriptedModel(script) as model:
         log = corrected_session(
@@ -184,9 +189,11 @@ def test_a_real_agent_is_served_its_own_log(tmp_path, monkeypatch, preset, name)
         named = ("--model", name, "--base-url", model.url, "--allow-log-access")
         assert "It is still open" in regraft("mine", *named, cwd=project).stdout
         model.requests.clear()
-        (lesson,) = answer("lessons", "install", cwd=project)["lessons"]
+        last[:] = [habits.RIGHT]  # so that one trial settles it
+        regraft("lessons", "install", cwd=project)
 
-    assert lesson["evidence"] == "measured", lesson
-    whole = [results for results in map(tool_results, model.requests) if len(results) == 3]
-    assert len(whole) == 5
-    assert all("It is still open" in one[0] and '{"state": "red"}' in one[1] for one in whole)
+    issue, page = tool_results(model.requests[-1])
+    assert "It is still open" in issue and '{"state": "red"}' in page
+    # A check is written on the log's name for a tool, so a trial must give it the same.
+    (replay,) = answer("replays", "run-1", cwd=project)["replays"]
+    assert re.search("mcp__my.tracker__get.issue", json.dumps(replay))

@@ -53,6 +53,7 @@ class LiveSession:
         self._proxy = Proxy(terms, authority)
         self.connections = Connections(self._handle, self._proxy, calls.end, terms.may_reach)
         self._held_bytes = 0
+        self._unrecorded_earlier: tuple[str, ...] = ()
 
     @property
     def certificate(self) -> bytes:
@@ -85,6 +86,7 @@ class LiveSession:
             rejected=calls.rejected,
             seen=frozenset(calls.transcript.seen),
             unrecorded=self._proxy.unrecorded(),
+            unrecorded_earlier=self._unrecorded_earlier,
             out_of_calls=calls.out_of_calls,
             stopped_by=calls.stopped_by,
         )
@@ -126,7 +128,12 @@ class LiveSession:
     async def _route(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
         match request.method, request.path:
             case "POST", path if path in _ROUTES:
-                return await self.calls.call(_ROUTES[path], request, body)
+                missed, billed = self._proxy.unrecorded(), len(self.calls.bills)
+                try:
+                    return await self.calls.call(_ROUTES[path], request, body)
+                finally:
+                    if len(self.calls.bills) > billed:
+                        self._unrecorded_earlier = max(self._unrecorded_earlier, missed, key=len)
             case "POST", "/v1/messages/count_tokens":
                 return await self.calls.count_tokens(request, body)
             case "POST", "/exchange":

@@ -44,6 +44,8 @@ class Report:
     unrecorded: tuple[str, ...]  # such as "GET https://host/path"; redacted and bounded
     out_of_calls: bool  # it asked for more than `max_calls`, which is the version's own failure
     stopped_by: RegraftError | None  # what ended it, if that was not the version's doing
+    # Those of `unrecorded` that came before the model's last reply, which they may have changed.
+    unrecorded_earlier: tuple[str, ...] = ()
 
 
 class Session(Protocol):

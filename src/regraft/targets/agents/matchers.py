@@ -54,9 +54,16 @@ def problems(served: Served, sandbox: str = "auto") -> list[str]:
         asked = f"For `{clip(str(probe.request), QUOTED)}` ({probe.why})"
         if isinstance(answer, str):
             found.setdefault(answer, f"{asked}, {answer}")
-        elif (got and key(got)) != (probe.means and key(probe.means)):
+        elif not _is_alike(served, got, probe.means):
             found[asked] = f"{asked}, it chose {_named(got)} and not {_named(probe.means)}"
     return list(found.values())[:MAX_PROBLEMS]
+
+
+def _is_alike(served: Served, got: Exchange | None, means: Exchange | None) -> bool:
+    """Returns whether `got` has a response that the request of `means` was given too."""
+    if not (got and means):
+        return got is means
+    return any(one.response == got.response and key(one) == key(means) for one in served.exchanges)
 
 
 def _named(exchange: Exchange | None) -> str:
@@ -74,8 +81,7 @@ def _probes(served: Served) -> Iterator[_Probe]:
         among = choices(request, exchanges)
         yield _Probe(request, among, means, why)
         # Two requests that got different responses cannot mean the same.
-        alike = {one.response for one in exchanges if key(one) == key(means)}
-        if others := [at for at in among if exchanges[at].response not in alike]:
+        if others := [at for at in among if not _is_alike(served, exchanges[at], means)]:
             yield _Probe(request, others, None, f"{why}, but left out of `recorded` here")
         for changed in islice(_changed(request), MAX_CHANGES):
             if key(changed) not in meant:

@@ -110,6 +110,12 @@ class Replayer:
         # A signed-in agent's events show a skill being read, but not its other instructions.
         if setup.model.is_subscription and skills.FILE not in version:
             has_text = has_text and bool(report.seen)
+        unrecorded = report.unrecorded
+        # A check on the trace asks what the agent tried, whatever came of it, unless the agent
+        # needs responses to get that far.
+        if check:
+            is_dependent = any(one.needed for one in served.exchanges)
+            unrecorded = report.unrecorded_earlier if is_dependent else ()
         return Output(
             answer,
             failure=failure and redact(failure),
@@ -118,8 +124,7 @@ class Replayer:
             tokens=report.tokens,
             replay=Replay(
                 read=bool(report.seen) if has_text else None,
-                # A check on the trace asks what the agent tried, whatever came of it.
-                unrecorded=() if check else report.unrecorded,
+                unrecorded=unrecorded,
                 verified=passed,
             ),
             detail={

@@ -102,7 +102,9 @@ class Installer:
             if outcome.verdict and outcome.verdict.terms and outcome.evidence:
                 why += f", {outcome.verdict.terms}"
             objection = outcome.verdict and outcome.verdict.objection
-            if objection and objection.name == reproduction.REPRODUCED:
+            if (offline := gates.get("dependencies")) and not offline.passed:
+                outcome, why = None, offline.reason  # such trials say nothing about the lesson
+            elif objection and objection.name == reproduction.REPRODUCED:
                 outcome = None
             elif not outcome.evidence:
                 failed = bool(objection and objection.name == reproduction.FIXED)
