@@ -31,6 +31,7 @@ from regraft.targets.mining.documents import drafting_session
 BYTES_A_TOKEN = 3  # logs are mostly code and paths
 FINDINGS, GROUPING = 400, Usage(6000, 2500)  # guesses, in tokens
 MOST_AT_ONCE = 4
+UNANSWERED = (Filtered, TooLong, BudgetExhausted, DayExhausted, Unavailable, NoCredit)
 
 
 @dataclass(frozen=True)
@@ -141,15 +142,7 @@ def _read(
         try:
             pages = reading.pages(session, asker.model)
             found = [f for page in pages for f in reading.findings(asker, session, page)]
-        except (
-            Unusable,
-            Filtered,
-            TooLong,
-            BudgetExhausted,
-            DayExhausted,
-            Unavailable,
-            NoCredit,
-        ) as error:
+        except (Unusable, *UNANSWERED) as error:
             return error
         return [(finding, session) for finding in dict.fromkeys(found)]
 
@@ -192,15 +185,7 @@ def _with_matcher(lesson: Lesson, asker: Asker, progress: Progress) -> Lesson:
     try:
         backends.choose()  # or its probes could not run
         matcher, why = outside.write_matcher(asker, exchanges)
-    except (
-        Fault,
-        Filtered,
-        TooLong,
-        BudgetExhausted,
-        DayExhausted,
-        Unavailable,
-        NoCredit,
-    ) as error:
+    except (Fault, *UNANSWERED) as error:
         matcher, why = None, str(error)
     if why:
         progress.warn(f"The replay of {lesson.id} has no matcher for reworded requests: {why}")
