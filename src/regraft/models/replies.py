@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt
 
 from regraft.canonical import as_text
+from regraft.logs.tools import qualified
 from regraft.models.messages import Ending, Usage
 from regraft.models.vendors import Wire
 
@@ -365,6 +366,7 @@ class ResponsesReader(ReplyReader):
         elif id := item.get("call_id"):
             given = (item.get(name) for name in ("arguments", "input", "action", "operation"))
             name = item.get("name") or item["type"].removesuffix("_call")
+            name = qualified(item.get("namespace"), name)
             self.uses[id] = ToolUse(id, name, [as_text(next(filter(None, given), ""))])
 
 

@@ -115,7 +115,8 @@ class Setup:
         if self.skill:  # its folder may itself be the workspace
             own += [self.source.root / path for path in (skills.FILE, EVALS)]
         hidden = [*self.hidden_paths, self.mined, *own]
-        around = tables.task_context(self.form.agent, self.path.parent, hidden, self.skill)
+        model = self.target.called_model if self.target else None
+        around = tables.task_context(self.form.agent, self.path.parent, hidden, self.skill, model)
         return skill_project.context(around, self.source.root) if self.skill else around
 
 

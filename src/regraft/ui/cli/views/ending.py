@@ -261,8 +261,9 @@ def _ways_forward(
     failed = {gate.name for gate in outcome.gates if not gate.passed}
     if "dependencies" in failed:
         yield (
-            "Record each address and list the file in agent.recordings; or, if the tasks can do"
-            " without one, list its host in agent.ignored_hosts:",
+            "Add a request to a tool or a program to its case's `exchanges`. Record each address"
+            " and list the file in agent.recordings; or, if the tasks can do without one, list its"
+            " host in agent.ignored_hosts:",
             command("record", "URL", "--output", "recordings.har"),
         )
     elif version and outcome.policy == "benchmark" and not verdict:

@@ -15,7 +15,7 @@ from regraft.targets.config.setup import Setup
 from regraft.targets.mining import mined_file
 from regraft.ui.cli import output
 from regraft.ui.cli.output import command, say
-from regraft.ui.cli.views import ending
+from regraft.ui.cli.views import ending, exchanges
 from regraft.ui.demos import agent_starter
 from regraft.wording import counted
 
@@ -72,9 +72,10 @@ def run_steps(config: Path) -> list[tuple[str, str]]:
 def _show(row: Row, place: str) -> None:
     output.heading(f"Case {row.cells.get('id', row.place)} ({place})")
     for name, value in row.cells.items():
-        if name not in BOOKKEEPING and value not in (None, "", []):
+        if name not in (*BOOKKEEPING, *exchanges.COLUMNS) and value not in (None, "", []):
             text = textwrap.indent(canonical.as_text(value), " " * 13).lstrip(" ")
             say(f"  {name:<10} {text}", "yellow" if name in ("unchecked", "needs") else "")
+    exchanges.show(row.cells)
 
 
 def _answer() -> str:
