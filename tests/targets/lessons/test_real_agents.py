@@ -78,6 +78,8 @@ def corrected_session(preset, model, folder, project, name="m", files=None, page
     [
         ("claude-code", python_project),
         ("codex", node_project),
+        ("claude-code", node_project),
+        ("codex", python_project),
     ],
 )
 def test_two_commands_lead_from_a_log_to_a_measured_lesson(tmp_path, monkeypatch, preset, kind):
