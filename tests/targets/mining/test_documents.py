@@ -35,7 +35,10 @@ def draft(tmp_path):
         with ScriptedModel(script) as model, open_store(tmp_path / "store", create=True) as store:
             gateway = Gateway(budgets.account(store, "test", caps or {}), Progress())
             profile = ModelProfile(name="m", base_url=model.url, max_output_tokens=100)
-            drafted = draft_cases(folder, gateway, profile, Progress())
+            _, files, unopened = passages.find([folder])
+            texts, unread = passages.split(files)
+            drafted = draft_cases(texts, gateway, profile, Progress())
+            drafted.dispositions.extend([*unopened, *unread])
             gateway.close()
         return drafted, [request["messages"][-1]["content"] for request in model.requests]
 
@@ -161,7 +164,7 @@ def test_what_was_drawn_outlives_the_budget_and_half_an_answer_does_not(draft):
 def test_passages_are_bounded_lose_nothing_and_keep_a_tables_header(tmp_path):
     rows = ["item;price", *(f"item {n};{n}" for n in range(400)), "word " * 1000]
     (tmp_path / "t.csv").write_text("\n".join(rows))
-    cut = passages.read(tmp_path)[0]["t.csv"]
+    cut = passages.split(passages.find([tmp_path])[1])[0]["t.csv"]
     assert max(len(passage.text) for passage in cut) <= passages.PASSAGE_CHARACTERS
     assert " ".join(passage.text for passage in cut).split() == " ".join(rows).split()
     assert all(text in rows[number - 1] for passage in cut for number, text in passage.lines)

@@ -98,4 +98,5 @@ def test_an_empty_folder_is_said_to_be_empty(tmp_path, model):
 def test_with_no_key_a_local_model_is_suggested(tmp_path, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     (tmp_path / "regraft.toml").write_text('[target]\nprompt = "p.md"\n[model]\nname = "gpt-4o"\n')
+    (tmp_path / "notes.md").write_text("Refunds are paid within 14 days.")
     assert "--model embedded:360m" in refusal("ingest", ".", ALLOWED, cwd=tmp_path)

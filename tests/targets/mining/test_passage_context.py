@@ -19,7 +19,7 @@ TOPS = [
 
 def cut(folder, name, lines):
     (folder / name).write_text("\n".join(lines))
-    own = passages.read(folder)[0][name]
+    own = passages.split(passages.find([folder])[1])[0][name]
     assert len(own) > 2
     return own
 
@@ -31,7 +31,7 @@ def test_every_passage_of_a_table_has_its_header(tmp_path, top, rows):
     separators = {"a.csv": ",", "b.csv": ";", "c.TSV": "\t", "d.txt": "|"}
     for name, separator in separators.items():
         (tmp_path / name).write_text("\n".join(lines).replace(",", separator))
-    read = passages.read(tmp_path)[0]
+    read = passages.split(passages.find([tmp_path])[1])[0]
     for name, separator in separators.items():
         [context] = {passage.context for passage in read[name][1:]}
         assert HEADER.replace(",", separator) in context.split("\n")[-3:]
@@ -64,7 +64,7 @@ def test_what_git_ignores_is_not_read(tmp_path, in_repository):
     for name in ("a.md", "b.local.md", "private/c.md", "more/d.md"):
         (tmp_path / "docs" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "docs" / name).write_text("The ferry leaves at noon.")
-    read, left_out = passages.read(tmp_path / "docs")
+    _, read, left_out = passages.find([tmp_path / "docs"])
     assert list(read) == ["a.md", "more/d.md"]
     assert {one.file: one.kind for one in left_out} == dict.fromkeys(
         ["b.local.md", "private"], "ignored by git"

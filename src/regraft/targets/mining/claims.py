@@ -1,15 +1,16 @@
-"""Checks a model's questions and answers against their passage, and finds conflicting answers.
+"""Checks a model's cases and ratings against their passage, and finds conflicting answers.
 
 It only compares words, and calls no model.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from regraft.redaction import MASK
 from regraft.targets.mining.passages import Passage
+from regraft.targets.mining.ratings import Rating
 
 MAX_INPUT, MAX_ANSWER = 500, 300
 # A question with this many words stays nearly the same when one more is added.
@@ -87,6 +88,27 @@ def check_claim(passage: Passage, question: str, answer: str, quote: str) -> Pas
         passage=f"{passage.file}:{passage.lines[0][0]}-{passage.lines[-1][0]}",
         figures=tuple(_figures(text[begin:end], _numbers(answer) - _numbers(question), subject)),
     )
+
+
+def check_rating(passage: Passage, fields: Mapping[str, str]) -> Rating:
+    """Returns the rating, or raises Unsupported unless its texts are copied from the passage."""
+    if "asked" not in fields or fields.get("good") == fields.get("bad"):
+        raise Unsupported("the rating lacks its request or its answer")
+    text, places = passage.text, list[int]()
+    copied: dict[str, str] = {}
+    for name, given in fields.items():
+        pattern = r"\s+".join(map(re.escape, given.split()))
+        if found := re.search(rf"(?i)(?<![a-z\d]){pattern}(?![a-z\d])", text):
+            copied[name] = found[0]
+            places += found.span()
+        elif name not in ("by", "reason"):
+            raise Unsupported("the rated text is not in the passage")
+    if any(MASK in one for one in copied.values()):
+        raise Unsupported("it holds a secret")
+    first, last = (passage.lines[text.count("\n", 0, at)][0] for at in (min(places), max(places)))
+    source, by = f"{passage.file}:{first}-{last}", copied.get("by", "")
+    good, bad, reason = copied.get("good"), copied.get("bad"), copied.get("reason", "")
+    return Rating(copied["asked"], source, passage.digest, good, bad, by=by, reason=reason)
 
 
 def reconcile(claims: Sequence[PassageClaim]) -> tuple[list[PassageClaim], list[Conflict]]:

@@ -10,7 +10,7 @@ import re
 import stat
 import textwrap
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
@@ -38,6 +38,12 @@ PASSAGE_CHARACTERS = 1500
 
 OutcomeKind = Literal[
     "cases drawn",
+    "ratings found",
+    "rows read",
+    "joined",
+    "canonical source",
+    "a manifest",
+    "not in the manifest",
     "nothing found",
     "binary",
     "too large",
@@ -210,27 +216,42 @@ class Passage:
         return "\n".join(text for _, text in self.lines)
 
 
-def read(
-    folder: Path, private: Collection[Path] = ()
-) -> tuple[dict[str, list[Passage]], list[FileOutcome]]:
-    """Returns the passages of each text file, and why each other file was left out."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder; name the one that holds the documents")
-    found = list(islice(_walk(folder, private), MAX_FILES + 1))
+def find(
+    paths: Sequence[Path], private: Collection[Path] = ()
+) -> tuple[Path, dict[str, Path], list[FileOutcome]]:
+    """Returns the folder, its files that may be read, and why each other file was left out.
+
+    `paths` are one folder, or some files.
+    """
+    if missing := [path for path in paths if not os.path.exists(path)]:  # noqa: PTH110
+        raise InputError(f"{missing[0]} is not a folder or a file; check the path")
+    if not paths or (paths[1:] and any(path.is_dir() for path in paths)):
+        raise InputError("name one folder, or some files")
+    if paths[0].is_dir():
+        root = paths[0]
+        start, shown = [root], {root / name for name in git.unignored(root)}
+    else:
+        start = sorted({path.parent.resolve() / path.name for path in paths}, reverse=True)
+        root, shown = Path(os.path.commonpath([path.parent for path in start])), set(start)
+    found = list(islice(_walk(root, start, shown, private), MAX_FILES + 1))
     if len(found) > MAX_FILES:
-        raise InputError(f"{folder} holds over {MAX_FILES:,} files; name a folder within it")
+        raise InputError(f"{root} holds over {MAX_FILES:,} files; name a folder within it")
+    readable = {_name(one, root): one for one in found if isinstance(one, Path)}
+    return root, readable, [one for one in found if isinstance(one, FileOutcome)]
+
+
+def split(documents: Mapping[str, Path]) -> tuple[dict[str, list[Passage]], list[FileOutcome]]:
+    """Returns the passages of each text file, and why each other file was left out."""
     passages, left_out, count = {}, [], 0
-    for one in found:
-        taken = one if isinstance(one, FileOutcome) else _read_file(one, _name(one, folder))
-        if isinstance(taken, FileOutcome):
+    for name, path in documents.items():
+        if isinstance(taken := _read_file(path, name), FileOutcome):
             left_out.append(taken)
             continue
-        name, of_file = taken
-        passages[name] = of_file
-        if (count := count + len(of_file)) > MAX_PASSAGES:
+        passages[name] = taken
+        if (count := count + len(taken)) > MAX_PASSAGES:
             raise InputError(
-                f"{folder} holds over {MAX_PASSAGES:,} passages, each of which takes a model call;"
-                " name a folder within it"
+                f"the documents hold over {MAX_PASSAGES:,} passages, each of which takes a model"
+                " call; name a folder with fewer"
             )
     return passages, left_out
 
@@ -239,11 +260,11 @@ def _name(path: Path, root: Path) -> str:
     return os.fsencode(path.relative_to(root)).decode(errors="backslashreplace")
 
 
-def _walk(root: Path, private: Collection[Path]) -> Iterator[Path | FileOutcome]:
+def _walk(
+    root: Path, pending: list[Path], shown: set[Path], private: Collection[Path]
+) -> Iterator[Path | FileOutcome]:
     """Yields the path of each file to read, or the reason for leaving it out."""
-    shown = {root / name for name in git.unignored(root)}
     shown.update([root], *(path.parents for path in shown))
-    pending = [root]
     while pending:
         path = pending.pop()
         name = _name(path, root)
@@ -279,8 +300,8 @@ def _holds_anything(path: Path) -> bool:
     return path.is_file() or any(names for _, _, names in os.walk(path))
 
 
-def _read_file(path: Path, name: str) -> tuple[str, list[Passage]] | FileOutcome:
-    """Returns a file's name and passages, or the reason why it cannot be read."""
+def _read_file(path: Path, name: str) -> list[Passage] | FileOutcome:
+    """Returns a file's passages, or the reason why it cannot be read."""
     try:
         data = path.read_bytes()
         text = data.decode("utf-8-sig")
@@ -290,13 +311,16 @@ def _read_file(path: Path, name: str) -> tuple[str, list[Passage]] | FileOutcome
         text = "\0"
     if "\0" in text:
         return FileOutcome(name, "binary", "if it is text, save it as UTF-8")
-    digest = canonical.sha256(data)
+    return of_text(name, canonical.sha256(data), text)
+
+
+def of_text(name: str, digest: str, text: str) -> list[Passage]:
     # Redacted as a whole, since a private key spans lines. Line numbers are preserved.
     text = Redactor().text(text.replace("\r\n", "\n").replace("\r", "\n"), keep_lines=True)
     lines = text.split("\n")
-    contexts = line_contexts(lines, path.suffix.lower())
+    contexts = line_contexts(lines, Path(name).suffix.lower())
     parts = _split_into_passages(_numbered(lines))
-    return name, [Passage(name, digest, contexts[part[0][0] - 1], part) for part in parts]
+    return [Passage(name, digest, contexts[part[0][0] - 1], part) for part in parts]
 
 
 def _numbered(lines: list[str]) -> Iterator[NumberedLine]:

@@ -38,6 +38,9 @@ def mine(
         Path | None, Parameter(help="For sessions whose log names no folder of this machine.")
     ] = None,
     any_folder: Annotated[Flag, Parameter(help="Also take sessions outside this project.")] = False,
+    objective: Annotated[
+        str, Parameter(show_default=False, help="What to improve. The model looks hardest for it.")
+    ] = "",
     allow_log_access: LogAccess = False,
     dry_run: Annotated[
         Flag, Parameter(help="Say what would be read and its cost, and stop.")
@@ -51,34 +54,57 @@ def mine(
     config = (config / DEFAULT_CONFIG if config.is_dir() else config).absolute()
     if workspace and not workspace.is_dir():
         raise InputError(f"--workspace {workspace} is not a folder; name the project's")
-    asked = view.Asked(config, logs, agent, skill, workspace, any_folder, model.overrides())
+    asked = view.Asked(
+        config, logs, agent, skill, workspace, any_folder, model.overrides(), objective
+    )
     return view.mine(asked, is_allowed=allow_log_access, dry_run=dry_run, as_json=json)
 
 
 def ingest(
-    folder: Annotated[Path, Parameter(help="Notes, manuals, tables or logs, in any form.")],
-    *,
+    *paths: Annotated[
+        Path, Parameter(help="A folder or some files: notes, manuals, tables, ratings or logs.")
+    ],
     config: TomlConfig = DEFAULT_CONFIG,
+    manifest: Annotated[
+        Path | None, Parameter(help="Says which files to read, and what their columns mean.")
+    ] = None,
+    objective: Annotated[
+        str, Parameter(show_default=False, help="Have the model draw only what bears on this.")
+    ] = "",
     allow_source_access: Annotated[
         Flag, Parameter(help="Let the documents go to a model.")
+    ] = False,
+    approve: Annotated[
+        Flag, Parameter(help="Approve the cases unread. A model must first pass `qualify`.")
     ] = False,
     model: ModelFlags = NO_MODEL,
     json: Json = False,
 ) -> None:
-    """Have a model draw cited cases from a folder of documents."""
+    """Draw cited cases from documents, and from people's or judges' ratings of answers."""
     from regraft.targets.config.load import setup_of
-    from regraft.targets.mining.documents import ingest
+    from regraft.targets.mining.ingestion import Asked, ingest
     from regraft.ui.cli.display import display
     from regraft.ui.cli.views import documents
 
     setup = setup_of(config, model.overrides())
-    if not (allow_source_access or setup.form.allow_source_access):
-        raise InputError(
-            "this sends the documents to a model; allow that with --allow-source-access"
-        )
+    may_send = allow_source_access or setup.form.allow_source_access
     with display() as watcher:
-        done = ingest(setup, folder, watcher)
+        done = ingest(setup, Asked(paths, manifest, objective, may_send, approve), watcher)
     (documents.emit if json else documents.show)(setup, done)
+
+
+def qualify(
+    config: TomlConfig = DEFAULT_CONFIG, *, model: ModelFlags = NO_MODEL, json: Json = False
+) -> None:
+    """Test how well a model reads documents. One that passes may be used with ingest --approve."""
+    from regraft.targets.config.load import setup_of
+    from regraft.targets.mining.qualification import qualify
+    from regraft.ui.cli.display import display
+    from regraft.ui.cli.views import documents
+
+    with display() as watcher:
+        report, spend = qualify(setup_of(config, model.overrides()), watcher)
+    documents.show_report(report, spend, as_json=json)
 
 
 def draft(

@@ -1,50 +1,80 @@
-"""What `ingest` drew from a folder, and what it did not."""
+"""What `ingest` drew from some files and what it did not, and the report of `qualify`."""
 
 from dataclasses import asdict
 
+from regraft import canonical
+from regraft.cases.reader import TO_CHECK
+from regraft.store.ledger import Spend
+from regraft.targets.config import toml_form
 from regraft.targets.config.setup import Setup
-from regraft.targets.mining.documents import IngestResult
+from regraft.targets.mining import qualification
+from regraft.targets.mining.ingestion import Ingested
+from regraft.targets.mining.qualification import Report
 from regraft.ui.cli import output
 from regraft.ui.cli.output import heading, say
 from regraft.ui.cli.views import mining
-from regraft.wording import counted
+from regraft.wording import counted, gist
+
+CONFLICTS_SHOWN = 20
 
 
-def emit(setup: Setup, done: IngestResult) -> None:
+def emit(setup: Setup, done: Ingested) -> None:
     output.emit_json(
         {
             "file": str(setup.mined),
             "cases": done.added,
-            "conflicts": _conflicts(setup, done),
-            "files": [asdict(one) for one in done.drafted.dispositions],
+            "approved": done.approved,
+            "conflicts": done.conflicts,
+            "left_out": dict(done.left_out),
+            "files": [asdict(one) for one in done.files],
             "spend": done.spend.shown(),
         }
     )
 
 
-def show(setup: Setup, done: IngestResult) -> None:
-    if files := [tuple(asdict(one).values()) for one in done.drafted.dispositions]:
+def show(setup: Setup, done: Ingested) -> None:
+    if files := [tuple(asdict(one).values()) for one in done.files]:
         output.table(("file", "", ""), files)
     else:
         say("The folder holds no file.")
-    for conflict in _conflicts(setup, done):
-        heading(f"In conflict, so not added: {conflict[0]['input']}")
+    for conflict in done.conflicts[:CONFLICTS_SHOWN]:
+        heading(f"In conflict, so not added: {gist(canonical.as_text(conflict[0]['input']))}")
         for side in conflict:
-            say(f"  {side['source']}: {side['expected']}", "yellow")
-    new = counted(len(done.added), "new case")
-    heading(f"{new} in {output.near(setup.mined)}; {done.spend.describe()}")
-    output.show_next(mining.next_step(setup))
+            say(f"  {side['source']}: {gist(canonical.as_text(side['expected']), 900)}", "yellow")
+    if more := len(done.conflicts[CONFLICTS_SHOWN:]):
+        heading(f"{counted(more, 'more conflict')}; --json lists them all")
+    spend = done.spend.describe() if done.used_model else "no model was called"
+    heading(f"{counted(len(done.added), 'new case')} in {output.near(setup.mined)}; {spend}")
+    for reason, count in done.left_out.items():
+        say(f"Left out {counted(count, 'input')}: {reason}.", "yellow")
+    has_reasons = any(TO_CHECK in row for row in done.added)
+    if has_reasons and not toml_form.judges_statements(toml_form.grader_of(setup)):
+        say(
+            "This project's grader uses only the preferred answers. To have the reasons checked"
+            ' too, set kind = "judge" under [grader].',
+            "yellow",
+        )
+    if done.approved:
+        say(f"Approved {counted(done.approved, 'case')}.")
+    elif done.used_model and done.added and setup.model and (why := qualification.shortfall(setup)):
+        say(f"{setup.model.name} {why}, so read each case before you approve it.")
+    output.show_next(mining.next_step(setup) or mining.run_steps(setup.path) * bool(done.approved))
 
 
-def _conflicts(setup: Setup, done: IngestResult) -> list[list[dict[str, object]]]:
-    def side(input: str, expected: object, source: str) -> dict[str, object]:
-        return {"input": input, "expected": expected, "source": source}
-
-    among_new = [
-        [side(claim.input, claim.expected, claim.source) for claim in conflict.claims]
-        for conflict in done.drafted.conflicts
-    ]
-    return among_new + [
-        [side(r["input"], r["expected"], r["source"]), side(r["input"], kept, setup.mined.name)]
-        for r, kept in done.contradicting
-    ]
+def show_report(report: Report, spend: Spend, *, as_json: bool) -> None:
+    if as_json:
+        output.emit_json(asdict(report) | {"spend": spend.shown()})
+        return
+    for claim in report.false:
+        say(f"Matches no label: {claim}", "yellow")
+    true = report.claims - len(report.false)
+    say(f"True: {true} of its {report.claims} claims; {qualification.LEAST_TRUE:.0%} must be.")
+    say(
+        f"Found: {report.found} of {report.labels} labels; {qualification.LEAST_FOUND:.0%} must be."
+    )
+    result = f"is qualified until {report.expires[:10]}" if report.passed else "is not qualified"
+    heading(f"{report.model} {result}; {spend.describe()}")
+    if report.passed:
+        say("`ingest --approve` may now approve its cases unread, in this project.")
+    else:
+        say("`ingest` still works with it. Read each case before you approve it.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from regraft import canonical
-from regraft.cases.reader import CaseFormat
+from regraft.cases.reader import TO_CHECK, CaseFormat
 from regraft.cases.rows import Row
 from regraft.engine.edits import skills
 from regraft.targets import agents
@@ -73,7 +73,8 @@ def _show(row: Row, place: str) -> None:
     output.heading(f"Case {row.cells.get('id', row.place)} ({place})")
     for name, value in row.cells.items():
         if name not in BOOKKEEPING and value not in (None, "", []):
-            text = textwrap.indent(canonical.as_text(value), " " * 13).lstrip(" ")
+            items = value if name == TO_CHECK and isinstance(value, list) else [value]
+            text = textwrap.indent("\n".join(map(canonical.as_text, items)), " " * 13).lstrip(" ")
             say(f"  {name:<10} {text}", "yellow" if name in ("unchecked", "needs") else "")
 
 
