@@ -248,6 +248,7 @@ READINGS = {
 }
 
 
+@pytest.mark.slow
 def test_only_a_qualified_model_has_its_cases_approved_unread(tmp_path, monkeypatch):
     readings = dict(READINGS)
 

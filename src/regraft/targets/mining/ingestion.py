@@ -162,7 +162,7 @@ def _usable(setup: Setup, found: Found, done: Ingested) -> list[dict[str, Any]]:
     known = {row.cells.get("id"): row.cells for row in mined_file.read(setup.mined)}
 
     def side(row: dict[str, Any], source: str) -> Side:
-        said = [row.get("expected"), *row[TO_CHECK]] if TO_CHECK in row else row.get("expected")
+        said = [row.get("expected"), row[TO_CHECK]] if TO_CHECK in row else row.get("expected")
         return Side(input=row.get("input"), expected=said, source=source)
 
     for conflict in found.conflicts:

@@ -97,12 +97,13 @@ def read(files: Mapping[str, Path], manifest: Manifest) -> Tabled:
             f"more rows are unusable than the manifest allows, as in {first.file}:"
             f" {first.detail}; correct them"
         )
-    if manifest.columns and not any(reader.has_every_column for reader in readers):
+    is_followed = not manifest.columns or any(reader.has_every_column for reader in readers)
+    if not is_followed and (tables or found.outcomes):
         seen = [f"{name} has {', '.join(table.columns[:20])}" for name, table in tables.items()]
         seen += [f"{one.file}: {one.detail}" for one in found.outcomes if one.kind == "not read"]
         raise InputError(
             f"no table has the manifest's columns ({', '.join(manifest.columns.values())}) with an"
-            f" input and a verdict or an expected answer; {'; '.join(seen[:3]) or 'none was found'}"
+            f" input and a verdict or an expected answer; {'; '.join(seen[:3])}"
         )
     return found
 
