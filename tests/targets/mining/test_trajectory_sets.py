@@ -22,6 +22,7 @@ def set_of(folder, **changes):
     return path
 
 
+@pytest.mark.slow
 def test_mine_reads_only_the_members_and_is_told_the_objective(tmp_path):
     with ScriptedModel(lambda _: '{"findings": []}') as model:
         (tmp_path / "AGENTS.md").write_text("Be brief.\n")
