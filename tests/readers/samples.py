@@ -174,8 +174,9 @@ def _log(path):
 
 
 def _documents(path):
-    found, left_out = passages.read(path.parent)
-    return [one.text.strip() for own in found.values() for one in own] or left_out
+    _, files, unopened = passages.find([path.parent])
+    found, left_out = passages.split(files)
+    return [one.text.strip() for own in found.values() for one in own] or unopened + left_out
 
 
 def _skill(path):

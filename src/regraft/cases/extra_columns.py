@@ -23,7 +23,7 @@ _OPTION = re.compile(
 _OPTIONS = ("choices", "options", "endings", "answer_choices", "answer_options")
 _BOOKKEEPING = re.compile(
     r"(.*_)?(id|ids|uid|uuid|guid|idx|index|hash)|\w+ed_(at|by)|[qd]id|#|no\.?|nr|row|unnamed.*|lane|split|guard"
-    r"|slice|lane_group|source|digest|quote|trouble|answer_start"
+    r"|slice|lane_group|source|digest|quote|trouble|to_check|answer_start"
     r"|author|annotator|reviewer|labell?er|created|updated|modified"
     r"|_(description|metric|threshold|metadata.*)"
 )

@@ -27,6 +27,7 @@ from regraft.cases import (
     triggers,
     two_columns,
 )
+from regraft.cases.assertions import SHOULD_PASS
 from regraft.cases.case import NEGATIVE_CONTROL, Case
 from regraft.cases.columns import Columns, choose_columns, header_names
 from regraft.cases.json_rows import parse_column
@@ -45,6 +46,7 @@ PlacedCase = tuple[str, Case]
 
 
 MAX_CASES = 100_000
+TO_CHECK = "to_check"  # a mined row's statements for a judge
 
 _GUARDS = {
     **dict.fromkeys(("true", "yes", "y", "1", "x"), True),
@@ -180,6 +182,7 @@ def read_cases(
     text_expected: bool = False,
     for_model: bool = False,
     want_expected: bool = False,
+    is_judged: bool = False,
 ) -> CaseFile:
     """Returns the distinct cases of a file, in order. Raises InputError rather than lose a row.
 
@@ -187,6 +190,7 @@ def read_cases(
     and only those approved in that store count. `text_inputs` and `text_expected` keep those
     columns as text when other cells are parsed as JSON. `want_expected` finds the answers as
     `need_expected` would, but accepts a file that has none. Cases `for_model` get their images.
+    With `is_judged`, a row's statements `to_check` become its expectations.
     """
     if approved_in and is_blank(path):
         return CaseFile([], [])
@@ -202,6 +206,9 @@ def read_cases(
             f"{path}: holds requests but no right answers, so there is nothing to compare an output"
             ' with; set kind = "judge" under [grader], with a rubric'
         )
+    is_judged = is_judged and TO_CHECK in table.columns
+    more = ["expected"] * (is_judged and "expected" not in table.columns)
+    table = replace(table, columns=[*table.columns, *more])
     verified = not set(task_rows.CHECKING).isdisjoint(table.columns)
     columns = choose_columns(
         table,
@@ -217,6 +224,8 @@ def read_cases(
             if column not in texts:
                 parse_column(table, column)
     table, waiting = _approved(table, approved_in)
+    if is_judged:
+        table = replace(table, rows=list(map(_with_expectations, table.rows)))
     # Other graders read the cells themselves.
     if need_expected and columns.expected and not approved_in and table.answers == "cells":
         answers.read_column(table, columns.expected, for_program=format.cells == "json")
@@ -307,6 +316,18 @@ def _approved(table: Table, store: Path | None) -> tuple[Table, list[str]]:
         return kept, [] if kept.rows else [f"{table.path}: every mined case was declined."]
     these = "1 mined case awaits" if waiting == 1 else f"{waiting:,} mined cases await"
     return kept, [f"{table.path}: {these} `regraft approve`; only approved ones count."]
+
+
+def _with_expectations(row: Row) -> Row:
+    """Returns the row with its statements, and its answer as one more, in place of its answer."""
+    if not (given := row.cells.get(TO_CHECK)):
+        return row
+    statements = list(map(canonical.as_text, given if isinstance(given, list) else [given]))
+    if (answer := row.cells.get("expected")) is not None:
+        good = " or ".join(f'"{canonical.as_text(one)}"' for one in answers.alternatives(answer))
+        statements.insert(0, f"It is as good as this answer, and does not contradict it: {good}")
+    checks = [{"type": skill_tests.EXPECTATION, "value": one} for one in statements]
+    return Row(row.place, row.cells | {"expected": {SHOULD_PASS: checks}})
 
 
 def _with_unique_id(row: Row, columns: Columns, case: Case) -> Case:

@@ -18,6 +18,7 @@ from pydantic_core import from_json
 
 from regraft import installed
 from regraft.errors import Fault, InputError
+from regraft.logs import sets
 from regraft.logs.atif import AtifDraftLog, AtifLog
 from regraft.logs.aworld import AWorldLog
 from regraft.logs.claude_code import ClaudeCodeLog
@@ -141,11 +142,17 @@ def read(
     yield nothing are reported to `problems`. Lines that were left out are counted in each
     trajectory's `skipped`.
     """
+    others = []
+    for path in paths:
+        if picked := sets.members(path):
+            yield from _picked(path, picked, problems)
+        else:
+            others.append(path)
     state, later = ReadState(), []
     plugins = PluginReaders(state, problems)
     done: set[str] = set()
     with closing(state.seen):
-        for path, named in files_in(list(paths), done, problems):
+        for path, named in files_in(others, done, problems):
             try:
                 log, follows, whole = _identify(path, named)
             except InputError as error:
@@ -164,6 +171,17 @@ def read(
             yield from _trajectories(log(path, state), whole, problems)
     for file in sorted(filter(os.path.isfile, state.related - done)):
         problems(f"{file}: goes with a log that was read, but was not named; name it or its folder")
+
+
+def _picked(path: Path, picked: dict[Path, set[str]], problems: Problems) -> Iterator[Trajectory]:
+    """Yields the tasks that a trajectory set picks from its logs."""
+    for log, tasks in picked.items():
+        if sets.members(log):
+            raise InputError(f"{path}: {log.name} is a set, not a log; name its logs instead")
+        found = [one for one in read([log], problems) if one.id in tasks]
+        if missing := sorted(tasks - {one.id for one in found}):
+            raise InputError(f"{path}: {log.name} has no task {missing[0]!r}; correct its task_id")
+        yield from found
 
 
 def _identify(path: Path, named: bool) -> tuple[type[LogParser], bool, bool]:

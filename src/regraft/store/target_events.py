@@ -23,8 +23,29 @@ class Mined(WithBlobs):
     agent: str
 
 
+class Ingested(WithBlobs):
+    """The blob `files` has each file's digest, and `cases` the rows that they gave."""
+
+    manifest: dict[str, Any]
+    objective: str
+
+
+class Qualified(TypedDict):
+    model: str
+    expires: str
+    passed: bool
+    claims: int
+    false: list[str]
+    labels: int
+    found: int
+
+
 INGESTING = EventKind("ingesting", Body)
 """A model is about to draw cases or lessons. Subject: what it reads."""
+INGESTED = EventKind("ingested", Ingested)
+"""Files gave cases. Subject: their folder."""
+QUALIFIED = EventKind("qualified", Qualified)
+"""A model was tested as a reader of documents. Subject: a digest of the model and the test."""
 DRAINED = EventKind("drained", Drained)
 """A run that `drain` started has ended. Subject: a digest of what the project asks for."""
 DRAIN_ENDED = EventKind("drain_ended", DrainEnded)

@@ -38,7 +38,7 @@ def read(path: Path, data: dict[str, Any], overrides: Overrides) -> Project:
     form, source, target = config.form, config.source, config.form.target
     if form.mode == "off":
         raise InputError(f'{path}: mode is "off"; set it to "offline" to run by hand')
-    grader = _grader(config)
+    grader = grader_of(config)
     source.check_editable(target.editable or ())
     survey = source.survey(config.private, draft=bool(target.skill))
     for name in configs.prompt_paths(target.model_dump()):
@@ -113,7 +113,7 @@ def bind_prompt(config: Setup, files: Tree, form: CaseFormat) -> binding.Binding
     return binding.bind(config.target, files, table, form, config.form.target.template)
 
 
-def _grader(config: Setup) -> plan.Grader:
+def grader_of(config: Setup) -> plan.Grader:
     """Returns the config's grader, or the default for its kind of target."""
     default = plan.JsonGrader() if _is_json_program(config) else plan.ExactGrader()
     usual = plan.JudgeGrader() if config.form.agent else default
@@ -139,6 +139,11 @@ def _grader(config: Setup) -> plan.Grader:
         raise InputError(f"{config.path}: a judge needs a model; set name under [grader.model]")
     may_judge = has_judge or isinstance(grader, plan.AssertionsGrader)
     return grader.model_copy(update={"model": model}) if may_judge else grader
+
+
+def judges_statements(grader: plan.Grader) -> bool:
+    """Returns whether the grader can check a case's expectations."""
+    return isinstance(grader, plan.JudgeGrader | plan.AssertionsGrader)
 
 
 def _as_installed(path: Path, grader: plan.Grader) -> plan.Grader:
@@ -211,7 +216,8 @@ def _cases(config: Setup, grader: plan.Grader, form: CaseFormat) -> CaseFile:
     files = [read(config.case_file, form)] if config.case_file else []
     if config.mined.is_file():
         default_columns = form.model_copy(update={"input_column": None, "expected_column": None})
-        files.append(read(config.mined, default_columns, approved_in=config.store))
+        mined = partial(read, approved_in=config.store, is_judged=judges_statements(grader))
+        files.append(mined(config.mined, default_columns))
     if not any(file.cases for file in files):
         why = " ".join(notice for file in files for notice in file.notices)
         remedy = "Name a file as cases.file, or let `regraft mine` draw them from logs."

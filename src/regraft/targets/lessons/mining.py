@@ -85,7 +85,9 @@ def estimate(setup: Setup, sessions: Sequence[Session]) -> Estimate:
     return Estimate(len(usages), tokens, None if None in costs else sum(filter(None, costs)))
 
 
-def mine(setup: Setup, sessions: Sequence[Session], progress: Progress) -> Mined:
+def mine(
+    setup: Setup, sessions: Sequence[Session], progress: Progress, objective: str = ""
+) -> Mined:
     """Reads the sessions, and stores their lessons. After a kill, no answer is paid for again."""
     mined, places = Mined(), places_of(setup)
     with (
@@ -96,7 +98,7 @@ def mine(setup: Setup, sessions: Sequence[Session], progress: Progress) -> Mined
         asker = Asker(gateway, setup.model, Answers(store, account.name, among=None))
         book = Lessons(store, agent_of(setup).preset)
         known = {lesson.id: lesson for lesson in book.all()}
-        before, (read, seen) = dict(known), _read(asker, sessions, mined, progress)
+        before, (read, seen) = dict(known), _read(asker, sessions, mined, progress, objective)
         counted = {(f.at, f.quote) for one in known.values() for f in one.findings if f.at}
         seen = [pair for pair in seen if (pair[0].at, pair[0].quote) not in counted]
         maker = replays.Maker(setup.surroundings.workspaces, store.path, setup.mined.parent)
@@ -134,13 +136,13 @@ def add_cases(setup: Setup, lessons: Sequence[Lesson]) -> list[dict[str, Any]]:
 
 
 def _read(
-    asker: Asker, sessions: Sequence[Session], mined: Mined, progress: Progress
+    asker: Asker, sessions: Sequence[Session], mined: Mined, progress: Progress, objective: str
 ) -> tuple[list[Session], list[Seen]]:
     """Returns the sessions that were read, with their findings, the oldest first."""
 
     def findings(session: Session) -> list[Seen] | Exception:
         try:
-            pages = reading.pages(session, asker.model)
+            pages = reading.pages(session, asker.model, objective)
             found = [f for page in pages for f in reading.findings(asker, session, page)]
         except (Unusable, *UNANSWERED) as error:
             return error

@@ -82,13 +82,15 @@ class Page:
     first: int
 
 
-def pages(session: Session, model: ModelProfile) -> list[Page]:
+def pages(session: Session, model: ModelProfile, objective: str = "") -> list[Page]:
     """Returns the requests that show the session's unread steps."""
     # A token is about three bytes, and the reply needs room too.
     context = context_tokens(model) or (0 if model.is_local else LARGE_PAGE)
     room = max(SMALL_PAGE, min(LARGE_PAGE, 2 * context))
     who = "A script started it, so its request is no person's." if session.voter == SCRIPT else ""
     opening = f"A session of {session.log.format}. {who}".strip()
+    if objective:
+        opening += f"\nThe person most wants to improve this, so look hardest for it: {objective}"
     shown = [clip(_step(at, step, session), room // 8) for at, step in enumerate(session.steps)]
 
     def earlier(first: int) -> list[str]:

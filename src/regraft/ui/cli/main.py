@@ -26,7 +26,7 @@ MODULES = {
     "status": ("status", "log", "diff", "replays", "verify", "gc"),
     "report": ("report",),
     "compare": ("compare", "import_"),
-    "mine": ("mine", "ingest", "draft", "approve", "hook", "drain"),
+    "mine": ("mine", "ingest", "qualify", "draft", "approve", "hook", "drain"),
     "lessons": ("lessons",),
     "trajectories": ("trajectories",),
     "record": ("record",),
@@ -49,6 +49,7 @@ FIRST_PAGE: dict[str, dict[str, tuple[str, ...]]] = {
         "mine": (
             "lessons",
             "ingest",
+            "qualify",
             "approve",
             "record",
             "trajectories",

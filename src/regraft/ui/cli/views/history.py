@@ -111,6 +111,11 @@ WORDINGS = dict(
         _wording(events.EXECUTED, lambda e: f"{e.subject} on {short(e.body['version'])}"),
         _wording(events.CASES_APPROVED, lambda e: f"{e.body['cases']}, by {e.subject}"),
         _wording(events.CASES_DECLINED, lambda e: f"{e.body['cases']}, by {e.subject}"),
+        _wording(target_events.INGESTED, lambda e: e.subject),
+        _wording(
+            target_events.QUALIFIED,
+            lambda e: f"{e.body['model']} {'passed' if e.body['passed'] else 'failed'}",
+        ),
         _wording(target_events.DRAINED, lambda e: e.body["run"]),
         _wording(
             agent_events.REFUSED,

@@ -39,6 +39,7 @@ class Asked:
     workspace: Path | None
     any_folder: bool
     overrides: Overrides
+    objective: str = ""
 
 
 def mine(asked: Asked, *, is_allowed: bool, dry_run: bool, as_json: bool) -> int:
@@ -67,7 +68,7 @@ def mine(asked: Asked, *, is_allowed: bool, dry_run: bool, as_json: bool) -> int
                 asked.config.write_text(text, encoding="utf-8", newline="\n")
                 say(f"Wrote {output.near(asked.config)}.", console=output.err)
             with display() as watcher:
-                mined = mining.mine(setup, found.sessions, watcher)
+                mined = mining.mine(setup, found.sessions, watcher, asked.objective)
         else:
             return 0
     if setup and not dry_run:
