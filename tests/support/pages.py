@@ -38,6 +38,37 @@ def step(store, before, after, *, held_out=40, text="", **options):
     )
 
 
+def rules(store, count=48, proposals=8, **options):
+    """Does one run with merges. Proposal N adds rule N, which solves the cases of remainder N.
+
+    Rule 2 also loses the cases of remainder 11, and the fifth proposal is nothing.
+    """
+    numbers = iter(range(1, 1000))
+
+    def evaluate(text, case):
+        kind = case["n"] % 12
+        return f"rule {kind}\n" in text or (kind >= 9 and not (kind == 11 and "rule 2\n" in text))
+
+    def propose(text, _):
+        return None if (number := next(numbers)) == 5 else f"{text}rule {number}\n"
+
+    return regraft.evolve(
+        text="Be right.\n",
+        cases=[{"n": n} for n in range(count)],
+        **{"evaluate": evaluate, "propose": propose, "max_candidates": proposals} | options,
+        store=store,
+    )
+
+
+def tree_in(page):
+    """Returns the family tree's rows: (name, score, cases, gain) by version."""
+    rows = {}
+    for row in re.findall('<summary class="row">(.*?)</summary>', page, re.S):
+        name, version = re.search("<b>(.*?)</b> <code.*?>(.*?)</code>", row).groups()
+        rows[version] = (name, *re.findall("<span[^>]*>([^<]*)</span>", row)[-3:])
+    return rows
+
+
 def report(store, *words):
     """Writes the store's report, and returns its HTML."""
     output = store.parent / "report.html"

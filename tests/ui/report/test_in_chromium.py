@@ -4,7 +4,7 @@ from shutil import which
 import pytest
 from PIL import Image, ImageStat
 
-from tests.support.pages import HOSTILE, report, step
+from tests.support.pages import HOSTILE, report, rules, step
 from tests.support.parts import need
 
 pytestmark = pytest.mark.browser
@@ -45,8 +45,23 @@ def test_it_reads_offline_on_any_screen(browser, address, width, scheme):
     charts = page.evaluate(
         "[...document.images].map(one => [one.naturalWidth, one.currentSrc != one.src, one.alt])"
     )
-    assert len(charts) == 5
+    assert len(charts) == 6
     assert all(drawn and alt and is_dark == (scheme == "dark") for drawn, is_dark, alt in charts)
+
+
+def test_the_family_tree_keeps_its_columns_on_a_phone(browser, tmp_path):
+    rules(tmp_path / "store", proposals=20)
+    report(tmp_path / "store")
+    page = browser.new_page(viewport={"width": 360, "height": 700}, offline=True)
+    page.goto((tmp_path / "report.html").as_uri())
+    page.locator(".tree .chosen > details > summary").click()
+    assert "+rule 1" in page.locator(".tree .chosen > details").inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    edges = page.locator(".tree .row > :last-child").evaluate_all(
+        "cells => cells.map(one => Math.round(one.getBoundingClientRect().right))"
+    )
+    assert len(edges) > 10
+    assert len(set(edges)) == 1
 
 
 def test_a_square_opens_its_case_and_text_stays_text(browser, address):

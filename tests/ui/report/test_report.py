@@ -191,7 +191,7 @@ def test_from_approval_to_install_and_back(tmp_path):
     assert "or chosen outside regraft" in page
     assert "7013" not in text_of(page)
     regraft(*shlex.split(commands_in(page)[0])[1:])
-    regraft("install", version, tmp_path / "worker", "--store", store)
+    assert (tmp_path / "worker" / "double.sh").read_text() == FIXED
     page = report(store, version[:8])
     assert "restore 1 installed file:" in page
     follow(page)
@@ -261,7 +261,7 @@ def test_a_campaign_is_reported_by_its_last_gain_even_after_gc(tmp_path, monkeyp
     text = text_of(report(store))
     assert "run-1 of 2" in text
     assert "Yes: a proven gain." in text
-    assert "unknown cost" in text
+    assert re.search("All of campaign-1: 2 runs; .* tokens, unknown cost", text)
     assert "Nothing was judged." in report(store, "run-2")
 
 

@@ -1,4 +1,4 @@
-"""The report's text: its headline, its release checklist, and how to undo the change.
+"""The report's text: its headline, its release checklist, and how to accept or undo the change.
 
 The wording claims no more than the verdict does.
 """
@@ -10,9 +10,13 @@ from typing import Literal
 from regraft import quoting
 from regraft.engine.configs import Places
 from regraft.engine.release import journal
+from regraft.engine.release.promote import objection_to
 from regraft.engine.release.rollback import undo_command, undoes_whole_turn
+from regraft.engine.run import Run
+from regraft.engine.verdict import last_verdict
 from regraft.gates import untested
 from regraft.gates.comparison import LIKELY, PROOF, Gate
+from regraft.gates.statistics import gain
 from regraft.store import lineage
 from regraft.store.lineage import VersionChange, is_project
 from regraft.store.store import Store
@@ -52,12 +56,13 @@ MEANINGS = {
 Mark = Literal["pass", "fail", "open"]
 
 # The checklist's headings, each with the names of its gates. Any other gate goes under the last.
+GAINS, LOSSES = "It meets its goal", "Its losses are within limits"
 GROUPS = {
     "It is a real, allowed change": "artifact identity",
-    "It gains": "held_out_gain held_out_lift development_lift gain lower_bound measurement"
-    " reproduced fixed",
-    "Nothing else gets worse": "retention guards precision slices stability safety coverage",
-    "Its cost and speed are within limits": "cost latency saving",
+    GAINS: "held_out_gain held_out_lift development_lift gain lower_bound measurement"
+    " reproduced fixed saving",
+    LOSSES: "retention guards precision controls slices stability safety coverage raw_mean",
+    "Its cost and speed are within limits": "cost latency",
 }
 OTHER_GATES = "The evidence is sound"
 
@@ -70,6 +75,7 @@ class Headline:
     better: str
     why: str
     sure: str
+    lead: str = ""  # the figures that come first, if those are not the held-out estimate
 
 
 def headline(run: RunSummary | None) -> Headline:
@@ -85,9 +91,11 @@ def headline(run: RunSummary | None) -> Headline:
         return Headline("open", "Nothing was judged.", reason, "There is no evidence either way.")
     if run.evidence:
         return _passed(run, run.evidence)
-    why = f"It did not pass {run.reason}."
     if run.state == "undecided":
+        is_gate = run.verdict and run.reason.startswith(tuple(g.name for g in run.verdict.gates))
+        why = f"It did not pass {run.reason}." if is_gate else reason
         return Headline("open", "Not known yet.", why, _what_would_settle(run))
+    why = f"It did not pass {run.reason}."
     if run.estimate and run.estimate.interval[1] < 0:
         return Headline("bad", "No, it is worse.", why, "The whole 95% interval is below zero.")
     sure = "A failed gate is final for this run: approval never overrides one."
@@ -102,10 +110,9 @@ def _passed(run: RunSummary, evidence: str) -> Headline:
     if evidence == untested.LABEL:
         why = f"{short(run.candidate or '')} was taken as it is. Now: {STATES[run.state]}."
         return Headline("open", "Not measured.", why, sure)
-    if evidence == LIKELY:
-        why = f"{short(run.candidate or '')} is {run.reason}. Now: {STATES[run.state]}."
     gates = run.verdict.gates if run.verdict else ()
-    if saving := next((gate for gate in gates if gate.name == "saving"), None):
+    saving = next((gate for gate in gates if gate.name == "saving"), None)
+    if saving:
         why = f"It goes from {saving.reason}. {why}"
     if run.disclosed:
         sure += (
@@ -113,7 +120,7 @@ def _passed(run: RunSummary, evidence: str) -> Headline:
             " played no part in that."
         )
     if evidence == LIKELY:
-        return Headline("open", "Likely, but not proven.", why, sure)
+        return _likely(run, saving, sure)
     if run.state == "rolled_back":
         return Headline("open", "It passed, and was later rolled back.", why, sure)
     if run.state == "overtaken":
@@ -125,11 +132,30 @@ def _passed(run: RunSummary, evidence: str) -> Headline:
     return Headline("open", "It measured better, but is not proven.", why, sure)
 
 
+def _likely(run: RunSummary, saving: Gate | None, sure: str) -> Headline:
+    """Returns the headline for a likely candidate, in the words that its run ended with."""
+    chance, _, basis = run.reason.removeprefix("not proven, but ").partition("; ")
+    if run.raw:
+        chance = chance.replace(" points", " points of the scaled score")
+    lead = [f"It goes from {saving.reason}." if saving else "", chance and f"It is {chance}."]
+    why = [basis and f"{basis[0].upper()}{basis[1:]}.", f"Now: {STATES[run.state]}."]
+    if run.estimate:
+        sure += f" The held-out cases alone gave {gain(run.estimate)}, which is no proof."
+    sure += _cases_needed(run)
+    better = "Likely, but not proven."
+    if run.state == "rolled_back":
+        better = "It was accepted as likely, and later rolled back."
+    return Headline("open", better, " ".join(filter(None, why)), sure, " ".join(filter(None, lead)))
+
+
 def _what_would_settle(run: RunSummary) -> str:
-    text = "There is too little evidence for it."
+    return f"There is too little evidence for it.{_cases_needed(run)}"
+
+
+def _cases_needed(run: RunSummary) -> str:
     if needed := run.verdict and run.verdict.cases_needed:
-        text += f" About {needed:,} new held-out cases would likely prove a gain of this size."
-    return text
+        return f" If the result holds, a proof would take about {needed:,} new held-out cases."
+    return ""
 
 
 @dataclass(frozen=True)
@@ -147,15 +173,21 @@ class ChecklistGroup:
 
     title: str
     checks: list[ChecklistItem]
+    note: str = ""  # what a reader must know even if they do not open it
 
     @property
     def mark(self) -> Mark:
         marks = {check.mark for check in self.checks}
+        if any(check.mark == "open" and check.name == PROOF for check in self.checks):
+            marks.discard("pass")  # a saving alone does not meet the goal
         return "fail" if "fail" in marks else "pass" if "pass" in marks else "open"
 
 
-def checklist(store: Store, run: RunSummary) -> list[ChecklistGroup]:
-    """Returns the run's gates and release steps, in the groups that a reviewer thinks in."""
+def checklist(store: Store, run: RunSummary, worse: int) -> list[ChecklistGroup]:
+    """Returns the run's gates and release steps, in the groups that a reviewer thinks in.
+
+    `worse` is how many cases got worse, which every gate may have allowed.
+    """
     if run.verdict is None:
         return []
     group_of = {name: title for title, names in GROUPS.items() for name in names.split()}
@@ -164,8 +196,14 @@ def checklist(store: Store, run: RunSummary) -> list[ChecklistGroup]:
         unproven = gate.name == PROOF and run.verdict.undecided and not gate.passed
         check = ChecklistItem("open", gate.name, gate.reason) if unproven else _gate_item(gate)
         checks[group_of.get(gate.name, OTHER_GATES)].append(check)
+
+    def note(title: str) -> str:
+        is_checked = any(not check.reason.startswith("not checked") for check in checks[title])
+        losses = title == LOSSES and worse and f"{counted(worse, 'case')} got worse"
+        return "; ".join(part for part in (losses, not is_checked and "no gate checked") if part)
+
     return [
-        *(ChecklistGroup(*group) for group in checks.items()),
+        *(ChecklistGroup(title, own, note(title)) for title, own in checks.items()),
         ChecklistGroup("It is promoted", _release_steps(store, run)),
     ]
 
@@ -209,14 +247,37 @@ def _release_steps(store: Store, run: RunSummary) -> list[ChecklistItem]:
 
 
 @dataclass(frozen=True)
-class UndoAdvice:
-    """A sentence about undoing a change, and the commands that do it."""
+class Advice:
+    """A sentence about accepting or undoing a change, and the commands that do it."""
 
     text: str
     commands: list[str] = field(default_factory=list)
 
 
-def undo_advice(store: Store, run: RunSummary | None, folder: Path) -> list[UndoAdvice]:
+def acceptance(store: Store, run: Run, summary: RunSummary, folder: Path) -> Advice | None:
+    """Returns how a person takes the run's candidate, or None if `promote` would refuse it."""
+    labels = {"awaiting": None, "likely": LIKELY, "undecided": untested.LABEL}
+    recorded = last_verdict(store, summary.candidate) if summary.candidate else None
+    if summary.state not in labels or not recorded or recorded.run != run.id:
+        return None
+    label = labels[summary.state]
+    if is_stand_in(store, run.target) or objection_to(store, recorded, accept=label):
+        return None
+    words: list[str | Path] = ["--accept", label] if label else []
+    text = "This makes it the active version"
+    if run.source and is_project(run.target) and run.source.root.is_dir():
+        root, here = run.source.root, Path.cwd().resolve()
+        words += ["--install", root.relative_to(here) if root.is_relative_to(here) else root]
+        text += ", and puts it in place"
+    if not run.plan.target.needs_caller:
+        text += ", if it passes a few last trials"
+    if label == untested.LABEL:
+        text = f"It did better on these cases, but they are too few to show a gain. {text}"
+    command = _command_line("promote", short(recorded.candidate), *words, "--store", folder)
+    return Advice(f"{text}.", [command])
+
+
+def undo_advice(store: Store, run: RunSummary | None, folder: Path) -> list[Advice]:
     """Returns how to undo the run's change. The first item is the answer; others may help too.
 
     `folder` is the store's path as the user typed it.
@@ -226,12 +287,12 @@ def undo_advice(store: Store, run: RunSummary | None, folder: Path) -> list[Undo
         return [
             _advice_to_undo(store, changes[-1], folder)
             if changes
-            else UndoAdvice("There is no change to undo.")
+            else Advice("There is no change to undo.")
         ]
     if run.state == "handed_on":
         return [
-            UndoAdvice("A repair goes out by git, so revert it there."),
-            UndoAdvice(
+            Advice("A repair goes out by git, so revert it there."),
+            Advice(
                 "To take the last adopted repair from new runs:",
                 [_command_line("rollback", "--target", "repair")],
             ),
@@ -239,25 +300,22 @@ def undo_advice(store: Store, run: RunSummary | None, folder: Path) -> list[Undo
     if run.state == "vouched":
         newest = [_advice_to_undo(store, change, folder) for change in changes[-1:]]
         return [
-            UndoAdvice("This run only gave evidence. The lineage has the agent's changes."),
+            Advice("This run only gave evidence. The lineage has the agent's changes."),
             *newest,
         ]
     if own := [change for change in changes if run_of(change) == run.id]:
         return [_advice_to_undo(store, own[-1], folder)]
     if run.state in ("awaiting", "likely"):
-        accept = ("--accept", "likely") if run.state == "likely" else ()
-        promote = _command_line("promote", short(run.candidate or ""), *accept, "--store", folder)
         later = _command_line(*undo_command(run.target, folder, run.candidate or ""))
         return [
-            UndoAdvice("Nothing has changed yet, so there is nothing to undo."),
-            UndoAdvice("To run its canaries and make it active:", [promote]),
-            UndoAdvice("To go back after that:", [later]),
+            Advice("Nothing has changed yet, so there is nothing to undo."),
+            Advice("To go back after you accept it:", [later]),
         ]
     alike = [change for change in changes if change.target == run.target]
     earlier = [_advice_to_undo(store, change, folder) for change in alike[-1:]]
     if run.state == "rolled_back":
-        return [UndoAdvice("It has been rolled back already."), *earlier]
-    return [UndoAdvice("This run promoted nothing, so there is nothing of it to undo."), *earlier]
+        return [Advice("It has been rolled back already."), *earlier]
+    return [Advice("This run promoted nothing, so there is nothing of it to undo."), *earlier]
 
 
 def _in_force(store: Store) -> list[VersionChange]:
@@ -266,7 +324,7 @@ def _in_force(store: Store) -> list[VersionChange]:
     return lineage.in_force(store.record, targets)
 
 
-def _advice_to_undo(store: Store, change: VersionChange, folder: Path) -> UndoAdvice:
+def _advice_to_undo(store: Store, change: VersionChange, folder: Path) -> Advice:
     """Returns the commands that take the change's target back to the version before it."""
     target, whole = change.target, lineage.lineage(store.record, change.target)
     line = [one.version for one in whole[whole.index(change) - 1 :]]
@@ -274,15 +332,13 @@ def _advice_to_undo(store: Store, change: VersionChange, folder: Path) -> UndoAd
         # One rollback undoes the agent's newest group of changes, whichever targets they are in.
         groups = {one.run for one in _in_force(store) if one.seq >= change.seq}
         text = f"To take back {short(line[1])}, and all that the agent changed with it or since:"
-        return UndoAdvice(
-            text, [_command_line(*undo_command(target, folder, line[-1]))] * len(groups)
-        )
+        return Advice(text, [_command_line(*undo_command(target, folder, line[-1]))] * len(groups))
     leaving = line[:0:-1]
     text = f"To go from {short(line[-1])} back to {short(line[0])}"
     if files := {path for version in leaving for path in installed_files(store, version)}:
         text += f", and restore {counted(len(files), 'installed file')}"
     commands = [_command_line(*undo_command(target, folder, version)) for version in leaving]
-    return UndoAdvice(f"{text}:", commands)
+    return Advice(f"{text}:", commands)
 
 
 def _command_line(*words: str | Path) -> str:

@@ -1,4 +1,4 @@
-"""The report's account of what changed: a run's candidates, and the history of the store."""
+"""The report's account of what changed: diffs, and the history of the store."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from regraft.store.events import AnyEvent
 from regraft.store.lineage import VersionChange
 from regraft.store.store import Store
 from regraft.ui.report.answer import STATES
-from regraft.ui.report.runs import RunSummary, is_stand_in, run_of, without_case_id
+from regraft.ui.report.runs import RunSummary, is_stand_in, run_of
 
 LONG_DIFF, SHORT_DIFF = 2000, 200  # lines
 LINE_CHARACTERS = 2000
@@ -31,7 +31,7 @@ class Diff:
 
 @dataclass(frozen=True)
 class TimelineEntry:
-    """One item of a timeline: a proposal, a change of version, or a run that changed none."""
+    """One item of the lineage: a change of version, or a run that changed none."""
 
     event: AnyEvent | VersionChange
     title: str
@@ -59,21 +59,6 @@ def diff(store: Store, before: str | None, after: str | None, most: int) -> Diff
     kinds = [kind for kind, _ in lines]
     shown = [(kind, clip(line.removesuffix("\r"), LINE_CHARACTERS)) for kind, line in lines[:most]]
     return Diff(paths, shown, kinds.count("added"), kinds.count("removed"), len(lines) - len(shown))
-
-
-def proposals(store: Store, run: str) -> list[TimelineEntry]:
-    """Returns the run's proposals, in order."""
-    return [
-        TimelineEntry(
-            event,
-            title=event.body["proposer"],
-            target="",
-            before=event.body["parent"],
-            version=event.body["version"],
-            note=without_case_id(event.body["refused"] or "") or event.body["rationale"],
-        )
-        for event in store.record.events(events.PROPOSED, subject=run)
-    ]
 
 
 def history(store: Store, runs: list[RunSummary]) -> list[TimelineEntry]:

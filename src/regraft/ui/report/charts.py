@@ -14,6 +14,7 @@ from pygal.etree import etree
 from pygal.style import Style
 
 from regraft.gates.comparison import Estimate, LaneScore
+from regraft.ui.report.candidates import TradeOff
 from regraft.ui.report.pairs import EvidenceGrowth, SpendCurve
 
 WIDTH = 310  # in the picture's own units, which the page scales
@@ -104,8 +105,8 @@ def lanes(scores: Sequence[LaneScore]) -> Chart:
         for place, score in zip(names.ticks, scores, strict=True):
             value = getattr(score, name)
             bar = [(0, place + shift), (value, place + shift)]
-            marks.append(Mark(bar, f"{colour}; stroke-width: 14", label=f"{value:.0%}"))
-    shares = Axis(0, 1.17, {0: "0%", 0.5: "50%", 1: "100%"})
+            marks.append(Mark(bar, f"{colour}; stroke-width: 14", label=f"{value:.1%}"))
+    shares = Axis(0, 1.26, {0: "0%", 0.5: "50%", 1: "100%"})
     names = names._replace(ticks=ticks)
     return _chart(shares, names, marks, 48 + 42 * len(scores), rows=True, top=22)
 
@@ -150,6 +151,32 @@ def spend(curve: SpendCurve) -> Chart:
     )
 
 
+def trade_off(spots: TradeOff) -> Chart:
+    """Draws each candidate's gain against what one use of it costs."""
+    costs, gains = zip(*spots.others, *filter(None, [spots.baseline, spots.chosen]), strict=True)
+    x = _from_zero(max(costs), spots.unit, ticks=4)
+    margin = (max(gains) - min(gains)) / 12 or 1
+    low, high = min(gains) - margin, max(gains) + margin
+    # The padding keeps the axis's title clear of its figures.
+    y = Axis(low, high, _ticks(low, high, lambda gain: f" {_signed(gain)}"), spots.gain_unit)
+    kinds = (
+        ("others", spots.others, "fill-opacity: .5", 3, 0.76),
+        ("baseline", [spots.baseline], "fill: var(--baseline)", 5, 0.02),
+        ("chosen", [spots.chosen] if spots.chosen else [], "", 5, 0.41),
+    )
+    marks = [Mark([(0, 0), (x.high, 0)], _RULE)]
+    for name, points, look, radius, place in kinds:
+        if points:
+            key = (place * x.high, high + (high - low) / 12)
+            marks.append(Mark([*points, key], f"stroke: none; {look}", dots=radius))
+            marks.append(Mark([(key[0] + x.high / 50, key[1])], label=name))
+    return _chart(x, y, marks, 200, top=22)
+
+
+def _signed(value: float) -> str:
+    return f"{value:+,g}" if value else "0"
+
+
 def _plain(value: float) -> str:
     """Formats a tick. A few millionths of a dollar are still written out."""
     return f"{value:.10f}".rstrip("0") if 1e-7 < value < 1e-4 else f"{value:,.10g}"
@@ -163,23 +190,28 @@ def _gains(estimates: Iterable[Estimate], title: str) -> Axis:
     ends = [0, *(100 * end for one in estimates for end in (*one.interval, one.effect))]
     margin = (max(ends) - min(ends)) / 12 or 1
     low, high = min(ends) - margin, max(ends) + margin
-    return Axis(low, high, _ticks(low, high, lambda gain: f"{gain:+g}" if gain else "0"), title)
+    return Axis(low, high, _ticks(low, high, _signed), title)
 
 
 def _cases(growth: EvidenceGrowth) -> Axis:
     return _from_zero(growth.estimates[-1].cases, "held-out cases tested", whole=True)
 
 
-def _from_zero(most: float, title: str, *, whole: bool = False) -> Axis:
+def _from_zero(most: float, title: str, *, whole: bool = False, ticks: int = MOST_TICKS) -> Axis:
     high = 1.06 * most or 1
-    return Axis(0, high, _ticks(0, high, _plain, whole=whole), title)
+    return Axis(0, high, _ticks(0, high, _plain, whole=whole, most=ticks), title)
 
 
 def _ticks(
-    low: float, high: float, name: Callable[[float], str], *, whole: bool = False
+    low: float,
+    high: float,
+    name: Callable[[float], str],
+    *,
+    whole: bool = False,
+    most: int = MOST_TICKS,
 ) -> dict[float, str]:
     """Returns round values and their names. pygal's own would go up in eights and sixteens."""
-    least = max((high - low) / MOST_TICKS, whole)
+    least = max((high - low) / most, whole)
     unit = 10 ** math.floor(math.log10(least))
     step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= least)
     places = range(math.ceil(low / step), math.floor(high / step) + 1)

@@ -14,13 +14,13 @@ from regraft.engine.run import Run
 from regraft.errors import InputError
 from regraft.gates import statistics
 from regraft.paths import below
-from regraft.store import events, exposure
+from regraft.store import events, exposure, unmetered
 from regraft.store.database import transaction
 from regraft.store.lineage import MAIN
 from regraft.store.record import now
 from regraft.store.store import Store
 from regraft.store.versions import short
-from regraft.ui.report import answer, changes, charts, pairs, runs
+from regraft.ui.report import answer, candidates, changes, charts, pairs, runs
 from regraft.ui.report.pairs import growth, paired_trials
 from regraft.ui.report.runs import RunSummary
 from regraft.wording import counted, figure, safe
@@ -55,7 +55,7 @@ def write(
         all_runs = runs.summaries(store)
         run = runs.choose(store, all_runs, named)
         parts = _store_variables(store, all_runs, run, folder) | (
-            _run_variables(store, run, unseal) if run else {}
+            _run_variables(store, run, folder, unseal) if run else {}
         )
         page = _templates(folder).get_template("report.html").render(parts)
     keys = parts.get("exposed", [])
@@ -95,12 +95,13 @@ def _store_variables(
         "undo": answer.undo_advice(store, run, folder),
         "history": changes.history(store, all_runs),
         "over_runs": charts.effects(judged) if len(judged) > 1 else None,
-        "total": store.spend(),
+        "total": unmetered.of_runs(store, store.spend()),
+        "total_trials": store.trials.count(),
         "diff_of": partial(changes.diff, store, most=changes.SHORT_DIFF),
     }
 
 
-def _run_variables(store: Store, summary: RunSummary, unseal: bool) -> dict[str, Any]:
+def _run_variables(store: Store, summary: RunSummary, folder: Path, unseal: bool) -> dict[str, Any]:
     """Returns the template variables that describe one run."""
     run, verdict, estimate = Run.load(store, summary.id), summary.verdict, summary.estimate
     trials = paired_trials(store, run, summary)
@@ -110,9 +111,21 @@ def _run_variables(store: Store, summary: RunSummary, unseal: bool) -> dict[str,
     outcome = store.blobs.get_json(finished.body["blobs"]["outcome"]) if finished else {}
     curve = pairs.over_time(store, summary)
     grids = [] if run.plan.is_one_problem else pairs.grids(store, trials, unseal=unseal)
+    family = candidates.family(store, run, summary)
+    trade_off = family and candidates.trade_off(store, run, family)
+    canary = store.record.last(events.CANARY, subject=run.id)
     return {
         "plan": run.plan,
-        "in_own_units": pairs.in_own_units(trials),
+        "accept": answer.acceptance(store, run, summary, folder),
+        "is_noisy": trials.is_noisy,
+        "family": family,
+        "trade_off": trade_off and charts.trade_off(trade_off),
+        "won_and_lost": pairs.won_and_lost(grids),
+        "campaign": runs.campaign_of(store, summary),
+        "trials": store.trials.count(run.id),
+        "promoted_later": bool(canary and finished and canary.seq > finished.seq),
+        "is_partly_metered": isinstance(summary.spend, unmetered.PartlyMetered),
+        "in_own_units": pairs.in_own_units(trials, verdict.remeasured if verdict else None),
         "choice": chosen and chosen.body,
         "cautions": [*outcome.get("warnings", ()), *filter(None, [summary.disclosed])],
         "audits": runs.audits(store, summary),
@@ -121,13 +134,12 @@ def _run_variables(store: Store, summary: RunSummary, unseal: bool) -> dict[str,
         "growth": grown,
         "narrowing": grown and charts.narrowing(grown),
         "odds": charts.odds(grown) if grown and grown.odds else None,
-        "checklist": answer.checklist(store, summary),
+        "checklist": answer.checklist(store, summary, sum(grid.counts["worse"] for grid in grids)),
         "diff": changes.diff(store, summary.baseline, summary.candidate, changes.LONG_DIFF),
-        "proposals": changes.proposals(store, run.id),
         "grids": grids,
         "exposed": [key for lane in grids for key in lane.exposed],
         "spending": curve and charts.spend(curve),
-        "per_trial": pairs.per_trial(trials.pairs),
+        "per_use": pairs.per_use(store, summary, trials),
     }
 
 
@@ -143,6 +155,7 @@ def _templates(folder: Path) -> jinja2.Environment:
     templates.filters |= {"points": statistics.points, "gain": statistics.gain}
     templates.globals |= {"MAIN": MAIN, "STATES": answer.STATES, "MEANINGS": answer.MEANINGS}
     templates.globals |= {"CHANGES": pairs.CHANGES, "MOST_ENTRIES": changes.MOST_ENTRIES}
+    templates.globals["UNITS"] = pairs.UNITS
     templates.globals["STORE"] = quoting.quote(str(folder))
     return templates
 

@@ -9,26 +9,27 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from statistics import fmean
 from typing import Final
 
 from regraft import canonical
-from regraft.cases.case import DEVELOPMENT, HELD_OUT, LANES, Case, Lane
+from regraft.cases.case import DEVELOPMENT, HELD_OUT, LANES, NEGATIVE_CONTROL, Case, Lane
 from regraft.engine import proof
 from regraft.engine.edits.examples import demonstrated
 from regraft.engine.run import Run
+from regraft.engine.trials.pairing import length
 from regraft.engine.trials.raw_scores import RawScores, shown
 from regraft.engine.trials.runner import SEARCH, VERDICT
-from regraft.gates import betting, statistics
+from regraft.gates import betting, expense, statistics
 from regraft.gates.betting import Design
-from regraft.gates.comparison import ROUNDING, Estimate, Pair, mean_score
+from regraft.gates.comparison import ROUNDING, Estimate, Pair, Remeasurement, mean_score, varies
 from regraft.gates.proven import Proven
 from regraft.store import events, ledger
 from regraft.store.events import Event
 from regraft.store.store import Store
+from regraft.store.unmetered import PartlyMetered
 from regraft.trial import Trial
 from regraft.ui.report.runs import RunSummary
-from regraft.wording import counted, figure
+from regraft.wording import counted, figure, precise
 
 # In the order shown: what needs reading comes first.
 CHANGES = ("worse", "failing", "better", "passing")
@@ -38,7 +39,7 @@ FIELD_CHARACTERS = 2000
 MAX_EVIDENCE_POINTS = 16
 
 SPEND_POINTS = 200
-PER_TRIAL = {"model_usd": "model cost, USD", "tokens": "tokens", "seconds": "seconds"}
+UNITS: dict[expense.Goal, str] = expense.UNITS | {"length": "bytes of its files"}
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,26 @@ class PairedTrials:
     test: Event[events.Tested] | None  # the event that began the held-out test
     raw: RawScores | None
 
+    @property
+    def is_noisy(self) -> bool:
+        """Whether a version's repeats disagree on any development case."""
+        own = (pair for pair in self.pairs if pair.case.lane == DEVELOPMENT)
+        return any(varies(pair.baseline) or varies(pair.candidate) for pair in own)
+
+
+def searched_in(store: Store, run: Run, summary: RunSummary) -> list[str]:
+    """Returns the runs whose trials this run's search counted.
+
+    It reuses those of earlier runs, unless a Python caller's own function scores them.
+    """
+    starts = store.record.events(events.RUN_STARTED) if run.plan.grader else ()
+    return [*(event.subject for event in starts if event.seq < summary.started.seq), run.id]
+
 
 def paired_trials(store: Store, run: Run, summary: RunSummary) -> PairedTrials:
     """Pairs the verdict's trials. A development case that lacks them gets the search's."""
     test = _held_out_test(store, summary)
-    # A search reuses earlier runs' trials, unless a Python caller's own function scores them.
-    starts = store.record.events(events.RUN_STARTED)
-    earlier = [e.subject for e in starts if e.seq < summary.started.seq and run.plan.grader]
+    searches = searched_in(store, run, summary)
     judged_in = [test.subject if test else run.id]
 
     def trials(version: str | None, purpose: str, runs: list[str]) -> dict[str, list[Trial]]:
@@ -67,7 +81,7 @@ def paired_trials(store: Store, run: Run, summary: RunSummary) -> PairedTrials:
 
     sides = (summary.baseline, summary.candidate)
     judged = [trials(version, VERDICT, judged_in) for version in sides]
-    searched = [trials(version, SEARCH, [*earlier, run.id]) for version in sides]
+    searched = [trials(version, SEARCH, searches) for version in sides]
     # A case that the candidate holds as an example says nothing of it.
     files = store.versions.get(summary.candidate).files if summary.candidate else {}
     examples = demonstrated(files, run.cases)
@@ -80,8 +94,12 @@ def paired_trials(store: Store, run: Run, summary: RunSummary) -> PairedTrials:
     return PairedTrials(pairs, has_candidate, has_verdict, test, summary.raw)
 
 
-def in_own_units(paired: PairedTrials) -> str:
-    """Returns a sentence with both mean scores, if the report's points are of a scale."""
+def in_own_units(paired: PairedTrials, found: Remeasurement | None) -> str:
+    """Returns a sentence with both mean scores, if they are not shares of the cases."""
+    if found:
+        before, after = found.baseline, found.candidate
+        scores = f"{precise(before, after)} to {precise(after, before)}"
+        return f"The score goes from {scores}, in {counted(found.repeats, 'fresh trial')} of each."
     if not (paired.raw and paired.has_verdict):
         return ""
     for lane in (HELD_OUT, DEVELOPMENT):
@@ -135,7 +153,8 @@ class Grid:
     """One lane's results, as a grid with a square for each case."""
 
     lane: Lane
-    counts: dict[str, int]  # by change
+    counts: Counter[str]  # by change
+    compared: int  # the cases that both versions were run on
     untried: int
     squares: list[str]  # each is one of CHANGES
     opened: list[ShownCase]  # the case of each square; none if the lane is sealed
@@ -165,10 +184,21 @@ def _grid(
     return Grid(
         lane=lane,
         counts=Counter(change for change, _ in tried),
+        compared=sum(bool(p.baseline and p.candidate) for p in pairs) if has_candidate else 0,
         untried=len(pairs) - len(tried),
         squares=[change for change, _ in worst],
         opened=[_shown_case(store, *one, raw) for one in worst] if is_open else [],
         exposed=[pair.case.key for _, pair in tried] if is_open and lane != DEVELOPMENT else [],
+    )
+
+
+def won_and_lost(lanes: Sequence[Grid]) -> str:
+    """Says how many cases of each lane got better and worse. It is "" if none was compared."""
+    return " ".join(
+        f"Of {counted(grid.compared, f'{grid.lane} case')}, {grid.counts['better']:,} got better"
+        f" and {grid.counts['worse']:,} worse."
+        for grid in sorted(lanes, key=lambda grid: grid.lane != HELD_OUT)
+        if grid.compared and (grid.lane != NEGATIVE_CONTROL or grid.counts["worse"])
     )
 
 
@@ -262,7 +292,9 @@ class SpendCurve:
 def over_time(store: Store, run: RunSummary) -> SpendCurve | None:
     """Returns the run's spending: in money if that is known and not zero, else tokens or trials."""
     total = run.spend
-    if total.model_usd > 1e-9 and not total.unpriced_calls:
+    if isinstance(total, PartlyMetered):
+        field = unit = "trials"
+    elif total.model_usd > 1e-9 and not total.unpriced_calls:
         field, unit = "model_usd", "USD for models"
     else:
         field = unit = "tokens" if total.tokens else "trials"
@@ -275,15 +307,16 @@ def over_time(store: Store, run: RunSummary) -> SpendCurve | None:
     return SpendCurve(unit, list(accumulate((step.seconds for step in steps), initial=0)), spent)
 
 
-def per_trial(pairs: list[Pair]) -> list[tuple[str, float, float]]:
-    """Returns (name, baseline's mean, candidate's mean) for cost, tokens and time.
+def per_use(
+    store: Store, run: RunSummary, paired: PairedTrials
+) -> dict[expense.Goal, tuple[float, float]]:
+    """Returns what one use of the baseline and of the candidate takes, on development cases.
 
-    It uses the cases that both were run on, and leaves out a quantity that is unknown or zero.
+    It leaves out a quantity that is unknown or zero.
     """
-    both = [two for pair in pairs for two in zip(pair.baseline, pair.candidate, strict=False)]
-    rows = []
-    for field, name in PER_TRIAL.items():
-        before, after = ([getattr(two[side], field) for two in both] for side in (0, 1))
-        if None not in before + after and any(before + after):
-            rows.append((name, fmean(before), fmean(after)))
-    return rows
+    if run.candidate is None:
+        return {}
+    before, after = (length(store.versions.get(one)) for one in (run.baseline, run.candidate))
+    both = [p for p in paired.pairs if p.case.lane == DEVELOPMENT and p.baseline and p.candidate]
+    found = {goal: expense.amounts(goal, both, (before, after)) for goal in expense.UNITS}
+    return {goal: means for goal, own in found.items() if any(means := expense.means(own))}

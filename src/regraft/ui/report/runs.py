@@ -10,7 +10,7 @@ from regraft.errors import InputError
 from regraft.gates import untested
 from regraft.gates.comparison import Estimate, Gate, Verdict
 from regraft.gates.remeasure import Remeasure
-from regraft.store import budgets, events, ledger, lineage
+from regraft.store import budgets, events, ledger, lineage, unmetered
 from regraft.store.events import Event
 from regraft.store.ledger import Spend
 from regraft.store.lineage import MAIN, REPAIR, SELF, VersionChange
@@ -101,14 +101,29 @@ def audits(store: Store, run: RunSummary) -> list[tuple[Event[events.Audited], E
 
 
 def choose(store: Store, runs: list[RunSummary], named: str | None) -> RunSummary | None:
-    """Returns the named run, or else the newest. In a campaign, it prefers the last that passed."""
+    """Returns the named run, or else the newest.
+
+    Of a campaign's runs, it prefers the last that passed, and then the last that is likely.
+    """
     if named is not None:
         return _named(store, runs, named)
     if not runs:
         return None
-    campaign = budgets.of(store.record, runs[-1].id)
-    members = {event.subject for event in budgets.members(store.record, campaign)}
-    return next((run for run in runs[::-1] if run.id in members and run.evidence), runs[-1])
+    members = _members(store, budgets.of(store.record, runs[-1].id))
+    earned = [run for run in runs if run.id in members and run.evidence]
+    return ([run for run in earned if run.state != "likely"] or earned or runs)[-1]
+
+
+def campaign_of(store: Store, run: RunSummary) -> tuple[str, int, Spend] | None:
+    """Returns the run's campaign, with the number of its runs and their spend."""
+    if not (name := budgets.of(store.record, run.id)):
+        return None
+    members, spend = _members(store, name), ledger.spent(store.db, ledger.CAMPAIGN, name)
+    return name, len(members), unmetered.of_runs(store, spend, members)
+
+
+def _members(store: Store, campaign: str) -> set[str]:
+    return {event.subject for event in budgets.members(store.record, campaign)}
 
 
 def without_case_id(refusal: str) -> str:
@@ -179,9 +194,10 @@ def _summary(
     else:
         state = "likely" if is_likely else "awaiting"
     reason = without_case_id(finished.body["reason"]) if finished else ""
-    if failed:
+    # An undecided run's own reason says more than its gate does: how far it is from `likely`.
+    if failed and not (state == "undecided" and reason):
         reason = f"{failed.name}: {failed.reason}"
-    spend = ledger.spent(store.db, ledger.RUN, run)
+    spend = unmetered.of_run(store, run, ledger.spent(store.db, ledger.RUN, run))
     disclosed = judged.body["disclosed"] if judged else None
     return RunSummary(
         id=run,
