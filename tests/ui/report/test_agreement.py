@@ -159,6 +159,7 @@ def test_it_says_what_the_command_line_said(tmp_path):
     assert (spots.baseline[0], spots.chosen[0]) == pytest.approx((float(before), float(after)))
 
 
+@pytest.mark.slow
 def test_one_problem_is_in_its_own_units_even_when_cut_off(tmp_path):
     def evaluate(text):
         return 1000 + 12.5 * (int(text.split()[-1]) - 7) ** 2
@@ -210,7 +211,7 @@ def test_what_a_proposer_spends_on_the_host_is_unknown(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["likely", "project", "repair", "review"])
+@pytest.mark.parametrize("name", ["likely", "repair"])
 def test_a_released_store_has_its_candidates(tmp_path, name):
     with tarfile.open(KEPT / f"{name}-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

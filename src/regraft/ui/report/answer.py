@@ -56,13 +56,13 @@ MEANINGS = {
 Mark = Literal["pass", "fail", "open"]
 
 # The checklist's headings, each with the names of its gates. Any other gate goes under the last.
-GAINS, LOSSES = "It meets its goal", "Its losses are within limits"
+LOSSES = "Its losses are within limits"
 GROUPS = {
     "It is a real, allowed change": "artifact identity",
-    GAINS: "held_out_gain held_out_lift development_lift gain lower_bound measurement"
-    " reproduced fixed saving",
+    "It meets its goal": "held_out_gain held_out_lift development_lift gain lower_bound measurement"
+    " reproduced fixed",
     LOSSES: "retention guards precision controls slices stability safety coverage raw_mean",
-    "Its cost and speed are within limits": "cost latency",
+    "Its cost and speed are within limits": "cost latency saving",
 }
 OTHER_GATES = "The evidence is sound"
 
@@ -178,8 +178,6 @@ class ChecklistGroup:
     @property
     def mark(self) -> Mark:
         marks = {check.mark for check in self.checks}
-        if any(check.mark == "open" and check.name == PROOF for check in self.checks):
-            marks.discard("pass")  # a saving alone does not meet the goal
         return "fail" if "fail" in marks else "pass" if "pass" in marks else "open"
 
 

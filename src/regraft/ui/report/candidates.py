@@ -85,6 +85,8 @@ class Family:
     def census(self) -> str:
         """Returns a sentence that accounts for every proposal and every candidate."""
         run = self.origins["proposal"]
+        if run == self.tried == self.proposals:
+            return f"The search ran {counted(run, 'candidate')}, one for each proposal."
         of_all = f"{run:,} of " if run < self.proposals else ""
         parts = [
             self.proposals and f"{of_all}{counted(self.proposals, 'proposal')}",
@@ -111,6 +113,11 @@ class Family:
     def size(self, one: Member) -> int:
         """Returns what a score rests on: its cases or, on one problem, its trials."""
         return sum(map(len, one.trials.values())) if self.is_one_problem else one.cases
+
+    @property
+    def column_width(self) -> int:
+        """The characters of the longest score or gain."""
+        return max(len(text) for one in self.members for text in (self.score(one), self.gain(one)))
 
     def _scores(self) -> list[float]:
         return [one.score for one in self.members if one.score is not None]
