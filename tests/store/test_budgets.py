@@ -105,3 +105,8 @@ def test_each_versions_build_is_charged_once(tmp_path):
     config.write_text(config.read_text().replace("[cases]", 'build = ["sleep", "0.5"]\n[cases]'))
     result = answer("evolve", "--candidate", edited_copy(tmp_path, FIXED), cwd=tmp_path)
     assert 2 * 0.0005 <= result["spend"]["compute_usd"] < result["trials"] * 0.0005
+
+
+def test_a_cost_too_small_to_print_is_not_shown_as_zero():
+    assert Spend(model_usd=2e-5, compute_usd=1e-6).describe().count("under $0.0001") == 2
+    assert Spend(model_usd=1e-17).money() == "$0.0000"

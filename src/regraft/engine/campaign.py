@@ -26,7 +26,7 @@ from regraft.gates.comparison import LIKELY
 from regraft.gates.remeasure import Remeasure
 from regraft.gates.statistics import points
 from regraft.sandbox.workers import Placement
-from regraft.store import budgets, events, ledger, lineage
+from regraft.store import budgets, events, ledger, lineage, unmetered
 from regraft.store.events import AnyEvent, Event
 from regraft.store.ledger import CAMPAIGN, Spend
 from regraft.store.retention import trim_by_itself
@@ -219,7 +219,8 @@ class Campaign:
         budgets.stop(store.record, name, **asdict(stop))
         results = [one.result for one in self._finished_runs(name)] + paused
         active = lineage.lineage(store.record, self._target)[-1].version
-        return CampaignResult(name, stop, results, active, ledger.spent(store.db, CAMPAIGN, name))
+        spent, runs = ledger.spent(store.db, CAMPAIGN, name), {one["run"] for one in results}
+        return CampaignResult(name, stop, results, active, unmetered.of_runs(store, spent, runs))
 
     def _resume(self, started: AnyEvent) -> None:
         """Applies raised limits and a new --auto-promote at once, even if no run follows."""

@@ -52,7 +52,7 @@ from regraft.gates.likely import Belief
 from regraft.models import meter
 from regraft.progress import Progress
 from regraft.sandbox.workers import Placement
-from regraft.store import budgets, events, exposure, lineage
+from regraft.store import budgets, events, exposure, lineage, unmetered
 from regraft.store.ledger import DAY
 from regraft.store.retention import trim_by_itself
 from regraft.store.steps import Steps
@@ -268,7 +268,7 @@ class RunSteps:
             choice=self.choice,
             trials=runner.used,
             regraded=store.trials.count(runner.run.id, regraded=True),
-            spend=runner.account.spent(),
+            spend=unmetered.of_run(store, runner.run.id, runner.account.spent()),
             warnings=warnings,
             failure=None if passed or one_problem else explain.sample_failure(runner, shown),
             examined=explain.examine_baseline(runner),

@@ -5,7 +5,6 @@ usually means that the set-up is wrong.
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -102,12 +101,14 @@ def taken(runner: TrialRunner, version: str) -> dict[expense.Goal, tuple[float, 
 
 
 def _pairs(runner: TrialRunner, version: str) -> list[Pair]:
-    sides: list[defaultdict[str, list[Trial]]] = [defaultdict(list), defaultdict(list)]
-    for side, one in zip(sides, (runner.run.baseline, version), strict=True):
-        for case, trial in development_trials(runner, one):
-            side[case.key].append(trial)
-    cases = (case for case in runner.run.cases if all(case.key in side for side in sides))
-    return [Pair(case, sides[0][case.key], sides[1][case.key]) for case in cases]
+    """Pairs a development case's trials as a verdict does: its own, or else the search's."""
+    pairs = {}
+    for purpose in (SEARCH, VERDICT):
+        before, after = (runner.finished(one, purpose) for one in (runner.run.baseline, version))
+        for case in in_lane(runner.run.cases, DEVELOPMENT):
+            if before.get(case.digest) and after.get(case.digest):
+                pairs[case.key] = Pair(case, before[case.digest], after[case.digest])
+    return list(pairs.values())
 
 
 def letter_case_warning(runner: TrialRunner, version: str) -> tuple[str, ...]:

@@ -34,11 +34,11 @@ class Spend(NamedTuple):
         return Spend._make(mine - theirs for mine, theirs in zip(self, other, strict=True))
 
     def money(self) -> str:
-        return "unknown cost" if self.unpriced_calls else f"${abs(self.model_usd):.4f}"
+        return "unknown cost" if self.unpriced_calls else _dollars(self.model_usd)
 
     def describe(self) -> str:
         """Returns the calls, tokens and cost as a phrase."""
-        compute = f"; compute ${self.compute_usd:.4f}" if self.compute_usd > 0 else ""
+        compute = f"; compute {_dollars(self.compute_usd)}" if self.compute_usd > 0 else ""
         calls, tokens = counted(self.calls, "model call"), counted(self.tokens, "token")
         return f"{calls}, {tokens}, {self.money()}{compute}"
 
@@ -58,6 +58,10 @@ class Spend(NamedTuple):
     def shown_in_full(self) -> dict[str, float | None]:
         """Returns the JSON form, with the trials and seconds too."""
         return self.shown() | {"trials": self.trials, "seconds": round(self.seconds, 3)}
+
+
+def _dollars(usd: float) -> str:
+    return "under $0.0001" if 1e-9 < usd < 0.00005 else f"${abs(usd):.4f}"
 
 
 Caps = Mapping[str, float]

@@ -229,7 +229,7 @@ def _callback_runs(store: Store) -> list[str]:
     return [
         event.subject
         for event in store.record.events(events.RUN_STARTED)
-        if store.blobs.get_json(event.body["blobs"]["plan"])["harness"]["kind"] == "callback"
+        if store.blobs.get_json(event.body["blobs"]["plan"])["harness"].get("kind") == "callback"
     ]
 
 

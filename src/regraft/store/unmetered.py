@@ -28,8 +28,10 @@ class PartlyMetered(Spend):
         return f"{self.money()}, since {WHY}{seen}"
 
     def shown(self) -> dict[str, float | None]:
-        seen = self.metered.shown()
-        return seen | {"model_usd": None, "metered_usd": seen["model_usd"]}
+        """With no metered call, `model_usd` is None, since 0 would read as free."""
+        return (
+            self.metered.shown() | {"unmetered": True} | ({} if self.calls else {"model_usd": None})
+        )
 
 
 def of_run(store: Store, run: str, spend: Spend) -> Spend:

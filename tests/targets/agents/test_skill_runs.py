@@ -34,6 +34,8 @@ def test_three_evals_end_in_an_edit_that_installs_and_rolls_back(tmp_path):
         done = regraft("evolve", "--skill", "invoices", *skills.flags(model), ALLOW, cwd=tmp_path)
         assert "Evidence: untested" in done.stdout and "at most 30 trials" in done.stderr
         promote = printed(done, "promote")
+        regraft("report", cwd=tmp_path)
+        assert shlex.join(promote) in (tmp_path / "regraft-report.html").read_text()
         assert "add --accept untested" in refusal(*promote[:2], "--accept", "likely", cwd=tmp_path)
         assert answer(*promote, cwd=tmp_path)["evidence"] == "untested"
     assert (skill / "SKILL.md").read_text() == skills.SKILL + skills.RULE

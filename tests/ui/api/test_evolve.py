@@ -11,6 +11,7 @@ import regraft
 from regraft import Case
 from regraft.engine.release.status import status
 from regraft.store.store import open_store
+from tests.support import command, pages
 from tests.support.command import fenced
 from tests.support.scripted import ScriptedModel
 
@@ -359,3 +360,11 @@ def test_a_search_that_finds_nothing_seldom_stakes_much(tmp_path):
         return budget(tmp_path / str(seed)).left
 
     assert sum(left(seed) >= 0.05 * 5 / 6 - 1e-9 for seed in range(10)) >= 6
+
+
+def test_the_result_counts_its_merges_and_does_not_call_its_cost_zero(tmp_path):
+    result = pages.rules(tmp_path / "store", count=120)
+    assert result.tried > len(result.candidates)
+    assert f"tried {result.tried} candidates, of which `candidates` lists" in str(result)
+    assert (result.spend["model_usd"], result.spend["unmetered"]) == (None, True)
+    assert "unknown cost" in command.regraft("status", "--store", tmp_path / "store").stdout

@@ -148,6 +148,8 @@ def test_it_says_what_the_command_line_said(tmp_path):
     rows = re.findall(r"([0-9a-f]{12}) ([0-9.]+%) (\d+) ([-+][0-9.]+) points", said)
     assert len(rows) >= 3
     assert all(tree[version][1:] == tuple(rest) for version, *rest in rows)
+    merges = re.search(r"And (\d+) other merge", said)[1]
+    assert f"The search ran {len(rows) + int(merges)} candidates" in text
     for phrase in (r"\d+ trials; .*? \$[0-9.]+", r"goes from \d+ to \d+ tokens a trial"):
         assert re.search(phrase, said)[0] in text
     better, worse = re.search(r"development 24 [0-9.]+% [0-9.]+% (\d+) (\d+)", said).groups()

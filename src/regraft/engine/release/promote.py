@@ -95,7 +95,8 @@ def _approve(store: Store, version: str, progress: Progress, accept: str | None)
     for caution in recorded.cautions:
         progress.warn(caution)
     run = Run.load(store, recorded.run)
-    progress.note(str(canary_forecast(store, run, version)))
+    if not run.plan.target.needs_caller:  # or no trial can run here
+        progress.note(str(canary_forecast(store, run, version)))
     with open_runner(store, run, progress) as runner:
         return promote(runner, recorded, accept=accept)
 

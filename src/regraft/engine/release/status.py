@@ -6,7 +6,7 @@ from typing import Any
 
 from regraft.engine import configs, error_budget
 from regraft.gates.schedule import DEFAULT_ERROR_BUDGET, ErrorBudget
-from regraft.store import budgets, events, exposure, ledger, lineage
+from regraft.store import budgets, events, exposure, ledger, lineage, unmetered
 from regraft.store.database import transaction
 from regraft.store.events import Event
 from regraft.store.ledger import CAMPAIGN, DAY, Caps, Spend
@@ -138,7 +138,7 @@ def _status(store: Store, only: str | None) -> StoreStatus:
         if baseline_retired
         else None,
         trials=store.trials.count(),
-        spend=store.spend(),
+        spend=unmetered.of_runs(store, store.spend()),
         error_budget=_error_budget(store, started) if started or not only else None,
     )
 

@@ -90,6 +90,7 @@ class Result:
     text: str | None = None
     means: Means | None = None
     scale: str | None = None  # how scores were mapped to [0, 1], if they were
+    tried: int = 0  # the candidates that were run, with every merge and those that got no score
     diff: str = field(default="", repr=False)  # from the baseline to `best`
 
     @property
@@ -119,8 +120,10 @@ class Result:
             yield f"The original scores {shown(self.baseline_score)} in the search."
         if self.scale and self.best:
             yield f"Versions were compared on a scale that is {self.scale}."
-        candidates = counted(len(self.candidates), "candidate")
-        yield f"The run tried {candidates} in {counted(self.trials, 'trial')}."
+        tried = counted(max(self.tried, len(self.candidates)), "candidate")
+        if self.candidates and self.tried > len(self.candidates):
+            tried += f", of which `candidates` lists {len(self.candidates):,},"
+        yield f"The run tried {tried} in {counted(self.trials, 'trial')}."
         yield from (f"Warning: {text}" for text in self.warnings if text not in skipping)
 
     def __str__(self) -> str:
@@ -289,6 +292,7 @@ def result_of(
         candidates=tuple(map(scores.candidate, outcome.candidates)),
         text=text,
         means=scores.means(),
+        tried=outcome.choice.tried,
         scale=str(scores.raw.scale) if scores.raw.differ and not run.plan.is_one_problem else None,
         diff=diff(baseline, outcome.candidate.files) if outcome.candidate else "",
     )

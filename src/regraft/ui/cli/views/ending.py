@@ -144,6 +144,8 @@ def _show_candidates(outcome: Outcome) -> None:
     )
     if more := len(best[MOST_SCORES:]):
         say(f"  And {more:,} more, which --json lists.")
+    if (merges := outcome.choice.tried - len(best)) > 0:
+        say(f"  And {counted(merges, 'other merge')} of their edits, which the report lists.")
 
 
 def _show_taken(outcome: Outcome) -> None:
