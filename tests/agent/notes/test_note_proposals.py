@@ -148,6 +148,19 @@ def test_the_observer_keeps_to_its_mode_cursor_cooldown_and_budget(agent):
         assert ledger.spent(history.store.db, ledger.DAY, ledger.today()).calls == 10
 
 
+def test_the_observer_looks_early_after_a_compaction(agent):
+    agent.configure('[notes]\nmode = "shadow"\nidle_seconds = 0\n')
+    asked = proposes(agent, "[]")
+    with agent.talking() as conversation:
+        conversation.ask("one")
+        wait_for_observer()
+        assert not asked
+        conversation.compact("")
+        conversation.ask("two")
+        wait_for_observer()
+    assert len(asked) == 1 and "User: one" in asked[0]
+
+
 def test_the_observer_shows_no_model_what_was_said_in_the_off_mode(agent):
     agent.configure("[notes]\n" + EAGER.format("off"))
     asked = proposes(agent, "[]")

@@ -55,3 +55,13 @@ def test_imported_checkpoints_earn_a_promotion(checkpoint, tmp_path):
     assert judge_files(*outputs, Benchmark(), versions=versions).evidence == "measured"
     swapped = judge_files(*outputs[::-1], Benchmark(), versions=versions)
     assert {"identity", "provenance"} <= {gate.name for gate in swapped.gates if not gate.passed}
+
+
+def test_one_file_has_cohorts_but_no_verdict(write):
+    file = write("a.csv", sheet([1, 0, 0.5, 0]))
+    found = json.loads(regraft("compare", file, "--cohorts", "--json").stdout)["cohorts"]
+    assert [(one["kind"], one["ids"], one["regression"]) for one in found] == [
+        ("failed", ["c1", "c3"], False),
+        ("partial", ["c2"], False),
+    ]
+    assert regraft("compare", file, "--cohorts", "--fail-on", "worse").returncode == 1

@@ -29,6 +29,16 @@ def cursor(book: Notebook) -> int:
     return event.body["cursor"] if event else 0
 
 
+def _has_enough(book: Notebook, settings: NoteSettings) -> bool:
+    """Returns whether there are enough new turns, or a summary has replaced older ones."""
+    here, after = book.conversations(), cursor(book)
+    turns = book.record.events(agent_events.TURN, after=after)
+    entries = book.record.events(agent_events.ENTRY, after=after)
+    return sum(turn.body["conversation"] in here for turn in turns) >= settings.every_turns or any(
+        entry.subject in here and entry.body["entry"]["kind"] == "summary" for entry in entries
+    )
+
+
 class Observer:
     """Runs each observation in the background, with its own store connection and budget."""
 
@@ -78,11 +88,9 @@ class Observer:
         """
         with book.store.transaction():
             last = book.record.last(agent_events.OBSERVING, subject=book.name)
-            here = book.conversations()
-            turns = book.record.events(agent_events.TURN, after=cursor(book))
             if (
                 book.mode(settings) not in OBSERVING
-                or sum(turn.body["conversation"] in here for turn in turns) < settings.every_turns
+                or not _has_enough(book, settings)
                 or (last and self._clock() - last.body["time"] < 60 * settings.cooldown_minutes)
             ):
                 return None

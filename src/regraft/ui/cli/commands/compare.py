@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from regraft.errors import InputError
 from regraft.ui.cli.options import Flag, Force, Json
 
 CHECK_FAILED = 4
@@ -13,7 +14,9 @@ CHECK_FAILED = 4
 
 def compare(
     baseline: Annotated[Path, Parameter(help="CSV, .xlsx or JSON, with columns id and score.")],
-    candidate: Annotated[Path, Parameter(help="Results on the same cases.")],
+    candidate: Annotated[
+        Path | None, Parameter(help="Results on the same cases. --cohorts can do without.")
+    ] = None,
     *,
     benchmark: Annotated[Flag, Parameter(help="Also report the benchmark policy's gates.")] = False,
     cohorts: Annotated[Flag, Parameter(help="Also group the candidate's failures.")] = False,
@@ -32,12 +35,20 @@ def compare(
     from regraft.ui.cli import output
     from regraft.ui.cli.views import comparison
 
+    if candidate is None:
+        if not cohorts or benchmark or markdown or fail_on:
+            raise InputError("name the candidate's result file too; only --cohorts reads just one")
+        groups = group(match_files(baseline, baseline))
+        if json:
+            output.emit_json({"cohorts": [one.model_dump() for one in groups]})
+        else:
+            comparison.show_cohorts(groups)
+        return 0
     match = match_files(baseline, candidate)
     compared = compare(match)
     verdict = judge(Benchmark(), match) if benchmark or "gates" in fail_on else None
-    groups = group(match) if cohorts else None
     checked = check(compared, verdict, fail_on) if fail_on else None
-    found = (compared, verdict, groups, checked)
+    found = (compared, verdict, group(match) if cohorts else None, checked)
     summary = {"markdown": comparison.markdown(*found)} if markdown else {}
     if json:
         output.emit_json(comparison.as_json(*found) | summary)

@@ -87,7 +87,7 @@ def show(
         heading(gates_title(verdict))
         table(("", "", ""), ((mark(gate.passed), gate.name, gate.reason) for gate in verdict.gates))
     if cohorts is not None:
-        _show_cohorts(cohorts)
+        show_cohorts(cohorts)
     if check:
         say(f"\n{check_result(check, compared)}", "green" if check.passed else "bold red")
 
@@ -174,7 +174,7 @@ def check_result(check: FailOnCheck, compared: FileComparison) -> str:
     return f"The check failed: {', and '.join(reasons[name] for name in check.failed_on)}."
 
 
-def _show_cohorts(cohorts: Sequence[Cohort]) -> None:
+def show_cohorts(cohorts: Sequence[Cohort]) -> None:
     heading(FAILURES)
     if not cohorts:
         say("  None.")
