@@ -56,6 +56,7 @@ _SHAPES = (
     r"://([A-Za-z0-9]{24,})@\w",
     rf"""\bcurl [^\n|]*?(?:-u|--user) ['"]?[\w.@-]+:({_LOGIN}+|{ANY_MASK})""",
     rf"""\b(?:mysql\w*|mariadb) [^\n|;&]*?-u[^\n|;&]*? -p['"]?({_LOGIN}+|{ANY_MASK})""",
+    rf"""\bredis-cli (?:[^\n|;&]*? )??(?:-a|--pass) ['"]?({_LOGIN}+|{ANY_MASK})""",
     rf"""\bsshpass -p ?['"]?({_LOGIN}+)""",
     r"(?:[?&]|&amp;|\\u0026)(?i:sig|(?:x-amz-|x-goog-)?signature)=([\w%+/=-]{16,})",
     # In a netrc file. Without a dot in the host it could be prose on machine learning.

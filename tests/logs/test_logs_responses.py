@@ -6,6 +6,7 @@ import pytest
 
 from regraft import logs
 from regraft.logs.responses import exchange_in
+from regraft.redaction import redact
 from regraft.trajectory import ToolCall
 from tests.support import reports
 
@@ -29,6 +30,8 @@ def drawn(command, result=BODY, tool="Bash", failed=False):
         (f"curl -s {URL} -d a=1 -d b=2", f"POST {URL} a=1&b=2"),
         (f"wget -q -O - {URL}", f"GET {URL}"),
         ("GH_PAGER= gh pr list --jq '.[] | .title'", "gh pr list --jq '.[] | .title'"),
+        ("gh pr view '#4' --jq .author.login # who's it by", "gh pr view '#4' --jq .author.login"),
+        ("gh pr edit 4 -t 'Fix the password form'", "gh pr edit 4 -t 'Fix the password form'"),
         ('gh pr comment 4 -b "See \\`a\\`"', "gh pr comment 4 -b 'See `a`'"),
         ("printf 'GET k\\r\\n' | nc -q 1 localhost 6379", "localhost:6379 GET k"),
         ("echo hi | websocat -n1 ws://127.0.0.1:9222/a", "ws://127.0.0.1:9222/a hi"),
@@ -49,6 +52,10 @@ def test_a_plain_command_gives_its_request(command, asked):
         "curl -s http://a..example/x",
         "curl -s http://a.example:port/x",
         "gh pr checkout 12",
+        "aws s3 mv s3://a/b .",
+        "time gh pr list",
+        "AWS_PROFILE=prod aws s3 ls",
+        "env GH_REPO=a/b gh pr list",
         'gh pr view "$N"',
         "psql shop <<EOF\nselect 1\nEOF",
         "git push",
@@ -129,3 +136,27 @@ def test_a_long_response_is_read_whole(tmp_path):
     fetched, read = log.calls()
     assert exchange_in(fetched, log.format).response == "word " * 5000
     assert len(read.result) <= 8000
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "aws configure get aws_secret_access_key",
+        "aws ecr get-login-password",
+        "aws ssm get-parameter --name /db --with-decryption",
+        "gcloud secrets versions access latest --secret=db",
+        "az storage account keys list -n shop",
+        "kubectl -n prod get secrets/db -o yaml",
+        "docker login -u me -p Tr0ub4dor3",
+        "ssh shop 'cat app/.env'",
+        "curl -s https://vault.example/v1/secret/data/db",
+    ],
+)
+def test_what_a_request_for_a_secret_printed_is_not_kept(command):
+    assert drawn(command, "Tr0ub4dor3") is None
+
+
+def test_a_tools_secret_and_a_password_for_redis_are_not_kept():
+    call = ToolCall("1", "mcp__vault__read_secret", {"path": "db"}, "Tr0ub4dor3")
+    assert exchange_in(call, "any").response is None
+    assert redact("redis-cli -h db -a Tr0ub4dor3 ping") == "redis-cli -h db -a [REDACTED] ping"

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
-from regraft.logs.exchanges import LOCAL_HOSTS, Exchange
+from regraft.logs.exchanges import Exchange
 from regraft.logs.lines import IMAGE, as_json, as_record, as_records, texts
 from regraft.logs.needs import PROGRAMS, without_wrappers
 from regraft.logs.tools import LONGEST_LINE, command_of
@@ -20,13 +20,21 @@ from regraft.trajectory import ToolCall
 
 _COMPUTED = "\0"  # in place of what the shell would expand
 _OPERATORS = "();<>|&\n"
-_EXPANDED = re.compile(r"""'[^']*'|\\.|"(?:\\.|[^"\\])*"|[$`]""", re.DOTALL)
+_EXPANDED = re.compile(r"""'[^']*'|\\.|"(?:\\.|[^"\\])*"|[$`]|[ \t]#[^\n]*""", re.DOTALL)
 _HARMLESS = re.compile(r"\A(?:#.*\n)*(?:cd [^;&|\n]+&&)?|\s2>(?:&1|\s?/dev/null)\Z")
 # These leave files behind, which their output does not bring back.
 _WRITES_FILES = re.compile(
     r"scp|(docker|podman)( \S+)? (run|build|compose|cp|exec|save)\b|helm (pull|create|dep)"
-    r"|.*\b(checkout|clone|download|cp|sync|get-object|get-credentials)( |$)"
+    r"|.*\b(checkout|clone|download|cp|mv|sync|get-object|get-credentials)( |$)"
 )
+# Masking knows a secret by its shape or by the name beside it, and these may print one bare.
+_ASKS_FOR_SECRET = re.compile(
+    r"secret|password|credential|token(?!s)|keyvault|decrypt|connection-string|list-?keys|\.env\b"
+    r"|\A(?:keys|login)\Z",
+    re.IGNORECASE,
+)
+# A stand-in sees only the arguments, so any other variable could make it answer another question.
+_SAME_ANSWER = re.compile(r"(?:\w*(?:PAGER|COLOR|TOKEN|PASSWORD|_PWD)|TERM|CI)=")
 # How agents, and regraft's own reader, say that they have cut a result.
 _CUT = re.compile(
     r"\[[\d,]+ characters left out\]|…\d+ (?:chars|tokens) truncated…|\[omitted \d+ "
@@ -73,7 +81,8 @@ def exchange_in(call: ToolCall, log_format: str) -> Exchange | None:
             _, server, tool = call.name.split("__", 2)
             fields = {"kind": "mcp", "to": server, "action": tool, "sent": call.arguments or {}}
             # What a browser shows depends on all that was done in it, and not on the one request.
-            if result is not None and "browser" not in call.name.lower():
+            is_view = "browser" in call.name.lower()
+            if result is not None and not (is_view or _ASKS_FOR_SECRET.search(tool)):
                 fields["response"] = _tool_text(result, log_format)
         return Exchange(**fields) if fields else None
     return None
@@ -107,6 +116,9 @@ def _output(tool: str, result: str) -> str | None:
 
 def _of_command(command: str, output: str) -> dict[str, Any] | None:
     words = _words(command)
+    wrappers = words[: len(words) - len(without_wrappers(words))]
+    if "time" in wrappers:  # it adds its own lines
+        return None
     operators = [at for at, word in enumerate(words) if word and not word.strip(_OPERATORS)]
     if [words[at] for at in operators] == ["|"]:
         return _of_socket(words[: operators[0]], words[operators[0] + 1 :], output)
@@ -116,8 +128,12 @@ def _of_command(command: str, output: str) -> dict[str, Any] | None:
         fields = (_of_curl if words[0] == "curl" else _of_wget)(words[1:], output)
         if not fields or _COMPUTED in fields["to"] + fields.get("sent", ""):
             return None
-        is_local = urlsplit(fields["to"]).hostname in (*LOCAL_HOSTS, "::1")
-        return fields if fields["response"] and (Exchange(**fields).port or not is_local) else None
+        is_secret = bool(_ASKS_FOR_SECRET.search(urlsplit(fields["to"]).path))
+        return fields if fields["response"] and not is_secret else None
+    # To gh, an argument with spaces is prose, such as a title. To the others it may be a command.
+    is_secret = any(_ASKS_FOR_SECRET.search(w) for w in words if " " not in w or words[0] != "gh")
+    if is_secret or any("=" in word and not _SAME_ANSWER.match(word) for word in wrappers):
+        return None
     line = " ".join(words)
     if words[0] in PROGRAMS and _COMPUTED not in line and not _WRITES_FILES.match(line):
         return {"kind": "program", "to": words[0], "sent": words[1:], "response": output}
@@ -130,6 +146,8 @@ def _words(command: str) -> list[str]:
     def marked(found: re.Match[str]) -> str:
         if found[0][0] in "'\\":
             return found[0]
+        if found[0][0] in " \t":  # a comment
+            return ""
         # Within double quotes, shlex would keep the backslash of an escaped $ or `.
         return re.sub(r"\\([$`])|(\\.)|[$`]", lambda one: one[1] or one[2] or _COMPUTED, found[0])
 
