@@ -39,6 +39,8 @@ class Request(Settings):
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         to, action, sent, example = _FORMS[self.kind]
+        if re.match(r"\w+://[^/?#]*:[^/?#]*@", self.to):
+            raise ValueError("leave the login out of `to`, since no request is matched by it")
         if not (re.fullmatch(to, self.to, re.ASCII) and self.service):
             raise ValueError(f"for the kind {self.kind}, `to` is like {example}")
         if self.kind == "http":
@@ -50,6 +52,9 @@ class Request(Settings):
             raise ValueError(f"for the kind {self.kind}, `sent` is {_TYPES[sent]}")
         if self.kind in ("tcp", "websocket") and not self.port:
             raise ValueError(f"a {self.kind} service must be on localhost, at a port from 1024 up")
+        is_local = self.kind == "http" and urlsplit(self.to).hostname in (*LOCAL_HOSTS, "::1")
+        if is_local and not self.port:
+            raise ValueError("a local address must be http://localhost, at a port from 1024 up")
         return self
 
     @property

@@ -39,6 +39,7 @@ LOCAL = [
     {"kind": "tcp", "to": "localhost:6379", "sent": "INCR n\n", "response": ":1\n"},
     {"kind": "tcp", "to": "localhost:6379", "sent": "INCR n\n", "response": ":2\n"},
     {"kind": "websocket", "to": SOCKET, "sent": "hi", "response": "hello " * 40},
+    {"kind": "http", "to": "http://localhost:8124", "action": "GET", "response": "", "status": 204},
 ]
 CLIENT = """
 import json, socket, sys, urllib.request as web
@@ -47,7 +48,7 @@ def tcp(port, *parts):
         line.sendall(b"".join(parts))
         return line.makefile("rb").read()
 made = web.urlopen("http://localhost:8123/jobs", b'{"a":1}')
-print(made.status, made.read().decode())
+print(made.status, made.read().decode(), web.urlopen("http://localhost:8124").status)
 print(*(tcp(6379, one).decode().strip() for one in (b"INCR n\\r\\n", b"INCR n\\n", b"DEL n\\n")))
 mask, close = bytes(4), b"\\x88\\x80" + bytes(4)
 print(tcp(9222, b"GET /events HTTP/1.1\\r\\n\\r\\n\\x81\\x82", mask, b"hi", close).count(b"hello"))
@@ -71,7 +72,7 @@ def test_local_services_and_mcp_servers_serve_only_what_was_recorded(sandbox, tm
         agent = Agent(preset="command", command=(PYTHON, "-S", "-c", CLIENT, "{mcp_config}"))
         ended = sandbox.run(agents.job(agent, gateway=session.serve, served=served))
     assert ended.stdout.decode().splitlines() == [
-        "201 made",
+        "201 made 204",
         ":1 :2 regraft: there is no recording of this request",
         "40",
         "False open",
@@ -79,6 +80,21 @@ def test_local_services_and_mcp_servers_serve_only_what_was_recorded(sandbox, tm
     ], ended
     missed = ("`localhost:6379 DEL n` to localhost:6379", '`tracker get {"id": 5}` to tracker')
     assert session.report.unrecorded == missed
+
+
+@pytest.mark.parametrize(
+    ("to", "problem"),
+    [
+        ("http://localhost/x", "a port from 1024 up"),
+        ("https://localhost:8443/x", "a port from 1024 up"),
+        ("https://bob:Tr0ub4dor3@a.example/x", "leave the login out"),
+    ],
+)
+def test_an_address_that_no_trial_could_be_served_is_refused(tmp_path, to, problem):
+    around = task_context(AgentTable(preset="codex"), tmp_path, [], None)
+    row = Row("1", {"exchanges": [{"kind": "http", "to": to, "action": "GET", "response": "a"}]})
+    with pytest.raises(ValueError, match=problem):
+        outside_of(row, around)
 
 
 def with_matcher(body):

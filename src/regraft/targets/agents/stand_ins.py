@@ -55,7 +55,8 @@ def services(served: Served) -> list[Service]:
     """Returns a service for each local port. Its probe asks for a recorded response."""
     first: dict[int, Exchange] = {}
     for one in served.exchanges:
-        if one.port and (one.response or "").strip():
+        # Only HTTP says something, its status, in an empty response.
+        if one.port and one.response is not None and (one.kind == "http" or one.response.strip()):
             first.setdefault(one.port, one)
     return [
         Service(
@@ -83,7 +84,7 @@ def _probe(exchange: Exchange) -> Probe:
         return Probe(kind="websocket", path=path, send=sent, contains=contains)
     # A probe of kind http can only GET.
     head = f"{exchange.action} {path} HTTP/1.0\r\nContent-Length: {len(sent.encode())}\r\n\r\n"
-    return Probe(kind="tcp", send=head + sent, contains=contains)
+    return Probe(kind="tcp", send=head + sent, contains=contains or f" {exchange.status or 200} ")
 
 
 def without_real_servers(tree: Tree, served: Served) -> Tree:
