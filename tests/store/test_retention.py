@@ -9,7 +9,7 @@ from regraft.progress import Progress
 from regraft.store.retention import Retention, set_automatic, trim, trim_by_itself
 from regraft.store.store import open_store
 from regraft.store.verify import verify
-from tests.support.command import answer, refusal
+from tests.support.command import FIXED, answer, doubling_toml, edited_copy, refusal
 
 CASES = [regraft.Case(str(n), n) for n in range(90)]
 
@@ -110,6 +110,17 @@ def test_a_store_trims_itself_when_a_run_starts_and_ends(tmp_path):
     run(tmp_path, "d", "e")
     assert trimmed_runs(tmp_path) == before
     assert "1 or more" in refusal("gc", "--auto", 0, "--store", tmp_path)
+
+
+def test_a_version_that_eval_stored_is_not_trimmed_unasked(tmp_path):
+    config, store = doubling_toml(tmp_path), tmp_path / ".regraft"
+    run(store, "a", "b")
+    answer("gc", "--auto", 1, "--store", store)
+    tried = answer("eval", config, "--version", edited_copy(tmp_path, FIXED))["version"]
+    run(store, "b", "c")
+    run(store, "c", "d")
+    with open_store(store) as opened:
+        assert opened.versions.removed() and opened.versions.has(tried)
 
 
 def test_what_an_earlier_release_stored_is_not_trimmed_unasked(tmp_path):

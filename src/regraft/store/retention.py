@@ -203,18 +203,24 @@ def _named_versions(store: Store) -> set[str]:
     return named | set(record.subjects(events.AUDIT_STARTED, ""))
 
 
-def _versions_of(store: Store, runs: set[str]) -> set[str]:
-    """Returns the versions that these runs made or tried."""
+def _candidates_of(store: Store, runs: set[str]) -> set[str]:
+    """Returns the versions that these runs proposed or tried."""
     query = f"SELECT DISTINCT version FROM series WHERE run {_among('runs')}"
     found = {row[0] for row in store.db.execute(query, {"runs": json.dumps(list(runs))})}
-    current = None
-    for event in store.record.events(events.RUN_STARTED, events.SNAPSHOT, events.PROPOSED):
+    proposed = (
+        e.body["version"] for e in store.record.events(events.PROPOSED) if e.subject in runs
+    )
+    return found.union(filter(None, proposed))
+
+
+def _versions_of(store: Store, runs: set[str]) -> set[str]:
+    """Returns these runs' candidates, and all else that was stored before the next run began."""
+    found, current = _candidates_of(store, runs), None
+    for event in store.record.events(events.RUN_STARTED, events.SNAPSHOT):
         if event.kind == events.RUN_STARTED:
             current = event.subject
-        elif event.kind == events.SNAPSHOT and current in runs:
+        elif current in runs:
             found.add(event.subject)
-        elif events.PROPOSED.matches(event) and event.subject in runs and event.body["version"]:
-            found.add(event.body["version"])
     return found
 
 
@@ -243,8 +249,9 @@ def _spare_versions(
     kept = _named_versions(store) | _versions_of(store, _whole_runs(store, keep))
     present = set(store.record.subjects(events.SNAPSHOT, "")) - store.versions.removed()
     if keep.since is not None:
-        runs = keep.old(list(store.record.events(events.RUN_STARTED)))
-        kept |= present - _versions_of(store, set(runs))
+        runs = set(keep.old(list(store.record.events(events.RUN_STARTED))))
+        others = {run for (run,) in store.db.execute("SELECT run FROM series")} - runs
+        kept |= (present - _candidates_of(store, runs)) | _candidates_of(store, others)
         kept |= {e.subject for e in store.record.events(events.SNAPSHOT) if e.seq < keep.since}
     if not (going := set(sorted(present - kept)[:most])):
         return [], []
