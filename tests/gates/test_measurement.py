@@ -52,3 +52,12 @@ def test_a_saving_can_be_the_metric_but_a_crash_or_an_unknown_price_is_none():
     assert not finding(pairs, primary_metric="tokens", minimum_effect=0.5).passed
     assert "unknown" in finding(pairs, primary_metric="cost").reason
     assert not finding([cheaper(crashed=True)] * 30, primary_metric="tokens").passed
+
+
+def test_savings_on_small_cases_do_not_hide_a_larger_total():
+    def used(after):
+        one = pair([1], [1], tokens=after)
+        return replace(one, baseline=[replace(one.baseline[0], tokens=100)])
+
+    found = finding([used(50)] * 60 + [used(10_000)] * 2, primary_metric="tokens")
+    assert not found.passed, found.reason

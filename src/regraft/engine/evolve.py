@@ -406,6 +406,8 @@ class RunSteps:
         pairing = Pairing(runner, baseline, candidate, VERDICT)
         inputs = VerdictInputs(choice.pilot, Belief(**choice.belief), self.results)
         if policy.needs_results:  # the gates that all policies share need trials, and it has none
+            if run.plan.measurement.mode != "off":
+                runner.progress.warn("[measurement] does not apply to imported results.")
             return policy.judge(pairing, inputs)
         if earlier := archive.pending_verdict(store, run, finalist, outside=choice.outside):
             runner.progress.note(f"{short(finalist)} has had this verdict already.")

@@ -68,6 +68,8 @@ def assess(
         gains, level = np.array([_gain(metric, pair) for pair in pairs]), (1 - confidence) / 2
         low = betting.lower_end(design, gains, level) if design else paired.lower_end(gains, level)
         low = min(low, float(gains.mean()))
+        if metric not in ("score", "success"):  # a few large cases may outweigh the rest
+            low = min(low, expense.saved(expense.amounts(metric, pairs, (0, 0))))
         needed = _described(metric, settings.minimum_effect)
         return Gate(
             name="measurement",

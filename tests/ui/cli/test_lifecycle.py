@@ -238,7 +238,7 @@ def test_a_regression_suite_must_still_hold(tmp_path):
 
 @pytest.mark.slow
 def test_imported_results_promote_only_the_versions_they_name(tmp_path):
-    config = doubling_toml(tmp_path)
+    config = doubling_toml(tmp_path, '[measurement]\nmode = "required"')
     judge = ("evolve", config, "--policy", "benchmark", "--candidate", edited_copy(tmp_path, FIXED))
     asked = answer(*judge)
     assert (asked["outcome"], asked["gates"]) == ("inconclusive", [])
@@ -258,7 +258,9 @@ def test_imported_results_promote_only_the_versions_they_name(tmp_path):
         text = json.dumps([row | {"version": asked[name]} for row in rows])
         (tmp_path / f"{name}.json").write_text(text)
     files = (tmp_path / "baseline.json", tmp_path / "candidate.json")
-    assert "identity" in failed_gates(answer(*judge, "--results", *files[::-1]))
+    swapped = regraft(*judge, "--results", *files[::-1], "--json")
+    assert "identity" in failed_gates(json.loads(swapped.stdout))
+    assert "does not apply to imported results" in swapped.stderr
     run = answer(*judge, "--results", *files, "--auto-promote")
     assert (run["outcome"], run["evidence"]) == ("promoted", "measured")
 
