@@ -1,7 +1,9 @@
 """`Plan`: all the settings that decide what a run does. Every form of config is read into it."""
 
+import os
 import re
 from operator import not_
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -37,6 +39,7 @@ from regraft.gates.remeasure import Remeasure
 from regraft.gates.replays import Contract
 from regraft.gates.reproduction import Reproduction
 from regraft.gates.thresholds import Thresholds
+from regraft.home import expanded
 from regraft.installed import NAME, PREFIX
 from regraft.models.profile import ModelProfile
 from regraft.sandbox.job import Limits
@@ -235,10 +238,12 @@ class JudgeGrader(Judging):
         default="Was the task done, as far as the steps and the answer show?", max_length=16_000
     )
 
-    @property
-    def names_a_file(self) -> bool:
-        """Whether `rubric` is a path, whose text replaces it when the config is read."""
-        return len(self.rubric.split()) == 1 and self.rubric.lower().endswith((".md", ".txt"))
+    def file_in(self, folder: Path) -> Path | None:
+        """Returns the file that `rubric` names, whose text replaces it when the config is read."""
+        file = folder / expanded(self.rubric)
+        is_meant = len(self.rubric.split()) == 1 and self.rubric.lower().endswith((".md", ".txt"))
+        # Path.is_file would raise for a text that is too long to be a name.
+        return file if is_meant or os.path.isfile(file) else None  # noqa: PTH113
 
 
 class AssertionsGrader(Sandboxed, Judging):

@@ -154,3 +154,11 @@ def test_a_rubric_may_be_a_file_which_no_candidate_can_read(tmp_path):
     project = load(config)
     assert project.plan.grader.rubric.startswith("Is it loud?\nIs it short?\n\nJudge as")
     assert tmp_path / "j.md" in [path for _, path in project.private]
+
+
+@pytest.mark.parametrize("name", ["Grading rubric.md", "rubric.yaml", "../shared.md"])
+def test_the_judge_is_never_asked_the_name_of_its_rubrics_file(tmp_path, name):
+    (folder := tmp_path / "project").mkdir()
+    (folder / name).write_text("Is it loud?")
+    config = shouting_toml(folder, "http://localhost:1", f'[grader]\nkind="judge"\nrubric="{name}"')
+    assert load(config).plan.grader.rubric.startswith("Is it loud?")

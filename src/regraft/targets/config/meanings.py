@@ -202,7 +202,7 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
     },
     plan.JudgeGrader: {
         "kind": "judge: a model scores it, and is checked for what would fool it.",
-        "rubric": "What the judge is asked, or a .md or .txt file that says it.",
+        "rubric": "What the judge is asked, or the path of a text file that says it.",
     },
     plan.AssertionsGrader: {
         "kind": "assertions: each case's own assertions, which may run code or ask a judge.",

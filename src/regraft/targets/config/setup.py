@@ -76,8 +76,6 @@ class Setup:
                 paths.append(part.function.rpartition(":")[0])
             if isinstance(part, plan.SchemaGrader):
                 paths.append(part.file)
-            if isinstance(part, plan.JudgeGrader) and part.names_a_file:
-                paths.append(part.rubric)
         return tuple(dict.fromkeys(paths))
 
     @property
@@ -87,11 +85,13 @@ class Setup:
         case_files = [*filter(None, [self.case_file]), *(folder / n for n in cases.regression)]
         if self.mined.exists():
             case_files.append(self.mined)
+        judges = (p for p in plan.parts_of(self.form.grader) if isinstance(p, plan.JudgeGrader))
         return [
             ("the config", self.path),
             ("the store", self.store),
             *((CASE_FILE, path) for path in case_files),
             *(("the grader's file", folder / name) for name in self.grader_paths),
+            *(("the rubric", file) for judge in judges if (file := judge.file_in(folder))),
             *(("the recording", folder / name) for name in (agent.recordings if agent else ())),
         ]
 

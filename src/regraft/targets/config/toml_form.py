@@ -159,8 +159,8 @@ def _as_installed(path: Path, grader: plan.Grader) -> plan.Grader:
                 ) from None
             except ValueError as error:
                 raise InputError(f"{file}: {error}") from None
-        case plan.JudgeGrader() if grader.names_a_file:
-            return grader.model_copy(update={"rubric": _rubric(path.parent / grader.rubric)})
+        case plan.JudgeGrader() if rubric := grader.file_in(path.parent):
+            return grader.model_copy(update={"rubric": _rubric(rubric)})
         case plan.PythonGrader(python=str(python)) | plan.AssertionsGrader(python=str(python)):
             if "/" in python:
                 # Not resolved, since a virtual environment's Python is a link out of it.
