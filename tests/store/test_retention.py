@@ -112,6 +112,7 @@ def test_a_store_trims_itself_when_a_run_starts_and_ends(tmp_path):
     assert "1 or more" in refusal("gc", "--auto", 0, "--store", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_version_that_eval_stored_is_not_trimmed_unasked(tmp_path):
     config, store = doubling_toml(tmp_path), tmp_path / ".regraft"
     run(store, "a", "b")
@@ -145,3 +146,16 @@ def test_a_likely_version_keeps_the_trials_that_its_canary_needs(tmp_path):
     )
     assert result.evidence == "likely"
     assert answer("gc", "--keep", 0, "--store", tmp_path)["runs"] == []
+
+
+@pytest.mark.slow
+def test_a_trimmed_run_that_a_rollback_makes_promotable_again_has_a_whole_canary(tmp_path):
+    config, store = doubling_toml(tmp_path, held_out=4), ("--store", tmp_path / ".regraft")
+    script = edited_copy(tmp_path, FIXED) / "double.sh"
+    first = answer("evolve", config, "--candidate", script.parent)["candidate"]
+    script.write_text(f"{FIXED}# another\n")
+    second = answer("evolve", config, "--candidate", script.parent)["candidate"]
+    answer("promote", second, "--accept", "likely", *store)
+    assert "run-1" in answer("gc", "--keep", 1, *store)["runs"]
+    answer("rollback", *store)
+    assert "0 of 4 development cases" in str(answer("promote", first, "--accept", "likely", *store))

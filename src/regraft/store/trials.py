@@ -59,13 +59,13 @@ class Trials:
         return self._db.execute(query, row).lastrowid or 0
 
     def finished(
-        self, run: str | None, purpose: str, version: str, grader: str
+        self, run: str | None, purpose: str, version: str, grader: str, *, trimmed: bool = False
     ) -> defaultdict[str, list[Trial]]:
         """Returns scored trials by case digest, oldest first; of every run if `run` is None.
 
-        One whose text `gc` has dropped is of no use to a proposer, and is left out.
+        One whose text was dropped is of no use to a proposer, and is left out unless `trimmed`.
         """
-        where = "run = coalesce(?, run) AND text IS NOT NULL"
+        where = "run = coalesce(?, run)" + ("" if trimmed else " AND text IS NOT NULL")
         return self._by_case(where, run, purpose, version, grader)
 
     def scored(

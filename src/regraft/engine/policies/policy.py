@@ -62,8 +62,9 @@ class Policy(ABC, Generic[Rules]):
     def canary(self, pairing: Pairing) -> Gate:
         """Checks that the candidate still runs and keeps its guards. It uses no held-out case."""
         runner, candidate = pairing.runner, pairing.candidate
-        searched = runner.finished(candidate.id, SEARCH)
-        judged = runner.finished(candidate.id, VERDICT)
+        # A rollback can make a finalist promotable again after its run was trimmed.
+        searched = runner.stored(candidate.id, SEARCH, trimmed=True)
+        judged = runner.stored(candidate.id, VERDICT, trimmed=True)
         guards = [
             case
             for case in runner.run.cases

@@ -101,11 +101,15 @@ class TrialRunner:
         """Returns the trials so far, by case digest. Only a search reuses those of earlier runs."""
         key = (version, purpose)
         if key not in self._finished:
-            # Nothing says that a caller's function is the one that an earlier run was given.
-            run = None if purpose == SEARCH and not self.has_caller else self.account.name
-            with self.store.db.lock:
-                self._finished[key] = self.store.trials.finished(run, purpose, version, self.grader)
+            self._finished[key] = self.stored(version, purpose, trimmed=False)
         return self._finished[key]
+
+    def stored(self, version: str, purpose: str, *, trimmed: bool) -> defaultdict[str, list[Trial]]:
+        """Reads `finished` from the store, with the trials that lost their text if `trimmed`."""
+        # Nothing says that a caller's function is the one that an earlier run was given.
+        run = None if purpose == SEARCH and not self.has_caller else self.account.name
+        with self.store.db.lock:
+            return self.store.trials.finished(run, purpose, version, self.grader, trimmed=trimmed)
 
     def trial(self, version: Version, case: Case, purpose: str, repeat: int = 0) -> Trial:
         """Returns that repeat of the case, and runs it only if it is not in the store."""
