@@ -9,7 +9,7 @@ from regraft.progress import Progress
 from regraft.store.retention import Retention, set_automatic, trim, trim_by_itself
 from regraft.store.store import open_store
 from regraft.store.verify import verify
-from tests.support.command import answer, refusal
+from tests.support.command import FIXED, answer, doubling_toml, edited_copy, refusal
 
 CASES = [regraft.Case(str(n), n) for n in range(90)]
 
@@ -112,6 +112,18 @@ def test_a_store_trims_itself_when_a_run_starts_and_ends(tmp_path):
     assert "1 or more" in refusal("gc", "--auto", 0, "--store", tmp_path)
 
 
+@pytest.mark.slow
+def test_a_version_that_eval_stored_is_not_trimmed_unasked(tmp_path):
+    config, store = doubling_toml(tmp_path), tmp_path / ".regraft"
+    run(store, "a", "b")
+    answer("gc", "--auto", 1, "--store", store)
+    tried = answer("eval", config, "--version", edited_copy(tmp_path, FIXED))["version"]
+    run(store, "b", "c")
+    run(store, "c", "d")
+    with open_store(store) as opened:
+        assert opened.versions.removed() and opened.versions.has(tried)
+
+
 def test_what_an_earlier_release_stored_is_not_trimmed_unasked(tmp_path):
     with tarfile.open(Path(__file__).parent / "kept" / "project-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -134,3 +146,16 @@ def test_a_likely_version_keeps_the_trials_that_its_canary_needs(tmp_path):
     )
     assert result.evidence == "likely"
     assert answer("gc", "--keep", 0, "--store", tmp_path)["runs"] == []
+
+
+@pytest.mark.slow
+def test_a_trimmed_run_that_a_rollback_makes_promotable_again_has_a_whole_canary(tmp_path):
+    config, store = doubling_toml(tmp_path, held_out=4), ("--store", tmp_path / ".regraft")
+    script = edited_copy(tmp_path, FIXED) / "double.sh"
+    first = answer("evolve", config, "--candidate", script.parent)["candidate"]
+    script.write_text(f"{FIXED}# another\n")
+    second = answer("evolve", config, "--candidate", script.parent)["candidate"]
+    answer("promote", second, "--accept", "likely", *store)
+    assert "run-1" in answer("gc", "--keep", 1, *store)["runs"]
+    answer("rollback", *store)
+    assert "0 of 4 development cases" in str(answer("promote", first, "--accept", "likely", *store))
