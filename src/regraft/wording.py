@@ -61,4 +61,4 @@ def priced(usd: float | None) -> str:
     """Formats a price for a sentence, such as "about $0.25". None is an unknown price."""
     if usd is None:
         return "an unknown price"
-    return f"about ${usd:.2f}" if usd >= 0.01 else "under $0.01" if usd else "nothing"
+    return f"about ${usd:.2f}" if usd >= 0.01 else "under $0.01" if usd else "$0"

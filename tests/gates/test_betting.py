@@ -55,6 +55,16 @@ def test_the_interval_covers_and_agrees_with_the_bet(cases, chances):
     assert covered >= 186
 
 
+def test_a_long_test_that_stops_early_still_bounds_the_gain():
+    rng, planned, found = np.random.default_rng(0), design(400), []
+    for differences in rng.choice([0, 1], (100, 400), p=[0.6, 0.4]).tolist():
+        seen = next(n for n in range(32, 401, 8) if betting.play(planned, differences[:n]).won)
+        found.append(betting.interval(planned, differences[:seen]))
+    assert sum(low <= 0.4 <= high for low, high in found) >= 95
+    lows, highs = np.median(found, axis=0)
+    assert 0.15 < lows < highs < 0.65
+
+
 @pytest.mark.parametrize(("wins", "losses"), [(0.3, 0.0), (0.25, 0.1), (0.6, 0.05)])
 def test_the_cases_that_we_ask_for_are_about_enough(wins, losses):
     cases = betting.cases_for(wins - losses, wins + losses, 0.025)

@@ -23,6 +23,7 @@ LARGEST_STAKE = 0.99
 # The development lane's guess at the spread counts as this many held-out cases.
 PRIOR_CASES = 4
 SMALLEST_SPREAD = 1e-4
+FIRST_HORIZON = 64  # cases; see `lower_end`
 # From 5 to about 100,000 cases.
 _SIZES = list(accumulate(range(136), lambda cases, _: math.ceil(cases * 1.07), initial=5))
 
@@ -95,23 +96,32 @@ def play(design: Design, differences: Sequence[float]) -> Bet:
 def interval(design: Design, differences: Sequence[float]) -> tuple[float, float]:
     """Returns the 95% interval of the mean, which is valid even after an early stop.
 
-    The interval holds the means that the same bet does not reject at 2.5% a side.
+    The interval holds the means that a bet does not reject at 2.5% a side.
     """
     seen = np.asarray(differences, dtype=float)
     mean = float(seen.mean())
-    return min(mean, lower_end(design, seen)), max(mean, -lower_end(design, -seen))
+    high = -lower_end(design, -seen, as_tested=False)
+    return min(mean, lower_end(design, seen)), max(mean, high)
 
 
-def lower_end(design: Design, differences: np.ndarray, level: float = 0.025) -> float:
-    """Returns the interval's lower end, by betting against every mean on a grid at once."""
+def lower_end(
+    design: Design, differences: np.ndarray, level: float = 0.025, *, as_tested: bool = True
+) -> float:
+    """Returns the interval's lower end, by betting against every mean on a grid at once.
+
+    A long test stakes little, so it says little about a gain's size when it stops early. These bets
+    therefore plan for twice the cases seen, at most. But `as_tested`, those against a mean of 0 or
+    less are the test's own, so that the interval agrees with it.
+    """
     means = np.arange(-199, 200) / 200
     largest = LARGEST_STAKE / (1 + means)
     gaps = differences[:, None] - means
     squares = np.cumsum(gaps**2, axis=0) - gaps**2 + PRIOR_CASES * design.spread
     steps = np.arange(len(differences))[:, None]
-    scale = (
-        2 / np.maximum(squares / (steps + PRIOR_CASES), SMALLEST_SPREAD) / (design.cases - steps)
-    )
+    planned = design.cases - steps
+    sooner = np.minimum(planned, np.maximum(FIRST_HORIZON - steps, steps))
+    left = np.where(as_tested & (means <= 0), planned, sooner)
+    scale = 2 / np.maximum(squares / (steps + PRIOR_CASES), SMALLEST_SPREAD) / left
     distance = np.full(len(means), -math.log(level))
     for gap, factor in zip(gaps, scale, strict=True):
         stake = np.minimum(largest, np.sqrt(distance * factor))

@@ -1,6 +1,7 @@
 """What a run recommends, and what it does with the user's cases on the way."""
 
 import random
+import re
 import time
 from itertools import count
 
@@ -310,3 +311,28 @@ def test_a_small_edit_is_built_on_without_waiting_for_a_whole_batch(fixes):
     world = Texts(lambda text, n: text != start and n % 4 < fixes / 10, [f"{start}more\n"] * 20)
     assert world.evolve(numbered(40), start, max_candidates=20).recommended
     assert world.parents.count(start) == (1 if fixes == 40 else 2)
+
+
+def test_many_alike_candidates_do_not_make_the_size_of_a_gain_look_certain():
+    """They agree on every case, which says nothing of which cases were drawn."""
+    lines = (f"idle {n}\n" for n in count())
+
+    def propose(files, feedback):
+        return {"p": files["p"] + (next(lines) if "rule" in files["p"] else "rule\n")}
+
+    def evaluate(files, case):
+        return case.input % 20 < (19 if "rule" in files["p"] else 12)
+
+    cases = numbered(40, lane="development")
+    result = regraft.evolve(
+        {"p": "A long first line.\n"}, cases, evaluate, propose, max_candidates=10
+    )
+    assert result.evidence == "likely"
+    assert 6 <= int(re.search(r"give or take (\d+)", result.reason)[1]) <= 10
+
+
+def test_failures_recur_only_if_they_expect_the_same_number():
+    texts = Texts(lambda text, n: 0, ["new"])
+    texts.evolve([Case(f"c{n}", n, max(n, 3), lane="development") for n in range(8)])
+    groups = [(one.cause, one.count) for one in texts.feedbacks[0].lessons]
+    assert groups == [("the answer should have been 3", 4)]

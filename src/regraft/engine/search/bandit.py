@@ -131,7 +131,23 @@ class Bandit:
             trials.precision *= cases / len(unseen)
             trials.weighted *= cases / len(unseen)
             found = effects.belief(board.covariates(), trials, self.effects.pairs, arm.row)
-        return replace(found, cases=cases)
+        spread = max(found.spread, self._sampling_error(arm, unseen, cases, found.mean))
+        return replace(found, cases=cases, spread=spread)
+
+    def _sampling_error(self, arm: Arm, unseen: Set[int], cases: int, gain: float) -> float:
+        """Returns the error in a gain that comes from which cases were drawn.
+
+        The model pools that variance over all arms, so many that are alike make it too small.
+        """
+        pairs = [pair for at, pair in self.board.pairs(arm).items() if at in unseen]
+        if len(pairs) < 2 or not (seen := lift(pairs)):
+            return 0.0
+        variance = float(np.var([pair.difference for pair in pairs], ddof=1))
+        if self.board.noisy:
+            shares = [1 / len(pair.baseline) + 1 / len(pair.candidate) for pair in pairs]
+            variance -= self._likelihood.variances.noise * float(np.mean(shares))
+        # A prior that shrinks the mean by some factor shrinks its variance by the same.
+        return math.sqrt(max(0.0, variance) / cases * min(1.0, max(0.0, gain / seen)))
 
     def difference(self, one: Arm, other: Arm) -> tuple[float, float]:
         """Returns the first arm's estimated gain over the other, and its standard error."""

@@ -95,7 +95,7 @@ def brief(
     failing = sorted(failing, key=lambda at: at not in worse)[:MOST_READ]
     sealed = SealedChecks(run.cases)
     observed = {at: _observe(board, parent, at, sealed, at in worse) for at in failing}
-    kinds = {at: _PARTICULARS.sub("_", _cause(one)) for at, one in observed.items()}
+    kinds = {at: _kind(one) for at, one in observed.items()}
     in_turn = _in_turn(kinds, turn)
     in_turn.sort(key=lambda at: (not parent.trials[at][-1].crashed, at not in worse))
 
@@ -192,6 +192,11 @@ def _in_turn(kinds: dict[int, str], turn: int) -> list[int]:
 def _rotated(cases: list[int], by: int) -> list[int]:
     start = by % (len(cases) or 1)
     return cases[start:] + cases[:start]
+
+
+def _kind(one: ObservedTrial) -> str:
+    """Returns what similar failures share. An expected answer is shared whole or not at all."""
+    return _PARTICULARS.sub("_", _cause(one)) if one.feedback.strip() else _cause(one)
 
 
 def _cause(one: ObservedTrial) -> str:

@@ -132,7 +132,7 @@ def _show_candidates(outcome: Outcome) -> None:
     ]
     unit = [expense.UNITS[outcome.goal]] if outcome.goal != "score" else []
     table(
-        ("version", "score", "cases", *unit, "gain, allowing for luck"),
+        ("version", "score", "cases", *unit, "estimated gain"),
         (
             (
                 *(short(one["version"]), f"{one['score']:.1%}", str(one["cases"])),
@@ -142,6 +142,8 @@ def _show_candidates(outcome: Outcome) -> None:
             for one, said in rows
         ),
     )
+    if outcome.goal == "score" and finalist and any(o["gain"] > best[0]["gain"] for o in best):
+        say("  A higher estimate is passed over if it is in doubt, or loses a case that must stay.")
     if more := len(best[MOST_SCORES:]):
         say(f"  And {more:,} more, which --json lists.")
     if (merges := outcome.choice.tried - len(best)) > 0:
