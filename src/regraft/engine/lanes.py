@@ -19,7 +19,7 @@ from regraft.engine import error_budget, stored_cases
 from regraft.engine.edits import parts
 from regraft.engine.plan import Plan
 from regraft.engine.policies import policy_for
-from regraft.engine.project import CASE_FILE, Project
+from regraft.engine.project import CASE_FILE, INGESTED_FILE, Project
 from regraft.engine.search.briefing import SealedChecks
 from regraft.errors import InputError
 from regraft.progress import Progress
@@ -188,14 +188,21 @@ def _keys(path: str, quotes: quoted.QuotedCases, cases: int) -> set[str]:
 
 
 def _copies(project: Project, searched: Mapping[str, bytes]) -> list[str]:
-    """Returns the paths of the files that are exact copies of the case file."""
+    """Returns the paths of the files that were ingested, or are exact copies of a case file."""
     sizes = set(map(len, searched.values()))
     originals = [
         path.read_bytes()
         for what, path in project.private
-        if what == CASE_FILE and path.is_file() and path.stat().st_size in sizes
+        if what in (CASE_FILE, INGESTED_FILE) and path.is_file() and path.stat().st_size in sizes
     ]
-    return [path for path, data in searched.items() if data in originals]
+    # By its place too, since a file whose secrets were masked is no exact copy.
+    root = project.source and project.source.root.resolve()
+    ingested = {path for what, path in project.private if what == INGESTED_FILE}
+    return [
+        path
+        for path, data in searched.items()
+        if data in originals or (root and root / path in ingested)
+    ]
 
 
 def _stays(project: Project, path: str, share: float) -> bool:

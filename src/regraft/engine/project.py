@@ -17,6 +17,7 @@ from regraft.store.lineage import MAIN
 from regraft.wording import some_of
 
 CASE_FILE = "the case file"
+INGESTED_FILE = "the ingested file"
 
 
 class NoCases(InputError):
@@ -64,7 +65,9 @@ class Source:
         """Reads the source, and masks its secrets. A `draft` need not exist yet."""
         if draft and not (self.root.exists() and any(self.root.rglob("*"))):
             return SourceFiles({}, {}, [])
-        snapshot.refuse_inside(self.root, self.paths, private)
+        # An app may keep its ratings among its files. A run leaves those out of every version.
+        apart = [one for one in private if one[0] != INGESTED_FILE]
+        snapshot.refuse_inside(self.root, self.paths, apart)
         allowed, left_out = self._unignored(), []
 
         def skips(path: str) -> bool:

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from regraft.cases.task_rows import Workspaces
+from regraft.engine import lanes
 from regraft.engine.run import Run
 from regraft.errors import InputError
 from regraft.progress import Progress
@@ -113,6 +115,24 @@ def test_what_cannot_be_used_is_accounted_for(take):
     assert "1 to 5" in read and "(line 3)" in read and "secret (line 7)" in read
 
 
+def test_an_ingested_file_is_in_no_workspace_and_no_version(tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/main.py").write_text("print(1)")
+    rows = [f"{n},ok,{'no ' * 50},ghp_{'a1B2c3' * 6}" for n in range(9)]
+    (log := tmp_path / "app/r.csv").write_text("\n".join(["prompt,chosen,rejected,key", *rows]))
+    target = '[target]\npaths = ["app"]\ncommand = ["python3", "app/main.py"]\n'
+    (config := tmp_path / "regraft.toml").write_text(f"{target}[cases]\nheld_out_share = 0.5")
+    for _ in range(2):
+        done = ingest(setup_of(config), Asked([log], approve=True), Progress())
+        assert done.hidden == ["r.csv"]
+    with open_store(tmp_path / ".regraft") as store:
+        assert list(lanes.withhold(store, load(config), Progress()).files) == ["app/main.py"]
+    assert log in setup_of(config).secret
+    assert "app/r.csv" not in Workspaces(setup_of(config).hidden_paths).read(tmp_path).files
+    config.write_text(f'{target}as_is = ["app/r.csv"]')
+    assert log not in setup_of(config).hidden_paths
+
+
 def test_an_unclear_scale_is_asked_for(take):
     with pytest.raises(InputError, match="scale: "):
         take({"t.csv": "input,answer,score\nq,x,1\nq,y,3"})
@@ -143,9 +163,9 @@ def test_a_judge_checks_the_reasons_and_only_development_ones_reach_the_proposer
     shown = set(re.findall(r"reason-(\d)-", proposed))
     with open_store(tmp_path / ".regraft") as store:
         run = Run.load(store, store.record.last(events.RUN_STARTED).subject)
-    lanes = {case.input[-1]: case.lane for case in run.cases}
-    assert "held-out" in lanes.values()
-    assert {lanes[n] for n in shown} == {"development"}
+    lane_of = {case.input[-1]: case.lane for case in run.cases}
+    assert "held-out" in lane_of.values()
+    assert {lane_of[n] for n in shown} == {"development"}
 
 
 def test_a_manifest_selects_files_names_columns_and_is_stored(take, tmp_path):

@@ -1,21 +1,25 @@
 """Reads the paths, model and target of a regraft.toml, but not its cases."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 from regraft import installed
 from regraft.cases.skill_tests import EVALS
 from regraft.cases.task_rows import TaskContext
 from regraft.engine import configs, plan
 from regraft.engine.edits import skills
-from regraft.engine.project import CASE_FILE, Source
+from regraft.engine.project import CASE_FILE, INGESTED_FILE, Source
 from regraft.engine.target import Target
 from regraft.engine.validation import validated
 from regraft.errors import InputError
 from regraft.home import DEFAULT_STORE, expanded
 from regraft.models.profile import ModelProfile
+from regraft.store import target_events
+from regraft.store.store import DATABASE, open_store
 from regraft.targets.config import skill_project, tables
 from regraft.targets.config.overrides import Overrides
 from regraft.targets.config.tables import TomlForm, with_policy
@@ -81,8 +85,26 @@ class Setup:
         return tuple(dict.fromkeys(paths))
 
     @property
+    def ingested(self) -> list[Path]:
+        """The files that `ingest` took answers or ratings from, but for those in target.as_is."""
+        if not (self.store / DATABASE).is_file():
+            return []
+        with open_store(self.store) as store:
+            blobs = (event.body["blobs"] for event in store.record.events(target_events.INGESTED))
+            lists = {own["private"] for own in blobs if "private" in own}
+            names = {name for one in lists for name in store.blobs.get_json(one)}
+        places = (self.store / os.fsdecode(unquote_to_bytes(name)) for name in names)
+        paths = {Path(os.path.realpath(place)) for place in places}
+        as_is = [(self.source.root / name).resolve() for name in self.source.as_is]
+        return sorted(path for path in paths if not any(map(path.is_relative_to, as_is)))
+
+    @property
     def private(self) -> list[tuple[str, Path]]:
         """The paths that no candidate may read, each with a description for messages."""
+        return [*self._own, *((INGESTED_FILE, path) for path in self.ingested if path.is_file())]
+
+    @property
+    def _own(self) -> list[tuple[str, Path]]:
         folder, cases, agent = self.path.parent, self.form.cases, self.form.agent
         case_files = [*filter(None, [self.case_file]), *(folder / n for n in cases.regression)]
         if self.mined.exists():
@@ -101,9 +123,14 @@ class Setup:
         return tuple(path.resolve() for _, path in self.private)
 
     @property
+    def own_paths(self) -> tuple[Path, ...]:
+        """The paths of this config and of those beside it, which must not be read as documents."""
+        return (*(path.resolve() for _, path in self._own), *configs.files_in(self.path.parent))
+
+    @property
     def hidden_paths(self) -> tuple[Path, ...]:
-        """The paths that must not be copied into a task's workspace or read as documents."""
-        return (*self.secret, *configs.files_in(self.path.parent))
+        """The paths that must not be copied into a task's workspace, even from an old commit."""
+        return (*self.own_paths, *self.ingested)
 
     @cached_property
     def surroundings(self) -> TaskContext | None:

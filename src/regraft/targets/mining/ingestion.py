@@ -1,10 +1,13 @@
 """`ingest`: reads a folder or some files, each in the way that fits it, and adds the cases."""
 
+import hashlib
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from regraft import canonical
 from regraft.cases import reader
@@ -55,6 +58,7 @@ class Ingested:
     conflicts: list[list[Side]] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)  # cases, by reason
     approved: int = 0
+    hidden: list[str] = field(default_factory=list)  # the files that hold answers or ratings
     used_model: bool = False
     spend: Spend = field(default_factory=Spend)
 
@@ -62,7 +66,7 @@ class Ingested:
 def ingest(setup: Setup, asked: Asked, progress: Progress) -> Ingested:
     """Adds the cases that the files give to the mined file, and records what was read."""
     mined_file.check_appendable(setup.mined)
-    root, files, left_out = passages.find(asked.paths, setup.hidden_paths)
+    root, files, left_out = passages.find(asked.paths, setup.own_paths)
     path = asked.manifest or manifest.find(root)
     chosen = manifest.read(path, progress) if path else Manifest()
     done, is_named = Ingested(left_out), not asked.paths[0].is_dir()
@@ -77,37 +81,45 @@ def ingest(setup: Setup, asked: Asked, progress: Progress) -> Ingested:
     digests = _digests(files)
     approver = "ingest --approve" if asked.approve else None
     if any(map(strict_source.is_part, files.values())):
-        found = strict_source.read(files)
+        found, done.hidden = strict_source.read(files), list(files)
         done.files += [FileOutcome(name, "canonical source") for name in files]
         # Naming the file is the operator's act. A file in a folder may be anyone's.
         approver = "naming a canonical source" if is_named else approver
     else:
         found = _read(setup, files, chosen, asked, done, progress)
     rows = _usable(setup, found, done)
-    done.added = mined_file.add(setup.mined, rows)
-    if approver:
-        own = set(map(canonical.digest, rows))
-        waiting = [row for row in mined_file.waiting(setup) if reader.digest(row) in own]
-        mined_file.decide(setup, waiting, [], approver)
-        done.approved = len(waiting)
-    if rows:
+    if rows or done.hidden:  # first, so that no case counts while its file is in view
+        private = [_from_store(setup, files[name]) for name in done.hidden]
+        kept = {"files": digests, "cases": rows, "private": private}
         with open_store(setup.store, create=True) as store, store.transaction():
             store.record.append(
                 target_events.INGESTED,
                 str(root),
                 manifest=chosen.model_dump(mode="json", exclude_defaults=True),
                 objective=asked.objective,
-                blobs={"files": store.blobs.put_json(digests), "cases": store.blobs.put_json(rows)},
+                blobs={name: store.blobs.put_json(value) for name, value in kept.items()},
             )
+    done.added = mined_file.add(setup.mined, rows)
+    if approver:
+        own = set(map(canonical.digest, rows))
+        waiting = [row for row in mined_file.waiting(setup) if reader.digest(row) in own]
+        mined_file.decide(setup, waiting, [], approver)
+        done.approved = len(waiting)
     done.files.sort(key=lambda one: one.file)
     return done
+
+
+def _from_store(setup: Setup, path: Path) -> str:
+    """Returns the file's path from the store, so that the project may move, as a URL spells it."""
+    return quote(os.fsencode(os.path.relpath(path.resolve(), setup.store.resolve())))
 
 
 def _digests(files: Mapping[str, Path]) -> dict[str, str]:
     found = {}
     for name, path in files.items():
         try:
-            found[name] = canonical.sha256(path.read_bytes())
+            with path.open("rb") as file:
+                found[name] = hashlib.file_digest(file, "sha256").hexdigest()
         except OSError:  # its reader reports that
             continue
     return found
@@ -151,6 +163,9 @@ def _read(
             for conflict in drafted.conflicts
         ]
         facts = Found(drafted.rows, conflicts)
+    quoting = {one.digest for one in rated}
+    done.hidden = [one.file for one in tabled.outcomes if one.kind != "not read"]
+    done.hidden += [name for name, own in texts.items() if own and own[0].digest in quoting]
     found = ratings.reconcile(rated)
     done.left_out += Counter({"no answer was good, and no reason was given": found.unguided})
     return Found([*found.rows, *facts.rows], [*found.conflicts, *facts.conflicts])

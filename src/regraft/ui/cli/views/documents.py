@@ -13,7 +13,7 @@ from regraft.targets.mining.qualification import Report
 from regraft.ui.cli import output
 from regraft.ui.cli.output import heading, say
 from regraft.ui.cli.views import mining
-from regraft.wording import counted, gist
+from regraft.wording import counted, gist, some_of
 
 CONFLICTS_SHOWN = 20
 
@@ -26,6 +26,7 @@ def emit(setup: Setup, done: Ingested) -> None:
             "approved": done.approved,
             "conflicts": done.conflicts,
             "left_out": dict(done.left_out),
+            "hidden": done.hidden,
             "files": [asdict(one) for one in done.files],
             "spend": done.spend.shown(),
         }
@@ -47,6 +48,8 @@ def show(setup: Setup, done: Ingested) -> None:
     heading(f"{counted(len(done.added), 'new case')} in {output.near(setup.mined)}; {spend}")
     for reason, count in done.left_out.items():
         say(f"Left out {counted(count, 'input')}: {reason}.", "yellow")
+    if done.hidden:
+        say(f"Hidden from candidates and proposers from now on: {some_of(done.hidden)}.")
     has_reasons = any(TO_CHECK in row for row in done.added)
     if has_reasons and not toml_form.judges_statements(toml_form.grader_of(setup)):
         say(
