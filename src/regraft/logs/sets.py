@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+from regraft import canonical
 from regraft.errors import InputError
 from regraft.logs.lines import as_name, as_record
 
@@ -37,7 +38,7 @@ def members(path: Path) -> dict[Path, set[str]] | None:
         if member.get("role") not in ROLES:
             raise InputError(f"{where} must have the role {' or '.join(ROLES)}; correct it")
         # A set may come from anyone, and what it names goes to a model.
-        log = Path(os.path.realpath(path.parent / name))
+        log = Path(os.path.realpath(path.parent / canonical.encodable(name)))
         if not log.is_relative_to(path.parent.resolve()):
             raise InputError(f"{where} names a log outside the set's folder; copy it in")
         picked.setdefault(log, set()).add(task)

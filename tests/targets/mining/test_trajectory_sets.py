@@ -42,6 +42,7 @@ def test_mine_reads_only_the_members_and_is_told_the_objective(tmp_path):
         ({"task_id": "gone"}, "has no task 'gone'"),
         ({"role": "accepted_followup"}, "must have the role"),
         ({"trajectory_path": "../all.log"}, "outside the set's folder"),
+        ({"trajectory_path": "\ud800"}, r"\?"),
         ({"trajectory_path": "set.json"}, "is a set"),
     ],
 )
