@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from regraft import canonical
 from regraft.cases import reader
-from regraft.cases.reader import TO_CHECK
+from regraft.cases.reader import TO_CHECK, CaseFormat
 from regraft.engine import plan
 from regraft.errors import InputError
 from regraft.progress import Progress
@@ -33,6 +33,8 @@ from regraft.targets.mining import (
 from regraft.targets.mining.manifest import Manifest
 from regraft.targets.mining.passages import FileOutcome
 from regraft.targets.mining.ratings import Found, Rating, Side
+from regraft.targets.prompt import binding
+from regraft.targets.prompt.target import PromptTarget
 
 ALLOW = "allow that with --allow-source-access"
 NEEDS_A_JUDGE = 'no answer was preferred, so only a judge could grade it (kind = "judge")'
@@ -134,20 +136,24 @@ def _read(
     progress: Progress,
 ) -> Found:
     """Reads the plain tables, and has a model read the other files."""
-    tabled, facts = tables.read(files, chosen), Found()
+    tabled, facts = tables.read(files, chosen, _variables(setup)), Found()
     rated: list[Rating] = tabled.ratings
     taken = {one.file for one in tabled.outcomes}
     texts, unread = passages.split({n: path for n, path in files.items() if n not in taken})
+    unknown = tabled.unknown
+    unread = [
+        FileOutcome(one.file, "not read", unknown[one.file]) if one.file in unknown else one
+        for one in unread
+    ]
     done.files += [*tabled.outcomes, *unread]
     if not any(texts.values()):
         done.files += [FileOutcome(name, "nothing found") for name in texts]
     elif not asked.may_send:
         if not taken:
-            raise InputError(
-                f"this sends the documents to a model; {ALLOW}. A table of ratings needs no model"
-                " if a manifest names its columns"
-            )
-        done.files += [FileOutcome(n, "not read", f"a model must read it; {ALLOW}") for n in texts]
+            hint = next((f". {name} needs none: {why}" for name, why in unknown.items()), "")
+            raise InputError(f"this sends the documents to a model; {ALLOW}{hint}")
+        why = f"a model must read it; {ALLOW}"
+        done.files += [FileOutcome(name, "not read", unknown.get(name, why)) for name in texts]
     else:
         if asked.approve:
             qualification.require(setup)
@@ -167,8 +173,19 @@ def _read(
     done.hidden = [one.file for one in tabled.outcomes if one.kind != "not read"]
     done.hidden += [name for name, own in texts.items() if own and own[0].digest in quoting]
     found = ratings.reconcile(rated)
-    done.left_out += Counter({"no answer was good, and no reason was given": found.unguided})
+    done.left_out += Counter({"no answer was good or bad, and no reason was given": found.unguided})
     return Found([*found.rows, *facts.rows], [*found.conflicts, *facts.conflicts])
+
+
+def _variables(setup: Setup) -> tuple[str, ...]:
+    """Returns the names that a case must fill in the project's prompt."""
+    if not isinstance(setup.target, PromptTarget):
+        return ()
+    try:
+        tree, spelling = setup.source.read(setup.private), setup.form.target.template
+        return binding.bind(setup.target, tree, None, CaseFormat(), spelling).target.variables
+    except InputError:  # which a run reports
+        return ()
 
 
 def _usable(setup: Setup, found: Found, done: Ingested) -> list[dict[str, Any]]:
@@ -189,11 +206,11 @@ def _usable(setup: Setup, found: Found, done: Ingested) -> list[dict[str, Any]]:
         earlier = known.setdefault(row["id"], row)
         if canonical.digest(row["input"]) in own:
             done.left_out["the case file has the same input"] += 1
-        elif "expected" not in row and plan.needs_answers(grader) and not _checks(grader, row):
-            done.left_out[NEEDS_A_JUDGE] += 1
         elif side(earlier, "") != side(row, ""):
             where = f"{setup.mined.name}, case {row['id']}"
             done.conflicts.append([side(row, row["source"]), side(earlier, where)])
+        elif "expected" not in row and plan.needs_answers(grader) and not _checks(grader, row):
+            done.left_out[NEEDS_A_JUDGE] += 1
         else:
             usable.append(row)
     return usable

@@ -10,7 +10,7 @@ from typing import Any
 
 from regraft.cases import reader
 from regraft.cases.reader import CaseFormat, is_blank, table_of
-from regraft.cases.rows import Row
+from regraft.cases.rows import MAX_BYTES, Row
 from regraft.errors import InputError
 from regraft.store.store import open_store
 from regraft.targets.config.setup import Setup
@@ -50,9 +50,15 @@ def add(path: Path, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         old = path.read_bytes() if path.is_file() else b""
         lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in new)
         gap = b"\n" if old and not old.endswith(b"\n") else b""
+        data = old + gap + lines.encode(errors="replace")
+        if len(known) + len(new) > reader.MAX_CASES or len(data) > MAX_BYTES:
+            raise InputError(
+                f"{path} would pass {reader.MAX_CASES:,} cases or {MAX_BYTES >> 20} MiB, so"
+                " nothing was added; use a sample"
+            )
         staged = path.with_name(f".{path.name}.new")
         path.parent.mkdir(parents=True, exist_ok=True)
-        staged.write_bytes(old + gap + lines.encode(errors="replace"))
+        staged.write_bytes(data)
         staged.replace(path)
     return new
 

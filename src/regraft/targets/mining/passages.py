@@ -18,12 +18,14 @@ from statistics import median_low
 from typing import Literal, NamedTuple
 
 from regraft import canonical, files, git
+from regraft.cases.rows import MAX_BYTES as MAX_TABLE_BYTES
 from regraft.errors import InputError
 from regraft.redaction import Redactor
 from regraft.store.snapshot import SKIPPED
 
 TITLE_CHARACTERS, HEADER_CHARACTERS = 300, 3000
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
+ROW_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson")  # may need no model
 SEPARATORS = "\t;|,"  # the comma is last, since it is the likeliest to be part of a value
 SEARCHED_ROWS = 30  # for the first header
 MIN_TABLE_ROWS = 5  # for a file with another suffix to count as a table
@@ -32,7 +34,7 @@ _RULE = re.compile(r"(?=.*-)(?=.*\|)[\s|:+-]+")  # under a Markdown table's head
 _FIGURE = re.compile(r"\W{0,3}\d[\d\W]*")
 
 MAX_FILES = 5000
-MAX_FILE_BYTES = 2**20
+MAX_FILE_BYTES = 2**20  # of a document
 MAX_PASSAGES = 2000
 PASSAGE_CHARACTERS = 1500
 
@@ -284,12 +286,20 @@ def _walk(
                 pending += sorted(path.iterdir(), reverse=True)
             elif not stat.S_ISREG(status.st_mode):
                 yield FileOutcome(name, "not read", "it is not a regular file")
-            elif status.st_size > MAX_FILE_BYTES:
-                yield FileOutcome(name, "too large", f"over {MAX_FILE_BYTES:,} bytes; split it")
+            elif status.st_size > (most := _most_bytes(path)):
+                yield _too_large(name, most)
             else:
                 yield path
         except OSError as error:
             yield FileOutcome(name, "not read", str(error.strerror))
+
+
+def _most_bytes(path: Path) -> int:
+    return MAX_TABLE_BYTES if path.suffix.lower() in ROW_SUFFIXES else MAX_FILE_BYTES
+
+
+def _too_large(name: str, most: int) -> FileOutcome:
+    return FileOutcome(name, "too large", f"over {most:,} bytes; split it")
 
 
 def _holds_anything(path: Path) -> bool:
@@ -303,6 +313,8 @@ def _holds_anything(path: Path) -> bool:
 def _read_file(path: Path, name: str) -> list[Passage] | FileOutcome:
     """Returns a file's passages, or the reason why it cannot be read."""
     try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            return _too_large(name, MAX_FILE_BYTES)
         data = path.read_bytes()
         text = data.decode("utf-8-sig")
     except OSError as error:

@@ -18,7 +18,7 @@ from regraft.cases.reader import TO_CHECK, derived_id
 from regraft.errors import InputError
 from regraft.wording import gist
 
-MOST_REASONS, MOST_ANSWERS = 10, 10  # of one case
+MOST_REASONS, MOST_ANSWERS, MOST_CITED = 10, 10, 20  # of one case
 MOST_RANKED = 100
 QUOTED_CHARACTERS = 300
 _BAR = ""
@@ -79,7 +79,7 @@ class Found:
 
     rows: list[dict[str, Any]] = field(default_factory=list)
     conflicts: list[list[Side]] = field(default_factory=list)
-    unguided: int = 0  # inputs with no good answer and no reason
+    unguided: int = 0  # inputs with only middling answers, and no reason
 
 
 def case_id(input: Any) -> str:
@@ -147,6 +147,9 @@ def best(ratings: Sequence[Rating]) -> list[Any]:
 def _row(ratings: Sequence[Rating]) -> dict[str, Any]:
     first, answers = ratings[0], best(ratings)
     reasons = dict.fromkeys(one.statement() for one in ratings if one.reason)
+    if not (answers or reasons):  # a bare thumbs-down marks the very inputs that need work
+        bad = (_quoted(one.worse) for one in ratings if one.worse is not None)
+        reasons = dict.fromkeys(f"It is clearly better than this bad answer: {one}" for one in bad)
     digests = dict.fromkeys(one.digest for one in ratings)
     row = {
         "id": case_id(first.input),
@@ -154,7 +157,7 @@ def _row(ratings: Sequence[Rating]) -> dict[str, Any]:
         "expected": {ANY_OF: answers} if answers[1:] else next(iter(answers), None),
         TO_CHECK: list(reasons)[:MOST_REASONS],
         "rated_by": ", ".join(dict.fromkeys(one.by for one in ratings if one.by)),
-        "source": "; ".join(dict.fromkeys(one.source for one in ratings)),
+        "source": "; ".join([*dict.fromkeys(one.source for one in ratings)][:MOST_CITED]),
         "digest": " ".join(digests),
     }
     return filled(row)

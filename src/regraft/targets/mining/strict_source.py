@@ -16,6 +16,7 @@ from pydantic import Field, model_validator
 from regraft import canonical
 from regraft.cases.answers import ANY_OF
 from regraft.cases.reader import TO_CHECK
+from regraft.engine.configs import MAX_BYTES
 from regraft.engine.validation import validated
 from regraft.errors import InputError
 from regraft.redaction import redact_value
@@ -184,7 +185,8 @@ class Part(_Item):
 def is_part(path: Path) -> bool:
     """Returns whether the file says that it is a canonical source, validly or not."""
     try:
-        return path.suffix.lower() in sources.DATA and FAMILY.encode() in path.read_bytes()
+        with path.open("rb") as file:
+            return path.suffix.lower() in sources.DATA and FAMILY.encode() in file.read(MAX_BYTES)
     except OSError:
         return False
 
