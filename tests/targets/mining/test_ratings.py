@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -16,8 +17,12 @@ from regraft.progress import Progress
 from regraft.store import events, target_events
 from regraft.store.store import open_store
 from regraft.targets.config.load import load, setup_of
+from regraft.targets.config.overrides import Overrides
 from regraft.targets.mining import mined_file, qualification
 from regraft.targets.mining.ingestion import Asked, ingest
+from regraft.ui.cli.options import ProjectFlags
+from regraft.ui.cli.views.documents import NewConfig
+from regraft.ui.demos import starter
 from tests.support.command import answer, refusal, regraft, shouting_toml
 from tests.support.scripted import ScriptedModel
 
@@ -68,6 +73,13 @@ def turn(role, text):
         "question,answer,rating\nq,poor,👎\nq,good,👍",
         "input,expected,output,judge_score\nq,good,poor,0\nq,good,fair,1",
         "question,answer,rating\nq,poor,3/10\nq,good,90%",
+        "Time,User Message,Bot Response,Feedback\n1,q,poor,thumbsDown\n2,q,good,👍🏽",
+        "prompt,completion,label\nq,poor,false\nq,good,true",
+        "question,answer,score,expected\nq,poor,,good",
+        "question,answer,rating,comment,reference\nq,good,like,N/A,https://example.com/a",
+        "id,Question,Answer,Category\n1,q,good,shoes",
+        f'prompt,chosen,rejected\nq,"{[turn("user", "q"), turn("assistant", "good")]}",poor',
+        {"chosen": "\n\nHuman: q\n\nAssistant: good", "rejected": "\n\nHuman: q\n\nAssistant: no"},
         [{"chosen": [turn("user", "q"), turn("assistant", "good")], "rejected": "poor"}],
         {
             "input": {"messages": [turn("user", "q")]},
@@ -109,7 +121,7 @@ def test_what_cannot_be_used_is_accounted_for(take):
     table = "\n".join(["input,answer,score,comment", *rows])
     done = take({"t.csv": table, "broken.csv": 'input,chosen,rejected\n"q', "notes.md": "Hello."})
     assert pairs(done) == [("q", "x")]
-    assert list(done.left_out.values()) == [1, 1, 1]
+    assert list(done.left_out.values()) == [2, 1]
     broken, notes, read = (one.detail for one in done.files)
     assert "quote is not closed" in broken and "--allow-source-access" in notes
     assert "1 to 5" in read and "(line 3)" in read and "secret (line 7)" in read
@@ -131,6 +143,62 @@ def test_an_ingested_file_is_in_no_workspace_and_no_version(tmp_path):
     assert "app/r.csv" not in Workspaces(setup_of(config).hidden_paths).read(tmp_path).files
     config.write_text(f'{target}as_is = ["app/r.csv"]')
     assert log not in setup_of(config).hidden_paths
+
+
+@pytest.mark.parametrize(
+    ("table", "said"),
+    [
+        *((f"input,answer,score\nq,x,1\nr,y,{top}", "scale: ") for top in (1, 4, 6, 25)),
+        ("input,answer_a,answer_b,label\nq,x,y,0\nr,x,y,1", "which answer won"),
+        ("question,answer,was_ok\nq,x,0", r"columns \(question, answer, was_ok\)"),
+        ("question,answer,comment\nq,x,wrong", "regraft-source.yaml"),
+        ("question,answer,reference\nq,x,page 4", "regraft-source.yaml"),
+    ],
+)
+def test_a_table_that_could_mean_the_opposite_is_not_guessed_at(take, table, said):
+    with pytest.raises(InputError, match=said):
+        take({"t.csv": table})
+
+
+def test_a_fraction_follows_the_manifests_scale(take):
+    table = "input,answer,score\nq,x,1/5\nq,y,5/5"
+    assert pairs(take({"t.csv": table, "regraft-source.yaml": "scale: [5, 1]"})) == [("q", "x")]
+
+
+def test_a_lone_rank_is_no_praise(take):
+    done = take({"t.csv": "input,answer,rank,comment\nq,x,3,awful\nr,x,1,"})
+    assert (done.added, done.left_out.total()) == ([], 2)
+
+
+def test_an_input_keeps_the_columns_that_its_answer_depends_on(take, tmp_path):
+    table = "instruction,input,chosen,rejected\nIn French,cat,chat,x\nIn German,cat,Katze,x"
+    assert pairs(take({"t.csv": table}))[1] == ("Instruction: In German\n\nInput: cat", "Katze")
+    (tmp_path / "prompt.md").write_text("In {{city}}: {{question}}")
+    done = take({"u.csv": "user_message,city,chosen,rejected\nq,Rome,x,y"}, "u.csv")
+    assert pairs(done) == [({"city": "Rome", "question": "q"}, "x")]
+
+
+def test_only_a_table_that_needs_no_model_may_be_large(take):
+    rows = "".join(f"\nq{n},x,y,{'p' * 2**16}" for n in range(17))
+    done = take({"t.csv": f"input,chosen,rejected,trace{rows}", "u.csv": f"a,b,c,d{rows}"})
+    assert len(done.added) == 17 and "regraft-source.yaml" in done.files[1].detail
+
+
+@pytest.mark.slow
+def test_ratings_and_a_prompt_need_no_config(tmp_path):
+    (tmp_path / "bot.txt").write_text("Help.")
+    (tmp_path / "r.csv").write_text("question,answer,rating\nq,x,up\nr,y,down")
+    with pytest.raises(InputError, match="--prompt FILE`"):
+        NewConfig(tmp_path / "regraft.toml", None, Overrides())
+    answer("ingest", "r.csv", "--prompt", "bot.txt", "--approve", "--model", "m", cwd=tmp_path)
+    project = load(tmp_path)
+    assert project.plan.grader.kind == "judge" and len(project.cases) == 2
+    assert 'better than this bad answer: "y"' in str(project.cases[1].expected)
+    as_cases = ProjectFlags(prompt="bot.txt", cases="r.csv")
+    with pytest.raises(InputError, match="seems to rate answers"):
+        starter.compose(tmp_path / "other.toml", as_cases, {})
+    as_cases = replace(as_cases, input_column="question")
+    assert "ingest r.csv" in str(starter.compose(tmp_path / "other.toml", as_cases, {}).warnings)
 
 
 def test_an_unclear_scale_is_asked_for(take):

@@ -20,8 +20,10 @@ from regraft.targets.config import setup
 from regraft.targets.config.grader_choice import choose_grader
 from regraft.targets.config.overrides import Overrides, model_settings
 from regraft.targets.config.toml_form import bind_prompt
+from regraft.targets.mining import tables
 from regraft.targets.prompt import documents
 from regraft.targets.prompt.target import PromptTarget
+from regraft.ui.cli import output
 from regraft.ui.cli.options import ProjectFlags
 from regraft.ui.demos import agent_starter
 from regraft.ui.demos.toml_text import model_lines, table_lines, toml
@@ -112,15 +114,14 @@ def with_files_found(folder: Path, flags: ProjectFlags) -> ProjectFlags:
         if not (folder / expanded(parts.path_of(named))).is_file():
             raise InputError(f"there is no file {named} in {folder}; name one that is there")
     present = sorted(path.name for path in folder.glob("*") if path.is_file())
-    prompts = [name for name in present if name.lower() in PROMPT_NAMES]
     if flags.tests and not _improved(flags):
-        if not (prompt := _only(prompts, "--prompt")):
+        if not (prompt := only_prompt(folder)):
             raise InputError("say what the tests should improve, with --prompt FILE or --path PATH")
         return replace(flags, prompt=prompt)
     if flags.has_own_checks:
         return flags
-    tables = [n for n in present if n.lower().endswith(CASE_SUFFIXES) and ".mined." not in n]
-    cases = flags.cases or _only(tables, "--cases")
+    found = [n for n in present if n.lower().endswith(CASE_SUFFIXES) and ".mined." not in n]
+    cases = flags.cases or _only(found, "--cases")
     flags = replace(
         flags, cases=cases or _only(list(filter(WORKBOOK.fullmatch, present)), "--cases")
     )
@@ -128,7 +129,12 @@ def with_files_found(folder: Path, flags: ProjectFlags) -> ProjectFlags:
         return replace(flags, prompt=flags.system, system=None)
     if flags.names_target:
         return flags
-    return replace(flags, prompt=_only(prompts, "--prompt"))
+    return replace(flags, prompt=only_prompt(folder))
+
+
+def only_prompt(folder: Path) -> str | None:
+    present = sorted(path.name for path in folder.glob("*") if path.is_file())
+    return _only([name for name in present if name.lower() in PROMPT_NAMES], "--prompt")
 
 
 def _check_own_checks(flags: ProjectFlags) -> None:
@@ -192,17 +198,31 @@ def compose(
         keys = list(schema.get("properties", ()))
     else:
         form = form.model_copy(update={"cells": "json"})
-    read = CaseFile([], [])
+    read, table, rated = CaseFile([], []), None, list[str]()
     if flags.cases or not is_blank(project.mined):
         path = config.parent / (project.form.cases.file or project.mined)
-        read = read_cases(path, form, need_expected=False, want_expected=True)
+        table = table_of(path, form) if flags.cases else None
+        if table and not flags.expected_column and tables.rates_its_answers(table):
+            ingest = output.command("ingest", str(flags.cases))
+            rated.append(
+                f"{flags.cases} seems to rate answers. A case file's ratings are not read, so a bad"
+                f" answer may be taken as right. To use them, run `{ingest}` in a folder with no"
+                " config, or one that does not name it under [cases]."
+            )
+        try:
+            read = read_cases(path, form, need_expected=False, want_expected=True)
+        except InputError as error:
+            if not rated:
+                raise
+            raise InputError(f"{rated[0]} Otherwise: {error}") from None
     grader, why = (kept, "") if kept else _grader(flags, read, prompt, keys, config.parent)
     if small and not flags.command:
         warnings.append(
             "A small model copies the labels of examples that stand in a prompt's text. If your"
             f" program can send examples as earlier turns, set `examples` in {config.name}."
         )
-    is_log = flags.cases and table_of(path, form).answers == "none"
+    warnings += rated
+    is_log = table and table.answers == "none"
     if flags.cases and not is_log and all(case.expected is None for case in read.cases):
         warnings.append(
             f"No column of {flags.cases} was taken for the answers. If one has them, give"

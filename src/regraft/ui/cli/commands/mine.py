@@ -65,6 +65,9 @@ def ingest(
         Path, Parameter(help="A folder or some files: notes, manuals, tables, ratings or logs.")
     ],
     config: TomlConfig = DEFAULT_CONFIG,
+    prompt: Annotated[
+        str | None, Parameter(help="The prompt to improve, if there is no config yet.")
+    ] = None,
     manifest: Annotated[
         Path | None, Parameter(help="Says which files to read, and what their columns mean.")
     ] = None,
@@ -86,10 +89,17 @@ def ingest(
     from regraft.ui.cli.display import display
     from regraft.ui.cli.views import documents
 
-    setup = setup_of(config, model.overrides())
+    config = config / DEFAULT_CONFIG if config.is_dir() else config
+    is_new = config.suffix == ".toml" and not config.exists()
+    if prompt and not is_new:
+        raise InputError(f"--prompt is for starting a regraft.toml; leave it out to use {config}")
+    new = documents.NewConfig(config, prompt, model.overrides()) if is_new else None
+    setup = new.setup if new else setup_of(config, model.overrides())
     may_send = allow_source_access or setup.form.allow_source_access
     with display() as watcher:
         done = ingest(setup, Asked(paths, manifest, objective, may_send, approve), watcher)
+    if new and setup.mined.exists():
+        setup = new.write()
     (documents.emit if json else documents.show)(setup, done)
 
 
