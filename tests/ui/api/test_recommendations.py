@@ -336,3 +336,22 @@ def test_failures_recur_only_if_they_expect_the_same_number():
     texts.evolve([Case(f"c{n}", n, max(n, 3), lane="development") for n in range(8)])
     groups = [(one.cause, one.count) for one in texts.feedbacks[0].lessons]
     assert groups == [("the answer should have been 3", 4)]
+
+
+@pytest.mark.parametrize("worth", [0, 2])
+def test_examples_stay_only_if_they_still_help_beside_a_better_edit(worth):
+    edits = iter(["".join(f"Input: {n}\n" for n in range(40)), "Rule\n"])
+
+    def propose(files, feedback):
+        edit = next(edits, None)
+        return edit and {"p": edit + files["p"] if edit == "Rule\n" else files["p"] + edit}
+
+    def evaluate(files, case):
+        has_examples = "Input" in files["p"]
+        solved = 16 + worth * has_examples if "Rule" in files["p"] else 6 + 7 * has_examples
+        return case.input % 20 < solved
+
+    cases = numbered(80, lane="development")
+    start = {"p": "A long first line.\n"}
+    text = regraft.evolve(start, cases, evaluate, propose, max_candidates=2).recommended.files["p"]
+    assert ("Rule" in text, "Input" in text) == (True, bool(worth))

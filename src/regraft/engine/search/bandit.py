@@ -79,6 +79,7 @@ class Bandit:
         self._banned: dict[int, int] = {}  # maps an edit to a case that it loses on its own
         self._losses_checked: set[Arm] = set()
         self.leader: ArmEstimate | None = None
+        self.winner: Arm | None = None  # of a direct comparison, which counts before the model
 
     @property
     def ahead(self) -> ArmEstimate | None:
@@ -244,6 +245,12 @@ class Bandit:
         board.run_all([(arm, case) for case in first[: max(0, trials)]])
         board.run_some(arm, max(0, trials - len(first)))
 
+    def without(self, arm: Arm, edit: int) -> Arm | None:
+        """Returns the arm less this edit and those that need it, or None if no edit is left."""
+        board = self.board
+        edits = frozenset(e for e in arm.edits if edit not in board.edit_set.edits[e].needs)
+        return board.arm_for(edits) if edits and board.within_bounds(edits) else None
+
     def alternative(self, leader: Arm) -> Arm | None:
         """Returns the best arm that solves a case which the leader fails, or None."""
         failed = {case for case, trials in leader.trials.items() if not trials[-1].solved}
@@ -294,7 +301,7 @@ class Bandit:
                 good = NORMAL.cdf((gain + self._plan.allowed_loss) / error) >= GOOD_ENOUGH
                 meets = good and merit >= expense.SMALLEST_SAVING and not arm.always_crashes
             lost = self._lost(arm)
-            key = (meets and not lost, meets, merit, -len(arm.edits))
+            key = (meets and not lost, meets, arm is self.winner, merit, -len(arm.edits))
             keyed.append((key, ArmEstimate(arm, float(gain), float(error), bool(meets), lost)))
         ranked = [estimate for _, estimate in sorted(keyed, key=lambda r: r[0], reverse=True)]
         return ranked if board.noisy or self._plan.goal != "score" else self._break_tie(ranked)
@@ -321,7 +328,7 @@ class Bandit:
 
     def _break_tie(self, ranked: list[ArmEstimate]) -> list[ArmEstimate]:
         """Breaks a tie for first place: by the cases that proposers saw, then by fewer edits."""
-        if not ranked or ranked[0].lost:
+        if not ranked or ranked[0].lost or ranked[0].arm is self.winner:
             return ranked
         top = ranked[0].arm
         tied = [s for s in ranked if s.arm.trial_count and not s.lost and self._ties(s.arm, top)]

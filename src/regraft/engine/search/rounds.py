@@ -7,12 +7,13 @@ A round has three phases:
    are measured together. A rewrite excludes every other, so it is compared with the leader at once,
    and the next is built on the winner.
 3. The remaining trials go to `merge` or `duel`, to settle which arm leads, and then to `confirm`,
-   which compares that arm with the base.
+   which compares that arm with the base. Between them, `prune` drops long edits that add nothing.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from regraft.engine.proof import PilotEstimate
 from regraft.engine.search import briefing
@@ -20,6 +21,7 @@ from regraft.engine.search.bandit import BATCH, ArmEstimate, Bandit
 from regraft.engine.search.proposer_pool import ProposerPool
 from regraft.engine.search.scoreboard import FIRST_CASES, Arm, Scoreboard, won_and_lost
 from regraft.engine.search.verdict_reserve import VerdictReserve
+from regraft.engine.trials.pairing import length
 from regraft.errors import BudgetExhausted
 from regraft.gates import expense
 from regraft.gates.likely import MOST_CHANCE
@@ -35,6 +37,11 @@ RIVALS_SHARE, CONFIRMING_SHARE = 0.08, 0.18
 
 STEPS = 8  # in which the last phase spends its trials
 LEAST_CHANCE_TO_CONFIRM = 0.3  # the chance of a gain below which `confirm` adds no more trials
+
+# `prune` tries the leader without an edit that is this share of its length. The edit goes if its
+# gain is under `NOT_WORTH_ITS_LENGTH`, and known within `KNOWN_TO_PRUNE`.
+LONG_EDIT, NOT_WORTH_ITS_LENGTH, KNOWN_TO_PRUNE = 0.25, 0.01, 0.02
+MOST_PRUNED = 3
 
 FEWEST_CASES, FEWEST_FAILURES, MOST_CASES = 3, 5, 400
 FEWEST_TO_SEARCH = 8  # trials
@@ -67,11 +74,12 @@ class RoundBudget:
         """`share` is the round's share of the trials that the search has left."""
         self._board, self.edits, self._share = board, edits, share
         self.total = 0
+        self.extra = 0  # trials that are worth running beyond the usual
 
     def replan(self, allowed: float) -> None:
         """Sets the total, given that the whole search may use `allowed` more trials."""
         board = self._board
-        most = worthwhile(len(board.cases), self.edits, noisy=board.noisy)
+        most = worthwhile(len(board.cases), self.edits, noisy=board.noisy) + self.extra
         self.total = int(min(most, self._share * (allowed + board.spent)))
 
     @property
@@ -130,6 +138,36 @@ def duel(bandit: Bandit, budget: RoundBudget) -> None:
         bandit.update_leader()
     if plan.keeps_solved or board.guards:
         bandit.update_leader(budget.confirming if plan.keeps_solved else 0, budget.left)
+
+
+def prune(bandit: Bandit, budget: RoundBudget, replan: Callable[[], None]) -> None:
+    """Drops the leader's long edits, such as examples, if it does as well without them.
+
+    The model takes effects to add up, so it credits an edit that helped only until a better one
+    came. This runs only on trials that the search would not otherwise use.
+    """
+    board, tried = bandit.board, set[int]()
+    for _ in range(MOST_PRUNED if len(board.cases) >= 1 / KNOWN_TO_PRUNE else 0):
+        leader = bandit.leading
+        added = {e: len(board.edit_set.edits[e].summary) for e in sorted(leader.edits - tried)}
+        edit, most = max(added, key=added.__getitem__, default=0), length(leader.version)
+        if len(leader.edits) < 2 or added.get(edit, 0) < LONG_EDIT * most:
+            return
+        tried.add(edit)
+        shorter = bandit.without(leader, edit)
+        if not shorter or length(shorter.version) > (1 - LONG_EDIT) * most:
+            continue
+        wanted = 2 * min(len(board.cases), 2 * TRIALS_AN_EDIT)
+        budget.extra += wanted
+        replan()
+        if budget.spare < wanted:
+            return
+        board.run_pair(shorter, leader, wanted)
+        changes = leader.differences(shorter)
+        # One extra case that differs keeps a few that agree from looking certain.
+        is_known = math.hypot(*changes, 1) <= KNOWN_TO_PRUNE * len(changes)
+        bandit.winner = shorter if is_known and fmean(changes) < NOT_WORTH_ITS_LENGTH else leader
+        bandit.update_leader()
 
 
 def confirm(bandit: Bandit, budget: RoundBudget) -> None:
@@ -246,6 +284,8 @@ class SearchRound:
             duel(self.bandit, self._budget)
         elif not self.perfect:
             merge(self.bandit, self._budget, self._replan)
+        if self._plan.goal == "score":
+            prune(self.bandit, self._budget, self._replan)
         confirm(self.bandit, self._budget)
 
     def _propose(self) -> None:
