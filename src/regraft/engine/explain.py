@@ -19,7 +19,7 @@ from regraft.engine.plan import ExactGrader, LeadGrader
 from regraft.engine.problem import PROBLEM
 from regraft.engine.proposers import feedback
 from regraft.engine.trials import replay_feedback
-from regraft.engine.trials.pairing import length
+from regraft.engine.trials.pairing import Pairing, length
 from regraft.engine.trials.runner import SEARCH, VERDICT, TrialRunner
 from regraft.errors import InputError
 from regraft.gates import expense
@@ -102,10 +102,12 @@ def taken(runner: TrialRunner, version: str) -> dict[expense.Goal, tuple[float, 
 
 def _pairs(runner: TrialRunner, version: str) -> list[Pair]:
     """Pairs a development case's trials as a verdict does: its own, or else the search's."""
-    pairs = {}
-    for purpose in (SEARCH, VERDICT):
-        before, after = (runner.finished(one, purpose) for one in (runner.run.baseline, version))
-        for case in in_lane(runner.run.cases, DEVELOPMENT):
+    pairs, lane = {}, in_lane(runner.run.cases, DEVELOPMENT)
+    both = (runner.store.versions.get(runner.run.baseline), runner.store.versions.get(version))
+    fair = lane if version == runner.run.baseline else Pairing(runner, *both, SEARCH).fair(lane)
+    for purpose, cases in ((SEARCH, fair), (VERDICT, lane)):
+        before, after = (runner.finished(one.id, purpose) for one in both)
+        for case in cases:
             if before.get(case.digest) and after.get(case.digest):
                 pairs[case.key] = Pair(case, before[case.digest], after[case.digest])
     return list(pairs.values())

@@ -101,6 +101,7 @@ class Sealed(WithDigest):
 class Trimmed(TypedDict):
     runs: list[str]
     versions: list[str]
+    series: NotRequired[list[int]]  # of these runs' searches, those that lost their text
 
 
 class Retaining(TypedDict):

@@ -121,7 +121,12 @@ def trim(store: Store, keep: Retention, *, dry_run: bool = False) -> TrimResult:
             return TrimResult(runs, versions, size)
         if runs:
             store.seal()
-            store.record.append(events.TRIMMED, lineage.MAIN, runs=runs, versions=[])
+            query = (
+                "SELECT DISTINCT series FROM trials JOIN series ON series.id = trials.series"
+                f" WHERE purpose = 'search' AND {_TEXTS['trials']}"
+            )
+            series = [number for (number,) in store.db.execute(query, asked)]
+            store.record.append(events.TRIMMED, lineage.MAIN, runs=runs, versions=[], series=series)
     store.db.execute("PRAGMA secure_delete = FAST")  # or each freed page is written to the log
     for table in _TEXTS:
         _drop_texts(store, table, asked)

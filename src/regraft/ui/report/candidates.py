@@ -20,8 +20,9 @@ from regraft.gates.statistics import points
 from regraft.store import events
 from regraft.store.store import Store
 from regraft.trial import Trial
-from regraft.ui.report.pairs import UNITS, searched_in
+from regraft.ui.report.pairs import UNITS
 from regraft.ui.report.runs import RunSummary, without_case_id
+from regraft.ui.report.searched import search_trials
 from regraft.wording import counted, precise
 
 MOST_IN_TREE, MOST_DIFFS, MOST_MERGES = 400, 100, 100
@@ -207,11 +208,11 @@ def _measure(
 ) -> None:
     """Gives each member its trials in the search, and its score."""
     open_cases = {case.digest for case in in_lane(run.cases, DEVELOPMENT)}
-    runs, raw = searched_in(store, run, summary), RawScores(store, run.id)
+    search, raw = search_trials(store, run), RawScores(store, run.id)
     if run.plan.is_one_problem:
         raw.load()
     for one in members:
-        found = store.trials.scored(runs, SEARCH, one.version, run.grader_id)
+        found = search.of(one.version)
         one.trials = {case: trials for case, trials in found.items() if case in open_cases}
         one.cases = len(one.trials)
         if listed := scores.get(one.version):

@@ -18,7 +18,7 @@ from regraft.engine.edits.examples import demonstrated
 from regraft.engine.run import Run
 from regraft.engine.trials.pairing import length
 from regraft.engine.trials.raw_scores import RawScores, shown
-from regraft.engine.trials.runner import SEARCH, VERDICT
+from regraft.engine.trials.runner import VERDICT
 from regraft.gates import betting, expense, statistics
 from regraft.gates.betting import Design
 from regraft.gates.comparison import ROUNDING, Estimate, Pair, Remeasurement, mean_score, varies
@@ -29,6 +29,7 @@ from regraft.store.store import Store
 from regraft.store.unmetered import PartlyMetered
 from regraft.trial import Trial
 from regraft.ui.report.runs import RunSummary
+from regraft.ui.report.searched import search_trials
 from regraft.wording import counted, figure, precise
 
 # In the order shown: what needs reading comes first.
@@ -59,32 +60,19 @@ class PairedTrials:
         return any(varies(pair.baseline) or varies(pair.candidate) for pair in own)
 
 
-def searched_in(store: Store, run: Run, summary: RunSummary) -> list[str]:
-    """Returns the runs whose trials this run's search counted.
-
-    It reuses those of earlier runs, unless a Python caller's own function scores them.
-    """
-    starts = store.record.events(events.RUN_STARTED) if run.plan.grader else ()
-    return [*(event.subject for event in starts if event.seq < summary.started.seq), run.id]
-
-
 def paired_trials(store: Store, run: Run, summary: RunSummary) -> PairedTrials:
     """Pairs the verdict's trials. A development case that lacks them gets the search's."""
     test = _held_out_test(store, summary)
-    searches = searched_in(store, run, summary)
-    judged_in = [test.subject if test else run.id]
-
-    def trials(version: str | None, purpose: str, runs: list[str]) -> dict[str, list[Trial]]:
-        if version is None:
-            return defaultdict(list)
-        return store.trials.scored(runs, purpose, version, run.grader_id)
-
-    sides = (summary.baseline, summary.candidate)
-    judged = [trials(version, VERDICT, judged_in) for version in sides]
-    searched = [trials(version, SEARCH, searches) for version in sides]
-    # A case that the candidate holds as an example says nothing of it.
+    search, judged_in = search_trials(store, run), [test.subject if test else run.id]
+    sides, none = (summary.baseline, summary.candidate), defaultdict[str, list[Trial]](list)
+    judged = [
+        store.trials.scored(judged_in, VERDICT, one, run.grader_id) if one else none
+        for one in sides
+    ]
+    searched = [search.of(one) if one else none for one in sides]
+    # A case that the candidate holds as an example says nothing of it, unless it is a guard.
     files = store.versions.get(summary.candidate).files if summary.candidate else {}
-    examples = demonstrated(files, run.cases)
+    examples = demonstrated(files, [case for case in run.cases if not case.guard])
     pairs = []
     for case in run.cases:
         use_search = case.lane == DEVELOPMENT and not all(side[case.digest] for side in judged)
