@@ -57,7 +57,9 @@ def test_a_lesson_is_measured_installed_watched_and_removed(project, logs):
         assert told == [False, False, True, True, True]
         assert not any("quick.sh を" in r["messages"][0]["content"] for r in trials(model))
         assert answer("status", cwd=project)["evidence"] == "measured"
-        assert len(answer("replays", cwd=project)["replays"]) == 5
+        roles = [one["role"] for one in answer("replays", cwd=project)["replays"]]
+        assert roles == ["baseline"] * 2 + ["candidate"] * 3
+        assert regraft("replays", cwd=project).stdout.count("\nCandidate ") == 3
 
         habits.log(logs / "old.jsonl", project)
         habits.log(logs / "b.jsonl", project, timestamp=LATER)
@@ -72,6 +74,22 @@ def test_a_lesson_is_measured_installed_watched_and_removed(project, logs):
     regraft("gc", "--keep", 0, cwd=project)
     regraft("verify", cwd=project)
     assert answer("lessons", cwd=project)["lessons"][0]["state"] == "declined"
+
+
+@pytest.mark.slow
+def test_an_untested_install_claims_no_edit_and_no_pass(project, logs):
+    with ScriptedModel(habits.script()) as model:
+        (lesson,) = mined(project, logs, model)
+    installed(project, "--untested")
+    first = answer("rollback", cwd=project)["active"]
+    config = project / "regraft.toml"
+    config.write_text(config.read_text().replace("[agent]", "[agent]\nmax_calls = 7"))
+    assert "max_calls = 7" in config.read_text()
+    done = regraft("lessons", "install", lesson["id"], "--untested", cwd=project)
+    assert "has changed" not in done.stdout + done.stderr
+    assert answer("rollback", cwd=project)["active"] == first
+    assert "whose change is untested" in regraft("status", cwd=project).stdout
+    assert "passed, untested" not in regraft("log", cwd=project).stdout
 
 
 def test_nothing_is_sent_or_written_without_consent_and_secrets_never_are(project, logs):

@@ -52,11 +52,17 @@ def adopt(store: Store, run: Run, *, rooted: bool) -> str | None:
     if run.target.startswith(lineage.TOOL):  # it has no source but the store
         raise InputError(f"{run.target} was changed as its run began; give the command again")
     Releases(store).adopt(run.target, version, run=run.id, rooted=rooted)
-    if not active or not lineage.is_project(run.target):
+    # A lesson goes into its file as it stands, so no earlier winner is set aside.
+    if (
+        not active
+        or not lineage.is_project(run.target)
+        or run.target.startswith(f"{lineage.LESSONS}.")
+    ):
         return None
+    is_edited = store.versions.get(version).files != store.versions.get(active).files
     back = quoting.join(["regraft", "rollback", short(version), "--store", str(store.path)])
     return (
-        f"{'The source' if rooted else 'How the target is run'} has changed, so"
+        f"{'The source' if is_edited else 'How the target is run'} has changed, so"
         f" {short(version)} is the baseline now. `{back}` goes back to {short(active)}."
     )
 

@@ -56,11 +56,13 @@ class StoreStatus:
     awaiting: list[str]
     likely: list[str]  # recommended, for a person to accept
     ended_likely: bool
+    ended_untested: bool  # whether the last run's verdict rests on no test
     run: str | None
     outcome: str | None  # None while the run is unfinished
     trials: int
     spend: Spend
     error_budget: ErrorBudget | None  # of the held-out cases that were tested last
+    has_no_held_out: bool  # whether the last run's policy tests on such cases, and none remains
     running: bool
     today: SpendStatus
     campaign: SpendStatus | None  # that of the last run
@@ -117,6 +119,8 @@ def _status(store: Store, only: str | None) -> StoreStatus:
     campaign = budgets.of(store.record, started.subject) if started else ""
     stop = budgets.stopped(store.record, campaign)
     baseline_retired = started and lineage.retired_under(store.record, started.subject)
+    whole = _whole_budget(store, started) if started else None
+    budget = _error_budget(store, started, whole) if started and whole else None
     return StoreStatus(
         target=target,
         targets=[
@@ -132,6 +136,7 @@ def _status(store: Store, only: str | None) -> StoreStatus:
         likely=[version for version, passed in waiting.items() if not passed],
         run=started.subject if started else None,
         ended_likely=bool(verdict and verdict.body["verdict"].get("likely")),
+        ended_untested=bool(verdict and verdict.body["verdict"].get("evidence") == "untested"),
         outcome=finished.body["outcome"]
         if finished
         else "rolled_back"
@@ -139,7 +144,8 @@ def _status(store: Store, only: str | None) -> StoreStatus:
         else None,
         trials=store.trials.count(),
         spend=unmetered.of_runs(store, store.spend()),
-        error_budget=_error_budget(store, started) if started or not only else None,
+        error_budget=budget,
+        has_no_held_out=bool(whole and not budget),
     )
 
 
@@ -179,26 +185,38 @@ def _allowance(store: Store, scope: str, name: str) -> SpendStatus:
     return SpendStatus(name, ledger.spent(store.db, scope, name), caps)
 
 
-def _error_budget(store: Store, started: Event[events.RunStarted] | None) -> ErrorBudget | None:
-    """Returns the error budget of the held-out cases that the run's target last tested or has."""
-    target = lineage.target_of(started) if started else lineage.MAIN
+def _whole_budget(store: Store, started: Event[events.RunStarted]) -> float | None:
+    """Returns the error budget of the run's policy, or None if that tests on no held-out cases."""
+    policy = store.blobs.get_json(started.body["blobs"]["plan"])["policy"]
+    if policy["name"] in ("remeasure", "replay"):
+        return None
+    return float(policy.get("error_budget", DEFAULT_ERROR_BUDGET))
+
+
+def _error_budget(
+    store: Store, started: Event[events.RunStarted], whole: float
+) -> ErrorBudget | None:
+    """Returns the error budget of the held-out cases that the run's target last tested or has.
+
+    It returns None if none of them is still held out.
+    """
+    target = lineage.target_of(started)
+    sealed = {key for key, lane in exposure.lanes(store).items() if lane == "held-out"}
+    if not sealed:
+        return None
     tests = reversed(list(store.record.events(events.TESTED)))
     own = (e for e in tests if lineage.target_of_run(store.record, e.subject) == target)
     if test := next(own, None):
         keys = store.blobs.get_json(test.body["blobs"]["cases"])
-        return error_budget.remaining(store, keys, test.body["budget"]["whole"])
-    if started:
-        policy = store.blobs.get_json(started.body["blobs"]["plan"])["policy"]
-        if policy["name"] in ("remeasure", "replay"):  # they hold nothing out
-            return None
-        whole = policy.get("error_budget", DEFAULT_ERROR_BUDGET)
-        if not store.record.last(events.TESTED):
-            return ErrorBudget(whole, whole)
-        from regraft.cases.case import HELD_OUT
-        from regraft.engine import stored_cases
+        if not sealed.isdisjoint(keys):
+            return error_budget.remaining(store, keys, test.body["budget"]["whole"])
+    given = {event.body["blobs"]["cases"] for event in store.record.events(events.RUN_STARTED)}
+    if len(given) == 1 and not store.record.last(events.TESTED):  # reading the cases is slow
+        return ErrorBudget(whole, whole)
+    from regraft.cases.case import HELD_OUT
+    from regraft.engine import stored_cases
 
-        # Another target may have tested the same cases.
-        cases = stored_cases.get(store, started.body["blobs"]["cases"])
-        keys = {c.key for c in cases if c.lane == HELD_OUT} - exposure.opened(store)
-        return error_budget.remaining(store, keys, whole)
-    return None
+    # Another target may have tested the same cases.
+    cases = stored_cases.get(store, started.body["blobs"]["cases"])
+    keys = {case.key for case in cases if case.lane == HELD_OUT} & sealed
+    return error_budget.remaining(store, keys, whole) if keys else None

@@ -12,6 +12,7 @@ from regraft.engine.outcome import Outcome
 from regraft.engine.plan import ExactGrader, Plan, Search
 from regraft.engine.project import Project, RunConsent, Source
 from regraft.engine.release import install, promote, rollback
+from regraft.engine.target import Target
 from regraft.errors import InputError
 from regraft.files import Tree
 from regraft.gates import reproduction
@@ -156,10 +157,14 @@ class Installer:
     def _judged(self, lesson: Lesson, files: Tree, edited: Tree, cases: list[Case]) -> Outcome:
         setup = self.setup
         assert isinstance(setup.target, AgentTarget) and lesson.place
+        target: Target = setup.target.model_copy(update={"place": "."})
+        # With no replay the agent plays no part, so its upgrade is no step in the file's lineage.
+        if not cases and (active := lineage.active(self.book.store.record, _target(lesson))):
+            target = Target.load(self.book.store.versions.get(active).harness)
         plan = Plan(
             objective=lesson.rule,
             editable=(lesson.place,),
-            target=setup.target.model_copy(update={"place": "."}),
+            target=target,
             grader=ExactGrader(),  # unused, since the case has a check of its own
             search=Search(proposers=()),
             policy=Reproduction(),

@@ -71,6 +71,7 @@ def _verdict(event: Event[events.Judged]) -> str:
     verdict = event.body["verdict"]
     failed = [gate["name"] for gate in verdict["gates"] if not gate["passed"]]
     result = f"failed {', '.join(failed)}" if failed else f"passed, {verdict['evidence']}"
+    result = "untested" if not failed and verdict["evidence"] == "untested" else result
     result = "not proven, but likely" if verdict.get("likely") else result
     return f"{short(event.body['candidate'])} {result}"
 
@@ -181,6 +182,15 @@ def _target_row(target: TargetStatus) -> tuple[str, ...]:
     return target.name, config, short(active.version), active.evidence or "none"
 
 
+def _held_out_rows(status: StoreStatus) -> list[tuple[str, str]]:
+    if budget := status.error_budget:
+        left = f"{100 * budget.left:.3g}% left of {100 * budget.whole:g}%"
+        return [("error budget", f"{left}; the next test takes {100 * budget.level:.3g}%")]
+    if status.has_no_held_out:
+        return [("held-out cases", "none left; add new cases to prove a change")]
+    return []
+
+
 def show_status(status: StoreStatus, store: Path) -> None:
     if not (status.line or status.run):
         say(
@@ -202,8 +212,7 @@ def show_status(status: StoreStatus, store: Path) -> None:
         "which recommended a likely version" if status.ended_likely and status.outcome else ended
     )
     if status.outcome == "awaiting_approval":  # which it may no longer be
-        labels = [one.evidence for one in status.line if one.run == status.run]
-        ended = "which ran no trial" if "untested" in labels else "whose candidate passed"
+        ended = "whose change is untested" if status.ended_untested else "whose candidate passed"
     if status.run:
         rows.append(("last run", f"{status.run}, {ended}"))
     rows.append(("spend", f"{status.trials:,} trials; {status.spend.describe()}"))
@@ -212,10 +221,7 @@ def show_status(status: StoreStatus, store: Path) -> None:
         rows += [(campaign.name, state), ("its spend", _used(campaign))]
     if status.today.caps:
         rows.append(("today, UTC", _used(status.today)))
-    if budget := status.error_budget:
-        left = f"{100 * budget.left:.3g}% left of {100 * budget.whole:g}%"
-        rows.append(("error budget", f"{left}; the next test takes {100 * budget.level:.3g}%"))
-    table(("", ""), rows)
+    table(("", ""), rows + _held_out_rows(status))
     if len(status.targets) > 1:
         output.heading("Targets")
         table(("name", "config", "active", "evidence"), map(_target_row, status.targets))

@@ -14,6 +14,8 @@ from regraft.store.versions import short
 from regraft.ui.cli import output
 from regraft.wording import counted
 
+ROLES = {"baseline": "Baseline", "candidate": "Candidate", "evaluated": "Evaluated version"}
+
 
 def show(
     trials: Iterable[StoredReplay], export: Path | None, files: Writer, *, as_json: bool
@@ -25,14 +27,14 @@ def show(
         done, detail = trial.output, trial.output.detail or {}
         assert done.replay
         told = replay_feedback.feedback(done, done.failure or detail["check"])
-        row = {"case": trial.case, "version": trial.version, "answer": done.value, "told": told}
-        rows.append(row | asdict(done.replay))
+        row = {"case": trial.case, "version": trial.version, "role": trial.role}
+        rows.append(row | {"answer": done.value, "told": told} | asdict(done.replay))
         if export:
             export.mkdir(parents=True, exist_ok=True)
             text = json.dumps(detail["trajectory"])
             files.write(export / f"trial-{trial.number}.json", text.encode())
         elif not as_json:
-            output.heading(f"{short(trial.version)} on {trial.case}")
+            output.heading(f"{ROLES[trial.role]} {short(trial.version)} on {trial.case}")
             output.say(textwrap.indent(f"{told}\nIt answered: {done.value[:500]}".strip(), "  "))
     if as_json:
         output.emit_json({"replays": rows})
