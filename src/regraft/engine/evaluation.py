@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from regraft.cases.case import DEVELOPMENT, HELD_OUT, Case
+from regraft.cases.case import DEVELOPMENT, HELD_OUT, NEGATIVE_CONTROL, Case
 from regraft.cases.split import in_lane
 from regraft.engine import explain, lanes, problem
+from regraft.engine.policies import policy_for
 from regraft.engine.project import Project
 from regraft.engine.proposers.proposal import form_problem
 from regraft.engine.release import baseline
@@ -52,6 +53,8 @@ class Evaluation:
     is_source: bool  # whether its files are those on disk
     scores: list[CaseScore]
     sealed: int  # cases that were not run
+    held_out: int  # how many of those a test would count
+    controls: int  # how many of those are negative controls
     stopped: str | None  # why the budget ended it early
     terms: str | None
     advice: tuple[str, ...]
@@ -70,7 +73,8 @@ class Evaluation:
             | {"expected": one.case.expected, "output": one.output, "feedback": one.feedback}
             for one in self.scores
         ]
-        fields = {name: getattr(self, name) for name in ("sealed", "stopped", "terms", "trials")}
+        names = ("sealed", "held_out", "stopped", "terms", "trials")
+        fields = {name: getattr(self, name) for name in names}
         found = {"version": self.version, "score": self.score, "cases": cases, **fields}
         if self.measurements:
             found["measurements"] = self.measurements
@@ -115,6 +119,8 @@ def evaluate(
             is_source=version.files == project.files,
             scores=scores,
             sealed=len(run.cases) - len(cases),
+            held_out=policy_for(store, run.plan, run.cases).held_out,
+            controls=len(in_lane(run.cases, NEGATIVE_CONTROL)),
             stopped=stopped,
             terms=run.terms,
             advice=tuple(filter(None, advice)),

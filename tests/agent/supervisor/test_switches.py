@@ -54,7 +54,10 @@ def test_panic_also_rolls_back_and_redo_brings_that_back(agent, hung):
     assert is_gone(bodies)
     assert supervisor.wait() == 3
     assert agent.summaries() == []
-    assert "Add hang" in regraft("self").stdout.partition("Rolled back")[2]
+    shown = " ".join(regraft("self").stdout.split())
+    assert "Add hang" in shown.partition("Rolled back")[2]
+    assert "autonomy level 0 of 4. On its own, the agent may change its body" in shown
+    assert "Level 1 lets it also change its kernel" in shown and "A clean group is" in shown
 
     assert "the owner's panic" in regraft("log", "--store", agent.store).stdout
     assert "nothing to undo" in refusal("rollback", "--store", agent.store)

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -22,6 +22,10 @@ from regraft.ui.cli.options import (
     ProjectFlags,
     Workers,
 )
+
+if TYPE_CHECKING:
+    from regraft.engine.project import Project
+    from regraft.ui.cli.projects import NamedProject
 
 MAX_PASSES = 10
 FEW_TESTS = 10  # of a skill or a promptfoo config, up to which `eval` runs them all
@@ -79,8 +83,19 @@ def eval_(
             show = partial(scores.show_preview, project, scored, cases, repeats)
         else:
             found = evaluation.evaluate(project, options, watcher, Placement(workers))
-            show = partial(scores.show, found, named.command("evolve"))
+            show = partial(scores.show, found, _search_after_eval(named, project))
     show(as_json=json)
+
+
+def _search_after_eval(named: "NamedProject", project: "Project") -> list[str | Path]:
+    """Returns the `evolve` command, with the flags that it could not start without here."""
+    from regraft.ui.cli import questions
+
+    search = project.plan.search
+    has_consent = project.consent.source_access or questions.can_ask()  # then `evolve` asks
+    words = named.command("evolve", allow_source_access=search.reads_source and not has_consent)
+    lacks_model = "reflect" in search.proposers and project.plan.model is None
+    return [*words, "--model", "NAME"] if lacks_model else words
 
 
 def evolve(

@@ -145,8 +145,9 @@ class Project:
         if changed and not self.json:
             for path in changed:
                 output.say(f"Installed {output.near(Path(path))}")
-            copies.show_kept(kept)
-            output.say(f"To go back: {output.command(*undo_command(target, self.store, version))}")
+            copies.show_kept(kept, why="To get only that file back, and leave the version active")
+            back = output.command(*undo_command(target, self.store, version))
+            output.say(f"To go back, which retires the version and undoes the install: {back}")
         elif not self.json:
             output.say("Every file is already in place.")
         return {"version": version, "changed": changed, "replaced": copies.as_json(kept)}

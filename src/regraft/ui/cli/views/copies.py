@@ -30,11 +30,10 @@ def as_json(copies: Sequence[Copy]) -> list[dict[str, Any]]:
     ]
 
 
-def show_kept(copies: Sequence[Copy], *, aside: bool = False) -> None:
+def show_kept(copies: Sequence[Copy], *, aside: bool = False, why: str = "To get it back") -> None:
     """Names each copy, with its `restore` command. `aside` prints to stderr, beside JSON."""
     lines = [
-        f"Kept what {output.near(one.path)} held. To get it back: {command(one)}"
-        for one in copies[:SHOWN]
+        f"Kept what {output.near(one.path)} held. {why}: {command(one)}" for one in copies[:SHOWN]
     ]
     if rest := copies[SHOWN:]:
         listing = output.command("restore", *_store_flag(rest[0]))

@@ -26,9 +26,13 @@ def show(found: Evaluation, evolve: Sequence[str | Path], *, as_json: bool) -> N
     if as_json:
         output.emit_json(found.as_json())
         return
+    sends = ", which sends the source and what fails to a model" * (
+        "--allow-source-access" in evolve
+    )
+    search = f"Search for a better version{sends}:", output.command(*evolve)
     if found.measurements:
         _show_problem(found, found.measurements)
-        output.show_next([("Search for a better version:", output.command(*evolve))])
+        output.show_next([search])
         return
     failures = sorted((one for one in found.scores if one.score < 1), key=lambda one: one.score)
     for one in failures[:IN_FULL]:
@@ -51,9 +55,23 @@ def show(found: Evaluation, evolve: Sequence[str | Path], *, as_json: bool) -> N
     say(f"\n{which} scores {found.score:.1%}{terms}, and solves {solved} of {cases}.", "bold")
     say(f"{counted(found.trials, 'trial')}; {found.spend.describe()}.")
     if found.sealed:
-        say(f"{found.sealed:,} more stay sealed, to test a change on. --all runs and unseals them.")
+        say(f"{_sealed(found)} --all runs and unseals them.")
     if failures:
-        output.show_next([("Search for a better version:", output.command(*evolve))])
+        output.show_next([search])
+
+
+def _sealed(found: Evaluation) -> str:
+    """Accounts for the cases that were not run, with the count that `evolve` gives."""
+    said = f"{found.sealed:,} more stay sealed, to test a change on"
+    if found.held_out == found.sealed:
+        return f"{said}."
+    spare = found.sealed - found.held_out - found.controls
+    parts = [
+        f"{found.held_out:,} held-out",
+        found.controls and counted(found.controls, "negative control"),
+        spare and f"{spare:,} that a test skips, as alike to another or already tested",
+    ]
+    return f"{said}: {', and '.join(part for part in parts if part)}."
 
 
 def _show_problem(found: Evaluation, measurements: Sequence[float | None]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from regraft.agent.supervisor.history import History
 from regraft.agent.supervisor.reasons import in_words
+from regraft.gates.autonomy import LEVEL_NAMES
 from regraft.home import agent_store
 from regraft.store.lineage import VersionChange
 from regraft.store.versions import short
@@ -14,14 +15,26 @@ from regraft.ui.cli.output import command, heading, say, table
 from regraft.wording import counted, gist
 
 MOST_ROWS = 10
+# What each of LEVEL_NAMES means to the owner.
+ALLOWS = (
+    "change its body (its loop, prompt, tools and skills)",
+    "change its kernel (the code that checks and applies its changes)",
+    "have more changes under watch at once",
+    "reach hosts that you allowed in an earlier chat",
+    "choose among your other models",
+)
 
 
 def show(agent: dict[str, Any]) -> None:
     needs, today = ", ".join(agent["next_level_needs"]), agent["today"]
     cost = "unknown cost" if today["model_usd"] is None else f"${today['model_usd']:.2f}"
-    say(f"Version {short(agent['active'])}, level {agent['level']}.", "bold")
+    level, top = agent["level"], len(LEVEL_NAMES) - 1
+    say(f"Version {short(agent['active'])}, autonomy level {level} of {top}.", "bold")
+    say(f"On its own, the agent may {'; '.join(ALLOWS[: level + 1])}.")
     if needs:
-        say(f"The next level needs {needs}.")
+        say(f"Level {level + 1} lets it also {ALLOWS[level + 1]}. That needs {needs}.")
+    if "clean group" in needs:
+        say("A clean group is one turn's changes to its body that were watched and did no harm.")
     say(f"Today: {counted(today['tokens'], 'token')}, {cost}.")
     lists = {
         "Changes": [
@@ -90,7 +103,7 @@ def show_rollback(
     for change in reversed(taken):
         say(f"Rolled back {short(change.version)}: {change.description}")
     if active:
-        say(f"{short(active)} is active, at level {level}.", "bold")
+        say(f"{short(active)} is active, at autonomy level {level}.", "bold")
     # `redo` knows only the agent's own store, and `rollback` may have been given a copy.
     if taken and history and history.store.path.resolve() == agent_store().resolve():
         output.show_next([("To bring that back:", command("redo"))])
