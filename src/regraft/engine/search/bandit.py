@@ -132,8 +132,10 @@ class Bandit:
             trials.precision *= cases / len(unseen)
             trials.weighted *= cases / len(unseen)
             found = effects.belief(board.covariates(), trials, self.effects.pairs, arm.row)
-        spread = max(found.spread, self._sampling_error(arm, unseen, cases, found.mean))
-        return replace(found, cases=cases, spread=spread)
+        # On a handful of cases that error is itself mostly noise, so it may put the gain's size in
+        # doubt, but not its sign.
+        least = min(self._sampling_error(arm, unseen, cases, found.mean), abs(found.mean) / 2)
+        return replace(found, cases=cases, spread=max(found.spread, least))
 
     def _sampling_error(self, arm: Arm, unseen: Set[int], cases: int, gain: float) -> float:
         """Returns the error in a gain that comes from which cases were drawn.
