@@ -62,7 +62,7 @@ class StoreStatus:
     trials: int
     spend: Spend
     error_budget: ErrorBudget | None  # of the held-out cases that were tested last
-    has_no_held_out: bool  # whether the last run's policy tests on such cases, and none remains
+    has_no_held_out: bool  # whether there is an error budget, but no case left to spend it on
     running: bool
     today: SpendStatus
     campaign: SpendStatus | None  # that of the last run
@@ -83,6 +83,7 @@ class StoreStatus:
             "today": self.today.as_json(),
             "trials": self.trials,
             "spend": self.spend.shown(),
+            "has_no_held_out": self.has_no_held_out,
             "error_budget": budget
             and {"whole": budget.whole, "left": budget.left, "next_test": budget.level},
         }
@@ -119,8 +120,7 @@ def _status(store: Store, only: str | None) -> StoreStatus:
     campaign = budgets.of(store.record, started.subject) if started else ""
     stop = budgets.stopped(store.record, campaign)
     baseline_retired = started and lineage.retired_under(store.record, started.subject)
-    whole = _whole_budget(store, started) if started else None
-    budget = _error_budget(store, started, whole) if started and whole else None
+    budget = _error_budget(store, started) if started or not only else None
     return StoreStatus(
         target=target,
         targets=[
@@ -145,7 +145,7 @@ def _status(store: Store, only: str | None) -> StoreStatus:
         trials=store.trials.count(),
         spend=unmetered.of_runs(store, store.spend()),
         error_budget=budget,
-        has_no_held_out=bool(whole and not budget),
+        has_no_held_out=bool(budget) and "held-out" not in exposure.lanes(store).values(),
     )
 
 
@@ -185,38 +185,26 @@ def _allowance(store: Store, scope: str, name: str) -> SpendStatus:
     return SpendStatus(name, ledger.spent(store.db, scope, name), caps)
 
 
-def _whole_budget(store: Store, started: Event[events.RunStarted]) -> float | None:
-    """Returns the error budget of the run's policy, or None if that tests on no held-out cases."""
-    policy = store.blobs.get_json(started.body["blobs"]["plan"])["policy"]
-    if policy["name"] in ("remeasure", "replay"):
-        return None
-    return float(policy.get("error_budget", DEFAULT_ERROR_BUDGET))
-
-
-def _error_budget(
-    store: Store, started: Event[events.RunStarted], whole: float
-) -> ErrorBudget | None:
-    """Returns the error budget of the held-out cases that the run's target last tested or has.
-
-    It returns None if none of them is still held out.
-    """
-    target = lineage.target_of(started)
-    sealed = {key for key, lane in exposure.lanes(store).items() if lane == "held-out"}
-    if not sealed:
-        return None
+def _error_budget(store: Store, started: Event[events.RunStarted] | None) -> ErrorBudget | None:
+    """Returns the error budget of the held-out cases that the run's target last tested or has."""
+    target = lineage.target_of(started) if started else lineage.MAIN
     tests = reversed(list(store.record.events(events.TESTED)))
     own = (e for e in tests if lineage.target_of_run(store.record, e.subject) == target)
     if test := next(own, None):
         keys = store.blobs.get_json(test.body["blobs"]["cases"])
-        if not sealed.isdisjoint(keys):
-            return error_budget.remaining(store, keys, test.body["budget"]["whole"])
-    given = {event.body["blobs"]["cases"] for event in store.record.events(events.RUN_STARTED)}
-    if len(given) == 1 and not store.record.last(events.TESTED):  # reading the cases is slow
-        return ErrorBudget(whole, whole)
-    from regraft.cases.case import HELD_OUT
-    from regraft.engine import stored_cases
+        return error_budget.remaining(store, keys, test.body["budget"]["whole"])
+    if started:
+        policy = store.blobs.get_json(started.body["blobs"]["plan"])["policy"]
+        if policy["name"] in ("remeasure", "replay"):  # they hold nothing out
+            return None
+        whole = policy.get("error_budget", DEFAULT_ERROR_BUDGET)
+        if not store.record.last(events.TESTED):
+            return ErrorBudget(whole, whole)
+        from regraft.cases.case import HELD_OUT
+        from regraft.engine import stored_cases
 
-    # Another target may have tested the same cases.
-    cases = stored_cases.get(store, started.body["blobs"]["cases"])
-    keys = {case.key for case in cases if case.lane == HELD_OUT} & sealed
-    return error_budget.remaining(store, keys, whole) if keys else None
+        # Another target may have tested the same cases.
+        cases = stored_cases.get(store, started.body["blobs"]["cases"])
+        keys = {c.key for c in cases if c.lane == HELD_OUT} - exposure.opened(store)
+        return error_budget.remaining(store, keys, whole)
+    return None

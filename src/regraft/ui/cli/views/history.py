@@ -183,11 +183,11 @@ def _target_row(target: TargetStatus) -> tuple[str, ...]:
 
 
 def _held_out_rows(status: StoreStatus) -> list[tuple[str, str]]:
+    if status.has_no_held_out:
+        return [("held-out cases", "none left; add new cases to prove a change")]
     if budget := status.error_budget:
         left = f"{100 * budget.left:.3g}% left of {100 * budget.whole:g}%"
         return [("error budget", f"{left}; the next test takes {100 * budget.level:.3g}%")]
-    if status.has_no_held_out:
-        return [("held-out cases", "none left; add new cases to prove a change")]
     return []
 
 
