@@ -15,7 +15,7 @@ from regraft.engine.policies import policy_for
 from regraft.engine.proof import PilotEstimate
 from regraft.engine.run import Run, caps
 from regraft.engine.search import climb, rounds, verdict_reserve
-from regraft.engine.search.rounds import worthwhile
+from regraft.engine.search.round_budget import worthwhile
 from regraft.engine.search.search import EDITS_A_ROUND, proposals
 from regraft.engine.trials.pairing import is_noisy
 from regraft.engine.trials.runner import SEARCH, TrialRunner

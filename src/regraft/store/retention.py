@@ -16,6 +16,7 @@ from regraft.errors import Fault
 from regraft.progress import Progress
 from regraft.store import agent_events, budgets, events, lineage, target_events
 from regraft.store.store import DATABASE, Store
+from regraft.store.unmetered import is_callback
 from regraft.wording import counted
 
 # Twice the runs that a search learns from.
@@ -240,7 +241,7 @@ def _callback_runs(store: Store) -> list[str]:
     return [
         event.subject
         for event in store.record.events(events.RUN_STARTED)
-        if store.blobs.get_json(event.body["blobs"]["plan"])["harness"].get("kind") == "callback"
+        if is_callback(store.blobs.get_json(event.body["blobs"]["plan"]))
     ]
 
 

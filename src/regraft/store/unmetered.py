@@ -1,6 +1,7 @@
 """The spend of runs that used the user's own code, whose model calls pass no gateway."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
+from typing import Any
 
 from regraft.store import events
 from regraft.store.events import Event
@@ -47,10 +48,15 @@ def of_runs(store: Store, spend: Spend, runs: Container[str] | None = None) -> S
     return PartlyMetered._make(spend) if is_partial else spend
 
 
+def is_callback(plan: Mapping[str, Any]) -> bool:
+    """Returns whether a stored plan's trials are run by a Python caller's function."""
+    return bool(plan["harness"].get("kind") == "callback")
+
+
 def _has_own_code(store: Store, started: Event[events.RunStarted]) -> bool:
     """Returns whether a Python caller's functions, or a proposer on the host, took part."""
     plan = store.blobs.get_json(started.body["blobs"]["plan"])
-    if plan["harness"].get("kind") == "callback":
+    if is_callback(plan):
         return True
     if "command" not in plan["search"]["proposers"]:
         return False

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from regraft.engine import configs, error_budget
+from regraft.gates import untested
 from regraft.gates.schedule import DEFAULT_ERROR_BUDGET, ErrorBudget
 from regraft.store import budgets, events, exposure, ledger, lineage, unmetered
 from regraft.store.database import transaction
@@ -136,7 +137,7 @@ def _status(store: Store, only: str | None) -> StoreStatus:
         likely=[version for version, passed in waiting.items() if not passed],
         run=started.subject if started else None,
         ended_likely=bool(verdict and verdict.body["verdict"].get("likely")),
-        ended_untested=bool(verdict and verdict.body["verdict"].get("evidence") == "untested"),
+        ended_untested=bool(verdict and verdict.body["verdict"].get("evidence") == untested.LABEL),
         outcome=finished.body["outcome"]
         if finished
         else "rolled_back"

@@ -4,7 +4,7 @@ It is best-arm identification under a budget of trials. An arm is a combination 
 version, and a Bayesian linear regression estimates each edit's effect from all the arms that
 contain it. Start at `search.py`; it calls the others in about this order:
 
-- `rounds`: the schedule of one search round.
+- `rounds`: the schedule of one search round, with its `round_budget` and its `last_phase`.
 - `proposer_pool` and `briefing`: ask for the next edit, and choose the cases that the proposer
   sees.
 - `bandit`: decides which arms get trials, and which one leads.

@@ -8,40 +8,26 @@ A round has three phases:
    and the next is built on the winner.
 3. The remaining trials go to `merge` or `duel`, to settle which arm leads, and then to `confirm`,
    which compares that arm with the base. Between them, `prune` drops long edits that add nothing.
+   These are in `last_phase.py`.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 
 from regraft.engine.proof import PilotEstimate
 from regraft.engine.search import briefing
 from regraft.engine.search.bandit import BATCH, ArmEstimate, Bandit
+from regraft.engine.search.last_phase import confirm, duel, merge, prune
 from regraft.engine.search.proposer_pool import ProposerPool
-from regraft.engine.search.scoreboard import FIRST_CASES, Arm, Scoreboard, won_and_lost
+from regraft.engine.search.round_budget import FEWEST_TRIALS, RoundBudget
+from regraft.engine.search.scoreboard import FIRST_CASES, Arm, won_and_lost
 from regraft.engine.search.verdict_reserve import VerdictReserve
-from regraft.engine.trials.pairing import length
 from regraft.errors import BudgetExhausted
 from regraft.gates import expense
-from regraft.gates.likely import MOST_CHANCE
 from regraft.store import exposure
 from regraft.store.versions import Version, short
 from regraft.wording import counted
-
-# Trials worth spending on one edit, where the budget sets no lower limit.
-TRIALS_AN_EDIT = 100
-FEWEST_TRIALS, FEWEST_TO_CLIMB = 2, 6
-# The largest shares of a round's trials that are kept for `duel` and for `confirm`.
-RIVALS_SHARE, CONFIRMING_SHARE = 0.08, 0.18
-
-STEPS = 8  # in which the last phase spends its trials
-LEAST_CHANCE_TO_CONFIRM = 0.3  # the chance of a gain below which `confirm` adds no more trials
-
-# `prune` tries the leader without an edit that is this share of its length. The edit goes if its
-# gain is under `NOT_WORTH_ITS_LENGTH`, and known within `KNOWN_TO_PRUNE`.
-LONG_EDIT, NOT_WORTH_ITS_LENGTH, KNOWN_TO_PRUNE = 0.25, 0.01, 0.02
-MOST_PRUNED = 3
 
 FEWEST_CASES, FEWEST_FAILURES, MOST_CASES = 3, 5, 400
 FEWEST_TO_SEARCH = 8  # trials
@@ -60,138 +46,6 @@ FIRST_PROPOSALS, FIRST_PART, MIDDLE, LAST_PART = 3, 0.2, 0.6, 0.8
 # in a row that do not lead, or `MOST_REFUSED` in a row that cannot be tried.
 TRIALS_A_PROPOSAL, FEWEST_PROPOSALS = 10, 2
 PATIENCE, MOST_REFUSED = 15, 4
-
-
-def worthwhile(cases: int, edits: int, *, noisy: bool) -> int:
-    """Returns the number of trials beyond which a round would learn little."""
-    return 6 * cases + edits * min(TRIALS_AN_EDIT, cases * (4 if noisy else 2))
-
-
-class RoundBudget:
-    """The trials that one search round may use."""
-
-    def __init__(self, board: Scoreboard, edits: int, share: float) -> None:
-        """`share` is the round's share of the trials that the search has left."""
-        self._board, self.edits, self._share = board, edits, share
-        self.total = 0
-        self.extra = 0  # trials that are worth running beyond the usual
-
-    def replan(self, allowed: float) -> None:
-        """Sets the total, given that the whole search may use `allowed` more trials."""
-        board = self._board
-        most = worthwhile(len(board.cases), self.edits, noisy=board.noisy) + self.extra
-        self.total = int(min(most, self._share * (allowed + board.spent)))
-
-    @property
-    def left(self) -> int:
-        return max(0, self.total - self._board.spent)
-
-    @property
-    def spare(self) -> int:
-        """The trials left, less those kept for running the base on the leader's cases."""
-        board = self._board
-        kept = min(FIRST_CASES, len(board.cases))
-        if not board.runner.run.has_held_out:
-            kept = len(board.cases) * (2 if board.noisy else 1)
-        return max(0, self.left - min(kept, int(CONFIRMING_SHARE * self.total)))
-
-    @property
-    def confirming(self) -> int:
-        """The number of trials that confirm an arm by itself, rather than through its edits."""
-        cases = len(self._board.cases)
-        wanted = min(2 * cases, FIRST_CASES) if self._board.noisy else cases
-        return max(FEWEST_TRIALS, min(wanted, self.total // 8))
-
-    def each(self, proposals: int) -> int:
-        """Returns the trials available for each of this many remaining proposals."""
-        left = self.spare - RIVALS_SHARE * self.total
-        return int(max(FEWEST_TO_CLIMB, left / max(1, proposals)))
-
-
-def merge(bandit: Bandit, budget: RoundBudget, replan: Callable[[], None]) -> None:
-    """Spends the spare trials on Thompson sampling, and then confirms the best merge."""
-    for steps in range(STEPS, 0, -1):
-        if not bandit.explore((budget.spare - 2 * budget.confirming) // steps):
-            break
-        if steps == STEPS // 2:
-            # Check the leader halfway. A clear one needs a smaller test, which frees trials, and a
-            # flawed one can still be replaced.
-            bandit.update_leader(budget.confirming, min(2 * budget.confirming, budget.left // 3))
-            replan()
-    bandit.update_leader(budget.confirming, budget.spare)
-
-
-def duel(bandit: Bandit, budget: RoundBudget) -> None:
-    """Compares the leader with its closest rival, for as long as that could change which leads."""
-    board, plan = bandit.board, bandit.board.runner.run.plan
-    batch = max(4, min(2 * BATCH, budget.left // STEPS))
-    if not (merged := bandit.best_merge()).trial_count and merged.edits:
-        bandit.duel(merged, bandit.leading, batch, min(2 * batch, budget.spare // 3), 1)
-    finished: set[tuple[Arm, Arm]] = set()
-    bandit.update_leader()
-    while bandit.leader and plan.goal == "score" and budget.spare > 1:
-        leader = bandit.leader.arm
-        if not (rival := bandit.rival(leader, {b for a, b in finished if a is leader})):
-            break
-        if not board.run_pair(leader, rival, min(batch, budget.spare)):
-            finished.add((leader, rival))
-        bandit.update_leader()
-    if plan.keeps_solved or board.guards:
-        bandit.update_leader(budget.confirming if plan.keeps_solved else 0, budget.left)
-
-
-def prune(bandit: Bandit, budget: RoundBudget, replan: Callable[[], None]) -> None:
-    """Drops the leader's long edits, such as examples, if it does as well without them.
-
-    The model takes effects to add up, so it credits an edit that helped only until a better one
-    came. This runs only on trials that the search would not otherwise use.
-    """
-    board, tried = bandit.board, set[int]()
-    for _ in range(MOST_PRUNED if len(board.cases) >= 1 / KNOWN_TO_PRUNE else 0):
-        leader = bandit.leading
-        added = {e: len(board.edit_set.edits[e].summary) for e in sorted(leader.edits - tried)}
-        edit, most = max(added, key=added.__getitem__, default=0), length(leader.version)
-        if len(leader.edits) < 2 or added.get(edit, 0) < LONG_EDIT * most:
-            return
-        tried.add(edit)
-        shorter = bandit.without(leader, edit)
-        if not shorter or length(shorter.version) > (1 - LONG_EDIT) * most:
-            continue
-        wanted = 2 * min(len(board.cases), 2 * TRIALS_AN_EDIT)
-        budget.extra += wanted
-        replan()
-        if budget.spare < wanted:
-            return
-        board.run_pair(shorter, leader, wanted)
-        changes = leader.differences(shorter)
-        # One extra case that differs keeps a few that agree from looking certain.
-        is_known = math.hypot(*changes, 1) <= KNOWN_TO_PRUNE * len(changes)
-        bandit.winner = shorter if is_known and fmean(changes) < NOT_WORTH_ITS_LENGTH else leader
-        bandit.update_leader()
-
-
-def confirm(bandit: Bandit, budget: RoundBudget) -> None:
-    """Runs the leader and the base on the same cases.
-
-    If no case is held out, these trials are the only evidence, so it goes on while the gain is in
-    doubt.
-    """
-    board, run = bandit.board, bandit.board.runner.run
-    for _ in range(STEPS):
-        if not bandit.ahead:
-            return
-        leader, left = bandit.leading, budget.left
-        compared = len(leader.differences(board.base))
-        wanted = min(FIRST_CASES, len(leader.trials)) - compared
-        if left and not run.has_held_out:
-            chance = bandit.belief(leader).above(-run.plan.allowed_loss)
-            # The size of the gain is best estimated from every case.
-            incomplete = compared < len(board.cases) - len(leader.example_cases)
-            if chance > LEAST_CHANCE_TO_CONFIRM and (incomplete or chance < MOST_CHANCE):
-                wanted = max(wanted, left // 3, BATCH // 2)
-        if not board.run_pair(leader, board.base, min(wanted, left)):
-            return
-        bandit.update_leader()
 
 
 class SearchRound:
